@@ -1,0 +1,91 @@
+package events
+
+// GPUKind says what sort of device a GPU is. Only a KindCard counts as a whole GPU.
+type GPUKind string
+
+// The kinds of device.
+const (
+	KindCard        GPUKind = "card"
+	KindMIG         GPUKind = "mig"         // one MIG slice
+	KindVGPU        GPUKind = "vgpu"        // a virtual machine's part of a card
+	KindSlot        GPUKind = "slot"        // one time-sliced slot; it promises no VRAM
+	KindPartitioned GPUKind = "partitioned" // a card in MIG mode; only its slices are handed out
+	KindDisplay     GPUKind = "display"     // a small card beside large ones; never handed out
+)
+
+// GPU is one device of a node.
+type GPU struct {
+	// What the driver or the fleet file says.
+
+	ID          string `json:"id" jsonschema:"the UUID, or NODE-gpuN on a simulated node"`
+	Index       int    `json:"index" jsonschema:"the card's position in PCI bus order"`
+	Name        string `json:"name" jsonschema:"the name that the driver gives"`
+	VRAMMiB     int64  `json:"vram_mib,omitempty" jsonschema:"the measured size; absent if unknown"`
+	Parent      string `json:"parent,omitempty" jsonschema:"the ID of a MIG slice's card"`
+	Partitioned bool   `json:"partitioned,omitempty" jsonschema:"the card is in MIG mode"`
+	Unified     bool   `json:"unified,omitempty" jsonschema:"the device draws on the node's memory"`
+	Virtual     bool   `json:"virtual,omitempty" jsonschema:"the driver runs as a vGPU guest"`
+	Busy        bool   `json:"busy,omitempty" jsonschema:"something outside berth uses it"`
+	Fault       string `json:"fault,omitempty" jsonschema:"why the device cannot be read"`
+
+	// What the probe service makes of that.
+
+	Kind      GPUKind `json:"kind,omitempty"`
+	Model     string  `json:"model,omitempty" jsonschema:"the canonical model, such as H100"`
+	MemoryGiB int     `json:"memory_gib,omitempty" jsonschema:"the size that it is sold as; absent if unknown"`
+	Profile   string  `json:"profile,omitempty" jsonschema:"the MIG or vGPU profile"`
+}
+
+// HostsBackend is the name and the kind of the backend that runs tasks through agents.
+const HostsBackend = "hosts"
+
+// Features are the parts of a spec that only some machines can honour.
+const (
+	FeatureProcess = "process" // a command without an image
+	FeatureImage   = "image"
+	FeatureMounts  = "mounts"
+	FeatureSHM     = "shm"
+)
+
+// Machine is the shape and the terms that a node and an offer have in common.
+type Machine struct {
+	Name        string            `json:"name"`
+	Backend     string            `json:"backend"`
+	BackendKind string            `json:"backend_kind"`
+	Supports    []string          `json:"supports,omitempty" jsonschema:"the features that it can honour: process, image, mounts, shm"`
+	Paid        bool              `json:"paid,omitempty" jsonschema:"only jobs that name its backend may use it"`
+	Price       Price             `json:"price,omitempty" jsonschema:"per machine and hour"`
+	GPUs        []GPU             `json:"gpus,omitempty"`
+	CPUMilli    int64             `json:"cpu_milli"`
+	MemoryBytes int64             `json:"memory_bytes"`
+	DiskBytes   int64             `json:"disk_bytes" jsonschema:"scratch space: what is free, plus what running tasks have written of their bookings"`
+	CUDA        Version           `json:"cuda,omitempty" jsonschema:"the newest CUDA version that the driver runs"`
+	Driver      string            `json:"driver,omitempty"`
+	NetworkMbps int64             `json:"network_mbps,omitempty"`
+	Labels      map[string]string `json:"labels,omitempty"`
+}
+
+// Node is a machine that exists.
+type Node struct {
+	Machine
+	Address    string `json:"address,omitempty" jsonschema:"the IP address at which other nodes reach it"`
+	Agent      string `json:"agent,omitempty" jsonschema:"the agent that speaks for it"`
+	Simulated  bool   `json:"simulated,omitempty" jsonschema:"it comes from a fleet file, and its GPUs are made up"`
+	ProbeError string `json:"probe_error,omitempty" jsonschema:"why its GPUs could not be read"`
+}
+
+// Offer is a kind of machine that can be had on request. Each task takes a whole one.
+type Offer struct {
+	Machine
+	Limit int `json:"limit" jsonschema:"how many machines can be had at once"`
+}
+
+// Health says whether a node can be heard.
+type Health string
+
+// A silent node is first unreachable and takes no new work. Once it is lost, its attempts fail.
+const (
+	Ready       Health = "ready"
+	Unreachable Health = "unreachable"
+	Lost        Health = "lost"
+)

@@ -1,0 +1,190 @@
+// Package events is berth's public contract: the job spec, the requests and facts that
+// travel as CloudEvents, their subjects, the answers to queries, and their JSON Schemas.
+//
+// Within a version, fields and types are only ever added. Ignore those that you do not know.
+package events
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"strconv"
+	"time"
+
+	"github.com/cloudevents/sdk-go/v2/event"
+)
+
+// The CloudEvents extension attributes that berth reads and writes.
+const (
+	ExtensionTeam        = "team"
+	ExtensionCausationID = "causationid"
+	ExtensionTraceParent = "traceparent"
+	// ExtensionSequence is a fact's position in the log, in decimal. Tails add it.
+	ExtensionSequence = "logsequence"
+	// ExtensionEnvironment, on a submit request, is the environment that the job's tasks
+	// inherit; see EncodeEnvironment. It is stored like a secret.
+	ExtensionEnvironment = "environment"
+)
+
+// ContentType marks a structured CloudEvent in a NATS or HTTP header.
+const ContentType = event.ApplicationCloudEventsJSON
+
+// Event is a CloudEvent with typed data. As JSON it is in the structured mode.
+type Event struct {
+	ID          string
+	Source      string
+	Subject     string // the job, node or other thing that the event is about
+	Time        time.Time
+	Team        string
+	CausationID string // the ID of the event that led to this one
+	TraceParent string
+	Sequence    uint64 // the position in the log, where it is known
+	// Data is a pointer to one of this package's request or fact types, or *Unknown.
+	Data any
+}
+
+// Unknown is the data of an event whose type this release does not know.
+type Unknown struct {
+	Type string
+	JSON json.RawMessage
+}
+
+type eventKind struct {
+	eventType string
+	noun      string // empty for a request
+	data      reflect.Type
+}
+
+func kind[T any](eventType, noun string) eventKind {
+	return eventKind{eventType, noun, reflect.TypeFor[*T]()}
+}
+
+// Everything about a job has the noun job, so that one subject follows it to its end.
+var eventKinds = []eventKind{
+	kind[JobAccepted](TypeJobAccepted, NounJob),
+	kind[JobPlaced](TypeJobPlaced, NounJob),
+	kind[JobStarted](TypeJobStarted, NounJob),
+	kind[AttemptEnded](TypeAttemptEnded, NounJob),
+	kind[JobFinished](TypeJobFinished, NounJob),
+	kind[JobWaiting](TypeJobWaiting, NounJob),
+	kind[JobRejected](TypeJobRejected, NounJob),
+	kind[JobCancelling](TypeJobCancelling, NounJob),
+	kind[TaskEnded](TypeTaskEnded, NounJob),
+	kind[AttemptStopping](TypeAttemptStopping, NounJob),
+	kind[NodeReported](TypeNodeReported, "node"),
+	kind[NodeSilent](TypeNodeSilent, "node"),
+	kind[NodeRemoved](TypeNodeRemoved, "node"),
+	kind[OfferReported](TypeOfferReported, "offer"),
+	kind[SecretStored](TypeSecretStored, "secret"),
+	kind[SecretRemoved](TypeSecretRemoved, "secret"),
+	kind[RequestRejected](TypeRequestRejected, "request"),
+	kind[SettingsChanged](TypeSettingsChanged, "settings"),
+	kind[ServiceStarted](TypeServiceStarted, "service"),
+	kind[FormatRaised](TypeFormatRaised, "format"),
+	kind[JobSpec](TypeJobSubmit, ""),
+	kind[JobCancel](TypeJobCancel, ""),
+	kind[SecretSet](TypeSecretSet, ""),
+	kind[SecretRemove](TypeSecretRemove, ""),
+}
+
+func (e *Event) kind() eventKind {
+	dataType := reflect.TypeOf(e.Data)
+	for _, k := range eventKinds {
+		if k.data == dataType {
+			return k
+		}
+	}
+	if unknown, ok := e.Data.(*Unknown); ok {
+		return eventKind{eventType: unknown.Type}
+	}
+	return eventKind{}
+}
+
+// Type is the CloudEvents type that goes with the data.
+func (e *Event) Type() string { return e.kind().eventType }
+
+// Noun is the NOUN in a fact's NATS subject.
+func (e *Event) Noun() string { return e.kind().noun }
+
+// CloudEvent converts the event for use with the CloudEvents SDK.
+func (e *Event) CloudEvent() (event.Event, error) {
+	out := event.New()
+	eventType := e.Type()
+	if eventType == "" {
+		return out, fmt.Errorf("%T is not the data of a berth event", e.Data)
+	}
+	out.SetID(e.ID)
+	out.SetSource(e.Source)
+	out.SetType(eventType)
+	out.SetSubject(e.Subject)
+	out.SetTime(e.Time)
+	extend := func(name, value string) {
+		if value != "" {
+			out.SetExtension(name, value)
+		}
+	}
+	extend(ExtensionTeam, e.Team)
+	extend(ExtensionCausationID, e.CausationID)
+	extend(ExtensionTraceParent, e.TraceParent)
+	if e.Sequence > 0 {
+		extend(ExtensionSequence, strconv.FormatUint(e.Sequence, 10))
+	}
+	data := e.Data
+	if unknown, ok := data.(*Unknown); ok {
+		data = unknown.JSON
+	}
+	if err := out.SetData(event.ApplicationJSON, data); err != nil {
+		return out, err
+	}
+	return out, out.Validate()
+}
+
+// FromCloudEvent decodes the data of an SDK event into its type.
+func FromCloudEvent(in event.Event) (Event, error) {
+	out := Event{
+		ID:          in.ID(),
+		Source:      in.Source(),
+		Subject:     in.Subject(),
+		Time:        in.Time(),
+		Team:        Extension(in, ExtensionTeam),
+		CausationID: Extension(in, ExtensionCausationID),
+		TraceParent: Extension(in, ExtensionTraceParent),
+	}
+	out.Sequence, _ = strconv.ParseUint(Extension(in, ExtensionSequence), 10, 64)
+	for _, k := range eventKinds {
+		if k.eventType == in.Type() {
+			out.Data = reflect.New(k.data.Elem()).Interface()
+			if err := json.Unmarshal(in.Data(), out.Data); err != nil {
+				return out, fmt.Errorf("the data of %s: %w", k.eventType, err)
+			}
+			return out, nil
+		}
+	}
+	out.Data = &Unknown{Type: in.Type(), JSON: in.Data()}
+	return out, nil
+}
+
+// Extension returns a text extension attribute of an SDK event, or "".
+func Extension(in event.Event, name string) string {
+	text, _ := in.Extensions()[name].(string)
+	return text
+}
+
+// MarshalJSON implements json.Marshaler.
+func (e Event) MarshalJSON() ([]byte, error) {
+	out, err := e.CloudEvent()
+	if err != nil {
+		return nil, err
+	}
+	return out.MarshalJSON()
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (e *Event) UnmarshalJSON(data []byte) (err error) {
+	var in event.Event
+	if err := in.UnmarshalJSON(data); err != nil {
+		return err
+	}
+	*e, err = FromCloudEvent(in)
+	return err
+}

@@ -1,0 +1,200 @@
+package events
+
+import "time"
+
+// The types of the facts.
+const (
+	TypeJobAccepted     = "berth.job.accepted.v1"
+	TypeJobRejected     = "berth.job.rejected.v1"
+	TypeJobWaiting      = "berth.job.waiting.v1"
+	TypeJobPlaced       = "berth.job.placed.v1"
+	TypeJobStarted      = "berth.job.started.v1"
+	TypeJobCancelling   = "berth.job.cancelling.v1"
+	TypeJobFinished     = "berth.job.finished.v1"
+	TypeTaskEnded       = "berth.task.ended.v1"
+	TypeAttemptStopping = "berth.attempt.stopping.v1"
+	TypeAttemptEnded    = "berth.attempt.ended.v1"
+	TypeNodeReported    = "berth.node.reported.v1"
+	TypeNodeSilent      = "berth.node.silent.v1"
+	TypeNodeRemoved     = "berth.node.removed.v1"
+	TypeOfferReported   = "berth.offer.reported.v1"
+	TypeSecretStored    = "berth.secret.stored.v1"
+	TypeSecretRemoved   = "berth.secret.removed.v1"
+	TypeRequestRejected = "berth.request.rejected.v1"
+	TypeSettingsChanged = "berth.settings.changed.v1"
+	TypeServiceStarted  = "berth.service.started.v1"
+	TypeFormatRaised    = "berth.format.raised.v1"
+)
+
+// JobAccepted is the verdict on a valid submit request.
+type JobAccepted struct {
+	ID          string   `json:"id"`
+	Sequence    uint64   `json:"sequence,omitempty" jsonschema:"in a reply: where the fact stands in the log"`
+	Warnings    []string `json:"warnings"`
+	Name        string   `json:"name"`
+	User        string   `json:"user"`
+	Spec        JobSpec  `json:"spec" jsonschema:"in normal form: as pools, with the defaults filled in"`
+	SpecDigest  string   `json:"spec_digest" jsonschema:"tells a repeated request from a conflicting one"`
+	Environment string   `json:"environment,omitempty" jsonschema:"the name under which the caller's environment is stored"`
+}
+
+// Refusal is why a request was rejected.
+type Refusal struct {
+	User    string   `json:"user"`
+	Reason  Reason   `json:"reason"`
+	Reasons []Reason `json:"reasons,omitempty" jsonschema:"every fault in the spec, or the nodes counted by reason"`
+}
+
+// JobRejected is the verdict on a submit request that is refused, and on any request
+// that cannot be read. Its ID is that of no accepted job.
+type JobRejected struct {
+	ID   string `json:"id"`
+	Name string `json:"name,omitempty"`
+	Refusal
+}
+
+// RequestRejected is the verdict on any other request that is refused.
+type RequestRejected struct {
+	Request string `json:"request" jsonschema:"the type of the request"`
+	Refusal
+}
+
+// JobWaiting says why a job cannot start. It is written when the code of the reason changes.
+type JobWaiting struct {
+	Name   string `json:"name"`
+	Reason Reason `json:"reason"`
+}
+
+// JobPlaced gives a whole gang its nodes and devices. It has no effect if, by the time it
+// lands, the job was cancelled or a node can no longer hold its task.
+type JobPlaced struct {
+	Name    string `json:"name"`
+	Attempt int    `json:"attempt" jsonschema:"counted from 1"`
+	Backend string `json:"backend"`
+	Tasks   []Task `json:"tasks"`
+}
+
+// JobStarted says that every task of an attempt has started.
+type JobStarted struct {
+	Name    string `json:"name"`
+	Attempt int    `json:"attempt"`
+}
+
+// JobCancelling is the verdict on a valid cancel request.
+type JobCancelling struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	By   string `json:"by" jsonschema:"the user who asked"`
+}
+
+// TaskEnded says that one task's processes are gone while others of its gang are not.
+type TaskEnded struct {
+	Name     string `json:"name"`
+	Attempt  int    `json:"attempt"`
+	Task     int    `json:"task" jsonschema:"the position in the placement's tasks"`
+	ExitCode *int   `json:"exit_code"`
+}
+
+// AttemptStopping fixes how an attempt will end while some of its tasks still have to stop.
+type AttemptStopping struct {
+	Name    string `json:"name"`
+	Attempt int    `json:"attempt"`
+	Outcome
+}
+
+// AttemptEnded says that every process of an attempt is gone, which frees its devices.
+type AttemptEnded struct {
+	Name    string `json:"name"`
+	Attempt int    `json:"attempt"`
+	Outcome
+	Tasks     []Task    `json:"tasks"`
+	Requeued  bool      `json:"requeued" jsonschema:"the job goes back to the queue; otherwise it finishes next"`
+	NotBefore time.Time `json:"not_before,omitzero" jsonschema:"the earliest time of the next attempt"`
+}
+
+// JobFinished is the last word on an accepted job. Each gets exactly one.
+type JobFinished struct {
+	Name string `json:"name"`
+	Outcome
+}
+
+// NodeReported says what a node has, and that it is ready.
+type NodeReported struct {
+	Node
+}
+
+// NodeSilent says that a node is unreachable or lost.
+type NodeSilent struct {
+	Name     string `json:"name"`
+	Health   Health `json:"health"`
+	Revision uint64 `json:"revision" jsonschema:"the sequence of the report that this follows; void if there is a newer one"`
+}
+
+// NodeRemoved says that a node is no longer offered.
+type NodeRemoved struct {
+	Name string `json:"name"`
+}
+
+// OfferReported says what can be had on request. A limit of 0 withdraws the offer.
+type OfferReported struct {
+	Offer
+}
+
+// Secret names a secret. The log never has its value.
+type Secret struct {
+	Name   string `json:"name"`
+	User   string `json:"user" jsonschema:"who last changed it"`
+	Shared bool   `json:"shared" jsonschema:"it belongs to the whole team, not to the user"`
+}
+
+// SecretStored is the verdict on a valid request to set a secret.
+type SecretStored struct {
+	Secret
+}
+
+// SecretRemoved is the verdict on a valid request to remove a secret.
+type SecretRemoved struct {
+	Secret
+}
+
+// Policy is the part of the settings that affects decisions.
+type Policy struct {
+	Defaults Defaults `json:"defaults,omitzero"`
+	Timeouts Timeouts `json:"timeouts,omitzero"`
+	Limits   Limits   `json:"limits,omitzero"`
+}
+
+// Defaults fill in what a spec leaves out.
+type Defaults struct {
+	Time  Duration `json:"time,omitempty" jsonschema:"the time limit of a job that gives none; absent: no limit"`
+	Grace Duration `json:"grace,omitempty" jsonschema:"the default is 30s"`
+}
+
+// Timeouts say how long berth waits for a node or a gang.
+type Timeouts struct {
+	Unreachable Duration `json:"unreachable,omitempty" jsonschema:"silence after which a node takes no new work; the default is 30s"`
+	Lost        Duration `json:"lost,omitempty" jsonschema:"silence after which a node's attempts fail; the default is 10m"`
+	Start       Duration `json:"start,omitempty" jsonschema:"time for a placed gang to start before it is rolled back; the default is 2m"`
+}
+
+// Limits bound what a request may ask for.
+type Limits struct {
+	GangSize int `json:"gang_size,omitempty" jsonschema:"tasks in one job; the default is 2048"`
+}
+
+// SettingsChanged puts new settings in force.
+type SettingsChanged struct {
+	Policy
+}
+
+// ServiceStarted says that an instance has taken over a service's writes.
+type ServiceStarted struct {
+	Service  string `json:"service"`
+	Instance string `json:"instance"`
+	Format   int    `json:"format" jsonschema:"the highest format level that the instance can read"`
+}
+
+// FormatRaised says that the facts after it need a reader of this level.
+type FormatRaised struct {
+	Format int `json:"format"`
+}

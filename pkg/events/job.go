@@ -1,0 +1,67 @@
+package events
+
+// State is where a job, an attempt or a task stands.
+type State string
+
+// The states. The last four are final and never revert.
+const (
+	Queued    State = "queued"
+	Staging   State = "staging"
+	Starting  State = "starting"
+	Running   State = "running"
+	Stopping  State = "stopping"
+	Succeeded State = "succeeded"
+	Failed    State = "failed"
+	Cancelled State = "cancelled"
+	Rejected  State = "rejected"
+)
+
+// Final reports whether the state can no longer change.
+func (s State) Final() bool {
+	return s == Succeeded || s == Failed || s == Cancelled || s == Rejected
+}
+
+// Task is one process of a gang, on one node.
+type Task struct {
+	Pool     string    `json:"pool"`
+	Role     Role      `json:"role"`
+	Rank     *int      `json:"rank" jsonschema:"null for a task that is not a worker"`
+	Node     string    `json:"node" jsonschema:"empty for a task on an offer"`
+	Offer    string    `json:"offer,omitempty"`
+	Address  string    `json:"address"`
+	GPUs     []TaskGPU `json:"gpus"`
+	Booked   Booking   `json:"booked"`
+	Ended    bool      `json:"ended,omitempty" jsonschema:"its processes are gone"`
+	ExitCode *int      `json:"exit_code" jsonschema:"128+N for signal N; null while it runs, or if it has none"`
+}
+
+// TaskGPU is a device, or a share of one, that a task holds.
+type TaskGPU struct {
+	ID    string `json:"id"`
+	Model string `json:"model"`
+	Milli int    `json:"milli" jsonschema:"thousandths of the device"`
+}
+
+// Booking is an amount of a node's CPU, memory and scratch space.
+type Booking struct {
+	CPUMilli    int64 `json:"cpu_milli"`
+	MemoryBytes int64 `json:"memory_bytes"`
+	DiskBytes   int64 `json:"disk_bytes"`
+}
+
+// Plus returns the sum of two bookings.
+func (b Booking) Plus(other Booking) Booking {
+	return Booking{b.CPUMilli + other.CPUMilli, b.MemoryBytes + other.MemoryBytes, b.DiskBytes + other.DiskBytes}
+}
+
+// Minus returns b without other.
+func (b Booking) Minus(other Booking) Booking {
+	return Booking{b.CPUMilli - other.CPUMilli, b.MemoryBytes - other.MemoryBytes, b.DiskBytes - other.DiskBytes}
+}
+
+// Outcome is how an attempt or a job ended.
+type Outcome struct {
+	State    State  `json:"state"`
+	ExitCode *int   `json:"exit_code" jsonschema:"0, or the code of the task that failed first; null if no task failed by itself"`
+	Reason   Reason `json:"reason"`
+}

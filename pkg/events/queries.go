@@ -1,0 +1,187 @@
+package events
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// The names of the queries. Each is a JSON request on QuerySubject with a QueryReply as its answer.
+const (
+	QueryJob     = "job"     // JobQuery gives Job
+	QueryJobs    = "jobs"    // JobsQuery gives JobsPage
+	QueryWhy     = "why"     // JobQuery gives Plan
+	QueryPlan    = "plan"    // JobSpec gives Plan
+	QueryNodes   = "nodes"   // NodesQuery gives NodesPage
+	QueryOutput  = "output"  // OutputQuery gives OutputPage
+	QueryEvents  = "events"  // EventsQuery gives EventsPage
+	QuerySecrets = "secrets" // an empty object gives a list of Secret
+)
+
+// QueryReply has either a result or an error.
+type QueryReply struct {
+	Result json.RawMessage `json:"result,omitempty"`
+	Error  *Refusal        `json:"error,omitempty"`
+}
+
+// Error makes a refusal an error.
+func (r *Refusal) Error() string { return r.Reason.Message }
+
+// JobQuery names a job by its ID, a unique prefix of it, or its name.
+type JobQuery struct {
+	Job string `json:"job"`
+	// Wait holds the answer back for a few seconds at most while the job has not ended.
+	Wait bool `json:"wait,omitempty"`
+}
+
+// Job is all that is known about a job.
+type Job struct {
+	ID          string     `json:"id"`
+	Name        string     `json:"name"`
+	Team        string     `json:"team"`
+	User        string     `json:"user"`
+	Spec        JobSpec    `json:"spec"`
+	State       State      `json:"state"`
+	ExitCode    *int       `json:"exit_code"`
+	Reason      Reason     `json:"reason"`
+	SubmittedAt time.Time  `json:"submitted_at"`
+	StartedAt   *time.Time `json:"started_at" jsonschema:"when its first attempt started"`
+	FinishedAt  *time.Time `json:"finished_at"`
+	Attempts    []Attempt  `json:"attempts"`
+	Warnings    []string   `json:"warnings,omitempty"`
+}
+
+// Attempt is one placement of a job and what came of it.
+type Attempt struct {
+	Number    int        `json:"number"`
+	State     State      `json:"state"`
+	Backend   string     `json:"backend"`
+	Tasks     []Task     `json:"tasks"`
+	Reason    *Reason    `json:"reason,omitempty" jsonschema:"why it stops or has ended"`
+	PlacedAt  time.Time  `json:"placed_at"`
+	StartedAt *time.Time `json:"started_at"`
+	EndedAt   *time.Time `json:"ended_at"`
+}
+
+// JobsQuery lists jobs, oldest first.
+type JobsQuery struct {
+	All   bool   `json:"all,omitempty"` // also those that have ended
+	Tag   string `json:"tag,omitempty"`
+	User  string `json:"user,omitempty"`
+	After uint64 `json:"after,omitempty"` // the Next of the page before
+}
+
+// JobsPage is part of a list of jobs.
+type JobsPage struct {
+	Jobs []Job  `json:"jobs"`
+	Next uint64 `json:"next,omitempty"` // absent on the last page
+}
+
+// Verdict says whether a job fits.
+type Verdict string
+
+// The verdicts.
+const (
+	Now   Verdict = "now"
+	Later Verdict = "later"
+	Never Verdict = "never"
+)
+
+// Plan says where a job runs or would run, or why it does not.
+type Plan struct {
+	Verdict  Verdict    `json:"verdict"`
+	Start    *time.Time `json:"start" jsonschema:"null if it is not known"`
+	Tasks    []Task     `json:"tasks"`
+	Reasons  []Reason   `json:"reasons" jsonschema:"a summary first, then the nodes counted by reason"`
+	Remedies []string   `json:"remedies" jsonschema:"changes that the matcher has checked"`
+	Price    Price      `json:"price,omitempty" jsonschema:"per hour"`
+	Warnings []string   `json:"warnings,omitempty"`
+}
+
+// NodesQuery lists nodes by name.
+type NodesQuery struct {
+	After string `json:"after,omitempty"` // the Next of the page before
+}
+
+// NodesPage is part of a list of nodes.
+type NodesPage struct {
+	Nodes []NodeStatus `json:"nodes"`
+	Next  string       `json:"next,omitempty"` // absent on the last page
+}
+
+// NodeStatus is a node and what is booked on it.
+type NodeStatus struct {
+	Node
+	State  Health      `json:"state"`
+	Booked Booking     `json:"booked"`
+	Tasks  int         `json:"tasks"`
+	GPUs   []GPUStatus `json:"gpus"`
+}
+
+// GPUState says whether a device can be had.
+type GPUState string
+
+// The states of a device.
+const (
+	GPUFree        GPUState = "free"
+	GPUPartlyUsed  GPUState = "partly_used"
+	GPUUsed        GPUState = "used"
+	GPUBusyOutside GPUState = "externally_busy"
+	GPUFaulty      GPUState = "faulty"
+	GPUUnavailable GPUState = "unavailable" // never handed out, or its node is silent
+)
+
+// GPUStatus is a device and what is booked on it.
+type GPUStatus struct {
+	GPU
+	Node      string   `json:"node"`
+	Simulated bool     `json:"simulated"`
+	State     GPUState `json:"state"`
+	FreeMilli int      `json:"free_milli"`
+	Jobs      []string `json:"jobs" jsonschema:"the jobs on it that the caller may see"`
+}
+
+// OutputQuery reads what the tasks of one attempt have printed.
+type OutputQuery struct {
+	Job     string `json:"job"`
+	Attempt int    `json:"attempt"`
+	Rank    *int   `json:"rank,omitempty"`
+	After   uint64 `json:"after,omitempty"` // the Next of the page before
+	// Wait holds the answer back for a few seconds at most while there is nothing new.
+	Wait bool `json:"wait,omitempty"`
+}
+
+// OutputPage is part of an attempt's output.
+type OutputPage struct {
+	Output []Output `json:"output"`
+	Next   uint64   `json:"next"`
+	More   bool     `json:"more"` // more can be read at once
+	Done   bool     `json:"done"` // the attempt has ended, and this is the last of its output
+}
+
+// Output is a run of bytes that one task wrote. It may begin or end in the middle of a line.
+type Output struct {
+	Task   int    `json:"task"` // the position in the attempt's tasks
+	Stderr bool   `json:"stderr,omitempty"`
+	Data   []byte `json:"data"`
+	// Offset counts the bytes that the task wrote before, on both streams together. A jump
+	// in it means that the output in between has been dropped to make room.
+	Offset int64 `json:"offset"`
+}
+
+// EventsQuery reads the facts that the caller may see.
+type EventsQuery struct {
+	// After is the sequence after which to start. Without it, the facts start at the oldest kept.
+	After *uint64 `json:"after,omitempty"`
+	// Last, instead of After, starts so many facts before the end of the log.
+	Last *uint64 `json:"last,omitempty"`
+	Job  string  `json:"job,omitempty"`
+	// Wait holds the answer back for a few seconds at most while there is nothing new.
+	Wait bool `json:"wait,omitempty"`
+}
+
+// EventsPage is a run of facts.
+type EventsPage struct {
+	Events []Event `json:"events"`
+	Next   uint64  `json:"next"` // the After of the next page
+	Head   uint64  `json:"head"` // the newest sequence in the log
+}

@@ -1,0 +1,88 @@
+package events
+
+// Reason says why something was refused, waits or ended. Programs read the code and
+// the numbers; people read the message.
+type Reason struct {
+	Code    Code   `json:"code"`
+	Message string `json:"message"`
+	Field   string `json:"field,omitempty" jsonschema:"the spec key at fault, like pools[0].resources.gpu"`
+	Pool    string `json:"pool,omitempty"`
+	Nodes   int    `json:"nodes,omitempty" jsonschema:"how many nodes this reason applies to"`
+	Nearest string `json:"nearest,omitempty" jsonschema:"the node among them that misses by least"`
+	Need    int64  `json:"need,omitempty"`
+	Have    int64  `json:"have,omitempty" jsonschema:"what the nearest node has"`
+	Unit    string `json:"unit,omitempty" jsonschema:"of need and have: gpus, millicores, bytes or nodes"`
+}
+
+// Code names a kind of reason. Later releases add codes.
+type Code string
+
+// Why a request is refused.
+const (
+	CodeMalformed     Code = "malformed_event"
+	CodeUnknownType   Code = "unknown_type"
+	CodeInvalidSpec   Code = "invalid_spec"
+	CodeInvalid       Code = "invalid_request"
+	CodeUnsupported   Code = "unsupported"
+	CodeKeyConflict   Code = "key_conflict"
+	CodeNeverFits     Code = "never_fits"
+	CodeUnknownSecret Code = "unknown_secret"
+	CodeNotFound      Code = "not_found"
+	CodeAmbiguous     Code = "ambiguous"
+	CodeForbidden     Code = "forbidden"
+	CodeAlreadyEnded  Code = "already_ended"
+	CodeTooLarge      Code = "too_large"
+	CodeTrimmed       Code = "trimmed"
+	CodeUnavailable   Code = "unavailable"
+)
+
+// Why a node could never take a task.
+const (
+	CodeBackend   Code = "backend"
+	CodeFeature   Code = "feature"
+	CodeLabels    Code = "node_labels"
+	CodeGPUProbe  Code = "gpu_probe_failed"
+	CodeGPUModel  Code = "gpu_model"
+	CodeGPUKind   Code = "gpu_not_whole"
+	CodeVRAM      Code = "vram"
+	CodeGPUCount  Code = "gpu_count"
+	CodeCUDA      Code = "cuda"
+	CodeCPU       Code = "cpu"
+	CodeMemory    Code = "memory"
+	CodeDisk      Code = "disk"
+	CodePrice     Code = "price"
+	CodeNodeCount Code = "node_count"
+	CodeGang      Code = "gang"
+	CodeNoNodes   Code = "no_nodes"
+)
+
+// Why a node cannot take a task now, or why a job waits.
+const (
+	CodeUnreachable Code = "node_unreachable"
+	CodeGPUsBusy    Code = "gpus_busy"
+	CodeGPUsOutside Code = "gpus_busy_outside"
+	CodeGPUFault    Code = "gpu_fault"
+	CodeCPUBusy     Code = "cpu_busy"
+	CodeMemoryBusy  Code = "memory_busy"
+	CodeDiskBusy    Code = "disk_busy"
+	CodeOfferLimit  Code = "offer_limit"
+	CodeFree        Code = "free"
+	CodeBusy        Code = "busy"
+	CodeBackoff     Code = "backoff"
+)
+
+// Where a job that is not waiting stands, and why an attempt ended.
+const (
+	CodeQueued       Code = "queued"
+	CodeStarting     Code = "starting"
+	CodeRunning      Code = "running"
+	CodeCompleted    Code = "completed"
+	CodeTaskFailed   Code = "task_failed"
+	CodeStartFailed  Code = "start_failed"
+	CodeTimeLimit    Code = "time_limit"
+	CodeCancelled    Code = "cancelled"
+	CodeLaunchFailed Code = "launch_failed"
+	CodeStartTimeout Code = "start_timeout"
+	CodeTaskLost     Code = "task_lost"
+	CodeNodeLost     Code = "node_lost"
+)

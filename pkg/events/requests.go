@@ -1,0 +1,57 @@
+package events
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"strings"
+)
+
+// The types of the requests. The data of a submit request is a JobSpec.
+const (
+	TypeJobSubmit    = "berth.job.submit.v1"
+	TypeJobCancel    = "berth.job.cancel.v1"
+	TypeSecretSet    = "berth.secret.set.v1"
+	TypeSecretRemove = "berth.secret.remove.v1"
+)
+
+// JobCancel asks to stop a job.
+type JobCancel struct {
+	ID string `json:"id,omitempty" jsonschema:"the job's ID, a unique prefix of it, or its name; the default is the event's subject"`
+}
+
+// SecretSet asks to store a secret. It is never written to the log.
+type SecretSet struct {
+	Name   string `json:"name"`
+	Value  string `json:"value"`
+	Shared bool   `json:"shared,omitempty" jsonschema:"store it for the whole team"`
+}
+
+// SecretRemove asks to delete a secret.
+type SecretRemove struct {
+	Name   string `json:"name"`
+	Shared bool   `json:"shared,omitempty"`
+}
+
+// EncodeEnvironment packs NAME=VALUE entries for the extension attribute
+// ExtensionEnvironment. Unlike JSON, it keeps bytes that are not UTF-8.
+func EncodeEnvironment(entries []string) string {
+	return base64.StdEncoding.EncodeToString([]byte(strings.Join(entries, "\x00")))
+}
+
+// DecodeEnvironment reverses EncodeEnvironment.
+func DecodeEnvironment(encoded string) ([]string, error) {
+	packed, err := base64.StdEncoding.DecodeString(encoded)
+	if err != nil {
+		return nil, errors.New("the environment is not base64")
+	}
+	var entries []string
+	for entry := range bytes.SplitSeq(packed, []byte{0}) {
+		if bytes.IndexByte(entry, '=') > 0 {
+			entries = append(entries, string(entry))
+		} else if len(entry) > 0 {
+			return nil, errors.New("an entry of the environment is not NAME=VALUE")
+		}
+	}
+	return entries, nil
+}

@@ -1,0 +1,115 @@
+package events
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/google/jsonschema-go/jsonschema"
+)
+
+// SchemaNames lists what Schema can describe: job (the spec), status and plan (the answers
+// to those queries), and the data of each event type.
+func SchemaNames() []string {
+	names := []string{"job", "status", "plan"}
+	for _, k := range eventKinds {
+		names = append(names, k.eventType)
+	}
+	return names
+}
+
+// Schema returns the JSON Schema with one of the SchemaNames.
+func Schema(name string) (json.RawMessage, error) {
+	switch name {
+	case "job", TypeJobSubmit:
+		return SchemaOf[JobSpec]("berth job spec")
+	case "status":
+		return buildSchema(reflect.TypeFor[Job](), "berth job status", true)
+	case "plan":
+		return buildSchema(reflect.TypeFor[Plan](), "berth plan", true)
+	}
+	for _, k := range eventKinds {
+		if k.eventType == name {
+			return buildSchema(k.data.Elem(), name, k.noun != "")
+		}
+	}
+	return nil, fmt.Errorf("there is no schema %q; the names are %s", name, strings.Join(SchemaNames(), ", "))
+}
+
+// SchemaOf returns a strict JSON Schema for a type that is built from this package's values.
+func SchemaOf[T any](title string) (json.RawMessage, error) {
+	return buildSchema(reflect.TypeFor[T](), title, false)
+}
+
+// buildSchema leaves objects open where berth is the writer, since later releases add fields.
+func buildSchema(root reflect.Type, title string, open bool) (json.RawMessage, error) {
+	options := &jsonschema.ForOptions{TypeSchemas: valueSchemas()}
+	reducers, err := jsonschema.For[plainReducers](options)
+	if err != nil {
+		return nil, err
+	}
+	options.TypeSchemas[reflect.TypeFor[Reducers]()] = &jsonschema.Schema{
+		AnyOf: []*jsonschema.Schema{{Enum: []any{"auto"}}, {Type: "integer", Minimum: new(0.0)}, reducers},
+	}
+	schema, err := jsonschema.ForType(root, options)
+	if err != nil {
+		return nil, err
+	}
+	if open {
+		openObjects(schema)
+	}
+	if root == reflect.TypeFor[JobSpec]() {
+		schema.AnyOf = []*jsonschema.Schema{{Required: []string{"command"}}, {Required: []string{"image"}}, {Required: []string{"pools"}}}
+		schema.Properties["priority"].Minimum, schema.Properties["priority"].Maximum = new(0.0), new(100.0)
+		schema.Properties["nodes"].Minimum = new(1.0)
+		schema.Properties["retries"].Minimum = new(0.0)
+	}
+	schema.Schema = "https://json-schema.org/draft/2020-12/schema"
+	schema.Title = title
+	return json.MarshalIndent(schema, "", "  ")
+}
+
+func openObjects(schema *jsonschema.Schema) {
+	if schema == nil {
+		return
+	}
+	if schema.Properties != nil {
+		schema.AdditionalProperties = nil
+	}
+	for _, property := range schema.Properties {
+		openObjects(property)
+	}
+	for _, alternative := range schema.AnyOf {
+		openObjects(alternative)
+	}
+	openObjects(schema.Items)
+}
+
+// valueSchemas describes the types whose JSON differs from their Go form.
+func valueSchemas() map[reflect.Type]*jsonschema.Schema {
+	const number = `[0-9]*\.?[0-9]+`
+	scalar := func(types ...string) *jsonschema.Schema { return &jsonschema.Schema{Types: types} }
+	anyText := func() *jsonschema.Schema { return scalar("string", "number", "boolean") }
+	// Zero is the one amount that needs no unit.
+	withUnit := func(pattern string) *jsonschema.Schema {
+		return &jsonschema.Schema{Types: []string{"string", "number"}, Pattern: `^(0|` + pattern + `)$`, Minimum: new(0.0), Maximum: new(0.0)}
+	}
+	decimal := func() *jsonschema.Schema {
+		return &jsonschema.Schema{Types: []string{"number", "string"}, Pattern: `^` + number + `$`, Minimum: new(0.0)}
+	}
+	size := number + ` ?([KkMmGgTtPp][Ii]?[Bb]?|[Bb])`
+	return map[reflect.Type]*jsonschema.Schema{
+		reflect.TypeFor[Size]():              withUnit(size),
+		reflect.TypeFor[VRAM]():              withUnit(size),
+		reflect.TypeFor[Duration]():          withUnit(`(` + number + ` ?([Mm][Ss]|[DdHhMmSs]) ?)+|[0-9]+(:[0-5]?[0-9]){2}|[0-9]+-[0-9]+(:[0-5]?[0-9]){1,2}`),
+		reflect.TypeFor[Cores]():             decimal(),
+		reflect.TypeFor[Price]():             decimal(),
+		reflect.TypeFor[Version]():           {Types: []string{"string", "number"}, Pattern: `^[0-9]+(\.[0-9]+)?$`},
+		reflect.TypeFor[GPUChoices]():        {Types: []string{"string", "number", "array"}, Items: scalar("string", "number")},
+		reflect.TypeFor[Command]():           {Types: []string{"string", "boolean", "array"}, Items: anyText()},
+		reflect.TypeFor[map[string]string](): {Type: "object", AdditionalProperties: anyText()},
+		reflect.TypeFor[Role]():              {Enum: []any{Worker, Reducer, Evaluator}},
+		reflect.TypeFor[DoneWhen]():          {Enum: []any{DoneWhenAll, DoneWhenChief}},
+	}
+}

@@ -1,0 +1,204 @@
+package events
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// JobSpec says what a job runs and what it needs. It is the same object in a file and
+// in a submit event. Only Command or Image is required.
+type JobSpec struct {
+	Name            string            `json:"name,omitempty" jsonschema:"a name for people; several jobs may share one"`
+	Tags            []string          `json:"tags,omitempty" jsonschema:"for finding jobs; they decide nothing"`
+	Image           string            `json:"image,omitempty" jsonschema:"a container image; absent: a plain process on the host"`
+	Command         Command           `json:"command,omitzero" jsonschema:"a string runs in bash (else sh), a list as it is"`
+	Workdir         string            `json:"workdir,omitempty" jsonschema:"an absolute path on the node; it is never copied"`
+	Env             map[string]string `json:"env,omitempty" jsonschema:"environment variables; they are visible to the team"`
+	Secrets         []string          `json:"secrets,omitempty" jsonschema:"names of secrets to set as environment variables"`
+	Mounts          []Mount           `json:"mounts,omitempty"`
+	Nodes           *int              `json:"nodes,omitempty" jsonschema:"the size of the gang: all start, or none does"`
+	Resources       Resources         `json:"resources,omitzero" jsonschema:"what each node needs"`
+	Pools           []Pool            `json:"pools,omitempty" jsonschema:"replaces nodes and resources for a mixed gang"`
+	NodeLabels      map[string]string `json:"node_labels,omitempty" jsonschema:"labels that every node must have"`
+	Same            string            `json:"same,omitempty" jsonschema:"keep the gang within one value of this node label"`
+	Reducers        Reducers          `json:"reducers,omitzero" jsonschema:"auto, a count, or a pool of reduction servers"`
+	Stage           *Stage            `json:"stage,omitempty" jsonschema:"a CPU-only step that runs first"`
+	Reservation     string            `json:"reservation,omitempty" jsonschema:"the reservation to run in; empty means none"`
+	Spill           bool              `json:"spill,omitempty" jsonschema:"the job may also run outside its reservation"`
+	DoneWhen        DoneWhen          `json:"done_when,omitempty" jsonschema:"all: every worker and evaluator has exited with 0; chief: rank 0 has"`
+	Time            Duration          `json:"time,omitempty" jsonschema:"the time limit of each attempt"`
+	Grace           *Duration         `json:"grace,omitempty" jsonschema:"the time from SIGTERM to SIGKILL"`
+	Priority        *int              `json:"priority,omitempty" jsonschema:"0 to 100, higher first; the default is 50"`
+	Preemptible     bool              `json:"preemptible,omitempty"`
+	Retries         int               `json:"retries,omitempty" jsonschema:"further attempts after the job's own failures"`
+	Requeue         *bool             `json:"requeue,omitempty" jsonschema:"queue again after a fault that is not the job's; the default is true"`
+	After           []string          `json:"after,omitempty" jsonschema:"jobs that must succeed first"`
+	Backends        []string          `json:"backends,omitempty" jsonschema:"names or kinds, by preference; the default is all that cost nothing"`
+	MaxPrice        *Price            `json:"max_price,omitempty" jsonschema:"per hour, for the whole job"`
+	WaitForCapacity bool              `json:"wait_for_capacity,omitempty" jsonschema:"stay queued although nothing in the fleet could ever run the job"`
+	Vertex          VertexOptions     `json:"vertex,omitzero"`
+	Lepton          LeptonOptions     `json:"lepton,omitzero"`
+	Kubernetes      KubernetesOptions `json:"kubernetes,omitzero"`
+}
+
+// DefaultPriority is the priority of a job that gives none.
+const DefaultPriority = 50
+
+// Resources is what one node of a pool needs.
+type Resources struct {
+	GPU     GPUChoices `json:"gpu,omitempty" jsonschema:"like 2, H100, H100:8, A100-80GB:4, 0.25, shared, A100-1g.10gb, or a list of alternatives"`
+	MinVRAM VRAM       `json:"min_vram,omitzero" jsonschema:"per GPU; in GB the size as sold, in MB the measured size"`
+	MinCUDA Version    `json:"min_cuda,omitempty" jsonschema:"the oldest CUDA version that the driver may offer"`
+	CPU     *Cores     `json:"cpu,omitempty" jsonschema:"cores, to three decimals; absent: one per GPU, at least one"`
+	Memory  Size       `json:"memory,omitempty"`
+	Disk    Size       `json:"disk,omitempty" jsonschema:"free scratch space"`
+	SHM     Size       `json:"shm,omitempty" jsonschema:"the size of a container's /dev/shm"`
+}
+
+// Role is what the tasks of a pool do.
+type Role string
+
+// Workers have ranks, and rank 0 is the chief. Reducers start before the others and stop after them.
+const (
+	Worker    Role = "worker"
+	Reducer   Role = "reducer"
+	Evaluator Role = "evaluator"
+)
+
+// DoneWhen says which tasks must exit with 0 for a job to succeed.
+type DoneWhen string
+
+// The values of DoneWhen.
+const (
+	DoneWhenAll   DoneWhen = "all"
+	DoneWhenChief DoneWhen = "chief"
+)
+
+// Pool is a set of like tasks, each on a node of its own.
+type Pool struct {
+	Name      string            `json:"name,omitempty" jsonschema:"the default is the role"`
+	Role      Role              `json:"role,omitempty" jsonschema:"the default is worker"`
+	Nodes     *int              `json:"nodes,omitempty"`
+	Resources Resources         `json:"resources,omitzero"`
+	Image     string            `json:"image,omitempty" jsonschema:"the default is the job's"`
+	Command   Command           `json:"command,omitzero" jsonschema:"the default is the job's"`
+	Env       map[string]string `json:"env,omitempty" jsonschema:"added to the job's"`
+}
+
+// Size is the number of tasks in the pool.
+func (p *Pool) Size() int {
+	if p.Nodes == nil {
+		return 1
+	}
+	return *p.Nodes
+}
+
+// Command is either a script for a shell or a list of arguments that runs as it is.
+type Command struct {
+	Script string
+	Args   []string
+}
+
+// IsZero reports whether there is no command.
+func (c Command) IsZero() bool { return c.Script == "" && len(c.Args) == 0 }
+
+// String gives the command for people to read.
+func (c Command) String() string { return c.Script + strings.Join(c.Args, " ") }
+
+// MarshalJSON writes a string or a list.
+func (c Command) MarshalJSON() ([]byte, error) {
+	if len(c.Args) == 0 {
+		return json.Marshal(c.Script)
+	}
+	if c.Script != "" {
+		return nil, fmt.Errorf("a command has either a script or arguments, and %q has both", c.Script)
+	}
+	return json.Marshal(c.Args)
+}
+
+// UnmarshalJSON reads a string or a list.
+func (c *Command) UnmarshalJSON(data []byte) error {
+	*c = Command{}
+	if bytes.HasPrefix(data, []byte("[")) {
+		return json.Unmarshal(data, &c.Args)
+	}
+	return json.Unmarshal(data, &c.Script)
+}
+
+// Reducers is short for a pool with the role reducer.
+type Reducers struct {
+	// Auto sizes the pool from the workers' bandwidth. As text it is the word auto.
+	Auto      bool      `json:"-"`
+	Count     int       `json:"count,omitempty"`
+	Resources Resources `json:"resources,omitzero"`
+	Image     string    `json:"image,omitempty"`
+	Command   Command   `json:"command,omitzero"`
+}
+
+// plainReducers has the fields of Reducers without its methods.
+type plainReducers Reducers
+
+// MarshalJSON writes auto or an object.
+func (r Reducers) MarshalJSON() ([]byte, error) {
+	if r.Auto {
+		return []byte(`"auto"`), nil
+	}
+	return json.Marshal(plainReducers(r))
+}
+
+// UnmarshalText reads auto or a count.
+func (r *Reducers) UnmarshalText(text []byte) error {
+	if string(text) == "auto" {
+		*r = Reducers{Auto: true}
+		return nil
+	}
+	count, err := strconv.Atoi(string(text))
+	if err != nil {
+		return fmt.Errorf("%q is neither auto nor a count", text)
+	}
+	*r = Reducers{Count: count}
+	return nil
+}
+
+// UnmarshalJSON reads auto, a count or an object.
+func (r *Reducers) UnmarshalJSON(data []byte) error {
+	if bytes.HasPrefix(data, []byte("{")) {
+		return json.Unmarshal(data, (*plainReducers)(r))
+	}
+	return unmarshalScalar(data, r)
+}
+
+// Mount puts a volume from the settings, or a host path, into a task.
+type Mount struct {
+	Volume   string `json:"volume,omitempty"`
+	Source   string `json:"source,omitempty" jsonschema:"a host path, instead of a volume"`
+	Target   string `json:"target"`
+	ReadOnly bool   `json:"read_only,omitempty"`
+}
+
+// Stage is a CPU-only step that runs before the gang, with the same mounts.
+type Stage struct {
+	Image     string            `json:"image,omitempty"`
+	Command   Command           `json:"command,omitzero"`
+	Env       map[string]string `json:"env,omitempty"`
+	Resources Resources         `json:"resources,omitzero"`
+}
+
+// VertexOptions are settings that only Vertex AI reads.
+type VertexOptions struct {
+	MachineType string `json:"machine_type,omitempty"`
+}
+
+// LeptonOptions are settings that only DGX Cloud Lepton reads.
+type LeptonOptions struct {
+	NodeGroup string `json:"node_group,omitempty"`
+	Shape     string `json:"shape,omitempty"`
+}
+
+// KubernetesOptions are settings that only Kubernetes reads.
+type KubernetesOptions struct {
+	Annotations map[string]string `json:"annotations,omitempty"`
+}

@@ -1,0 +1,57 @@
+package events
+
+import "strings"
+
+// FleetTeam is the reserved team under which capacity and berth's own affairs are published.
+const FleetTeam = "fleet"
+
+// NounJob is the noun of every fact about a job, its attempts and its tasks.
+const NounJob = "job"
+
+// RequestSubject is where a user sends requests.
+func RequestSubject(team, user string) string { return "berth.request." + team + "." + user }
+
+// QuerySubject is where a user sends the query with this name.
+func QuerySubject(team, user, query string) string {
+	return "berth.query." + team + "." + user + "." + query
+}
+
+// FactSubject is where subscribers get the facts about one thing.
+func FactSubject(team, noun, id string) string {
+	return "berth.event." + team + "." + noun + "." + SubjectToken(id)
+}
+
+// SubjectToken turns a name into one token of a NATS subject. A dot becomes ~, and any
+// other byte outside A-Z, a-z, 0-9, _ and - becomes %XX.
+func SubjectToken(name string) string {
+	const hex = "0123456789ABCDEF"
+	if name == "" {
+		return "%"
+	}
+	var token strings.Builder
+	for _, c := range []byte(name) {
+		switch {
+		case isNameByte(c) || 'A' <= c && c <= 'Z':
+			token.WriteByte(c)
+		case c == '.':
+			token.WriteByte('~')
+		default:
+			token.Write([]byte{'%', hex[c>>4], hex[c&15]})
+		}
+	}
+	return token.String()
+}
+
+// ValidName reports whether a team or a user may have this name: 1 to 64 of a-z, 0-9, _ and -.
+func ValidName(name string) bool {
+	for _, c := range []byte(name) {
+		if !isNameByte(c) {
+			return false
+		}
+	}
+	return name != "" && len(name) <= 64
+}
+
+func isNameByte(c byte) bool {
+	return 'a' <= c && c <= 'z' || '0' <= c && c <= '9' || c == '_' || c == '-'
+}
