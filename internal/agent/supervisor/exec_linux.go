@@ -1,0 +1,155 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// The exit codes that shells give to a command that cannot run.
+const (
+	exitNotExecutable = 126
+	exitNotFound      = 127
+)
+
+// defaultPath is searched when the task's environment has no PATH.
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// launchError is a failure to start that is the task's own fault.
+type launchError struct {
+	exitCode *int
+	message  string
+}
+
+func (e *launchError) Error() string { return e.message }
+
+func commandError(exitCode int, name string, cause any) error {
+	return &launchError{exitCode: &exitCode, message: fmt.Sprintf("%s: %v", name, cause)}
+}
+
+// startTask starts the main process in a process group of its own.
+func startTask(launch Launch, mark string, stdout, stderr int) (pid int, err error) {
+	if err := checkAccess(launch.Dir + "/"); err != nil {
+		return 0, &launchError{message: fmt.Sprintf("working directory %s: %v", launch.Dir, err)}
+	}
+	env := lastValues(append(launch.Env, markVariable+"="+mark))
+	path, argv, err := resolve(launch, searchPath(env))
+	if err != nil {
+		return 0, err
+	}
+	stdin, err := os.Open(os.DevNull)
+	if err != nil {
+		return 0, err
+	}
+	defer release(stdin)
+
+	// A child inherits the signal mask of the thread that forks it.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil); err != nil {
+		return 0, os.NewSyscallError("clear the signal mask", err)
+	}
+	pid, err = syscall.ForkExec(path, argv, &syscall.ProcAttr{
+		Dir:   launch.Dir,
+		Env:   env,
+		Files: []uintptr{stdin.Fd(), uintptr(stdout), uintptr(stderr)},
+		Sys:   &syscall.SysProcAttr{Setpgid: true},
+	})
+	switch err {
+	case nil:
+		return pid, nil
+	case unix.EAGAIN, unix.ENOMEM, unix.EMFILE, unix.ENFILE:
+		return 0, os.NewSyscallError("fork", err)
+	case unix.ENOENT:
+		return 0, commandError(exitNotFound, argv[0], "its interpreter was not found")
+	case unix.EINVAL:
+		return 0, commandError(exitNotExecutable, argv[0], "an argument or an environment variable holds a NUL byte")
+	default:
+		return 0, commandError(exitNotExecutable, argv[0], err)
+	}
+}
+
+// lastValues drops repeated names, on which programs disagree: getenv takes the
+// first value and bash the last.
+func lastValues(env []string) []string {
+	seen := make(map[string]bool, len(env))
+	kept := make([]string, 0, len(env))
+	for _, entry := range slices.Backward(env) {
+		if name, _, _ := strings.Cut(entry, "="); !seen[name] {
+			seen[name] = true
+			kept = append(kept, entry)
+		}
+	}
+	slices.Reverse(kept)
+	return kept
+}
+
+func searchPath(env []string) []string {
+	for _, entry := range env {
+		if path, ok := strings.CutPrefix(entry, "PATH="); ok {
+			return strings.Split(path, ":")
+		}
+	}
+	return strings.Split(defaultPath, ":")
+}
+
+// resolve returns the file to execute and its arguments.
+func resolve(launch Launch, folders []string) (path string, argv []string, err error) {
+	if !launch.Shell {
+		path, err = lookPath(launch.Argv[0], folders, launch.Dir)
+		return path, launch.Argv, err
+	}
+	folders = append(folders, "/bin", "/usr/bin")
+	for _, shell := range []string{"bash", "sh"} {
+		if path, err = lookPath(shell, folders, launch.Dir); err == nil {
+			return path, []string{shell, "-c", launch.Argv[0]}, nil
+		}
+	}
+	return "", nil, err
+}
+
+// lookPath finds a command as a shell in dir would. The result may be relative to dir.
+func lookPath(name string, folders []string, dir string) (string, error) {
+	candidates := []string{name}
+	searching := !strings.Contains(name, "/")
+	if searching {
+		candidates = nil
+		for _, folder := range folders {
+			if folder == "" {
+				folder = "."
+			}
+			candidates = append(candidates, folder+"/"+name)
+		}
+	}
+	failure := commandError(exitNotFound, name, "command not found")
+	for _, candidate := range candidates {
+		full := candidate
+		if !filepath.IsAbs(full) {
+			full = dir + "/" + full // Join would resolve ".." without regard to links.
+		}
+		info, err := os.Stat(full)
+		switch {
+		case searching && (err != nil || info.IsDir()), errors.Is(err, os.ErrNotExist):
+			continue
+		case err == nil && info.IsDir():
+			err = unix.EISDIR
+		default:
+			err = checkAccess(full)
+		}
+		if err == nil {
+			return candidate, nil
+		}
+		failure = commandError(exitNotExecutable, candidate, err)
+	}
+	return "", failure
+}
+
+// checkAccess says why a file cannot be executed, or a folder entered.
+func checkAccess(path string) error { return unix.Access(path, unix.X_OK) }

@@ -1,0 +1,206 @@
+package supervisor
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// leftoverGrace caps the grace period of processes that a task left behind when
+// it ended by itself. They hold a GPU and nobody is waiting for their work.
+const leftoverGrace = 3 * time.Second
+
+// supervisor is the state of the supervisor process. One goroutine owns it and
+// does all the reaping, so a child's pid is safe to signal until it has reaped it.
+type supervisor struct {
+	status *os.File
+	record record
+	output *outputLog
+
+	shutdowns, children chan os.Signal
+
+	grace       time.Duration
+	exited      bool              // the main process has been reaped
+	interrupted os.Signal         // what stopped the task, if that was a signal to the supervisor
+	killAt      <-chan time.Time  // set once the task's group has had SIGTERM
+	killDelay   time.Duration     // set once the grace period is over
+	warned      map[identity]bool // leftovers that have had SIGTERM
+}
+
+// supervise returns once the task has no process left.
+func (s *supervisor) supervise(timeLimit, grace time.Duration) {
+	s.grace = grace
+	var deadline <-chan time.Time
+	if timeLimit > 0 {
+		deadline = time.After(timeLimit)
+	}
+	stops := stopRequests()
+	for {
+		var act func()
+		select {
+		case <-s.children:
+			act = s.warnLeftovers
+		case <-stops:
+			stops = nil
+			act = func() { s.stop(&s.record.Stopped) }
+		case <-deadline:
+			act = func() { s.stop(&s.record.TimedOut) }
+		case received := <-s.shutdowns:
+			s.interrupt(received)
+			act = s.warnLeftovers
+		case <-s.killAt:
+			act = s.kill
+		}
+		// Reaping comes first, so that a task which has just finished is not
+		// taken for one that was stopped.
+		if !s.reap() {
+			return
+		}
+		act()
+	}
+}
+
+// stopRequests returns a channel that closes when the agent asks for a stop.
+func stopRequests() <-chan struct{} {
+	requested := make(chan struct{})
+	go func() {
+		control := pollable(controlFD, controlName)
+		buffer := make([]byte, 64)
+		for seen := false; ; {
+			n, err := control.Read(buffer)
+			if err != nil {
+				logTrouble(err)
+				return
+			}
+			if !seen && bytes.IndexByte(buffer[:n], controlStop) >= 0 {
+				seen = true
+				close(requested)
+			}
+		}
+	}()
+	return requested
+}
+
+// reap collects dead children and says whether any is alive. Orphans become
+// children of a subreaper, so to have no child is to have no descendant.
+func (s *supervisor) reap() (alive bool) {
+	wasRunning := !s.exited
+	for {
+		var status unix.WaitStatus
+		pid, err := unix.Wait4(-1, &status, unix.WNOHANG|unix.WALL, nil)
+		if err == unix.EINTR {
+			continue
+		}
+		if pid <= 0 {
+			alive = err != unix.ECHILD
+			break
+		}
+		if pid == s.record.Group && !s.exited {
+			s.recordExit(status)
+		}
+	}
+	if wasRunning && s.exited {
+		if alive {
+			s.terminate(min(s.grace, leftoverGrace))
+			s.warnLeftovers()
+		}
+		s.save()
+	}
+	return alive
+}
+
+func (s *supervisor) recordExit(status unix.WaitStatus) {
+	// A shutdown signals every process at once, and the task may be first to go.
+	select {
+	case received := <-s.shutdowns:
+		s.interrupt(received)
+	default:
+	}
+	s.exited = true
+	code := status.ExitStatus()
+	if status.Signaled() {
+		code = 128 + int(status.Signal())
+	}
+	if s.interrupted != nil {
+		s.record.lose(fmt.Sprintf("the task's supervisor got %s, as when the host shuts down, and stopped the task (exit code %d)",
+			unix.SignalName(s.interrupted.(unix.Signal)), code))
+		return
+	}
+	s.record.EndedAt, s.record.ExitCode = time.Now().UTC(), &code
+}
+
+// stop ends a running task early, and sets the flag that says why.
+func (s *supervisor) stop(cause *bool) {
+	if !s.exited {
+		*cause = true
+		s.terminate(s.grace)
+		s.save()
+	}
+}
+
+// interrupt stops the task for a signal to the supervisor, unless it is ending already.
+func (s *supervisor) interrupt(received os.Signal) {
+	if s.killAt == nil {
+		s.interrupted = received
+		s.terminate(s.grace)
+	}
+}
+
+// terminate sends SIGTERM to the task's group and starts the grace period, once.
+// SIGCONT follows, because a stopped process cannot act on SIGTERM.
+func (s *supervisor) terminate(grace time.Duration) {
+	if s.killAt != nil {
+		return
+	}
+	s.killAt = time.After(grace)
+	main := s.record.Group
+	targets := []int{-main}
+	if group, err := unix.Getpgid(main); !s.exited && err == nil && group != main {
+		targets = append(targets, main)
+	}
+	for _, target := range targets {
+		_ = unix.Kill(target, unix.SIGTERM)
+		_ = unix.Kill(target, unix.SIGCONT)
+	}
+}
+
+// warnLeftovers sends SIGTERM to descendants outside the task's group. It waits
+// for the main process to exit, since a launcher such as torchrun forwards the
+// signal itself. Later calls catch orphans that were forked during the first,
+// but spare what a warned process has started in order to clean up.
+func (s *supervisor) warnLeftovers() {
+	if !s.exited || s.killDelay > 0 {
+		return
+	}
+	first := s.warned == nil
+	if first {
+		s.warned = make(map[identity]bool)
+	}
+	for _, p := range s.descendants() {
+		if p.group != s.record.Group && !s.warned[p.identity] && (first || p.parent == s.record.Session) {
+			s.warned[p.identity] = true
+			p.signal(unix.SIGTERM, unix.SIGCONT)
+		}
+	}
+}
+
+// kill sends SIGKILL to every descendant, and arranges to do so again: a scan can
+// miss a fork, and a process stuck in a driver can take minutes to go.
+func (s *supervisor) kill() {
+	if !s.exited {
+		// This much works even if /proc cannot be read.
+		_ = unix.Kill(-s.record.Group, unix.SIGKILL)
+	}
+	killAll(s.descendants(), func(p process) bool { return p.group != s.record.Session })
+	s.killDelay = max(firstRetryDelay, nextRetryDelay(s.killDelay))
+	s.killAt = time.After(s.killDelay)
+}
+
+// descendants includes zombies, whose groups may hold what they forked last.
+func (s *supervisor) descendants() []process {
+	all, _ := listProcesses() // Whatever this misses keeps reap true, and kill repeats.
+	return withDescendants(all, func(p process) bool { return p.parent == s.record.Session })
+}

@@ -1,0 +1,105 @@
+// Package supervisor runs each task under a small detached process that keeps
+// the task's output, exit code and time limit, so that tasks outlive the agent.
+//
+// The agent's side is [Start], [Adopt] and [Task]; the detached side is [Main].
+// They share only the files in the task's folder:
+//
+//	status          the task's progress and result, in preallocated slots
+//	output          stdout and stderr, as checksummed frames in arrival order
+//	wake            a FIFO: the supervisor writes a byte after each change, and
+//	                the end of file means that the supervisor is gone
+//	control         a FIFO: the agent writes a byte to stop the task
+//	supervisor.log  the supervisor's own stderr, empty unless it had trouble
+package supervisor
+
+import "time"
+
+// Command is the hidden first argument that makes the berth binary a supervisor.
+const Command = "supervise"
+
+// formatVersion covers the status file, the output frames and the FIFO bytes.
+const formatVersion = 1
+
+const (
+	statusName  = "status"
+	outputName  = "output"
+	wakeName    = "wake"
+	controlName = "control"
+	logName     = "supervisor.log"
+)
+
+// The bytes that travel through the FIFOs.
+const (
+	wakeStatus  = 's'
+	wakeOutput  = 'o'
+	controlStop = 'T'
+)
+
+// Launch says what a task runs.
+type Launch struct {
+	// Argv is the command. Argv[0] is looked up in the PATH of Env, or in the
+	// usual system folders if Env has none. Relative paths resolve against Dir.
+	Argv []string
+	// Env is the task's whole environment, apart from BERTH_TASK_MARK, which is
+	// added. The last value of a name wins. It is never written to disk.
+	Env []string
+	// Shell says that Argv is one script, for bash or, failing that, sh.
+	Shell bool
+	// Dir is the working directory. Empty means the caller's.
+	Dir string
+	// TimeLimit stops the task after it has run this long. Zero means none.
+	TimeLimit time.Duration
+	// Grace is the time from SIGTERM to SIGKILL.
+	Grace time.Duration
+}
+
+// Phase says how far a task has come. It only moves forward.
+type Phase string
+
+// The phases of a task.
+const (
+	// Starting means that the main process does not exist yet.
+	Starting Phase = "starting"
+	// Running means that some process of the task may be alive.
+	Running Phase = "running"
+	// Ended means that every process is dead and all output is readable.
+	Ended Phase = "ended"
+)
+
+// Status is what is known of a task. ExitCode and EndedAt are set when the main
+// process exits, which comes before Ended if it leaves others behind.
+type Status struct {
+	Phase Phase
+	// StartedAt is zero if the task never started.
+	StartedAt time.Time
+	// EndedAt is when the main process exited, or else when the task was found
+	// to be lost or unable to start.
+	EndedAt time.Time
+	// ExitCode is the main process's: 128+N for signal N, 127 if the command was
+	// not found and 126 if it could not be executed. It is nil if the working
+	// directory was unusable or the task is Lost.
+	ExitCode *int
+	// Error says why the task could not start, or why it is Lost.
+	Error string
+	// Stopped says that Stop reached the task before its main process exited.
+	Stopped bool
+	// TimedOut says that its time limit did.
+	TimedOut bool
+	// Lost says that there is no result through berth's or the host's fault.
+	Lost bool
+}
+
+// Stream names one of a task's two outputs.
+type Stream byte
+
+// The streams, numbered as their descriptors are.
+const (
+	Stdout Stream = 1
+	Stderr Stream = 2
+)
+
+// Chunk is a run of bytes from one stream. It may end anywhere in a line.
+type Chunk struct {
+	Stream Stream
+	Data   []byte
+}

@@ -1,0 +1,122 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+)
+
+// Task is the agent's handle on one task. Its methods are safe for concurrent
+// use. Keep one open Task per folder, since two would take each other's wake-ups.
+type Task struct {
+	dir           string
+	wake, control *os.File // nil if the supervisor was already gone
+	changed       chan struct{}
+	closed        chan struct{}
+	stopOnce      sync.Once
+	closeOnce     sync.Once
+
+	mu     sync.Mutex
+	record record
+	ended  bool
+}
+
+func newTask(dir string, known record) *Task {
+	return &Task{dir: dir, record: known, changed: make(chan struct{}, 1), closed: make(chan struct{})}
+}
+
+// Status returns what is known of the task. It does no I/O.
+func (t *Task) Status() Status {
+	known, ended := t.snapshot()
+	status := Status{
+		Phase:     Starting,
+		StartedAt: known.StartedAt,
+		EndedAt:   known.EndedAt,
+		Error:     known.Error,
+		Stopped:   known.Stopped,
+		TimedOut:  known.TimedOut,
+		Lost:      known.Lost,
+	}
+	if known.ExitCode != nil {
+		status.ExitCode = new(*known.ExitCode)
+	}
+	switch {
+	case ended:
+		status.Phase = Ended
+	case !known.StartedAt.IsZero():
+		status.Phase = Running
+	}
+	return status
+}
+
+// Changed receives a value after the status changes or output arrives. Changes
+// coalesce, so it serves one receiver. It is never closed.
+func (t *Task) Changed() <-chan struct{} { return t.changed }
+
+// Stop asks for SIGTERM now and SIGKILL after the grace period, and returns at
+// once. A repeat changes nothing, and neither does a call after Close.
+func (t *Task) Stop() {
+	t.stopOnce.Do(func() {
+		// This fails only once the task has ended or been closed.
+		_, _ = t.control.Write([]byte{controlStop})
+	})
+}
+
+// Close lets go of the task without stopping it. Status changes no more, but
+// ReadOutput still works.
+func (t *Task) Close() {
+	t.closeOnce.Do(func() {
+		close(t.closed)
+		release(t.wake, t.control)
+	})
+}
+
+// ReadOutput returns whole frames from a byte offset in the output file, which
+// is 0 or an earlier next, and the offset after them. It reads at most maxBytes,
+// but at least one frame if there is one. When next equals offset there is
+// nothing more for now; if the task had already Ended, there never will be.
+func (t *Task) ReadOutput(offset int64, maxBytes int) (chunks []Chunk, next int64, err error) {
+	if known, _ := t.snapshot(); known.Note != "" && offset == known.NoteOffset {
+		return []Chunk{{Stream: Stderr, Data: []byte(known.Note)}}, offset + headerBytes + int64(len(known.Note)), nil
+	}
+	file, err := os.Open(t.path(outputName))
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, offset, nil
+	}
+	if err != nil {
+		return nil, offset, err
+	}
+	defer release(file)
+	info, err := file.Stat()
+	if err != nil {
+		return nil, offset, err
+	}
+	if chunks, next, err = readFrames(file, info.Size(), offset, maxBytes); err != nil {
+		return nil, offset, fmt.Errorf("read %s: %w", file.Name(), err)
+	}
+	return chunks, next, nil
+}
+
+func (t *Task) path(name string) string { return filepath.Join(t.dir, name) }
+
+func (t *Task) snapshot() (known record, ended bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.record, t.ended
+}
+
+func (t *Task) publish(known record, ended bool) {
+	t.mu.Lock()
+	t.record, t.ended = known, ended
+	t.mu.Unlock()
+	t.notify()
+}
+
+func (t *Task) notify() {
+	select {
+	case t.changed <- struct{}{}:
+	default:
+	}
+}

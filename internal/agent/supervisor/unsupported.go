@@ -1,0 +1,25 @@
+//go:build !linux
+
+package supervisor
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+)
+
+func unsupported() error {
+	return fmt.Errorf("tasks run only on Linux, and this is %s", runtime.GOOS)
+}
+
+// Main reports that there are no supervisors on this system.
+func Main() int {
+	fmt.Fprintln(os.Stderr, "berth:", unsupported())
+	return 1
+}
+
+// Start fails: only Linux can account for every descendant of a task.
+func Start(string, string, Launch) (*Task, error) { return nil, unsupported() }
+
+// Adopt fails, as Start does.
+func Adopt(string) (*Task, error) { return nil, unsupported() }

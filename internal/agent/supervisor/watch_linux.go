@@ -1,0 +1,192 @@
+package supervisor
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Adopt attaches to whatever an earlier agent left in dir: a task that is
+// running, has ended, or never started. It starts nothing. A task with neither a
+// supervisor nor a result becomes Lost, once what is left of it has been killed.
+func Adopt(dir string) (*Task, error) {
+	task, err := adopt(dir)
+	if err != nil {
+		return nil, fmt.Errorf("adopt the task in %s: %w", dir, err)
+	}
+	return task, nil
+}
+
+func adopt(dir string) (*Task, error) {
+	if err := makeAbsolute(&dir); err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(dir); err != nil {
+		return nil, err
+	}
+	task := newTask(dir, record{})
+	if err := task.openFIFOs(); err != nil && !errors.Is(err, os.ErrNotExist) {
+		task.Close()
+		return nil, err
+	}
+	// In this order, the record of a supervisor that is gone is its last.
+	alive := task.wake != nil && hasWriter(task.wake)
+	known, err := loadRecord(filepath.Join(dir, statusName))
+	if err != nil {
+		task.Close()
+		return nil, err
+	}
+	task.publish(known, false)
+	switch {
+	case alive:
+		go task.watch(0)
+	case known.Final || known.Mark == "":
+		task.conclude(known, "the task's supervisor never ran, or the host restarted", false)
+	default:
+		go task.conclude(known, "the task's supervisor died while the agent was away", false)
+	}
+	return task, nil
+}
+
+// hasWriter empties a FIFO and says whether anyone still holds its other end.
+func hasWriter(fifo *os.File) bool {
+	var buffer [512]byte
+	for {
+		if n, err := unix.Read(int(fifo.Fd()), buffer[:]); n <= 0 {
+			return err != nil
+		}
+	}
+}
+
+// watch follows a live supervisor until it is gone or the Task is closed. child
+// is its pid if this process spawned it, and otherwise 0.
+func (t *Task) watch(child int) {
+	gone := t.followWakeups()
+	reason := "the task's supervisor died"
+	if child != 0 {
+		if status := reapChild(child); status.Signaled() {
+			reason += " of " + unix.SignalName(status.Signal())
+		} else if status.ExitStatus() != 0 {
+			reason += fmt.Sprintf(" with exit code %d; see %s", status.ExitStatus(), t.path(logName))
+		}
+	}
+	// An error in reading the result must not pass for the lack of one.
+	if gone && t.retry(t.reload) {
+		known, _ := t.snapshot()
+		t.conclude(known, reason, true)
+	}
+}
+
+// followWakeups returns true when the supervisor is gone, and false on Close.
+func (t *Task) followWakeups() (gone bool) {
+	buffer := make([]byte, 256)
+	for {
+		n, err := t.wake.Read(buffer)
+		if err != nil {
+			return err == io.EOF
+		}
+		// With a backlog, the FIFO may have been too full for a status byte.
+		if n < len(buffer) && bytes.IndexByte(buffer[:n], wakeStatus) < 0 {
+			t.notify()
+		} else if !t.retry(t.reload) {
+			return false
+		}
+	}
+}
+
+func (t *Task) reload() bool {
+	stored, err := loadRecord(t.path(statusName))
+	if err != nil && !errors.Is(err, errNewerFormat) {
+		return false
+	}
+	// If the file was removed or replaced, what is known stands.
+	if known, _ := t.snapshot(); stored.nextSlot < known.nextSlot {
+		stored = known
+	}
+	t.publish(stored, false)
+	return true
+}
+
+// conclude ends a task whose supervisor is gone. witnessed says that it went
+// just now, and reason is the Error if it left no result.
+func (t *Task) conclude(known record, reason string, witnessed bool) {
+	release(t.wake, t.control)
+	if !known.Final {
+		remains := newRemains(known, witnessed)
+		if known.Mark != "" && !t.retry(remains.kill) {
+			return
+		}
+		if remains.rebooted {
+			reason = "the host restarted"
+		}
+		known.lose(reason)
+		known.Final = true
+		// Without this record, the next agent merely reaches the same verdict.
+		if file, err := os.OpenFile(t.path(statusName), os.O_WRONLY, 0); err == nil {
+			_ = known.append(file)
+			release(file)
+		}
+	}
+	t.publish(known, true)
+}
+
+// retry repeats step until it succeeds, and returns false if Close comes first.
+func (t *Task) retry(step func() bool) bool {
+	for delay := firstRetryDelay; !step(); delay = nextRetryDelay(delay) {
+		select {
+		case <-t.closed:
+			return false
+		case <-time.After(delay):
+		}
+	}
+	return true
+}
+
+const firstRetryDelay = 10 * time.Millisecond
+
+func nextRetryDelay(delay time.Duration) time.Duration { return min(2*delay, time.Second) }
+
+// reapChild waits for a child to exit. It holds a thread meanwhile only where
+// there are no pidfds for the netpoller to watch (before Linux 5.3).
+func reapChild(pid int) (status unix.WaitStatus) {
+	wait := func(options int) (done bool) {
+		for {
+			if got, err := unix.Wait4(pid, &status, options, nil); err != unix.EINTR {
+				return got != 0
+			}
+		}
+	}
+	if wait(unix.WNOHANG) {
+		return status
+	}
+	if fd, err := unix.PidfdOpen(pid, 0); err == nil {
+		file := pollable(fd, "pidfd")
+		defer release(file)
+		if whenReadable(file, func() bool { return wait(unix.WNOHANG) }) == nil {
+			return status
+		}
+	}
+	wait(0)
+	return status
+}
+
+// pollable hands a descriptor to the netpoller.
+func pollable(fd int, name string) *os.File {
+	_ = unix.SetNonblock(fd, true) // It fails only for a bad descriptor, as will any use.
+	return os.NewFile(uintptr(fd), name)
+}
+
+// whenReadable calls try now, and each time file turns readable, until it is done.
+func whenReadable(file *os.File, try func() (done bool)) error {
+	conn, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return conn.Read(func(uintptr) bool { return try() })
+}
