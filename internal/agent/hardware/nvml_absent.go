@@ -1,0 +1,5 @@
+//go:build !linux || !cgo
+
+package hardware
+
+func defaultDriver() driver { return smiDriver{command: "nvidia-smi"} }

@@ -1,0 +1,170 @@
+//go:build linux && cgo
+
+package hardware
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"github.com/berth/berth/pkg/gpumodel"
+)
+
+const bytesPerMiB = 1 << 20
+
+// declined reports whether a healthy device may give ret in place of an answer.
+func declined(ret nvml.Return) bool {
+	return ret == nvml.ERROR_NOT_SUPPORTED || ret == nvml.ERROR_NO_PERMISSION || ret == nvml.ERROR_FUNCTION_NOT_FOUND
+}
+
+// failure returns the error in ret, unless the device merely declined.
+func failure(ret nvml.Return) error {
+	if declined(ret) {
+		return nil
+	}
+	return nvmlError(ret)
+}
+
+// readCard fills in card as far as it gets.
+func (n nvmlDriver) readCard(handle nvml.Device, card *device) error {
+	// All three are tried, as any of them helps to recognise a faulty card.
+	addressErr := n.readAddress(handle, card)
+	uuid, uuidRet := handle.GetUUID()
+	if uuidRet == nvml.SUCCESS {
+		card.uuid = uuid
+	}
+	name, nameRet := handle.GetName()
+	if nameRet == nvml.SUCCESS {
+		card.name = name
+	}
+	if err := cmp.Or(addressErr, nvmlError(uuidRet), nvmlError(nameRet)); err != nil {
+		return err
+	}
+
+	if n.has("nvmlDeviceGetVirtualizationMode") {
+		mode, ret := handle.GetVirtualizationMode()
+		card.virtual = ret == nvml.SUCCESS && mode == nvml.GPU_VIRTUALIZATION_MODE_VGPU
+	}
+	if n.has("nvmlDeviceGetMigMode") {
+		mode, _, ret := handle.GetMigMode()
+		if err := failure(ret); err != nil {
+			return err
+		}
+		card.partitioned = ret == nvml.SUCCESS && mode == nvml.DEVICE_MIG_ENABLE
+	}
+	ret := n.readMemory(handle, card)
+	if err := failure(ret); err != nil {
+		return err
+	}
+	if card.partitioned {
+		return n.readSlices(handle, card)
+	}
+	card.unified = ret == nvml.ERROR_NOT_SUPPORTED
+	return n.readProcesses(handle, card)
+}
+
+func (n nvmlDriver) readAddress(handle nvml.Device, card *device) error {
+	if !n.has("nvmlDeviceGetPciInfo_v3") {
+		return nil // older versions lay the answer out differently
+	}
+	pci, ret := handle.GetPciInfo()
+	if ret == nvml.SUCCESS {
+		card.address = newPCIAddress(pci.Domain, pci.Bus, pci.Device)
+	}
+	return failure(ret)
+}
+
+func (n nvmlDriver) readMemory(handle nvml.Device, d *device) nvml.Return {
+	// Only the second version keeps the driver's reserve out of what is used.
+	if n.has("nvmlDeviceGetMemoryInfo_v2") {
+		if memory, ret := handle.GetMemoryInfo_v2(); ret == nvml.SUCCESS {
+			d.totalMiB, d.usedMiB = int64(memory.Total/bytesPerMiB), int64(memory.Used/bytesPerMiB)
+			return ret
+		}
+	}
+	memory, ret := handle.GetMemoryInfo()
+	if ret == nvml.SUCCESS {
+		d.totalMiB, d.usedMiB = int64(memory.Total/bytesPerMiB), int64(memory.Used/bytesPerMiB)
+	}
+	return ret
+}
+
+// readProcesses can do without the list, unless the device is plainly broken.
+func (n nvmlDriver) readProcesses(handle nvml.Device, d *device) error {
+	const symbol = "nvmlDeviceGetComputeRunningProcesses"
+	if !n.has(symbol+"_v3", symbol+"_v2", symbol) {
+		return nil
+	}
+	processes, ret := handle.GetComputeRunningProcesses()
+	if ret == nvml.ERROR_GPU_IS_LOST || ret == nvml.ERROR_RESET_REQUIRED {
+		return nvmlError(ret)
+	}
+	d.listsProcesses = ret == nvml.SUCCESS
+	d.hasComputeProcess = d.listsProcesses && len(processes) > 0
+	return nil
+}
+
+// readSlices adds the slices that can be read, and returns the first failure.
+func (n nvmlDriver) readSlices(handle nvml.Device, card *device) error {
+	if !n.has("nvmlDeviceGetMaxMigDeviceCount") || !n.has("nvmlDeviceGetMigDeviceHandleByIndex") {
+		return nil
+	}
+	places, ret := handle.GetMaxMigDeviceCount()
+	if ret != nvml.SUCCESS {
+		return failure(ret)
+	}
+	var first error
+	for i := range places {
+		sliceHandle, ret := handle.GetMigDeviceHandleByIndex(i)
+		if ret == nvml.ERROR_NOT_FOUND || declined(ret) {
+			continue // an empty place, or a slice kept from this process
+		}
+		var slice device
+		err := nvmlError(ret)
+		if err == nil {
+			err = n.readSlice(sliceHandle, card.name, &slice)
+		}
+		if err != nil {
+			first = cmp.Or(first, fmt.Errorf("MIG slice %d: %w", i, err))
+			continue
+		}
+		card.slices = append(card.slices, slice)
+	}
+	return first
+}
+
+func (n nvmlDriver) readSlice(handle nvml.Device, cardName string, slice *device) error {
+	uuid, ret := handle.GetUUID()
+	if ret != nvml.SUCCESS {
+		return nvmlError(ret)
+	}
+	profile, err := n.sliceProfile(handle)
+	if err != nil {
+		return err
+	}
+	slice.uuid, slice.name = uuid, sliceName(cardName, profile)
+	return cmp.Or(failure(n.readMemory(handle, slice)), n.readProcesses(handle, slice))
+}
+
+// sliceProfile takes the profile from a slice's name or, with the older drivers
+// that leave it out, works it out from the slice's attributes.
+func (n nvmlDriver) sliceProfile(handle nvml.Device) (string, error) {
+	if name, ret := handle.GetName(); ret == nvml.SUCCESS {
+		if profile := gpumodel.Identify(gpumodel.SourceNVML, name).MIGProfile; profile != "" {
+			return profile, nil
+		}
+	}
+	if !n.has("nvmlDeviceGetAttributes_v2") {
+		return "", missingSymbol("nvmlDeviceGetAttributes_v2")
+	}
+	a, ret := handle.GetAttributes()
+	if ret != nvml.SUCCESS {
+		return "", nvmlError(ret)
+	}
+	profile := fmt.Sprintf("%dg.%dgb", a.GpuInstanceSliceCount, gpumodel.GPU{}.SoldGiB(int64(a.MemorySizeMB)))
+	if a.ComputeInstanceSliceCount < a.GpuInstanceSliceCount {
+		profile = fmt.Sprintf("%dc.%s", a.ComputeInstanceSliceCount, profile)
+	}
+	return profile, nil
+}

@@ -1,0 +1,129 @@
+// Package hardware reads the GPUs, CPUs, memory and disks of one host. It
+// reports raw readings; what a device counts as is the probe service's call.
+package hardware
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// readTimeout is generous, since without persistence mode the driver takes
+// seconds to wake each card.
+const readTimeout = time.Minute
+
+// GPUs is one reading of a host's NVIDIA devices.
+type GPUs struct {
+	// Devices has the cards in PCI bus order, each followed by its MIG slices.
+	Devices []events.GPU
+	// Driver is the driver's version, such as "570.86.15".
+	Driver string
+	// CUDA is the newest version that the driver runs, such as "12.8", or
+	// empty if it does not say.
+	CUDA string
+}
+
+// Reader reads a host's GPUs. Keep one for the life of the process: it
+// remembers each card, so that one which stops answering keeps its ID.
+type Reader interface {
+	// ReadGPUs returns no devices and no error on a host without NVIDIA cards,
+	// and an error if cards may be there but cannot be listed. A single card
+	// that cannot be read comes back with its Fault set. ReadGPUs is safe for
+	// concurrent use, and returns when ctx ends even if the driver hangs.
+	ReadGPUs(ctx context.Context) (GPUs, error)
+}
+
+// NewReader returns a Reader for this host. It uses NVML in a Linux build with
+// cgo, and nvidia-smi in any other.
+func NewReader() Reader { return newReader(defaultDriver(), "/") }
+
+// driver is a way to question NVIDIA's driver.
+type driver interface {
+	read(ctx context.Context) (snapshot, error)
+}
+
+// snapshot is a driver's answer, with the cards in the driver's own order.
+type snapshot struct {
+	driver, cuda string
+	cards        []device
+}
+
+// errNoDriver marks the failures that are normal on a host without cards.
+var errNoDriver = errors.New("no working NVIDIA driver")
+
+type reader struct {
+	driver  driver
+	kernel  kernel
+	timeout time.Duration
+	// turn admits one read at a time and guards last. A call into a hung
+	// driver cannot be interrupted, so this also keeps them from piling up.
+	turn chan struct{}
+	last []device
+}
+
+func newReader(d driver, root string) *reader {
+	return &reader{driver: d, kernel: kernel{root}, timeout: readTimeout, turn: make(chan struct{}, 1)}
+}
+
+func (r *reader) ReadGPUs(ctx context.Context) (GPUs, error) {
+	ctx, cancel := context.WithTimeout(ctx, r.timeout)
+	defer cancel()
+	type result struct {
+		gpus GPUs
+		err  error
+	}
+	done := make(chan result, 1)
+	select {
+	case r.turn <- struct{}{}:
+		go func() {
+			defer func() { <-r.turn }()
+			gpus, err := r.read(ctx)
+			done <- result{gpus, err}
+		}()
+	case <-ctx.Done():
+	}
+	select {
+	case res := <-done:
+		// A read that was cut short blames the cards that it did not reach.
+		if ctx.Err() == nil {
+			return res.gpus, res.err
+		}
+	case <-ctx.Done():
+	}
+	return GPUs{}, fmt.Errorf("the NVIDIA driver did not answer: %w", ctx.Err())
+}
+
+func (r *reader) read(ctx context.Context) (GPUs, error) {
+	snap, err := r.driver.read(ctx)
+	if err != nil && !errors.Is(err, errNoDriver) {
+		return GPUs{}, err
+	}
+	if len(snap.cards) == 0 {
+		return GPUs{}, r.explainNoCards(err)
+	}
+	r.last = inBusOrder(r.recognise(snap.cards))
+
+	gpus := GPUs{Driver: snap.driver, CUDA: snap.cuda}
+	seesAllProcesses := r.kernel.seesAllProcesses()
+	for index, card := range r.last {
+		gpus.Devices = append(gpus.Devices, card.report(index, seesAllProcesses)...)
+	}
+	return gpus, nil
+}
+
+// explainNoCards tells a host without GPUs, for which it returns nil, from one
+// whose driver fails to show them.
+func (r *reader) explainNoCards(cause error) error {
+	onBus := r.kernel.cardsOnBus()
+	if len(onBus) == 0 {
+		return nil
+	}
+	if cause == nil {
+		cause = errors.New("the NVIDIA driver lists no device that this process may use")
+	}
+	return fmt.Errorf("%w, although the PCI bus has NVIDIA cards at %s", cause, strings.Join(onBus, ", "))
+}

@@ -1,0 +1,207 @@
+package hardware
+
+import (
+	"cmp"
+	"encoding/xml"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// listedCard is a card in the output of nvidia-smi -L.
+type listedCard struct {
+	device
+	// sliceIndices has the number by which the report knows each slice.
+	sliceIndices []string
+}
+
+// parseSMIList reads lines like these, and skips any others:
+//
+//	GPU 0: NVIDIA A100-SXM4-40GB (UUID: GPU-5d5b...)
+//	  MIG 1g.5gb      Device  0: (UUID: MIG-c6d4...)
+//	Unable to determine the device handle for gpu 0000:3B:00.0: Unknown Error
+func parseSMIList(text string) []listedCard {
+	var cards []listedCard
+	for line := range strings.Lines(text) {
+		line = strings.TrimSpace(line)
+		if rest, ok := strings.CutPrefix(line, "Unable to determine the device handle for "); ok {
+			if card := parseLostCard(rest); card.fault != smiNoPermission {
+				cards = append(cards, listedCard{device: card})
+			}
+			continue
+		}
+		head, uuid, hasUUID := strings.Cut(strings.TrimSuffix(line, ")"), "(UUID: ")
+		label, name, _ := strings.Cut(head, ":")
+		name = strings.TrimSpace(name)
+		switch words := strings.Fields(label); {
+		case len(words) == 2 && words[0] == "GPU" && isNumber(words[1]):
+			card := device{uuid: uuid, name: name}
+			if !hasUUID || strings.ContainsAny(uuid, " [") || uuid == "" {
+				card = device{fault: smiCause(cmp.Or(uuid, name))}
+			}
+			cards = append(cards, listedCard{device: card})
+		case len(words) == 4 && words[0] == "MIG" && hasUUID && len(cards) > 0:
+			card := &cards[len(cards)-1]
+			card.slices = append(card.slices, device{uuid: uuid, name: sliceName(card.name, words[1])})
+			card.sliceIndices = append(card.sliceIndices, words[3])
+		}
+	}
+	return cards
+}
+
+func isNumber(text string) bool {
+	_, err := strconv.Atoi(text)
+	return err == nil
+}
+
+// parseLostCard reads "ADDRESS: CAUSE" after "gpu ", "GPU" or "GPU3: ",
+// depending on the driver's age.
+func parseLostCard(text string) device {
+	var card device
+	for part := range strings.SplitSeq(text, ": ") {
+		if address := parsePCIAddress(strings.TrimLeft(part, "GPUgpu ")); address != "" {
+			card.address = address
+		} else {
+			card.fault = part
+		}
+	}
+	card.fault = smiCause(card.fault)
+	return card
+}
+
+// smiCause drops the brackets around an error and the advice after it.
+func smiCause(text string) string {
+	cause, _, _ := strings.Cut(strings.Trim(text, "[] \t\r\n"), ". ")
+	return cmp.Or(cause, "Unknown Error")
+}
+
+const smiNoPermission = "Insufficient Permissions"
+
+// smiReport is the part of nvidia-smi -q -x that is used.
+type smiReport struct {
+	Driver string    `xml:"driver_version"`
+	CUDA   string    `xml:"cuda_version"`
+	Cards  []smiCard `xml:"gpu"`
+}
+
+type smiCard struct {
+	Address        string     `xml:"id,attr"`
+	UUID           string     `xml:"uuid"`
+	MIGMode        string     `xml:"mig_mode>current_mig"`
+	Slices         []smiSlice `xml:"mig_devices>mig_device"`
+	Virtualization string     `xml:"gpu_virtualization_mode>virtualization_mode"`
+	Memory         smiMemory  `xml:"fb_memory_usage"`
+	Processes      *struct {
+		// Excuse stands in for the list when there is none to be had.
+		Excuse string       `xml:",chardata"`
+		List   []smiProcess `xml:"process_info"`
+	} `xml:"processes"`
+}
+
+// smiInstance tells the slices of a card apart.
+type smiInstance struct {
+	GPUInstance     string `xml:"gpu_instance_id"`
+	ComputeInstance string `xml:"compute_instance_id"`
+}
+
+type smiSlice struct {
+	smiInstance
+	Index  string    `xml:"index"`
+	Memory smiMemory `xml:"fb_memory_usage"`
+}
+
+type smiProcess struct {
+	smiInstance
+	Type string `xml:"type"` // C, G, C+G, or with M under MPS
+}
+
+type smiMemory struct {
+	Total string `xml:"total"`
+	Used  string `xml:"used"`
+}
+
+func parseSMIReport(text string) (smiReport, bool) {
+	// Warnings may come before it, and process names are not always escaped.
+	start := strings.Index(text, "<nvidia_smi_log>")
+	if start < 0 {
+		return smiReport{}, false
+	}
+	decoder := xml.NewDecoder(strings.NewReader(strings.ToValidUTF8(text[start:], "?")))
+	decoder.Strict = false
+	var report smiReport
+	err := decoder.Decode(&report)
+	return report, err == nil && len(report.Cards) > 0
+}
+
+// smiVersion returns the version that text starts with, or "" for "N/A".
+func smiVersion(text string) string {
+	version, _, _ := strings.Cut(strings.TrimSpace(text), " ")
+	if major, _, _ := strings.Cut(version, "."); !isNumber(major) {
+		return ""
+	}
+	return version
+}
+
+// describe fills in a listed card. What is wrong with the card itself becomes
+// its fault; the error is for a report that leaves it out.
+func (r smiReport) describe(card *listedCard) error {
+	i := slices.IndexFunc(r.Cards, func(c smiCard) bool { return strings.TrimSpace(c.UUID) == card.uuid })
+	if i < 0 {
+		return errors.New("nvidia-smi lists this card but does not report on it")
+	}
+	c := r.Cards[i]
+	card.address = parsePCIAddress(c.Address)
+	card.virtual = strings.EqualFold(c.Virtualization, "VGPU")
+	card.partitioned = c.MIGMode == "Enabled"
+	unsupported := c.Memory.fill(&card.device)
+	card.unified = unsupported && !card.partitioned
+	c.fillProcesses(&card.device, nil)
+	for i, index := range card.sliceIndices {
+		for _, s := range c.Slices {
+			if s.Index == index {
+				s.Memory.fill(&card.slices[i])
+				c.fillProcesses(&card.slices[i], &s.smiInstance)
+			}
+		}
+	}
+	return nil
+}
+
+// fill sets d's memory, or its fault if an error stands in the figure's place.
+// It reports whether the device said that it has no such figure.
+func (m smiMemory) fill(d *device) (unsupported bool) {
+	total, ok := parseMiB(m.Total)
+	if ok {
+		d.totalMiB = total
+		d.usedMiB, _ = parseMiB(m.Used)
+		return false
+	}
+	switch cause := smiCause(m.Total); {
+	case cause == "N/A", cause == "Not Supported":
+		return true
+	case cause != smiNoPermission && m.Total != "":
+		d.fault = cause
+	}
+	return false
+}
+
+func parseMiB(text string) (int64, bool) {
+	mib, err := strconv.ParseInt(strings.TrimSuffix(strings.TrimSpace(text), " MiB"), 10, 64)
+	if err != nil || mib < 0 {
+		return 0, false
+	}
+	return mib, true
+}
+
+// fillProcesses notes the processes on one slice, or with nil on the card.
+func (c smiCard) fillProcesses(d *device, slice *smiInstance) {
+	if c.Processes == nil {
+		return
+	}
+	excuse := strings.TrimSpace(c.Processes.Excuse)
+	d.listsProcesses = excuse == "" || excuse == "None"
+	d.hasComputeProcess = slices.ContainsFunc(c.Processes.List, func(p smiProcess) bool {
+		return strings.ContainsAny(p.Type, "CM") && (slice == nil || p.smiInstance == *slice)
+	})
+}
