@@ -36,7 +36,8 @@ func commandError(exitCode int, name string, cause any) error {
 
 // startTask starts the main process in a process group of its own.
 func startTask(launch Launch, mark string, stdout, stderr int) (pid int, err error) {
-	if err := checkAccess(launch.Dir + "/"); err != nil {
+	// The slash makes sure that it is a folder.
+	if err := unix.Access(launch.Dir+"/", unix.X_OK); err != nil {
 		return 0, &launchError{message: fmt.Sprintf("working directory %s: %v", launch.Dir, err)}
 	}
 	env := lastValues(append(launch.Env, markVariable+"="+mark))
@@ -141,7 +142,7 @@ func lookPath(name string, folders []string, dir string) (string, error) {
 		case err == nil && info.IsDir():
 			err = unix.EISDIR
 		default:
-			err = checkAccess(full)
+			err = unix.Access(full, unix.X_OK)
 		}
 		if err == nil {
 			return candidate, nil
@@ -150,6 +151,3 @@ func lookPath(name string, folders []string, dir string) (string, error) {
 	}
 	return "", failure
 }
-
-// checkAccess says why a file cannot be executed, or a folder entered.
-func checkAccess(path string) error { return unix.Access(path, unix.X_OK) }

@@ -13,6 +13,10 @@ import (
 // it ended by itself. They hold a GPU and nobody is waiting for their work.
 const leftoverGrace = 3 * time.Second
 
+// scanDelay lets processes die of the group's SIGTERM before /proc is scanned for
+// others. Else cancelling a thousand shell scripts would cost a thousand scans.
+const scanDelay = 50 * time.Millisecond
+
 // supervisor is the state of the supervisor process. One goroutine owns it and
 // does all the reaping, so a child's pid is safe to signal until it has reaped it.
 type supervisor struct {
@@ -27,6 +31,7 @@ type supervisor struct {
 	interrupted os.Signal         // what stopped the task, if that was a signal to the supervisor
 	killAt      <-chan time.Time  // set once the task's group has had SIGTERM
 	killDelay   time.Duration     // set once the grace period is over
+	warnAt      <-chan time.Time  // set while a scan for leftovers is due
 	warned      map[identity]bool // leftovers that have had SIGTERM
 }
 
@@ -39,9 +44,10 @@ func (s *supervisor) supervise(timeLimit, grace time.Duration) {
 	}
 	stops := stopRequests()
 	for {
-		var act func()
+		act := s.scheduleWarning
 		select {
 		case <-s.children:
+		case <-s.warnAt:
 			act = s.warnLeftovers
 		case <-stops:
 			stops = nil
@@ -50,7 +56,6 @@ func (s *supervisor) supervise(timeLimit, grace time.Duration) {
 			act = func() { s.stop(&s.record.TimedOut) }
 		case received := <-s.shutdowns:
 			s.interrupt(received)
-			act = s.warnLeftovers
 		case <-s.killAt:
 			act = s.kill
 		}
@@ -105,7 +110,7 @@ func (s *supervisor) reap() (alive bool) {
 	if wasRunning && s.exited {
 		if alive {
 			s.terminate(min(s.grace, leftoverGrace))
-			s.warnLeftovers()
+			s.scheduleWarning()
 		}
 		s.save()
 	}
@@ -167,14 +172,19 @@ func (s *supervisor) terminate(grace time.Duration) {
 	}
 }
 
-// warnLeftovers sends SIGTERM to descendants outside the task's group. It waits
-// for the main process to exit, since a launcher such as torchrun forwards the
-// signal itself. Later calls catch orphans that were forked during the first,
-// but spare what a warned process has started in order to clean up.
-func (s *supervisor) warnLeftovers() {
-	if !s.exited || s.killDelay > 0 {
-		return
+// scheduleWarning does nothing while the main process lives, since a launcher
+// such as torchrun forwards SIGTERM to its workers itself.
+func (s *supervisor) scheduleWarning() {
+	if s.exited && s.warnAt == nil && s.killDelay == 0 {
+		s.warnAt = time.After(min(scanDelay, s.grace/2))
 	}
+}
+
+// warnLeftovers sends SIGTERM to descendants outside the task's group. Later
+// calls catch orphans that were forked during the first, but spare what a warned
+// process has started in order to clean up.
+func (s *supervisor) warnLeftovers() {
+	s.warnAt = nil
 	first := s.warned == nil
 	if first {
 		s.warned = make(map[identity]bool)

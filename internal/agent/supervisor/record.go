@@ -123,7 +123,11 @@ func readRecord(file io.ReaderAt) (record, error) {
 		if !whole || len(fields) < 2 || string(fields[0]) != statusMagic {
 			continue
 		}
-		if version, err := strconv.Atoi(string(fields[1])); err == nil && version > formatVersion {
+		version, err := strconv.Atoi(string(fields[1]))
+		if err != nil {
+			continue
+		}
+		if version > formatVersion {
 			return record{}, newerFormat(version)
 		}
 		found := record{nextSlot: slot + 1}
