@@ -1,5 +1,7 @@
 package events
 
+import "github.com/berth/berth/pkg/gpumodel"
+
 // GPUKind says what sort of device a GPU is. Only a KindCard counts as a whole GPU.
 type GPUKind string
 
@@ -34,6 +36,13 @@ type GPU struct {
 	Model     string  `json:"model,omitempty" jsonschema:"the canonical model, such as H100"`
 	MemoryGiB int     `json:"memory_gib,omitempty" jsonschema:"the size that it is sold as; absent if unknown"`
 	Profile   string  `json:"profile,omitempty" jsonschema:"the MIG or vGPU profile"`
+}
+
+// Spelling is the name by which a spec asks for devices like this one, such as A100-80GB.
+func (g GPU) Spelling() string {
+	named := gpumodel.Identify(gpumodel.SourceUser, g.Name)
+	named.MemoryGiB = g.MemoryGiB
+	return named.String()
 }
 
 // HostsBackend is the name and the kind of the backend that runs tasks through agents.

@@ -8,7 +8,7 @@ type Reason struct {
 	Field   string `json:"field,omitempty" jsonschema:"the spec key at fault, like pools[0].resources.gpu"`
 	Pool    string `json:"pool,omitempty"`
 	Nodes   int    `json:"nodes,omitempty" jsonschema:"how many nodes this reason applies to"`
-	Nearest string `json:"nearest,omitempty" jsonschema:"the node among them that misses by least"`
+	Node    string `json:"node,omitempty" jsonschema:"the node among them that misses by least, or the one where an attempt failed"`
 	Need    int64  `json:"need,omitempty"`
 	Have    int64  `json:"have,omitempty" jsonschema:"what the nearest node has"`
 	Unit    string `json:"unit,omitempty" jsonschema:"of need and have: gpus, millicores, bytes or nodes"`
@@ -86,3 +86,9 @@ const (
 	CodeTaskLost     Code = "task_lost"
 	CodeNodeLost     Code = "node_lost"
 )
+
+// IsFault reports whether an attempt ended through no fault of the job, so that running it
+// again costs no retry.
+func (c Code) IsFault() bool {
+	return c == CodeLaunchFailed || c == CodeStartTimeout || c == CodeTaskLost || c == CodeNodeLost
+}

@@ -1,0 +1,216 @@
+package spec
+
+import (
+	"encoding"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// decoder fills a struct from a document by its JSON tags. It refuses unknown and
+// repeated keys, and goes on after a fault so that one run reports them all.
+type decoder struct {
+	positions Positions
+	problems  Problems
+}
+
+// decode fills into, a pointer to a struct, and says where each field was typed.
+func decode(root *value, into any) (Positions, error) {
+	d := decoder{positions: Positions{"": root.Position}}
+	d.value("", root, reflect.ValueOf(into).Elem())
+	return d.positions, d.positions.Locate(d.problems)
+}
+
+func (d *decoder) value(field string, from *value, into reflect.Value) {
+	if from.kind == null {
+		return
+	}
+	if into.Kind() == reflect.Pointer {
+		into.Set(reflect.New(into.Type().Elem()))
+		into = into.Elem()
+	}
+	target := into.Addr().Interface()
+	if command, ok := target.(*events.Command); ok {
+		d.command(field, from, command)
+		return
+	}
+	text, readsText := target.(encoding.TextUnmarshaler)
+	_, isReducers := target.(*events.Reducers)
+	switch {
+	case readsText && from.kind == scalar:
+		if err := text.UnmarshalText([]byte(from.text)); err != nil {
+			d.problems.Add(field, "%v", err)
+		}
+	case readsText && !isReducers:
+		d.wantScalar(field, from)
+	case into.Kind() == reflect.Struct:
+		d.structure(field, from, into)
+	case into.Kind() == reflect.Map:
+		d.mapping(field, from, into)
+	case into.Kind() == reflect.Slice:
+		d.list(field, from, into)
+	case d.wantScalar(field, from):
+		d.scalar(field, from.text, into)
+	}
+}
+
+func (d *decoder) wantScalar(field string, from *value) bool {
+	switch {
+	case from.kind == mapping && len(from.entries) == 1 && from.entries[0].value.kind == scalar:
+		only := from.entries[0]
+		d.problems.Add(field, "this is a mapping, not a single value; write %s:%s without the space, or use quotes", only.key, only.value.text)
+	case from.kind != scalar:
+		d.problems.Add(field, "this is %s, not a single value; put text that starts with [ or { in quotes", from.describe())
+	}
+	return from.kind == scalar
+}
+
+func (d *decoder) scalar(field, text string, into reflect.Value) {
+	switch into.Kind() {
+	case reflect.Bool:
+		switch strings.ToLower(text) {
+		case "true", "yes", "on":
+			into.SetBool(true)
+		case "false", "no", "off":
+		default:
+			d.problems.Add(field, "%q is neither true nor false", text)
+		}
+	case reflect.Int:
+		// Many languages write every JSON number with a point.
+		number, err := strconv.ParseInt(strings.TrimSuffix(strings.TrimSpace(text), ".0"), 10, 32)
+		if err != nil {
+			d.problems.Add(field, "%q is not a whole number below two billion; write it in plain digits", text)
+		}
+		into.SetInt(number)
+	default:
+		into.SetString(text)
+	}
+}
+
+// element decodes an item of a list or a mapping, where YAML's null and ~ are just text.
+func (d *decoder) element(field string, from *value, into reflect.Value) {
+	if from.kind == null && into.Kind() == reflect.String && from.text != "" {
+		into.SetString(from.text)
+	} else if from.kind == null {
+		d.problems.Add(field, `the value is missing; give one, write "" for empty text, or remove the entry`)
+	}
+	d.value(field, from, into)
+}
+
+func (d *decoder) command(field string, from *value, into *events.Command) {
+	if from.kind == list {
+		d.list(field, from, reflect.ValueOf(&into.Args).Elem())
+	} else if d.wantScalar(field, from) {
+		into.Script = from.text
+	}
+}
+
+// list takes a lone value as a list of one.
+func (d *decoder) list(field string, from *value, into reflect.Value) {
+	if from.kind != list {
+		into.Set(reflect.MakeSlice(into.Type(), 1, 1))
+		d.element(field, from, into.Index(0))
+		return
+	}
+	if len(from.items) > 0 {
+		into.Set(reflect.MakeSlice(into.Type(), len(from.items), len(from.items)))
+	}
+	for i, item := range from.items {
+		itemField := element(field, i)
+		d.positions[itemField] = item.Position
+		d.element(itemField, item, into.Index(i))
+	}
+}
+
+// entries calls visit for each key of a mapping that has not come before.
+func (d *decoder) entries(field string, from *value, visit func(field string, e entry)) {
+	if from.kind != mapping {
+		d.problems.Add(field, "this is %s, not a mapping; write it as KEY: VALUE, with a space after the colon", from.describe())
+		return
+	}
+	seen := make(map[string]int, len(from.entries))
+	for _, e := range from.entries {
+		entryField := child(field, e.key)
+		d.positions[entryField] = e.Position
+		if line, repeated := seen[e.key]; repeated {
+			d.problems.Add(entryField, "the key is given twice, first on line %d; keep one", line)
+			continue
+		}
+		seen[e.key] = e.Line
+		visit(entryField, e)
+	}
+}
+
+func (d *decoder) mapping(field string, from *value, into reflect.Value) {
+	d.entries(field, from, func(field string, e entry) {
+		if into.IsNil() {
+			into.Set(reflect.MakeMap(into.Type()))
+		}
+		item := reflect.New(into.Type().Elem()).Elem()
+		d.element(field, e.value, item)
+		into.SetMapIndex(reflect.ValueOf(e.key), item)
+	})
+}
+
+func (d *decoder) structure(field string, from *value, into reflect.Value) {
+	keys := keysOf(into.Type())
+	d.entries(field, from, func(field string, e entry) {
+		if i := slices.Index(keys.names, e.key); i >= 0 {
+			d.value(field, e.value, into.FieldByIndex(keys.indexes[i]))
+		} else {
+			d.problems.Add(field, "unknown key; %s", suggestKey(e.key, into.Type()))
+		}
+	})
+}
+
+type structKeys struct {
+	names   []string
+	indexes [][]int
+}
+
+var keysByType sync.Map
+
+func keysOf(structType reflect.Type) structKeys {
+	if keys, ok := keysByType.Load(structType); ok {
+		return keys.(structKeys)
+	}
+	var keys structKeys
+	for _, field := range reflect.VisibleFields(structType) {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" {
+			keys.names, keys.indexes = append(keys.names, name), append(keys.indexes, field.Index)
+		}
+	}
+	keysByType.Store(structType, keys)
+	return keys
+}
+
+func suggestKey(key string, structType reflect.Type) string {
+	if strings.ContainsRune(key, '\u00a0') {
+		return "it contains a no-break space, so retype the line's spaces"
+	}
+	if strings.ContainsRune(key, ':') {
+		return "put a space after the colon"
+	}
+	names := keysOf(structType).names
+	find := func(names []string) string {
+		if name := keyFromElsewhere(key); slices.Contains(names, name) {
+			return name
+		}
+		return Nearest(key, names)
+	}
+	if name := find(names); name != "" {
+		return fmt.Sprintf("did you mean %s?", name)
+	}
+	if name := find(keysOf(reflect.TypeFor[events.Resources]()).names); name != "" && slices.Contains(names, "resources") {
+		return fmt.Sprintf("did you mean %s, indented under resources?", name)
+	}
+	if name := find(keysOf(reflect.TypeFor[events.JobSpec]()).names); name != "" && structType == reflect.TypeFor[events.Resources]() {
+		return fmt.Sprintf("did you mean %s, beside resources rather than under it?", name)
+	}
+	return "the keys here are " + strings.Join(names, ", ")
+}

@@ -1,0 +1,96 @@
+package spec
+
+import (
+	"bytes"
+	"encoding/json"
+	"path/filepath"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+)
+
+type valueKind int
+
+const (
+	null valueKind = iota
+	scalar
+	list
+	mapping
+)
+
+// value is a YAML or JSON value whose scalars are still text.
+type value struct {
+	Position
+	kind    valueKind
+	text    string // of a scalar; of a null, the way that it was spelled
+	items   []*value
+	entries []entry
+}
+
+type entry struct {
+	Position
+	key   string
+	value *value
+}
+
+// Bounds on a document, far above real use, that keep a hostile one cheap.
+const (
+	maxDepth  = 32
+	maxValues = 2_000_000
+)
+
+func (v *value) describe() string {
+	return [...]string{null: "nothing", scalar: "a single value", list: "a list", mapping: "a mapping"}[v.kind]
+}
+
+func (v *value) lookup(key string) *entry {
+	for i := range v.entries {
+		if v.entries[i].key == key {
+			return &v.entries[i]
+		}
+	}
+	return nil
+}
+
+// parseFile reads YAML or JSON, however an editor has saved it. An empty file is a null.
+func parseFile(name string, data []byte) (*value, error) {
+	data, err := toUTF8(name, data)
+	if err != nil {
+		return nil, err
+	}
+	trimmed := bytes.TrimSpace(data)
+	namedJSON := strings.EqualFold(filepath.Ext(name), ".json")
+	if json.Valid(trimmed) || (namedJSON && len(trimmed) > 0) {
+		return parseJSON(name, data)
+	}
+	root, err := parseYAML(name, data)
+	if afterBrace, ok := bytes.CutPrefix(trimmed, []byte("{")); err != nil && ok && bytes.HasPrefix(bytes.TrimSpace(afterBrace), []byte(`"`)) {
+		// It was meant as JSON, so JSON's complaint is the one that helps.
+		return parseJSON(name, data)
+	}
+	return root, err
+}
+
+// toUTF8 also drops a byte-order mark and makes every line end with LF.
+func toUTF8(name string, data []byte) ([]byte, error) {
+	if bytes.HasPrefix(data, []byte{0xFF, 0xFE}) || bytes.HasPrefix(data, []byte{0xFE, 0xFF}) {
+		decoded, err := unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Bytes(data)
+		if err != nil {
+			return nil, problemAt(Position{name, 1}, "this is not valid UTF-16; save the file as UTF-8")
+		}
+		data = decoded
+	}
+	data = bytes.TrimPrefix(data, []byte("\xEF\xBB\xBF"))
+	if bytes.IndexByte(data, '\r') >= 0 {
+		data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	}
+	line := 0
+	for text := range bytes.Lines(data) {
+		line++
+		if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
+			return nil, problemAt(Position{name, line}, "this line is not UTF-8 text; save the file as UTF-8")
+		}
+	}
+	return data, nil
+}

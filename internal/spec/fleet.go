@@ -1,0 +1,159 @@
+package spec
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/berth/berth/pkg/events"
+	"github.com/berth/berth/pkg/gpumodel"
+)
+
+// Fleet is a fleet file: simulated nodes for trying and testing.
+type Fleet struct {
+	Version int         `json:"version,omitempty" jsonschema:"1"`
+	Nodes   []FleetNode `json:"nodes"`
+}
+
+// FleetNode is one node, or several alike.
+type FleetNode struct {
+	Name    string            `json:"name"`
+	Count   *int              `json:"count,omitempty" jsonschema:"with a count, the nodes are NAME-1, NAME-2 and so on"`
+	GPUs    []FleetGPU        `json:"gpus,omitempty"`
+	CPU     events.Cores      `json:"cpu"`
+	Memory  events.Size       `json:"memory"`
+	Disk    events.Size       `json:"disk,omitempty" jsonschema:"absent: no job that asks for disk fits"`
+	CUDA    events.Version    `json:"cuda,omitempty"`
+	Network string            `json:"network,omitempty" jsonschema:"like 400Gbps"`
+	Labels  map[string]string `json:"labels,omitempty"`
+}
+
+// FleetGPU is one device, or several alike.
+type FleetGPU struct {
+	Name  string      `json:"name" jsonschema:"as the driver or a spec would give it"`
+	Count *int        `json:"count,omitempty"`
+	VRAM  events.Size `json:"vram,omitempty" jsonschema:"the measured size; absent: the catalogue's"`
+}
+
+const maxFleetNodes = 200_000
+
+// ReadFleet reads a fleet file and returns its nodes as an agent would report them.
+// An error is Problems.
+func ReadFleet(name string, data []byte) ([]events.Node, error) {
+	var fleet Fleet
+	positions, err := readFile(name, data, &fleet)
+	if err != nil {
+		return nil, err
+	}
+	var ps Problems
+	checkVersion(&ps, fleet.Version)
+	if len(fleet.Nodes) == 0 {
+		ps.Add("nodes", "the fleet is empty; list at least one node, like: nodes: [{name: box, cpu: 8, memory: 32GB}]")
+	}
+	var nodes []events.Node
+	taken := map[string]bool{}
+	for i, declared := range fleet.Nodes {
+		field := element("nodes", i)
+		faults := len(ps)
+		if declared.check(&ps, field, maxFleetNodes-len(nodes)); len(ps) > faults || len(ps) == maxProblems {
+			continue
+		}
+		for _, name := range declared.names() {
+			if taken[name] {
+				ps.Add(child(field, "name"), "two nodes are called %s; rename one, or use count", name)
+				break
+			}
+			taken[name] = true
+			nodes = append(nodes, declared.node(name))
+		}
+	}
+	return nodes, positions.Locate(ps)
+}
+
+func readFile(name string, data []byte, into any) (Positions, error) {
+	root, err := parseFile(name, data)
+	if err != nil {
+		return nil, err
+	}
+	return decode(root, into)
+}
+
+func checkVersion(ps *Problems, version int) {
+	if version != 0 && version != 1 {
+		ps.Add("version", "this berth reads version 1, not %d; upgrade berth, or correct the version", version)
+	}
+}
+
+func countOf(count *int) int { return *cmp.Or(count, new(1)) }
+
+func (n *FleetNode) check(ps *Problems, field string, room int) {
+	if n.Name == "" {
+		ps.Add(field, "the node has no name; add one")
+	} else if !ValidNodeName(n.Name) {
+		ps.Add(child(field, "name"), "%q cannot name a node; use letters, digits, ., _ and -", n.Name)
+	}
+	checkRange(ps, child(field, "count"), countOf(n.Count), 1, room)
+	if n.CPU == 0 {
+		ps.Add(child(field, "cpu"), "the node needs a number of cores, like cpu: 8")
+	}
+	if n.Memory == 0 {
+		ps.Add(child(field, "memory"), "the node needs an amount of memory, like memory: 32GB")
+	}
+	if _, ok := parseBandwidth(n.Network); !ok {
+		ps.Add(child(field, "network"), "%q is not a bandwidth; write it like 400Gbps or 800Mbps", n.Network)
+	}
+	checkLabels(ps, child(field, "labels"), n.Labels)
+	devices := 0
+	for i, gpu := range n.GPUs {
+		gpuField := element(child(field, "gpus"), i)
+		checkLabel(ps, child(gpuField, "name"), gpu.Name)
+		if gpumodel.Identify(gpumodel.SourceUser, gpu.Name).Model == "" {
+			ps.Add(child(gpuField, "name"), "%q names no GPU model; write it like NVIDIA H100 80GB HBM3, or H100", gpu.Name)
+		}
+		checkRange(ps, child(gpuField, "count"), countOf(gpu.Count), 0, maxGPUsPerNode-devices)
+		devices += countOf(gpu.Count)
+	}
+}
+
+func (n *FleetNode) names() []string {
+	if n.Count == nil {
+		return []string{n.Name}
+	}
+	names := make([]string, *n.Count)
+	for i := range names {
+		names[i] = fmt.Sprintf("%s-%d", n.Name, i+1)
+	}
+	return names
+}
+
+func (n *FleetNode) node(name string) events.Node {
+	network, _ := parseBandwidth(n.Network)
+	node := events.Node{Simulated: true, Address: "127.0.0.1", Machine: events.Machine{
+		Name: name, Backend: events.HostsBackend, BackendKind: events.HostsBackend, Supports: []string{events.FeatureProcess},
+		CPUMilli: int64(n.CPU), MemoryBytes: int64(n.Memory), DiskBytes: int64(n.Disk),
+		CUDA: n.CUDA, NetworkMbps: network, Labels: n.Labels,
+	}}
+	for _, gpu := range n.GPUs {
+		for range countOf(gpu.Count) {
+			index := len(node.GPUs)
+			node.GPUs = append(node.GPUs, events.GPU{
+				ID: fmt.Sprintf("%s-gpu%d", name, index), Index: index, Name: gpu.Name, VRAMMiB: int64(gpu.VRAM / events.MB),
+			})
+		}
+	}
+	return node
+}
+
+func parseBandwidth(text string) (mbps int64, ok bool) {
+	if text == "" {
+		return 0, true
+	}
+	for unit, factor := range map[string]float64{"mbps": 1, "gbps": 1e3, "tbps": 1e6} {
+		if number, found := strings.CutSuffix(strings.ToLower(text), unit); found {
+			value, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+			return int64(value*factor + 0.5), err == nil && value >= 0 && value < 1e9
+		}
+	}
+	return 0, false
+}

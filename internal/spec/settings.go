@@ -1,0 +1,80 @@
+package spec
+
+import (
+	"time"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// Settings is the settings file. Every key is optional.
+type Settings struct {
+	Version  int                               `json:"version,omitempty" jsonschema:"1"`
+	NATS     NATSSettings                      `json:"nats,omitzero" jsonschema:"an external server to use instead of the embedded one"`
+	Backends []BackendSettings                 `json:"backends,omitempty"`
+	Volumes  map[string]map[string]VolumeOnOne `json:"volumes,omitempty" jsonschema:"one name, mapped on each backend that has it"`
+	Storage  StorageSettings                   `json:"storage,omitzero"`
+	events.Policy
+}
+
+// NATSSettings says how to reach an external NATS server.
+type NATSSettings struct {
+	URL         string `json:"url,omitempty" jsonschema:"one or more, with commas between them"`
+	User        string `json:"user,omitempty"`
+	Password    string `json:"password,omitempty"`
+	Credentials string `json:"credentials,omitempty" jsonschema:"the path of a .creds file"`
+	CA          string `json:"ca,omitempty" jsonschema:"the path of the certificate authority for TLS"`
+}
+
+// BackendSettings declares a place where jobs can run, besides the hosts.
+type BackendSettings struct {
+	Name       string `json:"name"`
+	Kind       string `json:"kind" jsonschema:"kubernetes, lepton or vertex"`
+	Paid       bool   `json:"paid,omitempty"`
+	Kubeconfig string `json:"kubeconfig,omitempty"`
+	Project    string `json:"project,omitempty"`
+	Region     string `json:"region,omitempty"`
+}
+
+// VolumeOnOne is what a volume is on one backend.
+type VolumeOnOne struct {
+	Path  string `json:"path,omitempty"`
+	Claim string `json:"claim,omitempty"`
+}
+
+// StorageSettings shape the streams.
+type StorageSettings struct {
+	Output events.Size `json:"output,omitempty" jsonschema:"the room for all tasks' output, after which the oldest is dropped; the default is 4GB"`
+}
+
+// ReadSettings reads a settings file and fills in the built-in values. An error is Problems.
+func ReadSettings(name string, data []byte) (Settings, error) {
+	var settings Settings
+	positions, err := readFile(name, data, &settings)
+	if err != nil {
+		return settings, err
+	}
+	settings.Policy = FillPolicy(settings.Policy)
+	var ps Problems
+	checkVersion(&ps, settings.Version)
+	for i, backend := range settings.Backends {
+		if backend.Kind != events.HostsBackend || backend != (BackendSettings{Name: backend.Kind, Kind: backend.Kind}) {
+			ps.Add(element("backends", i), "the backend %s of kind %q is not supported yet; remove it (hosts needs no entry)", backend.Name, backend.Kind)
+		}
+	}
+	if len(settings.Volumes) > 0 {
+		ps.Add("volumes", "volumes are not supported yet; remove them, since plain processes see the host's files")
+	}
+	if output := settings.Storage.Output; output != 0 && output < events.MB {
+		ps.Add("storage.output", "%s is too little; give at least 1MB", output)
+	}
+	timeouts := settings.Timeouts
+	if timeouts.Unreachable < events.Duration(time.Second) {
+		ps.Add("timeouts.unreachable", "%s is too short for heartbeats; give at least 1s", timeouts.Unreachable)
+	}
+	if timeouts.Lost < timeouts.Unreachable {
+		ps.Add("timeouts.lost", "%s is less than timeouts.unreachable; give at least %s", timeouts.Lost, timeouts.Unreachable)
+	}
+	// A placement is one message, and must stay well inside the largest that NATS carries.
+	checkRange(&ps, "limits.gang_size", settings.Limits.GangSize, 1, 4096)
+	return settings, positions.Locate(ps)
+}

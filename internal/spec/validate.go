@@ -1,0 +1,277 @@
+package spec
+
+import (
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/berth/berth/pkg/events"
+	"github.com/berth/berth/pkg/gpumodel"
+)
+
+const (
+	maxNameBytes   = 200
+	maxGPUsPerNode = 256
+	maxPools       = 32
+	maxChoices     = 32
+	maxRetries     = 1000
+	// MaxArgumentBytes is the most that Linux passes to a program in one argument or variable.
+	MaxArgumentBytes = 128<<10 - 1
+)
+
+// validateJob finds every fault that can be seen from the spec alone.
+func validateJob(job *events.JobSpec) Problems {
+	var ps Problems
+	checkLabel(&ps, "name", job.Name)
+	for i, tag := range job.Tags {
+		checkWord(&ps, element("tags", i), tag)
+	}
+	checkCommand(&ps, "command", job.Command)
+	checkEnv(&ps, "env", job.Env)
+	if job.Workdir != "" && (!path.IsAbs(job.Workdir) || strings.ContainsRune(job.Workdir, 0)) {
+		ps.Add("workdir", "%q is not an absolute path; give the folder's full path on the node", job.Workdir)
+	}
+	checkSecrets(&ps, job)
+	checkMounts(&ps, job.Mounts)
+	checkGang(&ps, job)
+	checkLabels(&ps, "node_labels", job.NodeLabels)
+	if job.Stage != nil {
+		checkStage(&ps, job.Stage)
+	}
+	if job.Spill && job.Reservation == "" {
+		ps.Add("spill", "there is no reservation to spill out of; name one, or remove spill")
+	}
+	if !slices.Contains([]events.DoneWhen{"", events.DoneWhenAll, events.DoneWhenChief}, job.DoneWhen) {
+		ps.Add("done_when", "%q is not known; write all or chief", job.DoneWhen)
+	}
+	if job.Priority != nil {
+		checkRange(&ps, "priority", *job.Priority, 0, 100)
+	}
+	checkRange(&ps, "retries", job.Retries, 0, maxRetries)
+	for i, name := range job.After {
+		checkWord(&ps, element("after", i), name)
+	}
+	for i, name := range job.Backends {
+		checkWord(&ps, element("backends", i), name)
+	}
+	return ps
+}
+
+func checkRange(ps *Problems, field string, number, low, high int) {
+	if number < low || number > high {
+		ps.Add(field, "%d is out of range; give %d to %d", number, low, high)
+	}
+}
+
+// checkLabel allows any short text that is safe to print.
+func checkLabel(ps *Problems, field, text string) {
+	if len(text) > maxNameBytes {
+		ps.Add(field, "this is %d bytes long; shorten it to %d", len(text), maxNameBytes)
+	} else if strings.ContainsFunc(text, unicode.IsControl) {
+		ps.Add(field, "%q has a line break or another control character; remove it", text)
+	}
+}
+
+func checkWord(ps *Problems, field, text string) {
+	if strings.TrimSpace(text) == "" {
+		ps.Add(field, "this is empty; fill it in or remove it")
+	}
+	checkLabel(ps, field, text)
+}
+
+func checkLabels(ps *Problems, field string, labels map[string]string) {
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		checkWord(ps, child(field, key), key)
+		checkLabel(ps, child(field, key), labels[key])
+	}
+}
+
+// CheckArgument notes text that cannot be passed to a program.
+func CheckArgument(ps *Problems, field, text string) {
+	if strings.ContainsRune(text, 0) {
+		ps.Add(field, "this has a NUL byte, which no program can receive; remove it")
+	} else if len(text) > MaxArgumentBytes {
+		ps.Add(field, "this is %d bytes long, and a program can receive %d; put it in a file", len(text), MaxArgumentBytes)
+	}
+}
+
+func checkCommand(ps *Problems, field string, command events.Command) {
+	CheckArgument(ps, field, command.Script)
+	for i, arg := range command.Args {
+		CheckArgument(ps, element(field, i), arg)
+	}
+	if (command.Script != "" && strings.TrimSpace(command.Script) == "") || (len(command.Args) > 0 && command.Args[0] == "") {
+		ps.Add(field, "the command is blank; say what to run")
+	}
+}
+
+// CheckVariable notes a name that a job cannot give to an environment variable or a secret.
+func CheckVariable(ps *Problems, field, name string) {
+	valid := name != "" && len(name) <= maxNameBytes && (name[0] < '0' || name[0] > '9') &&
+		!strings.ContainsFunc(name, func(r rune) bool { return r != '_' && !isAlphanumeric(r) })
+	if !valid {
+		ps.Add(field, "%q is not a variable's name; use letters, digits and _, and start with a letter", name)
+	} else if IsFixedVariable(name) {
+		ps.Add(field, "berth sets %s for each task; remove it", name)
+	}
+}
+
+func isAlphanumeric(r rune) bool {
+	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
+}
+
+func checkEnv(ps *Problems, field string, env map[string]string) {
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		CheckVariable(ps, child(field, name), name)
+		CheckArgument(ps, child(field, name), name+"="+env[name])
+	}
+}
+
+func checkSecrets(ps *Problems, job *events.JobSpec) {
+	for i, name := range job.Secrets {
+		field := element("secrets", i)
+		if before, _, hasValue := strings.Cut(name, "="); hasValue {
+			// The message must not repeat the value, because rejections enter the log.
+			ps.Add(field, "give the name alone, and store the value with: berth secret set %s", before)
+			continue
+		}
+		CheckVariable(ps, field, name)
+		if _, inEnv := job.Env[name]; inEnv {
+			ps.Add(field, "%s is also in env; keep one", name)
+		}
+	}
+}
+
+func checkMounts(ps *Problems, mounts []events.Mount) {
+	for i, mount := range mounts {
+		field := element("mounts", i)
+		if (mount.Volume == "") == (mount.Source == "") {
+			ps.Add(field, "give either volume or source")
+		} else if mount.Source != "" && !path.IsAbs(mount.Source) {
+			ps.Add(child(field, "source"), "%q is not an absolute path; start it with /", mount.Source)
+		}
+		if !path.IsAbs(mount.Target) {
+			ps.Add(child(field, "target"), "%q is not an absolute path; start it with /", mount.Target)
+		}
+	}
+}
+
+func checkStage(ps *Problems, stage *events.Stage) {
+	if stage.Command.IsZero() && stage.Image == "" {
+		ps.Add("stage", "there is nothing to run; give a command or an image")
+	}
+	if wantsGPU(stage.Resources) {
+		ps.Add("stage.resources", "the stage runs on CPUs only; remove gpu and min_vram")
+	}
+	checkCommand(ps, "stage.command", stage.Command)
+	checkEnv(ps, "stage.env", stage.Env)
+}
+
+func checkGang(ps *Problems, job *events.JobSpec) {
+	runnable := !job.Command.IsZero() || job.Image != ""
+	checkNodes(ps, "nodes", job.Nodes)
+	checkResources(ps, "resources", job.Resources)
+	checkReducers(ps, job)
+	if len(job.Pools) == 0 {
+		if !runnable {
+			ps.Add("", "there is nothing to run; give a command (on the command line, after --) or an image")
+		}
+		return
+	}
+	if job.Nodes != nil {
+		ps.Add("nodes", "pools replaces nodes; give each pool its own")
+	}
+	if !isZero(job.Resources) {
+		ps.Add("resources", "pools replaces resources; give each pool its own")
+	}
+	checkRange(ps, "pools", len(job.Pools), 1, maxPools)
+	names := map[string]bool{}
+	if hasReducers(job) {
+		names[string(events.Reducer)] = true
+	}
+	hasWorkers := false
+	for i, pool := range job.Pools {
+		field := element("pools", i)
+		name, role := poolIdentity(pool)
+		hasWorkers = hasWorkers || role == events.Worker
+		if !slices.Contains([]events.Role{events.Worker, events.Reducer, events.Evaluator}, role) {
+			ps.Add(child(field, "role"), "%q is not known; write worker, reducer or evaluator (the chief is the first worker)", role)
+		} else if !ValidNodeName(name) {
+			ps.Add(child(field, "name"), "%q cannot name a pool; use letters, digits, ., _ and -", name)
+		} else if names[name] {
+			ps.Add(child(field, "name"), "two pools are called %s; give each a name of its own", name)
+		}
+		names[name] = true
+		if !runnable && pool.Command.IsZero() && pool.Image == "" {
+			ps.Add(field, "there is nothing to run; give the pool or the job a command or an image")
+		}
+		checkNodes(ps, child(field, "nodes"), pool.Nodes)
+		checkResources(ps, child(field, "resources"), pool.Resources)
+		checkCommand(ps, child(field, "command"), pool.Command)
+		checkEnv(ps, child(field, "env"), pool.Env)
+	}
+	if !hasWorkers {
+		ps.Add("pools", "no pool has the role worker; a job needs at least one")
+	}
+}
+
+func checkNodes(ps *Problems, field string, nodes *int) {
+	if nodes != nil && *nodes < 1 {
+		ps.Add(field, "%d is too few; give 1 or more", *nodes)
+	}
+}
+
+func checkReducers(ps *Problems, job *events.JobSpec) {
+	reducers := job.Reducers
+	described := !reducers.Command.IsZero() || reducers.Image != "" || !isZero(reducers.Resources)
+	if reducers.Count < 0 || (reducers.Count == 0 && described) {
+		ps.Add("reducers.count", "give a count of 1 or more, or remove reducers")
+	}
+	checkResources(ps, "reducers.resources", reducers.Resources)
+	checkCommand(ps, "reducers.command", reducers.Command)
+}
+
+func checkResources(ps *Problems, field string, resources events.Resources) {
+	field = child(field, "gpu")
+	if len(resources.GPU) > maxChoices {
+		ps.Add(field, "%d alternatives are too many; give at most %d", len(resources.GPU), maxChoices)
+		return
+	}
+	for _, choice := range resources.GPU {
+		card, namesCard := gpumodel.NumberedCard(strconv.Itoa(choice.Count))
+		switch {
+		case choice.Model == "" && namesCard:
+			ps.Add(field, "%d would ask for that many GPUs; for the card, write %s or %[2]s:2", choice.Count, card)
+		case choice.Count > maxGPUsPerNode:
+			ps.Add(field, "%d GPUs are too many for one node; the count is per node, so raise nodes instead", choice.Count)
+		case choice.Devices() == 0 && len(resources.GPU) > 1:
+			ps.Add(field, "0 cannot be one of several alternatives; remove it")
+		case choice.Devices() == 0 && resources.MinVRAM.Size > 0:
+			ps.Add(field, "no GPU is asked for, yet min_vram is set; remove one of them")
+		case choice.Shared && resources.MinVRAM.Size == 0:
+			ps.Add(field, "shared needs min_vram to size the share; add it, or give a share like 0.25")
+		case choice.Model != "":
+			checkModel(ps, field, choice)
+		}
+	}
+}
+
+func checkModel(ps *Problems, field string, choice events.GPUChoice) {
+	checkLabel(ps, field, choice.Model)
+	gpu := gpumodel.Identify(gpumodel.SourceUser, choice.Model)
+	switch {
+	case gpu.Model == "":
+		ps.Add(field, "%q names no GPU model; write it like H100, or give a count alone for any model", choice.Model)
+	case choice.Count == 0 && choice.Devices() > 0 && (gpu.MIGProfile != "" || gpu.VGPUProfile != "" || gpu.Shared):
+		ps.Add(field, "%s is already part of a card and cannot be shared further; ask for %[1]s:1", choice.Model)
+	}
+}
+
+// ValidNodeName reports whether a node or a pool may have this name.
+func ValidNodeName(name string) bool {
+	return name != "" && len(name) <= maxNameBytes && isAlphanumeric(rune(name[0])) &&
+		!strings.ContainsFunc(name, func(r rune) bool { return !isAlphanumeric(r) && !strings.ContainsRune("._-", r) })
+}

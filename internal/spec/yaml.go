@@ -1,0 +1,177 @@
+package spec
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+type yamlParser struct {
+	name   string
+	lines  []string
+	values int
+}
+
+func parseYAML(name string, data []byte) (*value, error) {
+	parser := yamlParser{name: name, lines: strings.Split(string(data), "\n")}
+	documents, err := yamlDocuments(data)
+	switch {
+	case err != nil:
+		return nil, parser.syntaxProblem(err)
+	case len(documents) == 0:
+		return &value{Position: Position{name, 1}}, nil
+	case len(documents) > 1:
+		return nil, problemAt(Position{name, documents[1].Line}, "a second document starts here; put each in a file of its own")
+	}
+	return parser.convert(documents[0], 0)
+}
+
+// yamlDocuments leaves out empty documents, such as one after a closing ---.
+func yamlDocuments(data []byte) ([]*yaml.Node, error) {
+	var documents []*yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if len(document.Content) > 0 && document.Content[0].ShortTag() != "!!null" {
+			documents = append(documents, document.Content[0])
+		}
+	}
+}
+
+func (p *yamlParser) convert(node *yaml.Node, depth int) (*value, error) {
+	at := Position{p.name, node.Line}
+	if p.values++; p.values > maxValues || depth > maxDepth {
+		return nil, problemAt(at, "the document is too large or too deeply nested once its aliases are expanded")
+	}
+	if p.swallowsText(node) {
+		return nil, problemAt(at, "YAML drops a leading ! or & from a value; put the value in quotes")
+	}
+	switch node.Kind {
+	case yaml.AliasNode:
+		return p.convert(node.Alias, depth+1)
+	case yaml.SequenceNode:
+		parent := &value{Position: at, kind: list}
+		for _, item := range node.Content {
+			converted, err := p.convert(item, depth+1)
+			if err != nil {
+				return nil, err
+			}
+			parent.items = append(parent.items, converted)
+		}
+		return parent, nil
+	case yaml.MappingNode:
+		return p.convertMapping(node, depth)
+	}
+	if node.ShortTag() == "!!null" {
+		return &value{Position: at, kind: null, text: node.Value}, nil
+	}
+	return &value{Position: at, kind: scalar, text: node.Value}, nil
+}
+
+// swallowsText spots `command: ! test -f done` and `TOKEN: &abc`, where YAML takes the
+// start of what was typed for a tag or an anchor.
+func (p *yamlParser) swallowsText(node *yaml.Node) bool {
+	if node.Style&yaml.TaggedStyle != 0 {
+		return !strings.HasPrefix(node.Tag, "!!") || node.Tag == "!!binary"
+	}
+	if node.Kind != yaml.ScalarNode || node.Line > len(p.lines) {
+		return false
+	}
+	if node.Anchor != "" && node.Value == "" && node.Style == 0 {
+		return true
+	}
+	line := p.lines[node.Line-1]
+	if !strings.Contains(line, "! ") {
+		return false
+	}
+	runes := []rune(line)
+	return node.Column <= len(runes) && runes[node.Column-1] == '!'
+}
+
+func (p *yamlParser) convertMapping(node *yaml.Node, depth int) (*value, error) {
+	parent := &value{Position: Position{p.name, node.Line}, kind: mapping}
+	var merged []*value
+	for i := 0; i+1 < len(node.Content); i += 2 {
+		key := node.Content[i]
+		at := Position{p.name, key.Line}
+		if key.Kind != yaml.ScalarNode {
+			return nil, problemAt(at, "a key must be plain text; put a value that starts with { or [ in quotes")
+		}
+		item, err := p.convert(node.Content[i+1], depth+1)
+		switch {
+		case err != nil:
+			return nil, err
+		case key.ShortTag() != "!!merge":
+			parent.entries = append(parent.entries, entry{at, key.Value, item})
+		case item.kind == list:
+			merged = append(merged, item.items...)
+		default:
+			merged = append(merged, item)
+		}
+	}
+	for _, base := range merged {
+		if base.kind != mapping {
+			return nil, problemAt(base.Position, "<< merges mappings, and this is %s", base.describe())
+		}
+		for _, inherited := range base.entries {
+			if parent.lookup(inherited.key) == nil {
+				parent.entries = append(parent.entries, inherited)
+			}
+		}
+	}
+	return parent, nil
+}
+
+// syntaxProblem finds the line at fault. The library names the line where the enclosing
+// block began, or none, so look for the shortest part of the file that fails in the same way.
+func (p *yamlParser) syntaxProblem(err error) error {
+	reported, cause := splitYAMLError(err)
+	low, high := max(1, reported), len(p.lines)
+	for low < high {
+		middle := (low + high) / 2
+		_, err := yamlDocuments([]byte(strings.Join(p.lines[:middle], "\n") + "\n"))
+		if line, partCause := splitYAMLError(err); partCause == cause && line == reported {
+			high = middle
+		} else {
+			low = middle + 1
+		}
+	}
+	line := min(low, len(p.lines))
+	return problemAt(Position{p.name, line}, "this is not valid YAML (%s); %s", cause, yamlHint(cause, p.lines[line-1]))
+}
+
+func splitYAMLError(err error) (line int, cause string) {
+	if err == nil {
+		return 0, ""
+	}
+	cause = strings.TrimPrefix(err.Error(), "yaml: ")
+	if _, err := fmt.Sscanf(cause, "line %d:", &line); err == nil {
+		_, cause, _ = strings.Cut(cause, ": ")
+	}
+	return line, cause
+}
+
+func yamlHint(cause, line string) string {
+	indent := line[:len(line)-len(strings.TrimLeft(line, " \t\u00a0"))]
+	switch {
+	case strings.Contains(indent, "\t"):
+		return "indent with spaces, not tabs"
+	case strings.Contains(line, "\u00a0"):
+		return "the line has a no-break space; retype its spaces"
+	case strings.Contains(cause, "mapping values"):
+		return "check the indentation, and put a value that contains \": \" in quotes"
+	case strings.Contains(cause, "anchor"), strings.Contains(cause, "cannot start any token"):
+		return "put a value that starts with *, &, @, % or ` in quotes"
+	case strings.Contains(cause, "escape"), strings.Contains(cause, "hexdecimal"):
+		return "put a value that contains a backslash in single quotes"
+	}
+	return "check the indentation, and that every quote and bracket is closed"
+}
