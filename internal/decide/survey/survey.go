@@ -1,0 +1,108 @@
+// Package survey is the probe's core. It turns what backends report into facts about
+// capacity, and silence into facts about health.
+package survey
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// Report compares all the nodes that an agent now offers with the state. It returns the
+// facts for what has changed, and a complaint for each node that it cannot take.
+func Report(st *state.State, agent string, nodes []events.Node) (facts []events.Event, complaints []string) {
+	offered := map[string]bool{}
+	for _, node := range nodes {
+		node.Agent = agent
+		known := st.Node(node.Name)
+		if complaint := objection(node, known, offered); complaint != "" {
+			complaints = append(complaints, complaint)
+			continue
+		}
+		offered[node.Name] = true
+		node.Machine = Describe(node.Machine)
+		if known == nil || known.Removed || known.Health != events.Ready || differs(known.Node, node) {
+			facts = append(facts, fleetFact(node.Name, &events.NodeReported{Node: node}))
+		}
+	}
+	for _, site := range st.Sites() {
+		if !site.IsOffer && site.Agent == agent && !offered[site.Name] {
+			facts = append(facts, fleetFact(site.Name, &events.NodeRemoved{Name: site.Name}))
+		}
+	}
+	return facts, complaints
+}
+
+func objection(node events.Node, known *state.Site, offered map[string]bool) string {
+	ids := map[string]bool{}
+	for _, gpu := range node.GPUs {
+		ids[gpu.ID] = true
+	}
+	switch {
+	case !spec.ValidNodeName(node.Name):
+		return fmt.Sprintf("%.80q cannot name a node; use letters, digits, ., _ and -", node.Name)
+	case offered[node.Name]:
+		return fmt.Sprintf("the node %s is offered twice", node.Name)
+	case len(ids) < len(node.GPUs) || ids[""]:
+		return fmt.Sprintf("the GPUs of %s do not each have an ID of their own", node.Name)
+	case known == nil || known.Agent == node.Agent:
+		return ""
+	case known.Use.Tasks > 0 || (known.Health == events.Ready && !known.Removed):
+		// Only the agent that started a task can say that it is gone.
+		return fmt.Sprintf("another agent offers a node called %s; choose another --name, or stop that agent and wait until its node is unreachable and has no tasks", node.Name)
+	}
+	return ""
+}
+
+// differs overlooks small drifts in free disk, since the log takes changes, not samples.
+func differs(known, reported events.Node) bool {
+	drift := max(known.DiskBytes-reported.DiskBytes, reported.DiskBytes-known.DiskBytes)
+	if !reported.Simulated && drift < max(int64(events.GB), known.DiskBytes/100) {
+		reported.DiskBytes = known.DiskBytes
+	}
+	return !reflect.DeepEqual(known, reported)
+}
+
+// Silence returns the facts for nodes whose agents have been silent too long. The
+// durations must not count time when berth itself could not listen.
+func Silence(st *state.State, silentFor func(agent string) time.Duration) []events.Event {
+	var facts []events.Event
+	for _, site := range st.Sites() {
+		if site.Agent == "" || site.Health == events.Lost {
+			continue
+		}
+		health := site.Health
+		switch silence := events.Duration(silentFor(site.Agent)); {
+		case silence >= st.Policy.Timeouts.Lost:
+			health = events.Lost
+		case silence >= st.Policy.Timeouts.Unreachable:
+			health = events.Unreachable
+		}
+		if health != site.Health {
+			facts = append(facts, fleetFact(site.Name, &events.NodeSilent{Name: site.Name, Health: health, Revision: site.Revision}))
+		}
+	}
+	return facts
+}
+
+// Imagine returns the state of a stack that has these nodes and nothing else.
+func Imagine(nodes []events.Node) (*state.State, error) {
+	st := state.New()
+	facts, _ := Report(st, "imagined", slices.Clone(nodes))
+	for _, fact := range facts {
+		fact.Sequence = st.Sequence + 1
+		if err := st.Apply(fact); err != nil {
+			return nil, err
+		}
+	}
+	return st, nil
+}
+
+func fleetFact(subject string, data any) events.Event {
+	return events.Event{Team: events.FleetTeam, Subject: subject, Data: data}
+}

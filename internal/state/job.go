@@ -1,0 +1,132 @@
+package state
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// Job is an accepted job.
+type Job struct {
+	*events.JobAccepted
+	Accepted events.Event // kept whole, as the answer to a repeated request
+	Team     string
+	Shape    Shape
+
+	State       events.State
+	CancelledBy string
+	Waiting     events.Reason // the last reason given in this spell in the queue
+	NotBefore   time.Time
+	Attempts    []*Attempt
+	Outcome     events.Outcome // once the state is final
+	FinishedAt  time.Time
+
+	// The newest fact about the job, which is the cause of the next.
+	LastEventID, TraceParent string
+}
+
+// Attempt is one placement of a job.
+type Attempt struct {
+	Number   int
+	Backend  string
+	Tasks    []events.Task
+	State    events.State
+	Sequence uint64          // of the placement
+	Outcome  *events.Outcome // from when it is stopping
+
+	PlacedAt, StartedAt, StoppingAt, EndedAt time.Time
+}
+
+// Last returns the job's newest attempt, or nil.
+func (j *Job) Last() *Attempt {
+	if len(j.Attempts) == 0 {
+		return nil
+	}
+	return j.Attempts[len(j.Attempts)-1]
+}
+
+// live returns the attempt with this number if it has not ended.
+func (j *Job) live(number int) *Attempt {
+	if last := j.Last(); last != nil && last.Number == number && !last.State.Final() {
+		return last
+	}
+	return nil
+}
+
+// Fact wraps data as a fact about the job.
+func (j *Job) Fact(data any) events.Event {
+	return events.Event{Team: j.Team, Subject: j.ID, Data: data}
+}
+
+// Shape is equal for jobs that fit in exactly the same places.
+type Shape [sha256.Size]byte
+
+func shapeOf(job events.JobSpec) Shape {
+	// Start from the whole spec, so that a new key counts until it is known not to matter.
+	job.Name, job.Tags, job.Command, job.Workdir, job.Env, job.Secrets = "", nil, events.Command{}, "", nil, nil
+	job.Pools = slices.Clone(job.Pools)
+	for i := range job.Pools {
+		job.Pools[i].Command, job.Pools[i].Env = events.Command{}, nil
+	}
+	encoded, _ := json.Marshal(job) // only a command can fail to encode
+	return sha256.Sum256(encoded)
+}
+
+func queueOrder(a, b *Job) int {
+	priority := func(job *Job) int {
+		if job.Spec.Priority == nil {
+			return events.DefaultPriority
+		}
+		return *job.Spec.Priority
+	}
+	return cmp.Or(cmp.Compare(priority(b), priority(a)), cmp.Compare(a.Accepted.Sequence, b.Accepted.Sequence))
+}
+
+// Caller is who sent a request or a query, as proved by its subject.
+type Caller struct {
+	Team, User string
+	Admin      bool
+}
+
+// Sees reports whether the caller may see a team's facts and act on its jobs.
+func (c Caller) Sees(team string) bool {
+	return c.Admin || team == c.Team || team == events.FleetTeam
+}
+
+type jobName struct{ team, user, name string }
+
+// FindJob takes an ID, the name of one of the caller's jobs (the newest), or a unique
+// prefix of an ID, in that order. Other teams' jobs do not exist for a member.
+func (s *State) FindJob(caller Caller, reference string) (*Job, *events.Refusal) {
+	if job := s.jobs[reference]; job != nil && caller.Sees(job.Team) {
+		return job, nil
+	}
+	if job := s.newestByName[jobName{caller.Team, caller.User, reference}]; job != nil {
+		return job, nil
+	}
+	var found *Job
+	for _, job := range s.accepted {
+		if reference == "" || !strings.HasPrefix(job.ID, reference) || !caller.Sees(job.Team) {
+			continue
+		}
+		if found != nil {
+			return nil, caller.Refuse(events.CodeAmbiguous, "%q could be job %s or %s; give more of the ID", reference, found.ID, job.ID)
+		}
+		found = job
+	}
+	if found == nil {
+		return nil, caller.Refuse(events.CodeNotFound, "there is no job %.80q; berth jobs --all lists them", reference)
+	}
+	return found, nil
+}
+
+// Refuse builds a refusal of the caller's request or query.
+func (c Caller) Refuse(code events.Code, format string, args ...any) *events.Refusal {
+	return &events.Refusal{User: c.User, Reason: events.Reason{Code: code, Message: fmt.Sprintf(format, args...)}}
+}

@@ -1,0 +1,139 @@
+// Package state is the fold: facts in, state out. Every service, query and replay uses
+// this one copy of it. It does no I/O and reads no clock.
+package state
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/pkg/events"
+)
+
+// Format is the highest format level of the log that this build can fold.
+const Format = 1
+
+// State is what the log says so far. Only Apply changes it; readers must change nothing
+// that they get from it.
+type State struct {
+	Sequence uint64 // of the newest fact
+	Policy   events.Policy
+
+	writers map[string]Writer
+	secrets map[SecretKey]events.Secret
+
+	jobs         map[string]*Job
+	accepted     []*Job // in order of acceptance
+	newestByName map[jobName]*Job
+	queue        []*Job
+	placed       map[string]*Job
+	abandoned    map[string]*Job
+
+	siteByKey map[siteKey]*Site // removed sites stay, since tasks may still hold their devices
+	sites     []*Site
+}
+
+// Writer is who writes a service's facts, and how far it has come.
+type Writer struct {
+	Instance string
+	Takeover uint64 // the sequence of the instance's first fact
+	Fence    uint64 // the sequence of the service's newest fact
+}
+
+// New returns the state of an empty log.
+func New() *State {
+	return &State{
+		Policy:       spec.FillPolicy(events.Policy{}),
+		writers:      map[string]Writer{},
+		secrets:      map[SecretKey]events.Secret{},
+		jobs:         map[string]*Job{},
+		newestByName: map[jobName]*Job{},
+		placed:       map[string]*Job{},
+		abandoned:    map[string]*Job{},
+		siteByKey:    map[siteKey]*Site{},
+	}
+}
+
+const sourcePrefix = "/berth/"
+
+// Source is the CloudEvents source of the facts that a service writes.
+func Source(service string) string { return sourcePrefix + service }
+
+// Writer returns the writer of a service, which is zero before the first takeover.
+func (s *State) Writer(service string) Writer { return s.writers[service] }
+
+// Job returns the job with this ID, or nil.
+func (s *State) Job(id string) *Job { return s.jobs[id] }
+
+// JobsAfter returns the jobs accepted after a sequence, oldest first.
+func (s *State) JobsAfter(sequence uint64) []*Job {
+	start, _ := slices.BinarySearchFunc(s.accepted, sequence+1, func(job *Job, want uint64) int {
+		return cmp.Compare(job.Accepted.Sequence, want)
+	})
+	return s.accepted[start:]
+}
+
+// Queue returns the jobs that wait for a placement, by priority and then by age.
+func (s *State) Queue() []*Job { return s.queue }
+
+// Placed returns the jobs that are a launcher's to see through, oldest first.
+func (s *State) Placed() []*Job { return oldestFirst(s.placed) }
+
+// IsPlaced reports whether the job is one of Placed.
+func (s *State) IsPlaced(id string) bool { return s.placed[id] != nil }
+
+// Abandoned returns the jobs that were cancelled with nothing running, oldest first.
+// They can no longer be placed, so intake can finish them without a race.
+func (s *State) Abandoned() []*Job { return oldestFirst(s.abandoned) }
+
+func oldestFirst(jobs map[string]*Job) []*Job {
+	return slices.SortedFunc(maps.Values(jobs), func(a, b *Job) int {
+		return cmp.Compare(a.Accepted.Sequence, b.Accepted.Sequence)
+	})
+}
+
+// SecretKey identifies a secret. User is empty for one that a team shares.
+type SecretKey struct{ Team, User, Name string }
+
+// KeyOfSecret returns the key under which a team's secret is kept.
+func KeyOfSecret(team string, secret events.Secret) SecretKey {
+	if secret.Shared {
+		return SecretKey{Team: team, Name: secret.Name}
+	}
+	return SecretKey{team, secret.User, secret.Name}
+}
+
+// HasSecret reports whether exactly this secret is stored.
+func (s *State) HasSecret(key SecretKey) bool {
+	_, found := s.secrets[key]
+	return found
+}
+
+// FindSecret looks for a user's own secret, and then for the team's.
+func (s *State) FindSecret(team, user, name string) (SecretKey, bool) {
+	key := SecretKey{team, user, name}
+	if !s.HasSecret(key) {
+		key.User = ""
+	}
+	return key, s.HasSecret(key)
+}
+
+// Secrets lists by name the secrets that a user's jobs can use.
+func (s *State) Secrets(team, user string) []events.Secret {
+	var keys []SecretKey
+	for key := range s.secrets {
+		if key.Team == team && (key.User == user || key.User == "") {
+			keys = append(keys, key)
+		}
+	}
+	slices.SortFunc(keys, func(a, b SecretKey) int {
+		return cmp.Or(strings.Compare(a.Name, b.Name), strings.Compare(b.User, a.User))
+	})
+	secrets := make([]events.Secret, len(keys))
+	for i, key := range keys {
+		secrets[i] = s.secrets[key]
+	}
+	return secrets
+}
