@@ -11,9 +11,6 @@ func (r *reading) resolve(key string) card {
 	if key == "" || len(key) > longestSpelling {
 		return card{}
 	}
-	if model := vgpuBoard(key); model != "" && r.vgpu != "" {
-		return lookup(model)
-	}
 	if c := r.resolveModel(key); c.known() {
 		return c
 	}
@@ -51,6 +48,9 @@ func (r *reading) resolve(key string) card {
 
 // resolveModel finds the card that key names, in full or by a nickname.
 func (r *reading) resolveModel(key string) card {
+	if model := vgpuBoard(key); model != "" && r.vgpu != "" {
+		return lookup(model)
+	}
 	if c := lookup(key); c.known() {
 		return c
 	}
