@@ -1,0 +1,49 @@
+package hardware
+
+import "testing"
+
+func TestHostHonoursCgroupLimits(t *testing.T) {
+	const gib = 1 << 30
+	for name, tc := range map[string]struct {
+		cgroup string
+		files  map[string]string
+		want   Host
+	}{
+		"no cgroup": {"", nil, Host{16000, 64 * gib}},
+		"version 2 without limits": {"0::/user.slice\n",
+			map[string]string{"user.slice/cpu.max": "max 100000", "user.slice/memory.max": "max"}, Host{16000, 64 * gib}},
+		"version 2 with the tighter limit on an ancestor": {"0::/jobs/agent\n", map[string]string{
+			"jobs/cpu.max": "250000 100000", "jobs/agent/cpu.max": "800000 100000",
+			"jobs/memory.max": "34359738368", "jobs/agent/memory.max": "8589934592",
+			"other/memory.max": "1",
+		}, Host{2500, 8 * gib}},
+		"limits above the machine": {"0::/\n",
+			map[string]string{"cpu.max": "6400000 100000", "memory.max": "1099511627776"}, Host{16000, 64 * gib}},
+		"version 1 without limits": {"4:memory:/\n3:cpu,cpuacct:/\n", map[string]string{
+			"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000",
+			"memory/memory.limit_in_bytes": "9223372036854771712",
+		}, Host{16000, 64 * gib}},
+		"version 1 in a container that mounts its own cgroup": {"4:memory:/docker/c0\n3:cpu,cpuacct:/docker/c0\n", map[string]string{
+			"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000",
+			"memory/memory.limit_in_bytes": "2147483648",
+		}, Host{500, 2 * gib}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newMachine(t)
+			m.write("proc/meminfo", "MemTotal:       67108864 kB\nMemFree:         1024 kB\n")
+			m.write("proc/self/cgroup", tc.cgroup)
+			for file, text := range tc.files {
+				m.write("sys/fs/cgroup/"+file, text+"\n")
+			}
+			if got, err := readHost(kernel{m.root}, 16); got != tc.want || err != nil {
+				t.Errorf("got %+v, %v; want %+v", got, err, tc.want)
+			}
+		})
+	}
+}
+
+func TestHostWithoutMemorySizeIsAnError(t *testing.T) {
+	if got, err := readHost(kernel{t.TempDir()}, 16); err == nil {
+		t.Errorf("got %+v and no error", got)
+	}
+}

@@ -1,0 +1,5 @@
+//go:build !linux || !cgo
+
+package hardware
+
+func nvmlInterfaces() []driverInterface { return nil }
