@@ -107,7 +107,7 @@ func (s *State) applyToJob(job *Job, fact events.Event) bool {
 		return s.endAttempt(job, fact, data)
 	case *events.JobCancelling:
 		if job.CancelledBy == "" {
-			job.CancelledBy = data.By
+			job.CancelledBy, job.Cancellation = data.By, new(fact)
 			if job.State == events.Queued {
 				s.abandoned[job.ID] = job
 			}

@@ -19,13 +19,14 @@ type Job struct {
 	Team     string
 	Shape    Shape
 
-	State       events.State
-	CancelledBy string
-	Waiting     events.Reason // the last reason given in this spell in the queue
-	NotBefore   time.Time
-	Attempts    []*Attempt
-	Outcome     events.Outcome // once the state is final
-	FinishedAt  time.Time
+	State        events.State
+	CancelledBy  string
+	Cancellation *events.Event // kept whole, like Accepted
+	Waiting      events.Reason // the last reason given in this spell in the queue
+	NotBefore    time.Time
+	Attempts     []*Attempt
+	Outcome      events.Outcome // once the state is final
+	FinishedAt   time.Time
 
 	// The newest fact about the job, which is the cause of the next.
 	LastEventID, TraceParent string
@@ -62,6 +63,11 @@ func (j *Job) live(number int) *Attempt {
 // Fact wraps data as a fact about the job.
 func (j *Job) Fact(data any) events.Event {
 	return events.Event{Team: j.Team, Subject: j.ID, Data: data}
+}
+
+// CancelledOutcome is how the job ends when its cancellation takes effect.
+func (j *Job) CancelledOutcome() events.Outcome {
+	return events.Outcome{State: events.Cancelled, Reason: events.Reason{Code: events.CodeCancelled, Message: "cancelled by " + j.CancelledBy}}
 }
 
 // Shape is equal for jobs that fit in exactly the same places.

@@ -40,9 +40,10 @@ type JobAccepted struct {
 
 // Refusal is why a request was rejected.
 type Refusal struct {
-	User    string   `json:"user"`
-	Reason  Reason   `json:"reason"`
-	Reasons []Reason `json:"reasons,omitempty" jsonschema:"every fault in the spec, or the nodes counted by reason"`
+	User     string   `json:"user"`
+	Reason   Reason   `json:"reason"`
+	Reasons  []Reason `json:"reasons,omitempty" jsonschema:"every fault in the spec, or the nodes counted by reason"`
+	Remedies []string `json:"remedies,omitempty" jsonschema:"changes that the matcher has checked"`
 }
 
 // JobRejected is the verdict on a submit request that is refused, and on any request

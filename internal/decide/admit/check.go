@@ -1,0 +1,148 @@
+package admit
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/berth/berth/internal/decide/match"
+	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// Admitted is a spec that the caller may submit, in the form in which it is stored.
+type Admitted struct {
+	Spec     events.JobSpec
+	Warnings []string
+}
+
+// Check holds a valid spec against what is built, the limits and the caller's secrets.
+func Check(st *state.State, caller state.Caller, job events.JobSpec) (Admitted, *events.Refusal) {
+	if problems := unsupported(st, job); len(problems) > 0 {
+		return Admitted{}, Refuse(caller, events.CodeUnsupported, problems)
+	}
+	var missing spec.Problems
+	for i, name := range job.Secrets {
+		if _, found := st.FindSecret(caller.Team, caller.User, name); !found {
+			missing.Add(fmt.Sprintf("secrets[%d]", i), "there is no secret %s; store it with: berth secret set %[1]s", name)
+		}
+	}
+	if len(missing) > 0 {
+		return Admitted{}, Refuse(caller, events.CodeUnknownSecret, missing)
+	}
+	job = spec.ApplyDefaults(spec.Normalize(job), st.Policy)
+	tasks := 0
+	for _, pool := range job.Pools {
+		tasks += pool.Size()
+	}
+	if limit := st.Policy.Limits.GangSize; tasks > limit {
+		return Admitted{}, caller.Refuse(events.CodeTooLarge, "nodes: the gang has %d tasks, and limits.gang_size in the settings allows %d", tasks, limit)
+	}
+	return Admitted{Spec: job, Warnings: warnings(job)}, nil
+}
+
+// Plan answers what would become of a valid spec if the caller submitted it now.
+func Plan(st *state.State, caller state.Caller, job events.JobSpec, now time.Time) (events.Plan, *events.Refusal) {
+	admitted, refusal := Check(st, caller, job)
+	if refusal != nil {
+		return events.Plan{}, refusal
+	}
+	plan := match.Plan(st, &admitted.Spec, now)
+	plan.Warnings = admitted.Warnings
+	return plan, nil
+}
+
+func (a *Admitted) checkCapacity(st *state.State, caller state.Caller, now time.Time) *events.Refusal {
+	if match.CouldEverFit(st, &a.Spec) {
+		return nil
+	}
+	plan := match.Plan(st, &a.Spec, now)
+	if a.Spec.WaitForCapacity {
+		a.Warnings = append(a.Warnings, "the job waits for capacity: it "+plan.Reasons[0].Message)
+		return nil
+	}
+	// The summary and the nearest miss, for clients that show one line.
+	refusal := caller.Refuse(events.CodeNeverFits, "the job never fits: it %s (%s)", plan.Reasons[0].Message, plan.Reasons[1].Message)
+	refusal.Reasons, refusal.Remedies = plan.Reasons, plan.Remedies
+	return refusal
+}
+
+// unsupported names each key whose feature berth does not have yet, so that none is ignored.
+func unsupported(st *state.State, job events.JobSpec) spec.Problems {
+	var problems spec.Problems
+	refuse := func(used bool, field, advice string) {
+		if used {
+			problems.Add(field, "this is not supported yet; %s", advice)
+		}
+	}
+	const (
+		noContainers = "jobs run as plain processes on the hosts, so remove it"
+		remove       = "remove it"
+	)
+	refuse(job.Image != "", "image", noContainers)
+	refuse(len(job.Mounts) > 0, "mounts", noContainers)
+	refuse(job.Resources.SHM > 0, "resources.shm", noContainers)
+	for i, pool := range job.Pools {
+		refuse(pool.Image != "", fmt.Sprintf("pools[%d].image", i), noContainers)
+		refuse(pool.Resources.SHM > 0, fmt.Sprintf("pools[%d].resources.shm", i), noContainers)
+	}
+	reducers := job.Reducers
+	refuse(reducers.Auto || (reducers.Count > 0 && reducers.Command.IsZero()), "reducers", "give a count and a command, like {count: 2, command: ./reduce}")
+	refuse(reducers.Image != "", "reducers.image", noContainers)
+	refuse(reducers.Resources.SHM > 0, "reducers.resources.shm", noContainers)
+	refuse(job.Same != "", "same", "pin the gang with node_labels instead")
+	refuse(job.Stage != nil, "stage", "run that step as a job of its own")
+	refuse(job.Reservation != "", "reservation", remove)
+	refuse(job.Spill, "spill", remove)
+	refuse(job.Preemptible, "preemptible", remove)
+	refuse(*cmp.Or(job.Priority, new(0)) > events.DefaultPriority, "priority", "above 50 needs a team's leave, so give 0 to 50")
+	refuse(len(job.After) > 0, "after", "use berth wait before you submit")
+	refuse(job.Vertex != events.VertexOptions{}, "vertex", remove)
+	refuse(job.Lepton != events.LeptonOptions{}, "lepton", remove)
+	refuse(len(job.Kubernetes.Annotations) > 0, "kubernetes", remove)
+	for i, name := range job.Backends {
+		if name != events.HostsBackend && !slices.ContainsFunc(st.Sites(), func(site *state.Site) bool { return name == site.Backend || name == site.BackendKind }) {
+			problems.Add(fmt.Sprintf("backends[%d]", i), "there is no backend %s, and kinds other than hosts are not supported yet; remove it", name)
+		}
+	}
+	return problems
+}
+
+func warnings(job events.JobSpec) []string {
+	found := []string{}
+	env := map[string]string{}
+	maps.Copy(env, job.Env)
+	for _, pool := range job.Pools {
+		maps.Copy(env, pool.Env)
+	}
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		for _, ending := range []string{"_TOKEN", "_PASSWORD", "_SECRET", "_API_KEY", "_ACCESS_KEY"} {
+			if strings.HasSuffix(name, ending) {
+				found = append(found, fmt.Sprintf("env.%s is stored in the clear, where your team can read it; secrets keeps a value out of the log", name))
+			}
+		}
+	}
+	return found
+}
+
+// nameOf falls back on the program that a normalized spec runs.
+func nameOf(job events.JobSpec) string {
+	pool := job.Pools[0]
+	words := strings.Fields(cmp.Or(pool.Command.String(), pool.Image))
+	if job.Name != "" || len(words) == 0 {
+		return job.Name
+	}
+	program := path.Base(words[0])
+	if len(program) > 40 || strings.ContainsFunc(program, func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("._-", r)
+	}) {
+		return "job"
+	}
+	return program
+}

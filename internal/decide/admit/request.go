@@ -1,0 +1,227 @@
+// Package admit is intake's core. It decides whether a request is valid and allowed,
+// and gives every request a verdict, even one that cannot be read.
+package admit
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/base32"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/cloudevents/sdk-go/v2/event"
+
+	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// MaxRequestBytes bounds a request, with its inherited environment.
+const MaxRequestBytes = 1 << 20
+
+const maxKeyBytes = 1024
+
+// Request is a message from a user, read as far as can be done without the state.
+type Request struct {
+	Caller      state.Caller
+	ID          string
+	Type        string // TypeJobSubmit if the type is not known
+	TraceParent string
+	Data        any
+	Environment []string
+	// Refusal is set if the request is at fault whatever the state.
+	Refusal *events.Refusal
+
+	jobID       string // of a submit request
+	rejectionID string
+}
+
+// Read takes a CloudEvent in the structured or the binary mode. NATS and HTTP share
+// the headers, whose keys are in Go's canonical form.
+func Read(caller state.Caller, header http.Header, body []byte) *Request {
+	r := &Request{Caller: caller, Type: events.TypeJobSubmit, TraceParent: header.Get(events.ExtensionTraceParent)}
+	in, err := r.readEnvelope(header, body)
+	r.rejectionID = deriveID("rejected", caller.Team, caller.User, r.ID, string(body))
+	switch {
+	case len(body) > MaxRequestBytes:
+		r.Refusal = caller.Refuse(events.CodeTooLarge, "the request is larger than %s; keep large inputs in files", events.Size(MaxRequestBytes))
+	case err != nil:
+		r.Refusal = caller.Refuse(events.CodeMalformed, "this is not a valid CloudEvent: %v", err)
+	default:
+		r.TraceParent = cmp.Or(events.Extension(in, events.ExtensionTraceParent), r.TraceParent)
+		r.readData(in)
+	}
+	return r
+}
+
+// Joins reports whether two requests can be decided on the same state and written together.
+// Keys lists the jobs that the batch already submits, and gains this one's.
+func (r *Request) Joins(first *Request, keys map[string]bool) bool {
+	if r.Type != first.Type || keys[r.jobID] {
+		return false
+	}
+	if r.jobID != "" {
+		keys[r.jobID] = true
+	}
+	return true
+}
+
+func (r *Request) readEnvelope(header http.Header, body []byte) (in event.Event, err error) {
+	attributes := map[string]any{}
+	body = bytes.TrimPrefix(body, []byte("\xEF\xBB\xBF"))
+	binary := header.Get("Ce-Specversion") != "" && !strings.HasPrefix(header.Get("Content-Type"), "application/cloudevents")
+	if binary {
+		for key := range header {
+			if name, isAttribute := strings.CutPrefix(strings.ToLower(key), "ce-"); isAttribute {
+				attributes[name] = percentDecoded(header.Get(key))
+			}
+		}
+	} else if err := json.Unmarshal(body, &attributes); err != nil {
+		if _, isSyntax := errors.AsType[*json.SyntaxError](err); isSyntax {
+			return in, fmt.Errorf("it is not JSON (%w), and it has no ce-specversion header", err)
+		}
+		return in, errors.New("it is not a JSON object; send one event in each request")
+	}
+	if id, _ := attributes["id"].(string); len(id) <= maxKeyBytes && utf8.ValidString(id) {
+		r.ID = id
+	}
+	if err := checkAttributes(attributes); err != nil {
+		return in, err
+	}
+	structured := body
+	if binary {
+		if structured, err = json.Marshal(attributes); err != nil {
+			return in, err
+		}
+	}
+	if err := parseEvent(structured, &in); err != nil {
+		// The parser goes on to quote its input, which may hold a secret, and rejections are stored.
+		cause, _, _ := strings.Cut(err.Error(), ", error found in")
+		return in, fmt.Errorf("%.300s", strings.Join(strings.Fields(cause), " "))
+	}
+	if binary {
+		in.DataEncoded = body
+	}
+	return in, nil
+}
+
+func checkAttributes(attributes map[string]any) error {
+	for _, name := range []string{"specversion", "id", "source", "type"} {
+		text, _ := attributes[name].(string)
+		if strings.TrimSpace(text) == "" {
+			return fmt.Errorf("%s is missing or is not a string; an event needs specversion (\"1.0\"), id, source and type", name)
+		}
+		if len(text) > maxKeyBytes || !utf8.ValidString(text) {
+			return fmt.Errorf("%s must be UTF-8 text of at most %d bytes", name, maxKeyBytes)
+		}
+	}
+	if version := attributes["specversion"]; version != event.CloudEventsVersionV1 {
+		return fmt.Errorf("specversion is %.20q, and berth reads \"1.0\"", version)
+	}
+	return nil
+}
+
+func parseEvent(structured []byte, into *event.Event) (err error) {
+	// The SDK panics on some inputs, and no request may stop intake.
+	defer func() {
+		if recover() != nil {
+			err = errors.New("an attribute has the wrong type")
+		}
+	}()
+	if err := into.UnmarshalJSON(structured); err != nil {
+		return err
+	}
+	return into.Validate()
+}
+
+// percentDecoded follows the bindings, but keeps a value whose sender did not encode it.
+func percentDecoded(value string) string {
+	if decoded, err := url.PathUnescape(value); err == nil {
+		return decoded
+	}
+	return value
+}
+
+func (r *Request) readData(in event.Event) {
+	var err error
+	switch in.Type() {
+	case events.TypeJobSubmit:
+		r.jobID = deriveID("job", r.Caller.Team, r.Caller.User, in.Source(), in.ID())
+		var job events.JobSpec
+		if job, err = spec.DecodeJob(in.Data()); err != nil {
+			r.Refusal = Refuse(r.Caller, events.CodeInvalidSpec, err)
+			return
+		}
+		r.Data = &job
+		r.Environment, err = events.DecodeEnvironment(events.Extension(in, events.ExtensionEnvironment))
+		r.Environment = spec.Inheritable(r.Environment)
+	case events.TypeJobCancel:
+		cancel := &events.JobCancel{ID: in.Subject()}
+		r.Data, err = cancel, spec.DecodeData(in.Data(), cancel)
+		if err == nil && cancel.ID == "" {
+			err = errors.New("no job is named; give its ID as id in the data, or as the event's subject")
+		}
+	case events.TypeSecretSet:
+		set := &events.SecretSet{}
+		r.Data, err = set, readSecret(in.Data(), set)
+	case events.TypeSecretRemove:
+		r.Data = &events.SecretRemove{}
+		err = spec.DecodeData(in.Data(), r.Data)
+	default:
+		r.Refusal = r.Caller.Refuse(events.CodeUnknownType, "%.100q is not a request that berth knows; the types are %s", in.Type(),
+			strings.Join([]string{events.TypeJobSubmit, events.TypeJobCancel, events.TypeSecretSet, events.TypeSecretRemove}, ", "))
+		return
+	}
+	r.Type = in.Type()
+	if err != nil {
+		r.Refusal = Refuse(r.Caller, events.CodeInvalid, err)
+	}
+}
+
+// readSecret never quotes what it was given, since any part of that may be the value.
+func readSecret(data []byte, set *events.SecretSet) error {
+	if spec.DecodeData(data, set) != nil {
+		return errors.New(`the data must be like {"name": "HF_TOKEN", "value": "...", "shared": false}`)
+	}
+	var problems spec.Problems
+	if spec.CheckVariable(&problems, "name", set.Name); len(problems) > 0 {
+		return errors.New("name: a secret is named like an environment variable (letters, digits and _), and not like one that berth sets")
+	}
+	if spec.CheckArgument(&problems, "value", set.Name+"="+set.Value); len(problems) > 0 {
+		return problems
+	}
+	return nil
+}
+
+// Refuse turns an error from reading a document into a refusal that lists each problem.
+func Refuse(caller state.Caller, code events.Code, err error) *events.Refusal {
+	refusal := caller.Refuse(code, "%s", strings.ReplaceAll(err.Error(), "\n", "; "))
+	if problems, ok := errors.AsType[spec.Problems](err); ok {
+		refusal.Reason.Field, refusal.Reasons = problems[0].Field, problems.Reasons(code)
+	}
+	return refusal
+}
+
+// deriveID gives 70 bits in an alphabet without the letters that are misread.
+func deriveID(parts ...string) string {
+	hash := sha256.New()
+	for _, part := range parts {
+		_, _ = fmt.Fprintf(hash, "%d:%s", len(part), part)
+	}
+	return base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").EncodeToString(hash.Sum(nil))[:14]
+}
+
+// digest identifies a normalized spec. Keys that are added later leave it as it was,
+// because an absent key adds nothing to the JSON.
+func digest(normalized events.JobSpec) string {
+	encoded, _ := json.Marshal(normalized) // a spec that was read always encodes
+	sum := sha256.Sum256(encoded)
+	return hex.EncodeToString(sum[:16])
+}

@@ -1,0 +1,119 @@
+package admit
+
+import (
+	"time"
+
+	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// Verdict is the answer to a request.
+type Verdict struct {
+	Fact events.Event
+	// Repeat says that the log already has the answer, so nothing is to be written.
+	Repeat bool
+}
+
+// Decide gives the verdict on a request. For an accepted job, the caller stores the
+// request's environment and fills in its name before it writes the fact.
+func Decide(st *state.State, r *Request, now time.Time) Verdict {
+	verdict, refusal := Verdict{}, r.Refusal
+	if refusal == nil {
+		switch data := r.Data.(type) {
+		case *events.JobSpec:
+			verdict, refusal = submit(st, r, *data, now)
+		case *events.JobCancel:
+			verdict, refusal = cancel(st, r, data)
+		case *events.SecretSet:
+			verdict.Fact = r.fact(data.Name, &events.SecretStored{Secret: r.secret(data.Name, data.Shared)})
+		case *events.SecretRemove:
+			verdict, refusal = removeSecret(st, r, data)
+		}
+	}
+	if refusal != nil {
+		return Verdict{Fact: r.Reject(refusal)}
+	}
+	return verdict
+}
+
+// Reject returns the fact that refuses the request.
+func (r *Request) Reject(refusal *events.Refusal) events.Event {
+	if r.Type != events.TypeJobSubmit {
+		return r.fact(r.rejectionID, &events.RequestRejected{Request: r.Type, Refusal: *refusal})
+	}
+	rejected := &events.JobRejected{ID: r.rejectionID, Refusal: *refusal}
+	if job, ok := r.Data.(*events.JobSpec); ok {
+		rejected.Name = nameOf(spec.Normalize(*job))
+	}
+	return r.fact(r.rejectionID, rejected)
+}
+
+func (r *Request) fact(subject string, data any) events.Event {
+	return events.Event{Team: r.Caller.Team, Subject: subject, CausationID: r.ID, TraceParent: r.TraceParent, Data: data}
+}
+
+func (r *Request) secret(name string, shared bool) events.Secret {
+	return events.Secret{Name: name, User: r.Caller.User, Shared: shared}
+}
+
+func submit(st *state.State, r *Request, job events.JobSpec, now time.Time) (Verdict, *events.Refusal) {
+	specDigest := digest(spec.Normalize(job))
+	if first := st.Job(r.jobID); first != nil {
+		if first.SpecDigest != specDigest || first.Team != r.Caller.Team || first.User != r.Caller.User {
+			return Verdict{}, r.Caller.Refuse(events.CodeKeyConflict,
+				"the key %q already belongs to job %s, which has another spec; use a new key for a new job", r.ID, first.ID)
+		}
+		return Verdict{Fact: first.Accepted, Repeat: true}, nil
+	}
+	admitted, refusal := Check(st, r.Caller, job)
+	if refusal == nil {
+		refusal = admitted.checkCapacity(st, r.Caller, now)
+	}
+	if refusal != nil {
+		return Verdict{}, refusal
+	}
+	return Verdict{Fact: r.fact(r.jobID, &events.JobAccepted{
+		ID: r.jobID, Name: nameOf(admitted.Spec), User: r.Caller.User,
+		Spec: admitted.Spec, SpecDigest: specDigest, Warnings: admitted.Warnings,
+	})}, nil
+}
+
+func cancel(st *state.State, r *Request, data *events.JobCancel) (Verdict, *events.Refusal) {
+	job, refusal := st.FindJob(r.Caller, data.ID)
+	if refusal != nil {
+		return Verdict{}, refusal
+	}
+	if job.State.Final() && job.State != events.Cancelled {
+		return Verdict{}, r.Caller.Refuse(events.CodeAlreadyEnded, "job %s has already %s", job.ID, job.State)
+	}
+	if job.CancelledBy != "" {
+		return Verdict{Fact: *job.Cancellation, Repeat: true}, nil
+	}
+	fact := r.fact(job.ID, &events.JobCancelling{ID: job.ID, Name: job.Name, By: r.Caller.User})
+	fact.Team = job.Team
+	return Verdict{Fact: fact}, nil
+}
+
+func removeSecret(st *state.State, r *Request, data *events.SecretRemove) (Verdict, *events.Refusal) {
+	secret := r.secret(data.Name, data.Shared)
+	if !st.HasSecret(state.KeyOfSecret(r.Caller.Team, secret)) {
+		owner := "you have"
+		if data.Shared {
+			owner = "your team shares"
+		}
+		return Verdict{}, r.Caller.Refuse(events.CodeNotFound, "%s no secret %.80q; berth secret list shows them", owner, data.Name)
+	}
+	return Verdict{Fact: r.fact(data.Name, &events.SecretRemoved{Secret: secret})}, nil
+}
+
+// FinishAbandoned ends the jobs that were cancelled with nothing running. It is a second
+// step because a placement may land just before the cancellation, and the launcher then
+// has the last word.
+func FinishAbandoned(st *state.State) []events.Event {
+	var facts []events.Event
+	for _, job := range st.Abandoned() {
+		facts = append(facts, job.Fact(&events.JobFinished{Name: job.Name, Outcome: job.CancelledOutcome()}))
+	}
+	return facts
+}

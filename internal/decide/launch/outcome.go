@@ -1,0 +1,130 @@
+package launch
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// outcome says how the attempt ends, or nil if it goes on.
+func (s *step) outcome() *events.Outcome {
+	failed := s.firstFailure()
+	switch done := s.doneMessage(failed); {
+	case done != "":
+		return &events.Outcome{State: events.Succeeded, ExitCode: new(0), Reason: events.Reason{Code: events.CodeCompleted, Message: done}}
+	case s.job.CancelledBy != "":
+		return new(s.job.CancelledOutcome())
+	case failed >= 0:
+		return s.failure(failed)
+	case s.progress.Unlaunchable != "":
+		return &events.Outcome{State: events.Failed, Reason: events.Reason{Code: events.CodeStartFailed, Message: s.progress.Unlaunchable}}
+	}
+	return s.lateStart()
+}
+
+func succeeded(seen Observation) bool {
+	return seen.Phase >= Exited && seen.Failure == "" && seen.ExitCode != nil && *seen.ExitCode == 0
+}
+
+// firstFailure returns the task that failed first, or -1. A task that was lost has no time,
+// and so goes before those that then failed for lack of it.
+func (s *step) firstFailure() int {
+	first := -1
+	for i, seen := range s.tasks {
+		if seen.Phase >= Exited && !succeeded(seen) && (first < 0 || seen.ExitedAt.Before(s.tasks[first].ExitedAt)) {
+			first = i
+		}
+	}
+	return first
+}
+
+// doneMessage is empty unless the job has done its work. A task that failed only after
+// that does not undo it, however late the two are heard of.
+func (s *step) doneMessage(failed int) string {
+	chiefOnly := s.job.Spec.DoneWhen == events.DoneWhenChief
+	for i, task := range s.attempt.Tasks {
+		if isReducer(task.Role) || (chiefOnly && (task.Rank == nil || *task.Rank != 0)) {
+			continue
+		}
+		if !succeeded(s.tasks[i]) {
+			return ""
+		}
+		if failed >= 0 && !s.tasks[failed].ExitedAt.IsZero() && s.tasks[failed].ExitedAt.Before(s.tasks[i].ExitedAt) {
+			return ""
+		}
+	}
+	switch {
+	case len(s.tasks) == 1:
+		return "exited with code 0"
+	case chiefOnly:
+		return "the chief exited with code 0"
+	}
+	return "every worker exited with code 0"
+}
+
+func (s *step) failure(index int) *events.Outcome {
+	seen := s.tasks[index]
+	outcome := s.blame(index, seen.Failure)
+	who := outcome.Reason.Message
+	switch {
+	case seen.Failure == events.CodeTimeLimit:
+		outcome.Reason.Message = fmt.Sprintf("the time limit of %s was reached", s.job.Spec.Time)
+	case seen.Failure == events.CodeStartFailed || seen.Failure == events.CodeLaunchFailed:
+		outcome.Reason.Message = fmt.Sprintf("%s could not start: %s", who, seen.Detail)
+		outcome.ExitCode = seen.ExitCode
+	case seen.Failure != "" || seen.ExitCode == nil:
+		outcome.Reason.Message = fmt.Sprintf("%s was lost: %s", who, seen.Detail)
+		if !seen.Failure.IsFault() {
+			outcome.Reason.Code = events.CodeTaskLost
+		}
+	default:
+		outcome.Reason.Code, outcome.ExitCode = events.CodeTaskFailed, seen.ExitCode
+		outcome.Reason.Message = fmt.Sprintf("%s exited with code %d", who, *seen.ExitCode)
+	}
+	return outcome
+}
+
+// lateStart rolls back a gang that has not wholly started by the deadline, or that waits
+// for a node which has fallen silent.
+func (s *step) lateStart() *events.Outcome {
+	late := -1
+	for i, seen := range s.tasks {
+		if seen.Started {
+			continue
+		}
+		if !s.progress.mayRun[i] && s.st.SiteOf(s.attempt.Tasks[i]).Health != events.Ready {
+			outcome := s.blame(i, events.CodeStartTimeout)
+			outcome.Reason.Message += " could not start: its node is unreachable"
+			return outcome
+		}
+		if late < 0 || seen.Phase < s.tasks[late].Phase {
+			late = i
+		}
+	}
+	if late < 0 || s.now.Before(s.startDeadline()) {
+		return nil
+	}
+	outcome := s.blame(late, events.CodeStartTimeout)
+	outcome.Reason.Message += fmt.Sprintf(" did not start within %s", s.st.Policy.Timeouts.Start)
+	return outcome
+}
+
+// blame starts a failure whose message names the task.
+func (s *step) blame(index int, code events.Code) *events.Outcome {
+	task := s.attempt.Tasks[index]
+	return &events.Outcome{State: events.Failed, Reason: events.Reason{
+		Code: code, Pool: task.Pool, Node: task.Node, Message: Describe(s.attempt.Tasks, index),
+	}}
+}
+
+// Describe names a task for people, like "rank 2 on h100-3".
+func Describe(tasks []events.Task, index int) string {
+	task := tasks[index]
+	where := " on " + task.Node + task.Offer
+	if task.Rank != nil {
+		return fmt.Sprintf("rank %d", *task.Rank) + where
+	}
+	first := slices.IndexFunc(tasks, func(other events.Task) bool { return other.Pool == task.Pool })
+	return fmt.Sprintf("%s %d", task.Pool, index-first) + where
+}

@@ -1,0 +1,187 @@
+package launch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+const (
+	// maxFaults ends a job that meets a fault wherever it goes, which is then likely its own doing.
+	maxFaults  = 10
+	maxBackoff = 30 * time.Second
+)
+
+// step is one look at an attempt.
+type step struct {
+	st       *state.State
+	job      *state.Job
+	attempt  *state.Attempt
+	progress *Progress
+	tasks    []Observation
+	now      time.Time
+}
+
+// Step decides what happens next to a placed job. The facts must be in the log before
+// the goals are acted on.
+func Step(st *state.State, job *state.Job, progress *Progress, now time.Time) Decision {
+	attempt := job.Last()
+	if attempt.State.Final() {
+		return Decision{Facts: []events.Event{job.Fact(&events.JobFinished{Name: job.Name, Outcome: *attempt.Outcome})}}
+	}
+	s := step{st: st, job: job, attempt: attempt, progress: progress, now: now}
+	s.gather()
+
+	var decision Decision
+	write := func(data any) { decision.Facts = append(decision.Facts, job.Fact(data)) }
+	if attempt.StartedAt.IsZero() && s.all(anyRole, func(seen Observation) bool { return seen.Started }) {
+		write(&events.JobStarted{Name: job.Name, Attempt: attempt.Number})
+	}
+	outcome := attempt.Outcome
+	if outcome == nil {
+		outcome = s.outcome()
+	}
+	if outcome == nil {
+		decision.Goals, decision.Wake = s.runningGoals()
+	} else {
+		s.giveUpUnstarted()
+		if s.all(anyRole, isGone) {
+			ended := s.end(*outcome)
+			if write(ended); !ended.Requeued {
+				write(&events.JobFinished{Name: job.Name, Outcome: *outcome})
+			}
+			return decision
+		}
+		if attempt.Outcome == nil {
+			write(&events.AttemptStopping{Name: job.Name, Attempt: attempt.Number, Outcome: *outcome})
+		}
+		decision.Goals, decision.Wake = s.stoppingGoals(*outcome)
+	}
+	for i, seen := range s.tasks {
+		if isGone(seen) && !attempt.Tasks[i].Ended {
+			write(&events.TaskEnded{Name: job.Name, Attempt: attempt.Number, Task: i, ExitCode: seen.ExitCode})
+		}
+	}
+	return decision
+}
+
+// gather adds to the backend's observations what the log knows better.
+func (s *step) gather() {
+	s.tasks = slices.Clone(s.progress.seen)
+	for i, task := range s.attempt.Tasks {
+		seen, site := &s.tasks[i], s.st.SiteOf(task)
+		switch {
+		case task.Ended:
+			*seen = Observation{Phase: Gone, Started: seen.Started || task.ExitCode != nil, ExitCode: task.ExitCode}
+		case site.IsOffer || (!site.Removed && site.Health != events.Lost):
+		case seen.Phase < Exited:
+			seen.Phase, seen.Failure, seen.Detail = Gone, events.CodeNodeLost, "its node was silent for too long"
+			if site.Removed {
+				seen.Detail = "its node was removed"
+			}
+		default:
+			seen.Phase = Gone
+		}
+		seen.Started = seen.Started || !s.attempt.StartedAt.IsZero()
+	}
+}
+
+func (s *step) giveUpUnstarted() {
+	for i := range s.tasks {
+		if !s.progress.mayRun[i] {
+			s.tasks[i].Phase = Gone
+		}
+	}
+}
+
+func anyRole(events.Role) bool        { return true }
+func isReducer(role events.Role) bool { return role == events.Reducer }
+func notReducer(role events.Role) bool {
+	return role != events.Reducer
+}
+func isGone(seen Observation) bool { return seen.Phase == Gone }
+
+func (s *step) all(role func(events.Role) bool, holds func(Observation) bool) bool {
+	for i, task := range s.attempt.Tasks {
+		if role(task.Role) && !holds(s.tasks[i]) {
+			return false
+		}
+	}
+	return true
+}
+
+// runningGoals starts the reducers once every task is ready, and the rest once those run.
+func (s *step) runningGoals() (goals []Goal, wake time.Time) {
+	ready := s.all(anyRole, func(seen Observation) bool { return seen.Phase >= Ready })
+	reducersRun := s.all(isReducer, func(seen Observation) bool { return seen.Started })
+	goals = make([]Goal, len(s.tasks))
+	for i, seen := range s.tasks {
+		switch {
+		case seen.Started:
+			goals[i] = Watch
+			continue
+		case ready && (reducersRun || isReducer(s.attempt.Tasks[i].Role)):
+			goals[i], s.progress.mayRun[i] = Start, true
+		default:
+			goals[i] = Prepare
+		}
+		wake = s.startDeadline()
+	}
+	return goals, wake
+}
+
+// startDeadline counts from when this launcher first saw the attempt, since nothing could
+// start while there was none.
+func (s *step) startDeadline() time.Time {
+	return s.progress.since.Add(time.Duration(s.st.Policy.Timeouts.Start))
+}
+
+// stoppingGoals stops the reducers last. After a success, workers that are still busy
+// first get the grace period to end by themselves.
+func (s *step) stoppingGoals(outcome events.Outcome) (goals []Goal, wake time.Time) {
+	othersGone := s.all(notReducer, isGone)
+	if outcome.State == events.Succeeded && s.job.CancelledBy == "" && !othersGone {
+		since := s.attempt.StoppingAt
+		if since.IsZero() {
+			since = s.now
+		}
+		if until := since.Add(time.Duration(*s.job.Spec.Grace)); until.After(s.now) {
+			wake = until
+		}
+	}
+	goals = make([]Goal, len(s.tasks))
+	for i, seen := range s.tasks {
+		goals[i] = Stop
+		spared := !wake.IsZero() || (isReducer(s.attempt.Tasks[i].Role) && !othersGone)
+		if spared && seen.Phase != Gone {
+			goals[i] = Watch
+		}
+	}
+	return goals, wake
+}
+
+// end says whether the job gets another attempt.
+func (s *step) end(outcome events.Outcome) *events.AttemptEnded {
+	ended := &events.AttemptEnded{Name: s.job.Name, Attempt: s.attempt.Number, Outcome: outcome, Tasks: slices.Clone(s.attempt.Tasks)}
+	for i, seen := range s.tasks {
+		ended.Tasks[i].Ended, ended.Tasks[i].ExitCode = true, seen.ExitCode
+	}
+	if outcome.State != events.Failed {
+		return ended
+	}
+	fault := outcome.Reason.Code.IsFault()
+	alike := 0 // earlier attempts that ended in the same way: by a fault, or by the job's own failure
+	for _, earlier := range s.job.Attempts[:len(s.job.Attempts)-1] {
+		if earlier.Outcome.Reason.Code.IsFault() == fault {
+			alike++
+		}
+	}
+	if !fault {
+		ended.Requeued = alike < s.job.Spec.Retries
+	} else if ended.Requeued = *s.job.Spec.Requeue && alike < maxFaults; ended.Requeued {
+		ended.NotBefore = s.now.Add(min(time.Second<<alike, maxBackoff))
+	}
+	return ended
+}
