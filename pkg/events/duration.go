@@ -1,6 +1,7 @@
 package events
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -12,7 +13,7 @@ type Duration time.Duration
 
 const (
 	day         = 24 * time.Hour
-	maxDuration = 36500 * day
+	maxDuration = 50 * 365 * day
 )
 
 var durationUnits = [...]struct {
@@ -50,11 +51,14 @@ func (d *Duration) UnmarshalText(text []byte) error {
 		parse = parseClockDuration
 	}
 	length, err := parse(typed)
-	if err == nil && length > maxDuration {
-		err = fmt.Errorf("%s is more than 100 years", typed)
+	if errors.Is(err, errTooLarge) || length > maxDuration {
+		err = fmt.Errorf("%s is more than 50 years; check its digits and its unit", typed)
+	}
+	if err != nil {
+		return err
 	}
 	*d = Duration((length + time.Millisecond - 1).Truncate(time.Millisecond))
-	return err
+	return nil
 }
 
 // UnmarshalJSON implements json.Unmarshaler.
@@ -65,12 +69,12 @@ func notADuration(text string) error {
 }
 
 func parseUnitDuration(text string) (time.Duration, error) {
-	switch {
-	case text == "0":
-		return 0, nil
-	case text == "":
+	switch number, rest := splitNumber(text); {
+	case number == "":
 		return 0, notADuration(text)
-	case allDigits(text):
+	case rest == "" && isZeroNumber(number):
+		return 0, nil
+	case rest == "":
 		return 0, fmt.Errorf("%s has no unit; write %[1]ss, %[1]sm or %[1]sh", text)
 	}
 	var total time.Duration

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
@@ -56,11 +57,12 @@ func buildSchema(root reflect.Type, title string, open bool) (json.RawMessage, e
 	if err != nil {
 		return nil, err
 	}
-	if open {
-		openObjects(schema)
-	}
+	relax(schema, open)
 	if root == reflect.TypeFor[JobSpec]() {
-		schema.AnyOf = []*jsonschema.Schema{{Required: []string{"command"}}, {Required: []string{"image"}}, {Required: []string{"pools"}}}
+		for _, key := range []string{"command", "image", "pools"} {
+			notNull := map[string]*jsonschema.Schema{key: {Not: &jsonschema.Schema{Type: "null"}}}
+			schema.AnyOf = append(schema.AnyOf, &jsonschema.Schema{Required: []string{key}, Properties: notNull})
+		}
 		schema.Properties["priority"].Minimum, schema.Properties["priority"].Maximum = new(0.0), new(100.0)
 		schema.Properties["nodes"].Minimum = new(1.0)
 		schema.Properties["retries"].Minimum = new(0.0)
@@ -70,20 +72,40 @@ func buildSchema(root reflect.Type, title string, open bool) (json.RawMessage, e
 	return json.MarshalIndent(schema, "", "  ")
 }
 
-func openObjects(schema *jsonschema.Schema) {
+// relax lets every optional key be null, which reads as absent. With open, it also allows
+// keys that this release does not know.
+func relax(schema *jsonschema.Schema, open bool) {
 	if schema == nil {
 		return
 	}
-	if schema.Properties != nil {
+	if open && schema.Properties != nil {
 		schema.AdditionalProperties = nil
 	}
-	for _, property := range schema.Properties {
-		openObjects(property)
+	for key, property := range schema.Properties {
+		relax(property, open)
+		if !slices.Contains(schema.Required, key) {
+			allowNull(property)
+		}
 	}
 	for _, alternative := range schema.AnyOf {
-		openObjects(alternative)
+		relax(alternative, open)
 	}
-	openObjects(schema.Items)
+	relax(schema.Items, open)
+	relax(schema.AdditionalProperties, open)
+}
+
+// allowNull copies what it extends, since clones of a schema share their lists.
+func allowNull(schema *jsonschema.Schema) {
+	switch {
+	case schema.Type != "":
+		schema.Type, schema.Types = "", []string{"null", schema.Type}
+	case schema.Types != nil && !slices.Contains(schema.Types, "null"):
+		schema.Types = append([]string{"null"}, schema.Types...)
+	case schema.Enum != nil:
+		schema.Enum = append(slices.Clip(schema.Enum), nil)
+	case schema.AnyOf != nil:
+		schema.AnyOf = append(slices.Clip(schema.AnyOf), &jsonschema.Schema{Type: "null"})
+	}
 }
 
 // valueSchemas describes the types whose JSON differs from their Go form.
@@ -99,14 +121,15 @@ func valueSchemas() map[reflect.Type]*jsonschema.Schema {
 		return &jsonschema.Schema{Types: []string{"number", "string"}, Pattern: `^` + number + `$`, Minimum: new(0.0)}
 	}
 	size := number + ` ?([KkMmGgTtPp][Ii]?[Bb]?|[Bb])`
+	duration := `(` + number + ` ?([Mm][Ss]|[DdHhMmSs]) ?)+|[0-9]+(:[0-5]?[0-9]){2}|[0-9]+-[0-9]+(:[0-5]?[0-9]){1,2}`
 	return map[reflect.Type]*jsonschema.Schema{
 		reflect.TypeFor[Size]():              withUnit(size),
 		reflect.TypeFor[VRAM]():              withUnit(size),
-		reflect.TypeFor[Duration]():          withUnit(`(` + number + ` ?([Mm][Ss]|[DdHhMmSs]) ?)+|[0-9]+(:[0-5]?[0-9]){2}|[0-9]+-[0-9]+(:[0-5]?[0-9]){1,2}`),
+		reflect.TypeFor[Duration]():          withUnit(duration),
 		reflect.TypeFor[Cores]():             decimal(),
 		reflect.TypeFor[Price]():             decimal(),
-		reflect.TypeFor[Version]():           {Types: []string{"string", "number"}, Pattern: `^[0-9]+(\.[0-9]+)?$`},
-		reflect.TypeFor[GPUChoices]():        {Types: []string{"string", "number", "array"}, Items: scalar("string", "number")},
+		reflect.TypeFor[Version]():           {Types: []string{"string", "number"}, Pattern: `^[0-9]+(\.[0-9]+)?$`, Minimum: new(0.0)},
+		reflect.TypeFor[GPUChoices]():        {Types: []string{"string", "number", "array"}, Items: scalar("string", "number"), Minimum: new(0.0)},
 		reflect.TypeFor[Command]():           {Types: []string{"string", "boolean", "array"}, Items: anyText()},
 		reflect.TypeFor[map[string]string](): {Type: "object", AdditionalProperties: anyText()},
 		reflect.TypeFor[Role]():              {Enum: []any{Worker, Reducer, Evaluator}},

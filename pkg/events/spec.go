@@ -151,15 +151,17 @@ func (r Reducers) MarshalJSON() ([]byte, error) {
 
 // UnmarshalText reads auto or a count.
 func (r *Reducers) UnmarshalText(text []byte) error {
-	if string(text) == "auto" {
+	typed := strings.TrimSpace(string(text))
+	if strings.EqualFold(typed, "auto") {
 		*r = Reducers{Auto: true}
 		return nil
 	}
-	count, err := strconv.Atoi(string(text))
+	// Many languages write every JSON number with a point.
+	count, err := strconv.ParseInt(strings.TrimSuffix(typed, ".0"), 10, 32)
 	if err != nil {
-		return fmt.Errorf("%q is neither auto nor a count", text)
+		return fmt.Errorf("%q is neither auto nor a count; write auto, or a number like 4", text)
 	}
-	*r = Reducers{Count: count}
+	*r = Reducers{Count: int(count)}
 	return nil
 }
 

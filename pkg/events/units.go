@@ -38,9 +38,9 @@ func parseSize(text string) (size, unit Size, err error) {
 	switch {
 	case strings.HasPrefix(suffix, ","):
 		return 0, 0, fmt.Errorf("%q has a comma; write a size like 1500GB or 1.5TB", text)
-	case number == "":
+	case number == "" || strings.ContainsAny(suffix, "0123456789"):
 		return 0, 0, fmt.Errorf("%q is not a size; write it like 80GB", text)
-	case suffix == "" && strings.Trim(number, "0.") == "":
+	case suffix == "" && isZeroNumber(number):
 		return 0, GB, nil
 	case suffix == "":
 		return 0, 0, fmt.Errorf("%s has no unit; write %sGB or %sMB", number, number, number)
@@ -101,7 +101,13 @@ func (v VRAM) String() string {
 	if v.Measured {
 		return strconv.FormatInt(int64((v.Size+MB-1)/MB), 10) + "MB"
 	}
-	return strconv.FormatFloat(float64(v.Size)/float64(GB), 'f', -1, 64) + "GB"
+	// Reading rounds up to a whole MB, so give the shortest figure that comes to the same.
+	megabytes, perGB := int64((v.Size+MB-1)/MB), int64(GB/MB)
+	for unit := int64(1); ; unit *= 10 {
+		if figure := megabytes * unit / perGB; figure*perGB > (megabytes-1)*unit {
+			return formatDecimal(figure, unit) + "GB"
+		}
+	}
 }
 
 // MarshalText implements encoding.TextMarshaler.
@@ -114,7 +120,7 @@ func (v *VRAM) UnmarshalText(text []byte) error {
 		return err
 	}
 	if size > PB {
-		return fmt.Errorf("%s is too large for one GPU", text)
+		return fmt.Errorf("%s is too large for one GPU; write it like 80GB", text)
 	}
 	*v = VRAM{Size: (size + MB - 1) / MB * MB, Measured: unit < GB && size > 0}
 	return nil
@@ -217,18 +223,24 @@ func unmarshalScalar(data []byte, into encoding.TextUnmarshaler) error {
 	return into.UnmarshalText(data)
 }
 
-// splitNumber cuts text after its leading digits and points.
+// splitNumber cuts text after its leading decimal number, which is empty if there is none.
 func splitNumber(text string) (number, rest string) {
 	text = strings.TrimSpace(text)
 	rest = strings.TrimLeft(text, "0123456789.")
-	return text[:len(text)-len(rest)], strings.TrimSpace(rest)
+	number = text[:len(text)-len(rest)]
+	if number == "." || strings.Count(number, ".") > 1 {
+		return "", text
+	}
+	return number, strings.TrimSpace(rest)
 }
+
+func isZeroNumber(number string) bool { return number != "" && strings.Trim(number, "0.") == "" }
 
 func allDigits(text string) bool {
 	return text != "" && strings.Trim(text, "0123456789") == ""
 }
 
-var errTooLarge = errors.New("the number is too large")
+var errTooLarge = errors.New("the number is too large; check its digits and its unit")
 
 // scale multiplies a decimal by unit without floating point, rounding up.
 func scale(number string, unit int64) (value int64, exact bool, err error) {
@@ -262,7 +274,7 @@ func parseDecimal(text string, unit int64, want string) (int64, error) {
 	}
 	value, exact, err := scale(number, unit)
 	if err == nil && !exact {
-		err = fmt.Errorf("%s has too many decimals; the finest step is %s", number, formatDecimal(1, unit))
+		err = fmt.Errorf("%s has too many decimals; round it to a multiple of %s", number, formatDecimal(1, unit))
 	}
 	return value, err
 }

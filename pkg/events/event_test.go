@@ -1,0 +1,182 @@
+package events_test
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cloudevents/sdk-go/v2/event"
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+func sampleTime() time.Time { return time.Date(2030, 1, 2, 3, 4, 5, 6000, time.UTC) }
+
+func sampleSpec() events.JobSpec {
+	resources := events.Resources{
+		GPU: events.GPUChoices{{Model: "H100", Count: 8}, {Milli: 250}}, MinVRAM: events.VRAM{Size: 80 * events.GB}, MinCUDA: "12.10",
+		CPU: new(events.Cores(0)), Memory: 512 * events.GB, Disk: 2 * events.TB, SHM: 1536 * events.MB,
+	}
+	return events.JobSpec{
+		Name: "train", Tags: []string{"sweep"}, Command: events.Command{Script: "a && b <c"}, Env: map[string]string{"A": "1"},
+		Pools:    []events.Pool{{Name: "w", Role: events.Worker, Nodes: new(4), Resources: resources, Command: events.Command{Args: []string{"x", "y z"}}}},
+		Reducers: events.Reducers{Count: 2, Image: "reduce"}, Stage: &events.Stage{Image: "fetch"},
+		Mounts: []events.Mount{{Volume: "data", Target: "/data"}}, DoneWhen: events.DoneWhenChief,
+		Time: events.Duration(36 * time.Hour), Grace: new(events.Duration(0)), Priority: new(0), Requeue: new(false), MaxPrice: new(events.Price(2_500_000)),
+	}
+}
+
+func sampleTasks() []events.Task {
+	return []events.Task{
+		{Pool: "w", Role: events.Worker, Rank: new(0), Node: "n-1", GPUs: []events.TaskGPU{{ID: "GPU-1", Model: "H100", Milli: 1000}}, ExitCode: new(0)},
+		{Pool: "r", Role: events.Reducer, Offer: "small", Booked: events.Booking{CPUMilli: 1000}},
+	}
+}
+
+// sampleData has the data of every event type, with nulls wherever berth writes them.
+func sampleData() []any {
+	reason := events.Reason{Code: events.CodeDisk, Message: "too little disk", Need: 1 << 60, Have: 1, Unit: "bytes"}
+	outcome := events.Outcome{State: events.Failed, Reason: reason}
+	secret := events.Secret{Name: "TOKEN", User: "user-a"}
+	machine := events.Machine{
+		Name: "n-1", Backend: "hosts", Price: 70_000, CUDA: "12.10", Labels: map[string]string{"rack": "r1"},
+		GPUs: []events.GPU{{ID: "GPU-1", Name: "NVIDIA H100 80GB HBM3", VRAMMiB: 81559, Kind: events.KindCard}},
+	}
+	return []any{
+		&events.JobAccepted{ID: "j", Spec: sampleSpec()},
+		&events.JobRejected{ID: "j", Refusal: events.Refusal{User: "user-a", Reason: reason, Reasons: []events.Reason{reason}}},
+		&events.RequestRejected{Request: events.TypeJobCancel, Refusal: events.Refusal{Reason: reason}},
+		&events.JobWaiting{Reason: reason},
+		&events.JobPlaced{Attempt: 1, Tasks: sampleTasks()},
+		&events.JobStarted{Attempt: 1},
+		&events.JobCancelling{ID: "j", By: "user-a"},
+		&events.TaskEnded{Attempt: 1, Task: 1},
+		&events.AttemptStopping{Attempt: 1, Outcome: outcome},
+		&events.AttemptEnded{Attempt: 1, Outcome: outcome, Requeued: true, NotBefore: sampleTime()},
+		&events.JobFinished{Outcome: events.Outcome{State: events.Succeeded, ExitCode: new(0)}},
+		&events.NodeReported{Node: events.Node{Machine: machine, Address: "127.0.0.1"}},
+		&events.NodeSilent{Name: "n-1", Health: events.Lost, Revision: 7},
+		&events.NodeRemoved{Name: "n-1"},
+		&events.OfferReported{Offer: events.Offer{Machine: machine, Limit: 3}},
+		&events.SecretStored{Secret: secret},
+		&events.SecretRemoved{Secret: secret},
+		&events.SettingsChanged{Policy: events.Policy{Defaults: events.Defaults{Time: events.Duration(time.Hour)}}},
+		&events.ServiceStarted{Service: "matcher", Instance: "i", Format: 1},
+		&events.FormatRaised{Format: 2},
+		new(sampleSpec()),
+		&events.JobCancel{ID: "j"},
+		&events.SecretSet{Name: "TOKEN", Value: "v"},
+		&events.SecretRemove{Name: "TOKEN", Shared: true},
+	}
+}
+
+func marshal(t *testing.T, value any) []byte {
+	t.Helper()
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return encoded
+}
+
+func TestEveryEventTypeSurvivesAStockCloudEventsClient(t *testing.T) {
+	var types []string
+	for _, data := range sampleData() {
+		sent := events.Event{
+			ID: "e-1", Source: "/berth/test", Subject: "j", Time: sampleTime(), Team: "team-a", CausationID: "e-0",
+			TraceParent: "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01", Sequence: 1 << 60, Data: data,
+		}
+		types = append(types, sent.Type())
+		var stock event.Event
+		if err := json.Unmarshal(marshal(t, sent), &stock); err != nil || stock.Validate() != nil || stock.Type() != sent.Type() {
+			t.Fatalf("the SDK reads %s as %v, %v", sent.Type(), stock, err)
+		}
+		var received events.Event
+		if err := json.Unmarshal(marshal(t, stock), &received); err != nil {
+			t.Fatalf("%s: %v", sent.Type(), err)
+		}
+		if diff := cmp.Diff(sent, received); diff != "" {
+			t.Errorf("%s (-sent +received):\n%s", sent.Type(), diff)
+		}
+	}
+	for _, name := range events.SchemaNames() {
+		if strings.HasPrefix(name, "berth.") && !slices.Contains(types, name) {
+			t.Errorf("sampleData has no %s", name)
+		}
+	}
+}
+
+func TestUnknownFieldsAreIgnored(t *testing.T) {
+	const later = `{"specversion":"1.0","id":"e","source":"/s","type":"berth.job.started.v1","newextension":"x","data":{"attempt":2,"new":{"a":[1]}}}`
+	var got events.Event
+	if err := json.Unmarshal([]byte(later), &got); err != nil || !cmp.Equal(got.Data, &events.JobStarted{Attempt: 2}) {
+		t.Errorf("got %+v, %v", got.Data, err)
+	}
+}
+
+func TestUnknownTypeIsPassedOnUnchanged(t *testing.T) {
+	const later = `{"specversion":"1.0","id":"e","source":"/s","type":"berth.moon.risen.v1","data":{"phase":[1,2]}}`
+	var first, second events.Event
+	if err := json.Unmarshal([]byte(later), &first); err != nil {
+		t.Fatal(err)
+	}
+	want := &events.Unknown{Type: "berth.moon.risen.v1", JSON: []byte(`{"phase":[1,2]}`)}
+	if err := json.Unmarshal(marshal(t, first), &second); err != nil || !cmp.Equal(second.Data, want) {
+		t.Errorf("got %+v, %v", second.Data, err)
+	}
+}
+
+func TestBrokenEventsAreErrors(t *testing.T) {
+	for _, text := range []string{
+		`[]`, `{"id":"e"}`, `{"specversion":"1.0","id":"e","source":"/s","type":"berth.job.started.v1","data":{"attempt":"two"}}`,
+	} {
+		if err := json.Unmarshal([]byte(text), new(events.Event)); err == nil {
+			t.Errorf("%s was read", text)
+		}
+	}
+	for _, unsendable := range []events.Event{{ID: "e", Source: "/s", Data: "text"}, {Source: "/s", Data: &events.JobCancel{}}} {
+		if encoded, err := json.Marshal(unsendable); err == nil {
+			t.Errorf("%s was written", encoded)
+		}
+	}
+}
+
+func TestEnvironmentKeepsEveryByte(t *testing.T) {
+	entries := []string{"A=1", "EMPTY=", "RAW=\xff\n=x"}
+	if got, err := events.DecodeEnvironment(events.EncodeEnvironment(entries)); err != nil || !slices.Equal(got, entries) {
+		t.Errorf("got %q, %v", got, err)
+	}
+	for _, bad := range []string{"not base64!", events.EncodeEnvironment([]string{"NO_VALUE"})} {
+		if got, err := events.DecodeEnvironment(bad); err == nil {
+			t.Errorf("%q reads as %q", bad, got)
+		}
+	}
+}
+
+func TestAnyNameIsOneSubjectTokenOfItsOwn(t *testing.T) {
+	named := map[string]string{}
+	for _, name := range []string{"", "%", "a.b", "a~b", "a%2Eb", "a b", "*", ">", "é", "A", "a", "\r\n"} {
+		token := events.SubjectToken(name)
+		if other, taken := named[token]; taken || token == "" || strings.ContainsAny(token, ".*> \t\r\n") {
+			t.Errorf("%q becomes %q (as does %q)", name, token, other)
+		}
+		named[token] = name
+	}
+	got := []string{events.FactSubject("fleet", "node", "gpu-1.lab"), events.RequestSubject("t", "u"), events.QuerySubject("t", "u", events.QueryWhy)}
+	if want := []string{"berth.event.fleet.node.gpu-1~lab", "berth.request.t.u", "berth.query.t.u.why"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestTeamAndUserNames(t *testing.T) {
+	for name, want := range map[string]bool{
+		"team-b_2": true, strings.Repeat("a", 64): true, strings.Repeat("a", 65): false, "": false, "Team": false, "a.b": false, "*": false,
+	} {
+		if events.ValidName(name) != want {
+			t.Errorf("ValidName(%q) is not %v", name, want)
+		}
+	}
+}
