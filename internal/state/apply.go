@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,13 +12,14 @@ import (
 
 // Apply folds the next fact in. Different services write without waiting for each other,
 // so a fact may have been overtaken by the time it lands; it then has no effect, in every
-// reader alike. The only error is a log that is too new for this build.
+// reader alike. The only error is a log that is too new for this build, and it is final.
 func (s *State) Apply(fact events.Event) error {
-	if fact.Sequence <= s.Sequence {
-		return nil
+	if s.tooNew != nil || fact.Sequence <= s.Sequence {
+		return s.tooNew
 	}
 	if raised, ok := fact.Data.(*events.FormatRaised); ok && raised.Format > Format {
-		return fmt.Errorf("the log is at format level %d, and this berth reads up to level %d; upgrade berth", raised.Format, Format)
+		s.tooNew = fmt.Errorf("the log is at format level %d, and this berth reads up to level %d; upgrade berth", raised.Format, Format)
+		return s.tooNew
 	}
 	s.Sequence = fact.Sequence
 	service := strings.TrimPrefix(fact.Source, sourcePrefix)
@@ -43,7 +45,7 @@ func (s *State) Apply(fact events.Event) error {
 		s.removeSite(s.Node(data.Name))
 	case *events.OfferReported:
 		site := s.reportSite(siteKey{data.Name, true}, events.Node{Machine: data.Machine})
-		if site.Limit = data.Limit; data.Limit == 0 {
+		if site.Limit = data.Limit; data.Limit <= 0 {
 			s.removeSite(site)
 		}
 	case *events.JobAccepted:
@@ -67,7 +69,9 @@ func (s *State) accept(fact events.Event, data *events.JobAccepted) {
 	}
 	s.jobs[job.ID] = job
 	s.accepted = append(s.accepted, job)
-	s.newestByName[jobName{job.Team, job.User, job.Name}] = job
+	if job.Name != "" {
+		s.newestByName[jobName{job.Team, job.User, job.Name}] = job
+	}
 	s.setState(job, events.Queued)
 }
 
@@ -75,7 +79,7 @@ func (s *State) accept(fact events.Event, data *events.JobAccepted) {
 func (s *State) applyToJob(job *Job, fact events.Event) bool {
 	switch data := fact.Data.(type) {
 	case *events.JobWaiting:
-		if job.State == events.Queued {
+		if job.State == events.Queued && job.Waiting != data.Reason {
 			job.Waiting = data.Reason
 			return true
 		}
@@ -128,7 +132,7 @@ func (s *State) applyToJob(job *Job, fact events.Event) bool {
 }
 
 func (s *State) place(job *Job, fact events.Event, data *events.JobPlaced) bool {
-	if job.State != events.Queued || data.Attempt != len(job.Attempts)+1 {
+	if job.State != events.Queued || data.Attempt != len(job.Attempts)+1 || len(data.Tasks) == 0 {
 		return false
 	}
 	trial := map[*Site]Use{}
@@ -168,7 +172,7 @@ func (s *State) endAttempt(job *Job, fact events.Event, data *events.AttemptEnde
 		task := &attempt.Tasks[i]
 		s.SiteOf(*task).book(*task, -1)
 		if task.Ended = true; i < len(data.Tasks) {
-			task.ExitCode = data.Tasks[i].ExitCode
+			task.ExitCode = cmp.Or(task.ExitCode, data.Tasks[i].ExitCode)
 		}
 	}
 	attempt.State, attempt.Outcome, attempt.EndedAt = data.State, &data.Outcome, fact.Time

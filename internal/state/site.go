@@ -51,22 +51,28 @@ func (s *Site) indexOf(gpuID string) int {
 
 // holds reports whether the site has room for a task on top of a use.
 func (s *Site) holds(use Use, task events.Task) bool {
-	if s.Removed || s.Health == events.Lost {
+	if s.Removed || s.Health != events.Ready {
 		return false
 	}
 	if s.IsOffer {
 		return use.Tasks < s.Limit
 	}
-	for _, gpu := range task.GPUs {
-		if i := s.indexOf(gpu.ID); i < 0 || use.Milli[i]+gpu.Milli > events.WholeGPU {
+	for n, gpu := range task.GPUs {
+		i := s.indexOf(gpu.ID)
+		repeated := slices.ContainsFunc(task.GPUs[:n], func(earlier events.TaskGPU) bool { return earlier.ID == gpu.ID })
+		if i < 0 || repeated || !inService(&s.GPUs[i]) || gpu.Milli <= 0 || gpu.Milli > events.WholeGPU-use.Milli[i] {
 			return false
 		}
 	}
 	// A node that has shrunk below its bookings can still take a task that books none of that.
-	within := func(want, used, capacity int64) bool { return want == 0 || used+want <= capacity }
+	within := func(want, used, capacity int64) bool { return want == 0 || (want > 0 && want <= capacity-used) }
 	return within(task.Booked.CPUMilli, use.CPUMilli, s.CPUMilli) &&
 		within(task.Booked.MemoryBytes, use.MemoryBytes, s.MemoryBytes) &&
 		within(task.Booked.DiskBytes, use.DiskBytes, s.DiskBytes)
+}
+
+func inService(gpu *events.GPU) bool {
+	return gpu.Fault == "" && !gpu.Busy && gpu.Kind != events.KindPartitioned && gpu.Kind != events.KindDisplay
 }
 
 // book adds a task to the site, or with sign -1 takes it off.

@@ -21,6 +21,7 @@ type State struct {
 	Sequence uint64 // of the newest fact
 	Policy   events.Policy
 
+	tooNew  error // once set, nothing more is folded
 	writers map[string]Writer
 	secrets map[SecretKey]events.Secret
 
@@ -69,9 +70,12 @@ func (s *State) Job(id string) *Job { return s.jobs[id] }
 
 // JobsAfter returns the jobs accepted after a sequence, oldest first.
 func (s *State) JobsAfter(sequence uint64) []*Job {
-	start, _ := slices.BinarySearchFunc(s.accepted, sequence+1, func(job *Job, want uint64) int {
+	start, found := slices.BinarySearchFunc(s.accepted, sequence, func(job *Job, want uint64) int {
 		return cmp.Compare(job.Accepted.Sequence, want)
 	})
+	if found {
+		start++
+	}
 	return s.accepted[start:]
 }
 
