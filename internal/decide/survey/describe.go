@@ -15,6 +15,10 @@ const (
 	displayCardRatio  = 4
 )
 
+// UnknownModel is the model of a working device whose name holds none, as with a driver
+// that is older than the card. Only a faulty device can have no model at all.
+const UnknownModel = "UNKNOWN"
+
 // Describe says what each of a machine's devices is. It runs in the probe rather than in
 // agents, so that upgrading the server teaches the whole fleet a new card.
 func Describe(machine events.Machine) events.Machine {
@@ -25,6 +29,9 @@ func Describe(machine events.Machine) events.Machine {
 		// The forgiving reader takes a driver's, a label's and a fleet file's spelling alike.
 		named := gpumodel.Identify(gpumodel.SourceUser, gpu.Name)
 		gpu.Model, gpu.MemoryGiB = named.Model, named.SoldGiB(gpu.VRAMMiB)
+		if gpu.Fault == "" {
+			gpu.Model = cmp.Or(gpu.Model, UnknownModel)
+		}
 		gpu.Profile = cmp.Or(named.MIGProfile, named.VGPUProfile)
 		gpu.Unified = gpu.Unified || named.Unified
 		gpu.Kind = kindOf(*gpu, named)
@@ -42,7 +49,7 @@ func Describe(machine events.Machine) events.Machine {
 
 func kindOf(gpu events.GPU, named gpumodel.GPU) events.GPUKind {
 	switch {
-	case gpu.Partitioned:
+	case gpu.Partitioned || named.MIGProfile == "invalid":
 		return events.KindPartitioned
 	case named.Shared:
 		return events.KindSlot

@@ -3,9 +3,9 @@
 package survey
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 	"time"
 
 	"github.com/berth/berth/internal/spec"
@@ -14,17 +14,19 @@ import (
 )
 
 // Report compares all the nodes that an agent now offers with the state. It returns the
-// facts for what has changed, and a complaint for each node that it cannot take.
+// facts for what has changed, and a complaint for each node that it cannot take. Such a
+// node stays as it was last reported, since tasks may be running on it.
 func Report(st *state.State, agent string, nodes []events.Node) (facts []events.Event, complaints []string) {
 	offered := map[string]bool{}
 	for _, node := range nodes {
 		node.Agent = agent
 		known := st.Node(node.Name)
-		if complaint := objection(node, known, offered); complaint != "" {
+		complaint := objection(node, known, offered)
+		offered[node.Name] = true
+		if complaint != "" {
 			complaints = append(complaints, complaint)
 			continue
 		}
-		offered[node.Name] = true
 		node.Machine = Describe(node.Machine)
 		if known == nil || known.Removed || known.Health != events.Ready || differs(known.Node, node) {
 			facts = append(facts, fleetFact(node.Name, &events.NodeReported{Node: node}))
@@ -47,9 +49,9 @@ func objection(node events.Node, known *state.Site, offered map[string]bool) str
 	case !spec.ValidNodeName(node.Name):
 		return fmt.Sprintf("%.80q cannot name a node; use letters, digits, ., _ and -", node.Name)
 	case offered[node.Name]:
-		return fmt.Sprintf("the node %s is offered twice", node.Name)
+		return fmt.Sprintf("the node %s is offered twice; give each node a name of its own", node.Name)
 	case len(ids) < len(node.GPUs) || ids[""]:
-		return fmt.Sprintf("the GPUs of %s do not each have an ID of their own", node.Name)
+		return fmt.Sprintf("the GPUs of %s do not each have an ID of their own; check them with nvidia-smi -L", node.Name)
 	case known == nil || known.Agent == node.Agent:
 		return ""
 	case known.Use.Tasks > 0 || (known.Health == events.Ready && !known.Removed):
@@ -65,7 +67,21 @@ func differs(known, reported events.Node) bool {
 	if !reported.Simulated && drift < max(int64(events.GB), known.DiskBytes/100) {
 		reported.DiskBytes = known.DiskBytes
 	}
-	return !reflect.DeepEqual(known, reported)
+	return !reflect.DeepEqual(asLogged(known), asLogged(reported))
+}
+
+// asLogged drops empty lists and maps, as the log does.
+func asLogged(node events.Node) events.Node {
+	if len(node.GPUs) == 0 {
+		node.GPUs = nil
+	}
+	if len(node.Supports) == 0 {
+		node.Supports = nil
+	}
+	if len(node.Labels) == 0 {
+		node.Labels = nil
+	}
+	return node
 }
 
 // Silence returns the facts for nodes whose agents have been silent too long. The
@@ -93,7 +109,10 @@ func Silence(st *state.State, silentFor func(agent string) time.Duration) []even
 // Imagine returns the state of a stack that has these nodes and nothing else.
 func Imagine(nodes []events.Node) (*state.State, error) {
 	st := state.New()
-	facts, _ := Report(st, "imagined", slices.Clone(nodes))
+	facts, complaints := Report(st, "imagined", nodes)
+	if len(complaints) > 0 {
+		return nil, errors.New(complaints[0])
+	}
 	for _, fact := range facts {
 		fact.Sequence = st.Sequence + 1
 		if err := st.Apply(fact); err != nil {
