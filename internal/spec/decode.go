@@ -2,6 +2,7 @@ package spec
 
 import (
 	"encoding"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -26,8 +27,16 @@ func decode(root *value, into any) (Positions, error) {
 	return d.positions, d.positions.Locate(d.problems)
 }
 
+// refuse notes a fault at the field's position as it is now, which a repeated key would move.
+func (d *decoder) refuse(field, format string, args ...any) {
+	if !d.problems.full() {
+		d.problems.Add(field, format, args...)
+		d.problems[len(d.problems)-1].Position = d.positions[field]
+	}
+}
+
 func (d *decoder) value(field string, from *value, into reflect.Value) {
-	if from.kind == null {
+	if from.kind == null || d.problems.full() {
 		return
 	}
 	if into.Kind() == reflect.Pointer {
@@ -44,8 +53,13 @@ func (d *decoder) value(field string, from *value, into reflect.Value) {
 	switch {
 	case readsText && from.kind == scalar:
 		if err := text.UnmarshalText([]byte(from.text)); err != nil {
-			d.problems.Add(field, "%v", err)
+			d.refuse(field, "%v", err)
 		}
+	case into.Type() == reflect.TypeFor[events.GPUChoice]() && len(from.entries) == 1 && from.entries[0].value.kind == scalar:
+		only := from.entries[0]
+		d.refuse(field, "this is a mapping, not a single value; write %s:%s, with no space or braces", only.key, only.value.text)
+	case isReducers && from.kind == list:
+		d.refuse(field, "this is a list; write auto, a count, or a mapping like {count: 4, command: ./reduce}")
 	case readsText && !isReducers:
 		d.wantScalar(field, from)
 	case into.Kind() == reflect.Struct:
@@ -59,13 +73,15 @@ func (d *decoder) value(field string, from *value, into reflect.Value) {
 	}
 }
 
+// wantScalar never repeats what was typed, which under secrets could be a secret's value.
 func (d *decoder) wantScalar(field string, from *value) bool {
 	switch {
-	case from.kind == mapping && len(from.entries) == 1 && from.entries[0].value.kind == scalar:
-		only := from.entries[0]
-		d.problems.Add(field, "this is a mapping, not a single value; write %s:%s without the space, or use quotes", only.key, only.value.text)
-	case from.kind != scalar:
-		d.problems.Add(field, "this is %s, not a single value; put text that starts with [ or { in quotes", from.describe())
+	case from.kind != scalar && (field == "secrets" || strings.HasPrefix(field, "secrets[")):
+		d.refuse(field, "give the name alone, and store the value with: berth secret set NAME")
+	case from.kind == mapping:
+		d.refuse(field, `this is a mapping, not a single value; give one value, in quotes if it starts with { or contains ": "`)
+	case from.kind == list:
+		d.refuse(field, "this is a list, not a single value; give one value, in quotes if it starts with [")
 	}
 	return from.kind == scalar
 }
@@ -78,13 +94,15 @@ func (d *decoder) scalar(field, text string, into reflect.Value) {
 			into.SetBool(true)
 		case "false", "no", "off":
 		default:
-			d.problems.Add(field, "%q is neither true nor false", text)
+			d.refuse(field, "%q is neither true nor false; write one of those", text)
 		}
 	case reflect.Int:
 		// Many languages write every JSON number with a point.
 		number, err := strconv.ParseInt(strings.TrimSuffix(strings.TrimSpace(text), ".0"), 10, 32)
-		if err != nil {
-			d.problems.Add(field, "%q is not a whole number below two billion; write it in plain digits", text)
+		if errors.Is(err, strconv.ErrRange) {
+			d.refuse(field, "%s is out of range; check its digits", text)
+		} else if err != nil {
+			d.refuse(field, "%q is not a whole number; write it in plain digits, like 4", text)
 		}
 		into.SetInt(number)
 	default:
@@ -97,7 +115,7 @@ func (d *decoder) element(field string, from *value, into reflect.Value) {
 	if from.kind == null && into.Kind() == reflect.String && from.text != "" {
 		into.SetString(from.text)
 	} else if from.kind == null {
-		d.problems.Add(field, `the value is missing; give one, write "" for empty text, or remove the entry`)
+		d.refuse(field, `the value is missing; give one, write "" for empty text, or remove the entry`)
 	}
 	d.value(field, from, into)
 }
@@ -129,16 +147,15 @@ func (d *decoder) list(field string, from *value, into reflect.Value) {
 
 // entries calls visit for each key of a mapping that has not come before.
 func (d *decoder) entries(field string, from *value, visit func(field string, e entry)) {
-	if from.kind != mapping {
-		d.problems.Add(field, "this is %s, not a mapping; write it as KEY: VALUE, with a space after the colon", from.describe())
-		return
-	}
 	seen := make(map[string]int, len(from.entries))
 	for _, e := range from.entries {
+		if d.problems.full() {
+			return
+		}
 		entryField := child(field, e.key)
 		d.positions[entryField] = e.Position
 		if line, repeated := seen[e.key]; repeated {
-			d.problems.Add(entryField, "the key is given twice, first on line %d; keep one", line)
+			d.refuse(entryField, "the key is given twice, first on line %d; keep one", line)
 			continue
 		}
 		seen[e.key] = e.Line
@@ -147,6 +164,9 @@ func (d *decoder) entries(field string, from *value, visit func(field string, e 
 }
 
 func (d *decoder) mapping(field string, from *value, into reflect.Value) {
+	if from.kind != mapping {
+		d.refuse(field, "this is %s, not a mapping; write each entry as NAME: VALUE, with a space after the colon and no dash", from.describe())
+	}
 	d.entries(field, from, func(field string, e entry) {
 		if into.IsNil() {
 			into.Set(reflect.MakeMap(into.Type()))
@@ -159,13 +179,25 @@ func (d *decoder) mapping(field string, from *value, into reflect.Value) {
 
 func (d *decoder) structure(field string, from *value, into reflect.Value) {
 	keys := keysOf(into.Type())
+	if from.kind != mapping {
+		const most = 8
+		d.refuse(field, "this is %s, not a mapping; write KEY: VALUE, with a space after the colon, for keys such as %s",
+			from.describe(), strings.Join(keys.names[:min(most, len(keys.names))], ", "))
+	}
 	d.entries(field, from, func(field string, e entry) {
-		if i := slices.Index(keys.names, e.key); i >= 0 {
+		switch i := slices.Index(keys.names, e.key); {
+		case i < 0:
+			d.refuse(field, "unknown key; %s", suggestKey(e.key, into.Type()))
+		case e.value.kind == null && e.value.text == "~" && holdsPath(e.key):
+			d.refuse(field, "YAML reads ~ as nothing, not as the home folder; write the full path, or remove the key")
+		default:
 			d.value(field, e.value, into.FieldByIndex(keys.indexes[i]))
-		} else {
-			d.problems.Add(field, "unknown key; %s", suggestKey(e.key, into.Type()))
 		}
 	})
+}
+
+func holdsPath(key string) bool {
+	return key == "workdir" || key == "source" || key == "target" || key == "path"
 }
 
 type structKeys struct {
@@ -195,6 +227,9 @@ func suggestKey(key string, structType reflect.Type) string {
 	}
 	if strings.ContainsRune(key, ':') {
 		return "put a space after the colon"
+	}
+	if key == "model" && structType == reflect.TypeFor[FleetGPU]() {
+		return "did you mean name?"
 	}
 	names := keysOf(structType).names
 	find := func(names []string) string {

@@ -36,9 +36,15 @@ type entry struct {
 
 // Bounds on a document, far above real use, that keep a hostile one cheap.
 const (
-	maxDepth  = 32
-	maxValues = 2_000_000
+	maxDepth = 32
+	// What aliases may add to a document, where each key and value costs its text and an overhead.
+	maxAliasBytes      = 16 << 20
+	aliasOverheadBytes = 32
 )
+
+func tooDeep(at Position) error {
+	return problemAt(at, "values are nested more than %d deep; check the brackets and the indentation", maxDepth)
+}
 
 func (v *value) describe() string {
 	return [...]string{null: "nothing", scalar: "a single value", list: "a list", mapping: "a mapping"}[v.kind]

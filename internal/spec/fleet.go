@@ -33,10 +33,14 @@ type FleetNode struct {
 type FleetGPU struct {
 	Name  string      `json:"name" jsonschema:"as the driver or a spec would give it"`
 	Count *int        `json:"count,omitempty"`
-	VRAM  events.Size `json:"vram,omitempty" jsonschema:"the measured size; absent: the catalogue's"`
+	VRAM  events.Size `json:"vram,omitempty" jsonschema:"the measured size; absent: the size that the name implies, if any"`
 }
 
-const maxFleetNodes = 200_000
+// Bounds on what a few lines of a fleet file can expand to.
+const (
+	maxFleetNodes = 200_000
+	maxFleetGPUs  = 2_000_000
+)
 
 // ReadFleet reads a fleet file and returns its nodes as an agent would report them.
 // An error is Problems.
@@ -52,12 +56,18 @@ func ReadFleet(name string, data []byte) ([]events.Node, error) {
 		ps.Add("nodes", "the fleet is empty; list at least one node, like: nodes: [{name: box, cpu: 8, memory: 32GB}]")
 	}
 	var nodes []events.Node
+	var devices int
 	taken := map[string]bool{}
 	for i, declared := range fleet.Nodes {
 		field := element("nodes", i)
 		faults := len(ps)
-		if declared.check(&ps, field, maxFleetNodes-len(nodes)); len(ps) > faults || len(ps) == maxProblems {
+		if declared.check(&ps, field); len(ps) > faults || ps.full() {
 			continue
+		}
+		count := countOf(declared.Count)
+		if devices += count * declared.devices(); len(nodes)+count > maxFleetNodes || devices > maxFleetGPUs {
+			ps.Add(child(field, "count"), "the fleet is too large; keep it to %d nodes and %d GPUs", maxFleetNodes, maxFleetGPUs)
+			break
 		}
 		for _, name := range declared.names() {
 			if taken[name] {
@@ -68,7 +78,10 @@ func ReadFleet(name string, data []byte) ([]events.Node, error) {
 			nodes = append(nodes, declared.node(name))
 		}
 	}
-	return nodes, positions.Locate(ps)
+	if err := positions.Locate(ps); err != nil {
+		return nil, err
+	}
+	return nodes, nil
 }
 
 func readFile(name string, data []byte, into any) (Positions, error) {
@@ -87,33 +100,50 @@ func checkVersion(ps *Problems, version int) {
 
 func countOf(count *int) int { return *cmp.Or(count, new(1)) }
 
-func (n *FleetNode) check(ps *Problems, field string, room int) {
+func (n *FleetNode) check(ps *Problems, field string) {
 	if n.Name == "" {
 		ps.Add(field, "the node has no name; add one")
+	} else if longest := maxNameBytes - len("-200000"); len(n.Name) > longest {
+		ps.Add(child(field, "name"), "this is %d bytes long; shorten it to %d", len(n.Name), longest)
 	} else if !ValidNodeName(n.Name) {
 		ps.Add(child(field, "name"), "%q cannot name a node; use letters, digits, ., _ and -", n.Name)
 	}
-	checkRange(ps, child(field, "count"), countOf(n.Count), 1, room)
+	checkRange(ps, child(field, "count"), countOf(n.Count), 1, maxFleetNodes)
 	if n.CPU == 0 {
-		ps.Add(child(field, "cpu"), "the node needs a number of cores, like cpu: 8")
+		ps.Add(child(field, "cpu"), "the node has no cores; give it some, like cpu: 8")
 	}
 	if n.Memory == 0 {
-		ps.Add(child(field, "memory"), "the node needs an amount of memory, like memory: 32GB")
+		ps.Add(child(field, "memory"), "the node has no memory; give it some, like memory: 32GB")
 	}
 	if _, ok := parseBandwidth(n.Network); !ok {
 		ps.Add(child(field, "network"), "%q is not a bandwidth; write it like 400Gbps or 800Mbps", n.Network)
 	}
 	checkLabels(ps, child(field, "labels"), n.Labels)
-	devices := 0
 	for i, gpu := range n.GPUs {
 		gpuField := element(child(field, "gpus"), i)
 		checkLabel(ps, child(gpuField, "name"), gpu.Name)
-		if gpumodel.Identify(gpumodel.SourceUser, gpu.Name).Model == "" {
+		if model, count := countInName(gpu.Name); count > 0 {
+			ps.Add(child(gpuField, "name"), "%q has a count in the model's name; write {name: %s, count: %d}", gpu.Name, model, count)
+		} else if gpu.Name == "" {
+			ps.Add(gpuField, "the GPU has no name; add one, like name: H100")
+		} else if gpumodel.Identify(gpumodel.SourceUser, gpu.Name).Model == "" {
 			ps.Add(child(gpuField, "name"), "%q names no GPU model; write it like NVIDIA H100 80GB HBM3, or H100", gpu.Name)
 		}
-		checkRange(ps, child(gpuField, "count"), countOf(gpu.Count), 0, maxGPUsPerNode-devices)
-		devices += countOf(gpu.Count)
+		checkRange(ps, child(gpuField, "count"), countOf(gpu.Count), 0, maxGPUsPerNode)
+		if gpu.VRAM > 0 && (gpu.VRAM < events.MB || gpu.VRAM > events.PB) {
+			ps.Add(child(gpuField, "vram"), "%s cannot be the size of a GPU; write it like 81559MiB or 80GB", gpu.VRAM)
+		}
 	}
+	if len(n.GPUs) > 1 && n.devices() > maxGPUsPerNode {
+		ps.Add(child(field, "gpus"), "%d GPUs are too many for one node; give at most %d", n.devices(), maxGPUsPerNode)
+	}
+}
+
+func (n *FleetNode) devices() (total int) {
+	for _, gpu := range n.GPUs {
+		total += countOf(gpu.Count)
+	}
+	return total
 }
 
 func (n *FleetNode) names() []string {

@@ -78,7 +78,7 @@ func decodeJob(root *value) (events.JobSpec, Positions, error) {
 func (o Override) apply(root *value) {
 	at := Position{Origin: o.Flag}
 	target := root
-	for _, key := range o.Path {
+	for depth, key := range o.Path {
 		if target.kind == null {
 			target.kind = mapping
 		}
@@ -87,7 +87,7 @@ func (o Override) apply(root *value) {
 			target.entries = append(target.entries, entry{at, key, &value{Position: at}})
 			found = &target.entries[len(target.entries)-1]
 		}
-		if key == o.Path[len(o.Path)-1] {
+		if depth == len(o.Path)-1 {
 			found.Position = at
 		}
 		target = found.value

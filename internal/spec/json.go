@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 )
 
 type jsonParser struct {
@@ -33,10 +34,12 @@ func (p *jsonParser) syntaxProblem() error {
 	hint := "check the commas, quotes and brackets here"
 	before, from := bytes.TrimSpace(p.data[:offset]), p.data[offset:]
 	switch {
+	case strings.Contains(err.Error(), "end of JSON input"):
+		hint, offset = "close every quote and bracket", int64(len(bytes.TrimRight(p.data, " \t\n")))
 	case bytes.HasSuffix(before, []byte(",")) && bytes.IndexAny(from, "}]") == 0:
 		hint, offset = "remove the comma before the closing bracket", int64(len(bytes.TrimRight(p.data[:offset], " \t\n")))
 	case bytes.IndexAny(from, "/#") == 0:
-		hint = "JSON has no comments; remove it, or use YAML"
+		hint = "JSON has no comments, so remove this one or use YAML"
 	case bytes.IndexAny(from, "'“”") == 0:
 		hint = `JSON needs plain double quotes (")`
 	}
@@ -64,7 +67,7 @@ func (p *jsonParser) parse(depth int) (*value, error) {
 	case err != nil:
 		return nil, err
 	case depth > maxDepth:
-		return nil, problemAt(at, "values are nested more than %d deep", maxDepth)
+		return nil, tooDeep(at)
 	case token == nil:
 		return &value{Position: at, kind: null}, nil
 	case token != json.Delim('{') && token != json.Delim('['):

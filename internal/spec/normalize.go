@@ -56,7 +56,9 @@ func ApplyDefaults(job events.JobSpec, policy events.Policy) events.JobSpec {
 
 // FillPolicy gives every setting that is left out its built-in value.
 func FillPolicy(policy events.Policy) events.Policy {
-	fill := func(setting *events.Duration, value time.Duration) { *setting = cmp.Or(*setting, events.Duration(value)) }
+	fill := func(setting *events.Duration, value time.Duration) {
+		*setting = cmp.Or(*setting, events.Duration(value))
+	}
 	fill(&policy.Defaults.Grace, 30*time.Second)
 	fill(&policy.Timeouts.Unreachable, 30*time.Second)
 	fill(&policy.Timeouts.Lost, 10*time.Minute)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/berth/berth/pkg/events"
 )
@@ -61,18 +62,25 @@ func (ps Problems) Reasons(code events.Code) []events.Reason {
 
 // Add notes a fault in a field.
 func (ps *Problems) Add(field, format string, args ...any) {
-	if len(*ps) < maxProblems {
+	if !ps.full() {
 		*ps = append(*ps, Problem{Field: field, Message: shorten(fmt.Sprintf(format, args...))})
 	}
 }
 
-// shorten cuts the middle out of a message that quotes a huge value.
+func (ps Problems) full() bool { return len(ps) >= maxProblems }
+
+// shorten makes one short line of a message, whatever value it quotes.
 func shorten(message string) string {
 	const keep = 250
-	if len(message) <= 2*keep {
-		return message
+	if len(message) > 2*keep {
+		message = strings.ToValidUTF8(message[:keep]+" ... "+message[len(message)-keep:], "")
 	}
-	return strings.ToValidUTF8(message[:keep]+" ... "+message[len(message)-keep:], "")
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, message)
 }
 
 func problemAt(at Position, format string, args ...any) Problems {
@@ -101,7 +109,12 @@ func (positions Positions) Locate(problems Problems) error {
 	return problems
 }
 
+// child names a key within a field. A key that would garble a message is cut and quoted.
 func child(field, key string) string {
+	const longest = 2 * maxNameBytes
+	if key == "" || len(key) > longest || strings.ContainsFunc(key, unicode.IsControl) {
+		key = fmt.Sprintf("%.40q", key)
+	}
 	if field == "" {
 		return key
 	}

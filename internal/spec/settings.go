@@ -48,17 +48,17 @@ type StorageSettings struct {
 
 // ReadSettings reads a settings file and fills in the built-in values. An error is Problems.
 func ReadSettings(name string, data []byte) (Settings, error) {
-	var settings Settings
+	// Filled in first, so that a 0 that was typed is not taken for a key that was left out.
+	settings := Settings{Policy: FillPolicy(events.Policy{})}
 	positions, err := readFile(name, data, &settings)
 	if err != nil {
 		return settings, err
 	}
-	settings.Policy = FillPolicy(settings.Policy)
 	var ps Problems
 	checkVersion(&ps, settings.Version)
 	for i, backend := range settings.Backends {
 		if backend.Kind != events.HostsBackend || backend != (BackendSettings{Name: backend.Kind, Kind: backend.Kind}) {
-			ps.Add(element("backends", i), "the backend %s of kind %q is not supported yet; remove it (hosts needs no entry)", backend.Name, backend.Kind)
+			ps.Add(element("backends", i), "the backend %q of kind %q is not supported yet; remove it (hosts needs no entry)", backend.Name, backend.Kind)
 		}
 	}
 	if len(settings.Volumes) > 0 {
@@ -67,12 +67,18 @@ func ReadSettings(name string, data []byte) (Settings, error) {
 	if output := settings.Storage.Output; output != 0 && output < events.MB {
 		ps.Add("storage.output", "%s is too little; give at least 1MB", output)
 	}
+	if settings.Defaults.Grace == 0 {
+		ps.Add("defaults.grace", "the default cannot be 0; give 1ms for next to none")
+	}
 	timeouts := settings.Timeouts
+	if timeouts.Start == 0 {
+		ps.Add("timeouts.start", "0 leaves a gang no time to start; write it like 2m")
+	}
 	if timeouts.Unreachable < events.Duration(time.Second) {
 		ps.Add("timeouts.unreachable", "%s is too short for heartbeats; give at least 1s", timeouts.Unreachable)
 	}
 	if timeouts.Lost < timeouts.Unreachable {
-		ps.Add("timeouts.lost", "%s is less than timeouts.unreachable; give at least %s", timeouts.Lost, timeouts.Unreachable)
+		ps.Add("timeouts.lost", "%s is less than timeouts.unreachable; set it to %s or more", timeouts.Lost, timeouts.Unreachable)
 	}
 	// A placement is one message, and must stay well inside the largest that NATS carries.
 	checkRange(&ps, "limits.gang_size", settings.Limits.GangSize, 1, 4096)

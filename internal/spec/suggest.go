@@ -44,7 +44,7 @@ func editDistance(a, b string) int {
 // keyFromElsewhere maps a key that other schedulers use to berth's.
 func keyFromElsewhere(key string) string {
 	switch key {
-	case "accelerators", "gres":
+	case "accelerators", "gres", "model", "gpu_type":
 		return "gpu"
 	case "vram", "gpu_memory":
 		return "min_vram"
@@ -64,8 +64,6 @@ func keyFromElsewhere(key string) string {
 		return "time"
 	case "labels", "node_selector":
 		return "node_labels"
-	case "model":
-		return "name"
 	}
 	return key
 }

@@ -4,12 +4,10 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/berth/berth/pkg/events"
-	"github.com/berth/berth/pkg/gpumodel"
 )
 
 const (
@@ -29,15 +27,18 @@ func validateJob(job *events.JobSpec) Problems {
 	for i, tag := range job.Tags {
 		checkWord(&ps, element("tags", i), tag)
 	}
+	checkImage(&ps, "image", job.Image)
 	checkCommand(&ps, "command", job.Command)
 	checkEnv(&ps, "env", job.Env)
-	if job.Workdir != "" && (!path.IsAbs(job.Workdir) || strings.ContainsRune(job.Workdir, 0)) {
-		ps.Add("workdir", "%q is not an absolute path; give the folder's full path on the node", job.Workdir)
+	if job.Workdir != "" {
+		checkPath(&ps, "workdir", job.Workdir)
 	}
 	checkSecrets(&ps, job)
 	checkMounts(&ps, job.Mounts)
 	checkGang(&ps, job)
 	checkLabels(&ps, "node_labels", job.NodeLabels)
+	checkLabel(&ps, "same", job.Same)
+	checkLabel(&ps, "reservation", job.Reservation)
 	if job.Stage != nil {
 		checkStage(&ps, job.Stage)
 	}
@@ -80,6 +81,21 @@ func checkWord(ps *Problems, field, text string) {
 		ps.Add(field, "this is empty; fill it in or remove it")
 	}
 	checkLabel(ps, field, text)
+}
+
+func checkImage(ps *Problems, field, image string) {
+	if strings.ContainsFunc(image, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
+		ps.Add(field, "%q is not an image's name; write it without spaces, like example/train:1", image)
+	}
+}
+
+func checkPath(ps *Problems, field, text string) {
+	if text == "" {
+		ps.Add(field, "the path is missing; give one that starts with /")
+	} else if !path.IsAbs(text) {
+		ps.Add(field, "%q is not an absolute path; give the full path on the node, starting with /", text)
+	}
+	CheckArgument(ps, field, text)
 }
 
 func checkLabels(ps *Problems, field string, labels map[string]string) {
@@ -133,9 +149,9 @@ func checkEnv(ps *Problems, field string, env map[string]string) {
 func checkSecrets(ps *Problems, job *events.JobSpec) {
 	for i, name := range job.Secrets {
 		field := element("secrets", i)
-		if before, _, hasValue := strings.Cut(name, "="); hasValue {
+		if end := strings.IndexAny(name, "=:"); end >= 0 {
 			// The message must not repeat the value, because rejections enter the log.
-			ps.Add(field, "give the name alone, and store the value with: berth secret set %s", before)
+			ps.Add(field, "give the name alone, and store the value with: berth secret set %s", name[:end])
 			continue
 		}
 		CheckVariable(ps, field, name)
@@ -149,13 +165,11 @@ func checkMounts(ps *Problems, mounts []events.Mount) {
 	for i, mount := range mounts {
 		field := element("mounts", i)
 		if (mount.Volume == "") == (mount.Source == "") {
-			ps.Add(field, "give either volume or source")
-		} else if mount.Source != "" && !path.IsAbs(mount.Source) {
-			ps.Add(child(field, "source"), "%q is not an absolute path; start it with /", mount.Source)
+			ps.Add(field, "a mount needs one origin; give either volume (from the settings) or source (a host path)")
+		} else if mount.Source != "" {
+			checkPath(ps, child(field, "source"), mount.Source)
 		}
-		if !path.IsAbs(mount.Target) {
-			ps.Add(child(field, "target"), "%q is not an absolute path; start it with /", mount.Target)
-		}
+		checkPath(ps, child(field, "target"), mount.Target)
 	}
 }
 
@@ -166,6 +180,7 @@ func checkStage(ps *Problems, stage *events.Stage) {
 	if wantsGPU(stage.Resources) {
 		ps.Add("stage.resources", "the stage runs on CPUs only; remove gpu and min_vram")
 	}
+	checkImage(ps, "stage.image", stage.Image)
 	checkCommand(ps, "stage.command", stage.Command)
 	checkEnv(ps, "stage.env", stage.Env)
 }
@@ -187,18 +202,21 @@ func checkGang(ps *Problems, job *events.JobSpec) {
 	if !isZero(job.Resources) {
 		ps.Add("resources", "pools replaces resources; give each pool its own")
 	}
-	checkRange(ps, "pools", len(job.Pools), 1, maxPools)
 	names := map[string]bool{}
 	if hasReducers(job) {
 		names[string(events.Reducer)] = true
 	}
-	hasWorkers := false
+	if pools := len(job.Pools) + len(names); pools > maxPools {
+		ps.Add("pools", "%d pools are too many; give at most %d, counting reducers", pools, maxPools)
+	}
+	hasWorkers, rolesKnown := false, true
 	for i, pool := range job.Pools {
 		field := element("pools", i)
 		name, role := poolIdentity(pool)
 		hasWorkers = hasWorkers || role == events.Worker
 		if !slices.Contains([]events.Role{events.Worker, events.Reducer, events.Evaluator}, role) {
 			ps.Add(child(field, "role"), "%q is not known; write worker, reducer or evaluator (the chief is the first worker)", role)
+			rolesKnown = false
 		} else if !ValidNodeName(name) {
 			ps.Add(child(field, "name"), "%q cannot name a pool; use letters, digits, ., _ and -", name)
 		} else if names[name] {
@@ -210,11 +228,12 @@ func checkGang(ps *Problems, job *events.JobSpec) {
 		}
 		checkNodes(ps, child(field, "nodes"), pool.Nodes)
 		checkResources(ps, child(field, "resources"), pool.Resources)
+		checkImage(ps, child(field, "image"), pool.Image)
 		checkCommand(ps, child(field, "command"), pool.Command)
 		checkEnv(ps, child(field, "env"), pool.Env)
 	}
-	if !hasWorkers {
-		ps.Add("pools", "no pool has the role worker; a job needs at least one")
+	if !hasWorkers && rolesKnown {
+		ps.Add("pools", "no pool has the role worker; add one")
 	}
 }
 
@@ -228,46 +247,11 @@ func checkReducers(ps *Problems, job *events.JobSpec) {
 	reducers := job.Reducers
 	described := !reducers.Command.IsZero() || reducers.Image != "" || !isZero(reducers.Resources)
 	if reducers.Count < 0 || (reducers.Count == 0 && described) {
-		ps.Add("reducers.count", "give a count of 1 or more, or remove reducers")
+		ps.Add("reducers.count", "reducers need a count; give 1 or more, or remove them")
 	}
 	checkResources(ps, "reducers.resources", reducers.Resources)
+	checkImage(ps, "reducers.image", reducers.Image)
 	checkCommand(ps, "reducers.command", reducers.Command)
-}
-
-func checkResources(ps *Problems, field string, resources events.Resources) {
-	field = child(field, "gpu")
-	if len(resources.GPU) > maxChoices {
-		ps.Add(field, "%d alternatives are too many; give at most %d", len(resources.GPU), maxChoices)
-		return
-	}
-	for _, choice := range resources.GPU {
-		card, namesCard := gpumodel.NumberedCard(strconv.Itoa(choice.Count))
-		switch {
-		case choice.Model == "" && namesCard:
-			ps.Add(field, "%d would ask for that many GPUs; for the card, write %s or %[2]s:2", choice.Count, card)
-		case choice.Count > maxGPUsPerNode:
-			ps.Add(field, "%d GPUs are too many for one node; the count is per node, so raise nodes instead", choice.Count)
-		case choice.Devices() == 0 && len(resources.GPU) > 1:
-			ps.Add(field, "0 cannot be one of several alternatives; remove it")
-		case choice.Devices() == 0 && resources.MinVRAM.Size > 0:
-			ps.Add(field, "no GPU is asked for, yet min_vram is set; remove one of them")
-		case choice.Shared && resources.MinVRAM.Size == 0:
-			ps.Add(field, "shared needs min_vram to size the share; add it, or give a share like 0.25")
-		case choice.Model != "":
-			checkModel(ps, field, choice)
-		}
-	}
-}
-
-func checkModel(ps *Problems, field string, choice events.GPUChoice) {
-	checkLabel(ps, field, choice.Model)
-	gpu := gpumodel.Identify(gpumodel.SourceUser, choice.Model)
-	switch {
-	case gpu.Model == "":
-		ps.Add(field, "%q names no GPU model; write it like H100, or give a count alone for any model", choice.Model)
-	case choice.Count == 0 && choice.Devices() > 0 && (gpu.MIGProfile != "" || gpu.VGPUProfile != "" || gpu.Shared):
-		ps.Add(field, "%s is already part of a card and cannot be shared further; ask for %[1]s:1", choice.Model)
-	}
 }
 
 // ValidNodeName reports whether a node or a pool may have this name.

@@ -11,9 +11,15 @@ import (
 )
 
 type yamlParser struct {
-	name   string
-	lines  []string
-	values int
+	name  string
+	lines []string
+
+	alias      *yaml.Node // the outermost alias that is being expanded
+	aliasBytes int
+
+	// The line last looked at. YAML counts columns in runes, and a file can be one long line.
+	runesLine int
+	runes     []rune
 }
 
 func parseYAML(name string, data []byte) (*value, error) {
@@ -48,14 +54,21 @@ func yamlDocuments(data []byte) ([]*yaml.Node, error) {
 
 func (p *yamlParser) convert(node *yaml.Node, depth int) (*value, error) {
 	at := Position{p.name, node.Line}
-	if p.values++; p.values > maxValues || depth > maxDepth {
-		return nil, problemAt(at, "the document is too large or too deeply nested once its aliases are expanded")
-	}
-	if p.swallowsText(node) {
+	p.charge(node)
+	switch {
+	case p.alias != nil && (p.aliasBytes > maxAliasBytes || depth > maxDepth):
+		return nil, problemAt(Position{p.name, p.alias.Line}, "*%s makes the document too large or contains itself; use fewer aliases", p.alias.Value)
+	case depth > maxDepth:
+		return nil, tooDeep(at)
+	case p.alias == nil && p.swallowsText(node):
 		return nil, problemAt(at, "YAML drops a leading ! or & from a value; put the value in quotes")
 	}
 	switch node.Kind {
 	case yaml.AliasNode:
+		if p.alias == nil {
+			p.alias = node
+			defer func() { p.alias = nil }()
+		}
 		return p.convert(node.Alias, depth+1)
 	case yaml.SequenceNode:
 		parent := &value{Position: at, kind: list}
@@ -76,6 +89,12 @@ func (p *yamlParser) convert(node *yaml.Node, depth int) (*value, error) {
 	return &value{Position: at, kind: scalar, text: node.Value}, nil
 }
 
+func (p *yamlParser) charge(node *yaml.Node) {
+	if p.alias != nil {
+		p.aliasBytes += aliasOverheadBytes + len(node.Value)
+	}
+}
+
 // swallowsText spots `command: ! test -f done` and `TOKEN: &abc`, where YAML takes the
 // start of what was typed for a tag or an anchor.
 func (p *yamlParser) swallowsText(node *yaml.Node) bool {
@@ -88,12 +107,10 @@ func (p *yamlParser) swallowsText(node *yaml.Node) bool {
 	if node.Anchor != "" && node.Value == "" && node.Style == 0 {
 		return true
 	}
-	line := p.lines[node.Line-1]
-	if !strings.Contains(line, "! ") {
-		return false
+	if p.runesLine != node.Line {
+		p.runesLine, p.runes = node.Line, []rune(p.lines[node.Line-1])
 	}
-	runes := []rune(line)
-	return node.Column <= len(runes) && runes[node.Column-1] == '!'
+	return node.Column <= len(p.runes) && p.runes[node.Column-1] == '!'
 }
 
 func (p *yamlParser) convertMapping(node *yaml.Node, depth int) (*value, error) {
@@ -105,6 +122,7 @@ func (p *yamlParser) convertMapping(node *yaml.Node, depth int) (*value, error) 
 		if key.Kind != yaml.ScalarNode {
 			return nil, problemAt(at, "a key must be plain text; put a value that starts with { or [ in quotes")
 		}
+		p.charge(key)
 		item, err := p.convert(node.Content[i+1], depth+1)
 		switch {
 		case err != nil:
@@ -117,24 +135,42 @@ func (p *yamlParser) convertMapping(node *yaml.Node, depth int) (*value, error) 
 			merged = append(merged, item)
 		}
 	}
-	for _, base := range merged {
+	return parent, inherit(parent, merged)
+}
+
+// inherit gives a mapping the keys that it lacks from those that << names, earlier ones first.
+func inherit(parent *value, bases []*value) error {
+	if len(bases) == 0 {
+		return nil
+	}
+	from := map[string]*value{}
+	for _, own := range parent.entries {
+		from[own.key] = parent
+	}
+	for _, base := range bases {
 		if base.kind != mapping {
-			return nil, problemAt(base.Position, "<< merges mappings, and this is %s", base.describe())
+			return problemAt(base.Position, "<< merges mappings, and this is %s; write it like <<: *NAME", base.describe())
 		}
 		for _, inherited := range base.entries {
-			if parent.lookup(inherited.key) == nil {
+			// A key that one base gives twice is kept twice, to be refused like any other.
+			if first := from[inherited.key]; first == nil || first == base {
+				from[inherited.key] = base
 				parent.entries = append(parent.entries, inherited)
 			}
 		}
 	}
-	return parent, nil
+	return nil
 }
 
 // syntaxProblem finds the line at fault. The library names the line where the enclosing
 // block began, or none, so look for the shortest part of the file that fails in the same way.
 func (p *yamlParser) syntaxProblem(err error) error {
 	reported, cause := splitYAMLError(err)
-	low, high := max(1, reported), len(p.lines)
+	last := len(p.lines)
+	for last > 1 && strings.TrimSpace(p.lines[last-1]) == "" {
+		last--
+	}
+	low, high := max(1, reported), last
 	for low < high {
 		middle := (low + high) / 2
 		_, err := yamlDocuments([]byte(strings.Join(p.lines[:middle], "\n") + "\n"))
@@ -144,7 +180,7 @@ func (p *yamlParser) syntaxProblem(err error) error {
 			low = middle + 1
 		}
 	}
-	line := min(low, len(p.lines))
+	line := min(low, last)
 	return problemAt(Position{p.name, line}, "this is not valid YAML (%s); %s", cause, yamlHint(cause, p.lines[line-1]))
 }
 
@@ -168,8 +204,12 @@ func yamlHint(cause, line string) string {
 		return "the line has a no-break space; retype its spaces"
 	case strings.Contains(cause, "mapping values"):
 		return "check the indentation, and put a value that contains \": \" in quotes"
-	case strings.Contains(cause, "anchor"), strings.Contains(cause, "cannot start any token"):
-		return "put a value that starts with *, &, @, % or ` in quotes"
+	case strings.Contains(cause, "expected ':'"):
+		return "write KEY: VALUE, with a space after the colon, and indent a value that goes on from the line above"
+	case strings.Contains(cause, "control characters"):
+		return "remove the invisible character from this line"
+	case strings.Contains(cause, "anchor"), strings.Contains(cause, "cannot start any token"), strings.Contains(cause, "alphabetic"):
+		return "put a value that starts with [, {, *, &, @, % or ` in quotes"
 	case strings.Contains(cause, "escape"), strings.Contains(cause, "hexdecimal"):
 		return "put a value that contains a backslash in single quotes"
 	}

@@ -143,7 +143,7 @@ func (c Cores) MarshalJSON() ([]byte, error) { return []byte(c.String()), nil }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (c *Cores) UnmarshalText(text []byte) error {
-	milli, err := parseDecimal(string(text), int64(Core), "a number of cores, like 8 or 0.5")
+	milli, err := parseDecimal(string(text), int64(Core), "a number of cores; write it like 8 or 0.5")
 	*c = Cores(milli)
 	return err
 }
@@ -164,7 +164,7 @@ func (p Price) MarshalJSON() ([]byte, error) { return []byte(p.String()), nil }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (p *Price) UnmarshalText(text []byte) error {
-	micro, err := parseDecimal(string(text), priceUnit, "a price per hour, like 40 or 2.50")
+	micro, err := parseDecimal(string(text), priceUnit, "a price per hour; write it like 40 or 2.50")
 	*p = Price(micro)
 	return err
 }

@@ -1,0 +1,103 @@
+package spec_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"testing"
+
+	"github.com/google/jsonschema-go/jsonschema"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/pkg/events"
+)
+
+const settingsWithBackends = `version: 1
+backends:
+  - {name: lab, kind: kubernetes, kubeconfig: lab.yaml}
+  - {name: vertex-eu, kind: vertex, paid: true, project: my-project, region: europe-west4}
+volumes:
+  datasets: {hosts: {path: /mnt/nfs}, lab: {claim: datasets}}
+defaults: {time: 24h}
+limits: {}
+`
+
+func settingsError(name string, data []byte) error {
+	_, err := spec.ReadSettings(name, data)
+	return err
+}
+
+func TestSettingsFillInWhatIsLeftOut(t *testing.T) {
+	for typed, want := range map[string]string{
+		"": `{"defaults":{"grace":"30s"},"timeouts":{"unreachable":"30s","lost":"10m","start":"2m"},"limits":{"gang_size":2048}}`,
+		"{nats: {password: 010}, defaults: {time: 24h, grace: null}, timeouts: {lost: 1h}, limits: {}}": `{"nats":{"password":"010"},` +
+			`"defaults":{"time":"1d","grace":"30s"},"timeouts":{"unreachable":"30s","lost":"1h","start":"2m"},"limits":{"gang_size":2048}}`,
+	} {
+		settings, err := spec.ReadSettings("config.yaml", []byte(typed))
+		if got := toJSON(t, settings); err != nil || got != want {
+			t.Errorf("%q\ngot  %s, %v\nwant %s", typed, got, err, want)
+		}
+	}
+}
+
+func TestBackendsAndVolumesThatAreNotBuiltAreRefusedByName(t *testing.T) {
+	const want = `config.yaml:3: backends[0]: the backend "lab" of kind "kubernetes" is not supported yet; remove it (hosts needs no entry)
+config.yaml:4: backends[1]: the backend "vertex-eu" of kind "vertex" is not supported yet; remove it (hosts needs no entry)
+config.yaml:5: volumes: volumes are not supported yet; remove them, since plain processes see the host's files`
+	if got := fmt.Sprint(settingsError("config.yaml", []byte(settingsWithBackends))); got != want {
+		t.Errorf("got:\n%s", got)
+	}
+}
+
+func TestBadSettings(t *testing.T) {
+	wantProblems(t, "config.yaml", settingsError, []badInput{
+		{fault + "version: 2", "reads version 1"},
+		{"version: 1\n" + fault + "default: {time: 1h}", "did you mean defaults?"},
+		{"defaults:\n" + fault + "  time: 24", "has no unit"},
+		{"defaults:\n" + fault + "  grace: 0", "cannot be 0"},
+		{"timeouts:\n" + fault + "  start: 0s", "like 2m"},
+		{"timeouts:\n" + fault + "  unreachable: 0", "at least 1s"},
+		{"timeouts:\n" + fault + "  lost: 10s", "less than timeouts.unreachable"},
+		{"limits:\n" + fault + "  gang_size: 0", "give 1 to 4096"},
+		{"storage:\n" + fault + "  output: 1KB", "at least 1MB"},
+	})
+}
+
+func wantMeetsSchema[T any](t *testing.T, text string) {
+	t.Helper()
+	encoded, err := events.SchemaOf[T]("test")
+	var schema jsonschema.Schema
+	var document any
+	if err != nil || json.Unmarshal(encoded, &schema) != nil || yaml.Unmarshal([]byte(text), &document) != nil {
+		t.Fatalf("the schema or the document cannot be read: %v", err)
+	}
+	resolved, err := schema.Resolve(nil)
+	if err == nil {
+		err = resolved.Validate(document)
+	}
+	if err != nil {
+		t.Errorf("%T: %v", *new(T), err)
+	}
+}
+
+func TestWholeFilesMeetTheirSchemas(t *testing.T) {
+	wantMeetsSchema[events.JobSpec](t, wholeSpec)
+	wantMeetsSchema[spec.Fleet](t, wholeFleet)
+	wantMeetsSchema[spec.Settings](t, settingsWithBackends)
+}
+
+func FuzzSettingsAreRefusedWithALineOrReachTheFoldUnchanged(f *testing.F) {
+	f.Add(settingsWithBackends)
+	f.Add("defaults: {time: 1-12:00:00, grace: 1s}\ntimeouts: {unreachable: 2s, lost: 5s, start: 9s}\nlimits: {gang_size: 8}\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		settings, err := spec.ReadSettings("config.yaml", []byte(text))
+		if err != nil {
+			wantPlacedProblems(t, err)
+			return
+		}
+		var logged events.Policy
+		if err := json.Unmarshal([]byte(toJSON(t, settings.Policy)), &logged); err != nil || spec.FillPolicy(logged) != settings.Policy {
+			t.Errorf("%+v is folded as %+v, %v", settings.Policy, spec.FillPolicy(logged), err)
+		}
+	})
+}
