@@ -66,6 +66,10 @@ func parseFile(name string, data []byte) (*value, error) {
 		return nil, err
 	}
 	trimmed := bytes.TrimSpace(data)
+	if bytes.HasPrefix(trimmed, []byte("```")) {
+		line := 1 + bytes.Count(data[:bytes.IndexByte(data, '`')], []byte("\n"))
+		return nil, problemAt(Position{name, line}, "this is a Markdown code fence; remove the lines that start with ```")
+	}
 	namedJSON := strings.EqualFold(filepath.Ext(name), ".json")
 	if json.Valid(trimmed) || (namedJSON && len(trimmed) > 0) {
 		return parseJSON(name, data)

@@ -186,6 +186,8 @@ func TestBadYAML(t *testing.T) {
 	wantProblems(t, "job.yaml", jobError, []badInput{
 		{fault, "there is nothing to run"},
 		{"\n" + fault + "name: a\n", "there is nothing to run"},
+		{"\n" + fault + "```yaml\ncommand: x\n```\n", "Markdown code fence"},
+		{fault + "name:\u00a0a\ncommand: x\n", "no-break space"},
 		{fault + "- command: x\n", "this is a list"},
 		{fault + "python train.py\n", "for keys such as name, tags, image, command"},
 		{"name: a\n" + fault + "command: [ -f x ] && y\nnodes: 1\n", "in quotes"},

@@ -181,6 +181,10 @@ func (p *yamlParser) syntaxProblem(err error) error {
 		}
 	}
 	line := min(low, last)
+	// A key that a no-break space follows is mere text, which YAML trips over a line later.
+	if line > 1 && strings.Contains(p.lines[line-2], ":\u00a0") {
+		line--
+	}
 	return problemAt(Position{p.name, line}, "this is not valid YAML (%s); %s", cause, yamlHint(cause, p.lines[line-1]))
 }
 
