@@ -23,6 +23,8 @@ type demand struct {
 	labels   map[string]string
 	features []string
 	choices  []choice
+	// leastMilli is the least GPU that any of the choices can take, in thousandths.
+	leastMilli int
 }
 
 // choice is one of a pool's alternatives for GPUs.
@@ -39,6 +41,9 @@ func newGang(spec *events.JobSpec) *gang {
 		d := &demand{Pool: pool, labels: spec.NodeLabels, features: featuresOf(spec, pool)}
 		for _, asked := range pool.Resources.GPU {
 			d.choices = append(d.choices, newChoice(asked))
+			if milli := max(1, asked.Milli, asked.Count*events.WholeGPU); d.leastMilli == 0 || milli < d.leastMilli {
+				d.leastMilli = milli
+			}
 		}
 		g.pools = append(g.pools, d)
 		g.size += pool.Size()
@@ -49,11 +54,11 @@ func newGang(spec *events.JobSpec) *gang {
 func gangOf(job *state.Job) *gang {
 	g := newGang(&job.Spec)
 	for _, attempt := range job.Attempts {
-		if node := attempt.Outcome.Reason.Node; node != "" && attempt.Outcome.Reason.Code.IsFault() {
+		if ended := attempt.Outcome; ended != nil && ended.Reason.Node != "" && ended.Reason.Code.IsFault() {
 			if g.avoid == nil {
 				g.avoid = map[string]bool{}
 			}
-			g.avoid[node] = true
+			g.avoid[ended.Reason.Node] = true
 		}
 	}
 	return g
@@ -94,8 +99,10 @@ func newChoice(asked events.GPUChoice) choice {
 	return c
 }
 
+func (c *choice) accepts(model string) bool { return c.named.Model == "" || c.named.Model == model }
+
 func (d *demand) accepts(model string) bool {
-	return slices.ContainsFunc(d.choices, func(c choice) bool { return c.named.Model == "" || c.named.Model == model })
+	return slices.ContainsFunc(d.choices, func(c choice) bool { return c.accepts(model) })
 }
 
 // cpuMilli is the CPU that a task books when it gets so many devices.

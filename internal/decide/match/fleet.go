@@ -14,14 +14,31 @@ type fleet struct {
 	st      *state.State
 	ideal   bool
 	changed map[*state.Site]state.Use
+	models  map[string][]string // by backend, found on first use and shared with copies
 }
 
 func newFleet(st *state.State, ideal bool) *fleet {
-	return &fleet{st: st, ideal: ideal, changed: map[*state.Site]state.Use{}}
+	return &fleet{st: st, ideal: ideal, changed: map[*state.Site]state.Use{}, models: map[string][]string{}}
 }
 
 func (f *fleet) fork() *fleet {
-	return &fleet{st: f.st, ideal: f.ideal, changed: maps.Clone(f.changed)}
+	return &fleet{st: f.st, ideal: f.ideal, changed: maps.Clone(f.changed), models: f.models}
+}
+
+// couldEverFit reports whether the gang would fit if the fleet were empty and well.
+func (f *fleet) couldEverFit(g *gang) bool {
+	ideal := newFleet(f.st, true)
+	ideal.models = f.models
+	return ideal.place(g) != nil
+}
+
+func (f *fleet) modelsOn(backend string) []string {
+	models, found := f.models[backend]
+	if !found {
+		models = modelsOf(slices.DeleteFunc(slices.Clone(f.st.Sites()), func(site *state.Site) bool { return site.Backend != backend }))
+		f.models[backend] = models
+	}
+	return models
 }
 
 func (f *fleet) room(site *state.Site) room {

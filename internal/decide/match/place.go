@@ -28,10 +28,13 @@ func (f *fleet) place(g *gang) *placement {
 	}
 	var best *placement
 	for _, sites := range f.backends(g) {
-		for _, models := range g.bindings(modelsOf(sites)) {
-			found := f.placeGang(g, sites, models)
+		for _, bound := range g.bindings(f.modelsOn(sites[0].Backend)) {
+			found := f.placeGang(g, sites, bound)
 			if found != nil && g.affords(found.price) && (best == nil || found.score.compare(best.score) < 0) {
 				best = found
+			}
+			if f.ideal && best != nil {
+				return best
 			}
 		}
 	}
@@ -49,8 +52,8 @@ func (f *fleet) placeAlone(g *gang) *placement {
 		if g.preference(site) < 0 || !g.affords(site.Price) {
 			continue
 		}
-		found, refused := g.pools[0].fit(f.room(site), "")
-		if !refused.fits() {
+		found, fits := g.pools[0].tryFit(f.room(site), binding{})
+		if !fits {
 			continue
 		}
 		if scored := g.score(found); best.room.Site == nil || scored.compare(best.score) < 0 {
@@ -68,49 +71,63 @@ func (f *fleet) placeAlone(g *gang) *placement {
 
 // placeGang gives every task a node of its own if it can. Failing that, reducers and
 // evaluators may join a node that another pool uses. Workers never share one.
-func (f *fleet) placeGang(g *gang, sites []*state.Site, models []string) *placement {
-	candidates := make([][]candidate, len(g.pools))
-	sizes, workers := make([]int, len(g.pools)), make([]int, len(g.pools))
+func (f *fleet) placeGang(g *gang, sites []*state.Site, bound []binding) *placement {
+	var all, workers []int
+	var helpers [][]int
 	for i, d := range g.pools {
-		candidates[i], sizes[i] = f.candidates(g, d, sites, models[i]), d.Size()
-		if d.Role == events.Worker {
-			workers[i] = d.Size()
+		if all = append(all, i); d.Role == events.Worker {
+			workers = append(workers, i)
+		} else {
+			helpers = append(helpers, []int{i})
 		}
 	}
-	if chosen := assign(candidates, sizes); chosen != nil {
-		return g.placement(chosen)
+	found := f.placeInTurns(g, sites, bound, [][]int{all})
+	if found == nil && len(helpers) > 0 {
+		found = f.placeInTurns(g, sites, bound, slices.Concat([][]int{workers}, helpers))
 	}
-	if slices.Equal(sizes, workers) {
-		return nil
+	if found == nil && len(helpers) > 0 {
+		// The workers may have filled a node that a helper cannot do without.
+		found = f.placeInTurns(g, sites, bound, append(helpers, workers))
 	}
-	chosen := assign(candidates, workers)
-	if chosen == nil {
-		return nil
+	return found
+}
+
+// placeInTurns places groups of pools one after another. Within a turn no node is used twice.
+func (f *fleet) placeInTurns(g *gang, sites []*state.Site, bound []binding, turns [][]int) *placement {
+	if len(turns) > 1 {
+		f = f.fork()
 	}
-	trial := f.fork()
-	trial.book(g.placement(chosen).tasks)
-	for i, d := range g.pools {
-		if d.Role == events.Worker {
-			continue
+	chosen := make([][]candidate, len(g.pools))
+	for turn, pools := range turns {
+		candidates, sizes := make([][]candidate, len(pools)), make([]int, len(pools))
+		for at, i := range pools {
+			candidates[at], sizes[at] = f.candidates(g, g.pools[i], sites, bound[i]), g.pools[i].Size()
 		}
-		helpers := assign([][]candidate{trial.candidates(g, d, sites, models[i])}, sizes[i:i+1])
-		if helpers == nil {
+		assigned := assign(candidates, sizes)
+		if assigned == nil {
 			return nil
 		}
-		chosen[i] = helpers[0]
-		for _, helper := range chosen[i] {
-			trial.book([]events.Task{d.task(helper.fit)})
+		for at, i := range pools {
+			chosen[i] = assigned[at]
+			if turn < len(turns)-1 {
+				for _, c := range chosen[i] {
+					f.book([]events.Task{g.pools[i].task(c.fit)})
+				}
+			}
 		}
 	}
 	return g.placement(chosen)
 }
 
 // candidates lists where one task of a pool fits, best first.
-func (f *fleet) candidates(g *gang, d *demand, sites []*state.Site, model string) []candidate {
+func (f *fleet) candidates(g *gang, d *demand, sites []*state.Site, bound binding) []candidate {
 	var candidates []candidate
 	for _, site := range sites {
-		if found, refused := d.fit(f.room(site), model); refused.fits() {
+		if found, fits := d.tryFit(f.room(site), bound); fits {
 			candidates = append(candidates, candidate{found, g.score(found)})
+		}
+		if f.ideal && g.spec.MaxPrice == nil && len(candidates) == g.size {
+			break // any will do, and the other pools cannot take all of these
 		}
 	}
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return a.score.compare(b.score) })
@@ -134,46 +151,4 @@ func (g *gang) placement(chosen [][]candidate) *placement {
 		}
 	}
 	return p
-}
-
-// maxBindings bounds the search for a job with many pools that each take several models.
-const maxBindings = 256
-
-// bindings lists the ways to give each pool one of the models. All workers get the same
-// one, unless their pools have none in common.
-func (g *gang) bindings(models []string) [][]string {
-	var workers []int
-	var groups [][]int
-	for i, d := range g.pools {
-		if len(d.choices) > 0 && d.Role == events.Worker {
-			workers = append(workers, i)
-		} else if len(d.choices) > 0 {
-			groups = append(groups, []int{i})
-		}
-	}
-	common := func(pools []int) []string {
-		return slices.DeleteFunc(slices.Clone(models), func(model string) bool {
-			return slices.ContainsFunc(pools, func(i int) bool { return !g.pools[i].accepts(model) })
-		})
-	}
-	if len(common(workers)) == 0 {
-		groups = slices.AppendSeq(groups, slices.Chunk(workers, 1))
-	} else if len(workers) > 0 {
-		groups = append(groups, workers)
-	}
-	bindings := [][]string{make([]string, len(g.pools))}
-	for _, pools := range groups {
-		var extended [][]string
-		for _, model := range common(pools) {
-			for _, binding := range bindings {
-				binding = slices.Clone(binding)
-				for _, i := range pools {
-					binding[i] = model
-				}
-				extended = append(extended, binding)
-			}
-		}
-		bindings = extended[:min(len(extended), maxBindings)]
-	}
-	return bindings
 }

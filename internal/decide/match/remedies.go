@@ -3,9 +3,11 @@ package match
 import (
 	"fmt"
 	"slices"
+	"sort"
 
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
+	"github.com/berth/berth/pkg/gpumodel"
 )
 
 // remedies tries small changes to a one-pool job on the real matcher, and returns those
@@ -16,38 +18,34 @@ func remedies(st *state.State, spec *events.JobSpec) []string {
 		return found
 	}
 	pool := spec.Pools[0]
-	try := func(flags string, nodes int, gpus events.GPUChoices) bool {
+	starts := func(nodes int, gpus ...events.GPUChoice) bool {
 		changed := *spec
 		changed.Pools = []events.Pool{pool}
 		changed.Pools[0].Nodes, changed.Pools[0].Resources.GPU = &nodes, gpus
-		starts := newFleet(st, false).place(newGang(&changed)) != nil
-		if starts {
-			found = append(found, "it would start now with "+flags)
-		}
-		return starts
+		return newFleet(st, false).place(newGang(&changed)) != nil
+	}
+	suggest := func(format string, args ...any) {
+		found = append(found, "it would start now with "+fmt.Sprintf(format, args...))
 	}
 	if gpus := pool.Resources.GPU; len(gpus) == 1 {
 		// The same GPUs in all, over more nodes.
-		for split, other := 2, gpus[0]; split <= gpus[0].Count; split *= 2 {
-			other.Count = gpus[0].Count / split
-			nodes := pool.Size() * split
-			if gpus[0].Count%split != 0 || try(fmt.Sprintf("--nodes %d --gpu %s", nodes, other), nodes, events.GPUChoices{other}) {
+		for split, other := 2, gpus[0]; split <= gpus[0].Count; split++ {
+			if other.Count = gpus[0].Count / split; gpus[0].Count%split == 0 && starts(pool.Size()*split, other) {
+				suggest("--nodes %d --gpu %s", pool.Size()*split, other)
 				break
 			}
 		}
 		const mostModels = 3
 		limit := len(found) + mostModels
 		for _, model := range wholeCards(st) {
-			if other := gpus[0]; other.Model != "" && len(found) < limit {
-				other.Model = model
-				try("--gpu "+other.String(), pool.Size(), events.GPUChoices{other})
+			other := gpus[0]
+			if other.Model = model; gpus[0].Model != "" && len(found) < limit && starts(pool.Size(), other) {
+				suggest("--gpu %s", other)
 			}
 		}
 	}
-	for nodes := pool.Size() / 2; nodes > 0; nodes /= 2 {
-		if try(fmt.Sprintf("--nodes %d", nodes), nodes, pool.Resources.GPU) {
-			break
-		}
+	if most := sort.Search(pool.Size()-1, func(fewer int) bool { return !starts(fewer+1, pool.Resources.GPU...) }); most > 0 {
+		suggest("--nodes %d", most)
 	}
 	return found
 }
@@ -62,7 +60,7 @@ func wholeCards(st *state.State) []string {
 	for _, site := range st.Sites() {
 		for _, gpu := range site.GPUs {
 			if key := (card{gpu.Model, gpu.MemoryGiB}); gpu.Kind == events.KindCard && gpu.Model != "" && !seen[key] {
-				name := gpu.Spelling()
+				name := gpumodel.GPU{Model: gpu.Model, MemoryGiB: gpu.MemoryGiB}.String()
 				seen[key], names[name], sizes[name] = true, true, gpu.MemoryGiB
 			}
 		}

@@ -38,7 +38,7 @@ func Round(st *state.State, now time.Time) (facts []events.Event, wake time.Time
 				}))
 				continue
 			}
-			reason = g.summary(CouldEverFit(st, &job.Spec))
+			reason = g.summary(capacity.couldEverFit(g))
 			blocked[job.Shape] = reason
 		}
 		if reason.Code != job.Waiting.Code {

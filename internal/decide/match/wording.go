@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
+	"github.com/berth/berth/pkg/gpumodel"
 )
 
 func (g *gang) describe() string {
@@ -20,7 +21,7 @@ func (g *gang) describe() string {
 			pools[i] += " (" + d.Name + ")"
 		}
 	}
-	return strings.Join(pools, " and ")
+	return strings.Join(pools, " plus ")
 }
 
 func (d *demand) describe() string {
@@ -35,19 +36,38 @@ func (d *demand) describe() string {
 	}
 	r := d.Resources
 	add(len(choices) > 0, "%s", strings.Join(choices, " or "))
-	add(r.MinVRAM.Size > 0, "%s of VRAM per GPU", r.MinVRAM)
+	add(r.MinVRAM.Size > 0, "%s of VRAM"+d.perGPU(), r.MinVRAM)
 	add(r.MinCUDA != "", "CUDA %s", r.MinCUDA)
 	add(r.CPU != nil || len(choices) == 0, "%s", cores(d.cpuMilli(0)))
 	add(r.Memory > 0, "%s of memory", r.Memory.Rounded())
 	add(r.Disk > 0, "%s of disk", r.Disk.Rounded())
 	for _, key := range slices.Sorted(maps.Keys(d.labels)) {
-		add(true, "label %s", key+"="+d.labels[key])
+		add(true, "the label %s", key+"="+d.labels[key])
 	}
-	text := count(d.Size(), "node") + " with " + strings.Join(needs, ", ")
-	if d.Size() > 1 {
-		text += " each"
+	switch nodes := count(d.Size(), "node"); {
+	case d.Size() == 1:
+		return nodes + " with " + inWords(needs)
+	case len(needs) == 1:
+		return nodes + " with " + needs[0] + " each"
+	default:
+		return nodes + ", each with " + inWords(needs)
 	}
-	return text
+}
+
+func (d *demand) perGPU() string {
+	if slices.ContainsFunc(d.choices, func(c choice) bool { return c.Devices() > 1 }) {
+		return " per GPU"
+	}
+	return ""
+}
+
+// inWords joins items as in: a, b and c.
+func inWords(items []string) string {
+	last := len(items) - 1
+	if last < 1 {
+		return strings.Join(items, "")
+	}
+	return strings.Join(items[:last], ", ") + " and " + items[last]
 }
 
 func (c choice) describe() string {
@@ -79,7 +99,7 @@ func cores(milli int64) string {
 func size(bytes int64) string { return events.Size(bytes).Rounded() }
 
 // reason puts a tally into words and numbers.
-func (d *demand) reason(t *tally, possible bool) events.Reason {
+func (g *gang) reason(d *demand, t *tally, possible bool) events.Reason {
 	r, nearest := t.refusal, t.nearest.Name
 	var text, unit string
 	switch r.code {
@@ -89,39 +109,48 @@ func (d *demand) reason(t *tally, possible bool) events.Reason {
 			text = "free"
 		}
 		if r.need > 0 {
-			text, unit = fmt.Sprintf("free, but it needs %d at once", r.need), "nodes"
+			text, unit = "free, "+tooFewNodes(t), "nodes"
 		}
 	case events.CodeNodeCount:
-		text, unit = fmt.Sprintf("could hold a task, but it needs %d at once", r.need), "nodes"
+		text, unit = "could hold a task, "+tooFewNodes(t), "nodes"
 	case events.CodeBackend:
-		text = fmt.Sprintf("on a backend that the job does not name (%s)", t.nearest.Backend)
+		text = fmt.Sprintf("on a backend that the job does not name (%s)", backendNames(t.sites))
+		if len(g.spec.Backends) == 0 {
+			text = fmt.Sprintf("on a paid backend (%s), which a job must name in backends", backendNames(t.sites))
+		}
 	case events.CodeFeature:
-		text = "cannot honour " + r.detail
+		text = lackedFeature(r.detail)
 	case events.CodeLabels:
 		text = fmt.Sprintf("without the label %s=%s", r.detail, d.labels[r.detail])
 	case events.CodeUnreachable:
 		text = fmt.Sprintf("silent; %s is %s", nearest, t.nearest.Health)
 	case events.CodeOfferLimit:
-		text = fmt.Sprintf("at the limit; all %d of %s are in use", t.nearest.Limit, nearest)
+		text = fmt.Sprintf("at the limit; %s allows %s at once", nearest, count(t.nearest.Limit, "machine"))
 	case events.CodeGPUProbe:
-		text = fmt.Sprintf("GPUs could not be read; on %s: %s", nearest, t.nearest.ProbeError)
+		text = fmt.Sprintf("GPUs could not be read; on %s: %s", nearest, room{Site: t.nearest}.unreadable())
 	case events.CodeGPUModel:
 		text = d.otherModels(t.sites)
 	case events.CodeGPUKind:
-		text = fmt.Sprintf("no whole card, only %s; slices, vGPUs and slots must be asked for by name", deviceNames(t.sites))
+		text = noWholeCard(t.sites)
 	case events.CodeVRAM:
-		text, unit = fmt.Sprintf("too little VRAM; needs %s per GPU, and the nearest, %s, has %s", d.Resources.MinVRAM, nearest, d.vramOn(t)), "bytes"
+		text, unit = fmt.Sprintf("too little VRAM; needs %s, and the nearest, %s, has %s", d.Resources.MinVRAM.String()+d.perGPU(), nearest, d.vramOn(t)), "bytes"
 	case events.CodeGPUCount:
-		text, unit = fmt.Sprintf("too few GPUs; needs %d on one node, and the nearest, %s, has %d %s", r.need, nearest, r.have, r.detail), "gpus"
+		text, unit = fmt.Sprintf("too few GPUs; needs %d on one node, and the nearest, %s, has %s", r.need, nearest, suitableOn(t)), "gpus"
 	case events.CodeGPUFault, events.CodeGPUsOutside, events.CodeGPUsBusy:
-		cause := map[events.Code]string{
+		what := map[events.Code]string{
 			events.CodeGPUFault: "GPUs faulty", events.CodeGPUsOutside: "GPUs busy outside berth", events.CodeGPUsBusy: "GPUs busy",
 		}[r.code]
-		text, unit = fmt.Sprintf("%s; needs %d, and the nearest, %s, has %d free", cause, r.need, nearest, r.have), "gpus"
+		text, unit = fmt.Sprintf("%s; needs %d, and the nearest, %s, has %d free", what, r.need, nearest, r.have), "gpus"
+		if len(d.choices) == 1 && d.choices[0].Count == 0 {
+			text = fmt.Sprintf("%s; needs %s, and none has that much free", what, d.choices[0].describe())
+		}
 	case events.CodeCUDA:
 		text = fmt.Sprintf("CUDA too old; needs %s, and the nearest, %s, has %s", d.Resources.MinCUDA, nearest, cmp.Or(t.nearest.CUDA, "no known version"))
 	case events.CodeCPU, events.CodeCPUBusy:
 		text, unit = shortage(t, "CPU", r.code == events.CodeCPUBusy, cores), "millicores"
+		if d.Resources.CPU == nil && len(d.choices) > 0 {
+			text += " (without cpu, a job books one core per GPU)"
+		}
 	case events.CodeMemory, events.CodeMemoryBusy:
 		text, unit = shortage(t, "memory", r.code == events.CodeMemoryBusy, size), "bytes"
 		if r.need > int64(d.Resources.Memory) {
@@ -141,8 +170,58 @@ func (d *demand) reason(t *tally, possible bool) events.Reason {
 	return reason
 }
 
+// tooFewNodes gives the room too where it is not one task a site, as on an offer.
+func tooFewNodes(t *tally) string {
+	text := fmt.Sprintf("but the job needs %d at once", t.refusal.need)
+	if int(t.refusal.have) != len(t.sites) || t.nearest.IsOffer {
+		text += fmt.Sprintf(" and there is room for %d", t.refusal.have)
+	}
+	return text
+}
+
+func backendNames(sites []*state.Site) string {
+	names := map[string]bool{}
+	for _, site := range sites {
+		names[site.Backend] = true
+	}
+	return strings.Join(sortedKeys(names), ", ")
+}
+
+func lackedFeature(feature string) string {
+	switch feature {
+	case events.FeatureProcess:
+		return "cannot run a command without an image"
+	case events.FeatureImage:
+		return "cannot run images"
+	}
+	return "cannot honour " + feature
+}
+
+// suitableOn counts the nearest node's devices, and owns up to those that do not count.
+func suitableOn(t *tally) string {
+	if have := int(t.refusal.have); have < len(t.nearest.GPUs) {
+		return fmt.Sprintf("%d that would do (its devices: %s)", have, deviceNames([]*state.Site{t.nearest}, anyDevice))
+	}
+	return fmt.Sprintf("%d %s", t.refusal.have, t.refusal.detail)
+}
+
+func noWholeCard(sites []*state.Site) string {
+	text := "no whole card to hand out, only " + deviceNames(sites, func(gpu events.GPU) bool { return gpu.Kind != events.KindCard })
+	if deviceNames(sites, askedByName) != "" {
+		text += "; slices, vGPUs and slots must be asked for by name"
+	}
+	return text
+}
+
+func askedByName(gpu events.GPU) bool { return gpu.Profile != "" || gpu.Kind == events.KindSlot }
+
+func anyDevice(events.GPU) bool { return true }
+
 func shortage(t *tally, what string, busy bool, format func(int64) string) string {
 	need, have := format(t.refusal.need), format(t.refusal.have)
+	if need == have {
+		have = "slightly less"
+	}
 	if busy {
 		return fmt.Sprintf("%s booked; needs %s, and the nearest, %s, has %s free", what, need, t.nearest.Name, have)
 	}
@@ -151,27 +230,29 @@ func shortage(t *tally, what string, busy bool, format func(int64) string) strin
 
 // vramOn shows the card that misses by least, with both its sold and its measured size.
 func (d *demand) vramOn(t *tally) string {
-	var best *events.GPU
 	r := room{Site: t.nearest}
-	for i := range r.GPUs {
-		gpu := &r.GPUs[i]
-		if gpu.Model == t.refusal.detail && (best == nil || d.vram(r, gpu) == t.refusal.have) {
-			best = gpu
-		}
-	}
+	best := &r.GPUs[t.refusal.device]
 	switch {
 	case best.Kind == events.KindSlot:
 		return "time-sliced slots, which promise none"
 	case best.Unified:
 		return size(t.refusal.have) + " of unified memory"
 	case best.MemoryGiB == 0:
-		return best.Model + " of unknown size"
+		return "an unknown amount (" + best.Model + ")"
 	case t.refusal.have != d.vram(r, best):
-		return fmt.Sprintf("%s in that share of its %s", size(t.refusal.have), best.Model)
+		return fmt.Sprintf("%s in that share of one %s", size(t.refusal.have), best.Model)
+	case best.VRAMMiB == 0 && d.Resources.MinVRAM.Measured:
+		return fmt.Sprintf("%dGB (%s, not measured, so counted as %dMB)", best.MemoryGiB, best.Model, t.refusal.have/int64(events.MB))
 	case best.VRAMMiB == 0:
-		return fmt.Sprintf("%s with %dGB (not measured)", best.Model, best.MemoryGiB)
+		return fmt.Sprintf("%dGB (%s, not measured)", best.MemoryGiB, best.Model)
 	}
-	return fmt.Sprintf("%s with %dGB (%d MiB measured)", best.Model, best.MemoryGiB, best.VRAMMiB)
+	text := fmt.Sprintf("%dGB (%s, %d MiB measured)", best.MemoryGiB, best.Model, best.VRAMMiB)
+	if slices.ContainsFunc(r.GPUs, func(gpu events.GPU) bool {
+		return gpu.Model == best.Model && gpu.Kind == best.Kind && gpu.Profile == best.Profile && gpu.MemoryGiB > best.MemoryGiB
+	}) {
+		text = "larger GPUs, but would also have to use one with " + text
+	}
+	return text
 }
 
 func (d *demand) otherModels(sites []*state.Site) string {
@@ -179,7 +260,7 @@ func (d *demand) otherModels(sites []*state.Site) string {
 	if len(models) == 0 {
 		return "no GPUs"
 	}
-	text := "other model (" + deviceNames(sites) + ")"
+	text := "other model (" + deviceNames(sites, anyDevice) + ")"
 	for _, c := range d.choices {
 		if near := spec.Nearest(c.named.Model, models); !c.named.Known && near != "" && near != c.named.Model {
 			return fmt.Sprintf("%s; %s is not a model that berth knows, so did you mean %s?", text, c.named.Model, near)
@@ -188,16 +269,17 @@ func (d *demand) otherModels(sites []*state.Site) string {
 	return text
 }
 
-func deviceNames(sites []*state.Site) string {
+// deviceNames lists the devices that pass a test, as a spec would name them.
+func deviceNames(sites []*state.Site, wanted func(events.GPU) bool) string {
 	const most = 8
-	names := map[string]bool{}
+	seen, names := map[events.GPU]bool{}, map[string]bool{}
 	for _, site := range sites {
 		for _, gpu := range site.GPUs {
-			name := gpu.Spelling()
-			if gpu.Kind == events.KindDisplay || gpu.Kind == events.KindPartitioned || (gpu.Kind == events.KindVGPU && gpu.Profile == "") {
-				name += " (" + string(gpu.Kind) + ")"
+			// Spelling is slow, and a fleet has thousands of devices but few sorts.
+			sort := events.GPU{Name: gpu.Name, Kind: gpu.Kind, Model: gpu.Model, MemoryGiB: gpu.MemoryGiB, Profile: gpu.Profile}
+			if wanted(gpu) && !seen[sort] {
+				seen[sort], names[deviceName(sort)] = true, true
 			}
-			names[name] = true
 		}
 	}
 	sorted := sortedKeys(names)
@@ -205,4 +287,20 @@ func deviceNames(sites []*state.Site) string {
 		sorted = append(sorted[:most], fmt.Sprintf("and %d more", len(sorted)-most))
 	}
 	return strings.Join(sorted, ", ")
+}
+
+func deviceName(gpu events.GPU) string {
+	switch {
+	case gpu.Model == "":
+		return "unreadable card"
+	case gpumodel.Identify(gpumodel.SourceUser, gpu.Name).Model == "":
+		return "unnamed card"
+	case gpu.Kind == events.KindDisplay:
+		return gpu.Spelling() + " for display"
+	case gpu.Kind == events.KindPartitioned:
+		return gpu.Spelling() + " in MIG mode"
+	case gpu.Kind == events.KindVGPU && gpu.Profile == "":
+		return gpu.Spelling() + " as a vGPU"
+	}
+	return gpu.Spelling()
 }

@@ -1,0 +1,169 @@
+package match
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// deviceStage is how far a device gets towards being usable.
+type deviceStage int
+
+const (
+	nameless deviceStage = iota // too broken to say what it is
+	otherModel
+	otherKind
+	tooSmall
+	faulty
+	busyOutside
+	busy
+	usable
+)
+
+// stage also returns the thousandths of the device that the task would take.
+func (d *demand) stage(f *fit, c *choice, at int) (deviceStage, int) {
+	gpu := &f.room.GPUs[at]
+	switch {
+	case gpu.Model == "":
+		return nameless, 0
+	case gpu.Model != f.model:
+		return otherModel, 0
+	case gpu.Kind != c.kind:
+		return otherKind, 0
+	case gpu.Profile != cmp.Or(c.named.MIGProfile, c.named.VGPUProfile) && c.kind != events.KindCard:
+		return otherModel, 0
+	case c.named.MemoryGiB != 0 && gpu.MemoryGiB != c.named.MemoryGiB:
+		return otherModel, 0
+	}
+	milli := cmp.Or(c.Milli, events.WholeGPU)
+	if need := int64(d.Resources.MinVRAM.Size); need > 0 {
+		have := d.vram(f.room, gpu)
+		if have*int64(milli)/events.WholeGPU < need {
+			return tooSmall, milli
+		}
+		if c.Shared {
+			milli = int((need*events.WholeGPU + have - 1) / have)
+		}
+	}
+	switch {
+	case gpu.Fault != "" && !f.room.ideal:
+		return faulty, milli
+	case f.room.bookedMilli(at)+milli > events.WholeGPU:
+		return busy, milli
+	case gpu.Busy && !f.room.ideal:
+		return busyOutside, milli
+	}
+	return usable, milli
+}
+
+func (r room) bookedMilli(at int) int {
+	if r.use.Milli == nil {
+		return 0
+	}
+	return r.use.Milli[at]
+}
+
+// leastMeasuredPercent is below what any card measures of the size that it is sold as.
+// It stands in where only the sold size is known.
+const leastMeasuredPercent = 93
+
+// vram is the device's size in bytes by the measure that min_vram uses, or 0 if it promises none.
+func (d *demand) vram(r room, gpu *events.GPU) int64 {
+	sold := int64(gpu.MemoryGiB) * int64(events.GB)
+	switch {
+	case gpu.Kind == events.KindSlot:
+		return 0
+	case gpu.Unified:
+		return r.MemoryBytes
+	case !d.Resources.MinVRAM.Measured:
+		return sold
+	case gpu.VRAMMiB == 0:
+		return sold / 100 * leastMeasuredPercent
+	}
+	return gpu.VRAMMiB * int64(events.MB)
+}
+
+func (d *demand) checkGPUs(f *fit, c *choice) refusal {
+	var reached [usable + 1]int64 // how many devices stop at each stage
+	var largestTooSmall, unifiedBytes int64
+	var nearestDevice int
+	need := int64(c.Devices())
+	for at := range f.room.GPUs {
+		stage, milli := d.stage(f, c, at)
+		reached[stage]++
+		if stage == tooSmall {
+			if have := d.vram(f.room, &f.room.GPUs[at]) * int64(milli) / events.WholeGPU; have >= largestTooSmall {
+				largestTooSmall, nearestDevice = have, at
+			}
+		} else if stage == usable && reached[usable] <= need {
+			f.milli += milli
+			if f.room.GPUs[at].Unified {
+				unifiedBytes += int64(d.Resources.MinVRAM.Size)
+			}
+		}
+	}
+	free := reached[usable]
+	suitable := free + reached[busy] + reached[busyOutside] + reached[faulty]
+	if suitable > 0 && c.kind == events.KindCard {
+		// A card that cannot give its name is most likely one more of the same.
+		if suitable += reached[nameless]; f.room.ideal {
+			free += reached[nameless]
+		}
+	}
+	refused := refusal{need: need, have: free, detail: f.model, device: nearestDevice}
+	switch {
+	case free >= need:
+		return d.checkHost(f, int(need), unifiedBytes)
+	case free+reached[busy] >= need:
+		refused.code = events.CodeGPUsBusy
+	case free+reached[busy]+reached[busyOutside] >= need:
+		refused.code = events.CodeGPUsOutside
+	case suitable >= need:
+		refused.code = events.CodeGPUFault
+	case reached[tooSmall] > 0 && (suitable == 0 || suitable+reached[tooSmall] >= need):
+		refused.code, refused.need, refused.have = events.CodeVRAM, int64(d.Resources.MinVRAM.Size), largestTooSmall
+	case suitable > 0:
+		refused.code, refused.have = events.CodeGPUCount, suitable
+	case reached[otherKind] > 0 && c.kind == events.KindCard && !hasCard(f.room.GPUs, f.model):
+		refused.code = events.CodeGPUKind
+	default:
+		return refusal{code: events.CodeGPUModel}
+	}
+	return refused
+}
+
+func hasCard(gpus []events.GPU, model string) bool {
+	return slices.ContainsFunc(gpus, func(gpu events.GPU) bool { return gpu.Model == model && gpu.Kind == events.KindCard })
+}
+
+// task picks the devices of a fit: the fullest first, so that shares stay together, and then
+// the smallest that will do.
+func (d *demand) task(f fit) events.Task {
+	task := events.Task{Pool: d.Name, Role: d.Role, Address: f.room.Address, GPUs: []events.TaskGPU{}, Booked: f.booked}
+	if f.room.IsOffer {
+		task.Offer = f.room.Name
+	} else {
+		task.Node = f.room.Name
+	}
+	if len(d.choices) == 0 {
+		return task
+	}
+	c, gpus := &d.choices[f.choice], f.room.GPUs
+	var picked []int
+	for at := range gpus {
+		if stage, _ := d.stage(&f, c, at); stage == usable {
+			picked = append(picked, at)
+		}
+	}
+	slices.SortStableFunc(picked, func(a, b int) int {
+		return cmp.Or(cmp.Compare(f.room.bookedMilli(b), f.room.bookedMilli(a)), cmp.Compare(gpus[a].MemoryGiB, gpus[b].MemoryGiB))
+	})
+	picked = picked[:min(len(picked), c.Devices())] // fewer only in an ideal room with nameless cards
+	slices.Sort(picked)
+	for _, at := range picked {
+		_, milli := d.stage(&f, c, at)
+		task.GPUs = append(task.GPUs, events.TaskGPU{ID: gpus[at].ID, Model: gpus[at].Model, Milli: milli})
+	}
+	return task
+}
