@@ -52,7 +52,7 @@ func (s *State) Apply(fact events.Event) error {
 		s.accept(fact, data)
 	default:
 		if job := s.jobs[fact.Subject]; job != nil && !job.State.Final() && s.applyToJob(job, fact) {
-			job.LastEventID, job.TraceParent = fact.ID, fact.TraceParent
+			job.LastEventID, job.TraceParent, job.LastSequence = fact.ID, fact.TraceParent, fact.Sequence
 		}
 	}
 	s.writers[service] = writer
@@ -65,7 +65,7 @@ func (s *State) accept(fact events.Event, data *events.JobAccepted) {
 	}
 	job := &Job{
 		JobAccepted: data, Accepted: fact, Team: fact.Team, Shape: shapeOf(data.Spec),
-		LastEventID: fact.ID, TraceParent: fact.TraceParent,
+		LastEventID: fact.ID, TraceParent: fact.TraceParent, LastSequence: fact.Sequence,
 	}
 	s.jobs[job.ID] = job
 	s.accepted = append(s.accepted, job)

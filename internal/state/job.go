@@ -30,6 +30,7 @@ type Job struct {
 
 	// The newest fact about the job, which is the cause of the next.
 	LastEventID, TraceParent string
+	LastSequence             uint64
 }
 
 // Attempt is one placement of a job.

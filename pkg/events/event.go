@@ -106,6 +106,17 @@ func (e *Event) Type() string { return e.kind().eventType }
 // Noun is the NOUN in a fact's NATS subject.
 func (e *Event) Noun() string { return e.kind().noun }
 
+// Refusal returns why a verdict refuses its request, or nil for any other event.
+func (e *Event) Refusal() *Refusal {
+	switch data := e.Data.(type) {
+	case *JobRejected:
+		return &data.Refusal
+	case *RequestRejected:
+		return &data.Refusal
+	}
+	return nil
+}
+
 // CloudEvent converts the event for use with the CloudEvents SDK.
 func (e *Event) CloudEvent() (event.Event, error) {
 	out := event.New()

@@ -23,16 +23,17 @@ func (s State) Final() bool {
 
 // Task is one process of a gang, on one node.
 type Task struct {
-	Pool     string    `json:"pool"`
-	Role     Role      `json:"role"`
-	Rank     *int      `json:"rank" jsonschema:"null for a task that is not a worker"`
-	Node     string    `json:"node" jsonschema:"empty for a task on an offer"`
-	Offer    string    `json:"offer,omitempty"`
-	Address  string    `json:"address"`
-	GPUs     []TaskGPU `json:"gpus"`
-	Booked   Booking   `json:"booked"`
-	Ended    bool      `json:"ended,omitempty" jsonschema:"its processes are gone"`
-	ExitCode *int      `json:"exit_code" jsonschema:"128+N for signal N; null while it runs, or if it has none"`
+	Pool      string    `json:"pool"`
+	Role      Role      `json:"role"`
+	Rank      *int      `json:"rank" jsonschema:"null for a task that is not a worker"`
+	Node      string    `json:"node" jsonschema:"empty for a task on an offer"`
+	Offer     string    `json:"offer,omitempty"`
+	Address   string    `json:"address"`
+	Simulated bool      `json:"simulated,omitempty" jsonschema:"its node comes from a fleet file"`
+	GPUs      []TaskGPU `json:"gpus"`
+	Booked    Booking   `json:"booked"`
+	Ended     bool      `json:"ended,omitempty" jsonschema:"its processes are gone"`
+	ExitCode  *int      `json:"exit_code" jsonschema:"128+N for signal N; null while it runs, or if it has none"`
 }
 
 // TaskGPU is a device, or a share of one, that a task holds.

@@ -31,6 +31,8 @@ type JobQuery struct {
 	Job string `json:"job"`
 	// Wait holds the answer back for a few seconds at most while the job has not ended.
 	Wait bool `json:"wait,omitempty"`
+	// Attempt, with Wait, also ends the wait once the job has been placed so many times.
+	Attempt int `json:"attempt,omitempty"`
 }
 
 // Job is all that is known about a job.

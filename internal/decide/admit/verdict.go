@@ -117,3 +117,11 @@ func FinishAbandoned(st *state.State) []events.Event {
 	}
 	return facts
 }
+
+// ChangeSettings returns the fact that puts a policy in force, unless it already is.
+func ChangeSettings(st *state.State, policy events.Policy) []events.Event {
+	if policy = spec.FillPolicy(policy); policy == st.Policy {
+		return nil
+	}
+	return []events.Event{{Team: events.FleetTeam, Subject: "policy", Data: &events.SettingsChanged{Policy: policy}}}
+}

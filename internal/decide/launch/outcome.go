@@ -17,7 +17,7 @@ func (s *step) outcome() *events.Outcome {
 		return new(s.job.CancelledOutcome())
 	case failed >= 0:
 		return s.failure(failed)
-	case s.progress.Unlaunchable != "":
+	case s.progress.Unlaunchable != "" && s.all(anyRole, isReady) && !s.all(anyRole, hasStarted):
 		return &events.Outcome{State: events.Failed, Reason: events.Reason{Code: events.CodeStartFailed, Message: s.progress.Unlaunchable}}
 	}
 	return s.lateStart()

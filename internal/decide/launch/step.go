@@ -36,7 +36,7 @@ func Step(st *state.State, job *state.Job, progress *Progress, now time.Time) De
 
 	var decision Decision
 	write := func(data any) { decision.Facts = append(decision.Facts, job.Fact(data)) }
-	if attempt.StartedAt.IsZero() && s.all(anyRole, func(seen Observation) bool { return seen.Started }) {
+	if attempt.StartedAt.IsZero() && s.all(anyRole, hasStarted) {
 		write(&events.JobStarted{Name: job.Name, Attempt: attempt.Number})
 	}
 	outcome := attempt.Outcome
@@ -96,12 +96,13 @@ func (s *step) giveUpUnstarted() {
 	}
 }
 
-func anyRole(events.Role) bool        { return true }
-func isReducer(role events.Role) bool { return role == events.Reducer }
-func notReducer(role events.Role) bool {
-	return role != events.Reducer
-}
-func isGone(seen Observation) bool { return seen.Phase == Gone }
+func anyRole(events.Role) bool         { return true }
+func isReducer(role events.Role) bool  { return role == events.Reducer }
+func notReducer(role events.Role) bool { return role != events.Reducer }
+
+func isReady(seen Observation) bool    { return seen.Phase >= Ready }
+func hasStarted(seen Observation) bool { return seen.Started }
+func isGone(seen Observation) bool     { return seen.Phase == Gone }
 
 func (s *step) all(role func(events.Role) bool, holds func(Observation) bool) bool {
 	for i, task := range s.attempt.Tasks {
@@ -114,8 +115,8 @@ func (s *step) all(role func(events.Role) bool, holds func(Observation) bool) bo
 
 // runningGoals starts the reducers once every task is ready, and the rest once those run.
 func (s *step) runningGoals() (goals []Goal, wake time.Time) {
-	ready := s.all(anyRole, func(seen Observation) bool { return seen.Phase >= Ready })
-	reducersRun := s.all(isReducer, func(seen Observation) bool { return seen.Started })
+	ready := s.all(anyRole, isReady)
+	reducersRun := s.all(isReducer, hasStarted)
 	goals = make([]Goal, len(s.tasks))
 	for i, seen := range s.tasks {
 		switch {

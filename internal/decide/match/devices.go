@@ -140,7 +140,7 @@ func hasCard(gpus []events.GPU, model string) bool {
 // task picks the devices of a fit: the fullest first, so that shares stay together, and then
 // the smallest that will do.
 func (d *demand) task(f fit) events.Task {
-	task := events.Task{Pool: d.Name, Role: d.Role, Address: f.room.Address, GPUs: []events.TaskGPU{}, Booked: f.booked}
+	task := events.Task{Pool: d.Name, Role: d.Role, Address: f.room.Address, Simulated: f.room.Simulated, GPUs: []events.TaskGPU{}, Booked: f.booked}
 	if f.room.IsOffer {
 		task.Offer = f.room.Name
 	} else {

@@ -1,0 +1,270 @@
+// Package agent offers a host's capacity and runs its tasks. It reads no log: the launcher
+// says what should be running, and the agent reports what is.
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/berth/berth/internal/agent/supervisor"
+	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/pkg/events"
+)
+
+// Config is what an agent needs.
+type Config struct {
+	Folder *Folder
+	Conn   *nats.Conn
+	Logger *slog.Logger
+	// The agent offers either the simulated nodes of Fleet, or else Host.
+	Fleet []events.Node
+	Host  Host
+	// Scratch holds the tasks' scratch folders. The default is inside Folder.
+	Scratch string
+	// Executable is the berth binary, which supervises each task.
+	Executable string
+	// Ready is called once the log has the agent's nodes.
+	Ready func()
+}
+
+const reportEvery = 2 * time.Second
+
+type agent struct {
+	Config
+	id          string
+	lifecycles  sync.WaitGroup
+	reportsDue  chan struct{}
+	outputSlots chan struct{}
+
+	mu       sync.Mutex
+	offered  map[string]events.Node
+	nodes    map[string]*node
+	ports    map[int]bool
+	lastUsed map[string]time.Time // when a task last let go of each GPU
+}
+
+// node is the tasks on one of the agent's nodes.
+type node struct {
+	tasks     map[bus.TaskID]*task
+	sequence  uint64 // of the newest order
+	reportDue bool
+}
+
+// Run works until ctx ends. The tasks run on after that, and the next Run adopts them.
+func Run(ctx context.Context, config Config) (err error) {
+	a := &agent{
+		Config: config, id: config.Folder.Identity.ID, reportsDue: make(chan struct{}, 1), outputSlots: make(chan struct{}, outputInFlight),
+		nodes: map[string]*node{}, ports: map[int]bool{}, lastUsed: map[string]time.Time{},
+	}
+	if a.Scratch == "" {
+		a.Scratch = filepath.Join(a.Folder.path, "scratch")
+	}
+	if a.Scratch, err = filepath.Abs(a.Scratch); err == nil {
+		err = os.MkdirAll(a.Scratch, 0o755)
+	}
+	if err != nil {
+		return fmt.Errorf("make the scratch folder: %w", err)
+	}
+	defer a.lifecycles.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if err := a.adopt(ctx); err != nil {
+		return err
+	}
+	inventories := make(chan []events.Node, 1)
+	if err := a.survey(ctx, inventories); err != nil {
+		return err
+	}
+	orders, err := a.Conn.SubscribeSync(wire.OrderSubject(a.id))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = orders.Unsubscribe() }()
+
+	group, working := errgroup.WithContext(ctx)
+	group.Go(func() error { return a.takeOrders(working, orders) })
+	group.Go(func() error { return a.sendReports(working) })
+	group.Go(func() error { return a.keepSurveying(working, inventories) })
+	group.Go(func() error { return a.sendHeartbeats(working, inventories) })
+	if err := group.Wait(); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// adopt takes up the tasks of an earlier agent. It starts nothing: a record with neither a
+// process nor an exit code is a lost task.
+func (a *agent) adopt(ctx context.Context) error {
+	records, err := a.Folder.records()
+	if err != nil {
+		return err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, r := range records {
+		dir := a.Folder.taskPath(r.ID)
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+		process, err := supervisor.Adopt(dir)
+		if err != nil {
+			return fmt.Errorf("adopt the task in %s: %w", dir, err)
+		}
+		t := a.addTask(r)
+		a.ports[r.Port] = true
+		a.lifecycles.Go(func() { a.finish(ctx, t, a.follow(ctx, t, process)) })
+	}
+	return nil
+}
+
+func (a *agent) node(name string) *node {
+	if a.nodes[name] == nil {
+		a.nodes[name] = &node{tasks: map[bus.TaskID]*task{}}
+	}
+	return a.nodes[name]
+}
+
+func (a *agent) takeOrders(ctx context.Context, orders *nats.Subscription) error {
+	for {
+		message, err := orders.NextMsgWithContext(ctx)
+		if ctx.Err() != nil || !orders.IsValid() {
+			return err
+		}
+		var order wire.Order
+		if err == nil {
+			err = json.Unmarshal(message.Data, &order)
+		}
+		if err != nil {
+			a.Logger.Warn("an order was missed; it will come again", "cause", err)
+		} else if a.obeys(order) {
+			a.carryOut(ctx, order)
+		}
+	}
+}
+
+// obeys turns away a launcher that has been replaced.
+func (a *agent) obeys(order wire.Order) bool {
+	identity := &a.Folder.Identity
+	if order.Log == identity.Log && order.Takeover <= identity.Takeover {
+		return order.Takeover == identity.Takeover
+	}
+	identity.Log, identity.Takeover = order.Log, order.Takeover
+	// With a full disk the order is still obeyed, since it may be the one that frees space.
+	if err := a.Folder.SaveIdentity(); err != nil {
+		a.Logger.Warn("the new launcher could not be noted on disk", "cause", err)
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, n := range a.nodes {
+		n.sequence = 0
+	}
+	return true
+}
+
+func (a *agent) carryOut(ctx context.Context, order wire.Order) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	n := a.node(order.Node)
+	if order.Sequence < n.sequence {
+		return
+	}
+	n.sequence = order.Sequence
+	wanted := make(map[bus.TaskID]bool, len(order.Tasks))
+	for _, ordered := range order.Tasks {
+		wanted[ordered.ID] = true
+	}
+	// A task that is no longer wanted may still hold GPUs that a new one has been given.
+	var leftovers []<-chan struct{}
+	for id, t := range n.tasks {
+		if !wanted[id] {
+			t.stop()
+			t.dismiss()
+			leftovers = append(leftovers, t.gone)
+		}
+	}
+	for _, ordered := range order.Tasks {
+		t := n.tasks[ordered.ID]
+		if t == nil {
+			t = a.addTask(record{ID: ordered.ID, Node: order.Node})
+			if ordered.Needs != nil {
+				t.Needs = *ordered.Needs
+			}
+			a.lifecycles.Go(func() { a.finish(ctx, t, a.live(ctx, t, ordered.Goal, leftovers)) })
+		}
+		if ordered.Goal == launch.Stop {
+			t.stop()
+		} else if ordered.Goal == launch.Start && ordered.Launch != nil && !t.launched {
+			t.launched = true
+			t.launch <- ordered.Launch
+		}
+	}
+	if order.Report {
+		a.reportSoon(n)
+	}
+}
+
+func (a *agent) reportSoon(n *node) {
+	n.reportDue = true
+	select {
+	case a.reportsDue <- struct{}{}:
+	default:
+	}
+}
+
+func (a *agent) sendReports(ctx context.Context) error {
+	ticker := time.NewTicker(reportEvery)
+	defer ticker.Stop()
+	for all := true; ; {
+		for _, report := range a.takeReports(all) {
+			data, err := json.Marshal(report)
+			if err != nil {
+				return err
+			}
+			// While NATS is away there is no one to tell, and the next round says the same.
+			if a.Conn.IsConnected() {
+				_ = a.Conn.Publish(wire.AgentSubject(a.id, wire.TopicTasks), data)
+			}
+		}
+		select {
+		case <-a.reportsDue:
+			all = false
+		case <-ticker.C:
+			all = true
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (a *agent) takeReports(all bool) []wire.Report {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	var reports []wire.Report
+	for name, n := range a.nodes {
+		if !all && !n.reportDue {
+			continue
+		}
+		n.reportDue = false
+		report := wire.Report{Node: name}
+		for id, t := range n.tasks {
+			if t.dismissed.Err() == nil {
+				report.Tasks = append(report.Tasks, wire.TaskReport{ID: id, Observation: t.seen})
+			}
+		}
+		if len(report.Tasks) > 0 {
+			reports = append(reports, report)
+		}
+	}
+	return reports
+}

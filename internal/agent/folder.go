@@ -1,0 +1,130 @@
+package agent
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/disk"
+)
+
+// Folder is an agent's state on disk:
+//
+//	agent.json          its identity
+//	tasks/ID.json       the record of a task, synced before the task is spawned
+//	tasks/ID/           the supervisor's files: output and exit code
+//	scratch/ID/         the task's scratch space, unless that is elsewhere
+type Folder struct {
+	path     string
+	unlock   func()
+	Identity Identity
+}
+
+// Identity is who an agent is and whom it obeys.
+type Identity struct {
+	Version int `json:"version"`
+	// ID is new for each folder, so an agent that has lost its records is another agent.
+	ID string `json:"id"`
+	// Its own account on the embedded server.
+	NATSURL      string `json:"nats_url,omitempty"`
+	NATSUser     string `json:"nats_user,omitempty"`
+	NATSPassword string `json:"nats_password,omitempty"`
+	// The newest launcher that it has obeyed.
+	Log      string `json:"log,omitempty"`
+	Takeover uint64 `json:"takeover,omitempty"`
+}
+
+// record is kept from before a task is spawned until its end is in the log.
+type record struct {
+	Version int        `json:"version"`
+	ID      bus.TaskID `json:"id"`
+	Node    string     `json:"node"`
+	Needs   wire.Needs `json:"needs"`
+	Port    int        `json:"port"`
+	Scratch string     `json:"scratch"`
+}
+
+// OpenFolder creates or opens an agent's folder, and keeps other agents out of it.
+func OpenFolder(path string) (_ *Folder, err error) {
+	f := &Folder{}
+	if f.path, err = filepath.Abs(path); err != nil {
+		return nil, err
+	}
+	if f.unlock, err = disk.Lock(filepath.Join(f.path, "lock"), false); errors.Is(err, disk.ErrLocked) {
+		return nil, fmt.Errorf("another agent is using %s; stop it, or choose another --name", f.path)
+	} else if err != nil {
+		return nil, err
+	}
+	if err = disk.Read(f.identityPath(), &f.Identity); errors.Is(err, fs.ErrNotExist) {
+		f.Identity = Identity{Version: disk.Version, ID: strings.ToLower(rand.Text()[:16])}
+		err = f.SaveIdentity()
+	}
+	if err = errors.Join(err, os.MkdirAll(f.tasksPath(), 0o700)); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// SaveIdentity writes the identity to disk.
+func (f *Folder) SaveIdentity() error { return disk.Write(f.identityPath(), f.Identity) }
+
+// Close lets another agent use the folder.
+func (f *Folder) Close() { f.unlock() }
+
+func (f *Folder) identityPath() string            { return filepath.Join(f.path, "agent.json") }
+func (f *Folder) tasksPath() string               { return filepath.Join(f.path, "tasks") }
+func (f *Folder) taskPath(id bus.TaskID) string   { return filepath.Join(f.tasksPath(), id.String()) }
+func (f *Folder) recordPath(id bus.TaskID) string { return f.taskPath(id) + ".json" }
+
+// records also clears away what a crash left of tasks that have no record.
+func (f *Folder) records() ([]record, error) {
+	entries, err := os.ReadDir(f.tasksPath())
+	if err != nil {
+		return nil, err
+	}
+	var records []record
+	for _, entry := range entries {
+		path := filepath.Join(f.tasksPath(), entry.Name())
+		if strings.HasSuffix(path, ".json") {
+			var r record
+			if err := disk.Read(path, &r); err != nil {
+				return nil, err
+			}
+			records = append(records, r)
+		} else if _, err := os.Stat(path + ".json"); errors.Is(err, fs.ErrNotExist) {
+			if err := os.RemoveAll(path); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return records, nil
+}
+
+// forget removes the record first, since a record alone would be taken for a lost task.
+func (f *Folder) forget(id bus.TaskID) error {
+	if err := os.Remove(f.recordPath(id)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.RemoveAll(f.taskPath(id))
+}
+
+// RemoveTree is os.RemoveAll for folders that a task has filled, and may have made read-only.
+func RemoveTree(path string) error {
+	if os.RemoveAll(path) == nil {
+		return nil
+	}
+	_ = filepath.WalkDir(path, func(inside string, entry fs.DirEntry, _ error) error {
+		if entry != nil && entry.IsDir() {
+			_ = os.Chmod(inside, 0o700) // RemoveAll reports what still resists
+		}
+		return nil
+	})
+	return os.RemoveAll(path)
+}

@@ -1,0 +1,82 @@
+package agent
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/pkg/events"
+)
+
+const (
+	// devicesPerPage keeps a page of nodes below the smallest max_payload.
+	devicesPerPage = 1500
+	firstRetry     = 10 * time.Millisecond
+	slowestRetry   = 500 * time.Millisecond
+	// quietFor is how long the probe may be away before that is worth a line in the log.
+	quietFor = 10 * time.Second
+)
+
+// sendHeartbeats says that the agent is alive, and sends its nodes whenever the log lacks them.
+func (a *agent) sendHeartbeats(ctx context.Context, inventories <-chan []events.Node) error {
+	nodes := <-inventories
+	revision, err := revisionOf(nodes)
+	joined, warned, answeredAt := false, false, time.Now()
+	var complaints []string
+	for pause := firstRetry; err == nil; {
+		reply, failed := a.heartbeat(ctx, revision, nodes)
+		switch {
+		case failed != nil:
+			pause = min(2*pause, slowestRetry)
+			if !warned && time.Since(answeredAt) > quietFor {
+				a.Logger.Warn("the probe service does not answer; tasks run on meanwhile", "cause", failed)
+				warned = true
+			}
+		case !joined && len(reply.Complaints) >= len(nodes):
+			return errors.New(reply.Complaints[0])
+		default:
+			if !slices.Equal(complaints, reply.Complaints) && len(reply.Complaints) > 0 {
+				a.Logger.Warn("some nodes were not taken", "cause", strings.Join(reply.Complaints, "; "))
+			}
+			if !joined && (reply.Current || len(reply.Complaints) > 0) {
+				joined = true
+				a.Ready()
+			}
+			pause, complaints, warned, answeredAt = max(reply.Every, firstRetry), reply.Complaints, false, time.Now()
+		}
+		select {
+		case nodes = <-inventories:
+			revision, err = revisionOf(nodes)
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	return err
+}
+
+func (a *agent) heartbeat(ctx context.Context, revision string, nodes []events.Node) (reply wire.HeartbeatReply, err error) {
+	if err := a.request(ctx, wire.TopicHeartbeat, wire.Heartbeat{Revision: revision}, &reply); err != nil || reply.Current {
+		return reply, err
+	}
+	for offset := 0; offset < len(nodes) && err == nil; {
+		page := &wire.NodesPage{Offset: offset, Total: len(nodes)}
+		for devices := 0; offset < len(nodes) && devices < devicesPerPage; offset++ {
+			page.Nodes, devices = append(page.Nodes, nodes[offset]), devices+2+len(nodes[offset].GPUs)
+		}
+		err = a.request(ctx, wire.TopicHeartbeat, wire.Heartbeat{Revision: revision, Page: page}, &reply)
+	}
+	return reply, err
+}
+
+func revisionOf(nodes []events.Node) (string, error) {
+	hash := sha256.New()
+	err := json.NewEncoder(hash).Encode(nodes)
+	return hex.EncodeToString(hash.Sum(nil)[:12]), err
+}

@@ -1,0 +1,154 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/berth/berth/internal/agent/hardware"
+	"github.com/berth/berth/pkg/events"
+)
+
+// Host is the machine that the agent runs on.
+type Host struct {
+	Name    string
+	Address string
+	Labels  map[string]string
+	GPUs    hardware.Reader
+	// ReadHost and FreeDisk are the hardware package's, unless a test has others.
+	ReadHost func() (hardware.Host, error)
+	FreeDisk func(dir string) (int64, error)
+	// Every is the shortest time between two readings.
+	Every time.Duration
+}
+
+// LocalHost describes this machine, read through its real drivers.
+func LocalHost(name, address string, labels map[string]string) Host {
+	return Host{
+		Name: name, Address: address, Labels: labels,
+		GPUs: hardware.NewReader(), ReadHost: hardware.ReadHost, FreeDisk: hardware.FreeDisk, Every: 5 * time.Second,
+	}
+}
+
+// driverLag is how long after a task's end the driver may still list it on its GPU.
+const driverLag = 2 * time.Second
+
+// survey reads the nodes and hands them to the heartbeats, in place of any that wait there.
+func (a *agent) survey(ctx context.Context, inventories chan []events.Node) error {
+	nodes := a.Fleet
+	if nodes == nil {
+		node, err := a.readHost(ctx)
+		if err != nil {
+			return err
+		}
+		nodes = []events.Node{node}
+	}
+	offered := make(map[string]events.Node, len(nodes))
+	for _, node := range nodes {
+		offered[node.Name] = node
+	}
+	a.mu.Lock()
+	a.offered = offered
+	a.mu.Unlock()
+	select {
+	case <-inventories:
+	default:
+	}
+	inventories <- nodes
+	return nil
+}
+
+func (a *agent) keepSurveying(ctx context.Context, inventories chan []events.Node) error {
+	for pause := a.Host.Every; a.Fleet == nil; {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil
+		}
+		began := time.Now()
+		if err := a.survey(ctx, inventories); err != nil && ctx.Err() == nil {
+			a.Logger.Warn("this host could not be read; its last reading stands", "cause", err)
+		}
+		// Measuring a scratch folder with millions of files must not keep the disk busy.
+		pause = max(a.Host.Every, 10*time.Since(began))
+	}
+	return nil
+}
+
+func (a *agent) readHost(ctx context.Context) (events.Node, error) {
+	node := events.Node{Address: a.Host.Address, Machine: events.Machine{
+		Name: a.Host.Name, Labels: a.Host.Labels, Supports: []string{events.FeatureProcess},
+	}}
+	host, err := a.Host.ReadHost()
+	if err != nil {
+		return node, fmt.Errorf("read this host's CPUs and memory: %w", err)
+	}
+	node.CPUMilli, node.MemoryBytes = host.CPUMilli, host.MemoryBytes
+	if node.DiskBytes, err = a.scratchCapacity(); err != nil {
+		return node, fmt.Errorf("read the free space in %s: %w", a.Scratch, err)
+	}
+	began := time.Now()
+	gpus, err := a.Host.GPUs.ReadGPUs(ctx)
+	if ctx.Err() != nil {
+		return node, ctx.Err()
+	}
+	if err != nil {
+		// The node still joins, for work that needs no GPU, and says why it has none.
+		node.ProbeError = err.Error()
+		return node, nil
+	}
+	node.Driver, node.CUDA = gpus.Driver, events.Version(gpus.CUDA)
+	own := a.usedSince(began.Add(-driverLag))
+	for _, gpu := range gpus.Devices {
+		gpu.Busy = gpu.Busy && !own[gpu.ID] && !gpu.Partitioned
+		node.GPUs = append(node.GPUs, gpu)
+	}
+	return node, nil
+}
+
+// scratchCapacity is the free space plus what tasks have written of their bookings. The
+// matcher takes the bookings off it, and so counts no byte twice.
+func (a *agent) scratchCapacity() (int64, error) {
+	var written int64
+	for _, t := range a.liveTasks() {
+		if t.Needs.DiskBytes > 0 {
+			written += min(t.Needs.DiskBytes, hardware.UsedDisk(t.Scratch))
+		}
+	}
+	free, err := a.Host.FreeDisk(a.Scratch)
+	// Rounded, so that a quiet disk reads the same each time.
+	const step = int64(64 * events.MB)
+	return (free + written) / step * step, err
+}
+
+// usedSince returns the GPUs on which any use since a time may have been berth's own.
+func (a *agent) usedSince(since time.Time) map[string]bool {
+	used := map[string]bool{}
+	for _, t := range a.liveTasks() {
+		for _, gpu := range t.Needs.GPUs {
+			used[gpu] = true
+		}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for gpu, last := range a.lastUsed {
+		used[gpu] = used[gpu] || last.After(since)
+	}
+	return used
+}
+
+func (a *agent) liveTasks() []*task {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	var live []*task
+	for _, n := range a.nodes {
+		for _, t := range n.tasks {
+			select {
+			case <-t.gone:
+			default:
+				live = append(live, t)
+			}
+		}
+	}
+	return live
+}

@@ -1,0 +1,50 @@
+package agent
+
+import (
+	"fmt"
+	"hash/fnv"
+	"syscall"
+)
+
+// Tasks' ports lie below the range from which Linux picks ports for outgoing connections,
+// so that none can be taken by chance before its task binds it.
+const (
+	firstPort = 20000
+	portCount = 12000
+)
+
+// reservePort starts from a hash of the task, so that a restarted agent finds the same port
+// again, and two agents on one host rarely try the same.
+func (a *agent) reservePort(t *task) error {
+	hash := fnv.New32a()
+	hash.Write([]byte(t.ID.String()))
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for offset := range uint32(portCount) {
+		port := firstPort + int((hash.Sum32()%portCount+offset)%portCount)
+		if !a.ports[port] && portIsFree(port) {
+			a.ports[port], t.Port = true, port
+			return nil
+		}
+	}
+	return fmt.Errorf("no port from %d to %d is free", firstPort, firstPort+portCount-1)
+}
+
+// portIsFree binds the port without listening on it.
+func portIsFree(port int) bool {
+	// A supervisor forked meanwhile would hold the port for a moment longer.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	var address syscall.Sockaddr = &syscall.SockaddrInet6{Port: port}
+	socket, err := syscall.Socket(syscall.AF_INET6, syscall.SOCK_STREAM, 0)
+	if err == nil {
+		err = syscall.SetsockoptInt(socket, syscall.IPPROTO_IPV6, syscall.IPV6_V6ONLY, 0)
+	} else {
+		address = &syscall.SockaddrInet4{Port: port}
+		if socket, err = syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0); err != nil {
+			return false
+		}
+	}
+	defer func() { _ = syscall.Close(socket) }()
+	return err == nil && syscall.Bind(socket, address) == nil
+}

@@ -1,0 +1,96 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/berth/berth/internal/agent/supervisor"
+	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/pkg/events"
+)
+
+// describeProcess adds to a launch what only this host knows.
+func (a *agent) describeProcess(t *task, how *wire.Launch) (supervisor.Launch, error) {
+	process := supervisor.Launch{Argv: how.Command.Args, Dir: cmp.Or(t.Needs.Workdir, t.Scratch), TimeLimit: how.TimeLimit, Grace: how.Grace}
+	if len(process.Argv) == 0 {
+		process.Argv, process.Shell = []string{how.Command.Script}, true
+	}
+	devices, err := a.visibleDevices(t)
+	if err != nil {
+		return process, err
+	}
+	set := func(name, value string) { process.Env = append(process.Env, name+"="+value) }
+
+	// The job may replace these. Nothing else of the agent's environment reaches a task.
+	set("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+	for _, name := range []string{"PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ"} {
+		if value := os.Getenv(name); value != "" {
+			set(name, value)
+		}
+	}
+	// Python holds back what it prints to a pipe, which would leave the logs empty for hours.
+	set("PYTHONUNBUFFERED", "1")
+	if how.InGang {
+		a.mu.Lock()
+		address := a.offered[t.Node].Address
+		a.mu.Unlock()
+		// Both libraries otherwise pick an interface by the host's name or by its kind.
+		if name := interfaceWith(address); name != "" {
+			set("GLOO_SOCKET_IFNAME", name)
+			set("NCCL_SOCKET_IFNAME", "="+name)
+		}
+	}
+	for _, entry := range how.Env {
+		process.Env = append(process.Env, string(entry))
+	}
+	set("PWD", process.Dir)
+	set("BERTH_SCRATCH", t.Scratch)
+	set("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+	set("CUDA_VISIBLE_DEVICES", devices)
+	return process, nil
+}
+
+// visibleDevices gives cards as indices, because vLLM and DeepSpeed parse the list as integers.
+func (a *agent) visibleDevices(t *task) (string, error) {
+	a.mu.Lock()
+	node, offered := a.offered[t.Node]
+	a.mu.Unlock()
+	if !offered {
+		return "", errors.New("its agent no longer offers that node")
+	}
+	// CUDA may not count a card that has failed, and then only UUIDs are sure to be right.
+	byUUID := slices.ContainsFunc(node.GPUs, func(gpu events.GPU) bool { return gpu.Fault != "" })
+	var indices []string
+	for _, id := range t.Needs.GPUs {
+		i := slices.IndexFunc(node.GPUs, func(gpu events.GPU) bool { return gpu.ID == id })
+		if i < 0 || node.GPUs[i].Fault != "" {
+			return "", fmt.Errorf("the GPU %s is missing or faulty", id)
+		}
+		byUUID = byUUID || node.GPUs[i].Parent != ""
+		indices = append(indices, strconv.Itoa(node.GPUs[i].Index))
+	}
+	if byUUID {
+		return strings.Join(t.Needs.GPUs, ","), nil
+	}
+	return strings.Join(indices, ","), nil
+}
+
+func interfaceWith(address string) string {
+	ip := net.ParseIP(address)
+	interfaces, _ := net.Interfaces() // without them, the libraries choose
+	for _, candidate := range interfaces {
+		addresses, _ := candidate.Addrs()
+		for _, own := range addresses {
+			if network, ok := own.(*net.IPNet); ok && network.IP.Equal(ip) {
+				return candidate.Name
+			}
+		}
+	}
+	return ""
+}

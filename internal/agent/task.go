@@ -1,0 +1,218 @@
+package agent
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/berth/berth/internal/agent/supervisor"
+	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/disk"
+	"github.com/berth/berth/pkg/events"
+)
+
+// task is one task, from its first order until the launcher no longer lists it. One
+// goroutine takes it through its life.
+type task struct {
+	record
+	launch    chan *wire.Launch
+	stopped   context.Context
+	stop      context.CancelFunc
+	dismissed context.Context // its end is in the log, or berth has given up on it
+	dismiss   context.CancelFunc
+	gone      chan struct{} // closed when it has no processes and will start none
+
+	// Under the agent's lock.
+	seen     launch.Observation
+	launched bool
+}
+
+func (a *agent) addTask(r record) *task {
+	if r.Version = disk.Version; r.Scratch == "" {
+		r.Scratch = filepath.Join(a.Scratch, r.ID.String())
+	}
+	t := &task{record: r, launch: make(chan *wire.Launch, 1), gone: make(chan struct{})}
+	t.stopped, t.stop = context.WithCancel(context.Background())
+	t.dismissed, t.dismiss = context.WithCancel(context.Background())
+	a.node(r.Node).tasks[r.ID] = t
+	return t
+}
+
+func (a *agent) observe(t *task, seen launch.Observation) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if seen.Port = t.Port; seen.Phase > t.seen.Phase {
+		t.seen = seen
+		a.reportSoon(a.node(t.Node))
+	}
+}
+
+func failure(code events.Code, detail string) launch.Observation {
+	return launch.Observation{Failure: code, Detail: detail}
+}
+
+var stoppedUnstarted = launch.Observation{Failure: events.CodeCancelled, Detail: "it was stopped before it started"}
+
+// live prepares, starts and follows a task that the agent has not seen before, and returns its result.
+func (a *agent) live(ctx context.Context, t *task, goal launch.Goal, leftovers []<-chan struct{}) launch.Observation {
+	if goal != launch.Prepare && goal != launch.Start {
+		return failure(events.CodeTaskLost, "its agent has no record of it")
+	}
+	for _, gone := range leftovers {
+		select {
+		case <-gone:
+		case <-t.stopped.Done():
+			return stoppedUnstarted
+		case <-ctx.Done():
+			return stoppedUnstarted
+		}
+	}
+	if failed := a.prepare(t); failed.Failure != "" {
+		return failed
+	}
+	a.observe(t, launch.Observation{Phase: launch.Ready})
+	select {
+	case how := <-t.launch:
+		if t.stopped.Err() != nil {
+			return stoppedUnstarted
+		}
+		process, err := a.spawn(t, how)
+		if err != nil {
+			return failure(events.CodeLaunchFailed, err.Error())
+		}
+		return a.follow(ctx, t, process)
+	case <-t.stopped.Done():
+	case <-ctx.Done():
+	}
+	return stoppedUnstarted
+}
+
+// prepare checks what can be checked before any task of the gang starts.
+func (a *agent) prepare(t *task) launch.Observation {
+	if t.Needs.Workdir != "" {
+		if info, err := os.Stat(t.Needs.Workdir); err != nil || !info.IsDir() {
+			return failure(events.CodeStartFailed, "the workdir "+t.Needs.Workdir+" is not a folder there; berth copies no files, so give a workdir that exists on the node")
+		}
+	}
+	if _, err := a.visibleDevices(t); err != nil {
+		return failure(events.CodeLaunchFailed, err.Error())
+	}
+	if err := a.reservePort(t); err != nil {
+		return failure(events.CodeLaunchFailed, err.Error())
+	}
+	return launch.Observation{}
+}
+
+// spawn syncs the record first, so that whatever crashes, the task is never started again.
+func (a *agent) spawn(t *task, how *wire.Launch) (*supervisor.Task, error) {
+	process, err := a.describeProcess(t, how)
+	if err != nil {
+		return nil, err
+	}
+	// The gang has agreed on this port, perhaps with the agent that ran here before.
+	a.mu.Lock()
+	delete(a.ports, t.Port)
+	a.ports[how.Port], t.Port = true, how.Port
+	a.mu.Unlock()
+	dir := a.Folder.taskPath(t.ID)
+	if err := disk.Write(a.Folder.recordPath(t.ID), t.record); err != nil {
+		return nil, err
+	}
+	for _, folder := range []string{dir, t.Scratch} {
+		if err := os.MkdirAll(folder, 0o700); err != nil {
+			return nil, err
+		}
+	}
+	return supervisor.Start(a.Executable, dir, process)
+}
+
+// follow reports on a spawned task and ships its output, and returns its result once no
+// process is left and all the output is stored.
+func (a *agent) follow(ctx context.Context, t *task, process *supervisor.Task) launch.Observation {
+	defer process.Close()
+	defer context.AfterFunc(t.stopped, process.Stop)()
+	shipper := shipper{agent: a, task: t, process: process}
+	for {
+		status := process.Status()
+		seen := observationOf(status)
+		// A short task is reported once, when it is gone, unless its output holds that up.
+		behind := shipper.load()
+		if status.Phase == supervisor.Ended && !behind {
+			return seen
+		}
+		a.observe(t, seen)
+		var retry <-chan time.Time
+		if behind {
+			if shipper.ship(ctx) {
+				continue
+			}
+			retry = time.After(outputRetry)
+		}
+		select {
+		case <-process.Changed():
+			if retry != nil {
+				<-retry // a chatty task must not hasten the retries
+			}
+		case <-retry:
+		case <-ctx.Done():
+			return seen
+		}
+	}
+}
+
+func observationOf(status supervisor.Status) launch.Observation {
+	seen := launch.Observation{Started: !status.StartedAt.IsZero(), ExitCode: status.ExitCode, ExitedAt: status.EndedAt, Detail: status.Error}
+	switch {
+	case status.Phase == supervisor.Starting:
+		seen.Phase = launch.Ready
+	case status.Phase == supervisor.Running && status.ExitCode == nil:
+		seen.Phase = launch.Running
+	default:
+		seen.Phase = launch.Exited
+	}
+	switch {
+	case status.Lost:
+		seen.Failure = events.CodeTaskLost
+	case status.TimedOut:
+		seen.Failure = events.CodeTimeLimit
+	case status.Stopped:
+		seen.Failure, seen.Detail = events.CodeCancelled, "berth stopped it"
+	case status.Error != "":
+		seen.Failure = events.CodeStartFailed
+	}
+	return seen
+}
+
+// finish reports a task as gone, and keeps its record until its end is in the log.
+func (a *agent) finish(ctx context.Context, t *task, result launch.Observation) {
+	if ctx.Err() != nil {
+		return // the agent is stopping, so the result is not the task's last word
+	}
+	// The disk is booked until the task is gone, so it must be free by then.
+	if err := RemoveTree(t.Scratch); err != nil {
+		a.Logger.Warn("scratch space could not be freed", "task", t.ID, "cause", err)
+	}
+	a.mu.Lock()
+	delete(a.ports, t.Port)
+	for _, gpu := range t.Needs.GPUs {
+		a.lastUsed[gpu] = time.Now()
+	}
+	a.mu.Unlock()
+	close(t.gone)
+	result.Phase = launch.Gone
+	a.observe(t, result)
+
+	select {
+	case <-t.dismissed.Done():
+	case <-ctx.Done():
+		return
+	}
+	if err := a.Folder.forget(t.ID); err != nil {
+		a.Logger.Warn("a task's files could not be removed", "task", t.ID, "cause", err)
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.nodes[t.Node].tasks, t.ID)
+}

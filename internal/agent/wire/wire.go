@@ -1,0 +1,136 @@
+// Package wire is what an agent and the services say to each other, as JSON over core NATS.
+// Each message states how things are or should be, so one that is lost or repeated does no
+// harm. Fields are only ever added, since servers must accept older agents.
+package wire
+
+import (
+	"strings"
+	"time"
+
+	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/pkg/events"
+)
+
+// Version is the last token of every subject here, so that a later protocol can run beside this one.
+const Version = "v1"
+
+// The topics on which an agent speaks.
+const (
+	TopicHeartbeat = "heartbeat"
+	TopicTasks     = "tasks"
+	TopicOutput    = "output"
+)
+
+// AgentSubject is where an agent speaks on a topic. Only its own account can publish there.
+func AgentSubject(agent, topic string) string {
+	return "berth.agent." + agent + "." + topic + "." + Version
+}
+
+// AgentOf returns the agent of an AgentSubject.
+func AgentOf(subject string) string { return strings.Split(subject, ".")[2] }
+
+// OrderSubject is where an agent gets its orders.
+func OrderSubject(agent string) string { return "berth.order." + agent + "." + Version }
+
+// EnrolSubject is where an admin asks the embedded server for an agent's account.
+func EnrolSubject(team, user string) string { return "berth.enrol." + team + "." + user }
+
+// Enrol asks for an agent's account.
+type Enrol struct {
+	Agent string `json:"agent"`
+}
+
+// Enrolled answers Enrol.
+type Enrolled struct {
+	User     string `json:"user,omitempty"`
+	Password string `json:"password,omitempty"`
+	Error    string `json:"error,omitempty"`
+}
+
+// Heartbeat says that an agent is alive. When asked to, the agent sends its nodes along, in pages.
+type Heartbeat struct {
+	Revision string     `json:"revision"`
+	Page     *NodesPage `json:"page,omitempty"`
+}
+
+// NodesPage is part of an agent's nodes.
+type NodesPage struct {
+	Offset int           `json:"offset"`
+	Total  int           `json:"total"`
+	Nodes  []events.Node `json:"nodes"`
+}
+
+// HeartbeatReply answers Heartbeat.
+type HeartbeatReply struct {
+	// Current says that the log has the nodes of this revision.
+	Current    bool          `json:"current"`
+	Every      time.Duration `json:"every"`
+	Complaints []string      `json:"complaints,omitempty"`
+}
+
+// Order lists every task that should exist on a node. The agent stops and forgets any other.
+type Order struct {
+	// An agent ignores an order with an older takeover, or an older sequence, of the same log.
+	Log      string `json:"log"`
+	Takeover uint64 `json:"takeover"`
+	Sequence uint64 `json:"sequence"`
+
+	Node  string      `json:"node"`
+	Tasks []TaskOrder `json:"tasks"`
+	// Report asks for a report even if nothing changes.
+	Report bool `json:"report,omitempty"`
+}
+
+// TaskOrder is the goal of one task.
+type TaskOrder struct {
+	ID   bus.TaskID  `json:"id"`
+	Goal launch.Goal `json:"goal"`
+	// Needs comes with the goals Prepare and Start, and Launch with Start.
+	Needs  *Needs  `json:"needs,omitempty"`
+	Launch *Launch `json:"launch,omitempty"`
+}
+
+// Needs is what a node must have for a task to start.
+type Needs struct {
+	GPUs      []string `json:"gpus,omitempty"`
+	Workdir   string   `json:"workdir,omitempty"`
+	DiskBytes int64    `json:"disk_bytes,omitempty"`
+}
+
+// Launch is how to start a task. It holds secrets, so it is never stored.
+type Launch struct {
+	Command events.Command `json:"command"`
+	// Env is NAME=VALUE in bytes, which need not be UTF-8. Of two with one name, the later counts.
+	Env       [][]byte      `json:"env"`
+	Port      int           `json:"port"`
+	InGang    bool          `json:"in_gang,omitempty"`
+	TimeLimit time.Duration `json:"time_limit,omitempty"`
+	Grace     time.Duration `json:"grace"`
+}
+
+// Report says how every task on a node stands.
+type Report struct {
+	Node  string       `json:"node"`
+	Tasks []TaskReport `json:"tasks"`
+}
+
+// TaskReport is how one task stands.
+type TaskReport struct {
+	ID bus.TaskID `json:"id"`
+	launch.Observation
+}
+
+// Output carries what a task has printed since a cursor.
+type Output struct {
+	ID      bus.TaskID      `json:"id"`
+	From    bus.Cursor      `json:"from"`
+	FileEnd int64           `json:"file_end"`
+	Output  []events.Output `json:"output"`
+}
+
+// OutputReply says where to go on, once the output is stored.
+type OutputReply struct {
+	Next  bus.Cursor `json:"next"`
+	Error string     `json:"error,omitempty"`
+}

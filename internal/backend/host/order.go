@@ -1,0 +1,84 @@
+package host
+
+import (
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/decide/launch"
+)
+
+// launchBytes bounds the launches in one order, so that a node with many tasks and large
+// environments stays below the largest message. The rest go in further orders.
+const launchBytes = 256 << 10
+
+// send tells a node all that should exist on it.
+func (s *session) send(node nodeKey, wantReport bool) {
+	order := wire.Order{Log: s.LogID, Takeover: s.takeover, Sequence: s.sequence, Node: node.name, Report: wantReport}
+	var starting []int
+	for id, t := range s.nodes[node] {
+		goal := t.attempt.Goals[id.Task]
+		if goal == launch.Start && t.phase >= launch.Running {
+			goal = launch.Watch
+		}
+		// A launch is large, so it goes once, and again only when the order is repeated.
+		if goal == launch.Start && (wantReport || !t.launchSent) {
+			starting = append(starting, len(order.Tasks))
+		}
+		order.Tasks = append(order.Tasks, t.order(id, goal))
+	}
+	for {
+		page := order
+		page.Tasks = slices.Clone(order.Tasks)
+		for size := 0; len(starting) > 0 && size < launchBytes; starting = starting[1:] {
+			next := &page.Tasks[starting[0]]
+			t := s.nodes[node][next.ID]
+			next.Goal, next.Launch, t.launchSent = launch.Start, t.launch(next.ID.Task), true
+			size += len(next.Launch.Command.String())
+			for _, entry := range next.Launch.Env {
+				size += len(entry)
+			}
+		}
+		s.publish(node, page)
+		if len(starting) == 0 {
+			return
+		}
+	}
+}
+
+func (s *session) publish(node nodeKey, order wire.Order) {
+	data, err := json.Marshal(order)
+	if err == nil {
+		err = s.Conn.Publish(wire.OrderSubject(node.agent), data)
+	}
+	if err != nil {
+		s.Logger.Warn("an order could not be sent", "node", node.name, "cause", err)
+	}
+}
+
+// order leaves out the launch, without which the goal Start is only Prepare.
+func (t *task) order(id bus.TaskID, goal launch.Goal) wire.TaskOrder {
+	if goal != launch.Prepare && goal != launch.Start {
+		return wire.TaskOrder{ID: id, Goal: goal}
+	}
+	placed := t.attempt.Tasks[id.Task]
+	needs := &wire.Needs{Workdir: t.attempt.Spec.Workdir, DiskBytes: placed.Booked.DiskBytes}
+	for _, gpu := range placed.GPUs {
+		needs.GPUs = append(needs.GPUs, gpu.ID)
+	}
+	return wire.TaskOrder{ID: id, Goal: launch.Prepare, Needs: needs}
+}
+
+func (t *task) launch(index int) *wire.Launch {
+	a := &t.attempt
+	l := &wire.Launch{
+		Command: a.Pool(index).Command, Port: a.Ports[index], InGang: len(a.Tasks) > 1,
+		TimeLimit: time.Duration(a.Spec.Time), Grace: time.Duration(*a.Spec.Grace),
+	}
+	for _, entry := range slices.Concat(a.Inherited, a.Secrets, a.Environment(index)) {
+		l.Env = append(l.Env, []byte(entry))
+	}
+	return l
+}

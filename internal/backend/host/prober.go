@@ -1,0 +1,86 @@
+// Package host is the backend of machines that run berth agent.
+package host
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/internal/backend"
+	"github.com/berth/berth/pkg/events"
+)
+
+// Prober listens to the agents' heartbeats.
+type Prober struct {
+	Conn   *nats.Conn
+	Logger *slog.Logger
+}
+
+// Probe implements backend.Prober.
+func (p Prober) Probe(ctx context.Context, registry backend.Registry, ready func()) error {
+	subscription, err := p.Conn.SubscribeSync(wire.AgentSubject("*", wire.TopicHeartbeat))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = subscription.Unsubscribe() }()
+	if err := p.Conn.FlushTimeout(5 * time.Second); err != nil {
+		return err
+	}
+	ready()
+	pages := map[string][]events.Node{} // of the reports that are under way, by agent
+	for {
+		message, err := subscription.NextMsgWithContext(ctx)
+		if err != nil {
+			return err
+		}
+		agent := wire.AgentOf(message.Subject)
+		var heartbeat wire.Heartbeat
+		if err := json.Unmarshal(message.Data, &heartbeat); err != nil || heartbeat.Revision == "" {
+			p.Logger.Warn("a heartbeat cannot be read", "agent", agent, "cause", err)
+			continue
+		}
+		var reply wire.HeartbeatReply
+		reply.Current, reply.Every = registry.Heard(agent, heartbeat.Revision)
+		if nodes, whole := collect(pages, agent, heartbeat.Page); whole {
+			if reply.Complaints, err = registry.Report(ctx, agent, heartbeat.Revision, nodes); err != nil {
+				return err
+			}
+			reply.Current = len(reply.Complaints) == 0
+		}
+		respond(message, reply)
+	}
+}
+
+// collect returns an agent's nodes once all their pages have come in order.
+func collect(pages map[string][]events.Node, agent string, page *wire.NodesPage) (nodes []events.Node, whole bool) {
+	if page == nil {
+		return nil, false
+	}
+	if page.Offset > 0 {
+		nodes = pages[agent]
+	}
+	delete(pages, agent)
+	if page.Offset != len(nodes) {
+		return nil, false
+	}
+	for _, node := range page.Nodes {
+		// An agent has no say in which backend it belongs to, or in what that costs.
+		node.Backend, node.BackendKind, node.Paid, node.Price = events.HostsBackend, events.HostsBackend, false, 0
+		nodes = append(nodes, node)
+	}
+	if len(nodes) < page.Total {
+		pages[agent] = nodes
+	}
+	return nodes, len(nodes) == page.Total
+}
+
+// respond drops a reply that cannot be sent, since the agent asks again.
+func respond(request *nats.Msg, reply any) {
+	if data, err := json.Marshal(reply); err == nil {
+		_ = request.Respond(data)
+	}
+}

@@ -1,0 +1,67 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// ErrTrimmed says that facts which were asked for are no longer kept.
+var ErrTrimmed = errors.New("those facts have been trimmed from the log")
+
+// A page stays well below the smallest max_payload, unless one message alone does not.
+const (
+	pageMessages = 1000
+	pageBytes    = 256 << 10
+)
+
+// History reads a page of the facts after a sequence, up to head: all of them, or with a
+// job's ID those about that job. It returns the sequence after which the next page starts.
+func (l *Log) History(ctx context.Context, after, head uint64, job string) (facts []events.Event, next uint64, err error) {
+	filter := "berth.log.>"
+	if job != "" {
+		filter = logSubject("*", "*", events.NounJob, job)
+	}
+	next, more, err := readPage(ctx, l.stream, filter, after, head, func(message *jetstream.RawStreamMsg) error {
+		fact, err := decodeFact(message.Data, message.Sequence)
+		facts = append(facts, fact)
+		return err
+	})
+	if !more {
+		next = max(after, head)
+	}
+	return facts, next, err
+}
+
+// Oldest returns the sequence just before the oldest fact that is kept.
+func (l *Log) Oldest(ctx context.Context) (uint64, error) {
+	stored, err := l.stored(ctx)
+	return max(1, stored.FirstSeq) - 1, err
+}
+
+// readPage visits the messages that match a filter after one sequence and up to another. It
+// returns the last sequence visited, and whether it stopped only because the page is full.
+// It asks the stream's leader and needs no consumer, of which a stream allows only so many.
+func readPage(ctx context.Context, stream jetstream.Stream, filter string, after, upTo uint64, visit func(*jetstream.RawStreamMsg) error) (last uint64, more bool, err error) {
+	for count, size := 0, 0; after < upTo; count++ {
+		if count == pageMessages || size >= pageBytes {
+			return after, true, nil
+		}
+		message, err := stream.GetMsg(ctx, after+1, jetstream.WithGetMsgSubject(filter))
+		if errors.Is(err, jetstream.ErrMsgNotFound) || (err == nil && message.Sequence > upTo) {
+			break
+		}
+		if err != nil {
+			return after, false, fmt.Errorf("read %s: %w", filter, err)
+		}
+		if err := visit(message); err != nil {
+			return after, false, err
+		}
+		after, size = message.Sequence, size+len(message.Data)
+	}
+	return after, false, nil
+}

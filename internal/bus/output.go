@@ -1,0 +1,172 @@
+package bus
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// DefaultOutputBytes is the room for all tasks' output unless the settings give another.
+const DefaultOutputBytes = 4 * events.GB
+
+// A message of the output stream is outputVersion, the cursor after it as two big-endian
+// 64-bit numbers (file, bytes), and then frames: 1 for stdout or 2 for stderr, a big-endian
+// 32-bit length, and the bytes.
+const (
+	outputVersion     = 1
+	outputHeaderBytes = 17
+	frameHeaderBytes  = 5
+	stdoutFrame       = 1
+	stderrFrame       = 2
+)
+
+// TaskID names one task of one attempt.
+type TaskID struct {
+	Job     string `json:"job"`
+	Attempt int    `json:"attempt"`
+	Task    int    `json:"task"`
+}
+
+// String gives the ID as three tokens of a subject, which also makes a file's name.
+func (id TaskID) String() string {
+	return fmt.Sprintf("%s.%d.%d", events.SubjectToken(id.Job), id.Attempt, id.Task)
+}
+
+// Cursor is how much of a task's output the stream has.
+type Cursor struct {
+	File     int64  `json:"file"`     // an offset in the file on the task's host
+	Bytes    int64  `json:"bytes"`    // how many bytes the task had written by then
+	Sequence uint64 `json:"sequence"` // of the task's newest message
+}
+
+// Output is the capped stream of what tasks print.
+type Output struct {
+	conn   *nats.Conn
+	js     jetstream.JetStream
+	stream jetstream.Stream
+}
+
+// OpenOutput creates the stream if there is none. A maxBytes above 0 becomes its size.
+func OpenOutput(ctx context.Context, conn *nats.Conn, maxBytes events.Size) (*Output, error) {
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return nil, err
+	}
+	config := jetstream.StreamConfig{
+		Name:        OutputStream,
+		Description: "What tasks print; the oldest is dropped to make room",
+		Subjects:    []string{"berth.output.>"},
+		Storage:     jetstream.FileStorage,
+		MaxBytes:    int64(DefaultOutputBytes),
+		// This wakes followers once the output is stored, and not before.
+		RePublish: &jetstream.RePublish{Source: "berth.output.>", Destination: "berth.printed.>", HeadersOnly: true},
+	}
+	if maxBytes > 0 {
+		config.MaxBytes = int64(maxBytes)
+	}
+	stream, err := ensureStream(ctx, js, config)
+	if err == nil && maxBytes > 0 && stream.CachedInfo().Config.MaxBytes != config.MaxBytes {
+		resized := stream.CachedInfo().Config
+		resized.MaxBytes = config.MaxBytes
+		stream, err = js.UpdateStream(ctx, resized)
+	}
+	if code := errorCode(err); code == 10047 || code == 10113 { // the server or the account has less room
+		err = fmt.Errorf("%w; lower storage.output in the settings from %s", err, events.Size(config.MaxBytes))
+	}
+	return &Output{conn: conn, js: js, stream: stream}, err
+}
+
+// Append stores output that follows from and ends at a file offset, exactly once. It returns
+// where the sender should go on, which after a restart or a lost reply may be further.
+func (o *Output) Append(ctx context.Context, task TaskID, from Cursor, fileEnd int64, output []events.Output) (Cursor, error) {
+	to := Cursor{File: fileEnd, Bytes: from.Bytes}
+	var frames []byte
+	for _, part := range output {
+		stream := byte(stdoutFrame)
+		if part.Stderr {
+			stream = stderrFrame
+		}
+		frames = append(binary.BigEndian.AppendUint32(append(frames, stream), uint32(len(part.Data))), part.Data...)
+		to.Bytes += int64(len(part.Data))
+	}
+	header := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{outputVersion}, uint64(to.File)), uint64(to.Bytes))
+	subject, data := "berth.output."+task.String(), append(header, frames...)
+
+	ack, err := o.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(from.Sequence))
+	if isFenced(err) {
+		var newest *jetstream.RawStreamMsg
+		if newest, err = o.stream.GetLastMsgForSubject(ctx, subject); err == nil {
+			stored, _, err := decodeOutput(newest)
+			return stored, err
+		}
+		if errors.Is(err, jetstream.ErrMsgNotFound) { // all that came before has been dropped
+			ack, err = o.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(0))
+		}
+	}
+	if err != nil {
+		return from, fmt.Errorf("store output: %w", err)
+	}
+	to.Sequence = ack.Sequence
+	return to, nil
+}
+
+// Read returns a page of an attempt's output after a sequence: of one task, or with a
+// negative Task of all.
+func (o *Output) Read(ctx context.Context, of TaskID, after uint64) (page events.OutputPage, err error) {
+	page.Output = []events.Output{}
+	page.Next, page.More, err = readPage(ctx, o.stream, "berth.output."+filterOf(of), after, math.MaxUint64, func(message *jetstream.RawStreamMsg) error {
+		_, output, err := decodeOutput(message)
+		page.Output = append(page.Output, output...)
+		return err
+	})
+	return page, err
+}
+
+// Notify calls stored each time that more of this output can be read, until stop is called.
+func (o *Output) Notify(of TaskID, stored func()) (stop func(), err error) {
+	subscription, err := o.conn.Subscribe("berth.printed."+filterOf(of), func(*nats.Msg) { stored() })
+	if err != nil {
+		return nil, err
+	}
+	return func() { _ = subscription.Unsubscribe() }, nil
+}
+
+func filterOf(id TaskID) string {
+	if id.Task < 0 {
+		return fmt.Sprintf("%s.%d.*", events.SubjectToken(id.Job), id.Attempt)
+	}
+	return id.String()
+}
+
+func decodeOutput(message *jetstream.RawStreamMsg) (Cursor, []events.Output, error) {
+	damaged := fmt.Errorf("message %d of the output stream is damaged, or a newer berth wrote it", message.Sequence)
+	data := message.Data
+	task, err := strconv.Atoi(message.Subject[strings.LastIndexByte(message.Subject, '.')+1:])
+	if err != nil || len(data) < outputHeaderBytes || data[0] != outputVersion {
+		return Cursor{}, nil, damaged
+	}
+	end := Cursor{File: int64(binary.BigEndian.Uint64(data[1:])), Bytes: int64(binary.BigEndian.Uint64(data[9:])), Sequence: message.Sequence}
+	var output []events.Output
+	var total int64
+	for data = data[outputHeaderBytes:]; len(data) > 0; {
+		if len(data) < frameHeaderBytes || int64(binary.BigEndian.Uint32(data[1:])) > int64(len(data)-frameHeaderBytes) {
+			return Cursor{}, nil, damaged
+		}
+		frame := data[frameHeaderBytes:][:binary.BigEndian.Uint32(data[1:])]
+		output = append(output, events.Output{Task: task, Stderr: data[0] == stderrFrame, Data: frame, Offset: total})
+		total, data = total+int64(len(frame)), data[frameHeaderBytes+len(frame):]
+	}
+	for i := range output {
+		output[i].Offset += end.Bytes - total
+	}
+	return end, output, nil
+}

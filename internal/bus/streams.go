@@ -1,0 +1,125 @@
+// Package bus is berth's use of NATS: the log with its fenced writers, and the stream of
+// task output.
+package bus
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// The names of the streams.
+const (
+	LogStream    = "BERTH_LOG"
+	OutputStream = "BERTH_OUTPUT"
+)
+
+// MaxPayload is the size of message that the server should allow. The placement of a gang
+// of 1,500 nodes passes the usual 1 MiB.
+const MaxPayload = 8 << 20
+
+const (
+	formatKey = "berth.format"
+	idKey     = "berth.id"
+)
+
+// logSubject is berth.log.WRITER.TEAM.NOUN.ID.
+func logSubject(writer, team, noun, id string) string {
+	return "berth.log." + writer + "." + team + "." + noun + "." + events.SubjectToken(id)
+}
+
+func logConfig() jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name:        LogStream,
+		Description: "Every fact, in order",
+		Subjects:    []string{"berth.log.>"},
+		Storage:     jetstream.FileStorage,
+		// A full log must refuse new facts rather than forget old ones.
+		Discard:            jetstream.DiscardNew,
+		DenyDelete:         true,
+		AllowAtomicPublish: true,
+		RePublish:          &jetstream.RePublish{Source: "berth.log.*.>", Destination: "berth.event.>"},
+	}
+}
+
+// ensureStream creates a stream unless it exists. One that exists stays as its operator left it.
+func ensureStream(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig) (jetstream.Stream, error) {
+	config.Metadata = FormatMetadata()
+	config.Metadata[idKey] = rand.Text()
+	stream, err := js.Stream(ctx, config.Name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		if stream, err = js.CreateStream(ctx, config); errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
+			stream, err = js.Stream(ctx, config.Name) // another service was first
+		}
+	}
+	switch {
+	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
+		return nil, errors.New("this NATS account has no JetStream; start the server with -js, and give berth's services an account that may use it")
+	case err != nil:
+		return nil, fmt.Errorf("open the stream %s (berth needs nats-server 2.12 or newer): %w", config.Name, err)
+	}
+	return stream, CheckFormat("the stream "+config.Name, stream.CachedInfo().Config.Metadata)
+}
+
+// FormatMetadata marks a stream or a bucket with the format that this build writes.
+func FormatMetadata() map[string]string {
+	return map[string]string{formatKey: strconv.Itoa(state.Format)}
+}
+
+// CheckFormat refuses a stream or a bucket that a newer berth has made.
+func CheckFormat(what string, metadata map[string]string) error {
+	if level, _ := strconv.Atoi(metadata[formatKey]); level > state.Format {
+		return fmt.Errorf("%s is at format level %d, and this berth reads up to level %d; upgrade berth", what, level, state.Format)
+	}
+	return nil
+}
+
+// checkLog refuses a stream on which facts would be lost or not be seen.
+func checkLog(config jetstream.StreamConfig) error {
+	var fault string
+	switch {
+	case !config.AllowAtomicPublish:
+		fault = "does not allow atomic batches, which need nats-server 2.12 or newer"
+	case config.RePublish == nil:
+		fault = "does not republish to berth.event.>"
+	case config.Storage != jetstream.FileStorage, config.Retention != jetstream.LimitsPolicy, config.MaxAge > 0,
+		config.MaxMsgsPerSubject > 0, config.Discard == jetstream.DiscardOld && (config.MaxBytes > 0 || config.MaxMsgs > 0):
+		fault = "is set to forget messages; give it file storage, no age limit and the discard policy new"
+	default:
+		return nil
+	}
+	return fmt.Errorf("the stream %s %s", LogStream, fault)
+}
+
+// ServerWarnings lists what is, or may be, wrong with a server that berth did not configure.
+func ServerWarnings(conn *nats.Conn) []string {
+	warnings := []string{"berth cannot see this server's sync_interval; unless it is always, a power failure can lose accepted jobs"}
+	if conn.MaxPayload() < MaxPayload {
+		warnings = append(warnings, fmt.Sprintf("the server's max_payload is %s; set it to %s, or the largest gangs cannot be placed",
+			events.Size(conn.MaxPayload()), events.Size(MaxPayload)))
+	}
+	if !conn.AuthRequired() {
+		warnings = append(warnings, "the server asks for no credentials, so anyone who can reach it can run commands on the nodes")
+	}
+	return warnings
+}
+
+func errorCode(err error) jetstream.ErrorCode {
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return api.ErrorCode
+	}
+	return 0
+}
+
+func isFenced(err error) bool {
+	code := errorCode(err)
+	return code == jetstream.JSErrCodeStreamWrongLastSequence || code == jetstream.JSErrCodeStreamWrongLastSequenceConstant
+}

@@ -1,0 +1,120 @@
+package bus
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// ErrDeposed says that another instance has written for the service.
+var ErrDeposed = errors.New("another instance has taken over")
+
+const (
+	writeTimeout = 5 * time.Second
+	// maxBatch is the server's default limit on an atomic batch.
+	maxBatch = 1000
+)
+
+// Writer appends one service's facts. Each write is fenced on the service's newest fact, so
+// only one instance can ever succeed. It is for one goroutine at a time.
+type Writer struct {
+	log      *Log
+	service  string
+	instance string
+	fence    uint64
+	written  int
+	failed   error
+	lease    *nats.Subscription
+}
+
+// NewID returns an event ID that no other fact has.
+func (w *Writer) NewID() string {
+	w.written++
+	return w.instance + "-" + strconv.Itoa(w.written)
+}
+
+// Append stores facts in order, and returns once they are on disk and in the fold. After
+// an error it is unknown whether they were stored, and the writer is spent: taking over
+// anew settles that, since a late write and the takeover cannot both pass the fence.
+func (w *Writer) Append(ctx context.Context, facts []events.Event) error {
+	for batch := range slices.Chunk(facts, maxBatch) {
+		if w.failed == nil {
+			w.failed = w.write(ctx, batch)
+		}
+	}
+	if w.failed != nil {
+		return w.failed
+	}
+	return w.log.WaitFor(ctx, w.fence)
+}
+
+// write sends several facts as one atomic batch, which is the group commit that the server lacks.
+func (w *Writer) write(ctx context.Context, facts []events.Event) error {
+	messages := make([]*nats.Msg, len(facts))
+	for i := range facts {
+		fact := &facts[i]
+		fact.Source = state.Source(w.service)
+		data, err := fact.MarshalJSON()
+		if err != nil {
+			return fmt.Errorf("encode %s: %w", fact.Type(), err)
+		}
+		messages[i] = &nats.Msg{
+			Subject: logSubject(w.service, fact.Team, fact.Noun(), fact.Subject),
+			Header:  nats.Header{"Content-Type": {events.ContentType}},
+			Data:    data,
+		}
+	}
+	first, last := messages[0], messages[len(messages)-1]
+	// A cluster tracks writes in flight by the text of the filter, so it must never vary.
+	first.Header.Set(jetstream.ExpectedLastSubjSeqSubjHeader, "berth.log."+w.service+".>")
+	first.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(w.fence, 10))
+	if len(messages) > 1 {
+		batchID := rand.Text()
+		for i, message := range messages {
+			message.Header.Set("Nats-Batch-Id", batchID)
+			message.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
+		}
+		last.Header.Set("Nats-Batch-Commit", "1")
+	}
+	for _, message := range messages[:len(messages)-1] {
+		if err := w.log.conn.PublishMsg(message); err != nil {
+			return fmt.Errorf("write to the log: %w", err)
+		}
+	}
+	return w.commit(ctx, last)
+}
+
+func (w *Writer) commit(ctx context.Context, last *nats.Msg) error {
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	reply, err := w.log.conn.RequestMsgWithContext(ctx, last)
+	if err != nil {
+		return fmt.Errorf("write to the log: %w", err)
+	}
+	var ack struct {
+		Error    *jetstream.APIError `json:"error"`
+		Sequence uint64              `json:"seq"`
+	}
+	switch err := json.Unmarshal(reply.Data, &ack); {
+	case ack.Error != nil && isFenced(ack.Error):
+		return ErrDeposed
+	case ack.Error != nil:
+		return fmt.Errorf("the log refused a write: %w", ack.Error)
+	case err != nil || ack.Sequence == 0:
+		return fmt.Errorf("the log's answer cannot be read: %w", cmp.Or(err, errors.New("it has no sequence")))
+	}
+	w.fence = ack.Sequence
+	return nil
+}

@@ -1,0 +1,132 @@
+// Package cli is the berth command. Results go to standard output and progress to standard
+// error, and it reaches a stack only through pkg/client.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/pkg/client"
+)
+
+// System is the process that the command runs in.
+type System struct {
+	In       io.Reader
+	Out, Err io.Writer
+	Environ  []string
+}
+
+type app struct {
+	System
+	json bool
+}
+
+// Main runs a command line and returns its exit code.
+func Main(ctx context.Context, args []string, system System) int {
+	a := &app{System: system}
+	root := a.root()
+	root.SetArgs(append([]string{}, args...))
+	// Cobra's own errors, such as an unknown flag, all come before any command has begun.
+	began := false
+	root.PersistentPreRun = func(*cobra.Command, []string) { began = true }
+	command, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return exitDone
+	}
+	if !began {
+		err = usagef("%v\nSee: %s --help", strings.TrimSpace(err.Error()), command.CommandPath())
+	}
+	a.report(err)
+	return exitCodeOf(err, command.Annotations[mirrorsJob] != "")
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "berth",
+		Short: "berth puts GPU jobs on devices that really fit, and runs them",
+		Example: `  berth up
+  berth run --min-vram 40GB -- python train.py`,
+		SilenceErrors: true, SilenceUsage: true,
+		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
+	}
+	root.SetIn(a.In)
+	root.SetOut(a.Out)
+	root.SetErr(a.Err)
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
+	}
+	group("Jobs:", a.run(), a.submit(), a.plan(), a.jobs(), a.status(), a.why(), a.logs(), a.wait(), a.cancel())
+	group("Capacity:", a.gpus(), a.nodes(), a.gpu())
+	group("Running berth:", a.up(), a.serve(), a.agent(), a.env(), a.events(), a.secret(), a.schema())
+	return root
+}
+
+// parent is a command that only holds others. Unlike cobra's, it refuses an unknown one.
+func parent(use, short string, children ...*cobra.Command) *cobra.Command {
+	command := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error { return command.Help() }}
+	var examples []string
+	for _, child := range children {
+		command.AddCommand(child)
+		examples = append(examples, child.Example)
+	}
+	command.Example = strings.Join(examples, "\n")
+	return command
+}
+
+// oneArgument names what is missing, which cobra.ExactArgs does not.
+func oneArgument(what string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("give one %s", what)
+		}
+		return nil
+	}
+}
+
+func (a *app) getenv(name string) string {
+	for _, entry := range slices.Backward(a.Environ) {
+		if value, found := strings.CutPrefix(entry, name+"="); found {
+			return value
+		}
+	}
+	return ""
+}
+
+// connected makes a command's body out of a function that needs a stack.
+func (a *app) connected(body func(ctx context.Context, berth *client.Client, args []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		berth, err := a.connect()
+		if err != nil {
+			return err
+		}
+		defer berth.Close()
+		return body(command.Context(), berth, args)
+	}
+}
+
+func (a *app) connect() (*client.Client, error) {
+	config, err := client.LoadConfig(a.getenv)
+	if errors.Is(err, client.ErrNoStack) {
+		err = fmt.Errorf("%w\nTo try one job without a stack: berth run --local -- COMMAND", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	berth, err := client.Connect(config)
+	if err != nil {
+		return nil, err
+	}
+	berth.Waiting = func(service string) { a.notef("waiting for %s", service) }
+	return berth, nil
+}

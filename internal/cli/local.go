@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/berth/berth/internal/agent"
+	"github.com/berth/berth/internal/stack"
+	"github.com/berth/berth/pkg/client"
+	"github.com/berth/berth/pkg/events"
+)
+
+// withLocalStack calls use with a stack that listens on no port and leaves nothing behind.
+// It has no stored secrets, so the job's are taken from the caller's variables.
+func (a *app) withLocalStack(ctx context.Context, fleet string, job events.JobSpec, use func(context.Context, *client.Client) error) error {
+	if job.WaitForCapacity {
+		return usagef("wait_for_capacity: no node can join a throwaway stack, so the job might wait for ever; remove it, or use berth up")
+	}
+	for _, name := range job.Secrets {
+		if a.getenv(name) == "" {
+			return usagef("secrets: a throwaway stack takes the secret %s from the variable of that name, which is not set", name)
+		}
+	}
+	offer, err := (&offerFlags{app: a, fleet: fleet}).offer()
+	if err != nil {
+		return err
+	}
+	home, err := os.MkdirTemp("", "berth-local-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = agent.RemoveTree(home) }() // it is in the temporary folder in any case
+
+	// The stack must not pick up the credentials or the key of a real one.
+	getenv := func(name string) string {
+		if strings.HasPrefix(name, "NATS_") || strings.HasPrefix(name, "BERTH_") {
+			return ""
+		}
+		return a.getenv(name)
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	ready, stopped := make(chan stack.Running, 1), make(chan error, 1)
+	go func() {
+		defer stop()
+		stopped <- stack.Up(ctx, stack.UpOptions{
+			Process: stack.Process{Home: home, Getenv: getenv, Logger: a.logger(slog.LevelWarn)}, Offer: offer,
+			Ready: func(running stack.Running) { ready <- running },
+		})
+	}()
+	select {
+	case running := <-ready:
+		err = a.useLocalStack(ctx, running, job, use)
+	case <-ctx.Done():
+	}
+	stop()
+	return errors.Join(<-stopped, err)
+}
+
+func (a *app) useLocalStack(ctx context.Context, running stack.Running, job events.JobSpec, use func(context.Context, *client.Client) error) error {
+	berth, err := client.Connect(running.Config, running.Options...)
+	if err != nil {
+		return err
+	}
+	defer berth.Close()
+	for _, name := range job.Secrets {
+		if err := berth.SetSecret(ctx, events.SecretSet{Name: name, Value: a.getenv(name)}); err != nil {
+			return err
+		}
+	}
+	return use(ctx, berth)
+}

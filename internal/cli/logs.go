@@ -1,0 +1,168 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/pkg/client"
+	"github.com/berth/berth/pkg/events"
+)
+
+func (a *app) logs() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "logs JOB",
+		Short: "Print a job's output",
+		Long: `Print a job's output: a single task's unchanged, a gang's with the rank before each line.
+What a task wrote to standard error goes to standard error.`,
+		Example: `  berth logs --follow llama-sft
+  berth logs llama-sft --rank 2 --attempt 1`,
+		Args: oneArgument("job: its ID, a prefix of that, or its name"),
+	}
+	var options client.OutputOptions
+	flags := command.Flags()
+	flags.BoolVarP(&options.Follow, "follow", "f", false, "go on until the job has ended")
+	flags.IntVar(&options.Attempt, "attempt", 0, "the `number` of the attempt (default: the newest)")
+	rank := flags.Int("rank", 0, "only the worker with this `rank`")
+	command.RunE = a.connected(func(ctx context.Context, berth *client.Client, args []string) error {
+		if *rank < 0 || (flags.Changed("attempt") && options.Attempt < 1) {
+			return usagef("ranks count from 0, and attempts from 1")
+		}
+		if flags.Changed("rank") {
+			options.Rank = rank
+		}
+		options.Later = options.Attempt == 0
+		printer := a.newPrinter(options.Rank != nil)
+		printer.asJSON = a.json
+		defer printer.flush()
+		return berth.Output(ctx, args[0], options, printer.print)
+	})
+	return command
+}
+
+// longestLine bounds what is held back while a line has no end.
+const longestLine = 4 << 20
+
+// printer prints tasks' output. In a gang it prints whole lines, so that ranks do not cut into each other.
+type printer struct {
+	*app
+	stdout  io.Writer
+	oneTask bool
+	asJSON  bool
+	attempt *events.Attempt
+	partial map[outputStream][]byte
+}
+
+type outputStream struct {
+	task   int
+	stderr bool
+}
+
+func (a *app) newPrinter(oneTask bool) *printer {
+	return &printer{app: a, stdout: a.Out, oneTask: oneTask, partial: map[outputStream][]byte{}}
+}
+
+func (p *printer) print(printed client.Printed) error {
+	if p.attempt != nil && p.attempt.Number != printed.Attempt.Number {
+		p.flush()
+		p.notef("attempt %d", printed.Attempt.Number)
+	}
+	p.attempt = printed.Attempt
+	if printed.Dropped > 0 {
+		p.notef("%s of output before this has been dropped to make room; see storage.output in the settings", events.Size(printed.Dropped).Rounded())
+	}
+	stream := outputStream{printed.Task, printed.Stderr}
+	if !p.asJSON && (p.oneTask || len(p.attempt.Tasks) == 1) {
+		_, err := p.writerFor(stream).Write(printed.Data)
+		return err
+	}
+	pending := append(p.partial[stream], printed.Data...)
+	whole := bytes.LastIndexByte(pending, '\n') + 1
+	if !p.asJSON {
+		// A progress bar redraws its line and never ends it. The last byte may be half of a CRLF.
+		whole = max(whole, bytes.LastIndexByte(pending[:len(pending)-1], '\r')+1)
+	}
+	if len(pending)-whole > longestLine {
+		whole = len(pending)
+	}
+	p.partial[stream] = pending[whole:]
+	return p.writeLines(stream, pending[:whole])
+}
+
+// flush prints the lines that were never ended.
+func (p *printer) flush() {
+	for _, stream := range slices.SortedFunc(maps.Keys(p.partial), func(a, b outputStream) int { return cmp.Compare(a.task, b.task) }) {
+		_ = p.writeLines(stream, p.partial[stream]) // a failed write has been reported already, or is the last
+	}
+	clear(p.partial)
+}
+
+func (p *printer) writerFor(stream outputStream) io.Writer {
+	if stream.stderr && !p.asJSON {
+		return p.Err
+	}
+	return p.stdout
+}
+
+func (p *printer) writeLines(stream outputStream, text []byte) error {
+	if len(text) == 0 {
+		return nil
+	}
+	task := p.attempt.Tasks[stream.task]
+	prefix := labelOf(p.attempt.Tasks, stream.task)
+	var out bytes.Buffer
+	for len(text) > 0 {
+		line := text[:p.lineEnd(text)]
+		text = text[len(line):]
+		if p.asJSON {
+			_ = newEncoder(&out).Encode(logLine{p.attempt.Number, task.Pool, task.Rank, task.Node, stream.name(), string(line)}) // a Buffer does not fail
+			continue
+		}
+		out.WriteString(prefix)
+		if out.Write(line); !bytes.ContainsAny(line[len(line)-1:], "\r\n") {
+			out.WriteByte('\n')
+		}
+	}
+	_, err := p.writerFor(stream).Write(out.Bytes())
+	return err
+}
+
+func (p *printer) lineEnd(text []byte) int {
+	for i, c := range text {
+		if c == '\n' || (c == '\r' && !p.asJSON && !bytes.HasPrefix(text[i+1:], []byte("\n"))) {
+			return i + 1
+		}
+	}
+	return len(text)
+}
+
+type logLine struct {
+	Attempt int    `json:"attempt"`
+	Pool    string `json:"pool"`
+	Rank    *int   `json:"rank"`
+	Node    string `json:"node"`
+	Stream  string `json:"stream"`
+	Text    string `json:"text"`
+}
+
+func (s outputStream) name() string {
+	if s.stderr {
+		return "stderr"
+	}
+	return "stdout"
+}
+
+func labelOf(tasks []events.Task, index int) string {
+	task := tasks[index]
+	if task.Rank != nil {
+		return fmt.Sprintf("[%d] ", *task.Rank)
+	}
+	first := slices.IndexFunc(tasks, func(other events.Task) bool { return other.Pool == task.Pool })
+	return fmt.Sprintf("[%s %d] ", task.Pool, index-first)
+}

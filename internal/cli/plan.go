@@ -1,0 +1,112 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/internal/decide/survey"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/client"
+	"github.com/berth/berth/pkg/events"
+)
+
+func (a *app) plan() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "plan [flags] [-- COMMAND...]",
+		Short: "Say whether and where a job would fit; change nothing",
+		Long:  "Say whether and where a job would fit, and change nothing. The exit code is 3 if it never would.",
+		Example: `  berth plan -f train.yaml
+  berth plan --fleet examples/fleet.yaml --gpu H100:8 --nodes 4 -- torchrun train.py`,
+	}
+	source := a.specFlags(command)
+	fleet := source.flags.String("fleet", "", "plan on the empty nodes of this `file`, without a stack")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		job, positions, err := source.read(args)
+		if err != nil {
+			return err
+		}
+		var plan events.Plan
+		if *fleet != "" {
+			plan, err = a.planOnFleet(*fleet, job)
+		} else {
+			err = a.connected(func(ctx context.Context, berth *client.Client, _ []string) (err error) {
+				plan, err = berth.Plan(ctx, job)
+				return err
+			})(command, args)
+		}
+		if err != nil {
+			return locate(err, positions)
+		}
+		a.warn(plan.Warnings)
+		headline := map[events.Verdict]string{events.Now: "it would start now", events.Later: "it would wait", events.Never: "it never fits"}
+		if err := a.result(plan, func() { a.printPlan(headline[plan.Verdict], plan) }); err != nil || plan.Verdict != events.Never {
+			return err
+		}
+		return &exitError{code: exitNeverFits}
+	}
+	return command
+}
+
+func (a *app) planOnFleet(path string, job events.JobSpec) (events.Plan, error) {
+	nodes, err := a.readFleet(path)
+	if err != nil {
+		return events.Plan{}, err
+	}
+	st, err := survey.Imagine(nodes)
+	if err != nil {
+		return events.Plan{}, err
+	}
+	job.Secrets = nil // only a stack knows which exist
+	plan, refusal := admit.Plan(st, state.Caller{}, job, time.Now().UTC())
+	if refusal != nil {
+		return plan, refusal
+	}
+	return plan, nil
+}
+
+func (a *app) why() *cobra.Command {
+	return &cobra.Command{
+		Use:     "why JOB",
+		Short:   "Say why a job is not running",
+		Example: "  berth why llama-sft",
+		Args:    oneArgument("job: its ID, a prefix of that, or its name"),
+		RunE: a.connected(func(ctx context.Context, berth *client.Client, args []string) error {
+			job, err := berth.Job(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			plan, err := berth.Why(ctx, job.ID)
+			if err != nil {
+				return err
+			}
+			headline := string(job.State)
+			if job.State == events.Queued {
+				headline = fmt.Sprintf("queued %s", span(time.Since(job.SubmittedAt)))
+				if plan.Verdict == events.Now {
+					headline += "; it fits now, so it starts at the matcher's next round"
+				}
+			}
+			return a.result(plan, func() { a.printPlan(headline, plan) })
+		}),
+	}
+}
+
+func (a *app) printPlan(headline string, plan events.Plan) {
+	if plan.Price > 0 {
+		headline += fmt.Sprintf(", at %s an hour", plan.Price)
+	}
+	lines := explanation(plan.Reasons, plan.Remedies)
+	if len(plan.Reasons) == 0 || lines[0] == headline {
+		lines = append([]string{headline}, lines[min(1, len(plan.Reasons)):]...)
+	} else {
+		lines[0] = headline + ": " + lines[0]
+	}
+	printLines(a.Out, lines...)
+	if len(plan.Tasks) > 0 {
+		a.printTasks(plan.Tasks, false)
+	}
+}

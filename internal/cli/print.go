@@ -1,0 +1,158 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// printable keeps users' text from steering a terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, text)
+}
+
+// printLines is for what a person reads, where a closed pipe is no reason to fail.
+func printLines(to io.Writer, lines ...string) {
+	for _, line := range lines {
+		_, _ = fmt.Fprintln(to, printable(line))
+	}
+}
+
+func (a *app) printf(format string, args ...any) { printLines(a.Out, fmt.Sprintf(format, args...)) }
+
+// notef reports progress.
+func (a *app) notef(format string, args ...any) {
+	printLines(a.Err, "berth: "+fmt.Sprintf(format, args...))
+}
+
+func (a *app) warn(warnings []string) {
+	for _, warning := range warnings {
+		a.notef("warning: %s", warning)
+	}
+}
+
+// result prints a value as JSON if that was asked for, and otherwise calls forPeople.
+func (a *app) result(value any, forPeople func()) error {
+	if !a.json {
+		forPeople()
+		return nil
+	}
+	encoder := newEncoder(a.Out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}
+
+func newEncoder(to io.Writer) *json.Encoder {
+	encoder := json.NewEncoder(to)
+	encoder.SetEscapeHTML(false)
+	return encoder
+}
+
+func (a *app) table(indent string, rows [][]string) {
+	var text strings.Builder
+	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i := range row {
+			row[i] = printable(row[i])
+		}
+		_, _ = fmt.Fprintln(columns, indent+strings.Join(row, "\t")) // a Builder does not fail
+	}
+	_ = columns.Flush()
+	for line := range strings.Lines(text.String()) {
+		printLines(a.Out, strings.TrimRight(line, " \n"))
+	}
+}
+
+func dash(text string) string {
+	if text == "" {
+		return "-"
+	}
+	return text
+}
+
+func number(value *int) string {
+	if value == nil {
+		return "-"
+	}
+	return fmt.Sprint(*value)
+}
+
+// span shows a length of time in its two largest units.
+func span(length time.Duration) string {
+	step := time.Second
+	if length >= 24*time.Hour {
+		step = time.Hour
+	} else if length >= time.Hour {
+		step = time.Minute
+	}
+	return events.Duration(max(0, length).Truncate(step)).String()
+}
+
+// summarize joins a few texts, and counts the rest.
+func summarize(texts []string, most int) string {
+	if len(texts) <= most {
+		return strings.Join(texts, ",")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(texts[:most], ","), len(texts)-most)
+}
+
+// explanation is a summary, the nodes counted by reason, and the remedies.
+func explanation(reasons []events.Reason, remedies []string) []string {
+	var lines []string
+	for i, reason := range reasons {
+		if i == 0 {
+			lines = append(lines, reason.Message)
+		} else {
+			lines = append(lines, "    "+reason.Message)
+		}
+	}
+	for _, remedy := range remedies {
+		lines = append(lines, "  "+remedy)
+	}
+	return lines
+}
+
+func (a *app) printTasks(tasks []events.Task, withExit bool) {
+	rows := [][]string{{"POOL", "RANK", "NODE", "ADDRESS", "GPUS"}}
+	if withExit {
+		rows[0] = append(rows[0], "EXIT")
+	}
+	for _, task := range tasks {
+		node := task.Node + task.Offer
+		if task.Simulated {
+			node += " (simulated)"
+		}
+		row := []string{task.Pool, number(task.Rank), node, dash(task.Address), describeGPUs(task.GPUs)}
+		if withExit {
+			row = append(row, number(task.ExitCode))
+		}
+		rows = append(rows, row)
+	}
+	a.table("  ", rows)
+}
+
+func describeGPUs(gpus []events.TaskGPU) string {
+	if len(gpus) == 0 {
+		return "-"
+	}
+	amount := events.GPUChoice{Count: len(gpus)}
+	if gpus[0].Milli < events.WholeGPU {
+		amount = events.GPUChoice{Milli: gpus[0].Milli}
+	}
+	ids := make([]string, len(gpus))
+	for i, gpu := range gpus {
+		ids[i] = gpu.ID
+	}
+	return fmt.Sprintf("%s %s (%s)", amount, gpus[0].Model, summarize(ids, 2))
+}

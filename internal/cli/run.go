@@ -1,0 +1,172 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/pkg/client"
+	"github.com/berth/berth/pkg/events"
+)
+
+func (a *app) run() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "run [flags] [-- COMMAND...]",
+		Short: "Run a job, stream its output, and return its exit code",
+		Long: `Run a job, stream its output, and return the exit code of the task that failed first, or 125
+for any other failure. Ctrl-C cancels the job, and a hang-up leaves it running. With --json,
+the job's output goes to standard error and its final status to standard output.`,
+		Example: `  berth run --min-vram 40GB --disk 200GB -- python train.py
+  berth run --local --fleet examples/fleet.yaml -f examples/gang.yaml`,
+		Annotations: map[string]string{mirrorsJob: "yes"},
+	}
+	s := a.submissionFlags(command)
+	local := s.flags.Bool("local", false, "start a throwaway stack for this one job")
+	fleet := s.flags.String("fleet", "", "with --local: a `file` of simulated nodes to use instead of this machine")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		if *fleet != "" && !*local {
+			return usagef("--fleet goes with --local; a running stack gets its fleet from berth up --fleet")
+		}
+		if err := s.prepare(args); err != nil {
+			return err
+		}
+		signals := make(chan os.Signal, 4)
+		signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+		defer signal.Stop(signals)
+		// Under nohup, a hang-up should not even end the stream.
+		if !signal.Ignored(syscall.SIGHUP) {
+			signal.Notify(signals, syscall.SIGHUP)
+		}
+		// A closed pipe becomes a failed write, so that a throwaway stack is still cleared away.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+		r := &running{submission: s, signals: signals, throwaway: *local}
+		if *local {
+			return a.withLocalStack(command.Context(), *fleet, s.job, r.see)
+		}
+		return a.connected(func(ctx context.Context, berth *client.Client, _ []string) error { return r.see(ctx, berth) })(command, args)
+	}
+	return command
+}
+
+// running is a job that the user watches.
+type running struct {
+	*submission
+	signals   <-chan os.Signal
+	throwaway bool // no stack will be left to look after the job
+}
+
+// see submits the job and sees it through.
+func (r *running) see(ctx context.Context, berth *client.Client) error {
+	id, interrupted, err := r.submit(ctx, berth)
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	streamed, ended := make(chan error, 1), make(chan error, 1)
+	go func() { streamed <- r.stream(ctx, berth, id) }()
+	cancelled := false
+	cancel := func() {
+		cancelled = true
+		r.notef("cancelling job %s", id)
+		go func() {
+			if _, err := berth.Cancel(ctx, id); err != nil && !hasEnded(err) {
+				ended <- err
+			}
+		}()
+	}
+	if interrupted {
+		cancel()
+	}
+	for {
+		select {
+		case received := <-r.signals:
+			switch {
+			case !cancelled && (received != syscall.SIGHUP || r.throwaway):
+				cancel()
+			case r.throwaway:
+				r.notef("the job has its grace period to stop")
+			case cancelled:
+				return &exitError{message: "not waiting for job " + id + " to stop"}
+			default:
+				return &exitError{message: "job " + id + " runs on; follow it with: berth logs --follow " + id}
+			}
+		case err := <-streamed:
+			if err != nil && !r.throwaway {
+				r.notef("job %s runs on; follow it with: berth logs --follow %[1]s", id)
+				return err
+			}
+			if err != nil && !cancelled {
+				cancel()
+			}
+			go func() { ended <- r.conclude(ctx, berth, id) }()
+		case err := <-ended:
+			return err
+		}
+	}
+}
+
+// submit goes on through a first interrupt: the job may be accepted already, and only its ID lets it be cancelled.
+func (r *running) submit(ctx context.Context, berth *client.Client) (id string, interrupted bool, err error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var accepted *events.JobAccepted
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		accepted, err = r.send(ctx, berth)
+	}()
+	for {
+		select {
+		case <-r.signals:
+			if interrupted {
+				stop()
+				<-done
+				return "", true, &exitError{message: "interrupted; berth jobs shows whether the job was accepted"}
+			}
+			interrupted = true
+			r.notef("finding out whether the job was accepted, to cancel it; interrupt again to leave now")
+		case <-done:
+			if err != nil {
+				return "", interrupted, err
+			}
+			return accepted.ID, interrupted, nil
+		}
+	}
+}
+
+func (r *running) stream(ctx context.Context, berth *client.Client, id string) error {
+	printer := r.newPrinter(false)
+	if r.json {
+		printer.stdout = r.Err
+	}
+	defer printer.flush()
+	var said events.Code
+	return berth.Output(ctx, id, client.OutputOptions{Attempt: 1, Follow: true, Later: true, Queued: func(job events.Job) {
+		if job.Reason.Code != said {
+			said = job.Reason.Code
+			r.notef("job %s is queued: %s", job.ID, job.Reason.Message)
+		}
+	}}, printer.print)
+}
+
+func (r *running) conclude(ctx context.Context, berth *client.Client, id string) error {
+	job, err := berth.Wait(ctx, id)
+	if err == nil {
+		err = r.result(job, func() {})
+	}
+	if err != nil {
+		return err
+	}
+	return jobResult(job)
+}
+
+// hasEnded reports whether a cancellation was refused only because nothing was left to stop.
+func hasEnded(err error) bool {
+	refusal, ok := errors.AsType[*events.Refusal](err)
+	return ok && refusal.Reason.Code == events.CodeAlreadyEnded
+}

@@ -1,0 +1,206 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/stack"
+	"github.com/berth/berth/pkg/client"
+)
+
+// reservations is a service's name in the public surface, though there is nothing to run yet.
+const reservations = "reservations"
+
+func (a *app) logger(level slog.Level) *slog.Logger {
+	options := &slog.HandlerOptions{Level: level}
+	if a.json {
+		return slog.New(slog.NewJSONHandler(a.Err, options))
+	}
+	return slog.New(slog.NewTextHandler(a.Err, options))
+}
+
+// untilStopped makes a command's body out of a function that runs until a signal comes.
+func (a *app) untilStopped(command *cobra.Command, body func(context.Context, stack.Process, []string) error) {
+	config := command.Flags().String("config", "", "the settings `file` (default: config.yaml in BERTH_HOME, if it exists)")
+	url := command.Flags().String("nats", "", "the `URL` of an external NATS server")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		process := stack.Process{Home: client.Home(a.getenv), NATSURL: *url, Getenv: a.getenv, Logger: a.logger(slog.LevelInfo)}
+		path := cmp.Or(*config, filepath.Join(process.Home, "config.yaml"))
+		if _, err := os.Stat(path); *config != "" || !errors.Is(err, fs.ErrNotExist) {
+			name, data, err := a.readFile(path)
+			if err != nil {
+				return err
+			}
+			if process.Settings, err = spec.ReadSettings(name, data); err != nil {
+				return err
+			}
+		}
+		ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		context.AfterFunc(ctx, stop) // a second signal ends the process at once
+		// A log reader that has gone must not take the scheduler with it.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+		return body(ctx, process, args)
+	}
+}
+
+// announce prints the line that says that a process is ready.
+func (a *app) announce(what string, config client.Config) {
+	details := []string{}
+	line := map[string]any{"status": "ready", "what": what}
+	if config.NATSURL != "" {
+		details, line["nats"] = append(details, "NATS at "+config.Servers()), config.Servers()
+	}
+	if config.HTTPURL != "" {
+		details, line["http"] = append(details, "HTTP at "+config.HTTPURL), config.HTTPURL
+	}
+	if a.json {
+		_ = newEncoder(a.Out).Encode(line) // as in printLines
+	} else {
+		a.printf("%s", strings.Join(append([]string{what + " is ready"}, details...), ", "))
+	}
+}
+
+// offerFlags say what an agent offers.
+type offerFlags struct {
+	*app
+	fleet, name, advertise, scratch string
+	labels                          []string
+}
+
+func (a *app) offerFlags(command *cobra.Command) *offerFlags {
+	o, flags := &offerFlags{app: a}, command.Flags()
+	flags.StringVar(&o.fleet, "fleet", "", "offer the simulated nodes of this `file` instead of this machine")
+	flags.StringVar(&o.name, "name", "", "the node's `name` (default: the host's)")
+	flags.StringArrayVar(&o.labels, "label", nil, "a label for the node: `KEY=VALUE`")
+	flags.StringVar(&o.advertise, "advertise", "", "the `IP` address at which other nodes reach this one (default: the one towards NATS)")
+	flags.StringVar(&o.scratch, "scratch", "", "the `folder` for tasks' scratch space (default: inside BERTH_HOME)")
+	return o
+}
+
+func (o *offerFlags) offer() (offer stack.Offer, err error) {
+	offer = stack.Offer{Name: o.name, Scratch: o.scratch, Labels: map[string]string{}}
+	if offer.Name == "" {
+		if offer.Name, _ = os.Hostname(); !spec.ValidNodeName(offer.Name) {
+			offer.Name = "localhost"
+		}
+	} else if !spec.ValidNodeName(offer.Name) {
+		return offer, usagef("--name %q cannot name a node; use letters, digits, ., _ and -", offer.Name)
+	}
+	if ip := net.ParseIP(o.advertise); ip != nil && !ip.IsUnspecified() {
+		offer.Advertise = ip.String()
+	} else if o.advertise != "" {
+		return offer, usagef("--advertise %q is not an IP address that others can reach; names are not taken, since nodes may share no DNS", o.advertise)
+	}
+	for _, label := range o.labels {
+		key, value, found := strings.Cut(label, "=")
+		if !found || key == "" || printable(label) != label {
+			return offer, usagef("--label %q is not KEY=VALUE", label)
+		}
+		offer.Labels[key] = value
+	}
+	if o.fleet != "" && len(o.labels) > 0 {
+		return offer, usagef("--label is for this machine; simulated nodes get their labels in the fleet file")
+	}
+	offer.Fleet, err = o.readFleet(o.fleet)
+	return offer, err
+}
+
+func (a *app) up() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "up",
+		Short: "Run NATS, every service and this machine's agent in one process",
+		Long: `Run NATS, every service and this machine's agent in one process, with its data in BERTH_HOME
+(default ~/.berth). Jobs run on when it stops, and it takes them up again when it is back.`,
+		Example: `  berth up
+  berth up --fleet examples/fleet.yaml --listen 127.0.0.1:0 --http 127.0.0.1:0`,
+		Args: cobra.NoArgs,
+	}
+	var options stack.UpOptions
+	flags := command.Flags()
+	flags.StringVar(&options.Listen, "listen", stack.DefaultListen, "the `address` for NATS; port 0 takes any that is free")
+	flags.StringVar(&options.HTTP, "http", stack.DefaultHTTP, "the `address` for HTTP; port 0 takes any that is free")
+	flags.StringSliceVar(&options.Without, "without", nil, "leave out a `service`, or the agent")
+	offered := a.offerFlags(command)
+	a.untilStopped(command, func(ctx context.Context, process stack.Process, _ []string) (err error) {
+		parts := append(stack.Services(), stack.Agent)
+		for _, name := range options.Without {
+			if !slices.Contains(parts, name) && name != reservations {
+				return usagef("--without %q: there is no such part; they are %s", name, strings.Join(parts, ", "))
+			}
+		}
+		if options.Listen == "" {
+			return usagef("--listen is empty; give an address like %s", stack.DefaultListen)
+		}
+		if options.Offer, err = offered.offer(); err != nil {
+			return err
+		}
+		options.Process, options.Ready = process, func(running stack.Running) { a.announce("berth", running.Config) }
+		return stack.Up(ctx, options)
+	})
+	return command
+}
+
+func (a *app) serve() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "serve SERVICE...",
+		Short: "Run one service against a NATS server",
+		Long: `Run one of ` + strings.Join(stack.Services(), ", ") + ` against a NATS server: the one that --nats,
+the settings or NATS_URL name, else that of the berth up with the same BERTH_HOME. A second
+instance of a service stands by.`,
+		Example: `  berth serve matcher
+  berth serve gateway --nats nats://127.0.0.1:4222 --http 127.0.0.1:8422`,
+		ValidArgs: stack.Services(),
+	}
+	http := command.Flags().String("http", "", "the gateway's `address` for HTTP (default: a free port on loopback)")
+	a.untilStopped(command, func(ctx context.Context, process stack.Process, names []string) error {
+		if slices.Contains(names, reservations) {
+			return usagef("the service reservations is not supported yet")
+		}
+		if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(stack.Services(), name) }) {
+			return usagef("name a service: %s", strings.Join(stack.Services(), ", "))
+		}
+		if *http != "" && !slices.Contains(names, stack.Gateway) {
+			return usagef("--http is for the gateway")
+		}
+		return stack.Serve(ctx, stack.ServeOptions{
+			Process: process, Services: slices.Compact(slices.Sorted(slices.Values(names))), HTTP: *http,
+			Ready: func(running stack.Running) { a.announce(strings.Join(names, " with "), running.Config) },
+		})
+	})
+	return command
+}
+
+func (a *app) agent() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "agent",
+		Short: "Offer this machine to a stack, and run its tasks",
+		Long: `Offer this machine to a stack, and run its tasks. The first start needs an admin's connection,
+from the same BERTH_HOME or from what berth env prints, to get the agent an account of its own.
+Tasks run on when the agent stops, and it takes them up again when it is back.`,
+		Example: "  berth agent --name gpu-7 --label rack=r1 --advertise 10.0.0.7 --scratch /nvme/berth",
+		Args:    cobra.NoArgs,
+	}
+	offered := a.offerFlags(command)
+	a.untilStopped(command, func(ctx context.Context, process stack.Process, _ []string) error {
+		offer, err := offered.offer()
+		if err != nil {
+			return err
+		}
+		return stack.RunAgent(ctx, process, offer, func() { a.announce("agent "+offer.Name, client.Config{}) })
+	})
+	return command
+}

@@ -1,0 +1,206 @@
+package cli
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/pkg/events"
+)
+
+type flagKind int
+
+const (
+	single  flagKind = iota
+	toggle           // true unless given =false
+	several          // repeats, or takes commas
+	pairs            // repeats, each KEY=VALUE
+)
+
+// specFlag is the flag for one simple key of a spec. Its text goes through the same reader as a file's.
+type specFlag struct {
+	key   string // the flag is the last part, with - for _
+	kind  flagKind
+	usage string
+}
+
+func specFlagTable() []specFlag {
+	return []specFlag{
+		{"name", single, "a `name` for the job"},
+		{"tags", several, "`tags` for finding the job"},
+		{"command", single, "a `script` for bash, instead of -- COMMAND"},
+		{"workdir", single, "the `folder` on the node to run in (default: the current one)"},
+		{"env", pairs, "set a variable: `NAME=VALUE`"},
+		{"secrets", several, "`names` of secrets to set as variables"},
+		{"nodes", single, "the `number` of nodes in the gang"},
+		{"resources.gpu", several, "`GPUs` per node, like 2, H100:8 or 0.25; repeat it for alternatives"},
+		{"resources.min_vram", single, "the least `size` of each GPU, like 40GB"},
+		{"resources.min_cuda", single, "the oldest CUDA `version`, like 12.4"},
+		{"resources.cpu", single, "`cores` per node (default: one per GPU, at least one)"},
+		{"resources.memory", single, "the `size` of memory per node"},
+		{"resources.disk", single, "the `size` of scratch space per node"},
+		{"node_labels", pairs, "a label that every node must have: `KEY=VALUE`"},
+		{"done_when", single, "`who` must exit with 0: all or chief"},
+		{"time", single, "the time `limit` of each attempt, like 12h"},
+		{"grace", single, "the `time` from SIGTERM to SIGKILL (default 30s)"},
+		{"priority", single, "a `number` from 0 to 50, higher first (default 50)"},
+		{"retries", single, "the `number` of further attempts after the job's own failures"},
+		{"requeue", toggle, "run again after a fault that is not the job's; it is on unless given =false"},
+		{"backends", several, "`names` or kinds of backends, by preference"},
+		{"max_price", single, "the highest `price` per hour for the whole job"},
+		{"wait_for_capacity", toggle, "stay queued although nothing in the fleet could run the job"},
+		// Without a usage, a flag is hidden: the server refuses its key by name for now.
+		{"image", single, ""}, {"resources.shm", single, ""}, {"same", single, ""}, {"reducers", single, ""},
+		{"reservation", single, ""}, {"spill", toggle, ""}, {"preemptible", toggle, ""}, {"after", several, ""},
+	}
+}
+
+func (f specFlag) name() string {
+	return strings.ReplaceAll(f.key[strings.LastIndexByte(f.key, '.')+1:], "_", "-")
+}
+
+// specSource is where a command gets its job spec: a file, flags and the arguments.
+type specSource struct {
+	*app
+	flags *pflag.FlagSet
+	file  string
+}
+
+func (a *app) specFlags(command *cobra.Command) *specSource {
+	s := &specSource{app: a, flags: command.Flags()}
+	s.flags.SortFlags = false
+	// What follows the first word of the job's command is the job's, even without --.
+	s.flags.SetInterspersed(false)
+	s.flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		name = strings.ReplaceAll(name, "_", "-")
+		if slices.Contains([]string{"tag", "secret", "node-label", "backend"}, name) {
+			name += "s"
+		}
+		return pflag.NormalizedName(name)
+	})
+	s.flags.StringVarP(&s.file, "file", "f", "", "a spec `file` in YAML or JSON, or - for standard input; flags win over it")
+	for _, f := range specFlagTable() {
+		switch f.kind {
+		case single:
+			s.flags.String(f.name(), "", f.usage)
+		case toggle:
+			s.flags.Bool(f.name(), false, f.usage)
+		default:
+			s.flags.StringArray(f.name(), nil, f.usage)
+		}
+		s.flags.Lookup(f.name()).Hidden = f.usage == ""
+	}
+	return s
+}
+
+func (s *specSource) read(args []string) (job events.JobSpec, positions spec.Positions, err error) {
+	overrides, err := s.overrides(args)
+	if err != nil {
+		return job, nil, err
+	}
+	name, data := s.file, []byte(nil)
+	if s.flags.Changed("file") {
+		if name, data, err = s.readFile(s.file); err != nil {
+			return job, nil, err
+		}
+	}
+	if job, positions, err = spec.ReadJob(name, data, overrides); err != nil {
+		return job, nil, err
+	}
+	if job.Workdir == "" && runsOnHost(job) {
+		job.Workdir, err = os.Getwd()
+	}
+	return job, positions, err
+}
+
+func runsOnHost(job events.JobSpec) bool {
+	return slices.ContainsFunc(spec.Normalize(job).Pools, func(pool events.Pool) bool { return pool.Image == "" })
+}
+
+func (s *specSource) overrides(args []string) ([]spec.Override, error) {
+	var overrides []spec.Override
+	for _, f := range specFlagTable() {
+		flag := s.flags.Lookup(f.name())
+		if !flag.Changed {
+			continue
+		}
+		override := spec.Override{Flag: "--" + flag.Name, Path: strings.Split(f.key, "."), Values: []string{flag.Value.String()}}
+		values, _ := flag.Value.(pflag.SliceValue)
+		switch f.kind {
+		case pairs:
+			for _, pair := range values.GetSlice() {
+				key, value, found := strings.Cut(pair, "=")
+				if !found {
+					return nil, usagef("%s %q has no value; write it as KEY=VALUE", override.Flag, pair)
+				}
+				overrides = append(overrides, spec.Override{Flag: override.Flag, Path: []string{f.key, key}, Values: []string{value}})
+			}
+			continue
+		case several:
+			// In 0,5 a comma may be a decimal point, so alternatives for GPUs only repeat.
+			if override.Values = values.GetSlice(); f.name() != "gpu" {
+				override.Values = strings.Split(strings.Join(override.Values, ","), ",")
+			}
+		}
+		if f.key == "workdir" && override.Values[0] != "" {
+			absolute, err := filepath.Abs(override.Values[0])
+			if err != nil {
+				return nil, err
+			}
+			override.Values[0] = absolute
+		}
+		overrides = append(overrides, override)
+	}
+	if len(args) == 0 {
+		return overrides, nil
+	}
+	if s.flags.Changed("command") {
+		return nil, usagef("the command is given twice, with --command and as arguments; keep one")
+	}
+	if extension := filepath.Ext(args[0]); s.flags.ArgsLenAtDash() != 0 && slices.Contains([]string{".yaml", ".yml", ".json"}, extension) {
+		return nil, usagef("%s looks like a spec, not a program; give it as -f %[1]s", args[0])
+	}
+	return append(overrides, spec.Override{Flag: "the arguments", Path: []string{"command"}, Values: args, List: true}), nil
+}
+
+// maxFileBytes is far above any spec or fleet, and keeps a slip like -f /dev/zero harmless.
+const maxFileBytes = 64 << 20
+
+// readFile reads a file, or standard input for -, and returns the name to show for it.
+func (a *app) readFile(path string) (name string, data []byte, err error) {
+	name, from := "<stdin>", a.In
+	if path != "-" {
+		file, err := os.Open(path)
+		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+			return "", nil, usagef("cannot read %q: %v", path, pathErr.Err)
+		}
+		defer func() { _ = file.Close() }()
+		name, from = path, file
+	}
+	if data, err = io.ReadAll(io.LimitReader(from, maxFileBytes+1)); err != nil {
+		return "", nil, usagef("cannot read %s: %v", name, err)
+	}
+	if len(data) > maxFileBytes {
+		return "", nil, usagef("%s is larger than %s, so it is hardly the file that you meant", name, events.Size(maxFileBytes))
+	}
+	return name, data, nil
+}
+
+func (a *app) readFleet(path string) ([]events.Node, error) {
+	if path == "" {
+		return nil, nil
+	}
+	name, data, err := a.readFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return spec.ReadFleet(name, data)
+}

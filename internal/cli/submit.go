@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/pkg/client"
+	"github.com/berth/berth/pkg/events"
+)
+
+// submission is what run and submit share.
+type submission struct {
+	*specSource
+	key      string
+	cleanEnv bool
+
+	job       events.JobSpec
+	positions spec.Positions
+}
+
+func (a *app) submissionFlags(command *cobra.Command) *submission {
+	s := &submission{specSource: a.specFlags(command)}
+	s.flags.StringVar(&s.key, "key", "", "an idempotency `key`: submitting again with it gives the same job")
+	s.flags.BoolVar(&s.cleanEnv, "clean-env", false, "hand the job none of this shell's variables")
+	return s
+}
+
+func (s *submission) prepare(args []string) (err error) {
+	// An unset variable in a script must not quietly turn a safe retry into a second job.
+	if s.flags.Changed("key") && (strings.TrimSpace(s.key) == "" || s.key != strings.TrimSpace(s.key)) {
+		return usagef("--key %q is empty, or begins or ends with a space", s.key)
+	}
+	s.job, s.positions, err = s.read(args)
+	return err
+}
+
+func (s *submission) send(ctx context.Context, berth *client.Client) (*events.JobAccepted, error) {
+	options := client.SubmitOptions{Key: s.key, TraceParent: s.getenv("TRACEPARENT")}
+	if !s.cleanEnv && runsOnHost(s.job) {
+		options.Environment = spec.Inheritable(s.Environ)
+	}
+	accepted, err := berth.Submit(ctx, s.job, options)
+	if rejected, ok := errors.AsType[*client.RejectedError](err); ok {
+		err = errors.Join(locate(err, s.positions), s.result(rejected.Status, func() {}))
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.warn(accepted.Warnings)
+	return accepted, nil
+}
+
+func (a *app) submit() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "submit [flags] [-- COMMAND...]",
+		Short: "Queue a job, and print its ID",
+		Example: `  berth submit -f train.yaml --key nightly-0412
+  berth submit --gpu H100:8 --nodes 2 --time 12h -- torchrun train.py`,
+	}
+	s := a.submissionFlags(command)
+	send := a.connected(func(ctx context.Context, berth *client.Client, _ []string) error {
+		accepted, err := s.send(ctx, berth)
+		if err != nil {
+			return err
+		}
+		var job events.Job
+		if a.json {
+			if job, err = berth.Job(ctx, accepted.ID); err != nil {
+				a.notef("job %s was accepted, but its status cannot be read", accepted.ID)
+				return err
+			}
+		}
+		return a.result(job, func() { a.printf("%s", accepted.ID) })
+	})
+	command.RunE = func(command *cobra.Command, args []string) error {
+		if err := s.prepare(args); err != nil {
+			return err
+		}
+		return send(command, args)
+	}
+	return command
+}

@@ -1,0 +1,179 @@
+// Package service is the shell that every service shares: standing by, taking over,
+// writing facts with their IDs, causes and spans, and starting again after a failed write.
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/telemetry"
+	"github.com/berth/berth/pkg/events"
+)
+
+// Env is what a service runs in.
+type Env struct {
+	Conn   *nats.Conn
+	Log    *bus.Log
+	Logger *slog.Logger
+	Tracer trace.Tracer
+	// Ready is called, perhaps more than once, when the service is at work or stands by.
+	Ready func()
+}
+
+const (
+	firstPause   = 50 * time.Millisecond
+	longestPause = 3 * time.Second
+)
+
+// Lead runs work whenever this instance is the active one of a service, until ctx ends or
+// the log cannot be read. Work keeps its memory in local variables and returns on any error;
+// it is then run afresh on the state as it really is, which is also how a restart works.
+func (e Env) Lead(ctx context.Context, service string, work func(context.Context, *Term) error) error {
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		began := time.Now()
+		err := e.serveTerm(ctx, service, work)
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case e.Log.Err() != nil:
+			return e.Log.Err()
+		case errors.Is(err, bus.ErrDeposed):
+			e.Logger.Info("standing by: another instance has taken over")
+		default:
+			e.Logger.Warn("starting again", "cause", err)
+		}
+		if time.Since(began) > 2*longestPause {
+			pause = firstPause
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (e Env) serveTerm(ctx context.Context, service string, work func(context.Context, *Term) error) error {
+	writer, err := e.Log.Candidate(ctx, service, e.Ready)
+	if err != nil {
+		return err
+	}
+	defer writer.Close()
+	term := &Term{env: e, service: service, writer: writer}
+	started := []events.Event{writer.Started()}
+	if err := term.Commit(ctx, started); err != nil {
+		return err
+	}
+	term.cause = started[0].ID
+	if err := term.Read(func(st *state.State) { term.Takeover, _ = writer.Active(st) }); err != nil {
+		return err
+	}
+
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	go func() {
+		err := e.Log.Wait(ctx, func(st *state.State) bool {
+			_, active := writer.Active(st)
+			return !active
+		})
+		end(cmp.Or(err, bus.ErrDeposed))
+	}()
+	err = work(ctx, term)
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+// Term is one spell as the active instance.
+type Term struct {
+	// Takeover is the sequence at which the term began. Later terms have higher ones.
+	Takeover uint64
+
+	env     Env
+	service string
+	writer  *bus.Writer
+	cause   string // of facts that no request and no job's fact has led to
+}
+
+// Read calls read with the state, unless the state shows that the term is over.
+func (t *Term) Read(read func(*state.State)) (err error) {
+	t.env.Log.Read(func(st *state.State) {
+		if _, active := t.writer.Active(st); !active {
+			err = bus.ErrDeposed
+			return
+		}
+		read(st)
+	})
+	return err
+}
+
+// Decide commits the facts that a core draws from the state.
+func (t *Term) Decide(ctx context.Context, core func(*state.State) []events.Event) error {
+	var facts []events.Event
+	if err := t.Read(func(st *state.State) { facts = core(st) }); err != nil {
+		return err
+	}
+	return t.Commit(ctx, facts)
+}
+
+// Commit writes facts as one group, and returns once they are on disk and in the state. It
+// fills in their IDs, times, causes and trace context. After an error, work must return.
+// It is for one goroutine at a time.
+func (t *Term) Commit(ctx context.Context, facts []events.Event) error {
+	if len(facts) == 0 {
+		return nil
+	}
+	spans := t.stamp(facts)
+	err := t.writer.Append(ctx, facts)
+	for _, span := range spans {
+		if err != nil {
+			span.SetStatus(codes.Error, err.Error())
+		}
+		span.End()
+	}
+	return err
+}
+
+// stamp chains each fact about a job to the one before it, so that one trace follows the job.
+func (t *Term) stamp(facts []events.Event) []trace.Span {
+	type link struct{ id, traceParent string }
+	previous := map[string]link{}
+	t.env.Log.Read(func(st *state.State) {
+		for i := range facts {
+			if job := st.Job(facts[i].Subject); job != nil {
+				previous[job.ID] = link{job.LastEventID, job.TraceParent}
+			}
+		}
+	})
+	now := time.Now().UTC()
+	spans := make([]trace.Span, len(facts))
+	for i := range facts {
+		fact := &facts[i]
+		aboutJob := fact.Noun() == events.NounJob
+		var before link
+		if aboutJob {
+			before = previous[fact.Subject]
+		}
+		fact.ID, fact.Time = t.writer.NewID(), now
+		fact.CausationID = cmp.Or(fact.CausationID, before.id, t.cause, fact.ID)
+		spans[i], fact.TraceParent = telemetry.StartFact(t.env.Tracer, t.service, fact, cmp.Or(before.traceParent, fact.TraceParent))
+		if aboutJob {
+			previous[fact.Subject] = link{fact.ID, fact.TraceParent}
+		}
+	}
+	return spans
+}
+
+// At returns a channel that receives at a time, or never for the zero time.
+func At(wake time.Time) <-chan time.Time {
+	if wake.IsZero() {
+		return nil
+	}
+	return time.After(time.Until(wake))
+}

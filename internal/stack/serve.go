@@ -1,0 +1,95 @@
+package stack
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+
+	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/disk"
+	"github.com/berth/berth/pkg/client"
+)
+
+// ServeOptions shape a process that runs services against a server elsewhere.
+type ServeOptions struct {
+	Process
+	Services []string
+	// HTTP is the gateway's address. Empty, it is the one that the home had last, or any that is free.
+	HTTP string
+	// Ready is called once the services are at work or stand by.
+	Ready func(Running)
+}
+
+// Serve runs services until ctx ends.
+func Serve(ctx context.Context, options ServeOptions) error {
+	return stopped(ctx, serve(ctx, options))
+}
+
+func serve(ctx context.Context, options ServeOptions) error {
+	w := wiring{Process: options.Process}
+	target, err := w.target()
+	if err != nil {
+		return err
+	}
+	if w.accounts, err = openAccounts(w.Home, target.User); err != nil {
+		return err
+	}
+	// The home's own user stands for the home's own stack, where services have their own account.
+	login := target
+	ownStack := slices.ContainsFunc(w.accounts.Users, func(user UserAccount) bool { return user.Password == target.NATSPassword })
+	if ownStack {
+		login.NATSUser, login.NATSPassword = serviceUser, w.accounts.ServicePassword
+	}
+	if w.conn, err = w.connect(ctx, "services", login); err != nil {
+		return err
+	}
+	defer w.conn.Close()
+	if !ownStack {
+		w.warnOfServer(w.conn)
+	}
+	if w.log, err = bus.Open(ctx, w.conn); err != nil {
+		return err
+	}
+	defer w.log.Close()
+	if slices.Contains(options.Services, Gateway) {
+		address := options.HTTP
+		if address == "" {
+			address = "127.0.0.1:0"
+		}
+		previous, _ := client.ReadConfig(w.Home) // it only suggests a port
+		if w.http, err = w.listenHTTP(address, previous.HTTPURL); err != nil {
+			return err
+		}
+		defer func() { _ = w.http.Close() }()
+	}
+	config, err := w.recordForClients(target)
+	if err != nil {
+		return err
+	}
+	r := newRunner(ctx)
+	w.startServices(r, options.Services)
+	return r.wait(func() error {
+		options.Ready(Running{Config: config})
+		return nil
+	})
+}
+
+// recordForClients lets commands with the same home find the server and this process's gateway.
+func (w wiring) recordForClients(target client.Config) (client.Config, error) {
+	unlock, err := lockHome(w.Home)
+	if err != nil {
+		return client.Config{}, err
+	}
+	defer unlock()
+	config, err := client.ReadConfig(w.Home)
+	if errors.Is(err, client.ErrNoStack) {
+		config = w.accounts.clientConfig(target, false)
+	} else if err != nil || w.http == nil {
+		return config, err
+	}
+	if w.http != nil {
+		config.HTTPURL = urlOf("http", w.http.Addr())
+	}
+	return config, disk.Write(filepath.Join(w.Home, client.ConfigFile), config)
+}

@@ -1,0 +1,200 @@
+package stack
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"path/filepath"
+	"slices"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/internal/agent"
+	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/disk"
+	"github.com/berth/berth/pkg/client"
+)
+
+// ownAgentFolder is no node's name, so it cannot clash with the folder of berth agent.
+const ownAgentFolder = "_up"
+
+// UpOptions shape a whole stack in one process.
+type UpOptions struct {
+	Process
+	Offer
+	// Listen is the embedded server's address. Empty, it serves this process alone.
+	Listen string
+	// HTTP is the gateway's address. Empty, it has none.
+	HTTP    string
+	Without []string
+	// Ready is called once a job can be placed.
+	Ready func(Running)
+}
+
+// Running is a stack that is up.
+type Running struct {
+	// Config reaches it as its first user.
+	Config client.Config
+	// Options go with Config, for a client in this process.
+	Options []nats.Option
+}
+
+// Up runs a stack until ctx ends. Its tasks run on after that, and the next Up adopts them.
+func Up(ctx context.Context, options UpOptions) error {
+	unlock, err := disk.Lock(filepath.Join(options.Home, "up.lock"), false)
+	if errors.Is(err, disk.ErrLocked) {
+		return fmt.Errorf("another berth up is running in %s; stop it, or set another BERTH_HOME", options.Home)
+	} else if err != nil {
+		return err
+	}
+	defer unlock()
+	u := &up{UpOptions: options, wiring: wiring{Process: options.Process}}
+	defer func() {
+		for _, undo := range slices.Backward(u.undo) {
+			undo()
+		}
+	}()
+	if err := u.open(ctx); err != nil {
+		return stopped(ctx, err)
+	}
+	r := newRunner(ctx)
+	u.startServices(r, slices.DeleteFunc(Services(), u.lacks))
+	if !u.lacks(Agent) {
+		// Without a probe here, the nodes may join only much later.
+		r.start(Agent, !u.lacks(Probe), func(ctx context.Context, ready func()) error {
+			return u.Offer.run(ctx, options.Process, u.folder, u.agentConn, u.address, ready)
+		})
+	}
+	return r.wait(func() error {
+		options.Ready(u.running)
+		return nil
+	})
+}
+
+type up struct {
+	UpOptions
+	wiring
+	running   Running
+	folder    *agent.Folder
+	agentConn *nats.Conn
+	address   net.Addr // the one from which the agent takes its own
+	undo      []func()
+}
+
+func (u *up) lacks(part string) bool { return slices.Contains(u.Without, part) }
+
+func (u *up) open(ctx context.Context) (err error) {
+	p := u.wiring.Process
+	if u.accounts, err = openAccounts(p.Home, client.DefaultUser(p.Getenv)); err != nil {
+		return err
+	}
+	if u.folder, err = agent.OpenFolder(filepath.Join(p.Home, "agents", ownAgentFolder)); err != nil {
+		return err
+	}
+	u.undo = append(u.undo, u.folder.Close)
+	previous, _ := client.ReadConfig(p.Home) // it only suggests ports
+	if u.HTTP != "" && !u.lacks(Gateway) {
+		if u.http, err = p.listenHTTP(u.HTTP, previous.HTTPURL); err != nil {
+			return err
+		}
+		u.undo = append(u.undo, func() { _ = u.http.Close() })
+	}
+	if external, isExternal := p.external(); isExternal {
+		err = u.joinExternal(ctx, external)
+	} else {
+		err = u.startEmbedded(ctx, previous.NATSURL)
+	}
+	if err != nil {
+		return err
+	}
+	if u.log, err = bus.Open(ctx, u.conn); err != nil {
+		return err
+	}
+	u.undo = append(u.undo, u.log.Close)
+	if u.running.Config.HTTPURL = previous.HTTPURL; u.http != nil {
+		u.running.Config.HTTPURL = urlOf("http", u.http.Addr())
+	}
+	return disk.Write(filepath.Join(p.Home, client.ConfigFile), u.running.Config)
+}
+
+func (u *up) dial(ctx context.Context, name string, config client.Config, options ...nats.Option) (*nats.Conn, error) {
+	conn, err := u.wiring.connect(ctx, name, config, options...)
+	if err == nil {
+		u.undo = append(u.undo, conn.Close)
+	}
+	return conn, err
+}
+
+func (u *up) joinExternal(ctx context.Context, external client.Config) (err error) {
+	if u.conn, err = u.dial(ctx, "services", external); err != nil {
+		return err
+	}
+	u.wiring.warnOfServer(u.conn)
+	if u.agentConn, err = u.dial(ctx, Agent, external); err != nil {
+		return err
+	}
+	u.address, u.running.Config = localAddress(u.agentConn), u.accounts.clientConfig(external, false)
+	return nil
+}
+
+func (u *up) startEmbedded(ctx context.Context, previousURL string) error {
+	p := u.wiring.Process
+	var address *net.TCPAddr
+	if u.Listen != "" {
+		// The server cannot take a listener, so this one only finds the port.
+		listener, err := listen("--listen", u.Listen, previousURL)
+		if err != nil {
+			return err
+		}
+		address = listener.Addr().(*net.TCPAddr)
+		if err := listener.Close(); err != nil {
+			return err
+		}
+		p.warnOfExposure("NATS", address)
+	}
+	account, _, err := u.accounts.addAgent(p.Home, u.folder.Identity.ID)
+	if err != nil {
+		return err
+	}
+	server, err := startServer(ctx, p.Home, address, u.accounts, p.Logger)
+	if err != nil {
+		return err
+	}
+	u.undo = append(u.undo, server.stop)
+	inProcess := nats.InProcessServer(server)
+	as := func(user, password string) client.Config {
+		return client.Config{NATSURL: "nats://in-process", NATSUser: user, NATSPassword: password}
+	}
+	if u.conn, err = u.dial(ctx, "services", as(serviceUser, u.accounts.ServicePassword), inProcess); err != nil {
+		return err
+	}
+	if u.agentConn, err = u.dial(ctx, Agent, as(account.natsUser(), account.Password), inProcess); err != nil {
+		return err
+	}
+	u.address, u.running = address, Running{Config: u.accounts.clientConfig(as("", ""), true), Options: []nats.Option{inProcess}}
+	if address != nil {
+		u.running.Config.NATSURL = urlOf("nats", address)
+	}
+	return server.serveEnrolment(u.conn)
+}
+
+func (p Process) listenHTTP(address, previousURL string) (net.Listener, error) {
+	listener, err := listen("--http", address, previousURL)
+	if err == nil {
+		p.warnOfExposure("HTTP", listener.Addr().(*net.TCPAddr))
+	}
+	return listener, err
+}
+
+func (p Process) warnOfExposure(what string, address *net.TCPAddr) {
+	if !address.IP.IsLoopback() {
+		p.Logger.Warn(what+" listens beyond loopback without TLS, so credentials and secrets cross the network in the clear", "address", address)
+	}
+}
+
+func (p Process) warnOfServer(conn *nats.Conn) {
+	for _, warning := range bus.ServerWarnings(conn) {
+		p.Logger.Warn(warning)
+	}
+}

@@ -1,0 +1,136 @@
+// Package vault keeps secrets and inherited environments, encrypted, in a key-value bucket.
+// The log has only their names.
+package vault
+
+import (
+	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/state"
+)
+
+// Bucket is the name of the key-value bucket.
+const Bucket = "BERTH_SECRETS"
+
+// A stored value is this byte and then AES-256-GCM's nonce, ciphertext and tag. Its key in
+// the bucket is authenticated with it, so a value cannot be moved to another name.
+const sealVersion = 1
+
+// ErrUnreadable marks a value that trying again will not yield.
+var ErrUnreadable = errors.New("cannot be read")
+
+// Vault reads and writes the bucket.
+type Vault struct {
+	bucket    jetstream.KeyValue
+	cipher    cipher.AEAD
+	namingKey []byte
+}
+
+// Open creates the bucket if there is none. Intake and the launchers need the same master key.
+func Open(ctx context.Context, conn *nats.Conn, masterKey string) (*Vault, error) {
+	keys, err := hkdf.Key(sha256.New, []byte(masterKey), nil, "berth vault 1", 64)
+	if err != nil {
+		return nil, err
+	}
+	block, err := aes.NewCipher(keys[:32])
+	if err != nil {
+		return nil, err
+	}
+	v := &Vault{namingKey: keys[32:]}
+	if v.cipher, err = cipher.NewGCMWithRandomNonce(block); err != nil {
+		return nil, err
+	}
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return nil, err
+	}
+	if v.bucket, err = js.KeyValue(ctx, Bucket); errors.Is(err, jetstream.ErrBucketNotFound) {
+		v.bucket, err = js.CreateKeyValue(ctx, jetstream.KeyValueConfig{
+			Bucket: Bucket, Description: "Secrets and inherited environments, encrypted", Metadata: bus.FormatMetadata(),
+		})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open the bucket %s: %w", Bucket, err)
+	}
+	return v, nil
+}
+
+func secretKey(key state.SecretKey) string {
+	if key.User == "" {
+		return "shared." + key.Team + "." + key.Name
+	}
+	return "secret." + key.Team + "." + key.User + "." + key.Name
+}
+
+// PutSecret stores or replaces a secret.
+func (v *Vault) PutSecret(ctx context.Context, key state.SecretKey, value string) error {
+	return v.put(ctx, secretKey(key), value)
+}
+
+// DeleteSecret erases a secret.
+func (v *Vault) DeleteSecret(ctx context.Context, key state.SecretKey) error {
+	return v.bucket.Purge(ctx, secretKey(key))
+}
+
+// Secret returns a secret's value.
+func (v *Vault) Secret(ctx context.Context, key state.SecretKey) (string, error) {
+	return v.get(ctx, secretKey(key), "the secret "+key.Name)
+}
+
+// EnvironmentName is the same for equal environments, and tells nothing of their content
+// to anyone without the key.
+func (v *Vault) EnvironmentName(entries []string) string {
+	mac := hmac.New(sha256.New, v.namingKey)
+	mac.Write([]byte(strings.Join(slices.Sorted(slices.Values(entries)), "\x00")))
+	return hex.EncodeToString(mac.Sum(nil)[:16])
+}
+
+// PutEnvironment stores NAME=VALUE entries under their EnvironmentName.
+func (v *Vault) PutEnvironment(ctx context.Context, entries []string) error {
+	return v.put(ctx, "environment."+v.EnvironmentName(entries), strings.Join(entries, "\x00"))
+}
+
+// Environment returns the entries of a stored environment.
+func (v *Vault) Environment(ctx context.Context, name string) ([]string, error) {
+	packed, err := v.get(ctx, "environment."+name, "the job's inherited environment")
+	return strings.Split(packed, "\x00"), err
+}
+
+func (v *Vault) put(ctx context.Context, key, value string) error {
+	if _, err := v.bucket.Put(ctx, key, v.cipher.Seal([]byte{sealVersion}, nil, []byte(value), []byte(key))); err != nil {
+		return fmt.Errorf("write to the bucket %s: %w", Bucket, err)
+	}
+	return nil
+}
+
+func (v *Vault) get(ctx context.Context, key, what string) (string, error) {
+	entry, err := v.bucket.Get(ctx, key)
+	if errors.Is(err, jetstream.ErrKeyNotFound) {
+		return "", fmt.Errorf("%s %w: it is no longer stored", what, ErrUnreadable)
+	}
+	if err != nil {
+		return "", fmt.Errorf("read %s: %w", what, err)
+	}
+	sealed := entry.Value()
+	if len(sealed) == 0 || sealed[0] != sealVersion {
+		return "", fmt.Errorf("%s %w: a newer berth stored it", what, ErrUnreadable)
+	}
+	value, err := v.cipher.Open(nil, nil, sealed[1:], []byte(key))
+	if err != nil {
+		return "", fmt.Errorf("%s %w: it was stored under another key; intake and the launcher need the same BERTH_SECRET_KEY", what, ErrUnreadable)
+	}
+	return string(value), nil
+}

@@ -1,0 +1,150 @@
+// Package view turns the state into the answers to queries. What it returns shares nothing
+// that the fold will change.
+package view
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/decide/match"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// pageWeight keeps a page well below the smallest max_payload. A unit is about a kilobyte.
+const pageWeight = 500
+
+// Job is a job's status.
+func Job(st *state.State, job *state.Job) events.Job {
+	status := events.Job{
+		ID: job.ID, Name: job.Name, Team: job.Team, User: job.User, Spec: job.Spec, Warnings: job.Warnings,
+		State: job.State, ExitCode: job.Outcome.ExitCode, Reason: reason(st, job),
+		SubmittedAt: job.Accepted.Time, FinishedAt: timeOrNil(job.FinishedAt), Attempts: []events.Attempt{},
+	}
+	for _, attempt := range job.Attempts {
+		shown := events.Attempt{
+			Number: attempt.Number, State: attempt.State, Backend: attempt.Backend, Tasks: slices.Clone(attempt.Tasks),
+			PlacedAt: attempt.PlacedAt, StartedAt: timeOrNil(attempt.StartedAt), EndedAt: timeOrNil(attempt.EndedAt),
+		}
+		if attempt.Outcome != nil {
+			shown.Reason = new(attempt.Outcome.Reason)
+		}
+		if status.StartedAt == nil {
+			status.StartedAt = shown.StartedAt
+		}
+		status.Attempts = append(status.Attempts, shown)
+	}
+	return status
+}
+
+// Jobs is a page of the jobs after a sequence that are wanted.
+func Jobs(st *state.State, after uint64, wanted func(*state.Job) bool) events.JobsPage {
+	page := events.JobsPage{Jobs: []events.Job{}}
+	weight := 0
+	for _, job := range st.JobsAfter(after) {
+		if !wanted(job) {
+			continue
+		}
+		if weight >= pageWeight {
+			page.Next = job.Accepted.Sequence - 1
+			break
+		}
+		page.Jobs = append(page.Jobs, Job(st, job))
+		weight += 1 + textBytes(&job.Spec)/1024
+		for _, attempt := range job.Attempts {
+			weight += len(attempt.Tasks)
+		}
+	}
+	return page
+}
+
+// textBytes counts the parts of a spec that can be large.
+func textBytes(job *events.JobSpec) (size int) {
+	for _, pool := range append([]events.Pool{{Command: job.Command, Env: job.Env}}, job.Pools...) {
+		size += len(pool.Command.String())
+		for name, value := range pool.Env {
+			size += len(name) + len(value)
+		}
+	}
+	return size
+}
+
+// Why explains a queued job by the matcher's own checks, and says of any other where it stands.
+func Why(st *state.State, job *state.Job, now time.Time) events.Plan {
+	if job.State == events.Queued {
+		return match.Why(st, job, now)
+	}
+	plan := events.Plan{Verdict: events.Never, Tasks: []events.Task{}, Reasons: []events.Reason{reason(st, job)}, Remedies: []string{}}
+	if attempt := job.Last(); attempt != nil {
+		plan.Verdict, plan.Start, plan.Tasks = events.Now, new(attempt.PlacedAt), slices.Clone(attempt.Tasks)
+	}
+	return plan
+}
+
+func reason(st *state.State, job *state.Job) events.Reason {
+	attempt := job.Last()
+	switch {
+	case job.State.Final():
+		return job.Outcome.Reason
+	case job.State == events.Queued && job.Waiting.Code != "":
+		return job.Waiting
+	case job.State == events.Queued:
+		return events.Reason{Code: events.CodeQueued, Message: "waiting for the matcher"}
+	}
+	var current events.Reason
+	switch {
+	case st.IsPlaced(job.ID) && attempt.Outcome != nil:
+		current = attempt.Outcome.Reason
+	case job.CancelledBy != "":
+		current = job.CancelledOutcome().Reason
+	case job.State == events.Starting:
+		current = events.Reason{Code: events.CodeStarting, Message: "placed, and about to start"}
+	default:
+		current = events.Reason{Code: events.CodeRunning, Message: "running"}
+	}
+	if attempt != nil && !attempt.State.Final() {
+		current.Message += whoIsLeft(st, attempt.Tasks)
+	}
+	return current
+}
+
+// whoIsLeft names the tasks that a partly ended gang waits for, and those that cannot be heard.
+func whoIsLeft(st *state.State, tasks []events.Task) (text string) {
+	var left, silent []int
+	for i, task := range tasks {
+		if !task.Ended {
+			if left = append(left, i); st.SiteOf(task).Health != events.Ready {
+				silent = append(silent, i)
+			}
+		}
+	}
+	if len(left) < len(tasks) && len(left) > 0 {
+		text = fmt.Sprintf("; %d of %d tasks ended, waiting for %s", len(tasks)-len(left), len(tasks), nameTasks(tasks, left))
+	}
+	if len(silent) > 0 {
+		text += "; unreachable: " + nameTasks(tasks, silent)
+	}
+	return text
+}
+
+func nameTasks(tasks []events.Task, indices []int) string {
+	const most = 5
+	var names []string
+	for _, i := range indices[:min(most, len(indices))] {
+		names = append(names, launch.Describe(tasks, i))
+	}
+	if len(indices) > most {
+		names = append(names, fmt.Sprintf("and %d more", len(indices)-most))
+	}
+	return strings.Join(names, ", ")
+}
+
+func timeOrNil(t time.Time) *time.Time {
+	if t.IsZero() {
+		return nil
+	}
+	return &t
+}

@@ -1,0 +1,144 @@
+// Package client is the Go client of berth. It speaks NATS, and rides out restarts of any
+// service by asking again; every request is safe to repeat.
+//
+//	config, err := client.LoadConfig(os.Getenv)
+//	berth, err := client.Connect(config)
+//	accepted, err := berth.Submit(ctx, spec, client.SubmitOptions{Key: "nightly-0412"})
+//	job, err := berth.Wait(ctx, accepted.ID)
+//
+// When berth refuses something, errors.As finds an *events.Refusal in the error.
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+const (
+	defaultPatience = 30 * time.Second
+	retryPause      = 100 * time.Millisecond
+	// noticeAfter is how long a service may be away before Waiting hears of it.
+	noticeAfter = 2 * time.Second
+	// One try lasts this long. A query that waits for news takes 3 seconds by design.
+	requestTry = 3 * time.Second
+	queryTry   = 8 * time.Second
+)
+
+// Client is a connection to a stack. It is safe for concurrent use, once its fields are set.
+type Client struct {
+	// Patience is how long a call goes on asking a service that does not answer. Calls
+	// that wait or follow go on until their context ends.
+	Patience time.Duration
+	// Waiting, if set, is told the name of a service that keeps a call waiting.
+	Waiting func(service string)
+
+	conn       *nats.Conn
+	team, user string
+}
+
+// Connect connects to a stack. Options come after those from the config.
+func Connect(config Config, options ...nats.Option) (*Client, error) {
+	if config.NATSURL == "" {
+		return nil, fmt.Errorf("%w: the config has no NATS URL", ErrNoStack)
+	}
+	if !events.ValidName(config.Team) || !events.ValidName(config.User) {
+		return nil, fmt.Errorf("the team %q and the user %q must both be made of a-z, 0-9, _ and -", config.Team, config.User)
+	}
+	conn, err := nats.Connect(config.NATSURL, append(config.NATSOptions(), options...)...)
+	switch {
+	case errors.Is(err, nats.ErrAuthorization):
+		return nil, fmt.Errorf("the stack at %s refused the credentials of %q; check NATS_USER and NATS_PASSWORD against berth env", config.Servers(), config.NATSUser)
+	case err != nil:
+		return nil, fmt.Errorf("no stack answers at %s; is berth up running? (%w)", config.Servers(), err)
+	}
+	return &Client{Patience: defaultPatience, conn: conn, team: config.Team, user: config.User}, nil
+}
+
+// User is the user as whom the client acts.
+func (c *Client) User() string { return c.user }
+
+// Close ends the connection. Jobs run on.
+func (c *Client) Close() { c.conn.Close() }
+
+// call is one thing to ask of a service.
+type call struct {
+	service string
+	message *nats.Msg
+	try     time.Duration
+	forever bool
+	// take reads the reply. An *events.Refusal with the code unavailable means: ask again.
+	take func(reply []byte) error
+}
+
+// ask sends the same message until it is answered.
+func (c *Client) ask(ctx context.Context, call call) error {
+	for began, noticed := time.Now(), false; ; {
+		err := c.try(ctx, call)
+		if ctx.Err() != nil && err != nil {
+			return ctx.Err()
+		}
+		if !passes(err) {
+			return err
+		}
+		if waited := time.Since(began); !call.forever && waited > c.Patience {
+			return fmt.Errorf("%s has not answered %s/%s for %s; is it running, and are these credentials that user's? (%w)",
+				call.service, c.team, c.user, c.Patience, err)
+		} else if waited > noticeAfter && !noticed && c.Waiting != nil {
+			noticed = true
+			c.Waiting(call.service)
+		}
+		select {
+		case <-time.After(retryPause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (c *Client) try(ctx context.Context, call call) error {
+	if c.conn.IsReconnecting() {
+		return nats.ErrConnectionReconnecting
+	}
+	ctx, cancel := context.WithTimeout(ctx, call.try)
+	defer cancel()
+	reply, err := c.conn.RequestMsgWithContext(ctx, call.message)
+	if err != nil {
+		return err
+	}
+	return call.take(reply.Data)
+}
+
+// passes reports whether an error may be gone at the next try.
+func passes(err error) bool {
+	if refusal, ok := errors.AsType[*events.Refusal](err); ok {
+		return refusal.Reason.Code == events.CodeUnavailable
+	}
+	return errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded) ||
+		errors.Is(err, nats.ErrConnectionReconnecting) || errors.Is(err, nats.ErrReconnectBufExceeded)
+}
+
+func query[Result any](ctx context.Context, c *Client, name string, q any, forever bool) (result Result, err error) {
+	data, err := json.Marshal(q)
+	if err != nil {
+		return result, err
+	}
+	message := &nats.Msg{Subject: events.QuerySubject(c.team, c.user, name), Data: data}
+	err = c.ask(ctx, call{service: "the gateway", message: message, try: queryTry, forever: forever, take: func(data []byte) error {
+		var reply events.QueryReply
+		if err := json.Unmarshal(data, &reply); err != nil {
+			return fmt.Errorf("the gateway's answer cannot be read: %w", err)
+		}
+		if reply.Error != nil {
+			return reply.Error
+		}
+		return json.Unmarshal(reply.Result, &result)
+	}})
+	return result, err
+}

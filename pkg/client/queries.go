@@ -1,0 +1,96 @@
+package client
+
+import (
+	"context"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// Job returns a job's status. Here and everywhere, a job is named by its ID, a unique
+// prefix of that, or a name, which means the caller's newest job of that name.
+func (c *Client) Job(ctx context.Context, job string) (events.Job, error) {
+	return query[events.Job](ctx, c, events.QueryJob, events.JobQuery{Job: job}, false)
+}
+
+// Wait returns a job's status once it has ended.
+func (c *Client) Wait(ctx context.Context, job string) (events.Job, error) {
+	status, err := c.Job(ctx, job)
+	for err == nil && !status.State.Final() {
+		status, err = query[events.Job](ctx, c, events.QueryJob, events.JobQuery{Job: status.ID, Wait: true}, true)
+	}
+	return status, err
+}
+
+// Jobs lists jobs, oldest first.
+func (c *Client) Jobs(ctx context.Context, q events.JobsQuery) ([]events.Job, error) {
+	jobs := []events.Job{}
+	for {
+		page, err := query[events.JobsPage](ctx, c, events.QueryJobs, q, false)
+		if jobs = append(jobs, page.Jobs...); err != nil || page.Next == 0 {
+			return jobs, err
+		}
+		q.After = page.Next
+	}
+}
+
+// Why says why a job waits, or where it runs.
+func (c *Client) Why(ctx context.Context, job string) (events.Plan, error) {
+	return query[events.Plan](ctx, c, events.QueryWhy, events.JobQuery{Job: job}, false)
+}
+
+// Plan says what would become of a job if it were submitted now. It changes nothing.
+func (c *Client) Plan(ctx context.Context, spec events.JobSpec) (events.Plan, error) {
+	return query[events.Plan](ctx, c, events.QueryPlan, spec, false)
+}
+
+// Nodes lists the nodes with their GPUs, by name.
+func (c *Client) Nodes(ctx context.Context) ([]events.NodeStatus, error) {
+	nodes := []events.NodeStatus{}
+	for q := (events.NodesQuery{}); ; {
+		page, err := query[events.NodesPage](ctx, c, events.QueryNodes, q, false)
+		if nodes = append(nodes, page.Nodes...); err != nil || page.Next == "" {
+			return nodes, err
+		}
+		q.After = page.Next
+	}
+}
+
+// Secrets lists the secrets that the caller's jobs can use. No call returns a value.
+func (c *Client) Secrets(ctx context.Context) ([]events.Secret, error) {
+	return query[[]events.Secret](ctx, c, events.QuerySecrets, struct{}{}, false)
+}
+
+// Events calls visit with each fact that the query selects, in order and without gaps. With
+// Wait set in the query, it follows the log until ctx ends, or until the query's job has.
+// Otherwise it ends at the fact that was newest when it began.
+func (c *Client) Events(ctx context.Context, q events.EventsQuery, visit func(events.Event) error) error {
+	follow, end := q.Wait, uint64(0)
+	if q.Job != "" {
+		job, err := c.Job(ctx, q.Job)
+		if err != nil {
+			return err
+		}
+		q.Job, follow = job.ID, follow && !job.State.Final()
+	}
+	for q.Wait = false; ; q.Wait = follow {
+		page, err := query[events.EventsPage](ctx, c, events.QueryEvents, q, q.Wait)
+		if err != nil {
+			return err
+		}
+		if end == 0 {
+			end = page.Head
+		}
+		for _, fact := range page.Events {
+			if !follow && fact.Sequence > end {
+				return nil
+			}
+			if err := visit(fact); err != nil || (q.Job != "" && fact.Type() == events.TypeJobFinished) {
+				return err
+			}
+		}
+		if !follow && page.Next >= end {
+			return nil
+		}
+		q.After = new(page.Next)
+	}
+}

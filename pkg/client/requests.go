@@ -1,0 +1,97 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// Source is the CloudEvents source of this client's requests. An event with this source,
+// and a key as its ID, is the same request from any language.
+const Source = "berth-client"
+
+// SubmitOptions go with a job without being part of its spec.
+type SubmitOptions struct {
+	// Key makes a repeat of the submission, at any later time, give the same job.
+	Key string
+	// Environment is NAME=VALUE entries for a plain process to inherit, such as os.Environ().
+	// It is stored like a secret.
+	Environment []string
+	// TraceParent is the W3C trace context that the job's facts continue.
+	TraceParent string
+}
+
+// RejectedError is the error of a job that was not accepted.
+type RejectedError struct {
+	events.JobRejected
+	// Status shows the job as Client.Job would, although a stack keeps no rejected jobs.
+	Status events.Job
+}
+
+func (e *RejectedError) Error() string { return e.Reason.Message }
+
+// Unwrap returns the *events.Refusal.
+func (e *RejectedError) Unwrap() error { return &e.Refusal }
+
+// Submit returns once the job is on disk. If it is refused, the error is a *RejectedError.
+func (c *Client) Submit(ctx context.Context, spec events.JobSpec, options SubmitOptions) (*events.JobAccepted, error) {
+	verdict, err := c.request(ctx, events.Event{ID: options.Key, TraceParent: options.TraceParent, Data: &spec}, options.Environment)
+	switch data := verdict.Data.(type) {
+	case *events.JobAccepted:
+		return data, nil
+	case *events.JobRejected:
+		return nil, &RejectedError{*data, events.Job{
+			ID: data.ID, Name: data.Name, Team: c.team, User: c.user, Spec: spec, State: events.Rejected, Reason: data.Reason,
+			SubmittedAt: verdict.Time, FinishedAt: &verdict.Time, Attempts: []events.Attempt{},
+		}}
+	}
+	return nil, cmp.Or(err, fmt.Errorf("intake answered with %s, which is no verdict on a job", verdict.Type()))
+}
+
+// Cancel asks for a job to be stopped, and returns its ID. It does not wait for the tasks to end.
+func (c *Client) Cancel(ctx context.Context, job string) (id string, err error) {
+	verdict, err := c.request(ctx, events.Event{Data: &events.JobCancel{ID: job}}, nil)
+	if err != nil {
+		return "", err
+	}
+	return verdict.Subject, nil
+}
+
+// SetSecret stores or replaces a secret.
+func (c *Client) SetSecret(ctx context.Context, secret events.SecretSet) error {
+	_, err := c.request(ctx, events.Event{Data: &secret}, nil)
+	return err
+}
+
+// RemoveSecret deletes a secret.
+func (c *Client) RemoveSecret(ctx context.Context, secret events.SecretRemove) error {
+	_, err := c.request(ctx, events.Event{Data: &secret}, nil)
+	return err
+}
+
+// request returns a rejection both as the verdict and as the error.
+func (c *Client) request(ctx context.Context, request events.Event, environment []string) (verdict events.Event, err error) {
+	request.ID, request.Source, request.Time = cmp.Or(request.ID, rand.Text()), Source, time.Now().UTC()
+	event, err := request.CloudEvent()
+	if err != nil {
+		return verdict, err
+	}
+	if len(environment) > 0 {
+		event.SetExtension(events.ExtensionEnvironment, events.EncodeEnvironment(environment))
+	}
+	message := &nats.Msg{Subject: events.RequestSubject(c.team, c.user), Header: nats.Header{"Content-Type": {events.ContentType}}}
+	if message.Data, err = event.MarshalJSON(); err != nil {
+		return verdict, err
+	}
+	err = c.ask(ctx, call{service: "intake", message: message, try: requestTry, take: verdict.UnmarshalJSON})
+	if refusal := verdict.Refusal(); err == nil && refusal != nil {
+		err = refusal
+	}
+	return verdict, err
+}

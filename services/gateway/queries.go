@@ -1,0 +1,146 @@
+package gateway
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/view"
+	"github.com/berth/berth/pkg/events"
+)
+
+// longestWait is how long a query waits for news. It is short, so that a client soon
+// notices a gateway that has gone.
+const longestWait = 3 * time.Second
+
+// answer runs a query on a state that has every fact stored before it was asked.
+func (g *gateway) answer(ctx context.Context, caller state.Caller, name string, data []byte) events.QueryReply {
+	var result any
+	err := g.Log.CatchUp(ctx)
+	if err == nil {
+		result, err = g.dispatch(ctx, caller, name, data)
+	}
+	var reply events.QueryReply
+	if err == nil {
+		reply.Result, err = json.Marshal(result)
+	}
+	if err != nil {
+		reply.Error = asRefusal(caller, err)
+	}
+	return reply
+}
+
+func asRefusal(caller state.Caller, err error) *events.Refusal {
+	if refusal, ok := errors.AsType[*events.Refusal](err); ok {
+		return refusal
+	}
+	return caller.Refuse(events.CodeUnavailable, "%v", err)
+}
+
+func (g *gateway) dispatch(ctx context.Context, caller state.Caller, name string, data []byte) (any, error) {
+	switch name {
+	case events.QueryJob:
+		return run(ctx, caller, data, g.job)
+	case events.QueryJobs:
+		return run(ctx, caller, data, g.jobs)
+	case events.QueryWhy:
+		return run(ctx, caller, data, g.why)
+	case events.QueryPlan:
+		return g.plan(caller, data)
+	case events.QueryNodes:
+		return run(ctx, caller, data, g.nodes)
+	case events.QueryOutput:
+		return run(ctx, caller, data, g.readOutput)
+	case events.QueryEvents:
+		return run(ctx, caller, data, g.events)
+	case events.QuerySecrets:
+		return run(ctx, caller, data, g.secrets)
+	}
+	return nil, caller.Refuse(events.CodeUnknownType, "there is no query %.80q; the server may be older than this client", name)
+}
+
+func run[Query, Result any](ctx context.Context, caller state.Caller, data []byte, query func(context.Context, state.Caller, Query) (Result, error)) (any, error) {
+	var q Query
+	if len(data) > 0 {
+		if err := json.Unmarshal(data, &q); err != nil {
+			return nil, caller.Refuse(events.CodeInvalid, "the query cannot be read: %v", err)
+		}
+	}
+	return query(ctx, caller, q)
+}
+
+// withJob calls read with the job that a reference names.
+func (g *gateway) withJob(caller state.Caller, reference string, read func(*state.State, *state.Job)) (err error) {
+	g.Log.Read(func(st *state.State) {
+		if job, refusal := st.FindJob(caller, reference); refusal != nil {
+			err = refusal
+		} else {
+			read(st, job)
+		}
+	})
+	return err
+}
+
+// waitAWhile waits for a condition, but not so long that the caller gives up.
+func (g *gateway) waitAWhile(ctx context.Context, holds func(*state.State) bool) {
+	ctx, cancel := context.WithTimeout(ctx, longestWait)
+	defer cancel()
+	_ = g.Log.Wait(ctx, holds) // either way, the answer is how things stand now
+}
+
+func (g *gateway) job(ctx context.Context, caller state.Caller, q events.JobQuery) (status events.Job, err error) {
+	read := func(st *state.State, job *state.Job) { status = view.Job(st, job) }
+	if err := g.withJob(caller, q.Job, read); err != nil || !q.Wait || status.State.Final() {
+		return status, err
+	}
+	g.waitAWhile(ctx, func(st *state.State) bool {
+		job := st.Job(status.ID)
+		return job.State.Final() || (q.Attempt > 0 && len(job.Attempts) >= q.Attempt)
+	})
+	err = g.withJob(caller, status.ID, read)
+	return status, err
+}
+
+func (g *gateway) jobs(_ context.Context, caller state.Caller, q events.JobsQuery) (page events.JobsPage, _ error) {
+	g.Log.Read(func(st *state.State) {
+		page = view.Jobs(st, q.After, func(job *state.Job) bool {
+			return caller.Sees(job.Team) && (q.All || !job.State.Final()) &&
+				(q.User == "" || q.User == job.User) && (q.Tag == "" || slices.Contains(job.Spec.Tags, q.Tag))
+		})
+	})
+	return page, nil
+}
+
+func (g *gateway) why(_ context.Context, caller state.Caller, q events.JobQuery) (plan events.Plan, err error) {
+	err = g.withJob(caller, q.Job, func(st *state.State, job *state.Job) { plan = view.Why(st, job, time.Now().UTC()) })
+	return plan, err
+}
+
+func (g *gateway) plan(caller state.Caller, data []byte) (plan events.Plan, err error) {
+	job, err := spec.DecodeJob(data)
+	if err != nil {
+		return plan, admit.Refuse(caller, events.CodeInvalidSpec, err)
+	}
+	g.Log.Read(func(st *state.State) {
+		var refusal *events.Refusal
+		if plan, refusal = admit.Plan(st, caller, job, time.Now().UTC()); refusal != nil {
+			err = refusal
+		}
+	})
+	return plan, err
+}
+
+func (g *gateway) nodes(_ context.Context, caller state.Caller, q events.NodesQuery) (page events.NodesPage, _ error) {
+	g.Log.Read(func(st *state.State) { page = view.Nodes(st, caller, q.After) })
+	return page, nil
+}
+
+func (g *gateway) secrets(_ context.Context, caller state.Caller, _ struct{}) (secrets []events.Secret, _ error) {
+	g.Log.Read(func(st *state.State) { secrets = st.Secrets(caller.Team, caller.User) })
+	return secrets, nil
+}

@@ -1,0 +1,95 @@
+package gateway
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strconv"
+
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// tail is what GET /v1/events asks for.
+type tail struct {
+	events.EventsQuery
+	Follow bool `json:"follow"`
+}
+
+// streamEvents sends facts as server-sent events whose IDs are their sequences. A job's
+// tail starts with its first fact and ends with its last; any other starts now.
+func (g *gateway) streamEvents(w http.ResponseWriter, r *http.Request, caller state.Caller) {
+	t, err := tailOf(r)
+	if err != nil {
+		writeRefusal(w, caller.Refuse(events.CodeInvalid, "%v", err))
+		return
+	}
+	if err = g.Log.CatchUp(r.Context()); err == nil && t.Job != "" {
+		// A name must not come to mean a newer job halfway through.
+		err = g.withJob(caller, t.Job, func(_ *state.State, job *state.Job) { t.Job = job.ID })
+	}
+	var page events.EventsPage
+	if err == nil {
+		page, err = g.events(r.Context(), caller, t.EventsQuery)
+	}
+	if err != nil {
+		writeRefusal(w, asRefusal(caller, err))
+		return
+	}
+	if len(page.Events) == 0 && g.jobIsOver(t.Job, page.Next) {
+		w.WriteHeader(http.StatusNoContent) // which tells an EventSource not to reconnect
+		return
+	}
+	w.Header().Set("Content-Type", "text/event-stream")
+	w.Header().Set("Cache-Control", "no-store")
+	for end := page.Head; err == nil; page, err = g.events(r.Context(), caller, t.EventsQuery) {
+		if writePage(w, page) != nil || g.jobIsOver(t.Job, page.Next) || (!t.Follow && page.Next >= end) {
+			return
+		}
+		t.After, t.Wait = new(page.Next), true
+	}
+}
+
+func tailOf(r *http.Request) (tail, error) {
+	t := tail{Follow: true}
+	data, err := queryOf(r, events.QueryEvents, []string{"job", "after", "follow"})
+	if err == nil {
+		err = json.Unmarshal(data, &t)
+	}
+	if resumed := r.Header.Get("Last-Event-ID"); resumed != "" && err == nil {
+		after, err := strconv.ParseUint(resumed, 10, 64)
+		if t.After = &after; err != nil {
+			return t, fmt.Errorf("the header Last-Event-ID cannot be %.40q; it is a sequence", resumed)
+		}
+	}
+	if t.After == nil && t.Job == "" && t.Follow {
+		t.Last = new(uint64(0))
+	}
+	return t, err
+}
+
+func (g *gateway) jobIsOver(id string, sent uint64) (over bool) {
+	g.Log.Read(func(st *state.State) {
+		job := st.Job(id)
+		over = job != nil && job.State.Final() && job.LastSequence <= sent
+	})
+	return over
+}
+
+func writePage(w http.ResponseWriter, page events.EventsPage) error {
+	var text []byte
+	for _, fact := range page.Events {
+		data, err := fact.MarshalJSON()
+		if err != nil {
+			return err
+		}
+		text = fmt.Appendf(text, "id: %d\ndata: %s\n\n", fact.Sequence, data)
+	}
+	if len(text) == 0 {
+		text = []byte(":\n\n") // keeps proxies from closing a quiet stream
+	}
+	if _, err := w.Write(text); err != nil {
+		return err
+	}
+	return http.NewResponseController(w).Flush()
+}

@@ -1,0 +1,99 @@
+package gateway
+
+import (
+	"context"
+	"slices"
+
+	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// events returns a page of facts. A tail is a run of such pages, each asked for by the
+// sequence at which the last ended, so it resumes on any gateway without a gap.
+func (g *gateway) events(ctx context.Context, caller state.Caller, q events.EventsQuery) (page events.EventsPage, err error) {
+	after, err := g.Log.Oldest(ctx)
+	if err != nil {
+		return page, err
+	}
+	g.Log.Read(func(st *state.State) { page.Head = st.Sequence })
+	switch {
+	case q.After != nil && *q.After < after:
+		return page, caller.Refuse(events.CodeTrimmed, "the facts from %d to %d have been trimmed from the log", *q.After+1, after)
+	case q.After != nil && *q.After > page.Head:
+		return page, caller.Refuse(events.CodeInvalid, "the log ends at %d, so there is nothing after %d to resume from", page.Head, *q.After)
+	case q.After != nil:
+		after = *q.After
+	case q.Last != nil:
+		after = max(after, page.Head-min(page.Head, *q.Last))
+	}
+	hasNews := func(st *state.State) bool { return st.Sequence > after }
+	if q.Job != "" {
+		err = g.withJob(caller, q.Job, func(_ *state.State, job *state.Job) {
+			q.Job, after = job.ID, max(after, job.Accepted.Sequence-1)
+		})
+		hasNews = func(st *state.State) bool { return st.Job(q.Job).LastSequence > after }
+	}
+	if err != nil {
+		return page, err
+	}
+	if q.Wait {
+		g.waitAWhile(ctx, hasNews)
+		g.Log.Read(func(st *state.State) { page.Head = st.Sequence })
+	}
+	facts, next, err := g.Log.History(ctx, after, page.Head, q.Job)
+	page.Events = append([]events.Event{}, slices.DeleteFunc(facts, func(fact events.Event) bool { return !caller.Sees(fact.Team) })...)
+	page.Next = next
+	return page, err
+}
+
+// readOutput returns a page of an attempt's output.
+func (g *gateway) readOutput(ctx context.Context, caller state.Caller, q events.OutputQuery) (page events.OutputPage, err error) {
+	of, err := g.outputOf(caller, q)
+	if err != nil {
+		return page, err
+	}
+	ended := func(st *state.State) bool { return st.Job(of.Job).Attempts[of.Attempt-1].State.Final() }
+	read := func() {
+		// An attempt ends only once its output is stored, so look at the state first.
+		var complete bool
+		g.Log.Read(func(st *state.State) { complete = ended(st) })
+		page, err = g.output.Read(ctx, of, q.After)
+		page.Done = complete && !page.More
+	}
+	waiting, printed := context.WithCancel(ctx)
+	defer printed()
+	if q.Wait {
+		stop, err := g.output.Notify(of, printed)
+		if err != nil {
+			return page, err
+		}
+		defer stop()
+	}
+	if read(); err == nil && q.Wait && !page.Done && len(page.Output) == 0 {
+		g.waitAWhile(waiting, ended)
+		read()
+	}
+	return page, err
+}
+
+func (g *gateway) outputOf(caller state.Caller, q events.OutputQuery) (of bus.TaskID, err error) {
+	var refusal error
+	err = g.withJob(caller, q.Job, func(_ *state.State, job *state.Job) {
+		if of = (bus.TaskID{Job: job.ID, Attempt: q.Attempt, Task: -1}); q.Attempt == 0 {
+			of.Attempt = len(job.Attempts)
+		}
+		if of.Attempt < 1 || of.Attempt > len(job.Attempts) {
+			refusal = caller.Refuse(events.CodeNotFound, "job %s has no such attempt; it has had %d", job.ID, len(job.Attempts))
+		} else if q.Rank != nil {
+			of.Task = slices.IndexFunc(job.Attempts[of.Attempt-1].Tasks, func(task events.Task) bool { return task.Rank != nil && *task.Rank == *q.Rank })
+			if of.Task < 0 {
+				refusal = caller.Refuse(events.CodeNotFound, "job %s has no rank %d", job.ID, *q.Rank)
+			}
+		}
+	})
+	if err == nil {
+		err = refusal
+	}
+	return of, err
+}

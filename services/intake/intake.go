@@ -1,0 +1,184 @@
+// Package intake is the service that validates requests and gives each its verdict.
+package intake
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/internal/service"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/vault"
+	"github.com/berth/berth/pkg/events"
+)
+
+// maxBatch bounds how long the first request of a burst waits for the last.
+const maxBatch = 500
+
+// Run answers requests until ctx ends. Whenever it takes over, it puts the policy in force.
+func Run(ctx context.Context, env service.Env, secrets *vault.Vault, users service.Users, policy events.Policy) error {
+	return env.Lead(ctx, "intake", func(ctx context.Context, term *service.Term) error {
+		in := &intake{env: env, term: term, vault: secrets, users: users, storedEnvironments: map[string]bool{}}
+		if err := term.Decide(ctx, func(st *state.State) []events.Event { return admit.ChangeSettings(st, policy) }); err != nil {
+			return err
+		}
+		return in.serve(ctx)
+	})
+}
+
+type intake struct {
+	env                service.Env
+	term               *service.Term
+	vault              *vault.Vault
+	users              service.Users
+	storedEnvironments map[string]bool
+}
+
+// received is a request and the message that its verdict answers.
+type received struct {
+	*admit.Request
+	message *nats.Msg
+}
+
+func (in *intake) serve(ctx context.Context) error {
+	feed := in.env.Log.Feed()
+	defer feed.Close()
+	inbox := make(chan received, maxBatch)
+	// Reading happens here, beside the loop that decides and writes.
+	subscription, err := in.env.Conn.Subscribe(events.RequestSubject("*", "*"), func(message *nats.Msg) {
+		select {
+		case inbox <- received{in.read(message), message}:
+		case <-ctx.Done():
+		}
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = subscription.Unsubscribe() }()
+	if err := in.env.Conn.FlushTimeout(5 * time.Second); err != nil {
+		return err
+	}
+	in.env.Ready()
+
+	var waiting []received
+	for {
+		feed.Take()
+		if err := in.term.Decide(ctx, admit.FinishAbandoned); err != nil {
+			return err
+		}
+		if len(waiting) == 0 {
+			select {
+			case first := <-inbox:
+				waiting = append(waiting, first)
+			case <-feed.Wake():
+				continue
+			case <-ctx.Done():
+				return nil
+			}
+		}
+		for len(inbox) > 0 && len(waiting) < maxBatch {
+			waiting = append(waiting, <-inbox)
+		}
+		size, keys := 0, map[string]bool{}
+		for size < len(waiting) && waiting[size].Joins(waiting[0].Request, keys) {
+			size++
+		}
+		if err := in.answer(ctx, waiting[:size]); err != nil {
+			return err
+		}
+		waiting = waiting[size:]
+	}
+}
+
+func (in *intake) read(message *nats.Msg) *admit.Request {
+	header := http.Header{}
+	for key, values := range message.Header {
+		header[http.CanonicalHeaderKey(key)] = values
+	}
+	caller, known := service.CallerOf(in.users, message.Subject)
+	if !known {
+		caller.Team = events.FleetTeam
+	}
+	request := admit.Read(caller, header, message.Data)
+	if !known {
+		request.Refusal = service.BadCaller(message.Subject)
+	}
+	return request
+}
+
+// answer replies only once the verdicts are on disk. After an error it replies to nobody,
+// and the callers send their requests again.
+func (in *intake) answer(ctx context.Context, batch []received) error {
+	verdicts := make([]admit.Verdict, len(batch))
+	err := in.term.Read(func(st *state.State) {
+		for i, request := range batch {
+			verdicts[i] = admit.Decide(st, request.Request, time.Now())
+		}
+	})
+	if err != nil {
+		return err
+	}
+	var facts []events.Event
+	for i, verdict := range verdicts {
+		if !verdict.Repeat {
+			if err := in.store(ctx, batch[i].Request, verdict.Fact); err != nil {
+				return err
+			}
+			facts = append(facts, verdict.Fact)
+		}
+	}
+	if err := in.term.Commit(ctx, facts); err != nil {
+		return err
+	}
+	// A queued job is cancelled by the time that its owner hears so.
+	if err := in.term.Decide(ctx, admit.FinishAbandoned); err != nil {
+		return err
+	}
+	for i, verdict := range verdicts {
+		if !verdict.Repeat {
+			verdict.Fact, facts = facts[0], facts[1:]
+		}
+		in.reply(batch[i].message, verdict.Fact)
+	}
+	return nil
+}
+
+// store puts into the vault what a fact will only name, before the fact is written.
+func (in *intake) store(ctx context.Context, request *admit.Request, fact events.Event) error {
+	switch data := fact.Data.(type) {
+	case *events.SecretStored:
+		return in.vault.PutSecret(ctx, state.KeyOfSecret(fact.Team, data.Secret), request.Data.(*events.SecretSet).Value)
+	case *events.SecretRemoved:
+		return in.vault.DeleteSecret(ctx, state.KeyOfSecret(fact.Team, data.Secret))
+	case *events.JobAccepted:
+		if len(request.Environment) == 0 {
+			return nil
+		}
+		if data.Environment = in.vault.EnvironmentName(request.Environment); !in.storedEnvironments[data.Environment] {
+			in.storedEnvironments[data.Environment] = true
+			return in.vault.PutEnvironment(ctx, request.Environment)
+		}
+	}
+	return nil
+}
+
+func (in *intake) reply(request *nats.Msg, verdict events.Event) {
+	if request.Reply == "" {
+		return
+	}
+	if accepted, ok := verdict.Data.(*events.JobAccepted); ok {
+		located := *accepted
+		in.env.Log.Read(func(st *state.State) { located.Sequence = st.Job(accepted.ID).Accepted.Sequence })
+		verdict.Data, verdict.Sequence = &located, located.Sequence
+	}
+	data, err := verdict.MarshalJSON()
+	if err == nil {
+		err = request.RespondMsg(&nats.Msg{Header: nats.Header{"Content-Type": {events.ContentType}}, Data: data})
+	}
+	if err != nil {
+		in.env.Logger.Warn("a verdict could not be sent", "event", verdict.ID, "cause", err)
+	}
+}
