@@ -1,0 +1,67 @@
+package berthtest
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/berth/berth/internal/agent/supervisor"
+)
+
+// Leftovers returns the IDs of this home's task supervisors and of everything under them.
+func (h *Home) Leftovers() []int {
+	entries, _ := os.ReadDir("/proc") // where there is none, no task runs either
+	children, found := map[int][]int{}, []int{}
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		if parent, alive := parentOf(pid); alive && h.supervises(pid) {
+			found = append(found, pid)
+		} else if alive {
+			children[parent] = append(children[parent], pid)
+		}
+	}
+	for i := 0; i < len(found); i++ {
+		found = append(found, children[found[i]]...)
+	}
+	return found
+}
+
+func (h *Home) supervises(pid int) bool {
+	commandLine, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline") // it may have ended
+	args := strings.Split(string(commandLine), "\x00")
+	return len(args) > 2 && args[1] == supervisor.Command && strings.HasPrefix(args[2], h.root+"/")
+}
+
+// endLeftovers spares the supervisors, which adopt whatever a task forks meanwhile and
+// then end by themselves.
+func (h *Home) endLeftovers() {
+	Await(h.t, "the tasks and their supervisors to end", func() bool {
+		left := h.Leftovers()
+		for _, pid := range slices.DeleteFunc(slices.Clone(left), h.supervises) {
+			_ = syscall.Kill(pid, syscall.SIGKILL) // it may have ended
+		}
+		return len(left) == 0
+	})
+}
+
+// Alive reports whether a process exists and is no zombie.
+func Alive(pid int) bool {
+	_, alive := parentOf(pid)
+	return alive
+}
+
+func parentOf(pid int) (parent int, alive bool) {
+	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	// The state and the parent follow the name, which is in brackets and may hold anything.
+	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
+	if err != nil || len(fields) < 2 || fields[0] == "Z" || fields[0] == "X" {
+		return 0, false
+	}
+	parent, err = strconv.Atoi(fields[1])
+	return parent, err == nil
+}
