@@ -170,9 +170,13 @@ func spawn(executable, dir string, files [inheritedFDs]*os.File) (pid int, err e
 	for i, file := range files {
 		descriptors[i] = file.Fd()
 	}
+	env := []string{"GOMAXPROCS=1"}
+	if options := os.Getenv("GORACE"); options != "" {
+		env = append(env, "GORACE="+options) // or its reports would go with the task's folder
+	}
 	pid, err = syscall.ForkExec(executable, []string{"berth", Command, dir}, &syscall.ProcAttr{
 		Dir:   "/",
-		Env:   []string{"GOMAXPROCS=1"},
+		Env:   env,
 		Files: descriptors,
 		Sys:   &syscall.SysProcAttr{Setsid: true},
 	})
