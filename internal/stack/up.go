@@ -49,7 +49,7 @@ func Up(ctx context.Context, options UpOptions) error {
 		return err
 	}
 	defer unlock()
-	u := &up{UpOptions: options, wiring: wiring{Process: options.Process}}
+	u := &up{options: options, wiring: wiring{Process: options.Process}}
 	defer func() {
 		for _, undo := range slices.Backward(u.undo) {
 			undo()
@@ -63,7 +63,7 @@ func Up(ctx context.Context, options UpOptions) error {
 	if !u.lacks(Agent) {
 		// Without a probe here, the nodes may join only much later.
 		r.start(Agent, !u.lacks(Probe), func(ctx context.Context, ready func()) error {
-			return u.Offer.run(ctx, options.Process, u.folder, u.agentConn, u.address, ready)
+			return options.Offer.run(ctx, u.Process, u.folder, u.agentConn, u.address, ready)
 		})
 	}
 	return r.wait(func() error {
@@ -73,8 +73,8 @@ func Up(ctx context.Context, options UpOptions) error {
 }
 
 type up struct {
-	UpOptions
 	wiring
+	options   UpOptions
 	running   Running
 	folder    *agent.Folder
 	agentConn *nats.Conn
@@ -82,25 +82,24 @@ type up struct {
 	undo      []func()
 }
 
-func (u *up) lacks(part string) bool { return slices.Contains(u.Without, part) }
+func (u *up) lacks(part string) bool { return slices.Contains(u.options.Without, part) }
 
 func (u *up) open(ctx context.Context) (err error) {
-	p := u.wiring.Process
-	if u.accounts, err = openAccounts(p.Home, client.DefaultUser(p.Getenv)); err != nil {
+	if u.accounts, err = openAccounts(u.Home, client.DefaultUser(u.Getenv)); err != nil {
 		return err
 	}
-	if u.folder, err = agent.OpenFolder(filepath.Join(p.Home, "agents", ownAgentFolder)); err != nil {
+	if u.folder, err = agent.OpenFolder(filepath.Join(u.Home, "agents", ownAgentFolder)); err != nil {
 		return err
 	}
 	u.undo = append(u.undo, u.folder.Close)
-	previous, _ := client.ReadConfig(p.Home) // it only suggests ports
-	if u.HTTP != "" && !u.lacks(Gateway) {
-		if u.http, err = p.listenHTTP(u.HTTP, previous.HTTPURL); err != nil {
+	previous, _ := client.ReadConfig(u.Home) // it only suggests ports
+	if u.options.HTTP != "" && !u.lacks(Gateway) {
+		if u.http, err = u.listenHTTP(u.options.HTTP, previous.HTTPURL); err != nil {
 			return err
 		}
 		u.undo = append(u.undo, func() { _ = u.http.Close() })
 	}
-	if external, isExternal := p.external(); isExternal {
+	if external, isExternal := u.external(); isExternal {
 		err = u.joinExternal(ctx, external)
 	} else {
 		err = u.startEmbedded(ctx, previous.NATSURL)
@@ -115,11 +114,11 @@ func (u *up) open(ctx context.Context) (err error) {
 	if u.running.Config.HTTPURL = previous.HTTPURL; u.http != nil {
 		u.running.Config.HTTPURL = urlOf("http", u.http.Addr())
 	}
-	return disk.Write(filepath.Join(p.Home, client.ConfigFile), u.running.Config)
+	return disk.Write(filepath.Join(u.Home, client.ConfigFile), u.running.Config)
 }
 
 func (u *up) dial(ctx context.Context, name string, config client.Config, options ...nats.Option) (*nats.Conn, error) {
-	conn, err := u.wiring.connect(ctx, name, config, options...)
+	conn, err := u.connect(ctx, name, config, options...)
 	if err == nil {
 		u.undo = append(u.undo, conn.Close)
 	}
@@ -130,7 +129,7 @@ func (u *up) joinExternal(ctx context.Context, external client.Config) (err erro
 	if u.conn, err = u.dial(ctx, "services", external); err != nil {
 		return err
 	}
-	u.wiring.warnOfServer(u.conn)
+	u.warnOfServer(u.conn)
 	if u.agentConn, err = u.dial(ctx, Agent, external); err != nil {
 		return err
 	}
@@ -139,11 +138,10 @@ func (u *up) joinExternal(ctx context.Context, external client.Config) (err erro
 }
 
 func (u *up) startEmbedded(ctx context.Context, previousURL string) error {
-	p := u.wiring.Process
 	var address *net.TCPAddr
-	if u.Listen != "" {
+	if u.options.Listen != "" {
 		// The server cannot take a listener, so this one only finds the port.
-		listener, err := listen("--listen", u.Listen, previousURL)
+		listener, err := listen("--listen", u.options.Listen, previousURL)
 		if err != nil {
 			return err
 		}
@@ -151,13 +149,13 @@ func (u *up) startEmbedded(ctx context.Context, previousURL string) error {
 		if err := listener.Close(); err != nil {
 			return err
 		}
-		p.warnOfExposure("NATS", address)
+		u.warnOfExposure("NATS", address)
 	}
-	account, _, err := u.accounts.addAgent(p.Home, u.folder.Identity.ID)
+	account, _, err := u.accounts.addAgent(u.Home, u.folder.Identity.ID)
 	if err != nil {
 		return err
 	}
-	server, err := startServer(ctx, p.Home, address, u.accounts, p.Logger)
+	server, err := startServer(ctx, u.Home, address, u.accounts, u.Logger)
 	if err != nil {
 		return err
 	}
