@@ -74,7 +74,8 @@ func (s *step) gather() {
 		seen, site := &s.tasks[i], s.st.SiteOf(task)
 		switch {
 		case task.Ended:
-			*seen = Observation{Phase: Gone, Started: seen.Started || task.ExitCode != nil, ExitCode: task.ExitCode}
+			// One that could not start may have an exit code too, but then the attempt is stopping.
+			*seen = Observation{Phase: Gone, Started: seen.Started || s.attempt.Outcome == nil, ExitCode: task.ExitCode}
 		case site.IsOffer || (!site.Removed && site.Health != events.Lost):
 		case seen.Phase < Exited:
 			seen.Phase, seen.Failure, seen.Detail = Gone, events.CodeNodeLost, "its node was silent for too long"
