@@ -2,6 +2,7 @@ package admit
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"path"
@@ -37,6 +38,9 @@ func Check(st *state.State, caller state.Caller, job events.JobSpec) (Admitted, 
 		return Admitted{}, Refuse(caller, events.CodeUnknownSecret, missing)
 	}
 	job = spec.ApplyDefaults(spec.Normalize(job), st.Policy)
+	if encoded, _ := json.Marshal(job); len(encoded) > maxSpecBytes {
+		return Admitted{}, caller.Refuse(events.CodeTooLarge, "with its command copied to each pool, the spec is too large to store; keep long scripts in files")
+	}
 	tasks := 0
 	for _, pool := range job.Pools {
 		tasks += pool.Size()

@@ -11,8 +11,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -27,6 +29,9 @@ import (
 const MaxRequestBytes = 1 << 20
 
 const maxKeyBytes = 1024
+
+// maxSpecBytes bounds a normalized spec, so that its fact stays below the smallest max_payload.
+const maxSpecBytes = 768 << 10
 
 // Request is a message from a user, read as far as can be done without the state.
 type Request struct {
@@ -96,7 +101,8 @@ func (r *Request) readEnvelope(header http.Header, body []byte) (in event.Event,
 		return in, err
 	}
 	structured := body
-	if binary {
+	// The SDK cannot read data_base64 if a space comes before it.
+	if _, encoded := attributes["data_base64"]; binary || encoded {
 		if structured, err = json.Marshal(attributes); err != nil {
 			return in, err
 		}
@@ -124,6 +130,19 @@ func checkAttributes(attributes map[string]any) error {
 	}
 	if version := attributes["specversion"]; version != event.CloudEventsVersionV1 {
 		return fmt.Errorf("specversion is %.20q, and berth reads \"1.0\"", version)
+	}
+	// The SDK would quote such a value, which may be misplaced data with a secret in it.
+	for _, name := range slices.Sorted(maps.Keys(attributes)) {
+		switch attributes[name].(type) {
+		case map[string]any, []any:
+			if name != "data" {
+				return fmt.Errorf("%.40q is an object or a list, which only data may be", name)
+			}
+		case float64, bool:
+			if strings.EqualFold(name, events.ExtensionEnvironment) {
+				return errors.New("environment must be a string, in base64")
+			}
+		}
 	}
 	return nil
 }
