@@ -74,6 +74,14 @@ func (a *app) announce(what string, config client.Config) {
 	}
 }
 
+// checkAddress makes a slip in an address bad usage, before anything has started.
+func checkAddress(flag, address string) error {
+	if _, _, err := stack.SplitAddress(flag, address); err != nil && address != "" {
+		return usagef("%v", err)
+	}
+	return nil
+}
+
 // offerFlags say what an agent offers.
 type offerFlags struct {
 	*app
@@ -145,6 +153,9 @@ func (a *app) up() *cobra.Command {
 		if options.Listen == "" {
 			return usagef("--listen is empty; give an address like %s", stack.DefaultListen)
 		}
+		if err := cmp.Or(checkAddress("--listen", options.Listen), checkAddress("--http", options.HTTP)); err != nil {
+			return err
+		}
 		if options.Offer, err = offered.offer(); err != nil {
 			return err
 		}
@@ -175,6 +186,9 @@ instance of a service stands by.`,
 		}
 		if *http != "" && !slices.Contains(names, stack.Gateway) {
 			return usagef("--http is for the gateway")
+		}
+		if err := checkAddress("--http", *http); err != nil {
+			return err
 		}
 		return stack.Serve(ctx, stack.ServeOptions{
 			Process: process, Services: slices.Compact(slices.Sorted(slices.Values(names))), HTTP: *http,

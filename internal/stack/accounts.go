@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"crypto/subtle"
 	"errors"
+	"fmt"
 	"io/fs"
 	"path/filepath"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/client"
+	"github.com/berth/berth/pkg/events"
 )
 
 // serviceUser is the NATS user of the services. No user or agent can have a name with a dot.
@@ -67,7 +69,34 @@ func openAccounts(home, firstUser string) (*Accounts, error) {
 	if err == nil && (len(accounts.Users) == 0 || accounts.ServicePassword == "" || accounts.SecretKey == "") {
 		err = errors.New(accountsPath(home) + " is damaged: it lacks a user, the services' password or the secret key")
 	}
+	if err == nil {
+		err = accounts.checkUsers(accountsPath(home))
+	}
 	return accounts, err
+}
+
+// checkUsers guards against a slip in an edit: names become NATS subjects, where * would
+// match every team, and an empty password lets anyone in.
+func (a *Accounts) checkUsers(path string) error {
+	names, tokens := map[string]bool{}, map[string]bool{}
+	for _, user := range a.Users {
+		var fault string
+		switch {
+		case !events.ValidName(user.Name) || !events.ValidName(user.Team) || user.Team == events.FleetTeam:
+			fault = "needs a name and a team made of a-z, 0-9, _ and -, and the team fleet is reserved"
+		case user.Password == "":
+			fault = "has no password"
+		case names[user.Name]:
+			fault = "is listed twice"
+		case user.Token != "" && tokens[user.Token]:
+			fault = "has the token of another user"
+		default:
+			names[user.Name], tokens[user.Token] = true, true
+			continue
+		}
+		return fmt.Errorf("%s: the user %q %s", path, user.Name, fault)
+	}
+	return nil
 }
 
 // addAgent returns an agent's account, and whether it is new.

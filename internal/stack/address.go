@@ -16,16 +16,25 @@ const (
 	DefaultHTTP   = "127.0.0.1:8422"
 )
 
-// listen takes HOST:PORT, or a port alone on loopback. For port 0 it first tries the port
-// of the previous URL, so that agents and clients find a restarted stack again.
+// SplitAddress reads a flag's HOST:PORT, or a port alone, which is on loopback.
+func SplitAddress(flag, address string) (host, port string, err error) {
+	if host, port, err = net.SplitHostPort(address); err != nil {
+		host, port = "127.0.0.1", address
+	}
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return "", "", fmt.Errorf("%s %q is not an address; write it as HOST:PORT, like 127.0.0.1:0, with a port up to 65535", flag, address)
+	}
+	return host, port, nil
+}
+
+// listen, for port 0, first tries the port of the previous URL, so that agents and clients
+// find a restarted stack again.
 func listen(flag, address, previousURL string) (net.Listener, error) {
-	if _, err := strconv.Atoi(address); err == nil {
-		address = "127.0.0.1:" + address
-	}
-	host, port, err := net.SplitHostPort(address)
+	host, port, err := SplitAddress(flag, address)
 	if err != nil {
-		return nil, fmt.Errorf("%s %q is not an address; write it like 127.0.0.1:4222", flag, address)
+		return nil, err
 	}
+	address = net.JoinHostPort(host, port)
 	if previous, err := url.Parse(previousURL); err == nil && port == "0" && previous.Port() != "" {
 		if listener, err := net.Listen("tcp", net.JoinHostPort(host, previous.Port())); err == nil {
 			return listener, nil

@@ -63,7 +63,7 @@ func Up(ctx context.Context, options UpOptions) error {
 	if !u.lacks(Agent) {
 		// Without a probe here, the nodes may join only much later.
 		r.start(Agent, !u.lacks(Probe), func(ctx context.Context, ready func()) error {
-			return options.Offer.run(ctx, u.Process, u.folder, u.agentConn, u.address, ready)
+			return options.run(ctx, u.Process, u.folder, u.agentConn, u.address, ready)
 		})
 	}
 	return r.wait(func() error {
