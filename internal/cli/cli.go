@@ -40,7 +40,7 @@ func Main(ctx context.Context, args []string, system System) int {
 		return exitDone
 	}
 	if !began {
-		err = usagef("%v\nSee: %s --help", strings.TrimSpace(err.Error()), command.CommandPath())
+		err = usageOf(command, err)
 	}
 	a.report(err)
 	return exitCodeOf(err, command.Annotations[mirrorsJob] != "")
@@ -52,7 +52,7 @@ func (a *app) root() *cobra.Command {
 		Short: "berth puts GPU jobs on devices that really fit, and runs them",
 		Example: `  berth up
   berth run --min-vram 40GB -- python train.py`,
-		SilenceErrors: true, SilenceUsage: true,
+		Version: version(), SilenceErrors: true, SilenceUsage: true,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 	}
 	root.SetIn(a.In)

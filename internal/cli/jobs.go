@@ -28,6 +28,10 @@ func (a *app) jobs() *cobra.Command {
 			return a.result(jobs, func() {
 				if len(jobs) > 0 {
 					a.printJobs(jobs)
+				} else if query.All && (query.Tag != "" || query.User != "") {
+					a.notef("no job matches")
+				} else if query.Tag != "" || query.User != "" {
+					a.notef("no job that is queued or running matches; --all adds those that have ended")
 				} else if query.All {
 					a.notef("there are no jobs")
 				} else {

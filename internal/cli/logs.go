@@ -41,9 +41,21 @@ What a task wrote to standard error goes to standard error.`,
 		printer := a.newPrinter(options.Rank != nil)
 		printer.asJSON = a.json
 		defer printer.flush()
+		options.Queued = a.sayQueued()
 		return berth.Output(ctx, args[0], options, printer.print)
 	})
 	return command
+}
+
+// sayQueued explains a silence, again whenever its cause changes.
+func (a *app) sayQueued() func(events.Job) {
+	var said events.Code
+	return func(job events.Job) {
+		if job.Reason.Code != said {
+			said = job.Reason.Code
+			a.notef("job %s is queued: %s", job.ID, job.Reason.Message)
+		}
+	}
 }
 
 // longestLine bounds what is held back while a line has no end.
@@ -62,6 +74,10 @@ type printer struct {
 type outputStream struct {
 	task   int
 	stderr bool
+}
+
+func compareStreams(a, b outputStream) int {
+	return cmp.Or(cmp.Compare(a.task, b.task), cmp.Compare(b.name(), a.name()))
 }
 
 func (a *app) newPrinter(oneTask bool) *printer {
@@ -97,7 +113,7 @@ func (p *printer) print(printed client.Printed) error {
 
 // flush prints the lines that were never ended.
 func (p *printer) flush() {
-	for _, stream := range slices.SortedFunc(maps.Keys(p.partial), func(a, b outputStream) int { return cmp.Compare(a.task, b.task) }) {
+	for _, stream := range slices.SortedFunc(maps.Keys(p.partial), compareStreams) {
 		_ = p.writeLines(stream, p.partial[stream]) // a failed write has been reported already, or is the last
 	}
 	clear(p.partial)

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,9 +21,10 @@ func (a *app) plan() *cobra.Command {
 		Short: "Say whether and where a job would fit; change nothing",
 		Long:  "Say whether and where a job would fit, and change nothing. The exit code is 3 if it never would.",
 		Example: `  berth plan -f train.yaml
-  berth plan --fleet examples/fleet.yaml --gpu H100:8 --nodes 4 -- torchrun train.py`,
+  berth plan --fleet examples/fleet.yaml --gpu H100:8 --nodes 4`,
 	}
 	source := a.specFlags(command)
+	source.runsNothing = true
 	fleet := source.flags.String("fleet", "", "plan on the empty nodes of this `file`, without a stack")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		job, positions, err := source.read(args)
@@ -100,9 +102,9 @@ func (a *app) printPlan(headline string, plan events.Plan) {
 		headline += fmt.Sprintf(", at %s an hour", plan.Price)
 	}
 	lines := explanation(plan.Reasons, plan.Remedies)
-	if len(plan.Reasons) == 0 || lines[0] == headline {
-		lines = append([]string{headline}, lines[min(1, len(plan.Reasons)):]...)
-	} else {
+	if len(plan.Reasons) == 0 {
+		lines = append([]string{headline}, lines...)
+	} else if !strings.HasPrefix(lines[0], headline) {
 		lines[0] = headline + ": " + lines[0]
 	}
 	printLines(a.Out, lines...)

@@ -145,13 +145,7 @@ func (r *running) stream(ctx context.Context, berth *client.Client, id string) e
 		printer.stdout = r.Err
 	}
 	defer printer.flush()
-	var said events.Code
-	return berth.Output(ctx, id, client.OutputOptions{Attempt: 1, Follow: true, Later: true, Queued: func(job events.Job) {
-		if job.Reason.Code != said {
-			said = job.Reason.Code
-			r.notef("job %s is queued: %s", job.ID, job.Reason.Message)
-		}
-	}}, printer.print)
+	return berth.Output(ctx, id, client.OutputOptions{Attempt: 1, Follow: true, Later: true, Queued: r.sayQueued()}, printer.print)
 }
 
 func (r *running) conclude(ctx context.Context, berth *client.Client, id string) error {

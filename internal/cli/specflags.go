@@ -72,6 +72,8 @@ type specSource struct {
 	*app
 	flags *pflag.FlagSet
 	file  string
+	// runsNothing lets flags alone describe a job, since the command has no bearing on its fit.
+	runsNothing bool
 }
 
 func (a *app) specFlags(command *cobra.Command) *specSource {
@@ -159,6 +161,9 @@ func (s *specSource) overrides(args []string) ([]spec.Override, error) {
 		}
 		overrides = append(overrides, override)
 	}
+	if s.runsNothing && len(args) == 0 && len(overrides) > 0 && !slices.ContainsFunc([]string{"file", "command", "image"}, s.flags.Changed) {
+		args = []string{"true"}
+	}
 	if len(args) == 0 {
 		return overrides, nil
 	}
@@ -167,6 +172,10 @@ func (s *specSource) overrides(args []string) ([]spec.Override, error) {
 	}
 	if extension := filepath.Ext(args[0]); s.flags.ArgsLenAtDash() != 0 && slices.Contains([]string{".yaml", ".yml", ".json"}, extension) {
 		return nil, usagef("%s looks like a spec, not a program; give it as -f %[1]s", args[0])
+	}
+	// It may yet be a program on the node, so this is no error.
+	if _, err := os.Stat(args[0]); err != nil && len(args) == 1 && strings.Contains(args[0], " ") {
+		s.notef("warning: %q is taken as the name of one program; to run it in a shell, give it as --command", args[0])
 	}
 	return append(overrides, spec.Override{Flag: "the arguments", Path: []string{"command"}, Values: args, List: true}), nil
 }

@@ -113,6 +113,9 @@ func (a *app) cancel() *cobra.Command {
 		// Newest first, or each GPU that is freed would start a job that is about to be cancelled.
 		for i := len(jobs) - 1; i >= 0; i-- {
 			if jobs[i].State.Final() {
+				if i < len(args) {
+					a.notef("job %s has already ended, so there is nothing to cancel", jobs[i].ID)
+				}
 				continue
 			}
 			if _, err := berth.Cancel(ctx, jobs[i].ID); err != nil && !hasEnded(err) {

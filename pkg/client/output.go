@@ -16,7 +16,8 @@ type OutputOptions struct {
 	Follow bool
 	// Later, with Follow, goes on through later attempts until the job has ended.
 	Later bool
-	// Queued, if set, is called now and then while Follow waits for a placement.
+	// Queued, if set, is called now and then while Follow waits for a placement. Without
+	// Follow, it is called once if the job has yet to be placed.
 	Queued func(events.Job)
 }
 
@@ -31,6 +32,9 @@ type Printed struct {
 // Output calls visit with what a job's tasks have printed, each task's in order and once.
 func (c *Client) Output(ctx context.Context, job string, options OutputOptions, visit func(Printed) error) error {
 	status, err := c.Job(ctx, job)
+	if err == nil && !options.Follow && status.State == events.Queued && len(status.Attempts) == 0 && options.Queued != nil {
+		options.Queued(status)
+	}
 	number := options.Attempt
 	if number == 0 {
 		number = max(1, len(status.Attempts))

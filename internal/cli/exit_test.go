@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/pkg/events"
+)
+
+func TestExitCodes(t *testing.T) {
+	refusal := func(code events.Code) error {
+		reason := events.Reason{Code: code, Field: "secrets[0]", Message: "refused"}
+		return &events.Refusal{Reason: reason, Reasons: []events.Reason{reason}}
+	}
+	var problems spec.Problems
+	problems.Add("nodes", "not a number")
+	for name, c := range map[string]struct {
+		err           error
+		plain, mirror int
+	}{
+		"any failure":        {errors.New("no stack"), 1, 125},
+		"bad usage":          {usagef("no such flag"), 2, 125},
+		"a bad file":         {problems, 2, 125},
+		"a refused spec":     {refusal(events.CodeInvalidSpec), 2, 125},
+		"a missing feature":  {refusal(events.CodeUnsupported), 2, 125},
+		"never fits":         {fmt.Errorf("submit: %w", refusal(events.CodeNeverFits)), 3, 125},
+		"another refusal":    {refusal(events.CodeKeyConflict), 1, 125},
+		"a located refusal":  {locate(refusal(events.CodeUnknownSecret), nil), 1, 125},
+		"a task's code":      {errors.Join(nil, jobResult(events.Job{State: events.Failed, ExitCode: new(3)})), 3, 3},
+		"a job without one":  {jobResult(events.Job{State: events.Cancelled}), 1, 125},
+		"a failure's code 0": {jobResult(events.Job{State: events.Failed, ExitCode: new(0)}), 1, 125},
+	} {
+		if plain, mirror := exitCodeOf(c.err, false), exitCodeOf(c.err, true); plain != c.plain || mirror != c.mirror {
+			t.Errorf("%s: got %d, and %d from run; want %d and %d", name, plain, mirror, c.plain, c.mirror)
+		}
+	}
+}
+
+func TestUsersTextCannotSteerATerminal(t *testing.T) {
+	var out strings.Builder
+	a := &app{System: System{Out: &out, Err: &out}}
+	const hostile = "a\x1b[2J\r\u202eb"
+	a.table("", [][]string{{hostile + "\n", "next\tcell"}})
+	a.report(errors.New(hostile))
+	if text := out.String(); strings.ContainsAny(text, "\x1b\r\u202e\t") || strings.Count(text, "\n") != 2 {
+		t.Errorf("printed %q", text)
+	}
+}
