@@ -1,12 +1,14 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"io"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -63,7 +65,9 @@ func (g *gateway) query(name string, parameters ...string) handler {
 		if r.Method == http.MethodPost {
 			data, err = io.ReadAll(http.MaxBytesReader(w, r.Body, admit.MaxRequestBytes))
 		}
-		if err != nil {
+		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+			writeRefusal(w, caller.Refuse(events.CodeTooLarge, "the request is larger than %s", events.Size(admit.MaxRequestBytes)))
+		} else if err != nil {
 			writeRefusal(w, caller.Refuse(events.CodeInvalid, "%v", err))
 		} else if reply := g.answer(r.Context(), caller, name, data); reply.Error != nil {
 			writeRefusal(w, reply.Error)
@@ -76,16 +80,21 @@ func (g *gateway) query(name string, parameters ...string) handler {
 // queryOf turns URL parameters into a query's JSON.
 func queryOf(r *http.Request, query string, allowed []string) ([]byte, error) {
 	fields := map[string]any{"job": r.PathValue("job")}
-	parameters := r.URL.Query()
+	// URL.Query would drop what it cannot read, and with it a filter.
+	parameters, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return nil, errors.New("the URL's parameters cannot be read: " + err.Error())
+	}
 	for _, name := range slices.Sorted(maps.Keys(parameters)) {
-		var err error
 		switch text := parameters.Get(name); {
 		case !slices.Contains(allowed, name):
 			return nil, errors.New("the parameter " + strconv.Quote(name) + " is not known here; the known ones are: " + strings.Join(allowed, ", "))
+		case name == "job" && text == "":
+			return nil, errors.New("the parameter job is empty; leave it out for the facts of every job")
 		case name == "job", name == "tag", name == "user", query == events.QueryNodes:
 			fields[name] = text
 		case name == "all", name == "wait", name == "follow":
-			fields[name], err = strconv.ParseBool(text)
+			fields[name], err = strconv.ParseBool(cmp.Or(text, "true"))
 		default:
 			fields[name], err = strconv.ParseUint(text, 10, 63)
 		}

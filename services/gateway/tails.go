@@ -84,7 +84,7 @@ func (g *gateway) outputOf(caller state.Caller, q events.OutputQuery) (of bus.Ta
 			of.Attempt = len(job.Attempts)
 		}
 		if of.Attempt < 1 || of.Attempt > len(job.Attempts) {
-			refusal = caller.Refuse(events.CodeNotFound, "job %s has no such attempt; it has had %d", job.ID, len(job.Attempts))
+			refusal = caller.Refuse(events.CodeNotFound, "job %s has no attempt %d; it has had %d", job.ID, max(1, of.Attempt), len(job.Attempts))
 		} else if q.Rank != nil {
 			of.Task = slices.IndexFunc(job.Attempts[of.Attempt-1].Tasks, func(task events.Task) bool { return task.Rank != nil && *task.Rank == *q.Rank })
 			if of.Task < 0 {
