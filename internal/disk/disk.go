@@ -46,7 +46,9 @@ func Read(path string, into any) error {
 		return err
 	}
 	var header struct{ Version int }
-	if err = json.Unmarshal(data, &header); err == nil && header.Version != Version {
+	if err = json.Unmarshal(data, &header); err == nil && header.Version < 1 {
+		err = errors.New("it has no version")
+	} else if err == nil && header.Version != Version {
 		return fmt.Errorf("%s has version %d, and this berth reads version %d; upgrade berth", path, header.Version, Version)
 	}
 	if err == nil {
