@@ -48,6 +48,10 @@ func Open(ctx context.Context, conn *nats.Conn) (*Log, error) {
 	if err := checkLog(config); err != nil {
 		return nil, err
 	}
+	// The fold meets a gap only at the fact after it, and would wait for ever at one that ends the log.
+	if missing := stream.CachedInfo().State.NumDeleted; missing > 0 {
+		return nil, fmt.Errorf("%d facts are missing from the log, so the state cannot be rebuilt; restore the stream", missing)
+	}
 	l := &Log{
 		conn: conn, js: js, stream: stream, id: config.Metadata[idKey],
 		state: state.New(), changed: make(chan struct{}), feeds: map[*Feed]bool{},

@@ -1,0 +1,131 @@
+package bus_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/pkg/events"
+)
+
+var (
+	taskA = bus.TaskID{Job: "job", Attempt: 1, Task: 0}
+	taskB = bus.TaskID{Job: "job", Attempt: 1, Task: 1}
+)
+
+type printer struct {
+	*bus.Output
+	t *testing.T
+}
+
+func openOutput(t *testing.T, server *bustest.Server, maxBytes events.Size) printer {
+	t.Helper()
+	output, err := bus.OpenOutput(bustest.Context(t), server.Connect(), maxBytes)
+	bustest.Must(t, err)
+	return printer{output, t}
+}
+
+func (p printer) print(task bus.TaskID, from bus.Cursor, text string) bus.Cursor {
+	p.t.Helper()
+	next, err := p.Append(p.t.Context(), task, from, from.File+int64(len(text)), []events.Output{{Data: []byte(text)}})
+	bustest.Must(p.t, err)
+	return next
+}
+
+func (p printer) read(task bus.TaskID) (output []events.Output) {
+	p.t.Helper()
+	for page := (events.OutputPage{More: true}); page.More; {
+		var err error
+		page, err = p.Read(p.t.Context(), task, page.Next)
+		bustest.Must(p.t, err)
+		output = append(output, page.Output...)
+	}
+	return output
+}
+
+func (p printer) text(task bus.TaskID) string {
+	var text strings.Builder
+	for _, part := range p.read(task) {
+		text.Write(part.Data)
+	}
+	return text.String()
+}
+
+func TestOutputKeepsTasksStreamsAndOffsetsApart(t *testing.T) {
+	p := openOutput(t, bustest.Start(t), 0)
+	stored := make(chan bool, 1)
+	stop, err := p.Notify(taskB, func() { stored <- true })
+	bustest.Must(t, err)
+	defer stop()
+	next := p.print(taskA, bus.Cursor{}, "one")
+	p.print(taskB, bus.Cursor{}, "\x00\xff")
+	p.print(bus.TaskID{Job: "job", Attempt: 2}, bus.Cursor{}, "retry")
+	_, err = p.Append(t.Context(), taskA, next, 99, []events.Output{{Stderr: true, Data: []byte("oops")}, {Data: []byte("two")}})
+	bustest.Must(t, err)
+
+	bustest.Receive(t, stored)
+	want := []events.Output{
+		{Data: []byte("one")}, {Task: 1, Data: []byte("\x00\xff")}, {Stderr: true, Data: []byte("oops"), Offset: 3}, {Data: []byte("two"), Offset: 7},
+	}
+	if diff := cmp.Diff(want, p.read(bus.TaskID{Job: "job", Attempt: 1, Task: -1})); diff != "" {
+		t.Error(diff)
+	}
+	if diff := cmp.Diff(want[1:2], p.read(taskB)); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestOutputIsStoredOnceAndResumed(t *testing.T) {
+	server := bustest.Start(t)
+	p := openOutput(t, server, 0)
+	first := p.print(taskA, bus.Cursor{}, "one ")
+	second := p.print(taskA, first, "two ")
+	if again := p.print(taskA, first, "two "); again != second {
+		t.Errorf("after a lost reply the sender is sent to %+v, want %+v", again, second)
+	}
+	server.Restart()
+	p = openOutput(t, server, 0)
+	resumed := p.print(taskA, bus.Cursor{}, "one two three")
+	if resumed != second {
+		t.Errorf("a sender that starts over is sent to %+v, want %+v", resumed, second)
+	}
+	p.print(taskA, resumed, "three")
+	if got := p.text(taskA); got != "one two three" {
+		t.Errorf("the stream has %q", got)
+	}
+}
+
+func TestCapDropsTheOldestOutputAndTasksGoOn(t *testing.T) {
+	server := bustest.Start(t)
+	openOutput(t, server, 0)
+	p := openOutput(t, server, events.MB)
+	quiet := p.print(taskA, bus.Cursor{}, "early")
+	var chatty bus.Cursor
+	for range 20 {
+		chatty = p.print(taskB, chatty, strings.Repeat("x", 100<<10))
+	}
+	kept := p.read(taskB)
+	if size := int64(len(p.text(taskB))); size > int64(events.MB) || size < int64(events.MB)/2 || kept[0].Offset+size != chatty.Bytes {
+		t.Errorf("%d bytes are kept from offset %d, want the last of %d up to the cap", size, kept[0].Offset, chatty.Bytes)
+	}
+	p.print(taskA, quiet, "late")
+	if diff := cmp.Diff([]events.Output{{Data: []byte("late"), Offset: 5}}, p.read(taskA)); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestDamagedOutputIsAnError(t *testing.T) {
+	server := bustest.Start(t)
+	p, conn := openOutput(t, server, 0), server.Connect()
+	header := "\x01" + strings.Repeat("\x00", 16)
+	for i, message := range []string{"\x01short", "\x02" + header[1:], header + "\x01\x00", header + "\x01\x00\x00\x00\x09cut"} {
+		task := bus.TaskID{Job: "job", Attempt: 1, Task: i}
+		_, err := conn.Request("berth.output."+task.String(), []byte(message), bustest.Patience)
+		bustest.Must(t, err)
+		_, err = p.Read(t.Context(), task, 0)
+		expectError(t, err, "damaged")
+	}
+}

@@ -1,0 +1,112 @@
+package vault_test
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/vault"
+)
+
+var token = state.SecretKey{Team: "team-a", User: "user-a", Name: "TOKEN"}
+
+func open(t *testing.T, server *bustest.Server, key string) *vault.Vault {
+	t.Helper()
+	v, err := vault.Open(bustest.Context(t), server.Connect(), key)
+	bustest.Must(t, err)
+	return v
+}
+
+func expectUnreadable(t *testing.T, v *vault.Vault, key state.SecretKey, mention string) {
+	t.Helper()
+	value, err := v.Secret(t.Context(), key)
+	if !errors.Is(err, vault.ErrUnreadable) || !strings.Contains(err.Error(), mention) {
+		t.Errorf("got %q and the error %v, want one that mentions %q", value, err, mention)
+	}
+}
+
+func TestValuesAreEncryptedAtRest(t *testing.T) {
+	server := bustest.Start(t)
+	v := open(t, server, "key")
+	entries := []string{"PASSWORD=swordfish", "RAW=\xff\n"}
+	bustest.Must(t, v.PutSecret(t.Context(), token, "swordfish"))
+	bustest.Must(t, v.PutEnvironment(t.Context(), entries))
+	server.Restart()
+
+	var stored []byte
+	store := os.DirFS(server.Store)
+	bustest.Must(t, fs.WalkDir(store, ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			var content []byte
+			content, err = fs.ReadFile(store, path)
+			stored = append(stored, content...)
+		}
+		return err
+	}))
+	if name, value := bytes.Contains(stored, []byte("TOKEN")), bytes.Contains(stored, []byte("swordfish")); !name || value {
+		t.Errorf("on disk: the name %t, the value %t; want the name alone", name, value)
+	}
+
+	v = open(t, server, "key")
+	if value, err := v.Secret(t.Context(), token); value != "swordfish" {
+		t.Errorf("the secret is %q, with the error %v", value, err)
+	}
+	if got, err := v.Environment(t.Context(), v.EnvironmentName(entries)); !slices.Equal(got, entries) {
+		t.Errorf("the environment is %q, with the error %v", got, err)
+	}
+}
+
+func TestWrongKeyReadsNothing(t *testing.T) {
+	server := bustest.Start(t)
+	bustest.Must(t, open(t, server, "key").PutSecret(t.Context(), token, "value"))
+	expectUnreadable(t, open(t, server, "another"), token, "BERTH_SECRET_KEY")
+}
+
+func TestSecretsAreKeptApartReplacedAndErased(t *testing.T) {
+	v := open(t, bustest.Start(t), "key")
+	shared := state.SecretKey{Team: token.Team, Name: token.Name}
+	bustest.Must(t, v.PutSecret(t.Context(), token, "own"))
+	expectUnreadable(t, v, shared, "no longer stored")
+	bustest.Must(t, v.PutSecret(t.Context(), shared, "old"))
+	bustest.Must(t, v.PutSecret(t.Context(), shared, "new"))
+	bustest.Must(t, v.DeleteSecret(t.Context(), token))
+	expectUnreadable(t, v, token, "no longer stored")
+	if value, err := v.Secret(t.Context(), shared); value != "new" {
+		t.Errorf("the shared secret is %q, with the error %v", value, err)
+	}
+}
+
+func TestValueCannotBeReadUnderAnotherName(t *testing.T) {
+	server := bustest.Start(t)
+	v := open(t, server, "key")
+	bustest.Must(t, v.PutSecret(t.Context(), token, "value"))
+	js, err := jetstream.New(server.Connect())
+	bustest.Must(t, err)
+	bucket, err := js.KeyValue(t.Context(), vault.Bucket)
+	bustest.Must(t, err)
+	entry, err := bucket.Get(t.Context(), "secret.team-a.user-a.TOKEN")
+	bustest.Must(t, err)
+	_, err = bucket.Put(t.Context(), "secret.team-b.user-b.TOKEN", entry.Value())
+	bustest.Must(t, err)
+	expectUnreadable(t, v, state.SecretKey{Team: "team-b", User: "user-b", Name: "TOKEN"}, "another key")
+}
+
+func TestEnvironmentNameDependsOnTheEntriesAndTheKey(t *testing.T) {
+	server := bustest.Start(t)
+	v := open(t, server, "key")
+	name := v.EnvironmentName([]string{"A=1", "B=2"})
+	if v.EnvironmentName([]string{"B=2", "A=1"}) != name {
+		t.Error("the order of the entries changes the name")
+	}
+	if v.EnvironmentName([]string{"A=1B=2"}) == name || open(t, server, "another").EnvironmentName([]string{"A=1", "B=2"}) == name {
+		t.Error("other entries, or another key, give the same name")
+	}
+}
