@@ -109,6 +109,11 @@ func (a *agent) readHost(ctx context.Context) (events.Node, error) {
 // scratchCapacity is the free space plus what tasks have written of their bookings. The
 // matcher takes the bookings off it, and so counts no byte twice.
 func (a *agent) scratchCapacity() (int64, error) {
+	// Space that is freed or filled while the folders are measured must not count as both.
+	before, err := a.Host.FreeDisk(a.Scratch)
+	if err != nil {
+		return 0, err
+	}
 	var written int64
 	for _, t := range a.liveTasks() {
 		if t.Needs.DiskBytes > 0 {
@@ -118,7 +123,7 @@ func (a *agent) scratchCapacity() (int64, error) {
 	free, err := a.Host.FreeDisk(a.Scratch)
 	// Rounded, so that a quiet disk reads the same each time.
 	const step = int64(64 * events.MB)
-	return (free + written) / step * step, err
+	return (min(before, free) + written) / step * step, err
 }
 
 // usedSince returns the GPUs on which any use since a time may have been berth's own.

@@ -1,0 +1,170 @@
+package agent_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/berth/berth/internal/agent/hardware"
+	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/decide/match"
+	"github.com/berth/berth/internal/state/statetest"
+	"github.com/berth/berth/pkg/events"
+)
+
+const printDevices = `printf '%s %s' "$CUDA_DEVICE_ORDER" "${CUDA_VISIBLE_DEVICES-unset}"`
+
+// cards are in PCI bus order, as a reader gives them.
+func cards(ids ...string) (gpus []events.GPU) {
+	for i, id := range ids {
+		gpus = append(gpus, events.GPU{ID: id, Index: i, Name: "NVIDIA L4", VRAMMiB: 23034})
+	}
+	return gpus
+}
+
+func TestTaskSeesExactlyTheDevicesThatWereBooked(t *testing.T) {
+	gpus := cards("GPU-c", "GPU-a", "GPU-d", "GPU-b")
+	gpus[1].Partitioned = true
+	r := newRig(t, slices.Insert(gpus, 2, events.GPU{ID: "MIG-1", Index: 1, Parent: "GPU-a"})...)
+	for i, test := range []struct {
+		booked []string
+		want   string
+	}{{[]string{"GPU-b"}, "3"}, {[]string{"GPU-c", "GPU-d"}, "0,2"}, {[]string{"MIG-1"}, "MIG-1"}, {nil, ""}} {
+		task := r.starting(fmt.Sprint("job-", i), printDevices, test.booked...)
+		task.Launch.Env = [][]byte{[]byte("CUDA_VISIBLE_DEVICES=7"), []byte("CUDA_DEVICE_ORDER=FASTEST_FIRST")}
+		if got := r.run(task); got != "PCI_BUS_ID "+test.want {
+			t.Errorf("with %q booked the task sees %q, want %q", test.booked, got, test.want)
+		}
+	}
+}
+
+func TestDevicesAreLookedUpAtLaunch(t *testing.T) {
+	r := newRig(t, cards("GPU-a", "GPU-b")...)
+	task := r.starting("job", printDevices, "GPU-b")
+	preparing := task
+	preparing.Goal, preparing.Launch = launch.Prepare, nil
+	r.order(preparing)
+	r.await("job", launch.Ready)
+	r.locked(func() { r.gpus = cards("GPU-b") })
+	r.report()
+	if got := r.run(task); got != "PCI_BUS_ID 0" {
+		t.Errorf("the task sees %q, want the card's new index", got)
+	}
+}
+
+func TestBesideAFaultyCardDevicesGoByUUID(t *testing.T) {
+	gpus := cards("GPU-a", "GPU-b")
+	gpus[0].Fault = "it has fallen off the bus"
+	r := newRig(t, gpus...)
+	if got := r.run(r.starting("good", printDevices, "GPU-b")); got != "PCI_BUS_ID GPU-b" {
+		t.Errorf("the task sees %q", got)
+	}
+	r.order(r.starting("faulty", "true", "GPU-a"), r.starting("missing", "true", "GPU-z"))
+	r.expectFailure("faulty", events.CodeLaunchFailed, "GPU-a")
+	r.expectFailure("missing", events.CodeLaunchFailed, "GPU-z")
+}
+
+func busy(node events.Node) (ids []string) {
+	for _, gpu := range node.GPUs {
+		if gpu.Busy {
+			ids = append(ids, gpu.ID)
+		}
+	}
+	return ids
+}
+
+func TestOwnTasksAreNotOutsideUse(t *testing.T) {
+	r := newRig(t, cards("GPU-a", "GPU-b", "GPU-c")...)
+	r.order(r.starting("job", untilReleased, "GPU-b"))
+	r.await("job", launch.Running)
+	r.locked(func() { r.gpus[0].Busy, r.gpus[1].Busy = true, true })
+	if got := busy(r.report()); !slices.Equal(got, []string{"GPU-a"}) {
+		t.Errorf("busy outside berth: %q, want GPU-a alone", got)
+	}
+	r.restart()
+	r.locked(func() {
+		if got := busy(r.firstNode); !slices.Equal(got, []string{"GPU-a"}) {
+			t.Errorf("busy outside berth after a restart: %q, want GPU-a alone", got)
+		}
+	})
+	r.release()
+	r.expectExit("job", 0)
+	r.eventually("use that outlasts the task to count as outside", func() bool { return len(busy(r.node)) == 2 })
+}
+
+func TestNodeJoinsThoughItsGPUsCannotBeRead(t *testing.T) {
+	r := newRig(t, cards("GPU-a")...)
+	r.locked(func() { r.gpuError = errors.New("the driver is too old") })
+	if node := r.report(); node.ProbeError != "the driver is too old" || len(node.GPUs) > 0 || node.CPUMilli == 0 {
+		t.Errorf("the node is %+v", node)
+	}
+}
+
+// startWriting books 96MB of disk for a task and has it write 80MB of that.
+func (r *rig) startWriting() {
+	task := r.starting("job", `head -c 80M /dev/urandom >"$BERTH_SCRATCH/data"; echo done >written; `+untilReleased)
+	task.Needs.DiskBytes = int64(96 * events.MB)
+	r.order(task)
+	r.awaitFile("written")
+}
+
+func TestWrittenDiskIsNotCountedTwiceAfterARestart(t *testing.T) {
+	r := newRig(t)
+	// The half step keeps the folders' own blocks from tipping the rounding.
+	r.locked(func() { r.freeDisk = func() int64 { return int64((192+32)*events.MB) - hardware.UsedDisk(r.scratch) } })
+	r.startWriting()
+	r.restart()
+
+	w := statetest.New(t, "")
+	w.Report(r.id, r.report())
+	writer := w.Submit("resources: {disk: 96MB}")
+	w.Apply("matcher", writer.Fact(&events.JobPlaced{Attempt: 1, Tasks: []events.Task{{Node: nodeName, Booked: events.Booking{DiskBytes: int64(96 * events.MB)}}}}))
+	for disk, want := range map[string]events.Verdict{"96MB": "now", "112MB": "later"} {
+		if plan := match.Plan(w.State, w.Spec("resources: {disk: "+disk+"}"), w.Now); plan.Verdict != want {
+			t.Errorf("a job with %s would start %s, want %s", disk, plan.Verdict, want)
+		}
+	}
+	r.release()
+	r.expectExit("job", 0)
+	if left, _ := os.ReadDir(r.scratch); len(left) > 0 {
+		t.Errorf("the task is gone, but its scratch folder is left: %v", left)
+	}
+}
+
+func TestDiskThatIsFreedDuringAReadingIsNotCountedTwice(t *testing.T) {
+	r := newRig(t)
+	r.startWriting()
+	r.stop()
+	const size = int64((192 + 32) * events.MB)
+	data := filepath.Join(r.scratch, idOf("job").String(), "data")
+	r.locked(func() {
+		r.freeDisk = func() int64 {
+			_ = os.Remove(data) // after the first reading it is gone
+			return size - hardware.UsedDisk(r.scratch)
+		}
+	})
+	r.start()
+	r.locked(func() {
+		if r.firstNode.DiskBytes > size {
+			t.Errorf("a disk of %s is reported as %s", events.Size(size), events.Size(r.firstNode.DiskBytes))
+		}
+	})
+	r.release()
+	r.expectExit("job", 0)
+}
+
+func TestTaskGetsItsOwnEnvironmentAndNotTheAgents(t *testing.T) {
+	t.Setenv("NATS_PASSWORD", "the agent's")
+	r := newRig(t)
+	task := r.starting("job", `printf '%s|' "${NATS_PASSWORD-unset}" "$RAW" "$LANG" "$GLOO_SOCKET_IFNAME" "$PWD" "$BERTH_SCRATCH"`)
+	task.Needs.Workdir, task.Launch.InGang = "", true
+	task.Launch.Env = [][]byte{[]byte("RAW=\xff"), []byte("LANG=first"), []byte("LANG=C")}
+	scratch := filepath.Join(r.scratch, idOf("job").String())
+	if got, want := r.run(task), strings.Join([]string{"unset", "\xff", "C", "lo", scratch, scratch, ""}, "|"); got != want {
+		t.Errorf("the task has %q, want %q", got, want)
+	}
+}

@@ -1,0 +1,209 @@
+package agent_test
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/berth/berth/internal/agent"
+	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/pkg/events"
+)
+
+const countStart = "echo started >>starts; "
+
+func (r *rig) expectStarts(want int) {
+	r.t.Helper()
+	if got := strings.Count(r.read("starts"), "\n"); got != want {
+		r.t.Errorf("there were %d starts, want %d", got, want)
+	}
+}
+
+// settle runs a further task beside these, so that earlier orders have had their effect.
+func (r *rig) settle(tasks ...wire.TaskOrder) {
+	r.t.Helper()
+	job := fmt.Sprint("settle-", r.sequence)
+	r.order(append(tasks, r.starting(job, "true"))...)
+	r.expectExit(job, 0)
+}
+
+func TestRepeatedOrderNeverStartsATaskTwice(t *testing.T) {
+	r := newRig(t)
+	task := r.starting("job", countStart+"echo one; "+untilReleased+"; echo two; exit 3")
+	r.send(r.order(task))
+	r.await("job", launch.Running)
+	r.settle(task)
+
+	r.restart()
+	r.settle(task)
+	r.release()
+	r.expectExit("job", 3)
+	r.settle(task)
+
+	r.restart()
+	late := r.order(task)
+	r.expectExit("job", 3)
+
+	r.order() // its end is in the log
+	bustest.Eventually(t, "the task to be forgotten", func() bool { return !exists(r.taskFolder("job")) })
+	r.settle()
+	r.send(late)
+	r.settle(goal("job", launch.Watch))
+	r.expectStarts(1)
+	if got := r.printed("job"); got != "one\ntwo\n" {
+		t.Errorf("the stream has %q", got)
+	}
+}
+
+func TestResultAndOutputSurviveWhileNoAgentRuns(t *testing.T) {
+	r := newRig(t)
+	r.order(r.starting("job", "echo early; "+untilReleased+"; seq 100000; echo done >ending; exit 4"))
+	bustest.Eventually(t, "the first line", func() bool { return r.printed("job") != "" })
+	r.stop()
+	r.release()
+	r.awaitFile("ending")
+	r.start()
+	r.expectExit("job", 4)
+	want := []byte("early\n")
+	for i := range 100000 {
+		want = fmt.Appendln(want, i+1)
+	}
+	if got := r.printed("job"); got != string(want) {
+		t.Errorf("the stream has %d bytes that differ from the %d printed", len(got), len(want))
+	}
+}
+
+func TestTaskIsNotGoneUntilItsOutputIsStored(t *testing.T) {
+	r := newRig(t)
+	r.locked(func() { r.refusing = true })
+	r.order(r.starting("job", "echo last words"))
+	r.await("job", launch.Exited)
+	r.eventually("the output to be offered again", func() bool { return r.refusals > 1 })
+	if seen := r.await("job", launch.Exited); seen.Phase != launch.Exited {
+		t.Errorf("the task is reported as %+v", seen)
+	}
+	r.locked(func() { r.refusing = false })
+	if r.expectExit("job", 0); r.printed("job") != "last words\n" {
+		t.Errorf("the stream has %q", r.printed("job"))
+	}
+}
+
+func TestStaleOrdersAreIgnored(t *testing.T) {
+	r := newRig(t)
+	task := r.starting("job", untilReleased)
+	current := r.order(task)
+	r.await("job", launch.Running)
+
+	// Either would stop the task and start another.
+	older, deposed := current, current
+	older.Tasks, older.Sequence = []wire.TaskOrder{r.starting("stale", countStart)}, current.Sequence-1
+	deposed.Tasks, deposed.Sequence, deposed.Takeover = older.Tasks, 1000, current.Takeover-1
+	r.send(older)
+	r.send(deposed)
+	bustest.Must(t, r.conn.Publish(wire.OrderSubject(r.id), []byte("not an order")))
+	r.settle(task)
+	r.restart()
+	r.send(deposed)
+	r.settle(task)
+
+	r.release()
+	r.expectExit("job", 0)
+	r.expectStarts(0)
+}
+
+func TestLauncherOfAnotherLogIsObeyedFromItsStart(t *testing.T) {
+	r := newRig(t)
+	r.settle()
+	r.send(wire.Order{Log: "new", Takeover: 1, Sequence: 2, Node: nodeName, Tasks: []wire.TaskOrder{r.starting("job", "exit 6")}})
+	r.expectExit("job", 6)
+}
+
+func TestRecordWithoutAProcessIsALostTask(t *testing.T) {
+	r := newRig(t)
+	task := r.starting("job", countStart)
+	r.run(task)
+	r.stop()
+	// This leaves what a crash between the record and the spawn would.
+	bustest.Must(t, os.RemoveAll(r.taskFolder("job")))
+	r.start()
+	r.order(task)
+	r.expectFailure("job", events.CodeTaskLost, "")
+	r.settle(task)
+	r.expectStarts(1)
+}
+
+func TestTaskThatShouldBeRunningButHasNoRecordIsLost(t *testing.T) {
+	r := newRig(t)
+	r.order(goal("watched", launch.Watch), goal("stopped", launch.Stop))
+	r.expectFailure("watched", events.CodeTaskLost, "no record")
+	r.expectFailure("stopped", events.CodeTaskLost, "no record")
+}
+
+func TestLeftoverIsDeadBeforeANewTaskStarts(t *testing.T) {
+	r := newRig(t, cards("GPU-a")...)
+	r.order(r.starting("old", `trap 'echo yes >stopping' TERM; echo $$ >pid; `+untilReleased, "GPU-a"))
+	r.awaitFile("pid")
+	r.restart()
+	task := r.starting("new", `! kill -0 "$(cat pid)"`, "GPU-a")
+	r.order(task)
+	r.awaitFile("stopping")
+	r.order(task)
+	if seen := r.await("new", launch.Unheard); seen.Phase != launch.Unheard {
+		t.Errorf("the new task is %+v while the leftover lives", seen)
+	}
+	r.release()
+	r.expectExit("new", 0)
+}
+
+func TestStopEndsATaskOrKeepsItFromStarting(t *testing.T) {
+	r := newRig(t)
+	waiting := r.starting("waiting", countStart)
+	waiting.Goal = launch.Prepare
+	r.order(waiting, r.starting("running", "trap 'exit 0' TERM; echo yes >trapped; "+untilReleased))
+	r.awaitFile("trapped")
+	r.order(goal("waiting", launch.Stop), goal("running", launch.Stop))
+	r.expectFailure("waiting", events.CodeCancelled, "before it started")
+	r.expectFailure("running", events.CodeCancelled, "berth stopped it")
+	r.settle(r.starting("waiting", countStart))
+	r.expectStarts(0)
+}
+
+func TestMissingWorkdirFailsBeforeTheStart(t *testing.T) {
+	r := newRig(t)
+	task := r.starting("job", "true")
+	task.Goal, task.Needs.Workdir = launch.Prepare, filepath.Join(r.work, "missing")
+	r.order(task)
+	r.expectFailure("job", events.CodeStartFailed, task.Needs.Workdir)
+}
+
+func TestPortInUseIsPassedOver(t *testing.T) {
+	r := newRig(t)
+	task := goal("job", launch.Prepare)
+	r.order(task)
+	first := r.await("job", launch.Ready).Port
+	listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", first))
+	bustest.Must(t, err)
+	defer func() { _ = listener.Close() }()
+
+	r = newRig(t)
+	r.order(task)
+	if second := r.await("job", launch.Ready).Port; second == first || second == 0 {
+		t.Errorf("the task got port %d, and %d is in use", second, first)
+	}
+}
+
+func TestFolderServesOneAgentAndKeepsItsID(t *testing.T) {
+	r := newRig(t)
+	if _, err := agent.OpenFolder(r.folder); err == nil || !strings.Contains(err.Error(), "another agent") {
+		t.Errorf("a second agent in the folder got %v", err)
+	}
+	before := r.id
+	if r.restart(); r.id != before {
+		t.Errorf("the agent was %s and is now %s", before, r.id)
+	}
+}
