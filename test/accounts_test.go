@@ -117,7 +117,7 @@ func TestAMemberSeesTheirTeamAndTheFleetOnly(t *testing.T) {
 func TestOnlyAnAdminEnrolsAnAgent(t *testing.T) {
 	admin, member := newTeams(t)
 	contains(t, "the refusal", member.Exits(1, "agent", "--fleet", member.Write("own.yaml", fleetOf("own", 1))).Stderr, "only an admin")
-	contains(t, "the refusal", member.Exits(1, "serve", "matcher").Stderr, "JetStream")
+	contains(t, "the refusal", member.Exits(1, "serve", "matcher").Stderr, "use its BERTH_HOME")
 	equal(t, "the nodes", nodeStates(admin), map[string]events.Health{"node-1": events.Ready})
 }
 

@@ -80,6 +80,11 @@ func TestATaskInheritsTheCallersEnvironmentButNoCredentials(t *testing.T) {
 	})
 	lacks(t, "a task's environment", dump, "NATS_", "BERTH_TOKEN", config.NATSPassword, config.Token)
 
+	for i := range 8 {
+		caller = caller.With(fmt.Sprintf("LARGE_%d=%s", i, strings.Repeat("x", 120_000)))
+	}
+	contains(t, "too large an environment", caller.Exits(1, "submit", "--", "true").Stderr, "--clean-env")
+
 	nothing := map[string]string{"CONDA_PREFIX": unset, "OF_THE_STACK": unset, "BERTH_HOME": unset, "NATS_PASSWORD": unset, "NODE_RANK": "0"}
 	hasVariables(t, "--clean-env", variables(caller.OK("run", "--clean-env", "--", "env", "-0")), nothing)
 	verdict := dial(t, home).request(nil, submitEvent("by-event", object{"command": []string{"env", "-0"}}))

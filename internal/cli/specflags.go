@@ -118,7 +118,9 @@ func (s *specSource) read(args []string) (job events.JobSpec, positions spec.Pos
 		return job, nil, err
 	}
 	if job.Workdir == "" && runsOnHost(job) {
-		job.Workdir, err = os.Getwd()
+		if job.Workdir, err = os.Getwd(); err != nil {
+			err = usagef("the current folder cannot be the job's (%v); change to another, or give --workdir", err)
+		}
 	}
 	return job, positions, err
 }
@@ -173,11 +175,30 @@ func (s *specSource) overrides(args []string) ([]spec.Override, error) {
 	if extension := filepath.Ext(args[0]); s.flags.ArgsLenAtDash() != 0 && slices.Contains([]string{".yaml", ".yml", ".json"}, extension) {
 		return nil, usagef("%s looks like a spec, not a program; give it as -f %[1]s", args[0])
 	}
+	if err := s.checkStrayWords(args); err != nil {
+		return nil, err
+	}
 	// It may yet be a program on the node, so this is no error.
 	if _, err := os.Stat(args[0]); err != nil && len(args) == 1 && strings.Contains(args[0], " ") {
 		s.notef("warning: %q is taken as the name of one program; to run it in a shell, give it as --command", args[0])
 	}
 	return append(overrides, spec.Override{Flag: "the arguments", Path: []string{"command"}, Values: args, List: true}), nil
+}
+
+// checkStrayWords catches a word that was meant for a flag, and would become the program.
+func (s *specSource) checkStrayWords(args []string) error {
+	if s.flags.ArgsLenAtDash() == 0 {
+		return nil
+	}
+	for _, f := range specFlagTable() {
+		if f.kind == toggle && s.flags.Changed(f.name()) && len(args) > 1 && (args[0] == "true" || args[0] == "false") {
+			return usagef("--%s takes its value after an equals sign, like --%[1]s=%s", f.name(), args[0])
+		}
+	}
+	if slices.Contains(args, "--") {
+		return usagef("%q stands before -- and belongs to no flag; remove it, or put a -- before the whole command", args[0])
+	}
+	return nil
 }
 
 // maxFileBytes is far above any spec or fleet, and keeps a slip like -f /dev/zero harmless.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/decide/admit"
 	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
@@ -45,6 +46,9 @@ func (s *submission) send(ctx context.Context, berth *client.Client) (*events.Jo
 	}
 	accepted, err := berth.Submit(ctx, s.job, options)
 	if rejected, ok := errors.AsType[*client.RejectedError](err); ok {
+		if size := len(strings.Join(options.Environment, "")); rejected.Reason.Code == events.CodeTooLarge && size > admit.MaxRequestBytes/2 {
+			s.notef("this shell's variables take %s of the request; --clean-env leaves them out", events.Size(size).Rounded())
+		}
 		err = errors.Join(locate(err, s.positions), s.result(rejected.Status, func() {}))
 	}
 	if err != nil {

@@ -3,6 +3,7 @@ package stack
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 
@@ -45,13 +46,16 @@ func serve(ctx context.Context, options ServeOptions) error {
 		return err
 	}
 	defer w.conn.Close()
-	if !ownStack {
-		w.warnOfServer(w.conn)
-	}
 	if w.log, err = bus.Open(ctx, w.conn); err != nil {
+		if _, isExternal := w.external(); !ownStack && !isExternal {
+			err = fmt.Errorf("%w\nTo join a berth up, use its BERTH_HOME: what berth env prints is a user's login, not a service's", err)
+		}
 		return err
 	}
 	defer w.log.Close()
+	if !ownStack {
+		w.warnOfServer(w.conn)
+	}
 	if slices.Contains(options.Services, Gateway) {
 		address := options.HTTP
 		if address == "" {
