@@ -38,6 +38,10 @@ func New(t testing.TB) *Home {
 	if Binary == "" {
 		t.Fatal("call berthtest.Main from TestMain")
 	}
+	// The test cache notes what a test lists, and main is the one package that cannot be imported.
+	if _, err := os.ReadDir(filepath.Join(Repository, "cmd", "berth")); err != nil {
+		t.Fatal(err)
+	}
 	// Unlike t.TempDir, this has no odd characters from the test's name.
 	root, err := os.MkdirTemp("", "berth-test-")
 	if err == nil {
