@@ -90,10 +90,8 @@ func (l *launcher) nudge() {
 // then tells the backend.
 func (l *launcher) pass(ctx context.Context, session backend.Session) error {
 	var changed []*followed
-	var sequence uint64
 	err := l.term.Decide(ctx, func(st *state.State) (facts []events.Event) {
 		now := time.Now()
-		sequence = st.Sequence
 		for _, id := range l.takeDue(st, now) {
 			job := st.Job(id)
 			if !st.IsPlaced(id) || job.Last().Backend != l.backend {
@@ -125,6 +123,12 @@ func (l *launcher) pass(ctx context.Context, session backend.Session) error {
 			return err
 		}
 		attempts[i] = f.Attempt
+	}
+	// The sequence counts this pass's facts, so that the order which lets a task be forgotten
+	// is newer than any that started it.
+	var sequence uint64
+	if err := l.term.Read(func(st *state.State) { sequence = st.Sequence }); err != nil {
+		return err
 	}
 	session.Sync(sequence, attempts)
 	return nil

@@ -1,0 +1,201 @@
+package launcher_test
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/internal/backend/host"
+	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/decide/match"
+	"github.com/berth/berth/internal/service"
+	"github.com/berth/berth/internal/service/servicetest"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/state/statetest"
+	"github.com/berth/berth/internal/vault"
+	"github.com/berth/berth/pkg/events"
+	"github.com/berth/berth/services/launcher"
+)
+
+// rig is a launcher on the hosts backend, with one placed job. The test is the node's agent.
+type rig struct {
+	*servicetest.Process
+	t      *testing.T
+	vault  *vault.Vault
+	orders *nats.Subscription
+	task   bus.TaskID
+}
+
+func newRig(t *testing.T, specYAML string) *rig {
+	w := statetest.New(t, "nodes: [{name: node, cpu: 8, memory: 8GB}]")
+	job := w.Submit(specYAML)
+	facts, _ := match.Round(w.State, w.Now)
+	w.Apply("matcher", facts...)
+	r := &rig{Process: servicetest.New(t, bustest.Start(t)), t: t, task: bus.TaskID{Job: job.ID, Attempt: 1}}
+	r.Write("others", w.Log...)
+	r.orders = bustest.Subscribe(t, r.Conn, wire.OrderSubject(statetest.Agent))
+	var err error
+	r.vault, err = vault.Open(t.Context(), r.Conn, "key")
+	bustest.Must(t, err)
+	return r
+}
+
+func (r *rig) start() (stop func()) {
+	output, err := bus.OpenOutput(r.t.Context(), r.Conn, 0)
+	bustest.Must(r.t, err)
+	return r.Run(func(ctx context.Context, env service.Env) error {
+		return launcher.Run(ctx, env, r.vault, host.Runner{Conn: env.Conn, LogID: env.Log.ID(), Output: output, Logger: env.Logger})
+	})
+}
+
+// awaitOrder returns the next order with this goal, or with no task if it is empty. On the
+// way it passes over repeats of the goals before.
+func (r *rig) awaitOrder(goal launch.Goal, before ...launch.Goal) wire.Order {
+	r.t.Helper()
+	for began := time.Now(); time.Since(began) < bustest.Patience; {
+		order, got := bustest.Next[wire.Order](r.t, r.orders), launch.Goal("")
+		if len(order.Tasks) > 0 {
+			got = order.Tasks[0].Goal
+		}
+		if got == goal {
+			return order
+		} else if !slices.Contains(before, got) {
+			r.t.Fatalf("got the order %+v, want %q", order, goal)
+		}
+	}
+	r.t.Fatalf("gave up waiting for the goal %q", goal)
+	return wire.Order{}
+}
+
+func (r *rig) report(agent string, id bus.TaskID, seen launch.Observation) {
+	r.t.Helper()
+	data, err := json.Marshal(wire.Report{Node: "node", Tasks: []wire.TaskReport{{ID: id, Observation: seen}}})
+	bustest.Must(r.t, err)
+	bustest.Must(r.t, r.Conn.Publish(wire.AgentSubject(agent, wire.TopicTasks), data))
+}
+
+func (r *rig) see(seen launch.Observation) { r.report(statetest.Agent, r.task, seen) }
+
+func (r *rig) launch() wire.Order {
+	r.t.Helper()
+	r.awaitOrder(launch.Prepare)
+	r.see(launch.Observation{Phase: launch.Ready, Port: 20001})
+	return r.awaitOrder(launch.Start, launch.Prepare)
+}
+
+func (r *rig) awaitState(want events.State) (outcome events.Outcome) {
+	r.t.Helper()
+	r.Await("the job to be "+string(want), func(st *state.State) bool {
+		outcome = st.Job(r.task.Job).Outcome
+		return st.Job(r.task.Job).State == want
+	})
+	return outcome
+}
+
+func exit(code int) launch.Observation {
+	return launch.Observation{Phase: launch.Gone, Started: true, ExitCode: &code}
+}
+
+func TestTaskIsForgottenOnlyByAnOrderThatReflectsItsEnd(t *testing.T) {
+	r := newRig(t, "")
+	r.start()
+	start := r.launch()
+	r.see(exit(0))
+	forget := r.awaitOrder("", launch.Start)
+	facts := r.Facts(r.task.Job)
+	if last := facts[len(facts)-1]; last.Type() != events.TypeJobFinished || forget.Sequence < last.Sequence || forget.Sequence <= start.Sequence {
+		t.Errorf("it started at %d and is forgotten at %d, and the log ends with %s at %d", start.Sequence, forget.Sequence, last.Type(), last.Sequence)
+	}
+	r.report(statetest.Agent, r.task, exit(1))
+	r.awaitOrder("")
+	r.awaitState(events.Succeeded)
+}
+
+func TestLaunchCarriesTheSecretsAndIsRepeatedUntilItIsHeard(t *testing.T) {
+	r := newRig(t, "secrets: [TOKEN]\ntime: 1h")
+	bustest.Must(t, r.vault.PutSecret(t.Context(), state.SecretKey{Team: "team-a", Name: "TOKEN"}, "swordfish"))
+	r.start()
+	r.launch()
+	how := r.awaitOrder(launch.Start).Tasks[0].Launch
+	for _, want := range []string{"TOKEN=swordfish", "MASTER_PORT=20001"} {
+		if !slices.ContainsFunc(how.Env, func(entry []byte) bool { return string(entry) == want }) {
+			t.Errorf("the environment %q lacks %s", how.Env, want)
+		}
+	}
+	if how.TimeLimit != time.Hour || how.Grace != 30*time.Second {
+		t.Errorf("the limit is %s and the grace period %s", how.TimeLimit, how.Grace)
+	}
+}
+
+func TestJobWhoseSecretIsGoneNeverStarts(t *testing.T) {
+	r := newRig(t, "secrets: [TOKEN]")
+	r.start()
+	r.awaitOrder(launch.Prepare)
+	r.see(launch.Observation{Phase: launch.Ready})
+	r.awaitOrder(launch.Stop, launch.Prepare) // for all that this launcher knows, an earlier one started it
+	r.see(launch.Observation{Phase: launch.Gone, Failure: events.CodeCancelled})
+	if reason := r.awaitState(events.Failed).Reason; reason.Code != events.CodeStartFailed || !strings.Contains(reason.Message, "TOKEN") {
+		t.Errorf("the reason is %+v", reason)
+	}
+}
+
+func TestNextLauncherWatchesARunningTaskAndCanStopIt(t *testing.T) {
+	r := newRig(t, "")
+	stop := r.start()
+	first := r.launch()
+	r.see(launch.Observation{Phase: launch.Running, Started: true})
+	r.awaitState(events.Running)
+	stop()
+	r.orders = bustest.Subscribe(t, r.Conn, wire.OrderSubject(statetest.Agent))
+	r.start()
+	if order := r.awaitOrder(launch.Watch, launch.Start); order.Takeover <= first.Takeover || !order.Report {
+		t.Errorf("after the takeover %d, the order is %+v", first.Takeover, order)
+	}
+	r.Write("others", events.Event{Team: "team-a", Subject: r.task.Job, Data: &events.JobCancelling{By: "user-a"}})
+	r.awaitOrder(launch.Stop, launch.Watch)
+	r.see(exit(0))
+	r.awaitState(events.Cancelled)
+}
+
+func TestOnlyTheTasksOwnAgentSpeaksForIt(t *testing.T) {
+	r := newRig(t, "")
+	r.start()
+	r.launch()
+	for agent, wantStored := range map[string]bool{"another": false, statetest.Agent: true} {
+		data, err := json.Marshal(wire.Output{ID: r.task, FileEnd: 9, Output: []events.Output{{Data: []byte("text")}}})
+		bustest.Must(t, err)
+		answer, err := r.Conn.Request(wire.AgentSubject(agent, wire.TopicOutput), data, bustest.Patience)
+		bustest.Must(t, err)
+		var reply wire.OutputReply
+		if bustest.Must(t, json.Unmarshal(answer.Data, &reply)); (reply.Next.Bytes == 4) != wantStored {
+			t.Errorf("output from %s got %+v", agent, reply)
+		}
+	}
+	r.report("another", r.task, exit(1))
+	r.report(statetest.Agent, bus.TaskID{Job: r.task.Job, Attempt: 2}, exit(1))
+	r.see(exit(0))
+	r.awaitState(events.Succeeded)
+}
+
+func TestLostNodeEndsTheAttemptAndIsToldToStopItsTask(t *testing.T) {
+	r := newRig(t, "requeue: false")
+	r.start()
+	r.launch()
+	var revision uint64
+	r.Log.Read(func(st *state.State) { revision = st.Node("node").Revision })
+	r.Write("others", events.Event{Team: events.FleetTeam, Data: &events.NodeSilent{Name: "node", Health: events.Lost, Revision: revision}})
+	if reason := r.awaitState(events.Failed).Reason; reason.Code != events.CodeNodeLost {
+		t.Errorf("the reason is %+v", reason)
+	}
+	r.awaitOrder("", launch.Start) // which the node misses
+	r.see(launch.Observation{Phase: launch.Running, Started: true})
+	r.awaitOrder("")
+}
