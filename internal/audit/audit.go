@@ -1,0 +1,162 @@
+// Package audit checks a stream of facts from outside. It shares no code with the fold or
+// the matcher, so that a mistake of theirs cannot hide itself.
+package audit
+
+import (
+	"fmt"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// Kind names a kind of finding.
+type Kind string
+
+// The kinds of finding.
+const (
+	Overbooked Kind = "overbooked"  // a device or a node was given more than it has
+	HalfPlaced Kind = "half_placed" // a placement lacks tasks, or gives one less than its spec asks for
+	OutOfTurn  Kind = "out_of_turn" // a fact does not follow from those before it
+	Unfinished Kind = "unfinished"  // a job has no job.finished
+	Refinished Kind = "refinished"  // a job has more than one
+	Void       Kind = "void"        // a cancellation or a change to a node overtook a placement
+)
+
+// Finding is one thing that the audit has to say about a job.
+type Finding struct {
+	Kind    Kind
+	Job     string
+	Message string
+}
+
+func (f Finding) String() string { return fmt.Sprintf("%s: job %s: %s", f.Kind, f.Job, f.Message) }
+
+// Report is the result of an audit.
+type Report struct {
+	Jobs       int
+	Placements int // that took effect
+	// PeakAttempts is the most that held their bookings at one time.
+	PeakAttempts int
+	Faults       []Finding
+	// Voided are no faults, since different services write without waiting for each other.
+	Voided []Finding
+}
+
+type job struct {
+	*events.JobAccepted
+	attempts  int // that took effect
+	live      bool
+	held      []claim
+	cancelled bool
+	finishes  int
+}
+
+type auditor struct {
+	Report
+	nodes map[string]*node
+	jobs  map[string]*job
+	live  int
+}
+
+// Check audits a whole stream, from its first fact until every job should have finished.
+func Check(facts []events.Event) Report {
+	a := auditor{nodes: map[string]*node{}, jobs: map[string]*job{}}
+	var accepted []*job
+	seen := map[[2]string]bool{}
+	for _, fact := range facts {
+		if seen[[2]string{fact.Source, fact.ID}] {
+			continue
+		}
+		seen[[2]string{fact.Source, fact.ID}] = true
+		switch data := fact.Data.(type) {
+		case *events.NodeReported:
+			n := a.node(data.Name)
+			n.reports, n.away = append(n.reports, data.Machine), ""
+			n.revision = fact.Sequence
+		case *events.NodeSilent:
+			// A plain subscriber gets no sequences, and takes the silence at its word.
+			if n := a.node(data.Name); n.revision == 0 || n.revision == data.Revision {
+				n.away = string(data.Health)
+			}
+		case *events.NodeRemoved:
+			a.node(data.Name).away = "removed"
+		case *events.JobAccepted:
+			if a.jobs[data.ID] != nil {
+				a.fault(OutOfTurn, data.ID, "it was accepted twice")
+				continue
+			}
+			a.jobs[data.ID] = &job{JobAccepted: data}
+			accepted = append(accepted, a.jobs[data.ID])
+		case *events.JobPlaced, *events.JobStarted, *events.JobCancelling, *events.AttemptEnded, *events.JobFinished:
+			if j := a.jobs[fact.Subject]; j != nil {
+				a.follow(j, fact)
+			} else {
+				a.fault(OutOfTurn, fact.Subject, "it has %s but was never accepted", fact.Type())
+			}
+		}
+	}
+	for _, j := range accepted {
+		if j.finishes == 0 {
+			a.fault(Unfinished, j.ID, "it never finished")
+		}
+	}
+	a.Jobs = len(accepted)
+	return a.Report
+}
+
+func (a *auditor) follow(j *job, fact events.Event) {
+	switch data := fact.Data.(type) {
+	case *events.JobCancelling:
+		j.cancelled = true
+	case *events.JobPlaced:
+		a.place(j, data)
+	case *events.JobStarted:
+		if !j.live || data.Attempt != j.attempts {
+			a.fault(OutOfTurn, j.ID, "attempt %d started without a placement that holds", data.Attempt)
+		}
+	case *events.AttemptEnded:
+		if !j.live || data.Attempt != j.attempts {
+			a.fault(OutOfTurn, j.ID, "attempt %d ended without a placement that holds", data.Attempt)
+			return
+		}
+		book(j.held, -1)
+		j.live, j.held, a.live = false, nil, a.live-1
+	case *events.JobFinished:
+		if j.finishes++; j.finishes > 1 {
+			a.fault(Refinished, j.ID, "it finished %d times", j.finishes)
+		} else if j.live {
+			a.fault(OutOfTurn, j.ID, "it finished while attempt %d held its devices", j.attempts)
+		}
+	}
+}
+
+func (a *auditor) place(j *job, placed *events.JobPlaced) {
+	for _, shortfall := range shortfalls(&j.Spec, placed.Tasks) {
+		a.fault(HalfPlaced, j.ID, "%s", shortfall)
+	}
+	if j.cancelled {
+		a.Voided = append(a.Voided, Finding{Void, j.ID, "the job had been cancelled"})
+		return
+	}
+	if j.live || j.finishes > 0 || placed.Attempt != j.attempts+1 {
+		a.fault(OutOfTurn, j.ID, "attempt %d was placed while the job did not wait for it", placed.Attempt)
+		return
+	}
+	claims := a.claims(&j.Spec, placed.Tasks)
+	book(claims, +1)
+	if finding := judge(claims); finding.Kind != "" {
+		book(claims, -1)
+		if finding.Job = j.ID; finding.Kind == Void {
+			a.Voided = append(a.Voided, finding)
+		} else {
+			a.Faults = append(a.Faults, finding)
+		}
+		return
+	}
+	j.attempts, j.live, j.held = placed.Attempt, true, claims
+	a.Placements, a.live = a.Placements+1, a.live+1
+	a.PeakAttempts = max(a.PeakAttempts, a.live)
+}
+
+func (a *auditor) fault(kind Kind, job, format string, args ...any) {
+	a.Faults = append(a.Faults, Finding{kind, job, fmt.Sprintf(format, args...)})
+}
