@@ -95,7 +95,7 @@ func (a *agent) readHost(ctx context.Context) (events.Node, error) {
 	if err != nil {
 		// The node still joins, for work that needs no GPU, and says why it has none.
 		node.ProbeError = err.Error()
-		return node, nil
+		return node, nil //nolint:nilerr // the node carries it
 	}
 	node.Driver, node.CUDA = gpus.Driver, events.Version(gpus.CUDA)
 	own := a.usedSince(began.Add(-driverLag))

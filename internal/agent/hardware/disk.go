@@ -35,11 +35,11 @@ func UsedDisk(dir string) int64 {
 	)
 	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil {
-			return nil
+			return nil //nolint:nilerr // it counts as nothing
 		}
 		info, err := entry.Info()
 		if err != nil {
-			return nil
+			return nil //nolint:nilerr // it counts as nothing
 		}
 		stat := info.Sys().(*syscall.Stat_t)
 		if top == nil {

@@ -80,7 +80,7 @@ func (n nvmlDriver) readMemory(handle nvml.Device, d *device) nvml.Return {
 	if n.has("nvmlDeviceGetMemoryInfo_v2") {
 		if memory, ret := handle.GetMemoryInfo_v2(); ret == nvml.SUCCESS {
 			d.totalMiB, d.usedMiB = int64(memory.Total/bytesPerMiB), int64(memory.Used/bytesPerMiB)
-			return ret
+			return nvml.SUCCESS
 		}
 	}
 	memory, ret := handle.GetMemoryInfo()

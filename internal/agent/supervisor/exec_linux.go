@@ -66,7 +66,7 @@ func startTask(launch Launch, mark string, stdout, stderr int) (pid int, err err
 	switch err {
 	case nil:
 		return pid, nil
-	case unix.EAGAIN, unix.ENOMEM, unix.EMFILE, unix.ENFILE:
+	case unix.EAGAIN, unix.ENOMEM, unix.EMFILE, unix.ENFILE: //nolint:errorlint // ForkExec returns a bare errno
 		return 0, os.NewSyscallError("fork", err)
 	case unix.ENOENT:
 		return 0, commandError(exitNotFound, argv[0], "its interpreter was not found")

@@ -115,7 +115,7 @@ func readRecord(file io.ReaderAt) (record, error) {
 	buffer := make([]byte, slotBytes)
 	for slot := slotCount - 1; slot >= 0; slot-- {
 		n, err := file.ReadAt(buffer, int64(slot)*slotBytes)
-		if err != nil && err != io.EOF {
+		if err != nil && !errors.Is(err, io.EOF) {
 			return record{}, err
 		}
 		line, _, whole := bytes.Cut(buffer[:n], []byte("\n"))

@@ -68,13 +68,13 @@ func (d desk) accept(caller state.Caller, body string) *events.JobAccepted {
 	return accepted
 }
 
-func (d desk) expectRefusal(verdict admit.Verdict, code events.Code, mention string) *events.Refusal {
+func (d desk) expectRefusal(verdict admit.Verdict, code events.Code, mention string) events.Refusal {
 	d.t.Helper()
 	refusal := verdict.Fact.Refusal()
 	if refusal == nil || refusal.Reason.Code != code || !strings.Contains(refusal.Reason.Message, mention) {
 		d.t.Fatalf("got %.2000s, want %s that mentions %q", d.text(verdict.Fact), code, mention)
 	}
-	return refusal
+	return *refusal
 }
 
 func (d desk) text(fact events.Event) string {
