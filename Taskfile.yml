@@ -1,0 +1,46 @@
+version: "3"
+
+env:
+  # go-nvml calls functions that its own header marks as deprecated.
+  CGO_CFLAGS: -O2 -g -Wno-deprecated-declarations
+
+tasks:
+  default:
+    cmds: [task --list]
+    silent: true
+
+  build:
+    desc: Build bin/berth
+    cmds:
+      - go build -o bin/berth ./cmd/berth
+
+  test:
+    desc: Run the tests that need only Go
+    cmds:
+      - go test {{.CLI_ARGS}} ./...
+
+  race:
+    desc: Run them under the race detector
+    cmds:
+      - go test -race {{.CLI_ARGS}} ./...
+
+  e2e:
+    desc: Install what the end-to-end tests need, and run them (Linux, as root)
+    cmds:
+      - .ci/e2e {{.CLI_ARGS}}
+
+  lint:
+    desc: Install the linters, and check the Go and the Python
+    cmds:
+      - .ci/lint
+
+  bench:
+    desc: Replay the Alibaba trace on a real stack; TRACE is the folder with its CSV files
+    requires:
+      vars: [TRACE]
+    deps: [build]
+    cmds:
+      - >-
+        go run ./bench/trace -berth bin/berth
+        -nodes "{{.TRACE}}/openb_node_list_gpu_node.csv"
+        -pods "{{.TRACE}}/openb_pod_list_gpuspec33.csv" {{.CLI_ARGS}}
