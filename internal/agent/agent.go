@@ -202,6 +202,9 @@ func (a *agent) carryOut(ctx context.Context, order wire.Order) {
 			}
 			a.lifecycles.Go(func() { a.finish(ctx, t, a.live(ctx, t, ordered.Goal, leftovers)) })
 		}
+		if ordered.TimeLimit != nil {
+			t.setLimit(ordered.TimeLimit)
+		}
 		if ordered.Goal == launch.Stop {
 			t.stop()
 		} else if ordered.Goal == launch.Start && ordered.Launch != nil && !t.launched {

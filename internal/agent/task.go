@@ -27,6 +27,17 @@ type task struct {
 	// Under the agent's lock.
 	seen     launch.Observation
 	launched bool
+	process  *supervisor.Task
+	// limit is the time limit as last ordered, and limitTold as the supervisor is known to have it.
+	limit, limitTold *time.Duration
+}
+
+// setLimit passes a changed time limit on. The agent's lock is held.
+func (t *task) setLimit(limit *time.Duration) {
+	if t.limit = limit; limit != nil && t.process != nil && (t.limitTold == nil || *t.limitTold != *limit) {
+		t.process.SetTimeLimit(*limit)
+		t.limitTold = limit
+	}
 }
 
 func (a *agent) addTask(r record) *task {
@@ -114,7 +125,7 @@ func (a *agent) spawn(t *task, how *wire.Launch) (*supervisor.Task, error) {
 	// The gang has agreed on this port, perhaps with the agent that ran here before.
 	a.mu.Lock()
 	delete(a.ports, t.Port)
-	a.ports[how.Port], t.Port = true, how.Port
+	a.ports[how.Port], t.Port, t.limitTold = true, how.Port, &how.TimeLimit
 	a.mu.Unlock()
 	dir := a.Folder.taskPath(t.ID)
 	if err := disk.Write(a.Folder.recordPath(t.ID), t.record); err != nil {
@@ -133,6 +144,10 @@ func (a *agent) spawn(t *task, how *wire.Launch) (*supervisor.Task, error) {
 func (a *agent) follow(ctx context.Context, t *task, process *supervisor.Task) launch.Observation {
 	defer process.Close()
 	defer context.AfterFunc(t.stopped, process.Stop)()
+	a.mu.Lock()
+	t.process = process
+	t.setLimit(t.limit)
+	a.mu.Unlock()
 	shipper := shipper{agent: a, task: t, process: process}
 	for {
 		status := process.Status()

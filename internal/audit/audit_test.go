@@ -56,7 +56,7 @@ func TestWhatTheMatcherPlacesPasses(t *testing.T) {
 		w.Submit("resources: {cpu: 4}")
 	}
 	for round := 0; len(w.State.Queue()) > 0; round++ {
-		facts, _ := match.Round(w.State, w.Now)
+		facts, _ := new(match.Matcher).Round(w.State, w.Now)
 		w.Apply("matcher", facts...)
 		for _, job := range w.State.Placed() {
 			if w.Start(job); round == 0 {

@@ -120,8 +120,16 @@ func (a *app) printNodes(nodes []events.NodeStatus) {
 		if node.ProbeError != "" {
 			notes = append(notes, node.ProbeError)
 		}
+		if len(node.HeldFor) > 0 {
+			notes = append(notes, "held for "+summarize(node.HeldFor, 2))
+		}
+		state := string(node.State)
+		if node.Drained {
+			state = strings.TrimPrefix(state+", drained", string(events.Ready)+", ")
+			notes = append(notes, cmp.Or(node.DrainReason, "takes no new work"))
+		}
 		rows = append(rows, []string{
-			node.Name, string(node.State), freeGPUs(node),
+			node.Name, state, freeGPUs(node),
 			events.Cores(max(0, node.CPUMilli-node.Booked.CPUMilli)).String() + "/" + events.Cores(node.CPUMilli).String(),
 			sizes(node.MemoryBytes, node.Booked.MemoryBytes), sizes(node.DiskBytes, node.Booked.DiskBytes),
 			dash(string(node.CUDA)), node.Address, strings.Join(notes, ", "),

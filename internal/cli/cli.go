@@ -66,9 +66,10 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Jobs:", a.run(), a.submit(), a.plan(), a.jobs(), a.status(), a.why(), a.logs(), a.wait(), a.cancel())
-	group("Capacity:", a.gpus(), a.nodes(), a.gpu())
-	group("Running berth:", a.up(), a.serve(), a.agent(), a.env(), a.events(), a.secret(), a.schema())
+	group("Jobs:", a.run(), a.submit(), a.plan(), a.jobs(), a.status(), a.why(), a.logs(), a.wait(), a.cancel(), a.update())
+	group("Capacity:", a.gpus(), a.nodes(), a.node(), a.gpu())
+	group("Running berth:", a.up(), a.serve(), a.agent(), a.env(), a.events(), a.team(), a.secret())
+	group("Study:", a.sim(), a.schema())
 	return root
 }
 

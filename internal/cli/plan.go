@@ -62,7 +62,7 @@ func (a *app) planOnFleet(path string, job events.JobSpec) (events.Plan, error) 
 	if err != nil {
 		return events.Plan{}, err
 	}
-	job.Secrets = nil // only a stack knows which exist
+	job.Secrets, job.After, job.Priority = nil, nil, nil // only a stack knows its secrets, jobs and teams
 	plan, refusal := admit.Plan(st, state.Caller{}, job, time.Now().UTC())
 	if refusal != nil {
 		return plan, refusal
@@ -102,7 +102,10 @@ func (a *app) printPlan(headline string, plan events.Plan) {
 		headline += fmt.Sprintf(", at %s an hour", plan.Price)
 	}
 	lines := explanation(plan.Reasons, plan.Remedies)
-	if len(plan.Reasons) == 0 {
+	if plan.Position > 0 {
+		lines[0] = "  " + lines[0]
+		lines = append([]string{headline + ", " + outlookOf(plan)}, lines...)
+	} else if len(plan.Reasons) == 0 {
 		lines = append([]string{headline}, lines...)
 	} else if !strings.HasPrefix(lines[0], headline) {
 		lines[0] = headline + ": " + lines[0]
@@ -111,4 +114,24 @@ func (a *app) printPlan(headline string, plan events.Plan) {
 	if len(plan.Tasks) > 0 {
 		a.printTasks(plan.Tasks, false)
 	}
+}
+
+// outlookOf gives a waiting job's place in line and its expected start, in the user's time zone.
+func outlookOf(plan events.Plan) string {
+	suffix := "th"
+	if last := plan.Position % 10; last >= 1 && last <= 3 && plan.Position%100/10 != 1 {
+		suffix = [...]string{"st", "nd", "rd"}[last-1]
+	}
+	text := fmt.Sprintf("%d%s in line", plan.Position, suffix)
+	switch {
+	case plan.Start != nil:
+		layout := "15:04"
+		if plan.Start.Local().Format(time.DateOnly) != time.Now().Format(time.DateOnly) {
+			layout = "Mon 2 Jan 15:04"
+		}
+		return fmt.Sprintf("%s; expected to start at %s (in %s) on %s", text, plan.Start.Local().Format(layout), span(time.Until(*plan.Start)), summarize(plan.Expected, 4))
+	case len(plan.Expected) > 0:
+		return text + "; its start is not known, since a job that it waits for has no time limit"
+	}
+	return text
 }

@@ -23,7 +23,7 @@ func (a *app) schema() *cobra.Command {
 	}
 	list := command.Flags().Bool("list", false, "list the names")
 	command.RunE = func(_ *cobra.Command, args []string) (err error) {
-		names := slices.Insert(events.SchemaNames(), 1, "fleet", "settings")
+		names := slices.Insert(events.SchemaNames(), 1, "fleet", "settings", "teams")
 		if *list {
 			return a.result(names, func() { printLines(a.Out, names...) })
 		}
@@ -33,6 +33,8 @@ func (a *app) schema() *cobra.Command {
 			schema, err = events.SchemaOf[spec.Fleet]("berth fleet file")
 		case name == "settings":
 			schema, err = events.SchemaOf[spec.Settings]("berth settings")
+		case name == "teams":
+			schema, err = events.SchemaOf[spec.TeamsFile]("berth sim teams file")
 		case slices.Contains(names, name):
 			schema, err = events.Schema(name)
 		default:

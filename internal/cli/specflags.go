@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/berth/berth/internal/sim"
 	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/pkg/events"
 )
@@ -48,18 +49,21 @@ func specFlagTable() []specFlag {
 		{"resources.memory", single, "the `size` of memory per node"},
 		{"resources.disk", single, "the `size` of scratch space per node"},
 		{"node_labels", pairs, "a label that every node must have: `KEY=VALUE`"},
+		{"same", single, "keep the gang within one value of this node `label`"},
 		{"done_when", single, "`who` must exit with 0: all or chief"},
 		{"time", single, "the time `limit` of each attempt, like 12h"},
 		{"grace", single, "the `time` from SIGTERM to SIGKILL (default 30s)"},
-		{"priority", single, "a `number` from 0 to 50, higher first (default 50)"},
+		{"priority", single, "a `number` from 0 to 100, higher first; above 50 only where the team allows it (default 50)"},
+		{"preemptible", toggle, "the job may be evicted, and in return may borrow held nodes and other teams' idle quota"},
+		{"after", several, "`jobs` that must succeed first"},
 		{"retries", single, "the `number` of further attempts after the job's own failures"},
-		{"requeue", toggle, "run again after a fault that is not the job's; it is on unless given =false"},
+		{"requeue", toggle, "run again after an eviction or a fault that is not the job's; it is on unless given =false"},
 		{"backends", several, "`names` or kinds of backends, by preference"},
 		{"max_price", single, "the highest `price` per hour for the whole job"},
 		{"wait_for_capacity", toggle, "stay queued although nothing in the fleet could run the job"},
 		// Without a usage, a flag is hidden: the server refuses its key by name for now.
-		{"image", single, ""}, {"resources.shm", single, ""}, {"same", single, ""}, {"reducers", single, ""},
-		{"reservation", single, ""}, {"spill", toggle, ""}, {"preemptible", toggle, ""}, {"after", several, ""},
+		{"image", single, ""}, {"resources.shm", single, ""}, {"reducers", single, ""},
+		{"reservation", single, ""}, {"spill", toggle, ""},
 	}
 }
 
@@ -206,6 +210,10 @@ const maxFileBytes = 64 << 20
 
 // readFile reads a file, or standard input for -, and returns the name to show for it.
 func (a *app) readFile(path string) (name string, data []byte, err error) {
+	return a.readUpTo(path, maxFileBytes)
+}
+
+func (a *app) readUpTo(path string, most int64) (name string, data []byte, err error) {
 	name, from := "<stdin>", a.In
 	if path != "-" {
 		file, err := os.Open(path)
@@ -215,22 +223,25 @@ func (a *app) readFile(path string) (name string, data []byte, err error) {
 		defer func() { _ = file.Close() }()
 		name, from = path, file
 	}
-	if data, err = io.ReadAll(io.LimitReader(from, maxFileBytes+1)); err != nil {
+	if data, err = io.ReadAll(io.LimitReader(from, most+1)); err != nil {
 		return "", nil, usagef("cannot read %s: %v", name, err)
 	}
-	if len(data) > maxFileBytes {
-		return "", nil, usagef("%s is larger than %s, so it is hardly the file that you meant", name, events.Size(maxFileBytes))
+	if int64(len(data)) > most {
+		return "", nil, usagef("%s is larger than %s, so it is hardly the file that you meant", name, events.Size(most))
 	}
 	return name, data, nil
 }
 
-func (a *app) readFleet(path string) ([]events.Node, error) {
+func (a *app) readFleet(path string) ([]events.Node, error) { return readWith(a, path, sim.ReadFleet) }
+
+// readWith reads a file, if one is named, with a reader of its format.
+func readWith[T any](a *app, path string, read func(name string, data []byte) (T, error)) (none T, _ error) {
 	if path == "" {
-		return nil, nil
+		return none, nil
 	}
 	name, data, err := a.readFile(path)
 	if err != nil {
-		return nil, err
+		return none, err
 	}
-	return spec.ReadFleet(name, data)
+	return read(name, data)
 }

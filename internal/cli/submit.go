@@ -39,14 +39,18 @@ func (s *submission) prepare(args []string) (err error) {
 	return err
 }
 
-func (s *submission) send(ctx context.Context, berth *client.Client) (*events.JobAccepted, error) {
+func (s *submission) options() client.SubmitOptions {
 	options := client.SubmitOptions{Key: s.key, TraceParent: s.getenv("TRACEPARENT")}
 	if !s.cleanEnv && runsOnHost(s.job) {
 		options.Environment = spec.Inheritable(s.Environ)
 	}
-	accepted, err := berth.Submit(ctx, s.job, options)
+	return options
+}
+
+func (s *submission) send(ctx context.Context, berth *client.Client) (*events.JobAccepted, error) {
+	accepted, err := berth.Submit(ctx, s.job, s.options())
 	if rejected, ok := errors.AsType[*client.RejectedError](err); ok {
-		if size := len(strings.Join(options.Environment, "")); rejected.Reason.Code == events.CodeTooLarge && size > admit.MaxRequestBytes/2 {
+		if size := len(strings.Join(s.options().Environment, "")); rejected.Reason.Code == events.CodeTooLarge && size > admit.MaxRequestBytes/2 {
 			s.notef("this shell's variables take %s of the request; --clean-env leaves them out", events.Size(size).Rounded())
 		}
 		err = errors.Join(locate(err, s.positions), s.result(rejected.Status, func() {}))
@@ -63,10 +67,17 @@ func (a *app) submit() *cobra.Command {
 		Use:   "submit [flags] [-- COMMAND...]",
 		Short: "Queue a job, and print its ID",
 		Example: `  berth submit -f train.yaml --key nightly-0412
-  berth submit --gpu H100:8 --nodes 2 --time 12h -- torchrun train.py`,
+  berth submit --gpu H100:8 --nodes 2 --time 12h -- torchrun train.py
+  berth submit --array 0-99%10 --gpu 1 -- bash -c 'python eval.py --shard $BERTH_ARRAY_INDEX'`,
 	}
 	s := a.submissionFlags(command)
+	array := s.flags.String("array", "", "submit one job for each of these `indices`, like 0-99, or 0-99%10 to run 10 at once")
+	var indices []int
+	var limit int
 	send := a.connected(func(ctx context.Context, berth *client.Client, _ []string) error {
+		if indices != nil {
+			return s.sendArray(ctx, berth, indices, limit)
+		}
 		accepted, err := s.send(ctx, berth)
 		if err != nil {
 			return err
@@ -81,7 +92,11 @@ func (a *app) submit() *cobra.Command {
 		return a.result(job, func() { a.printf("%s", accepted.ID) })
 	})
 	command.RunE = func(command *cobra.Command, args []string) error {
-		if err := s.prepare(args); err != nil {
+		err := s.prepare(args)
+		if err == nil && s.flags.Changed("array") {
+			indices, limit, err = parseArray(*array)
+		}
+		if err != nil {
 			return err
 		}
 		return send(command, args)

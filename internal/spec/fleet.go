@@ -31,9 +31,10 @@ type FleetNode struct {
 
 // FleetGPU is one device, or several alike.
 type FleetGPU struct {
-	Name  string      `json:"name" jsonschema:"as the driver or a spec would give it"`
-	Count *int        `json:"count,omitempty"`
-	VRAM  events.Size `json:"vram,omitempty" jsonschema:"the measured size; absent: the size that the name implies, if any"`
+	Name   string      `json:"name" jsonschema:"as the driver or a spec would give it"`
+	Count  *int        `json:"count,omitempty"`
+	VRAM   events.Size `json:"vram,omitempty" jsonschema:"the measured size; absent: the size that the name implies, if any"`
+	Linked int         `json:"linked,omitempty" jsonschema:"NVLink joins the cards in groups of this many"`
 }
 
 // Bounds on what a few lines of a fleet file can expand to.
@@ -75,7 +76,7 @@ func ReadFleet(name string, data []byte) ([]events.Node, error) {
 				break
 			}
 			taken[name] = true
-			nodes = append(nodes, declared.node(name))
+			nodes = append(nodes, declared.Node(name))
 		}
 	}
 	if err := positions.Locate(ps); err != nil {
@@ -130,6 +131,7 @@ func (n *FleetNode) check(ps *Problems, field string) {
 			ps.Add(child(gpuField, "name"), "%q names no GPU model; write it like NVIDIA H100 80GB HBM3, or H100", gpu.Name)
 		}
 		checkRange(ps, child(gpuField, "count"), countOf(gpu.Count), 0, maxGPUsPerNode)
+		checkRange(ps, child(gpuField, "linked"), gpu.Linked, 0, max(0, countOf(gpu.Count)))
 		if gpu.VRAM > 0 && (gpu.VRAM < events.MB || gpu.VRAM > events.PB) {
 			ps.Add(child(gpuField, "vram"), "%s cannot be the size of a GPU; write it like 81559MiB or 80GB", gpu.VRAM)
 		}
@@ -157,19 +159,26 @@ func (n *FleetNode) names() []string {
 	return names
 }
 
-func (n *FleetNode) node(name string) events.Node {
+// Node returns the node, under one of its names, as an agent would report it.
+func (n *FleetNode) Node(name string) events.Node {
 	network, _ := parseBandwidth(n.Network)
 	node := events.Node{Simulated: true, Address: "127.0.0.1", Machine: events.Machine{
 		Name: name, Backend: events.HostsBackend, BackendKind: events.HostsBackend, Supports: []string{events.FeatureProcess},
 		CPUMilli: int64(n.CPU), MemoryBytes: int64(n.Memory), DiskBytes: int64(n.Disk),
 		CUDA: n.CUDA, NetworkMbps: network, Labels: n.Labels,
 	}}
+	groups := 0
 	for _, gpu := range n.GPUs {
-		for range countOf(gpu.Count) {
+		for i := range countOf(gpu.Count) {
 			index := len(node.GPUs)
-			node.GPUs = append(node.GPUs, events.GPU{
-				ID: fmt.Sprintf("%s-gpu%d", name, index), Index: index, Name: gpu.Name, VRAMMiB: int64(gpu.VRAM / events.MB),
-			})
+			device := events.GPU{ID: fmt.Sprintf("%s-gpu%d", name, index), Index: index, Name: gpu.Name, VRAMMiB: int64(gpu.VRAM / events.MB)}
+			if gpu.Linked > 1 {
+				if i%gpu.Linked == 0 {
+					groups++
+				}
+				device.LinkGroup = groups
+			}
+			node.GPUs = append(node.GPUs, device)
 		}
 	}
 	return node

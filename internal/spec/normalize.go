@@ -41,6 +41,9 @@ func Normalize(job events.JobSpec) events.JobSpec {
 		pool.Resources.GPU = normalizeGPUs(pool.Resources)
 	}
 	job.Pools, job.Nodes, job.Resources = pools, nil, events.Resources{}
+	if job.Array != nil && !slices.Contains(job.Tags, job.Array.Name) {
+		job.Tags = append(slices.Clip(job.Tags), job.Array.Name)
+	}
 	job.DoneWhen = cmp.Or(job.DoneWhen, events.DoneWhenAll)
 	job.Priority = cmp.Or(job.Priority, new(events.DefaultPriority))
 	job.Requeue = cmp.Or(job.Requeue, new(true))
@@ -63,6 +66,8 @@ func FillPolicy(policy events.Policy) events.Policy {
 	fill(&policy.Timeouts.Unreachable, 30*time.Second)
 	fill(&policy.Timeouts.Lost, 10*time.Minute)
 	fill(&policy.Timeouts.Start, 2*time.Minute)
+	fill(&policy.Queue.HalfLife, 24*time.Hour)
+	fill(&policy.Queue.Patience, 12*time.Hour)
 	policy.Limits.GangSize = cmp.Or(policy.Limits.GangSize, 2048)
 	return policy
 }

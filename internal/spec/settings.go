@@ -70,6 +70,9 @@ func ReadSettings(name string, data []byte) (Settings, error) {
 	if settings.Defaults.Grace == 0 {
 		ps.Add("defaults.grace", "the default cannot be 0; give 1ms for next to none")
 	}
+	if settings.Queue.HalfLife == 0 || settings.Queue.Patience == 0 {
+		ps.Add("queue", "neither half_life nor patience can be 0; write them like 1d and 12h")
+	}
 	timeouts := settings.Timeouts
 	if timeouts.Start == 0 {
 		ps.Add("timeouts.start", "0 leaves a gang no time to start; write it like 2m")

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"maps"
+	"math"
 	"path"
 	"slices"
 	"strings"
@@ -55,6 +56,12 @@ func validateJob(job *events.JobSpec) Problems {
 	for i, name := range job.After {
 		checkWord(&ps, element("after", i), name)
 	}
+	if array := job.Array; array != nil {
+		checkWord(&ps, "array.name", array.Name)
+		checkRange(&ps, "array.index", array.Index, 0, math.MaxInt32)
+		checkRange(&ps, "array.limit", array.Limit, 0, math.MaxInt32)
+	}
+	checkLabel(&ps, "same", job.Same)
 	for i, name := range job.Backends {
 		checkWord(&ps, element("backends", i), name)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/pkg/events"
@@ -35,24 +36,22 @@ func (s *State) Apply(fact events.Event) error {
 		s.secrets[KeyOfSecret(fact.Team, data.Secret)] = data.Secret
 	case *events.SecretRemoved:
 		delete(s.secrets, KeyOfSecret(fact.Team, data.Secret))
-	case *events.NodeReported:
-		s.reportSite(siteKey{name: data.Name}, data.Node)
-	case *events.NodeSilent:
-		if site := s.Node(data.Name); site != nil && site.Revision == data.Revision && site.Health != events.Lost {
-			site.Health = data.Health
-		}
-	case *events.NodeRemoved:
-		s.removeSite(s.Node(data.Name))
-	case *events.OfferReported:
-		site := s.reportSite(siteKey{data.Name, true}, events.Node{Machine: data.Machine})
-		if site.Limit = data.Limit; data.Limit <= 0 {
-			s.removeSite(site)
-		}
+	case *events.TeamChanged:
+		s.setTeam(data.Team, true)
+	case *events.TeamRemoved:
+		s.setTeam(events.Team{Name: data.Name}, false)
+	case *events.NodeReported, *events.NodeSilent, *events.NodeRemoved, *events.NodeDrained, *events.NodeResumed, *events.OfferReported:
+		s.applyToSite(data)
 	case *events.JobAccepted:
 		s.accept(fact, data)
 	default:
 		if job := s.jobs[fact.Subject]; job != nil && !job.State.Final() && s.applyToJob(job, fact) {
 			job.LastEventID, job.TraceParent, job.LastSequence = fact.ID, fact.TraceParent, fact.Sequence
+			if attempt := job.live(len(job.Attempts)); attempt != nil {
+				for _, task := range attempt.Tasks {
+					s.SiteOf(task).Changed = fact.Sequence
+				}
+			}
 		}
 	}
 	s.writers[service] = writer
@@ -64,7 +63,7 @@ func (s *State) accept(fact events.Event, data *events.JobAccepted) {
 		return
 	}
 	job := &Job{
-		JobAccepted: data, Accepted: fact, Team: fact.Team, Shape: shapeOf(data.Spec),
+		JobAccepted: data, Accepted: fact, Team: fact.Team, Shape: ShapeOf(data.Spec),
 		LastEventID: fact.ID, TraceParent: fact.TraceParent, LastSequence: fact.Sequence,
 	}
 	s.jobs[job.ID] = job
@@ -72,7 +71,12 @@ func (s *State) accept(fact events.Event, data *events.JobAccepted) {
 	if job.Name != "" {
 		s.newestByName[jobName{job.Team, job.User, job.Name}] = job
 	}
-	s.setState(job, events.Queued)
+	s.team(job.Team)
+	s.await(job)
+	s.setState(job, events.Queued, fact.Time)
+	if job.failedDependency != nil {
+		s.abandon(job, fact.Time)
+	}
 }
 
 // applyToJob reports whether the fact had an effect.
@@ -85,6 +89,21 @@ func (s *State) applyToJob(job *Job, fact events.Event) bool {
 		}
 	case *events.JobPlaced:
 		return s.place(job, fact, data)
+	case *events.JobHeld:
+		if job.State == events.Queued {
+			s.setHold(job, data)
+			return true
+		}
+	case *events.JobPreempted:
+		attempt, by := job.live(data.Attempt), s.jobs[data.By]
+		if attempt != nil && job.State != events.Stopping && job.Spec.Preemptible && by != nil && by.State == events.Queued {
+			attempt.Eviction, attempt.StoppingAt = data, fact.Time
+			s.setState(job, events.Stopping, fact.Time)
+			return true
+		}
+	case *events.JobUpdated:
+		s.update(job, data, fact.Time)
+		return true
 	case *events.JobStarted:
 		if attempt := job.live(data.Attempt); attempt != nil && attempt.StartedAt.IsZero() {
 			attempt.StartedAt = fact.Time
@@ -92,7 +111,7 @@ func (s *State) applyToJob(job *Job, fact events.Event) bool {
 				attempt.State = events.Running
 			}
 			if job.State == events.Starting {
-				s.setState(job, events.Running)
+				s.setState(job, events.Running, fact.Time)
 			}
 			return true
 		}
@@ -104,7 +123,7 @@ func (s *State) applyToJob(job *Job, fact events.Event) bool {
 	case *events.AttemptStopping:
 		if attempt := job.live(data.Attempt); attempt != nil && attempt.Outcome == nil {
 			attempt.State, attempt.Outcome, attempt.StoppingAt = events.Stopping, &data.Outcome, fact.Time
-			s.setState(job, events.Stopping)
+			s.setState(job, events.Stopping, fact.Time)
 			return true
 		}
 	case *events.AttemptEnded:
@@ -113,9 +132,11 @@ func (s *State) applyToJob(job *Job, fact events.Event) bool {
 		if job.CancelledBy == "" {
 			job.CancelledBy, job.Cancellation = data.By, new(fact)
 			if job.State == events.Queued {
-				s.abandoned[job.ID] = job
+				s.abandon(job, fact.Time)
+			} else if attempt := job.live(len(job.Attempts)); attempt != nil && attempt.StoppingAt.IsZero() {
+				attempt.StoppingAt = fact.Time
 			}
-			s.setState(job, events.Stopping)
+			s.setState(job, events.Stopping, fact.Time)
 			return true
 		}
 	case *events.JobFinished:
@@ -124,7 +145,8 @@ func (s *State) applyToJob(job *Job, fact events.Event) bool {
 			job.Outcome, job.FinishedAt = data.Outcome, fact.Time
 			delete(s.placed, job.ID)
 			delete(s.abandoned, job.ID)
-			s.setState(job, data.State)
+			s.setState(job, data.State, fact.Time)
+			s.releaseDependents(job, fact.Time)
 			return true
 		}
 	}
@@ -150,16 +172,14 @@ func (s *State) place(job *Job, fact events.Event, data *events.JobPlaced) bool 
 		}
 		trial[site] = use.With(site, task)
 	}
-	for _, task := range data.Tasks {
-		s.SiteOf(task).book(task, +1)
-	}
 	job.Attempts = append(job.Attempts, &Attempt{
 		Number: data.Attempt, Backend: data.Backend, Tasks: slices.Clone(data.Tasks),
 		State: events.Starting, Sequence: fact.Sequence, PlacedAt: fact.Time,
 	})
-	job.Waiting = events.Reason{}
+	s.book(job, +1, fact.Time)
+	job.Waiting, job.run.Since = events.Reason{}, fact.Time
 	s.placed[job.ID] = job
-	s.setState(job, events.Starting)
+	s.setState(job, events.Starting, fact.Time)
 	return true
 }
 
@@ -168,9 +188,9 @@ func (s *State) endAttempt(job *Job, fact events.Event, data *events.AttemptEnde
 	if attempt == nil || !data.State.Final() {
 		return false
 	}
+	s.book(job, -1, fact.Time)
 	for i := range attempt.Tasks {
 		task := &attempt.Tasks[i]
-		s.SiteOf(*task).book(*task, -1)
 		if task.Ended = true; i < len(data.Tasks) {
 			task.ExitCode = cmp.Or(task.ExitCode, data.Tasks[i].ExitCode)
 		}
@@ -185,22 +205,33 @@ func (s *State) endAttempt(job *Job, fact events.Event, data *events.AttemptEnde
 			next, job.NotBefore = events.Queued, data.NotBefore
 		}
 	}
-	s.setState(job, next)
+	s.setState(job, next, fact.Time)
 	return true
 }
 
-// setState keeps the queue in step with the job's state.
-func (s *State) setState(job *Job, next events.State) {
-	if wasQueued := job.State == events.Queued; wasQueued != (next == events.Queued) {
-		i, _ := slices.BinarySearchFunc(s.queue, job, queueOrder)
-		switch {
-		case !wasQueued:
-			s.queue = slices.Insert(s.queue, i, job)
-		case i == 0:
-			s.queue = s.queue[1:] // the usual case, without moving a long queue
-		default:
-			s.queue = slices.Delete(s.queue, i, i+1)
+// book puts the job's newest attempt on its sites and its team's account, or with sign -1 takes it off.
+func (s *State) book(job *Job, sign int, at time.Time) {
+	tasks := job.Last().Tasks
+	for i := range tasks {
+		site := s.SiteOf(tasks[i])
+		s.change(site, func() { site.book(Tenant{job, &tasks[i]}, sign) })
+	}
+	s.charge(job, sign, at)
+	if job.Spec.Preemptible {
+		s.Evictable += sign
+	}
+	if key := job.ArrayKey(); key != (ArrayKey{}) {
+		if s.arrays[key] += sign; s.arrays[key] == 0 {
+			delete(s.arrays, key)
 		}
 	}
-	job.State = next
+}
+
+// update replaces the spec rather than change it, since readers keep the one that they were given.
+func (s *State) update(job *Job, data *events.JobUpdated, at time.Time) {
+	s.requeue(job, at, func() {
+		updated := *job.JobAccepted
+		updated.Spec.Time, updated.Spec.Priority = data.Time, new(data.Priority)
+		job.JobAccepted, job.Shape = &updated, ShapeOf(updated.Spec)
+	})
 }

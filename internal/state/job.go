@@ -1,7 +1,6 @@
 package state
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -24,13 +23,22 @@ type Job struct {
 	Cancellation *events.Event // kept whole, like Accepted
 	Waiting      events.Reason // the last reason given in this spell in the queue
 	NotBefore    time.Time
-	Attempts     []*Attempt
-	Outcome      events.Outcome // once the state is final
-	FinishedAt   time.Time
+	// Awaits counts the jobs of after that have yet to succeed.
+	Awaits int
+	// Hold is the nodes that are being kept for the job, and HeldSince the sequence from which some have been.
+	Hold       *events.JobHeld
+	HeldSince  uint64
+	Attempts   []*Attempt
+	Outcome    events.Outcome // once the state is final
+	FinishedAt time.Time
 
 	// The newest fact about the job, which is the cause of the next.
 	LastEventID, TraceParent string
 	LastSequence             uint64
+
+	run              *Run // while it is queued
+	dependents       []*Job
+	failedDependency *Job
 }
 
 // Attempt is one placement of a job.
@@ -41,6 +49,8 @@ type Attempt struct {
 	State    events.State
 	Sequence uint64          // of the placement
 	Outcome  *events.Outcome // from when it is stopping
+
+	Eviction *events.JobPreempted
 
 	PlacedAt, StartedAt, StoppingAt, EndedAt time.Time
 }
@@ -71,28 +81,50 @@ func (j *Job) CancelledOutcome() events.Outcome {
 	return events.Outcome{State: events.Cancelled, Reason: events.Reason{Code: events.CodeCancelled, Message: "cancelled by " + j.CancelledBy}}
 }
 
+// AbandonedOutcome is how a job of Abandoned ends.
+func (j *Job) AbandonedOutcome() events.Outcome {
+	failed := j.failedDependency
+	if failed == nil {
+		return j.CancelledOutcome()
+	}
+	how := "failed"
+	if failed.State == events.Cancelled {
+		how = "was cancelled"
+	}
+	message := fmt.Sprintf("it was to run after job %s (%s), which %s", failed.ID, failed.Name, how)
+	return events.Outcome{State: events.Failed, Reason: events.Reason{Code: events.CodeDependencyFailed, Message: message}}
+}
+
+// Priority is the job's priority.
+func (j *Job) Priority() int {
+	if j.Spec.Priority == nil {
+		return events.DefaultPriority
+	}
+	return *j.Spec.Priority
+}
+
+// Grace is the job's time from SIGTERM to SIGKILL.
+func (j *Job) Grace() time.Duration {
+	if j.Spec.Grace == nil {
+		return 0
+	}
+	return time.Duration(*j.Spec.Grace)
+}
+
 // Shape is equal for jobs that fit in exactly the same places.
 type Shape [sha256.Size]byte
 
-func shapeOf(job events.JobSpec) Shape {
+// ShapeOf returns the shape of a normalized spec.
+func ShapeOf(job events.JobSpec) Shape {
 	// Start from the whole spec, so that a new key counts until it is known not to matter.
 	job.Name, job.Tags, job.Command, job.Workdir, job.Env, job.Secrets = "", nil, events.Command{}, "", nil, nil
+	job.After, job.Array, job.Retries = nil, nil, 0
 	job.Pools = slices.Clone(job.Pools)
 	for i := range job.Pools {
 		job.Pools[i].Command, job.Pools[i].Env = events.Command{}, nil
 	}
 	encoded, _ := json.Marshal(job) // only a command can fail to encode
 	return sha256.Sum256(encoded)
-}
-
-func queueOrder(a, b *Job) int {
-	priority := func(job *Job) int {
-		if job.Spec.Priority == nil {
-			return events.DefaultPriority
-		}
-		return *job.Spec.Priority
-	}
-	return cmp.Or(cmp.Compare(priority(b), priority(a)), cmp.Compare(a.Accepted.Sequence, b.Accepted.Sequence))
 }
 
 // Caller is who sent a request or a query, as proved by its subject.

@@ -19,10 +19,32 @@ type Site struct {
 	Since    uint64 // the sequence of its first report
 	Revision uint64 // the sequence of its newest report
 	Use      Use
+	Tenants  []Tenant
+	// Changed is the sequence of the last fact about the site or about a job on it.
+	Changed uint64
+
+	Drained     bool
+	DrainReason string
+	// Retired says that an admin has removed it, so that its agent's reports do not bring it back.
+	Retired bool
+
+	// Build is equal for sites that differ only in their names, so that they can be judged as one.
+	Build uint64
+	// Sorts has, for each GPU, its position in the state's Sorts.
+	Sorts []int
 
 	// By ID, because a device can vanish from one report and be back in the next.
 	milliByID map[string]int
 }
+
+// Tenant is a task on a site.
+type Tenant struct {
+	Job  *Job
+	Task *events.Task
+}
+
+// InService reports whether the site takes new work.
+func (s *Site) InService() bool { return !s.Removed && !s.Drained && s.Health == events.Ready }
 
 // Use is what is booked on a site. On an offer only Tasks counts, as each takes a whole machine.
 type Use struct {
@@ -33,34 +55,53 @@ type Use struct {
 
 // With returns the use after a task is added, leaving u as it is.
 func (u Use) With(site *Site, task events.Task) Use {
-	u.Tasks++
-	if site.IsOffer {
-		return u
-	}
 	u.Booking = u.Plus(task.Booked)
-	u.Milli = slices.Clone(u.Milli)
-	for _, gpu := range task.GPUs {
-		u.Milli[site.indexOf(gpu.ID)] += gpu.Milli
+	return u.withGPUs(site, task, +1)
+}
+
+// Without reverses With.
+func (u Use) Without(site *Site, task events.Task) Use {
+	u.Booking = u.Minus(task.Booked)
+	return u.withGPUs(site, task, -1)
+}
+
+func (u Use) withGPUs(site *Site, task events.Task, sign int) Use {
+	if site.IsOffer {
+		return Use{Tasks: u.Tasks + sign}
 	}
+	milli := make([]int, len(site.GPUs))
+	copy(milli, u.Milli)
+	for _, gpu := range task.GPUs {
+		if i := site.IndexOf(gpu.ID); i >= 0 {
+			milli[i] += sign * gpu.Milli
+		}
+	}
+	u.Milli, u.Tasks = milli, u.Tasks+sign
 	return u
 }
 
-func (s *Site) indexOf(gpuID string) int {
-	return slices.IndexFunc(s.GPUs, func(gpu events.GPU) bool { return gpu.ID == gpuID })
+// IndexOf returns the position of one of the site's GPUs, or -1.
+func (s *Site) IndexOf(gpuID string) int {
+	for at := range s.GPUs {
+		if s.GPUs[at].ID == gpuID {
+			return at
+		}
+	}
+	return -1
 }
 
 // holds reports whether the site has room for a task on top of a use.
 func (s *Site) holds(use Use, task events.Task) bool {
-	if s.Removed || s.Health != events.Ready {
+	if !s.InService() {
 		return false
 	}
 	if s.IsOffer {
 		return use.Tasks < s.Limit
 	}
 	for n, gpu := range task.GPUs {
-		i := s.indexOf(gpu.ID)
+		i := s.IndexOf(gpu.ID)
 		repeated := slices.ContainsFunc(task.GPUs[:n], func(earlier events.TaskGPU) bool { return earlier.ID == gpu.ID })
-		if i < 0 || repeated || !inService(&s.GPUs[i]) || gpu.Milli <= 0 || gpu.Milli > events.WholeGPU-use.Milli[i] {
+		if i < 0 || repeated || !s.GPUs[i].InService() || gpu.Milli <= 0 || gpu.Milli > events.WholeGPU-use.Milli[i] {
 			return false
 		}
 	}
@@ -71,12 +112,14 @@ func (s *Site) holds(use Use, task events.Task) bool {
 		within(task.Booked.DiskBytes, use.DiskBytes, s.DiskBytes)
 }
 
-func inService(gpu *events.GPU) bool {
-	return gpu.Fault == "" && !gpu.Busy && gpu.Kind != events.KindPartitioned && gpu.Kind != events.KindDisplay
-}
-
 // book adds a task to the site, or with sign -1 takes it off.
-func (s *Site) book(task events.Task, sign int) {
+func (s *Site) book(tenant Tenant, sign int) {
+	task := tenant.Task
+	if sign > 0 {
+		s.Tenants = append(s.Tenants, tenant)
+	} else {
+		s.Tenants = slices.DeleteFunc(s.Tenants, func(other Tenant) bool { return other == tenant })
+	}
 	s.Use.Tasks += sign
 	if s.IsOffer {
 		return
@@ -116,29 +159,6 @@ func (s *State) SiteOf(task events.Task) *Site {
 		return s.siteByKey[siteKey{task.Offer, true}]
 	}
 	return s.Node(task.Node)
-}
-
-func (s *State) reportSite(key siteKey, node events.Node) *Site {
-	site := s.siteByKey[key]
-	if site == nil {
-		site = &Site{IsOffer: key.isOffer, Removed: true, Since: s.Sequence, milliByID: map[string]int{}}
-		s.siteByKey[key] = site
-	}
-	site.Node, site.Health, site.Revision = node, events.Ready, s.Sequence
-	site.alignMilli()
-	if site.Removed {
-		site.Removed = false
-		i, _ := slices.BinarySearchFunc(s.sites, site, func(a, b *Site) int { return CompareNames(a.Name, b.Name) })
-		s.sites = slices.Insert(s.sites, i, site)
-	}
-	return site
-}
-
-func (s *State) removeSite(site *Site) {
-	if site != nil && !site.Removed {
-		site.Removed = true
-		s.sites = slices.DeleteFunc(s.sites, func(other *Site) bool { return other == site })
-	}
 }
 
 // CompareNames orders names by their stem and then their closing number, so that h100-2

@@ -20,6 +20,8 @@ const Format = 1
 type State struct {
 	Sequence uint64 // of the newest fact
 	Policy   events.Policy
+	// Reshaped is the sequence of the last fact about a node or an offer.
+	Reshaped uint64
 
 	tooNew  error // once set, nothing more is folded
 	writers map[string]Writer
@@ -28,12 +30,24 @@ type State struct {
 	jobs         map[string]*Job
 	accepted     []*Job // in order of acceptance
 	newestByName map[jobName]*Job
-	queue        []*Job
+	runs         map[runKey]*Run
+	queued       int
+	holding      map[string]*Job
+	arrays       map[ArrayKey]int // how many jobs of each are placed
 	placed       map[string]*Job
 	abandoned    map[string]*Job
 
 	siteByKey map[siteKey]*Site // removed sites stay, since tasks may still hold their devices
 	sites     []*Site
+	sorts     []*Sort
+	sortByKey map[events.GPU]int
+
+	teams   map[string]*Team
+	limited []*Team
+	// Firm is the GPU thousandths that jobs which cannot be evicted hold, by model and under AnyModel.
+	Firm map[string]int64
+	// Evictable is the number of placed attempts of preemptible jobs.
+	Evictable int
 }
 
 // Writer is who writes a service's facts, and how far it has come.
@@ -51,6 +65,12 @@ func New() *State {
 		secrets:      map[SecretKey]events.Secret{},
 		jobs:         map[string]*Job{},
 		newestByName: map[jobName]*Job{},
+		runs:         map[runKey]*Run{},
+		holding:      map[string]*Job{},
+		arrays:       map[ArrayKey]int{},
+		sortByKey:    map[events.GPU]int{},
+		teams:        map[string]*Team{},
+		Firm:         map[string]int64{},
 		placed:       map[string]*Job{},
 		abandoned:    map[string]*Job{},
 		siteByKey:    map[siteKey]*Site{},
@@ -79,8 +99,8 @@ func (s *State) JobsAfter(sequence uint64) []*Job {
 	return s.accepted[start:]
 }
 
-// Queue returns the jobs that wait for a placement, by priority and then by age.
-func (s *State) Queue() []*Job { return s.queue }
+// Arrivals returns every job, in order of acceptance.
+func (s *State) Arrivals() []*Job { return s.accepted }
 
 // Placed returns the jobs that are a launcher's to see through, oldest first.
 func (s *State) Placed() []*Job { return oldestFirst(s.placed) }
@@ -88,7 +108,7 @@ func (s *State) Placed() []*Job { return oldestFirst(s.placed) }
 // IsPlaced reports whether the job is one of Placed.
 func (s *State) IsPlaced(id string) bool { return s.placed[id] != nil }
 
-// Abandoned returns the jobs that were cancelled with nothing running, oldest first.
+// Abandoned returns the jobs that will never run again and have nothing running, oldest first.
 // They can no longer be placed, so intake can finish them without a race.
 func (s *State) Abandoned() []*Job { return oldestFirst(s.abandoned) }
 

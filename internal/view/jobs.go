@@ -98,8 +98,10 @@ func reason(st *state.State, job *state.Job) events.Reason {
 	switch {
 	case st.IsPlaced(job.ID) && attempt.Outcome != nil:
 		current = attempt.Outcome.Reason
-	case job.CancelledBy != "":
-		current = job.CancelledOutcome().Reason
+	case job.CancelledBy != "" || (job.State == events.Stopping && !st.IsPlaced(job.ID)):
+		current = job.AbandonedOutcome().Reason
+	case attempt.Eviction != nil:
+		current = attempt.Eviction.Reason
 	case job.State == events.Starting:
 		current = events.Reason{Code: events.CodeStarting, Message: "placed, and about to start"}
 	default:

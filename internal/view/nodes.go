@@ -18,6 +18,14 @@ func Nodes(st *state.State, caller state.Caller, after string) events.NodesPage 
 			}
 		}
 	}
+	heldFor := map[string][]string{}
+	for _, job := range st.Holding() {
+		for _, node := range job.Hold.Nodes {
+			if caller.Sees(job.Team) {
+				heldFor[node] = append(heldFor[node], job.ID)
+			}
+		}
+	}
 	page := events.NodesPage{Nodes: []events.NodeStatus{}}
 	weight := 0
 	for _, site := range st.Sites() {
@@ -29,6 +37,7 @@ func Nodes(st *state.State, caller state.Caller, after string) events.NodesPage 
 			break
 		}
 		node := events.NodeStatus{Node: site.Node, State: site.Health, Booked: site.Use.Booking, Tasks: site.Use.Tasks, GPUs: []events.GPUStatus{}}
+		node.Drained, node.DrainReason, node.HeldFor = site.Drained, site.DrainReason, heldFor[site.Name]
 		for i, gpu := range site.GPUs {
 			status := events.GPUStatus{GPU: gpu, Node: site.Name, Simulated: site.Simulated, Jobs: append([]string{}, jobsOn[[2]string{site.Name, gpu.ID}]...)}
 			status.State, status.FreeMilli = gpuState(site, i)
@@ -47,7 +56,7 @@ func gpuState(site *state.Site, index int) (_ events.GPUState, freeMilli int) {
 		return events.GPUFaulty, 0
 	case booked >= events.WholeGPU:
 		return events.GPUUsed, 0
-	case gpu.Kind == events.KindDisplay || gpu.Kind == events.KindPartitioned || site.Health != events.Ready:
+	case gpu.Kind == events.KindDisplay || gpu.Kind == events.KindPartitioned || !site.InService():
 		return events.GPUUnavailable, 0
 	case gpu.Busy:
 		return events.GPUBusyOutside, 0

@@ -60,6 +60,11 @@ func (c *Client) Secrets(ctx context.Context) ([]events.Secret, error) {
 	return query[[]events.Secret](ctx, c, events.QuerySecrets, struct{}{}, false)
 }
 
+// Teams lists the teams with their settings and their use.
+func (c *Client) Teams(ctx context.Context) ([]events.TeamStatus, error) {
+	return query[[]events.TeamStatus](ctx, c, events.QueryTeams, struct{}{}, false)
+}
+
 // Events calls visit with each fact that the query selects, in order and without gaps. With
 // Wait set in the query, it follows the log until ctx ends, or until the query's job has.
 // Otherwise it ends at the fact that was newest when it began.

@@ -41,7 +41,15 @@ func (e *RejectedError) Unwrap() error { return &e.Refusal }
 
 // Submit returns once the job is on disk. If it is refused, the error is a *RejectedError.
 func (c *Client) Submit(ctx context.Context, spec events.JobSpec, options SubmitOptions) (*events.JobAccepted, error) {
-	verdict, err := c.request(ctx, events.Event{ID: options.Key, TraceParent: options.TraceParent, Data: &spec}, options.Environment)
+	verdict, err := c.request(ctx, options.event(spec), options.Environment)
+	return c.jobOf(spec, verdict, err)
+}
+
+func (o SubmitOptions) event(spec events.JobSpec) events.Event {
+	return events.Event{ID: o.Key, TraceParent: o.TraceParent, Data: &spec}
+}
+
+func (c *Client) jobOf(spec events.JobSpec, verdict events.Event, err error) (*events.JobAccepted, error) {
 	switch data := verdict.Data.(type) {
 	case *events.JobAccepted:
 		return data, nil
@@ -65,28 +73,69 @@ func (c *Client) Cancel(ctx context.Context, job string) (id string, err error) 
 
 // SetSecret stores or replaces a secret.
 func (c *Client) SetSecret(ctx context.Context, secret events.SecretSet) error {
-	_, err := c.request(ctx, events.Event{Data: &secret}, nil)
-	return err
+	return c.do(ctx, &secret)
 }
 
 // RemoveSecret deletes a secret.
 func (c *Client) RemoveSecret(ctx context.Context, secret events.SecretRemove) error {
-	_, err := c.request(ctx, events.Event{Data: &secret}, nil)
+	return c.do(ctx, &secret)
+}
+
+// Update changes a job's time limit or priority.
+func (c *Client) Update(ctx context.Context, update events.JobUpdate) (*events.JobUpdated, error) {
+	verdict, err := c.request(ctx, events.Event{Data: &update}, nil)
+	if updated, ok := verdict.Data.(*events.JobUpdated); ok {
+		return updated, nil
+	}
+	return nil, cmp.Or(err, fmt.Errorf("intake answered with %s, which is no verdict on an update", verdict.Type()))
+}
+
+// SetTeam creates a team or changes it. This and the calls on nodes are for admins.
+func (c *Client) SetTeam(ctx context.Context, set events.TeamSet) error { return c.do(ctx, &set) }
+
+// RemoveTeam puts a team back to the defaults.
+func (c *Client) RemoveTeam(ctx context.Context, name string) error {
+	return c.do(ctx, &events.TeamRemove{Name: name})
+}
+
+// DrainNode gives a node no new work.
+func (c *Client) DrainNode(ctx context.Context, drain events.NodeDrain) error {
+	return c.do(ctx, &drain)
+}
+
+// ResumeNode puts a drained or removed node back in service.
+func (c *Client) ResumeNode(ctx context.Context, name string) error {
+	return c.do(ctx, &events.NodeResume{Name: name})
+}
+
+// RemoveNode takes a node out of the fleet.
+func (c *Client) RemoveNode(ctx context.Context, remove events.NodeRemove) error {
+	return c.do(ctx, &remove)
+}
+
+func (c *Client) do(ctx context.Context, data any) error {
+	_, err := c.request(ctx, events.Event{Data: data}, nil)
 	return err
 }
 
-// request returns a rejection both as the verdict and as the error.
-func (c *Client) request(ctx context.Context, request events.Event, environment []string) (verdict events.Event, err error) {
+func (c *Client) messageOf(request events.Event, environment []string) (*nats.Msg, error) {
 	request.ID, request.Source, request.Time = cmp.Or(request.ID, rand.Text()), Source, time.Now().UTC()
 	event, err := request.CloudEvent()
 	if err != nil {
-		return verdict, err
+		return nil, err
 	}
 	if len(environment) > 0 {
 		event.SetExtension(events.ExtensionEnvironment, events.EncodeEnvironment(environment))
 	}
 	message := &nats.Msg{Subject: events.RequestSubject(c.team, c.user), Header: nats.Header{"Content-Type": {events.ContentType}}}
-	if message.Data, err = event.MarshalJSON(); err != nil {
+	message.Data, err = event.MarshalJSON()
+	return message, err
+}
+
+// request returns a rejection both as the verdict and as the error.
+func (c *Client) request(ctx context.Context, request events.Event, environment []string) (verdict events.Event, err error) {
+	message, err := c.messageOf(request, environment)
+	if err != nil {
 		return verdict, err
 	}
 	err = c.ask(ctx, call{service: "intake", message: message, try: requestTry, take: verdict.UnmarshalJSON})

@@ -24,6 +24,7 @@ type GPU struct {
 	Name        string `json:"name" jsonschema:"the name that the driver gives"`
 	VRAMMiB     int64  `json:"vram_mib,omitempty" jsonschema:"the measured size; absent if unknown"`
 	Parent      string `json:"parent,omitempty" jsonschema:"the ID of a MIG slice's card"`
+	LinkGroup   int    `json:"link_group,omitempty" jsonschema:"the same number, from 1, for the cards that NVLink joins"`
 	Partitioned bool   `json:"partitioned,omitempty" jsonschema:"the card is in MIG mode"`
 	Unified     bool   `json:"unified,omitempty" jsonschema:"the device draws on the node's memory"`
 	Virtual     bool   `json:"virtual,omitempty" jsonschema:"the driver runs as a vGPU guest"`
@@ -36,6 +37,11 @@ type GPU struct {
 	Model     string  `json:"model,omitempty" jsonschema:"the canonical model, such as H100"`
 	MemoryGiB int     `json:"memory_gib,omitempty" jsonschema:"the size that it is sold as; absent if unknown"`
 	Profile   string  `json:"profile,omitempty" jsonschema:"the MIG or vGPU profile"`
+}
+
+// InService reports whether the device can be handed out.
+func (g *GPU) InService() bool {
+	return g.Fault == "" && !g.Busy && g.Kind != KindPartitioned && g.Kind != KindDisplay
 }
 
 // Spelling is the name by which a spec asks for devices like this one, such as A100-80GB.

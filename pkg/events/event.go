@@ -71,9 +71,16 @@ var eventKinds = []eventKind{
 	kind[JobCancelling](TypeJobCancelling, NounJob),
 	kind[TaskEnded](TypeTaskEnded, NounJob),
 	kind[AttemptStopping](TypeAttemptStopping, NounJob),
+	kind[JobHeld](TypeJobHeld, NounJob),
+	kind[JobPreempted](TypeJobPreempted, NounJob),
+	kind[JobUpdated](TypeJobUpdated, NounJob),
 	kind[NodeReported](TypeNodeReported, "node"),
 	kind[NodeSilent](TypeNodeSilent, "node"),
 	kind[NodeRemoved](TypeNodeRemoved, "node"),
+	kind[NodeDrained](TypeNodeDrained, "node"),
+	kind[NodeResumed](TypeNodeResumed, "node"),
+	kind[TeamChanged](TypeTeamChanged, "team"),
+	kind[TeamRemoved](TypeTeamRemoved, "team"),
 	kind[OfferReported](TypeOfferReported, "offer"),
 	kind[SecretStored](TypeSecretStored, "secret"),
 	kind[SecretRemoved](TypeSecretRemoved, "secret"),
@@ -83,6 +90,12 @@ var eventKinds = []eventKind{
 	kind[FormatRaised](TypeFormatRaised, "format"),
 	kind[JobSpec](TypeJobSubmit, ""),
 	kind[JobCancel](TypeJobCancel, ""),
+	kind[JobUpdate](TypeJobUpdate, ""),
+	kind[NodeDrain](TypeNodeDrain, ""),
+	kind[NodeResume](TypeNodeResume, ""),
+	kind[NodeRemove](TypeNodeRemove, ""),
+	kind[TeamSet](TypeTeamSet, ""),
+	kind[TeamRemove](TypeTeamRemove, ""),
 	kind[SecretSet](TypeSecretSet, ""),
 	kind[SecretRemove](TypeSecretRemove, ""),
 }
@@ -98,6 +111,27 @@ func (e *Event) kind() eventKind {
 		return eventKind{eventType: unknown.Type}
 	}
 	return eventKind{}
+}
+
+// RequestTypes lists the types of the requests.
+func RequestTypes() []string {
+	var types []string
+	for _, k := range eventKinds {
+		if k.noun == "" {
+			types = append(types, k.eventType)
+		}
+	}
+	return types
+}
+
+// NewData returns a pointer to empty data of an event type, or nil if the type is not known.
+func NewData(eventType string) any {
+	for _, k := range eventKinds {
+		if k.eventType == eventType {
+			return reflect.New(k.data.Elem()).Interface()
+		}
+	}
+	return nil
 }
 
 // Type is the CloudEvents type that goes with the data.
@@ -162,16 +196,11 @@ func FromCloudEvent(in event.Event) (Event, error) {
 		TraceParent: Extension(in, ExtensionTraceParent),
 	}
 	out.Sequence, _ = strconv.ParseUint(Extension(in, ExtensionSequence), 10, 64)
-	for _, k := range eventKinds {
-		if k.eventType == in.Type() {
-			out.Data = reflect.New(k.data.Elem()).Interface()
-			if err := json.Unmarshal(in.Data(), out.Data); err != nil {
-				return out, fmt.Errorf("the data of %s: %w", k.eventType, err)
-			}
-			return out, nil
-		}
+	if out.Data = NewData(in.Type()); out.Data == nil {
+		out.Data = &Unknown{Type: in.Type(), JSON: in.Data()}
+	} else if err := json.Unmarshal(in.Data(), out.Data); err != nil {
+		return out, fmt.Errorf("the data of %s: %w", in.Type(), err)
 	}
-	out.Data = &Unknown{Type: in.Type(), JSON: in.Data()}
 	return out, nil
 }
 

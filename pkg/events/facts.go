@@ -8,6 +8,9 @@ const (
 	TypeJobRejected     = "berth.job.rejected.v1"
 	TypeJobWaiting      = "berth.job.waiting.v1"
 	TypeJobPlaced       = "berth.job.placed.v1"
+	TypeJobHeld         = "berth.job.held.v1"
+	TypeJobPreempted    = "berth.job.preempted.v1"
+	TypeJobUpdated      = "berth.job.updated.v1"
 	TypeJobStarted      = "berth.job.started.v1"
 	TypeJobCancelling   = "berth.job.cancelling.v1"
 	TypeJobFinished     = "berth.job.finished.v1"
@@ -17,6 +20,10 @@ const (
 	TypeNodeReported    = "berth.node.reported.v1"
 	TypeNodeSilent      = "berth.node.silent.v1"
 	TypeNodeRemoved     = "berth.node.removed.v1"
+	TypeNodeDrained     = "berth.node.drained.v1"
+	TypeNodeResumed     = "berth.node.resumed.v1"
+	TypeTeamChanged     = "berth.team.changed.v1"
+	TypeTeamRemoved     = "berth.team.removed.v1"
 	TypeOfferReported   = "berth.offer.reported.v1"
 	TypeSecretStored    = "berth.secret.stored.v1"
 	TypeSecretRemoved   = "berth.secret.removed.v1"
@@ -73,6 +80,33 @@ type JobPlaced struct {
 	Attempt int    `json:"attempt" jsonschema:"counted from 1"`
 	Backend string `json:"backend"`
 	Tasks   []Task `json:"tasks"`
+}
+
+// JobHeld says that nodes are being kept for a queued job. With no nodes, the hold is over.
+// A placement also ends it.
+type JobHeld struct {
+	Name    string    `json:"name"`
+	Nodes   []string  `json:"nodes"`
+	Start   time.Time `json:"start,omitzero" jsonschema:"when the time limits of the jobs there will have freed the nodes; absent if one has no limit"`
+	Victims []string  `json:"victims,omitempty" jsonschema:"the jobs that have been evicted for it"`
+}
+
+// JobPreempted evicts an attempt. It is written in one batch with the hold of the job that
+// it makes room for, and has no effect if that job has left the queue.
+type JobPreempted struct {
+	Name    string `json:"name"`
+	Attempt int    `json:"attempt"`
+	By      string `json:"by" jsonschema:"the ID of the job that needs the room"`
+	Reason  Reason `json:"reason"`
+}
+
+// JobUpdated is the verdict on a valid request to update a job. It has both values as they now are.
+type JobUpdated struct {
+	ID       string   `json:"id"`
+	Name     string   `json:"name"`
+	Time     Duration `json:"time" jsonschema:"0s means no limit"`
+	Priority int      `json:"priority"`
+	By       string   `json:"by"`
 }
 
 // JobStarted says that every task of an attempt has started.
@@ -134,6 +168,20 @@ type NodeSilent struct {
 // NodeRemoved says that a node is no longer offered.
 type NodeRemoved struct {
 	Name string `json:"name"`
+	By   string `json:"by,omitempty" jsonschema:"the admin who removed it; its agent's reports then do not bring it back"`
+}
+
+// NodeDrained says that a node takes no new work. What runs there runs on.
+type NodeDrained struct {
+	Name   string `json:"name"`
+	Reason string `json:"reason,omitempty"`
+	By     string `json:"by"`
+}
+
+// NodeResumed puts a node that was drained or removed back in service.
+type NodeResumed struct {
+	Name string `json:"name"`
+	By   string `json:"by"`
 }
 
 // OfferReported says what can be had on request. A limit of 0 withdraws the offer.
@@ -163,6 +211,13 @@ type Policy struct {
 	Defaults Defaults `json:"defaults,omitzero"`
 	Timeouts Timeouts `json:"timeouts,omitzero"`
 	Limits   Limits   `json:"limits,omitzero"`
+	Queue    Queueing `json:"queue,omitzero"`
+}
+
+// Queueing shapes the order of the queue.
+type Queueing struct {
+	HalfLife Duration `json:"half_life,omitempty" jsonschema:"the time after which past use counts half towards a fair share; the default is 1d"`
+	Patience Duration `json:"patience,omitempty" jsonschema:"the wait after which a job goes first within its priority, whatever its team's use; the default is 12h"`
 }
 
 // Defaults fill in what a spec leaves out.

@@ -14,6 +14,7 @@ const (
 	QueryNodes   = "nodes"   // NodesQuery gives NodesPage
 	QueryOutput  = "output"  // OutputQuery gives OutputPage
 	QueryEvents  = "events"  // EventsQuery gives EventsPage
+	QueryTeams   = "teams"   // an empty object gives a list of TeamStatus
 	QuerySecrets = "secrets" // an empty object gives a list of Secret
 )
 
@@ -92,6 +93,8 @@ const (
 type Plan struct {
 	Verdict  Verdict    `json:"verdict"`
 	Start    *time.Time `json:"start" jsonschema:"null if it is not known"`
+	Position int        `json:"position,omitempty" jsonschema:"the place in line among the jobs that want the same nodes, from 1"`
+	Expected []string   `json:"expected_nodes,omitempty" jsonschema:"where a job that waits is expected to start"`
 	Tasks    []Task     `json:"tasks"`
 	Reasons  []Reason   `json:"reasons" jsonschema:"a summary first, then the nodes counted by reason"`
 	Remedies []string   `json:"remedies" jsonschema:"changes that the matcher has checked"`
@@ -113,10 +116,13 @@ type NodesPage struct {
 // NodeStatus is a node and what is booked on it.
 type NodeStatus struct {
 	Node
-	State  Health      `json:"state"`
-	Booked Booking     `json:"booked"`
-	Tasks  int         `json:"tasks"`
-	GPUs   []GPUStatus `json:"gpus"`
+	State       Health      `json:"state"`
+	Drained     bool        `json:"drained"`
+	DrainReason string      `json:"drain_reason,omitempty"`
+	HeldFor     []string    `json:"held_for,omitempty" jsonschema:"the queued jobs, of those that the caller may see, for which it is being kept"`
+	Booked      Booking     `json:"booked"`
+	Tasks       int         `json:"tasks"`
+	GPUs        []GPUStatus `json:"gpus"`
 }
 
 // GPUState says whether a device can be had.

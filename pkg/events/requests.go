@@ -11,6 +11,12 @@ import (
 const (
 	TypeJobSubmit    = "berth.job.submit.v1"
 	TypeJobCancel    = "berth.job.cancel.v1"
+	TypeJobUpdate    = "berth.job.update.v1"
+	TypeNodeDrain    = "berth.node.drain.v1"
+	TypeNodeResume   = "berth.node.resume.v1"
+	TypeNodeRemove   = "berth.node.remove.v1"
+	TypeTeamSet      = "berth.team.set.v1"
+	TypeTeamRemove   = "berth.team.remove.v1"
 	TypeSecretSet    = "berth.secret.set.v1"
 	TypeSecretRemove = "berth.secret.remove.v1"
 )
@@ -18,6 +24,30 @@ const (
 // JobCancel asks to stop a job.
 type JobCancel struct {
 	ID string `json:"id,omitempty" jsonschema:"the job's ID, a unique prefix of it, or its name; the default is the event's subject"`
+}
+
+// JobUpdate asks to change a job that has not ended, within its team's limits.
+type JobUpdate struct {
+	ID       string    `json:"id,omitempty" jsonschema:"the job's ID, a unique prefix of it, or its name; the default is the event's subject"`
+	Time     *Duration `json:"time,omitempty" jsonschema:"the new limit, counted from the start of each attempt; 0 means none"`
+	Priority *int      `json:"priority,omitempty"`
+}
+
+// NodeDrain asks that a node take no new work. Only an admin may.
+type NodeDrain struct {
+	Name   string `json:"name"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// NodeResume asks to put a drained or removed node back in service. Only an admin may.
+type NodeResume struct {
+	Name string `json:"name"`
+}
+
+// NodeRemove asks to take a node out of the fleet. Only an admin may.
+type NodeRemove struct {
+	Name  string `json:"name"`
+	Force bool   `json:"force,omitempty" jsonschema:"also if tasks run there; their jobs are queued again"`
 }
 
 // SecretSet asks to store a secret. It is never written to the log.

@@ -36,6 +36,7 @@ type JobSpec struct {
 	Retries         int               `json:"retries,omitempty" jsonschema:"further attempts after the job's own failures"`
 	Requeue         *bool             `json:"requeue,omitempty" jsonschema:"queue again after a fault that is not the job's; the default is true"`
 	After           []string          `json:"after,omitempty" jsonschema:"jobs that must succeed first"`
+	Array           *ArrayMember      `json:"array,omitempty" jsonschema:"makes the job one of an array; berth submit --array sets it"`
 	Backends        []string          `json:"backends,omitempty" jsonschema:"names or kinds, by preference; the default is all that cost nothing"`
 	MaxPrice        *Price            `json:"max_price,omitempty" jsonschema:"per hour, for the whole job"`
 	WaitForCapacity bool              `json:"wait_for_capacity,omitempty" jsonschema:"stay queued although nothing in the fleet could ever run the job"`
@@ -46,6 +47,13 @@ type JobSpec struct {
 
 // DefaultPriority is the priority of a job that gives none.
 const DefaultPriority = 50
+
+// ArrayMember makes a job one of an array: a user's jobs that give the same name here.
+type ArrayMember struct {
+	Name  string `json:"name" jsonschema:"it also becomes one of the job's tags"`
+	Index int    `json:"index" jsonschema:"the task gets it as BERTH_ARRAY_INDEX"`
+	Limit int    `json:"limit,omitempty" jsonschema:"the most jobs of the array that run at once"`
+}
 
 // Resources is what one node of a pool needs.
 type Resources struct {

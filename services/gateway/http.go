@@ -41,6 +41,7 @@ func (g *gateway) routes() http.Handler {
 		"GET /v1/jobs/{job}/output": g.query(events.QueryOutput, "attempt", "rank", "after", "wait"),
 		"POST /v1/plan":             g.query(events.QueryPlan),
 		"GET /v1/nodes":             g.query(events.QueryNodes, "after"),
+		"GET /v1/teams":             g.query(events.QueryTeams),
 		"GET /v1/secrets":           g.query(events.QuerySecrets),
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
@@ -166,13 +167,13 @@ func statusOf(code events.Code) int {
 		return http.StatusForbidden
 	case events.CodeNotFound:
 		return http.StatusNotFound
-	case events.CodeKeyConflict, events.CodeAlreadyEnded:
+	case events.CodeKeyConflict, events.CodeAlreadyEnded, events.CodeInUse:
 		return http.StatusConflict
 	case events.CodeTrimmed:
 		return http.StatusGone
 	case events.CodeTooLarge:
 		return http.StatusRequestEntityTooLarge
-	case events.CodeNeverFits, events.CodeUnsupported, events.CodeUnknownSecret:
+	case events.CodeNeverFits, events.CodeUnsupported, events.CodeUnknownSecret, events.CodeUnknownJob, events.CodeTeamLimit:
 		return http.StatusUnprocessableEntity
 	case events.CodeUnavailable:
 		return http.StatusServiceUnavailable

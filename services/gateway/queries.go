@@ -58,6 +58,8 @@ func (g *gateway) dispatch(ctx context.Context, caller state.Caller, name string
 		return run(ctx, caller, data, g.readOutput)
 	case events.QueryEvents:
 		return run(ctx, caller, data, g.events)
+	case events.QueryTeams:
+		return run(ctx, caller, data, g.teams)
 	case events.QuerySecrets:
 		return run(ctx, caller, data, g.secrets)
 	}
@@ -143,4 +145,9 @@ func (g *gateway) nodes(_ context.Context, caller state.Caller, q events.NodesQu
 func (g *gateway) secrets(_ context.Context, caller state.Caller, _ struct{}) (secrets []events.Secret, _ error) {
 	g.Log.Read(func(st *state.State) { secrets = st.Secrets(caller.Team, caller.User) })
 	return secrets, nil
+}
+
+func (g *gateway) teams(_ context.Context, caller state.Caller, _ struct{}) (teams []events.TeamStatus, _ error) {
+	g.Log.Read(func(st *state.State) { teams = view.Teams(st, caller, time.Now()) })
+	return teams, nil
 }

@@ -106,8 +106,8 @@ func (l *launcher) pass(ctx context.Context, session backend.Session) error {
 			if decision.Goals == nil {
 				delete(l.followed, id)
 			}
-			if !slices.Equal(decision.Goals, f.Goals) {
-				f.Goals, f.Ports = decision.Goals, f.progress.Ports()
+			if !slices.Equal(decision.Goals, f.Goals) || f.Spec != &job.Spec {
+				f.Goals, f.Ports, f.Spec = decision.Goals, f.progress.Ports(), &job.Spec
 				changed = append(changed, f)
 			}
 		}
@@ -140,7 +140,7 @@ func (l *launcher) takeDue(st *state.State, now time.Time) []string {
 	l.due = map[string]bool{}
 	for _, fact := range l.feed.Take() {
 		switch fact.Data.(type) {
-		case *events.JobPlaced, *events.JobCancelling:
+		case *events.JobPlaced, *events.JobCancelling, *events.JobPreempted, *events.JobUpdated:
 			due[fact.Subject] = true
 		case *events.NodeSilent, *events.NodeRemoved, *events.SettingsChanged:
 			l.allDue = true

@@ -16,12 +16,13 @@ func Run(ctx context.Context, env service.Env) error {
 	return env.Lead(ctx, "matcher", func(ctx context.Context, term *service.Term) error {
 		feed := env.Log.Feed()
 		defer feed.Close()
+		var matcher match.Matcher
 		env.Ready()
 		for {
 			var wake time.Time
 			err := term.Decide(ctx, func(st *state.State) (facts []events.Event) {
 				feed.Take()
-				facts, wake = match.Round(st, time.Now())
+				facts, wake = matcher.Round(st, time.Now().UTC())
 				return facts
 			})
 			if err != nil {

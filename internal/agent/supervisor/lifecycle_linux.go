@@ -1,9 +1,10 @@
 package supervisor
 
 import (
-	"bytes"
+	"bufio"
 	"fmt"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -38,11 +39,15 @@ type supervisor struct {
 // supervise returns once the task has no process left.
 func (s *supervisor) supervise(timeLimit, grace time.Duration) {
 	s.grace = grace
+	began := time.Now()
 	var deadline <-chan time.Time
-	if timeLimit > 0 {
-		deadline = time.After(timeLimit)
+	setLimit := func(limit time.Duration) {
+		if deadline = nil; limit > 0 && s.killAt == nil {
+			deadline = time.After(limit - time.Since(began))
+		}
 	}
-	stops := stopRequests()
+	setLimit(timeLimit)
+	stops, limits := controlRequests()
 	for {
 		act := s.scheduleWarning
 		select {
@@ -52,6 +57,8 @@ func (s *supervisor) supervise(timeLimit, grace time.Duration) {
 		case <-stops:
 			stops = nil
 			act = func() { s.stop(&s.record.Stopped) }
+		case limit := <-limits:
+			setLimit(limit)
 		case <-deadline:
 			act = func() { s.stop(&s.record.TimedOut) }
 		case received := <-s.shutdowns:
@@ -68,25 +75,28 @@ func (s *supervisor) supervise(timeLimit, grace time.Duration) {
 	}
 }
 
-// stopRequests returns a channel that closes when the agent asks for a stop.
-func stopRequests() <-chan struct{} {
-	requested := make(chan struct{})
+// controlRequests returns a channel that closes when the agent asks for a stop, and one with each new time limit.
+func controlRequests() (<-chan struct{}, <-chan time.Duration) {
+	stops, limits := make(chan struct{}), make(chan time.Duration)
 	go func() {
-		control := pollable(controlFD, controlName)
-		buffer := make([]byte, 64)
-		for seen := false; ; {
-			n, err := control.Read(buffer)
+		control, stop := bufio.NewReader(pollable(controlFD, controlName)), sync.OnceFunc(func() { close(stops) })
+		for {
+			request, err := control.ReadByte()
 			if err != nil {
 				logTrouble(err)
 				return
 			}
-			if !seen && bytes.IndexByte(buffer[:n], controlStop) >= 0 {
-				seen = true
-				close(requested)
+			var limit int64
+			if request == controlStop {
+				stop()
+			} else if request == controlLimit {
+				if _, err := fmt.Fscanf(control, "%d\n", &limit); err == nil {
+					limits <- time.Duration(limit)
+				}
 			}
 		}
 	}()
-	return requested
+	return stops, limits
 }
 
 // reap collects dead children and says whether any is alive. Orphans become

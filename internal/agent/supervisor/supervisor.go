@@ -33,6 +33,8 @@ const (
 	wakeStatus  = 's'
 	wakeOutput  = 'o'
 	controlStop = 'T'
+	// controlLimit is followed by the nanoseconds in decimal and a line break.
+	controlLimit = 'L'
 )
 
 // Launch says what a task runs.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 )
 
 // Task is the agent's handle on one task. Its methods are safe for concurrent
@@ -62,6 +63,13 @@ func (t *Task) Stop() {
 		// This fails only once the task has ended or been closed.
 		_, _ = t.control.Write([]byte{controlStop})
 	})
+}
+
+// SetTimeLimit replaces the time limit, which still counts from the start. Zero means none.
+// It comes too late for a task that is being stopped.
+func (t *Task) SetTimeLimit(limit time.Duration) {
+	// As in Stop. A write this small is never torn.
+	_, _ = t.control.Write(fmt.Appendf(nil, "%c%d\n", controlLimit, limit))
 }
 
 // Close lets go of the task without stopping it. Status changes no more, but

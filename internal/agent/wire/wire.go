@@ -86,6 +86,8 @@ type Order struct {
 type TaskOrder struct {
 	ID   bus.TaskID  `json:"id"`
 	Goal launch.Goal `json:"goal"`
+	// TimeLimit is the limit as it now is, counted from the start. 0 means none.
+	TimeLimit *time.Duration `json:"time_limit,omitempty"`
 	// Needs comes with the goals Prepare and Start, and Launch with Start.
 	Needs  *Needs  `json:"needs,omitempty"`
 	Launch *Launch `json:"launch,omitempty"`

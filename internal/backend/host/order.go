@@ -60,15 +60,16 @@ func (s *session) publish(node nodeKey, order wire.Order) {
 
 // order leaves out the launch, without which the goal Start is only Prepare.
 func (t *task) order(id bus.TaskID, goal launch.Goal) wire.TaskOrder {
+	limit := new(time.Duration(t.attempt.Spec.Time))
 	if goal != launch.Prepare && goal != launch.Start {
-		return wire.TaskOrder{ID: id, Goal: goal}
+		return wire.TaskOrder{ID: id, Goal: goal, TimeLimit: limit}
 	}
 	placed := t.attempt.Tasks[id.Task]
 	needs := &wire.Needs{Workdir: t.attempt.Spec.Workdir, DiskBytes: placed.Booked.DiskBytes}
 	for _, gpu := range placed.GPUs {
 		needs.GPUs = append(needs.GPUs, gpu.ID)
 	}
-	return wire.TaskOrder{ID: id, Goal: launch.Prepare, Needs: needs}
+	return wire.TaskOrder{ID: id, Goal: launch.Prepare, Needs: needs, TimeLimit: limit}
 }
 
 func (t *task) launch(index int) *wire.Launch {

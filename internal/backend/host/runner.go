@@ -96,9 +96,9 @@ func (s *session) Sync(sequence uint64, attempts []backend.Attempt) {
 				}
 				s.nodes[node][id], s.agents[id] = &task{attempt: attempt}, node.agent
 			default:
-				was := known.attempt.Goals[i]
+				was, sameLimit := known.attempt.Goals[i], known.attempt.Spec.Time == attempt.Spec.Time
 				// A task that runs is watched without being told.
-				if known.attempt = attempt; was == attempt.Goals[i] || attempt.Goals[i] == launch.Watch {
+				if known.attempt = attempt; sameLimit && (was == attempt.Goals[i] || attempt.Goals[i] == launch.Watch) {
 					continue
 				}
 			}

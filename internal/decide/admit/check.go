@@ -23,7 +23,7 @@ type Admitted struct {
 	Warnings []string
 }
 
-// Check holds a valid spec against what is built, the limits and the caller's secrets.
+// Check holds a valid spec against what is built, the limits, and the secrets and jobs that it names.
 func Check(st *state.State, caller state.Caller, job events.JobSpec) (Admitted, *events.Refusal) {
 	if problems := unsupported(st, job); len(problems) > 0 {
 		return Admitted{}, Refuse(caller, events.CodeUnsupported, problems)
@@ -36,6 +36,13 @@ func Check(st *state.State, caller state.Caller, job events.JobSpec) (Admitted, 
 	}
 	if len(missing) > 0 {
 		return Admitted{}, Refuse(caller, events.CodeUnknownSecret, missing)
+	}
+	job, beyond := withinTeam(st, st.Team(caller.Team), job)
+	if len(beyond) > 0 {
+		return Admitted{}, Refuse(caller, events.CodeTeamLimit, beyond)
+	}
+	if job.After, missing = resolveAfter(st, caller, job.After); len(missing) > 0 {
+		return Admitted{}, Refuse(caller, events.CodeUnknownJob, missing)
 	}
 	job = spec.ApplyDefaults(spec.Normalize(job), st.Policy)
 	if encoded, _ := json.Marshal(job); len(encoded) > maxSpecBytes {
@@ -57,16 +64,18 @@ func Plan(st *state.State, caller state.Caller, job events.JobSpec, now time.Tim
 	if refusal != nil {
 		return events.Plan{}, refusal
 	}
-	plan := match.Plan(st, &admitted.Spec, now)
+	plan := match.Why(st, match.Imagined(st, caller, admitted.Spec), now)
 	plan.Warnings = admitted.Warnings
 	return plan, nil
 }
 
 func (a *Admitted) checkCapacity(st *state.State, caller state.Caller, now time.Time) *events.Refusal {
-	if match.CouldEverFit(st, &a.Spec) {
+	if match.CouldEverFit(st, caller.Team, &a.Spec) {
 		return nil
 	}
-	plan := match.Plan(st, &a.Spec, now)
+	alone := a.Spec
+	alone.After, alone.Array = nil, nil // so that the summary comes first
+	plan := match.Why(st, match.Imagined(st, caller, alone), now)
 	if a.Spec.WaitForCapacity {
 		a.Warnings = append(a.Warnings, "the job waits for capacity: it "+plan.Reasons[0].Message)
 		return nil
@@ -100,13 +109,9 @@ func unsupported(st *state.State, job events.JobSpec) spec.Problems {
 	refuse(reducers.Auto || (reducers.Count > 0 && reducers.Command.IsZero()), "reducers", "give a count and a command, like {count: 2, command: ./reduce}")
 	refuse(reducers.Image != "", "reducers.image", noContainers)
 	refuse(reducers.Resources.SHM > 0, "reducers.resources.shm", noContainers)
-	refuse(job.Same != "", "same", "pin the gang with node_labels instead")
-	refuse(job.Stage != nil, "stage", "run that step as a job of its own")
+	refuse(job.Stage != nil, "stage", "run that step as a job of its own, and name it in after")
 	refuse(job.Reservation != "", "reservation", remove)
 	refuse(job.Spill, "spill", remove)
-	refuse(job.Preemptible, "preemptible", remove)
-	refuse(*cmp.Or(job.Priority, new(0)) > events.DefaultPriority, "priority", "above 50 needs a team's leave, so give 0 to 50")
-	refuse(len(job.After) > 0, "after", "use berth wait before you submit")
 	refuse(job.Vertex != events.VertexOptions{}, "vertex", remove)
 	refuse(job.Lepton != events.LeptonOptions{}, "lepton", remove)
 	refuse(len(job.Kubernetes.Annotations) > 0, "kubernetes", remove)

@@ -66,14 +66,31 @@ func Read(caller state.Caller, header http.Header, body []byte) *Request {
 	return r
 }
 
-// Joins reports whether two requests can be decided on the same state and written together.
-// Keys lists the jobs that the batch already submits, and gains this one's.
+// Submission is the request to submit a spec that has been read and validated already.
+func Submission(caller state.Caller, source, key string, job events.JobSpec) *Request {
+	return &Request{
+		Caller: caller, ID: key, Type: events.TypeJobSubmit, Data: &job,
+		jobID: deriveID("job", caller.Team, caller.User, source, key), rejectionID: deriveID("rejected", caller.Team, caller.User, key),
+	}
+}
+
+// Joins reports whether a request can be decided on the same state as the first of a batch,
+// and written with it. Keys lists what the batch already touches, and gains this one's.
 func (r *Request) Joins(first *Request, keys map[string]bool) bool {
-	if r.Type != first.Type || keys[r.jobID] {
+	key := r.jobID
+	switch data := r.Data.(type) {
+	case *events.JobSpec:
+		if len(data.After) > 0 && len(keys) > 0 {
+			return false // it may name a job of this batch
+		}
+	case *events.JobUpdate, *events.TeamSet:
+		key = r.Type // each changes what the one before has left
+	}
+	if r.Type != first.Type || keys[key] {
 		return false
 	}
-	if r.jobID != "" {
-		keys[r.jobID] = true
+	if key != "" {
+		keys[key] = true
 	}
 	return true
 }
@@ -182,26 +199,36 @@ func (r *Request) readData(in event.Event) {
 		r.Environment, err = events.DecodeEnvironment(events.Extension(in, events.ExtensionEnvironment))
 		r.Environment = spec.Inheritable(r.Environment)
 	case events.TypeJobCancel:
-		cancel := &events.JobCancel{ID: in.Subject()}
-		r.Data, err = cancel, spec.DecodeData(in.Data(), cancel)
-		if err == nil && cancel.ID == "" {
-			err = errors.New("no job is named; give its ID as id in the data, or as the event's subject")
-		}
+		cancel := &events.JobCancel{}
+		r.Data, err = cancel, readAboutJob(in, cancel, &cancel.ID)
+	case events.TypeJobUpdate:
+		update := &events.JobUpdate{}
+		r.Data, err = update, readAboutJob(in, update, &update.ID)
 	case events.TypeSecretSet:
 		set := &events.SecretSet{}
 		r.Data, err = set, readSecret(in.Data(), set)
-	case events.TypeSecretRemove:
-		r.Data = &events.SecretRemove{}
-		err = spec.DecodeData(in.Data(), r.Data)
 	default:
-		r.Refusal = r.Caller.Refuse(events.CodeUnknownType, "%.100q is not a request that berth knows; the types are %s", in.Type(),
-			strings.Join([]string{events.TypeJobSubmit, events.TypeJobCancel, events.TypeSecretSet, events.TypeSecretRemove}, ", "))
-		return
+		if !slices.Contains(events.RequestTypes(), in.Type()) {
+			r.Refusal = r.Caller.Refuse(events.CodeUnknownType, "%.100q is not a request that berth knows; the types are %s", in.Type(),
+				strings.Join(events.RequestTypes(), ", "))
+			return
+		}
+		r.Data = events.NewData(in.Type())
+		err = spec.DecodeData(in.Data(), r.Data)
 	}
 	r.Type = in.Type()
 	if err != nil {
 		r.Refusal = Refuse(r.Caller, events.CodeInvalid, err)
 	}
+}
+
+func readAboutJob(in event.Event, data any, id *string) error {
+	*id = in.Subject()
+	err := spec.DecodeData(in.Data(), data)
+	if err == nil && *id == "" {
+		err = errors.New("no job is named; give its ID as id in the data, or as the event's subject")
+	}
+	return err
 }
 
 // readSecret never quotes what it was given, since any part of that may be the value.

@@ -29,6 +29,10 @@ func Decide(st *state.State, r *Request, now time.Time) Verdict {
 			verdict.Fact = r.fact(data.Name, &events.SecretStored{Secret: r.secret(data.Name, data.Shared)})
 		case *events.SecretRemove:
 			verdict, refusal = removeSecret(st, r, data)
+		case *events.JobUpdate:
+			verdict, refusal = update(st, r, data, now)
+		default:
+			verdict, refusal = administer(st, r)
 		}
 	}
 	if refusal != nil {
@@ -107,13 +111,14 @@ func removeSecret(st *state.State, r *Request, data *events.SecretRemove) (Verdi
 	return Verdict{Fact: r.fact(data.Name, &events.SecretRemoved{Secret: secret})}, nil
 }
 
-// FinishAbandoned ends the jobs that were cancelled with nothing running. It is a second
+// FinishAbandoned ends the jobs that were cancelled with nothing running, or whose dependency
+// has failed. It is a second
 // step because a placement may land just before the cancellation, and the launcher then
 // has the last word.
 func FinishAbandoned(st *state.State) []events.Event {
 	var facts []events.Event
 	for _, job := range st.Abandoned() {
-		facts = append(facts, job.Fact(&events.JobFinished{Name: job.Name, Outcome: job.CancelledOutcome()}))
+		facts = append(facts, job.Fact(&events.JobFinished{Name: job.Name, Outcome: job.AbandonedOutcome()}))
 	}
 	return facts
 }

@@ -67,6 +67,9 @@ func (g *Gang) Environment(index int) []string {
 		set(name, own[name])
 	}
 
+	if g.Spec.Array != nil {
+		set("BERTH_ARRAY_INDEX", strconv.Itoa(g.Spec.Array.Index))
+	}
 	set("BERTH_JOB_ID", g.Job)
 	set("BERTH_ATTEMPT", strconv.Itoa(g.Attempt))
 	set("BERTH_POOL", task.Pool)

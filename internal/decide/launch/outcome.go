@@ -15,6 +15,8 @@ func (s *step) outcome() *events.Outcome {
 		return &events.Outcome{State: events.Succeeded, ExitCode: new(0), Reason: events.Reason{Code: events.CodeCompleted, Message: done}}
 	case s.job.CancelledBy != "":
 		return new(s.job.CancelledOutcome())
+	case s.attempt.Eviction != nil && (failed < 0 || s.tasks[failed].Failure == events.CodeCancelled):
+		return &events.Outcome{State: events.Failed, Reason: s.attempt.Eviction.Reason}
 	case failed >= 0:
 		return s.failure(failed)
 	case s.progress.Unlaunchable != "" && s.all(anyRole, isReady) && !s.all(anyRole, hasStarted):

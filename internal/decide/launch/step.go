@@ -173,10 +173,14 @@ func (s *step) end(outcome events.Outcome) *events.AttemptEnded {
 	if outcome.State != events.Failed {
 		return ended
 	}
+	if outcome.Reason.Code == events.CodePreempted {
+		ended.Requeued = *s.job.Spec.Requeue
+		return ended
+	}
 	fault := outcome.Reason.Code.IsFault()
 	alike := 0 // earlier attempts that ended in the same way: by a fault, or by the job's own failure
 	for _, earlier := range s.job.Attempts[:len(s.job.Attempts)-1] {
-		if earlier.Outcome.Reason.Code.IsFault() == fault {
+		if code := earlier.Outcome.Reason.Code; code.IsFault() == fault && code != events.CodePreempted {
 			alike++
 		}
 	}

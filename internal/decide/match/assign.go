@@ -9,7 +9,7 @@ import (
 // assign gives each pool sizes[pool] of its candidates, earlier ones first, with no node
 // used twice. It returns nil only if that cannot be done: a pool that takes anything
 // gives way to one that needs its node, as in bipartite matching.
-func assign(candidates [][]candidate, sizes []int) [][]candidate {
+func assign(candidates [][]*candidate, sizes []int) [][]*candidate {
 	a := assignment{candidates: candidates, next: make([]int, len(sizes)), holders: map[*state.Site][]int{}}
 	for pool, size := range sizes {
 		for range size {
@@ -18,7 +18,7 @@ func assign(candidates [][]candidate, sizes []int) [][]candidate {
 			}
 		}
 	}
-	chosen := make([][]candidate, len(sizes))
+	chosen := make([][]*candidate, len(sizes))
 	for pool := range chosen {
 		for _, c := range candidates[pool] {
 			for _, holder := range a.holders[c.room.Site] {
@@ -32,7 +32,7 @@ func assign(candidates [][]candidate, sizes []int) [][]candidate {
 }
 
 type assignment struct {
-	candidates [][]candidate
+	candidates [][]*candidate
 	next       []int                 // for each pool: its candidates before this one are full
 	holders    map[*state.Site][]int // the pool of each task on a site
 }

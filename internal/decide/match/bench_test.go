@@ -39,7 +39,8 @@ func BenchmarkRoundsPlace4000JobsOn1200Nodes(b *testing.B) {
 	}
 	for b.Loop() {
 		st := state.New()
-		for facts := w.Log; len(facts) > 0; facts, _ = match.Round(st, w.Now) {
+		var matcher match.Matcher
+		for facts := w.Log; len(facts) > 0; facts, _ = matcher.Round(st, w.Now) {
 			for _, fact := range facts {
 				fact.Sequence = st.Sequence + 1
 				if err := st.Apply(fact); err != nil {
@@ -57,7 +58,7 @@ func BenchmarkRoundsPlace4000JobsOn1200Nodes(b *testing.B) {
 func BenchmarkRoundOnAFullFleetWithALongMixedQueue(b *testing.B) {
 	w := fullWorld(b)
 	for b.Loop() {
-		if facts, _ := match.Round(w.State, w.Now); len(facts) > 0 {
+		if facts, _ := new(match.Matcher).Round(w.State, w.Now); len(facts) > 0 {
 			b.Fatalf("got %d facts", len(facts))
 		}
 	}
@@ -67,7 +68,7 @@ func BenchmarkPlanOfAGangOnAFullFleet(b *testing.B) {
 	w := fullWorld(b)
 	job := w.Spec(gang(8, "gpu: H100:8"))
 	for b.Loop() {
-		if plan := match.Plan(w.State, job, w.Now); plan.Verdict != events.Later {
+		if plan := match.Why(w.State, match.Imagined(w.State, state.Caller{}, *job), w.Now); plan.Verdict != events.Later {
 			b.Fatalf("got %s", plan.Verdict)
 		}
 	}

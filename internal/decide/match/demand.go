@@ -13,18 +13,40 @@ type gang struct {
 	spec  *events.JobSpec
 	pools []*demand
 	size  int
+	// leastMilli is the least GPU that it can take in all, in thousandths.
+	leastMilli int64
+	known      *known
+
+	// The rest is set for one job, on a copy.
+	job *state.Job
+	// barred says why the job may not have a model now. The empty model is work without a GPU.
+	barred map[string]events.Code
+	ledger *ledger // set if quotas or ceilings may refuse a placement
 	// avoid holds the nodes where the job has already met a fault; they are a last resort.
 	avoid map[string]bool
+}
+
+// known is what has been worked out about a shape, shared by the copies of its gang.
+type known struct {
+	description string
+	// everFits holds as of the state's Reshaped, which is 0 until it has been asked.
+	everFits bool
+	reshaped uint64
 }
 
 // demand is what each task of one pool needs.
 type demand struct {
 	*events.Pool
 	labels   map[string]string
+	same     string
 	features []string
 	choices  []choice
 	// leastMilli is the least GPU that any of the choices can take, in thousandths.
 	leastMilli int
+	// packed remembers the best fit in each class of room.
+	packed map[binding]map[class]packed
+	// vacated remembers who must leave each site, for as long as nothing there changes.
+	vacated map[*state.Site]*vacated
 }
 
 // choice is one of a pool's alternatives for GPUs.
@@ -35,10 +57,10 @@ type choice struct {
 }
 
 func newGang(spec *events.JobSpec) *gang {
-	g := &gang{spec: spec}
+	g := &gang{spec: spec, known: &known{}}
 	for i := range spec.Pools {
 		pool := &spec.Pools[i]
-		d := &demand{Pool: pool, labels: spec.NodeLabels, features: featuresOf(spec, pool)}
+		d := &demand{Pool: pool, labels: spec.NodeLabels, same: spec.Same, features: featuresOf(spec, pool)}
 		for _, asked := range pool.Resources.GPU {
 			d.choices = append(d.choices, newChoice(asked))
 			if milli := max(1, asked.Milli, asked.Count*events.WholeGPU); d.leastMilli == 0 || milli < d.leastMilli {
@@ -46,20 +68,7 @@ func newGang(spec *events.JobSpec) *gang {
 			}
 		}
 		g.pools = append(g.pools, d)
-		g.size += pool.Size()
-	}
-	return g
-}
-
-func gangOf(job *state.Job) *gang {
-	g := newGang(&job.Spec)
-	for _, attempt := range job.Attempts {
-		if ended := attempt.Outcome; ended != nil && ended.Reason.Node != "" && ended.Reason.Code.IsFault() {
-			if g.avoid == nil {
-				g.avoid = map[string]bool{}
-			}
-			g.avoid[ended.Reason.Node] = true
-		}
+		g.size, g.leastMilli = g.size+pool.Size(), g.leastMilli+int64(pool.Size()*d.leastMilli)
 	}
 	return g
 }

@@ -97,7 +97,7 @@ func (d *demand) checkGPUs(f *fit, c *choice) refusal {
 				largestTooSmall, nearestDevice = have, at
 			}
 		} else if stage == usable && reached[usable] <= need {
-			f.milli += milli
+			f.milli, f.sort = f.milli+milli, f.room.Sorts[at]
 			if f.room.GPUs[at].Unified {
 				unifiedBytes += int64(d.Resources.MinVRAM.Size)
 			}
@@ -137,8 +137,7 @@ func hasCard(gpus []events.GPU, model string) bool {
 	return slices.ContainsFunc(gpus, func(gpu events.GPU) bool { return gpu.Model == model && gpu.Kind == events.KindCard })
 }
 
-// task picks the devices of a fit: the fullest first, so that shares stay together, and then
-// the smallest that will do.
+// task turns a fit into a task with its devices.
 func (d *demand) task(f fit) events.Task {
 	task := events.Task{Pool: d.Name, Role: d.Role, Address: f.room.Address, Simulated: f.room.Simulated, GPUs: []events.TaskGPU{}, Booked: f.booked}
 	if f.room.IsOffer {
@@ -149,21 +148,68 @@ func (d *demand) task(f fit) events.Task {
 	if len(d.choices) == 0 {
 		return task
 	}
-	c, gpus := &d.choices[f.choice], f.room.GPUs
-	var picked []int
-	for at := range gpus {
-		if stage, _ := d.stage(&f, c, at); stage == usable {
-			picked = append(picked, at)
-		}
-	}
-	slices.SortStableFunc(picked, func(a, b int) int {
-		return cmp.Or(cmp.Compare(f.room.bookedMilli(b), f.room.bookedMilli(a)), cmp.Compare(gpus[a].MemoryGiB, gpus[b].MemoryGiB))
-	})
-	picked = picked[:min(len(picked), c.Devices())] // fewer only in an ideal room with nameless cards
-	slices.Sort(picked)
-	for _, at := range picked {
-		_, milli := d.stage(&f, c, at)
-		task.GPUs = append(task.GPUs, events.TaskGPU{ID: gpus[at].ID, Model: gpus[at].Model, Milli: milli})
+	for _, at := range d.pick(&f) {
+		_, milli := d.stage(&f, &d.choices[f.choice], at)
+		task.GPUs = append(task.GPUs, events.TaskGPU{ID: f.room.GPUs[at].ID, Model: f.model, Milli: milli})
 	}
 	return task
+}
+
+// usable lists the devices that a fit can choose from: the fullest first, so that shares
+// stay together, and then the smallest.
+func (d *demand) usable(f *fit) []int {
+	var devices []int
+	for at := range f.room.GPUs {
+		if stage, _ := d.stage(f, &d.choices[f.choice], at); stage == usable {
+			devices = append(devices, at)
+		}
+	}
+	gpus := f.room.GPUs
+	slices.SortStableFunc(devices, func(a, b int) int {
+		return cmp.Or(cmp.Compare(f.room.bookedMilli(b), f.room.bookedMilli(a)), cmp.Compare(gpus[a].MemoryGiB, gpus[b].MemoryGiB))
+	})
+	return devices
+}
+
+// pick returns the devices of a fit, in order.
+func (d *demand) pick(f *fit) []int {
+	if len(d.choices) == 0 {
+		return nil
+	}
+	if f.device > 0 {
+		return []int{f.device - 1}
+	}
+	devices, need := d.usable(f), d.choices[f.choice].Devices()
+	if d.choices[f.choice].Count > 0 {
+		devices = linkedFirst(f.room.GPUs, devices, need)
+	}
+	devices = devices[:min(len(devices), need)] // fewer only in an ideal room with nameless cards
+	slices.Sort(devices)
+	return devices
+}
+
+// linkedFirst orders devices so that the first so many span as few NVLink groups as they
+// can. Of the groups that would do it takes the smallest, which leaves the others whole.
+func linkedFirst(gpus []events.GPU, devices []int, need int) []int {
+	if !slices.ContainsFunc(devices, func(at int) bool { return gpus[at].LinkGroup > 0 }) {
+		return devices
+	}
+	var groups [][]int
+	for _, at := range devices {
+		i := slices.IndexFunc(groups, func(group []int) bool {
+			return gpus[at].LinkGroup > 0 && gpus[group[0]].LinkGroup == gpus[at].LinkGroup
+		})
+		if i < 0 {
+			i, groups = len(groups), append(groups, nil)
+		}
+		groups[i] = append(groups[i], at)
+	}
+	slices.SortStableFunc(groups, func(a, b []int) int { return cmp.Compare(len(a), len(b)) })
+	var ordered []int
+	for len(ordered) < need && len(groups) > 0 {
+		enough := min(need-len(ordered), len(groups[len(groups)-1]))
+		i := slices.IndexFunc(groups, func(group []int) bool { return len(group) >= enough })
+		ordered, groups = append(ordered, groups[i]...), slices.Delete(groups, i, i+1)
+	}
+	return ordered
 }

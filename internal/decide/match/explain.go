@@ -1,7 +1,6 @@
 package match
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,48 +10,169 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Plan says where a normalized spec would go if it were submitted now, or why it would not.
-func Plan(st *state.State, spec *events.JobSpec, now time.Time) events.Plan {
-	return explain(st, newGang(spec), now)
-}
-
-// Why is Plan for a job that is in the queue.
+// Why says where a queued or an Imagined job goes now, or else why not, and when it is
+// expected to. It plays the real round up to the job's turn.
 func Why(st *state.State, job *state.Job, now time.Time) events.Plan {
-	plan := explain(st, gangOf(job), now)
-	if job.NotBefore.After(now) {
-		plan.Reasons = slices.Insert(plan.Reasons, 0, backoffReason(job))
-		if plan.Verdict == events.Now {
-			plan.Verdict, plan.Start, plan.Tasks = events.Later, new(job.NotBefore), []events.Task{}
+	m := &Matcher{imagining: job.Run() == nil}
+	r := m.newRound(st, now)
+	r.play(r.lineWith(job), job)
+	g, gated := r.ledger.limit(r.gangOf(job)), r.gate(job)
+	plan := events.Plan{Verdict: events.Later, Tasks: []events.Task{}, Reasons: []events.Reason{}, Remedies: []string{}}
+	found := r.present.place(g)
+	if found != nil && gated.Code == "" {
+		plan.Verdict, plan.Start, plan.Tasks, plan.Price = events.Now, &now, found.tasks, found.price
+		return plan
+	}
+	if gated.Code != "" {
+		plan.Reasons = append(plan.Reasons, describeGate(st, job, gated))
+	}
+	if found != nil {
+		if gated.Code == events.CodeBackoff {
+			plan.Start = new(job.NotBefore)
+		}
+		return plan
+	}
+	if gated.Code == "" {
+		plan.Remedies = r.remedies(job)
+	}
+	e := explanation{round: r, gang: g, possible: r.present.couldEverFit(g)}
+	if !e.possible {
+		plan.Verdict, e.gang = events.Never, newLedger(st, true).limit(g)
+	}
+	plan.Reasons = append(plan.Reasons, e.reasons(gated.Code == "")...)
+	if e.possible && gated.Code == "" {
+		f := m.forecast(st, job, now)
+		// The end of a ceiling's or a quota's wait is not known.
+		if plan.Position = f.position; plan.Reasons[0].Code != events.CodeCeiling && plan.Reasons[0].Code != events.CodeQuota {
+			if e.own != nil {
+				f.start, f.nodes = e.own.start, e.own.nodes
+			}
+			if plan.Expected = f.nodes; !f.start.IsZero() {
+				plan.Start = &f.start
+			}
 		}
 	}
 	return plan
 }
 
-func explain(st *state.State, g *gang, now time.Time) events.Plan {
-	plan := events.Plan{Verdict: events.Now, Tasks: []events.Task{}, Reasons: []events.Reason{}, Remedies: []string{}}
-	if found := newFleet(st, false).place(g); found != nil {
-		plan.Start, plan.Tasks, plan.Price = &now, found.tasks, found.price
-		return plan
+func describeGate(st *state.State, job *state.Job, gated events.Reason) events.Reason {
+	if gated.Code != events.CodeDependency {
+		return gated
 	}
-	possible := CouldEverFit(st, g.spec)
-	plan.Verdict = events.Never
-	if possible {
-		plan.Verdict = events.Later
+	const most = 5
+	var names []string
+	for _, id := range job.Spec.After {
+		if first := st.Job(id); first.State != events.Succeeded && len(names) < most {
+			names = append(names, fmt.Sprintf("%s (%s, %s)", first.ID, first.Name, first.State))
+		}
 	}
-	plan.Reasons = append(plan.Reasons, g.summary(possible))
+	if job.Awaits > most {
+		names = append(names, fmt.Sprintf("%d more", job.Awaits-most))
+	}
+	gated.Message = "waits for " + inWords(names) + " to succeed"
+	return gated
+}
+
+// explanation is why a gang does not fit at its turn.
+type explanation struct {
+	*round
+	gang     *gang
+	possible bool
+	own      *hold
+	refusals map[*demand]map[*state.Site]refusal
+}
+
+// reasons is a summary, and then the sites counted by reason.
+func (e *explanation) reasons(mayHold bool) []events.Reason {
+	g := e.gang
+	// Counted first, since the gang's own hold would make its nodes look taken.
+	tallies, slots := make([][]*tally, len(g.pools)), make([]int, len(g.pools))
+	for i, d := range g.pools {
+		tallies[i], slots[i] = e.countSites(d)
+	}
+	if e.possible && mayHold {
+		e.own = e.hold(g)
+	}
+	reasons := []events.Reason{g.summary(false)}
+	if e.own != nil {
+		reasons[0] = e.own.reason(g)
+	} else if e.possible {
+		reasons[0] = e.refuse(g)
+	}
 	eachPoolFits := true
-	for _, d := range g.pools {
-		reasons, slots := g.countSites(st, d, possible)
-		plan.Reasons = append(plan.Reasons, reasons...)
-		eachPoolFits = eachPoolFits && slots >= d.Size()
+	for i, d := range g.pools {
+		for _, t := range tallies[i] {
+			for _, reason := range e.word(d, t) {
+				if len(g.pools) > 1 {
+					reason.Message = fmt.Sprintf("pool %s: %s", d.Name, reason.Message)
+				}
+				reasons = append(reasons, reason)
+			}
+		}
+		eachPoolFits = eachPoolFits && slots[i] >= d.Size()
 	}
-	if len(st.Sites()) == 0 {
-		plan.Reasons = append(plan.Reasons, events.Reason{Code: events.CodeNoNodes, Message: "no node has joined; start one with berth agent"})
+	if len(e.st.Sites()) == 0 {
+		reasons = append(reasons, events.Reason{Code: events.CodeNoNodes, Message: "no node has joined; start one with berth agent"})
 	} else if eachPoolFits {
-		plan.Reasons = append(plan.Reasons, g.wholeGangReason(st, possible))
+		reasons = append(reasons, e.wholeGangReason())
 	}
-	plan.Remedies = remedies(st, g.spec)
-	return plan
+	return reasons
+}
+
+// word gives a tally one line, or two if the gang holds some of its sites.
+func (e *explanation) word(d *demand, t *tally) []events.Reason {
+	if e.own == nil {
+		return []events.Reason{e.gang.reason(d, t, e.possible)}
+	}
+	var held, others []*state.Site
+	for _, site := range t.sites {
+		if slices.Contains(e.own.nodes, site.Name) {
+			held = append(held, site)
+		} else {
+			others = append(others, site)
+		}
+	}
+	var reasons []events.Reason
+	for _, part := range e.tally(d, held) {
+		if part.refusal.code == events.CodeFree {
+			part.refusal = t.refusal
+		}
+		reason := e.gang.reason(d, part, e.possible)
+		if reason.Message += e.describeHeld(held); reason.Code == events.CodeFree {
+			reason.Message = count(len(held), "node") + ": free, held for this job"
+		}
+		reasons = append(reasons, reason)
+	}
+	if len(held) == 0 {
+		return append(reasons, e.gang.reason(d, t, e.possible))
+	}
+	for _, part := range e.tally(d, others) {
+		reasons = append(reasons, e.gang.reason(d, part, e.possible))
+	}
+	return reasons
+}
+
+// describeHeld says whom the gang waits for on sites that it holds, and for how long.
+func (e *explanation) describeHeld(sites []*state.Site) string {
+	teams, until, untimed, evicting := map[string]bool{}, e.now, false, true
+	for i, task := range e.own.tasks {
+		if w := e.own.waits[i]; slices.Contains(sites, e.st.SiteOf(task)) {
+			until, untimed, evicting = later(until, w.until), untimed || w.untimed > 0, evicting && !w.running
+			for _, t := range w.tenants {
+				teams[t.Job.Team] = true
+			}
+		}
+	}
+	whose := fmt.Sprintf("team %s", inWords(sortedKeys(teams)))
+	switch {
+	case len(teams) == 0:
+		return ""
+	case evicting:
+		return fmt.Sprintf("; this job waits for jobs there to be stopped (%s)", whose)
+	case untimed:
+		return fmt.Sprintf("; this job waits for jobs there that have no time limit (%s)", whose)
+	}
+	return fmt.Sprintf("; free for this job within %s (%s)", events.Duration(until.Sub(e.now).Round(time.Second)), whose)
 }
 
 func (g *gang) summary(possible bool) events.Reason {
@@ -62,85 +182,20 @@ func (g *gang) summary(possible bool) events.Reason {
 	return events.Reason{Code: events.CodeNeverFits, Message: "needs " + g.describe() + ", which the fleet cannot provide"}
 }
 
-// cause is what refusals must share to be counted on one line.
-type cause struct {
-	code    events.Code
-	lacking string // the label or the feature
-}
-
-func (r refusal) cause() cause {
-	if r.code == events.CodeLabels || r.code == events.CodeFeature {
-		return cause{r.code, r.detail}
-	}
-	return cause{code: r.code}
-}
-
-// tally is the sites that refuse a pool for one reason.
-type tally struct {
-	sites   []*state.Site
-	nearest *state.Site
-	refusal refusal
-}
-
-// countSites counts the sites by what keeps one task of the pool off them, nearest misses
-// first. What is merely busy matters only to a job that could ever run. It also returns
-// how many of the pool's tasks there is room for.
-func (g *gang) countSites(st *state.State, d *demand, possible bool) (reasons []events.Reason, slots int) {
-	ideal, actual := newFleet(st, true), newFleet(st, false)
-	byCause := map[cause]*tally{}
-	var tallies []*tally
-	for _, site := range st.Sites() {
-		r := ideal.room(site)
-		_, refused := d.fit(r, binding{})
-		if g.preference(site) < 0 {
-			refused = refusal{code: events.CodeBackend}
-		} else if refused.fits() && possible {
-			r = actual.room(site)
-			_, refused = d.fit(r, binding{})
-		}
-		if refused.fits() {
-			refused.code = events.CodeFree
-			slots += r.slots()
-		}
-		t := byCause[refused.cause()]
-		if t == nil {
-			t = &tally{}
-			byCause[refused.cause()], tallies = t, append(tallies, t)
-		}
-		if t.sites = append(t.sites, site); t.nearest == nil || refused.nearer(t.refusal) ||
-			(refused.code == events.CodeCUDA && site.CUDA.Compare(t.nearest.CUDA) > 0) {
-			t.nearest, t.refusal = site, refused
-		}
-	}
-	slices.SortStableFunc(tallies, func(a, b *tally) int {
-		return cmp.Compare(slices.Index(checkOrder, b.refusal.code), slices.Index(checkOrder, a.refusal.code))
-	})
-	if free := byCause[cause{code: events.CodeFree}]; free != nil && slots < d.Size() {
-		free.refusal.need, free.refusal.have = int64(d.Size()), int64(slots)
-		if !possible {
-			free.refusal.code = events.CodeNodeCount
-		}
-	}
-	for _, t := range tallies {
-		reason := g.reason(d, t, possible)
-		if len(g.pools) > 1 {
-			reason.Message = fmt.Sprintf("pool %s: %s", d.Name, reason.Message)
-		}
-		reasons = append(reasons, reason)
-	}
-	return reasons, slots
-}
-
 // wholeGangReason explains a gang whose pools each find enough nodes alone.
-func (g *gang) wholeGangReason(st *state.State, possible bool) events.Reason {
+func (e *explanation) wholeGangReason() events.Reason {
+	g, f := *e.gang, e.present
+	if !e.possible {
+		f = newFleet(e.st, true)
+	}
 	if limit := g.spec.MaxPrice; limit != nil {
-		unlimited := *g.spec
-		unlimited.MaxPrice = nil
-		if found := newFleet(st, !possible).place(newGang(&unlimited)); found != nil {
+		g.spec = new(*g.spec)
+		g.spec.MaxPrice = nil
+		if found := f.place(&g); found != nil {
 			return events.Reason{Code: events.CodePrice, Message: fmt.Sprintf("it would cost %s an hour, and max_price is %s", found.price, limit)}
 		}
 	}
-	return events.Reason{Code: events.CodeGang, Message: "enough nodes suit each task alone, but not the whole gang, which needs " + inWords(g.rules(st))}
+	return events.Reason{Code: events.CodeGang, Message: "enough nodes suit each task alone, but not the whole gang, which needs " + inWords(g.rules(e.st))}
 }
 
 // rules lists what a gang needs beyond a place for each task, as far as it applies.
@@ -161,8 +216,14 @@ func (g *gang) rules(st *state.State) (rules []string) {
 	if workers < g.size {
 		rules = append(rules, "room for its other pools at the same time")
 	}
-	if len(newFleet(st, true).backends(g)) > 1 {
+	if groups := newFleet(st, true).groups(g); slices.ContainsFunc(groups, func(group []*state.Site) bool { return group[0].Backend != groups[0][0].Backend }) {
 		rules = append(rules, "all its tasks on one backend")
+	}
+	if g.spec.Same != "" {
+		rules = append(rules, "all its tasks within one "+g.spec.Same)
+	}
+	if g.ledger != nil {
+		rules = append(rules, "room for all its GPUs under the ceilings and quotas")
 	}
 	return rules
 }

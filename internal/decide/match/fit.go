@@ -11,8 +11,9 @@ import (
 // which tells a job that must wait from one that never fits.
 type room struct {
 	*state.Site
-	use   state.Use
-	ideal bool
+	use    state.Use
+	ideal  bool
+	barred map[string]events.Code
 }
 
 // refusal is why a task does not go in a room. The zero value is a fit.
@@ -27,11 +28,11 @@ func (r refusal) fits() bool { return r.code == "" }
 
 // checkOrder lists the refusals in the order in which they are checked. A later one is a nearer miss.
 var checkOrder = []events.Code{
-	events.CodeBackend, events.CodeFeature, events.CodeLabels, events.CodeUnreachable, events.CodeOfferLimit,
+	events.CodeBackend, events.CodeFeature, events.CodeLabels, events.CodeSame, events.CodeUnreachable, events.CodeDrained, events.CodeOfferLimit,
 	events.CodeGPUProbe, events.CodeGPUModel, events.CodeGPUKind, events.CodeVRAM, events.CodeGPUCount,
 	events.CodeGPUFault, events.CodeGPUsOutside, events.CodeGPUsBusy, events.CodeCUDA,
 	events.CodeCPU, events.CodeCPUBusy, events.CodeMemory, events.CodeMemoryBusy, events.CodeDisk, events.CodeDiskBusy,
-	events.CodeFree,
+	events.CodeQuota, events.CodeCeiling, events.CodeHeldForOther, events.CodeFree,
 }
 
 // nearer reports whether r misses by less than other, or other is not set.
@@ -49,6 +50,9 @@ type fit struct {
 	model  string // of the GPUs
 	booked events.Booking
 	milli  int // of GPU, in all
+	// device, from 1, is the one for a share. At 0 the usual order picks.
+	device int
+	sort   int // of the devices
 }
 
 // fit finds the demand's first choice that goes in the room.
@@ -58,7 +62,7 @@ func (d *demand) fit(r room, bound binding) (fit, refusal) {
 	}
 	if len(d.choices) == 0 {
 		found := fit{room: r}
-		return found, d.checkHost(&found, 0, 0)
+		return found, r.unlessBarred("", d.checkHost(&found, 0, 0))
 	}
 	nearest := refusal{code: events.CodeGPUModel}
 	if r.unreadable() != "" {
@@ -72,7 +76,7 @@ func (d *demand) fit(r room, bound binding) (fit, refusal) {
 				continue
 			}
 			found := fit{room: r, choice: i, model: candidate}
-			refused := d.checkGPUs(&found, c)
+			refused := r.unlessBarred(candidate, d.checkGPUs(&found, c))
 			if refused.fits() {
 				return found, refused
 			}
@@ -84,17 +88,29 @@ func (d *demand) fit(r room, bound binding) (fit, refusal) {
 	return fit{}, nearest
 }
 
+// unlessBarred refuses a fit on a model that the job may not have.
+func (r room) unlessBarred(model string, refused refusal) refusal {
+	if refused.fits() && r.barred != nil {
+		return refusal{code: r.barred[model], detail: model}
+	}
+	return refused
+}
+
 // tryFit is fit for a caller that needs no reason, so that a full node costs next to nothing.
 func (d *demand) tryFit(r room, bound binding) (fit, bool) {
-	unbooked := len(r.GPUs) * events.WholeGPU
-	for _, milli := range r.use.Milli {
-		unbooked -= milli
-	}
-	if unbooked < d.leastMilli {
+	if !d.mayFit(r.Site, r.use) {
 		return fit{}, false
 	}
 	found, refused := d.fit(r, bound)
 	return found, refused.fits()
+}
+
+func (d *demand) mayFit(site *state.Site, use state.Use) bool {
+	unbooked := len(site.GPUs) * events.WholeGPU
+	for _, milli := range use.Milli {
+		unbooked -= milli
+	}
+	return unbooked >= d.leastMilli
 }
 
 // unreadable says why it is not known what GPUs the room has, if it is not.
@@ -134,6 +150,10 @@ func (d *demand) checkSite(r room) refusal {
 	switch {
 	case missing != "":
 		return refusal{code: events.CodeLabels, detail: missing}
+	case d.same != "" && r.Labels[d.same] == "":
+		return refusal{code: events.CodeSame}
+	case !r.ideal && r.Drained:
+		return refusal{code: events.CodeDrained}
 	case !r.ideal && r.Health != events.Ready:
 		return refusal{code: events.CodeUnreachable}
 	case r.IsOffer && r.slots() == 0:

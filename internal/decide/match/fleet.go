@@ -15,6 +15,10 @@ type fleet struct {
 	ideal   bool
 	changed map[*state.Site]state.Use
 	models  map[string][]string // by backend, found on first use and shared with copies
+
+	packer *packer  // scores fits; without one, any fit is as good as another
+	holds  *outlook // keeps jobs off what is held
+	search *search  // set to look for room that is yet to be freed
 }
 
 func newFleet(st *state.State, ideal bool) *fleet {
@@ -22,14 +26,53 @@ func newFleet(st *state.State, ideal bool) *fleet {
 }
 
 func (f *fleet) fork() *fleet {
-	return &fleet{st: f.st, ideal: f.ideal, changed: maps.Clone(f.changed), models: f.models}
+	forked := *f
+	forked.changed = maps.Clone(f.changed)
+	return &forked
 }
 
 // couldEverFit reports whether the gang would fit if the fleet were empty and well.
 func (f *fleet) couldEverFit(g *gang) bool {
+	limits := newLedger(f.st, true)
+	if !limits.matters() && g.known.reshaped == f.st.Reshaped {
+		return g.known.everFits
+	}
 	ideal := newFleet(f.st, true)
 	ideal.models = f.models
-	return ideal.place(g) != nil
+	fits := ideal.place(limits.limit(g)) != nil
+	if !limits.matters() {
+		g.known.everFits, g.known.reshaped = fits, f.st.Reshaped
+	}
+	return fits
+}
+
+// roomFor is a room as one job finds it.
+func (f *fleet) roomFor(g *gang, site *state.Site) room {
+	r := f.room(site)
+	if r.barred = g.barred; f.holds != nil && len(f.holds.held) > 0 {
+		r.use = f.holds.useFor(g.job, site, r.use)
+	}
+	return r
+}
+
+// candidate finds the best way for one task to go on a site.
+func (f *fleet) candidate(g *gang, d *demand, site *state.Site, bound binding) (candidate, bool) {
+	if f.search != nil {
+		return f.search.candidate(f, d, site, bound)
+	}
+	r := f.roomFor(g, site)
+	if f.packer == nil {
+		found, fits := d.tryFit(r, bound)
+		if !fits {
+			return candidate{}, false
+		}
+		return candidate{fit: found, score: g.score(found, 0)}, true
+	}
+	found, loss, fits := f.packer.pack(d, r, bound)
+	if !fits {
+		return candidate{}, false
+	}
+	return candidate{fit: found, score: g.score(found, loss)}, true
 }
 
 func (f *fleet) modelsOn(backend string) []string {
@@ -52,24 +95,26 @@ func (f *fleet) room(site *state.Site) room {
 func (f *fleet) book(tasks []events.Task) {
 	for _, task := range tasks {
 		site := f.st.SiteOf(task)
-		use := f.room(site).use
-		if use.Milli == nil {
-			use.Milli = make([]int, len(site.GPUs))
-		}
-		f.changed[site] = use.With(site, task)
+		f.changed[site] = f.room(site).use.With(site, task)
 	}
 }
 
-// backends groups the sites that a gang may use, since a gang stays within one backend.
-func (f *fleet) backends(g *gang) [][]*state.Site {
+// groups divides the sites that a gang may use, since it stays within one backend and,
+// with same, within one value of that label.
+func (f *fleet) groups(g *gang) [][]*state.Site {
 	var groups [][]*state.Site
+	index, last, i := map[[2]string]int{}, [2]string{}, 0
 	for _, site := range f.st.Sites() {
 		if g.preference(site) < 0 {
 			continue
 		}
-		i := slices.IndexFunc(groups, func(group []*state.Site) bool { return group[0].Backend == site.Backend })
-		if i < 0 {
-			i, groups = len(groups), append(groups, nil)
+		// Neighbours are mostly in one group.
+		if key := [2]string{site.Backend, site.Labels[g.spec.Same]}; key != last || groups == nil {
+			known := false
+			if i, known = index[key]; !known {
+				i, index[key], groups = len(groups), len(groups), append(groups, nil)
+			}
+			last = key
 		}
 		groups[i] = append(groups[i], site)
 	}

@@ -15,7 +15,7 @@ func TestNothingStartsUntilAllPoolsFit(t *testing.T) {
 	other := w.run(needs("gpu: 1"), "n-1:0")
 	job := w.run(pools, "")
 	w.wantRefused(pools, events.Later, events.CodeGPUsBusy, "pool chief: 1 node: GPUs busy")
-	w.wantNow(needs("gpu: 2"), "n-2:0,1")
+	w.wantRefused(needs("gpu: 2"), events.Later, events.CodeHeldForOther, "held for a job ahead")
 	w.Succeed(other)
 	w.round()
 	w.wantAt(job, "n-1:0,1 n-2:0,1")
@@ -42,7 +42,7 @@ func TestAlternativesOrderOnlyBreaksTies(t *testing.T) {
 	w.wantNow(needs("gpu: [H100, H200]"), "h100:0")
 	w.wantNow(needs("gpu: [H200, H100]"), "h200:0")
 	w.wantNow(needs("gpu: [H200, H100:2]"), "h100:0,1")
-	w.run(needs("gpu: H200"), "h200:0")
+	w.run(needs("gpu: [H200, H100]"), "h200:0")
 	w.wantNow(needs("gpu: [H100, H200]"), "h200:1")
 }
 

@@ -82,7 +82,7 @@ func priced(perHour int) func(*events.Offer) {
 // round runs one round, and checks that the fold takes every placement.
 func (w world) round() []events.Event {
 	w.t.Helper()
-	facts, _ := match.Round(w.State, w.Now)
+	facts, _ := new(match.Matcher).Round(w.State, w.Now)
 	facts = w.Apply("matcher", facts...)
 	for _, fact := range facts {
 		if placed, ok := fact.Data.(*events.JobPlaced); ok && len(w.State.Job(fact.Subject).Attempts) != placed.Attempt {
@@ -114,7 +114,7 @@ func (w world) wantAt(job *state.Job, want string) {
 		got = where(job.Last().Tasks)
 	}
 	if got != want {
-		w.t.Fatalf("%s is at %q, want %q; its plan is %+v", job.ID, got, want, match.Plan(w.State, &job.Spec, w.Now).Reasons)
+		w.t.Fatalf("%s is at %q, want %q; its plan is %+v", job.ID, got, want, match.Why(w.State, job, w.Now).Reasons)
 	}
 }
 
@@ -129,7 +129,7 @@ func (w world) run(specYAML, want string) *state.Job {
 
 func (w world) plan(specYAML string) events.Plan {
 	w.t.Helper()
-	return match.Plan(w.State, w.Spec(specYAML), w.Now)
+	return match.Why(w.State, match.Imagined(w.State, state.Caller{Team: w.Team, User: w.User}, *w.Spec(specYAML)), w.Now)
 }
 
 // wantNow checks where a job would go, and books nothing.

@@ -13,12 +13,14 @@ type placement struct {
 	tasks   []events.Task
 	price   events.Price
 	score   score
+	waits   []*wait // for each task, if the placement lies ahead
 }
 
 // candidate is a fit with its score.
 type candidate struct {
 	fit
 	score score
+	wait  *wait
 }
 
 // place finds the best placement of a whole gang, or nil. It books nothing.
@@ -27,10 +29,10 @@ func (f *fleet) place(g *gang) *placement {
 		return f.placeAlone(g)
 	}
 	var best *placement
-	for _, sites := range f.backends(g) {
+	for _, sites := range f.groups(g) {
 		for _, bound := range g.bindings(f.modelsOn(sites[0].Backend)) {
 			found := f.placeGang(g, sites, bound)
-			if found != nil && g.affords(found.price) && (best == nil || found.score.compare(best.score) < 0) {
+			if found != nil && g.affords(found.price) && g.ledger.allows(g.job, found.tasks) && (best == nil || found.score.compare(&best.score) < 0) {
 				best = found
 			}
 			if f.ideal && best != nil {
@@ -52,13 +54,14 @@ func (f *fleet) placeAlone(g *gang) *placement {
 		if g.preference(site) < 0 || !g.affords(site.Price) {
 			continue
 		}
-		found, fits := g.pools[0].tryFit(f.room(site), binding{})
-		if !fits {
+		found, fits := f.candidate(g, g.pools[0], site, binding{})
+		if !fits || (best.room.Site != nil && found.score.compare(&best.score) >= 0) {
 			continue
 		}
-		if scored := g.score(found); best.room.Site == nil || scored.compare(best.score) < 0 {
-			best = candidate{found, scored}
+		if g.ledger != nil && !g.ledger.allows(g.job, []events.Task{g.pools[0].task(found.fit)}) {
+			continue
 		}
+		best = found
 		if f.ideal {
 			break // the only question is whether there is any
 		}
@@ -66,7 +69,7 @@ func (f *fleet) placeAlone(g *gang) *placement {
 	if best.room.Site == nil {
 		return nil
 	}
-	return g.placement([][]candidate{{best}})
+	return g.placement([][]*candidate{{&best}})
 }
 
 // placeGang gives every task a node of its own if it can. Failing that, reducers and
@@ -97,9 +100,9 @@ func (f *fleet) placeInTurns(g *gang, sites []*state.Site, bound []binding, turn
 	if len(turns) > 1 {
 		f = f.fork()
 	}
-	chosen := make([][]candidate, len(g.pools))
+	chosen := make([][]*candidate, len(g.pools))
 	for turn, pools := range turns {
-		candidates, sizes := make([][]candidate, len(pools)), make([]int, len(pools))
+		candidates, sizes := make([][]*candidate, len(pools)), make([]int, len(pools))
 		for at, i := range pools {
 			candidates[at], sizes[at] = f.candidates(g, g.pools[i], sites, bound[i]), g.pools[i].Size()
 		}
@@ -120,33 +123,33 @@ func (f *fleet) placeInTurns(g *gang, sites []*state.Site, bound []binding, turn
 }
 
 // candidates lists where one task of a pool fits, best first.
-func (f *fleet) candidates(g *gang, d *demand, sites []*state.Site, bound binding) []candidate {
-	var candidates []candidate
+func (f *fleet) candidates(g *gang, d *demand, sites []*state.Site, bound binding) []*candidate {
+	var candidates []*candidate
 	for _, site := range sites {
-		if found, fits := d.tryFit(f.room(site), bound); fits {
-			candidates = append(candidates, candidate{found, g.score(found)})
+		if found, fits := f.candidate(g, d, site, bound); fits {
+			candidates = append(candidates, new(found))
 		}
 		if f.ideal && g.spec.MaxPrice == nil && len(candidates) == g.size {
 			break // any will do, and the other pools cannot take all of these
 		}
 	}
-	slices.SortStableFunc(candidates, func(a, b candidate) int { return a.score.compare(b.score) })
+	slices.SortStableFunc(candidates, func(a, b *candidate) int { return a.score.compare(&b.score) })
 	return candidates
 }
 
 // placement picks the devices, and numbers the workers by pool and then by node.
-func (g *gang) placement(chosen [][]candidate) *placement {
+func (g *gang) placement(chosen [][]*candidate) *placement {
 	p := &placement{}
 	rank := 0
 	for i, d := range g.pools {
-		slices.SortStableFunc(chosen[i], func(a, b candidate) int { return state.CompareNames(a.room.Name, b.room.Name) })
+		slices.SortStableFunc(chosen[i], func(a, b *candidate) int { return state.CompareNames(a.room.Name, b.room.Name) })
 		for _, c := range chosen[i] {
 			task := d.task(c.fit)
 			if d.Role == events.Worker {
 				task.Rank = new(rank)
 				rank++
 			}
-			p.tasks = append(p.tasks, task)
+			p.tasks, p.waits = append(p.tasks, task), append(p.waits, c.wait)
 			p.backend, p.price, p.score = c.room.Backend, p.price+c.room.Price, p.score.plus(c.score)
 		}
 	}

@@ -166,8 +166,8 @@ func TestRandomWorkNeverOverbooksOrSplitsAGangAndIsDeterministic(t *testing.T) {
 			for range d.IntN(3) {
 				w.Submit(d.anyJob())
 			}
-			first, _ := match.Round(w.State, w.Now)
-			if again, _ := match.Round(w.State, w.Now); !cmp.Equal(first, again) {
+			first, _ := new(match.Matcher).Round(w.State, w.Now)
+			if again, _ := new(match.Matcher).Round(w.State, w.Now); !cmp.Equal(first, again) {
 				t.Fatalf("one state gave two answers:\n%s", cmp.Diff(first, again))
 			}
 			w.round()
@@ -185,7 +185,7 @@ func TestPlanSaysNowExactlyWhenARoundWouldPlaceTheJobAlone(t *testing.T) {
 		for range 25 {
 			text := d.anyJob()
 			plan, job := w.plan(text), w.Submit(text)
-			if placed := plan.Verdict == events.Now; placed && !match.CouldEverFit(w.State, &job.Spec) || !placed && len(plan.Reasons) < 2 {
+			if placed := plan.Verdict == events.Now; placed && !match.CouldEverFit(w.State, job.Team, &job.Spec) || !placed && len(plan.Reasons) < 2 {
 				t.Fatalf("%s fits now but never could, or is refused without a reason: %+v", text, plan)
 			}
 			w.round()
@@ -245,8 +245,10 @@ func TestExhaustiveSearchAgreesAboutWhichGangsFit(t *testing.T) {
 				t.Fatalf("%s\non %s\nfits: got %v, want %v", text, fleet(nodes...), got, want)
 			}
 			if i%5 == 4 {
-				w.Submit(text)
-				w.round()
+				job := w.Submit(text)
+				if w.round(); job.State == events.Queued {
+					w.Cancel(job) // the search knows nothing of holds
+				}
 			}
 		}
 	})

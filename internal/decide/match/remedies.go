@@ -4,50 +4,96 @@ import (
 	"fmt"
 	"slices"
 	"sort"
+	"time"
 
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 	"github.com/berth/berth/pkg/gpumodel"
 )
 
-// remedies tries small changes to a one-pool job on the real matcher, and returns those
-// with which it would start now.
-func remedies(st *state.State, spec *events.JobSpec) []string {
-	found := []string{}
-	if len(spec.Pools) != 1 {
-		return found
+// adviser tries small changes to a job at its turn in the real round.
+type adviser struct {
+	*round
+	job   *state.Job
+	found []string
+}
+
+// remedies returns the changes with which a job would start now.
+func (r *round) remedies(job *state.Job) []string {
+	a := &adviser{round: r, job: job, found: []string{}}
+	if len(job.Spec.Pools) == 1 {
+		a.adviseOnSize()
 	}
-	pool := spec.Pools[0]
+	a.adviseOnTerms()
+	return a.found
+}
+
+// starts plays the round anew, since a change can also move the job in the line.
+func (a *adviser) starts(change func(*events.JobSpec)) bool {
+	spec := a.job.Spec
+	spec.Pools = slices.Clone(spec.Pools)
+	change(&spec)
+	changed := Imagined(a.st, state.Caller{Team: a.job.Team, User: a.job.User}, spec)
+	if newFleet(a.st, false).place(a.gangOf(changed)) == nil {
+		return false
+	}
+	r := a.newRound(a.st, a.now)
+	r.without = a.job
+	r.play(r.lineWith(changed), changed)
+	return r.present.place(r.ledger.limit(r.gangOf(changed))) != nil
+}
+
+func (a *adviser) suggest(format string, args ...any) {
+	a.found = append(a.found, "it would start now with "+fmt.Sprintf(format, args...))
+}
+
+func (a *adviser) adviseOnSize() {
+	pool := a.job.Spec.Pools[0]
 	starts := func(nodes int, gpus ...events.GPUChoice) bool {
-		changed := *spec
-		changed.Pools = []events.Pool{pool}
-		changed.Pools[0].Nodes, changed.Pools[0].Resources.GPU = &nodes, gpus
-		return newFleet(st, false).place(newGang(&changed)) != nil
-	}
-	suggest := func(format string, args ...any) {
-		found = append(found, "it would start now with "+fmt.Sprintf(format, args...))
+		return a.starts(func(spec *events.JobSpec) { spec.Pools[0].Nodes, spec.Pools[0].Resources.GPU = &nodes, gpus })
 	}
 	if gpus := pool.Resources.GPU; len(gpus) == 1 {
 		// The same GPUs in all, over more nodes.
 		for split, other := 2, gpus[0]; split <= gpus[0].Count; split++ {
 			if other.Count = gpus[0].Count / split; gpus[0].Count%split == 0 && starts(pool.Size()*split, other) {
-				suggest("--nodes %d --gpu %s", pool.Size()*split, other)
+				a.suggest("--nodes %d --gpu %s", pool.Size()*split, other)
 				break
 			}
 		}
 		const mostModels = 3
-		limit := len(found) + mostModels
-		for _, model := range wholeCards(st) {
+		limit := len(a.found) + mostModels
+		for _, model := range wholeCards(a.st) {
 			other := gpus[0]
-			if other.Model = model; gpus[0].Model != "" && len(found) < limit && starts(pool.Size(), other) {
-				suggest("--gpu %s", other)
+			if other.Model = model; gpus[0].Model != "" && len(a.found) < limit && starts(pool.Size(), other) {
+				a.suggest("--gpu %s", other)
 			}
 		}
 	}
 	if most := sort.Search(pool.Size()-1, func(fewer int) bool { return !starts(fewer+1, pool.Resources.GPU...) }); most > 0 {
-		suggest("--nodes %d", most)
+		a.suggest("--nodes %d", most)
 	}
-	return found
+}
+
+func (a *adviser) adviseOnTerms() {
+	var window time.Duration
+	for _, holds := range a.held {
+		for _, h := range holds {
+			if left := h.until.Sub(a.now); left > 0 && (window == 0 || left < window) {
+				window = left
+			}
+		}
+	}
+	// Rounded down, so that the advice still holds once it has been read.
+	limit := events.Duration((window - time.Minute).Truncate(time.Minute))
+	if limit > 0 && a.starts(func(spec *events.JobSpec) { spec.Time = limit }) {
+		a.suggest("--time %s", limit)
+	}
+	if !a.job.Spec.Preemptible && (len(a.held) > 0 || a.ledger.matters()) && a.starts(func(spec *events.JobSpec) { spec.Preemptible = true }) {
+		a.suggest("--preemptible")
+	}
+	if a.job.Spec.Same != "" && a.starts(func(spec *events.JobSpec) { spec.Same = "" }) {
+		a.suggest("--same ''")
+	}
 }
 
 // wholeCards lists the fleet's cards as a spec would name them, largest first.

@@ -1,9 +1,9 @@
-// Package match is the matcher's core: it decides who gets which devices, and says why
-// a job gets none. Placing, plan and why all run the same checks.
 package match
 
 import (
 	"fmt"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/berth/berth/internal/state"
@@ -13,50 +13,206 @@ import (
 // maxFactsPerRound lets the first jobs of a long queue start while the rest are matched.
 const maxFactsPerRound = 500
 
-// Round goes through the queue in order and places each job that fits whole. It returns
-// the facts, and the time at which a job's back-off ends, if there is one.
-func Round(st *state.State, now time.Time) (facts []events.Event, wake time.Time) {
-	capacity := newFleet(st, false)
-	// Capacity only shrinks within a round, so a shape that has failed once fails again.
-	blocked := map[state.Shape]events.Reason{}
-	for _, job := range st.Queue() {
-		if len(facts) >= maxFactsPerRound {
+// round is one pass through the queue, on scratch copies of all that it changes.
+type round struct {
+	*Matcher
+	st  *state.State
+	now time.Time
+
+	present *fleet // the fleet as it is, with this round's placements
+	outlook        // and as it will be once the holds are met
+	ledger  *ledger
+	free    []int64                // GPU thousandths on the nodes, by sort
+	arrays  map[state.ArrayKey]int // placed in this round
+	// Capacity only shrinks within a round, so what has stopped one job stops its likes.
+	stopped map[stoppedKey]events.Reason
+
+	without *state.Job // is passed over, because a changed copy of it is being tried
+
+	facts []events.Event
+	wake  time.Time
+}
+
+type stoppedKey struct {
+	shape state.Shape
+	team  string // only where quotas and ceilings make teams differ
+}
+
+func (m *Matcher) newRound(st *state.State, now time.Time) *round {
+	m.learn(st)
+	r := &round{
+		Matcher: m, st: st, now: now, present: newFleet(st, false), ledger: newLedger(st, false),
+		arrays: map[state.ArrayKey]int{}, stopped: map[stoppedKey]events.Reason{},
+	}
+	for _, sort := range st.Sorts() {
+		r.free = append(r.free, sort.Free)
+	}
+	r.present.packer, r.present.holds, r.present.models = m.packer, &r.outlook, m.models
+	r.outlook = newOutlook(r.present, now)
+	return r
+}
+
+// play takes the jobs in order. With a target it ends when that job's turn has come, or when
+// one before it in its run must wait.
+func (r *round) play(queue *line, target *state.Job) {
+	defer func() {
+		if len(r.facts) >= maxFactsPerRound {
+			r.wakeBy(r.now)
+		}
+	}()
+	for len(r.facts) < maxFactsPerRound {
+		turn := queue.pop()
+		if turn == nil {
+			r.releaseOtherHolds()
 			break
 		}
-		reason, isBlocked := blocked[job.Shape]
-		if job.NotBefore.After(now) {
-			reason = backoffReason(job)
-			if wake.IsZero() || job.NotBefore.Before(wake) {
-				wake = job.NotBefore
-			}
-		} else if !isBlocked {
-			g := gangOf(job)
-			if found := capacity.place(g); found != nil {
-				capacity.book(found.tasks)
-				facts = append(facts, job.Fact(&events.JobPlaced{
-					Name: job.Name, Attempt: len(job.Attempts) + 1, Backend: found.backend, Tasks: found.tasks,
-				}))
-				continue
-			}
-			reason = g.summary(capacity.couldEverFit(g))
-			blocked[job.Shape] = reason
+		if turn.job() == target {
+			break
 		}
-		if reason.Code != job.Waiting.Code {
-			facts = append(facts, job.Fact(&events.JobWaiting{Name: job.Name, Reason: reason}))
+		if turn.job() == r.without {
+			queue.advance(turn, 0)
+			continue
+		}
+		cost, reason := r.take(turn.job())
+		if reason.Code == "" || reason.Code == events.CodePreempting {
+			r.tell(turn.job(), reason)
+			queue.advance(turn, cost)
+			continue
+		}
+		if target == nil {
+			r.tellRun(turn, reason)
+		} else if turn.run == target.Run() {
+			break
+		}
+		if r.Policy == FIFO && reason.Code == events.CodeBusy {
+			break
 		}
 	}
-	return facts, wake
 }
 
-// CouldEverFit reports whether a normalized spec would fit if the fleet were empty and well.
-func CouldEverFit(st *state.State, spec *events.JobSpec) bool {
-	return newFleet(st, true).place(newGang(spec)) != nil
+// take gives a job its turn. It returns what the job now costs its team, or why it waits.
+func (r *round) take(job *state.Job) (cost int64, waits events.Reason) {
+	if reason := r.gate(job); reason.Code != "" {
+		return 0, reason
+	}
+	key := stoppedKey{shape: job.Shape}
+	if r.ledger.matters() {
+		key.team = job.Team
+	}
+	if reason, isStopped := r.stopped[key]; isStopped && job.Hold == nil {
+		return 0, reason
+	}
+	g := r.ledger.limit(r.gangOf(job))
+	free := r.freeFor(g)
+	if free >= g.leastMilli {
+		if found := r.present.place(g); found != nil {
+			r.start(job, found)
+			return state.Cost(found.tasks), events.Reason{}
+		}
+	}
+	// With nothing to gather and nobody to evict, a new hold would keep nothing from anyone.
+	if free == 0 && job.Hold == nil && r.st.Evictable == 0 {
+		r.stopped[key] = r.refuse(g)
+		return 0, r.stopped[key]
+	}
+	if held := r.hold(g); held != nil {
+		if waits = held.reason(g); waits.Code == events.CodePreempting {
+			r.arrays[job.ArrayKey()]++
+			return state.Cost(held.tasks), waits
+		}
+		r.stopped[key] = g.summary(true)
+		return 0, waits
+	}
+	r.stopped[key] = r.refuse(g)
+	return 0, r.stopped[key]
 }
 
-func backoffReason(job *state.Job) events.Reason {
-	last := job.Last()
-	return events.Reason{
-		Code:    events.CodeBackoff,
-		Message: fmt.Sprintf("pausing before it is placed again; in attempt %d, %s", last.Number, last.Outcome.Reason.Message),
+// freeFor bounds the GPU thousandths that are free for a gang, which spares most looks at a full fleet.
+func (r *round) freeFor(g *gang) (milli int64) {
+	if !g.hasGPUs() || r.hasOffers {
+		return math.MaxInt64
+	}
+	for at, sort := range r.st.Sorts() {
+		if slices.ContainsFunc(g.pools, func(d *demand) bool { return d.accepts(sort.GPU.Model) }) {
+			milli += r.free[at]
+		}
+	}
+	return milli
+}
+
+// gate says what keeps a job from asking for nodes at all.
+func (r *round) gate(job *state.Job) events.Reason {
+	switch array := job.ArrayKey(); {
+	case job.Awaits > 0:
+		return events.Reason{Code: events.CodeDependency, Message: "waits for the jobs in after to succeed"}
+	case job.NotBefore.After(r.now):
+		r.wakeBy(job.NotBefore)
+		last := job.Last()
+		return events.Reason{
+			Code:    events.CodeBackoff,
+			Message: fmt.Sprintf("pausing before it is placed again; in attempt %d, %s", last.Number, last.Outcome.Reason.Message),
+		}
+	case array.Limit > 0 && r.st.PlacedOf(array)+r.arrays[array] >= array.Limit:
+		return events.Reason{Code: events.CodeArrayLimit, Message: fmt.Sprintf("its array runs at most %s at once", count(array.Limit, "job"))}
+	}
+	return events.Reason{}
+}
+
+func (r *round) start(job *state.Job, found *placement) {
+	r.present.book(found.tasks)
+	for _, task := range found.tasks {
+		site := r.st.SiteOf(task)
+		for _, gpu := range task.GPUs {
+			r.free[site.Sorts[site.IndexOf(gpu.ID)]] -= int64(gpu.Milli)
+		}
+	}
+	r.admit(job, found.tasks)
+	r.ledger.book(job, found.tasks)
+	r.arrays[job.ArrayKey()]++
+	r.renewed[job] = true // the placement ends any hold
+	r.facts = append(r.facts, job.Fact(&events.JobPlaced{
+		Name: job.Name, Attempt: len(job.Attempts) + 1, Backend: found.backend, Tasks: found.tasks,
+	}))
+}
+
+// refuse says why a job neither starts nor holds nodes.
+func (r *round) refuse(g *gang) events.Reason {
+	if !r.present.couldEverFit(g) {
+		return g.summary(false)
+	}
+	if reason := r.ledger.waitForRoom(g, r.present); reason.Code != "" {
+		return reason
+	}
+	return g.summary(true)
+}
+
+func (r *round) wakeBy(at time.Time) {
+	if r.wake.IsZero() || at.Before(r.wake) {
+		r.wake = at
+	}
+}
+
+// tell writes why a job waits, if that has changed.
+func (r *round) tell(job *state.Job, reason events.Reason) {
+	if reason.Code != "" && reason.Code != job.Waiting.Code {
+		r.facts = append(r.facts, job.Fact(&events.JobWaiting{Name: job.Name, Reason: reason}))
+	}
+}
+
+// tellRun tells the first job of a run its reason. The rest get one that lasts, or a sweep
+// would write ten thousand facts each time that the first job's reason flips.
+func (r *round) tellRun(turn *turn, reason events.Reason) {
+	r.tell(turn.job(), reason)
+	if reason.Code != events.CodeNeverFits && reason.Code != events.CodeDependency {
+		reason = events.Reason{Code: events.CodeInLine, Message: "waits behind its user's earlier jobs of the same kind"}
+	}
+	// Jobs join a run at its end and are told in order, so those not yet told are at the end.
+	rest := turn.run.Jobs[turn.at+1:]
+	untold := len(rest)
+	for untold > 0 && rest[untold-1].Waiting.Code != reason.Code {
+		untold--
+	}
+	for _, job := range rest[untold:min(len(rest), untold+max(0, maxFactsPerRound-len(r.facts)))] {
+		r.tell(job, reason)
 	}
 }

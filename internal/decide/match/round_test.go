@@ -75,7 +75,7 @@ func TestBackOffHoldsAJobAndSaysWhenToWake(t *testing.T) {
 	w.Requeue(late, events.Reason{Code: events.CodeTaskFailed, Message: "rank 0 exited with 1"}, time.Minute)
 	w.Requeue(soon, events.Reason{}, time.Second)
 	w.run("", "n")
-	if _, wake := match.Round(w.State, w.Now); !wake.Equal(soon.NotBefore) {
+	if _, wake := new(match.Matcher).Round(w.State, w.Now); !wake.Equal(soon.NotBefore) {
 		t.Errorf("wake at %v, want %v", wake, soon.NotBefore)
 	}
 	why := match.Why(w.State, late, w.Now)
@@ -120,7 +120,7 @@ func TestWaitingIsWrittenOnlyWhenTheReasonChanges(t *testing.T) {
 	wantCodes(events.CodeNeverFits)
 	w.offer("machine", cards(2, t4), 1)
 	w.Submit("priority: 99")
-	wantCodes(events.CodeBusy)
+	wantCodes(events.CodeHeld)
 	w.offer("other", noGPUs, 1)
 	wantCodes()
 }

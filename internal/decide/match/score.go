@@ -7,40 +7,61 @@ import (
 )
 
 // score ranks fits. It is compared from the first element on, and lower is better.
-type score [7]int64
+type score [scoreLength]int64
 
-func (s score) compare(other score) int { return slices.Compare(s[:], other[:]) }
+const (
+	byPreference = iota
+	byPrice
+	byAvoidance
+	byOfferAge
+	// These are 0 for a fit that can be had now.
+	byUntimed     // jobs without a time limit that must end first
+	byNotHeld     // with such jobs, stay on the nodes that are already draining
+	byFreeAt      // when the jobs with limits will have ended
+	byVictims     // in thousandths, as a victim on several nodes counts in part on each
+	byTheirWeight // the victims' priorities
+	byTheirWork   // the work that the victims lose, or the age of the jobs without a limit
 
+	byLoss // GPU capacity made unusable, and the price of a scarce model
+	byGPULeft
+	byChoice
+	bySize
+	byCPULeft
+	scoreLength
+)
+
+func (s *score) compare(other *score) int { return slices.Compare(s[:], other[:]) }
+
+// plus scores two tasks together. They start when the later can.
 func (s score) plus(other score) score {
+	freeAt := max(s[byFreeAt], other[byFreeAt])
 	for i := range s {
 		s[i] += other[i]
 	}
+	s[byFreeAt] = freeAt
 	return s
 }
 
-// score is best fit: leave as little GPU free on the node as can be, so that empty nodes
-// stay whole for large jobs and tasks without a GPU keep off the nodes that have them.
-func (g *gang) score(f fit) score {
-	r := f.room
-	var avoided, offerAge, gpuLeft int64
-	if g.avoid[r.Name] {
-		avoided = 1
+// score breaks ties in loss by best fit, so that empty nodes stay whole and tasks without
+// a GPU keep off the nodes that have them. Last, it takes the smallest card that will do.
+func (g *gang) score(f fit, loss int64) (s score) {
+	r := &f.room
+	if g.avoid != nil && g.avoid[r.Name] {
+		s[byAvoidance] = 1
 	}
 	if r.IsOffer {
-		offerAge = int64(r.Since) // above 0, so a node that exists goes before any offer
+		s[byOfferAge] = int64(r.Since) // above 0, so a node that exists goes before any offer
 	}
 	for at := range r.GPUs {
-		if r.GPUs[at].Kind != events.KindDisplay && r.GPUs[at].Kind != events.KindPartitioned {
-			gpuLeft += int64(events.WholeGPU - r.bookedMilli(at))
+		if gpu := &r.GPUs[at]; gpu.Kind != events.KindDisplay && gpu.Kind != events.KindPartitioned {
+			s[byGPULeft] += int64(events.WholeGPU - r.bookedMilli(at))
+			if f.milli > 0 && r.Sorts[at] == f.sort {
+				s[bySize] = int64(gpu.MemoryGiB)
+			}
 		}
 	}
-	return score{
-		int64(g.preference(r.Site)),
-		int64(r.Price),
-		avoided,
-		offerAge,
-		gpuLeft - int64(f.milli),
-		int64(f.choice),
-		r.CPUMilli - r.use.CPUMilli - f.booked.CPUMilli,
-	}
+	s[byPreference], s[byPrice], s[byLoss], s[byChoice] = int64(g.preference(r.Site)), int64(r.Price), loss, int64(f.choice)
+	s[byGPULeft] -= int64(f.milli)
+	s[byCPULeft] = r.CPUMilli - r.use.CPUMilli - f.booked.CPUMilli
+	return s
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/internal/state"
@@ -14,12 +15,22 @@ import (
 )
 
 func (g *gang) describe() string {
+	if g.known.description == "" {
+		g.known.description = g.describeAfresh()
+	}
+	return g.known.description
+}
+
+func (g *gang) describeAfresh() string {
 	pools := make([]string, len(g.pools))
 	for i, d := range g.pools {
 		pools[i] = d.describe()
 		if len(g.pools) > 1 {
 			pools[i] += " (" + d.Name + ")"
 		}
+	}
+	if g.spec.Same != "" && g.size > 1 {
+		return strings.Join(pools, " plus ") + " within one " + g.spec.Same
 	}
 	return strings.Join(pools, " plus ")
 }
@@ -124,6 +135,17 @@ func (g *gang) reason(d *demand, t *tally, possible bool) events.Reason {
 		text = fmt.Sprintf("without the label %s=%s", r.detail, d.labels[r.detail])
 	case events.CodeUnreachable:
 		text = fmt.Sprintf("silent; %s is %s", nearest, t.nearest.Health)
+	case events.CodeSame:
+		text = fmt.Sprintf("without the label %s, which same needs", d.same)
+	case events.CodeDrained:
+		text = fmt.Sprintf("drained (%s)", strings.TrimSuffix(nearest+": "+t.nearest.DrainReason, ": "))
+	case events.CodeCeiling, events.CodeQuota:
+		text = "suitable, but " + g.ledger.describe(g.job, r.detail, r.code)
+	case events.CodeHeldForOther:
+		text = fmt.Sprintf("free, but held for a job ahead (team %s)", r.detail)
+		if window := time.Duration(r.have).Truncate(time.Second); window > 0 {
+			text += fmt.Sprintf("; only a job that ends within %s may pass", events.Duration(window))
+		}
 	case events.CodeOfferLimit:
 		text = fmt.Sprintf("at the limit; %s allows %s at once", nearest, count(t.nearest.Limit, "machine"))
 	case events.CodeGPUProbe:

@@ -28,7 +28,7 @@ func Report(st *state.State, agent string, nodes []events.Node) (facts []events.
 			continue
 		}
 		node.Machine = Describe(node.Machine)
-		if known == nil || known.Removed || known.Health != events.Ready || differs(known.Node, node) {
+		if known == nil || (known.Removed && !known.Retired) || known.Health != events.Ready || differs(known.Node, node) {
 			facts = append(facts, fleetFact(node.Name, &events.NodeReported{Node: node}))
 		}
 	}

@@ -1,0 +1,223 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/berth/berth/pkg/client"
+	"github.com/berth/berth/pkg/events"
+)
+
+// givenInt returns a flag's value if it was given.
+func givenInt(flags *pflag.FlagSet, name string) *int {
+	if !flags.Changed(name) {
+		return nil
+	}
+	value, _ := flags.GetInt(name)
+	return &value
+}
+
+// givenDuration returns a flag's value if it was given. The word none is 0.
+func givenDuration(flags *pflag.FlagSet, name string) (*events.Duration, error) {
+	if !flags.Changed(name) {
+		return nil, nil
+	}
+	duration := new(events.Duration)
+	if text, _ := flags.GetString(name); text != "none" {
+		if err := duration.UnmarshalText([]byte(text)); err != nil {
+			return nil, usagef("--%s: %v", name, err)
+		}
+	}
+	return duration, nil
+}
+
+func (a *app) update() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "update JOB",
+		Short:   "Change a job's time limit or priority",
+		Long:    "Change a job's time limit or priority, within its team's limits. A running job's limit still counts from its start.",
+		Example: "  berth update llama-sft --time 18h --priority 40",
+		Args:    oneArgument("job: its ID, a prefix of that, or its name"),
+	}
+	flags := command.Flags()
+	flags.String("time", "", "the new time `limit`, or none")
+	flags.Int("priority", 0, "the new priority: a `number` from 0 to 100")
+	command.RunE = a.connected(func(ctx context.Context, berth *client.Client, args []string) error {
+		limit, err := givenDuration(flags, "time")
+		if err != nil {
+			return err
+		}
+		updated, err := berth.Update(ctx, events.JobUpdate{ID: args[0], Time: limit, Priority: givenInt(flags, "priority")})
+		if err != nil {
+			return err
+		}
+		job, err := berth.Job(ctx, updated.ID)
+		if err != nil {
+			return err
+		}
+		return a.result(job, func() {
+			a.printf("%s has priority %d and the time limit %s", job.ID, updated.Priority, limitOrNone(updated.Time))
+		})
+	})
+	return command
+}
+
+func limitOrNone(limit events.Duration) string {
+	if limit == 0 {
+		return "none"
+	}
+	return limit.String()
+}
+
+func (a *app) node() *cobra.Command {
+	var reason string
+	var force bool
+	action := func(verb, done, short, example string, act func(context.Context, *client.Client, string) error) *cobra.Command {
+		return &cobra.Command{
+			Use: verb + " NODE...", Short: short, Example: example, Args: cobra.MinimumNArgs(1),
+			RunE: a.connected(func(ctx context.Context, berth *client.Client, names []string) error {
+				for _, name := range names {
+					if err := act(ctx, berth, name); err != nil {
+						return err
+					}
+					if !a.json {
+						a.printf("%s is %s", name, done)
+					}
+				}
+				return a.result(map[string][]string{done: names}, func() {})
+			}),
+		}
+	}
+	drain := action("drain", "drained", "Give nodes no new work; what runs there runs on", `  berth node drain h100-3 --reason "new fan"`,
+		func(ctx context.Context, berth *client.Client, name string) error {
+			return berth.DrainNode(ctx, events.NodeDrain{Name: name, Reason: reason})
+		})
+	drain.Flags().StringVar(&reason, "reason", "", "`text` that nodes and why show")
+	resume := action("resume", "resumed", "Put drained or removed nodes back in service", "  berth node resume h100-3",
+		func(ctx context.Context, berth *client.Client, name string) error { return berth.ResumeNode(ctx, name) })
+	remove := action("remove", "removed", "Take nodes out of the fleet, whatever their agents report", "  berth node remove h100-3",
+		func(ctx context.Context, berth *client.Client, name string) error {
+			return berth.RemoveNode(ctx, events.NodeRemove{Name: name, Force: force})
+		})
+	remove.Flags().BoolVar(&force, "force", false, "also if tasks run there; their jobs are queued again")
+	return parent("node", "Drain, resume or remove nodes (admins only)", drain, resume, remove)
+}
+
+func (a *app) team() *cobra.Command {
+	list := &cobra.Command{
+		Use: "list", Aliases: []string{"ls"}, Short: "List the teams, their settings and their use", Example: "  berth team list", Args: cobra.NoArgs,
+		RunE: a.connected(func(ctx context.Context, berth *client.Client, _ []string) error {
+			teams, err := berth.Teams(ctx)
+			if err != nil {
+				return err
+			}
+			return a.result(teams, func() { a.printTeams(teams...) })
+		}),
+	}
+	show := &cobra.Command{
+		Use: "show TEAM", Short: "Show one team", Example: "  berth team show vision", Args: oneArgument("team"),
+		RunE: a.connected(func(ctx context.Context, berth *client.Client, args []string) error {
+			return a.showTeam(ctx, berth, args[0])
+		}),
+	}
+	remove := &cobra.Command{
+		Use: "remove TEAM", Aliases: []string{"rm", "delete"}, Short: "Put a team back to the defaults; its users and jobs stay",
+		Example: "  berth team remove vision", Args: oneArgument("team"),
+		RunE: a.connected(func(ctx context.Context, berth *client.Client, args []string) error {
+			if err := berth.RemoveTeam(ctx, args[0]); err != nil {
+				return err
+			}
+			return a.result(events.TeamRemove{Name: args[0]}, func() { a.printf("%s is back to the defaults", args[0]) })
+		}),
+	}
+	return parent("team", "Share the fleet between teams", a.teamSet(), list, show, remove)
+}
+
+func (a *app) teamSet() *cobra.Command {
+	command := &cobra.Command{
+		Use: "set TEAM", Aliases: []string{"create", "add"},
+		Short:   "Create a team, or change the settings that are given (admins only)",
+		Example: "  berth team set vision --weight 2 --quota H100=16 --ceiling H100=32 --max-priority 80",
+		Args:    oneArgument("team"),
+	}
+	flags := command.Flags()
+	flags.Int("weight", 1, "its share of a busy fleet: a `number` relative to other teams'")
+	quota := flags.StringSlice("quota", nil, "GPUs guaranteed to it: `MODEL=COUNT`, any=COUNT, or MODEL=none")
+	ceiling := flags.StringSlice("ceiling", nil, "the most GPUs that it may use at once: `MODEL=COUNT`, any=COUNT, or MODEL=none")
+	flags.Int("max-priority", events.DefaultPriority, "the highest priority that its jobs may have: a `number` to 100")
+	flags.String("default-time", "", "the time `limit` of a job that gives none, or none")
+	flags.String("max-time", "", "the longest time `limit` that a job may have, or none")
+	command.RunE = a.connected(func(ctx context.Context, berth *client.Client, args []string) error {
+		set := events.TeamSet{Name: args[0], Weight: givenInt(flags, "weight"), MaxPriority: givenInt(flags, "max-priority")}
+		var faults [4]error
+		set.Quota, faults[0] = parseLimits("--quota", *quota)
+		set.Ceiling, faults[1] = parseLimits("--ceiling", *ceiling)
+		set.DefaultTime, faults[2] = givenDuration(flags, "default-time")
+		set.MaxTime, faults[3] = givenDuration(flags, "max-time")
+		if err := errors.Join(faults[:]...); err != nil {
+			return err
+		}
+		if err := berth.SetTeam(ctx, set); err != nil {
+			return err
+		}
+		return a.showTeam(ctx, berth, set.Name)
+	})
+	return command
+}
+
+// parseLimits takes H100=8, and H100:8 as in a spec.
+func parseLimits(flag string, pairs []string) (map[string]int, error) {
+	limits := map[string]int{}
+	for _, pair := range pairs {
+		model, text, _ := strings.Cut(strings.Replace(pair, ":", "=", 1), "=")
+		gpus, err := strconv.ParseUint(text, 10, 31)
+		if limits[model] = int(gpus); text == "none" {
+			limits[model] = -1
+		} else if err != nil {
+			return nil, usagef("%s %q cannot be read; write it like H100=16, any=64 or H100=none", flag, pair)
+		}
+	}
+	return limits, nil
+}
+
+func (a *app) showTeam(ctx context.Context, berth *client.Client, name string) error {
+	teams, err := berth.Teams(ctx)
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(teams, func(team events.TeamStatus) bool { return team.Name == name })
+	if i < 0 {
+		return fmt.Errorf("there is no team %q; berth team list shows them", name)
+	}
+	return a.result(teams[i], func() { a.printTeams(teams[i]) })
+}
+
+func (a *app) printTeams(teams ...events.TeamStatus) {
+	rows := [][]string{{"TEAM", "WEIGHT", "QUOTA", "CEILING", "MAX PRIORITY", "DEFAULT TIME", "MAX TIME", "GPUS NOW", "LATELY", "RUNNING", "QUEUED"}}
+	for _, team := range teams {
+		delete(team.InUse, events.AnyModel)
+		rows = append(rows, []string{
+			team.Name, strconv.Itoa(team.Weight), byModel(team.Quota), byModel(team.Ceiling), number(team.MaxPriority),
+			limitOrNone(team.DefaultTime), limitOrNone(team.MaxTime), byModel(team.InUse), fmt.Sprintf("%.1f", team.RecentUse),
+			strconv.Itoa(team.Running), strconv.Itoa(team.Queued),
+		})
+	}
+	a.table("", rows)
+}
+
+func byModel[Count cmp.Ordered](counts map[string]Count) string {
+	var pairs []string
+	for _, model := range slices.Sorted(maps.Keys(counts)) {
+		pairs = append(pairs, fmt.Sprintf("%s=%v", model, counts[model]))
+	}
+	return dash(strings.Join(pairs, ","))
+}

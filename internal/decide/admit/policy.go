@@ -1,0 +1,156 @@
+package admit
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// withinTeam fills in what a spec leaves to its team, and holds the rest against the team's limits.
+func withinTeam(st *state.State, team *state.Team, job events.JobSpec) (events.JobSpec, spec.Problems) {
+	job.Priority = cmp.Or(job.Priority, new(min(events.DefaultPriority, team.PriorityCap())))
+	if job.Time == 0 {
+		if job.Time = cmp.Or(team.DefaultTime, st.Policy.Defaults.Time); team.MaxTime > 0 && (job.Time == 0 || job.Time > team.MaxTime) {
+			job.Time = team.MaxTime
+		}
+	}
+	return job, beyondTeam(team, job.Priority, &job.Time)
+}
+
+func beyondTeam(team *state.Team, priority *int, limit *events.Duration) (problems spec.Problems) {
+	if priority != nil && *priority > team.PriorityCap() {
+		problems.Add("priority", "team %s may give at most %d; an admin can raise that with: berth team set %[1]s --max-priority %[3]d",
+			team.Name, team.PriorityCap(), *priority)
+	}
+	if limit != nil && team.MaxTime > 0 && (*limit == 0 || *limit > team.MaxTime) {
+		problems.Add("time", "team %s may give at most %s; an admin can raise that with berth team set --max-time", team.Name, team.MaxTime)
+	}
+	return problems
+}
+
+// resolveAfter turns names into IDs, so that a later job of the same name changes nothing.
+// The name of an array's job stands for the whole array.
+func resolveAfter(st *state.State, caller state.Caller, references []string) (ids []string, problems spec.Problems) {
+	seen := map[string]bool{}
+	for i, reference := range references {
+		first, refusal := st.FindJob(caller, reference)
+		if refusal != nil {
+			problems.Add(fmt.Sprintf("after[%d]", i), "%s", refusal.Reason.Message)
+			continue
+		}
+		jobs := []*state.Job{first}
+		if first.Spec.Array != nil && first.Name == reference {
+			jobs = st.ArrayOf(first.ArrayKey())
+		}
+		for _, job := range jobs {
+			if !seen[job.ID] {
+				seen[job.ID], ids = true, append(ids, job.ID)
+			}
+		}
+	}
+	return ids, problems
+}
+
+func update(st *state.State, r *Request, data *events.JobUpdate, now time.Time) (Verdict, *events.Refusal) {
+	job, refusal := st.FindJob(r.Caller, data.ID)
+	switch {
+	case refusal != nil:
+		return Verdict{}, refusal
+	case data.Time == nil && data.Priority == nil:
+		return Verdict{}, r.Caller.Refuse(events.CodeInvalid, "there is nothing to change; give time or priority")
+	case data.Priority != nil && (*data.Priority < 0 || *data.Priority > 100):
+		return Verdict{}, r.Caller.Refuse(events.CodeInvalid, "priority: %d is out of range; give 0 to 100", *data.Priority)
+	case job.State.Final() || job.CancelledBy != "":
+		return Verdict{}, r.Caller.Refuse(events.CodeAlreadyEnded, "job %s is %s, so it cannot be changed", job.ID, job.State)
+	}
+	if problems := beyondTeam(st.Team(job.Team), data.Priority, data.Time); len(problems) > 0 {
+		return Verdict{}, Refuse(r.Caller, events.CodeTeamLimit, problems)
+	}
+	updated := &events.JobUpdated{
+		ID: job.ID, Name: job.Name, By: r.Caller.User, Time: *cmp.Or(data.Time, &job.Spec.Time), Priority: *cmp.Or(data.Priority, new(job.Priority())),
+	}
+	if refusal := checkNewLimit(st, r.Caller, job, time.Duration(updated.Time), now); refusal != nil {
+		return Verdict{}, refusal
+	}
+	fact := r.fact(job.ID, updated)
+	fact.Team = job.Team
+	return Verdict{Fact: fact}, nil
+}
+
+// checkNewLimit guards a running job against a slip, and others against one that passed them with a short limit.
+func checkNewLimit(st *state.State, caller state.Caller, job *state.Job, limit time.Duration, now time.Time) *events.Refusal {
+	attempt, old := job.Last(), time.Duration(job.Spec.Time)
+	if !st.IsPlaced(job.ID) || limit == old {
+		return nil
+	}
+	if ran := now.Sub(attempt.StartedAt); !attempt.StartedAt.IsZero() && limit > 0 && limit <= ran {
+		return caller.Refuse(events.CodeInvalid, "time: the limit counts from the start, and the job has run for %s; give more, or cancel it",
+			events.Duration(ran.Truncate(time.Second)))
+	}
+	if old == 0 || (limit > 0 && limit < old) || job.Spec.Preemptible {
+		return nil
+	}
+	for _, holder := range st.Holding() {
+		onHeld := slices.ContainsFunc(attempt.Tasks, func(task events.Task) bool { return slices.Contains(holder.Hold.Nodes, task.Node) })
+		inTime := limit > 0 && !attempt.PlacedAt.Add(limit).After(holder.Hold.Start)
+		if onHeld && attempt.Sequence > holder.HeldSince && !inTime {
+			return caller.Refuse(events.CodeInUse, "time: the job started on a node that is held for a job of team %s, and a longer limit would delay that job", holder.Team)
+		}
+	}
+	return nil
+}
+
+// administer decides the requests that only an admin may make.
+func administer(st *state.State, r *Request) (Verdict, *events.Refusal) {
+	if !r.Caller.Admin {
+		return Verdict{}, r.Caller.Refuse(events.CodeForbidden, "only an admin can change teams and nodes")
+	}
+	switch data := r.Data.(type) {
+	case *events.TeamSet:
+		team, err := spec.ChangeTeam(st.Team(data.Name).Team, *data)
+		if err != nil {
+			return Verdict{}, Refuse(r.Caller, events.CodeInvalid, err)
+		}
+		return r.fleetVerdict(data.Name, &events.TeamChanged{Team: team, By: r.Caller.User}), nil
+	case *events.TeamRemove:
+		if !st.Team(data.Name).IsSet {
+			return Verdict{}, r.Caller.Refuse(events.CodeNotFound, "no team %.80q has been set; berth team list shows them", data.Name)
+		}
+		return r.fleetVerdict(data.Name, &events.TeamRemoved{Name: data.Name, By: r.Caller.User}), nil
+	case *events.NodeDrain:
+		if len(data.Reason) > 500 || strings.ContainsFunc(data.Reason, unicode.IsControl) {
+			return Verdict{}, r.Caller.Refuse(events.CodeInvalid, "reason: give one line of at most 500 bytes")
+		}
+		return r.nodeVerdict(st, data.Name, &events.NodeDrained{Name: data.Name, Reason: data.Reason, By: r.Caller.User})
+	case *events.NodeResume:
+		return r.nodeVerdict(st, data.Name, &events.NodeResumed{Name: data.Name, By: r.Caller.User})
+	case *events.NodeRemove:
+		if site := st.Node(data.Name); site != nil && site.Use.Tasks > 0 && !site.Removed && !data.Force {
+			return Verdict{}, r.Caller.Refuse(events.CodeInUse,
+				"tasks run on %s; drain it and let them end, or remove it by force, which queues their jobs again", data.Name)
+		}
+		return r.nodeVerdict(st, data.Name, &events.NodeRemoved{Name: data.Name, By: r.Caller.User})
+	}
+	return Verdict{}, r.Caller.Refuse(events.CodeUnknownType, "%s is not a request", r.Type)
+}
+
+func (r *Request) nodeVerdict(st *state.State, name string, data any) (Verdict, *events.Refusal) {
+	if site := st.Node(name); site == nil || (site.Removed && !site.Retired) {
+		return Verdict{}, r.Caller.Refuse(events.CodeNotFound, "there is no node %.80q; berth nodes lists them", name)
+	}
+	return r.fleetVerdict(name, data), nil
+}
+
+// fleetVerdict is a fact that everyone may see, since it bears on everyone's place in line.
+func (r *Request) fleetVerdict(subject string, data any) Verdict {
+	fact := r.fact(subject, data)
+	fact.Team = events.FleetTeam
+	return Verdict{Fact: fact}
+}

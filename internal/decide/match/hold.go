@@ -1,0 +1,258 @@
+package match
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// hold is a placement that lies ahead.
+type hold struct {
+	*placement
+	job     *state.Job
+	nodes   []string
+	victims []*state.Job // that must be evicted for it
+	evicted []string     // that have been
+	// until is when the jobs with limits will have left. That is also the start, unless it
+	// waits for one without a limit.
+	until, start time.Time
+	running      bool // it waits for a job that has not been told to stop
+	kept         bool // it is in the log, and so keeps its place in line
+}
+
+// hold finds a job that cannot start the room that frees soonest, and keeps others off it.
+// For each model only the first such job waits for running jobs to end; any may evict.
+func (r *round) hold(g *gang) *hold {
+	if r.Policy == FIFO || r.Policy == Greedy || r.NoWaiting {
+		return nil
+	}
+	var h *hold
+	if waiting := r.unclaimed(g); waiting != nil {
+		h = r.plan(waiting, true)
+	}
+	if h == nil && r.st.Evictable > 0 && len(r.claimed) > 0 {
+		// Without a victim, this would only take from the jobs ahead what is being freed anyway.
+		if h = r.plan(g, false); h != nil && len(h.victims) == 0 && !hasEvicted(g.job) {
+			h = nil
+		}
+	}
+	if h == nil {
+		return nil
+	}
+	h.kept = g.job.Hold != nil || len(h.victims) > 0 || r.gathers(h)
+	r.evictWhenDue(h)
+	r.write(h)
+	r.expect(h, false)
+	r.ledger.book(g.job, h.tasks)
+	for _, task := range h.tasks {
+		site := r.st.SiteOf(task)
+		r.held[site] = append(r.held[site], h)
+		if len(h.evicted) == 0 {
+			r.claimed = append(r.claimed, modelOf(task))
+		}
+	}
+	return h
+}
+
+func hasEvicted(job *state.Job) bool { return job.Hold != nil && len(job.Hold.Victims) > 0 }
+
+func modelOf(task events.Task) string {
+	if len(task.GPUs) == 0 {
+		return ""
+	}
+	return task.GPUs[0].Model
+}
+
+// unclaimed returns the gang barred from the models that jobs ahead wait for, or nil if that
+// leaves it none. A gang that could use none of their nodes wants other hardware in any case.
+func (r *round) unclaimed(g *gang) *gang {
+	if len(r.claimed) == 0 || !r.couldUseHeld(g) {
+		return g
+	}
+	waiting := *g
+	waiting.barred = maps.Clone(g.barred)
+	for _, model := range r.claimed {
+		// The helpers of a gang with GPUs do not compete with jobs that have none.
+		if model != "" || !g.hasGPUs() {
+			waiting.bar(model, events.CodeHeldForOther)
+		}
+	}
+	open := func(sort *state.Sort) bool {
+		return waiting.barred[sort.GPU.Model] == "" && slices.ContainsFunc(g.pools, func(d *demand) bool { return d.accepts(sort.GPU.Model) })
+	}
+	if waiting.barred[""] != "" || (g.hasGPUs() && !slices.ContainsFunc(r.st.Sorts(), open)) {
+		return nil
+	}
+	return &waiting
+}
+
+func (g *gang) hasGPUs() bool {
+	return slices.ContainsFunc(g.pools, func(d *demand) bool { return len(d.choices) > 0 })
+}
+
+func (g *gang) couldUse(site *state.Site) bool {
+	return g.preference(site) >= 0 && slices.ContainsFunc(g.pools, func(d *demand) bool {
+		_, fits := d.tryFit(room{Site: site, ideal: true}, binding{})
+		return fits && (len(d.choices) > 0) == g.hasGPUs()
+	})
+}
+
+func (r *round) couldUseHeld(g *gang) bool {
+	for site := range r.held {
+		if g.couldUse(site) {
+			return true
+		}
+	}
+	return false
+}
+
+// plan finds where a gang can start soonest, and evicts for that only if waiting would not do as well.
+func (r *round) plan(g *gang, mayWait bool) *hold {
+	s := &search{round: r, gang: g, mayWait: mayWait, mayEvict: r.st.Evictable > 0, entitled: r.ledger.entitled(g)}
+	h := r.holdOf(g.job, s.place())
+	if h == nil || len(h.victims) == 0 || h.start.IsZero() {
+		return h
+	}
+	s.horizon = h.start
+	if patient := r.holdOf(g.job, s.place()); patient != nil && !patient.start.IsZero() && !patient.start.After(h.start) {
+		h = patient
+	}
+	return s.spare(h)
+}
+
+// spare drops each victim that the others make needless, as a gang on several nodes may.
+func (s *search) spare(h *hold) *hold {
+	if !slices.ContainsFunc(h.victims, func(victim *state.Job) bool { return len(victim.Last().Tasks) > 1 }) {
+		return h
+	}
+	for _, victim := range slices.Clone(h.victims) {
+		if len(h.victims) == 1 || !slices.Contains(h.victims, victim) {
+			continue
+		}
+		s.only = slices.DeleteFunc(slices.Clone(h.victims), func(other *state.Job) bool { return other == victim })
+		if fewer := s.holdOf(h.job, s.place()); fewer != nil && !fewer.start.IsZero() && !fewer.start.After(h.start) {
+			h = fewer
+		}
+	}
+	return h
+}
+
+func (r *round) holdOf(job *state.Job, p *placement) *hold {
+	if p == nil {
+		return nil
+	}
+	h := &hold{placement: p, job: job, until: r.now}
+	untimed := false
+	for i, w := range p.waits {
+		if name := p.tasks[i].Node + p.tasks[i].Offer; !slices.Contains(h.nodes, name) {
+			h.nodes = append(h.nodes, name)
+		}
+		for _, victim := range w.victims {
+			if !slices.Contains(h.victims, victim) {
+				h.victims = append(h.victims, victim)
+			}
+		}
+		h.until, h.running, untimed = later(h.until, w.until), h.running || w.running, untimed || w.untimed > 0
+	}
+	if !untimed {
+		h.start = later(h.until, r.now.Add(longestGrace(h.victims)))
+	}
+	return h
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+func longestGrace(jobs []*state.Job) (grace time.Duration) {
+	for _, job := range jobs {
+		grace = max(grace, job.Grace())
+	}
+	return grace
+}
+
+// gathers reports whether a hold keeps anything idle. From then on it keeps its place, or
+// that wait would have been for nothing.
+func (r *round) gathers(h *hold) bool {
+	for i, task := range h.tasks {
+		room := r.present.room(r.st.SiteOf(task))
+		for at, gpu := range room.GPUs {
+			if room.bookedMilli(at) == 0 && slices.ContainsFunc(task.GPUs, func(own events.TaskGPU) bool { return own.ID == gpu.ID }) {
+				return true
+			}
+		}
+		if len(h.waits[i].tenants) == 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// evictWhenDue evicts a hold's victims once nothing else will outlast their grace period.
+func (r *round) evictWhenDue(h *hold) {
+	if h.start.IsZero() {
+		return
+	}
+	if hasEvicted(h.job) {
+		earlier := make([]*state.Job, len(h.job.Hold.Victims))
+		for i, id := range h.job.Hold.Victims {
+			earlier[i] = r.st.Job(id)
+		}
+		if !h.running || !h.until.After(r.now.Add(longestGrace(earlier))) {
+			h.evicted = slices.Clone(h.job.Hold.Victims)
+		}
+	}
+	if due := h.until.Add(-longestGrace(h.victims)); len(h.victims) > 0 && h.running && due.After(r.now) {
+		r.wakeBy(due)
+		return
+	}
+	for _, victim := range h.victims {
+		h.evicted, r.evicted[victim] = append(h.evicted, victim.ID), true
+	}
+}
+
+// write logs a hold if it has changed, and with it the evictions that are new.
+func (r *round) write(h *hold) {
+	if !h.kept {
+		return
+	}
+	r.renewed[h.job] = true
+	held, was := &events.JobHeld{Name: h.job.Name, Nodes: h.nodes, Start: h.start, Victims: h.evicted}, h.job.Hold
+	// A start that is overdue moves with the clock, and is no news.
+	if was == nil || !slices.Equal(was.Nodes, held.Nodes) || !slices.Equal(was.Victims, held.Victims) ||
+		was.Start.IsZero() != held.Start.IsZero() || (!was.Start.Equal(held.Start) && held.Start.After(r.now)) {
+		r.facts = append(r.facts, h.job.Fact(held))
+	}
+	for _, victim := range h.victims {
+		if r.evicted[victim] {
+			r.facts = append(r.facts, victim.Fact(&events.JobPreempted{
+				Name: victim.Name, Attempt: len(victim.Attempts), By: h.job.ID,
+				Reason: events.Reason{Code: events.CodePreempted, Message: "evicted for a job of team " + h.job.Team},
+			}))
+		}
+	}
+}
+
+func (r *round) releaseOtherHolds() {
+	for _, job := range r.st.Holding() {
+		if !r.renewed[job] {
+			r.facts = append(r.facts, job.Fact(&events.JobHeld{Name: job.Name, Nodes: []string{}}))
+		}
+	}
+}
+
+func (h *hold) reason(g *gang) events.Reason {
+	switch {
+	case len(h.evicted) > 0:
+		return events.Reason{Code: events.CodePreempting, Message: "needs " + g.describe() + "; it starts once the jobs evicted for it have stopped"}
+	case h.kept:
+		return events.Reason{Code: events.CodeHeld, Message: "needs " + g.describe() + "; the fleet is busy, and nodes are held for it as they come free"}
+	}
+	return g.summary(true)
+}

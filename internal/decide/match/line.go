@@ -1,0 +1,157 @@
+package match
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/internal/state"
+)
+
+// line hands out the queued jobs in order: by claim, then by the team's use of its fair
+// share, then by the user's use within the team, then by age. Each placement counts as
+// use at once, so equals take turns.
+type line struct {
+	r     *round
+	teams []*lineTeam
+}
+
+type lineTeam struct {
+	*state.Team
+	use   float64
+	users []*lineUser
+}
+
+func (t *lineTeam) share() float64 { return t.use / float64(t.FairWeight()) }
+
+type lineUser struct {
+	team  *lineTeam
+	use   float64
+	turns []*turn // the next is last
+}
+
+// turn is the next job of a run.
+type turn struct {
+	run   *state.Run
+	at    int
+	user  *lineUser
+	claim claim
+}
+
+func (t *turn) job() *state.Job { return t.run.Jobs[t.at] }
+
+// claim is what puts a job ahead whatever its team has used. Lower goes first.
+type claim struct {
+	notEvicting, notEntitled int8
+	lessPriority             int
+	// standing is 0 with a hold, 1 once patience has run out, and otherwise 2.
+	standing int8
+	since    int64
+}
+
+func (c claim) compare(other claim) int {
+	if c == other {
+		return 0
+	}
+	return cmp.Or(cmp.Compare(c.notEvicting, other.notEvicting), cmp.Compare(c.notEntitled, other.notEntitled),
+		cmp.Compare(c.lessPriority, other.lessPriority), cmp.Compare(c.standing, other.standing), cmp.Compare(c.since, other.since))
+}
+
+func newLine(r *round, extra ...*state.Run) *line {
+	l := &line{r: r}
+	teams, users := map[string]*lineTeam{}, map[[2]string]*lineUser{}
+	for _, run := range slices.AppendSeq(extra, r.st.Runs()) {
+		key := [2]string{run.Jobs[0].Team, run.Jobs[0].User}
+		if l.byAgeAlone() {
+			key = [2]string{}
+		}
+		team, user := teams[key[0]], users[key]
+		if team == nil {
+			team = &lineTeam{Team: r.st.Team(key[0])}
+			team.use, teams[key[0]], l.teams = l.use(&team.Usage), team, append(l.teams, team)
+		}
+		if user == nil {
+			user = &lineUser{team: team, use: l.use(team.Users[key[1]])}
+			users[key], team.users = user, append(team.users, user)
+		}
+		t := &turn{run: run, user: user}
+		t.claim, user.turns = l.claimOf(t), append(user.turns, t)
+	}
+	for _, user := range users {
+		slices.SortFunc(user.turns, laterTurn)
+	}
+	return l
+}
+
+func (l *line) byAgeAlone() bool { return l.r.Policy == FIFO || l.r.Policy == Greedy }
+
+// use adds the present to the past, so that a share is kept both at each moment and over days.
+func (l *line) use(usage *state.Usage) float64 {
+	if usage == nil {
+		return 0
+	}
+	return float64(usage.Now) + usage.Mean(l.r.now, l.r.st.Policy.Queue.HalfLife)
+}
+
+func (l *line) claimOf(t *turn) claim {
+	if l.byAgeAlone() {
+		return claim{}
+	}
+	job := t.job()
+	c := claim{notEvicting: 1, notEntitled: 1, lessPriority: -job.Priority(), standing: 2}
+	if job.Hold != nil && len(job.Hold.Victims) > 0 {
+		c.notEvicting = 0 // or its victims would have been evicted in vain
+	}
+	if l.r.ledger.hasQuota(job.Team) && !job.Spec.Preemptible && len(l.r.ledger.entitled(l.r.gangOf(job))) > 0 {
+		c.notEntitled = 0
+	}
+	// Patience counts from the run's last placement, so an old sweep gets one job ahead, not all.
+	if job.Hold != nil {
+		c.standing, c.since = 0, int64(job.HeldSince)
+	} else if t.at == 0 && l.r.now.Sub(t.run.Since) >= time.Duration(l.r.st.Policy.Queue.Patience) {
+		c.standing, c.since = 1, t.run.Since.Unix()
+	}
+	return c
+}
+
+func laterTurn(a, b *turn) int {
+	if order := b.claim.compare(a.claim); order != 0 {
+		return order
+	}
+	return cmp.Compare(b.job().Accepted.Sequence, a.job().Accepted.Sequence)
+}
+
+// pop returns the next turn, or nil. Its run is out of the line unless it is advanced.
+func (l *line) pop() *turn {
+	var next *turn
+	for _, team := range l.teams {
+		var first *turn
+		for _, user := range team.users {
+			if last := len(user.turns) - 1; last >= 0 && (first == nil || user.turns[last].before(first, user.use, first.user.use)) {
+				first = user.turns[last]
+			}
+		}
+		if first != nil && (next == nil || first.before(next, team.share(), next.user.team.share())) {
+			next = first
+		}
+	}
+	if next != nil {
+		next.user.turns = next.user.turns[:len(next.user.turns)-1]
+	}
+	return next
+}
+
+func (t *turn) before(other *turn, use, otherUse float64) bool {
+	return cmp.Or(t.claim.compare(other.claim), cmp.Compare(use, otherUse), cmp.Compare(t.job().Accepted.Sequence, other.job().Accepted.Sequence)) < 0
+}
+
+// advance charges a turn's job to its user and team, and lines up the next job of its run.
+func (l *line) advance(t *turn, cost int64) {
+	t.user.use += float64(cost)
+	t.user.team.use += float64(cost)
+	if t.at++; t.at < len(t.run.Jobs) {
+		t.claim = l.claimOf(t)
+		i, _ := slices.BinarySearchFunc(t.user.turns, t, laterTurn)
+		t.user.turns = slices.Insert(t.user.turns, i, t)
+	}
+}

@@ -1,0 +1,110 @@
+// Package match is the matcher's core: it decides who gets which devices, and says why
+// a job gets none. Placing, plan and why all run the same round.
+package match
+
+import (
+	"slices"
+	"time"
+
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// Policy is how a matcher decides. All but the first exist to be compared with it in a simulation.
+type Policy string
+
+// The policies.
+const (
+	Berth   Policy = ""
+	BestFit Policy = "best-fit" // berth's queue, with the node that has least left
+	FIFO    Policy = "fifo"     // oldest first, and nothing passes a job that must wait
+	Greedy  Policy = "greedy"   // oldest first, and whatever fits starts
+)
+
+// Matcher runs rounds on one state as it grows. It remembers only what it could work out
+// again, so a new one decides as an old one would. The zero value is ready.
+type Matcher struct {
+	Policy Policy
+	// NoWaiting is for jobs that leave unless they start at once, so that nothing is held or evicted for them.
+	NoWaiting bool
+
+	imagining bool
+	packer    *packer
+	// What is known of the fleet as of the state's Reshaped.
+	reshaped  uint64
+	hasOffers bool
+	models    map[string][]string
+	gangs     map[state.Shape]*gang
+}
+
+// Round goes through the queue in order. It places each job that fits whole, and holds
+// nodes or evicts for the first that do not. It returns the facts, and the time by which
+// there must be another round even if nothing happens.
+func (m *Matcher) Round(st *state.State, now time.Time) (facts []events.Event, wake time.Time) {
+	r := m.newRound(st, now)
+	r.play(newLine(r), nil)
+	return r.facts, r.wake
+}
+
+// maxRemembered bounds the shapes and fits that a matcher keeps.
+const maxRemembered = 200_000
+
+// learn brings the packing up to date with the jobs that have arrived.
+func (m *Matcher) learn(st *state.State) {
+	if lesson := lessonOf(st, m.imagining); m.packer == nil || m.packer.lesson != lesson || m.packer.remembered+len(m.gangs) > maxRemembered {
+		m.gangs = map[state.Shape]*gang{}
+		m.packer = newPacker(m, st, lesson)
+	}
+	m.packer.price(st)
+	if m.models == nil || m.reshaped != st.Reshaped {
+		m.reshaped, m.models = st.Reshaped, map[string][]string{}
+		m.hasOffers = slices.ContainsFunc(st.Sites(), func(site *state.Site) bool { return site.IsOffer })
+	}
+}
+
+// shapeOf returns what all jobs of a shape ask for.
+func (m *Matcher) shapeOf(job *state.Job) *gang {
+	g := m.gangs[job.Shape]
+	if g == nil {
+		g = newGang(&job.Spec)
+		m.gangs[job.Shape] = g
+	}
+	return g
+}
+
+// gangOf returns what one job asks for, with the nodes where it has met a fault.
+func (m *Matcher) gangOf(job *state.Job) *gang {
+	g := *m.shapeOf(job)
+	g.job = job
+	for _, attempt := range job.Attempts {
+		if ended := attempt.Outcome; ended != nil && ended.Reason.Node != "" && ended.Reason.Code.IsFault() {
+			if g.avoid == nil {
+				g.avoid = map[string]bool{}
+			}
+			g.avoid[ended.Reason.Node] = true
+		}
+	}
+	return &g
+}
+
+// Imagined is a job with a normalized spec, as if the caller had just submitted it.
+func Imagined(st *state.State, caller state.Caller, spec events.JobSpec) *state.Job {
+	job := &state.Job{
+		JobAccepted: &events.JobAccepted{User: caller.User, Spec: spec},
+		Accepted:    events.Event{Sequence: st.Sequence + 1},
+		Team:        caller.Team, Shape: state.ShapeOf(spec), State: events.Queued,
+	}
+	for _, id := range spec.After {
+		if first := st.Job(id); first != nil && first.State != events.Succeeded {
+			job.Awaits++
+		}
+	}
+	return job
+}
+
+// CouldEverFit reports whether a team's normalized spec would fit if the fleet were empty and well.
+func CouldEverFit(st *state.State, team string, spec *events.JobSpec) bool {
+	g := newGang(spec)
+	g.job = &state.Job{JobAccepted: &events.JobAccepted{Spec: *spec}, Team: team}
+	return newFleet(st, true).couldEverFit(g)
+}

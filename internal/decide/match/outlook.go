@@ -1,0 +1,159 @@
+package match
+
+import (
+	"slices"
+	"time"
+
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// outlook is the fleet as it will be once the holds so far are met: without the tasks that
+// they wait for, and with their own.
+type outlook struct {
+	asOf    time.Time
+	future  *fleet
+	sites   map[*state.Site]*prospect // those that differ from the state
+	held    map[*state.Site][]*hold
+	claimed []string // the models for which a job waits with a hold
+	renewed map[*state.Job]bool
+	evicted map[*state.Job]bool
+}
+
+// prospect is what will be on a site, and from when.
+type prospect struct {
+	tenants []tenant
+	from    time.Time
+	running bool // it lies behind a job that has not been told to stop
+	untimed bool // and that has no time limit
+}
+
+// tenant is a task that is on a site or is going to be.
+type tenant struct {
+	state.Tenant
+	since   time.Time
+	end     time.Time // zero without a time limit
+	leaving bool      // it has been told to stop
+	fixed   bool      // this round has put it there, so this round does not evict it
+}
+
+func newOutlook(present *fleet, now time.Time) outlook {
+	future := newFleet(present.st, false)
+	future.models = present.models
+	return outlook{
+		asOf: now, future: future, sites: map[*state.Site]*prospect{}, held: map[*state.Site][]*hold{},
+		renewed: map[*state.Job]bool{}, evicted: map[*state.Job]bool{},
+	}
+}
+
+// look appends to tenants those that will be on a site.
+func (o *outlook) look(site *state.Site, tenants []tenant) prospect {
+	var p prospect
+	if known := o.sites[site]; known != nil {
+		p, p.tenants = *known, append(tenants, known.tenants...)
+	} else {
+		for _, present := range site.Tenants {
+			tenants = append(tenants, o.tenantOf(present))
+		}
+		p.tenants = tenants
+	}
+	for i := range p.tenants {
+		if t := &p.tenants[i]; len(o.evicted) > 0 && o.evicted[t.Job] {
+			t.leaving, t.end = true, o.asOf.Add(t.Job.Grace())
+		}
+	}
+	return p
+}
+
+func (o *outlook) tenantOf(present state.Tenant) tenant {
+	job, attempt := present.Job, present.Job.Last()
+	t := tenant{Tenant: present, since: attempt.StartedAt}
+	if t.since.IsZero() {
+		t.since = attempt.PlacedAt
+	}
+	if job.State == events.Stopping {
+		t.leaving, t.end = true, attempt.StoppingAt.Add(job.Grace())
+	} else if job.Spec.Time > 0 {
+		t.end = t.since.Add(time.Duration(job.Spec.Time))
+	}
+	return t
+}
+
+func (o *outlook) change(site *state.Site) *prospect {
+	if o.sites[site] == nil {
+		o.sites[site] = new(o.look(site, nil))
+	}
+	return o.sites[site]
+}
+
+// settle adds a task that starts at a time, or at no known time.
+func (o *outlook) settle(job *state.Job, task *events.Task, start time.Time, mayEnd bool) {
+	t := tenant{Tenant: state.Tenant{Job: job, Task: task}, since: start, fixed: true}
+	if job.Spec.Time > 0 && !start.IsZero() {
+		t.end = start.Add(time.Duration(job.Spec.Time))
+	}
+	// A task that is not listed is one that nobody can wait for.
+	if p := o.change(o.future.st.SiteOf(*task)); mayEnd {
+		p.tenants = append(p.tenants, t)
+	}
+	o.future.book([]events.Task{*task})
+}
+
+// admit adds a job that starts now, except where it will be gone before the holds there are met.
+func (o *outlook) admit(job *state.Job, tasks []events.Task) {
+	for i := range tasks {
+		if site := o.future.st.SiteOf(tasks[i]); len(o.held[site]) == 0 || !o.passes(job, site) {
+			o.settle(job, &tasks[i], o.asOf, true)
+		}
+	}
+}
+
+// expect puts a placement that lies ahead into the outlook. With mayEnd, later ones can wait for it in turn.
+func (o *outlook) expect(h *hold, mayEnd bool) {
+	for i := range h.tasks {
+		site := o.future.st.SiteOf(h.tasks[i])
+		p := o.change(site)
+		for _, gone := range h.waits[i].tenants {
+			if at := slices.IndexFunc(p.tenants, func(t tenant) bool { return t.Tenant == gone.Tenant }); at >= 0 {
+				p.tenants = slices.Delete(p.tenants, at, at+1)
+				o.future.changed[site] = o.future.room(site).use.Without(site, *gone.Task)
+			}
+		}
+		p.from, p.running, p.untimed = h.until, h.running, h.start.IsZero()
+		o.settle(h.job, &h.tasks[i], h.start, mayEnd)
+	}
+}
+
+// useFor is what a job must fit beside on a site: what is there now and, if it could be in
+// a hold's way, also what will be.
+func (o *outlook) useFor(job *state.Job, site *state.Site, present state.Use) state.Use {
+	if len(o.held[site]) == 0 || o.passes(job, site) {
+		return present
+	}
+	future := o.future.room(site).use
+	both := state.Use{Tasks: max(present.Tasks, future.Tasks), Milli: slices.Clone(future.Milli), Booking: events.Booking{
+		CPUMilli:    max(present.CPUMilli, future.CPUMilli),
+		MemoryBytes: max(present.MemoryBytes, future.MemoryBytes),
+		DiskBytes:   max(present.DiskBytes, future.DiskBytes),
+	}}
+	for at := range min(len(present.Milli), len(both.Milli)) {
+		both.Milli[at] = max(both.Milli[at], present.Milli[at])
+	}
+	return both
+}
+
+// passes reports whether a job that starts now on a site delays none of the holds there:
+// it ends in time, or it can be evicted in time.
+func (o *outlook) passes(job *state.Job, site *state.Site) bool {
+	// The jobs that a hold waits for have a grace period too, so only a longer one counts.
+	extraGrace := max(0, job.Grace()-time.Duration(o.future.st.Policy.Defaults.Grace))
+	for _, h := range o.held[site] {
+		endsInTime := job.Spec.Time > 0 && !o.asOf.Add(time.Duration(job.Spec.Time)+extraGrace).After(h.until)
+		borrows := job.Spec.Preemptible && h.kept && job.Priority() <= h.job.Priority() &&
+			(h.start.IsZero() || h.start.After(o.asOf.Add(job.Grace())))
+		if len(h.evicted) > 0 || (!endsInTime && !borrows) {
+			return false
+		}
+	}
+	return true
+}

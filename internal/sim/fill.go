@@ -1,0 +1,48 @@
+package sim
+
+import (
+	"math/rand" // not v2: the published figures come from this generator's sequence
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/internal/decide/survey"
+	"github.com/berth/berth/pkg/events"
+)
+
+// Fill turns jobs into a test of packing alone, by the method of Weng et al. (USENIX ATC
+// 2023). They are shuffled, then topped up with random draws until they ask for a percentage
+// of the fleet's GPUs. They arrive a second apart and never end.
+func Fill(jobs []Arrival, nodes []events.Node, percent int, seed int64) []Arrival {
+	var capacity, demand int64
+	for _, node := range nodes {
+		for _, gpu := range survey.Describe(node.Machine).GPUs {
+			if gpu.InService() {
+				capacity += events.WholeGPU
+			}
+		}
+	}
+	byName := slices.Clone(jobs)
+	slices.SortStableFunc(byName, func(a, b Arrival) int { return strings.Compare(a.Spec.Name, b.Spec.Name) })
+	random := rand.New(rand.NewSource(seed))
+	random.Int()
+	filled := slices.Clone(byName)
+	random.Shuffle(len(filled), func(i, j int) { filled[i], filled[j] = filled[j], filled[i] })
+	for _, job := range filled {
+		demand += demandOf(job.Spec)
+	}
+	for demand > 0 {
+		drawn := byName[random.Intn(len(byName))]
+		// The method stops on what the draw takes of one GPU, not on all that it takes.
+		if milli := demandOf(drawn.Spec); (demand+min(milli, events.WholeGPU))*100 > capacity*int64(percent) {
+			break
+		}
+		filled, demand = append(filled, drawn), demand+demandOf(drawn.Spec)
+	}
+	for i := range filled {
+		job := &filled[i]
+		job.At, job.Duration, job.CancelAt = epoch.Add(time.Duration(i)*time.Second), Forever, time.Time{}
+		job.Spec.Time, job.Spec.After, job.Spec.Array = 0, nil, nil
+	}
+	return filled
+}

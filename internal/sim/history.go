@@ -1,0 +1,100 @@
+package sim
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// readEvents folds the output of berth events --all, and turns each job into the arrival that it was.
+func readEvents(name string, data []byte) (trace Trace, err error) {
+	st := state.New()
+	var end time.Time
+	err = eachLine(data, func(number int, line []byte) error {
+		var fact events.Event
+		if !json.Valid(line) {
+			return problem(name, number, "this is not valid JSON; the file may have been cut short")
+		}
+		if err := fact.UnmarshalJSON(line); err != nil {
+			return problem(name, number, "this is not an event as berth events prints it: %.200v", err)
+		}
+		if accepted, ok := fact.Data.(*events.JobAccepted); fact.Time.IsZero() || (ok && (len(accepted.Spec.Pools) == 0 || accepted.ID == "")) {
+			return problem(name, number, "this event lacks its time, or its job's ID or pools; use the output of berth events --all as it is")
+		}
+		fact.Sequence, end = uint64(number), fact.Time
+		if err := st.Apply(fact); err != nil {
+			return problem(name, number, "%v", err)
+		}
+		return nil
+	})
+	if err != nil {
+		return trace, err
+	}
+	trace.Settings = st.Policy
+	for _, site := range st.Sites() {
+		if !site.IsOffer {
+			trace.Nodes = append(trace.Nodes, healed(site.Node))
+		}
+	}
+	for _, team := range st.Teams() {
+		if team.IsSet {
+			trace.Teams = append(trace.Teams, team.Team)
+		}
+	}
+	typical := typicalDuration(st, end)
+	for _, job := range st.Arrivals() {
+		trace.Arrivals = append(trace.Arrivals, arrivalOf(st, job, end, typical))
+	}
+	return trace, nil
+}
+
+// healed drops what was wrong with a node at the log's end, which says little of the time before.
+func healed(node events.Node) events.Node {
+	node.GPUs = slices.Clone(node.GPUs)
+	for i := range node.GPUs {
+		node.GPUs[i].Busy, node.GPUs[i].Fault = false, ""
+	}
+	return node
+}
+
+// ranFor is how long a job's last attempt held its devices, or has by the end of the log.
+func ranFor(job *state.Job, end time.Time) time.Duration {
+	if last := job.Last(); !last.EndedAt.IsZero() {
+		end = last.EndedAt
+	}
+	return max(0, end.Sub(job.Last().PlacedAt))
+}
+
+func typicalDuration(st *state.State, end time.Time) time.Duration {
+	var durations []time.Duration
+	for _, job := range st.Arrivals() {
+		if job.Last() != nil {
+			durations = append(durations, ranFor(job, end))
+		}
+	}
+	if len(durations) == 0 {
+		return time.Hour
+	}
+	slices.Sort(durations)
+	return durations[len(durations)/2]
+}
+
+// arrivalOf gives a job that never ran the median duration, and lets its owner give up as they did.
+func arrivalOf(st *state.State, job *state.Job, end time.Time, typical time.Duration) Arrival {
+	arrival := Arrival{At: job.Accepted.Time, Team: job.Team, User: job.User, Key: job.ID, Spec: job.Spec, Duration: typical}
+	arrival.Spec.Name, arrival.Spec.Retries = cmp.Or(job.Name, job.Spec.Name), 0
+	arrival.Spec.After = slices.DeleteFunc(slices.Clone(job.Spec.After), func(id string) bool { return st.Job(id) == nil })
+	if job.Last() != nil {
+		arrival.Duration, arrival.Fails = ranFor(job, end), job.State == events.Failed || job.State == events.Cancelled
+	} else if job.State == events.Cancelled {
+		arrival.CancelAt = job.FinishedAt
+	}
+	if limit := time.Duration(job.Spec.Time); limit > 0 && !arrival.Fails {
+		arrival.Duration = min(arrival.Duration, limit) // starting and stopping took a moment too
+	}
+	return arrival
+}

@@ -1,0 +1,179 @@
+package sim
+
+import (
+	_ "embed"
+	"fmt"
+	"html"
+	"io"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+//go:embed report.css
+var reportStyle string
+
+// Span shows seconds in their two largest units.
+func Span(seconds float64) string {
+	length, step := time.Duration(seconds*float64(time.Second)), time.Second
+	if length >= 24*time.Hour {
+		step = time.Hour
+	} else if length >= time.Hour {
+		step = time.Minute
+	}
+	return events.Duration(length.Round(step)).String()
+}
+
+// Summary is the result's headline figures, as label and value.
+func (r *Result) Summary() [][]string {
+	jobs := fmt.Sprintf("%d, of which %d started", r.Jobs, r.Started)
+	for _, part := range []struct {
+		count int
+		what  string
+	}{{r.Dropped, "were dropped"}, {r.Unplaced, "never started"}, {r.Rejected, "were rejected"}} {
+		if part.count > 0 {
+			jobs += fmt.Sprintf(", %d %s", part.count, part.what)
+		}
+	}
+	rows := [][]string{
+		{"policy", r.Policy},
+		{"fleet", fmt.Sprintf("%d nodes, %d GPUs", r.Nodes, r.GPUs)},
+		{"jobs", jobs},
+		{"time", Span(r.Seconds)},
+		{"allocation", fmt.Sprintf("%.2f%% mean, %.2f%% peak, %.2f%% at the end", r.MeanAllocation, r.PeakAllocation, r.FinalAllocation)},
+	}
+	if allocation, reached := r.ByDemand[100]; reached {
+		rows = append(rows, []string{"at 100% demand", fmt.Sprintf("%.2f%% allocated", allocation)})
+	}
+	rows = append(rows, []string{"evictions", fmt.Sprintf("%d, which lost %.1f GPU-hours", r.Evictions, r.EvictedGPUHours)})
+	for _, rejection := range r.Rejections {
+		rows = append(rows, []string{"rejected", fmt.Sprintf("%d as %s, such as: %s", rejection.Jobs, rejection.Code, rejection.Example)})
+	}
+	return rows
+}
+
+// WaitRows is a table of waits, with a header.
+func WaitRows(title string, groups []Waits) [][]string {
+	rows := [][]string{{title, "JOBS", "MEAN WAIT", "MEDIAN", "P99", "LONGEST", "GPU-HOURS"}}
+	for _, w := range groups {
+		rows = append(rows, []string{w.Name, fmt.Sprint(w.Jobs), Span(w.Mean), Span(w.P50), Span(w.P99), Span(w.Max), fmt.Sprintf("%.0f", w.GPUHours)})
+	}
+	return rows
+}
+
+// WriteHTML writes a report that needs no other file and no network.
+func (r *Result) WriteHTML(to io.Writer, title string) error {
+	var page strings.Builder
+	fmt.Fprintf(&page, `<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<title>berth sim: %s</title><style>%s</style></head><body><main><h1>berth sim: %[1]s</h1>`, html.EscapeString(title), reportStyle)
+	writeTable(&page, r.Summary(), false)
+	if r.ByDemand != nil {
+		r.demandPlot().write(&page)
+	} else {
+		allocated, queued := r.timePlots()
+		allocated.write(&page)
+		queued.write(&page)
+		r.waitPlot().write(&page)
+	}
+	page.WriteString("<h2>Waits by size</h2>")
+	writeTable(&page, WaitRows("SIZE", append(slices.Clone(r.BySize), r.Waits)), true)
+	page.WriteString("<h2>Waits by team</h2>")
+	writeTable(&page, WaitRows("TEAM", r.ByTeam), true)
+	page.WriteString("</main></body></html>\n")
+	_, err := io.WriteString(to, page.String())
+	return err
+}
+
+func writeTable(page *strings.Builder, rows [][]string, hasHeader bool) {
+	fmt.Fprintf(page, `<div class="scroll"><table class="%s">`, map[bool]string{true: "figures", false: "summary"}[hasHeader])
+	for i, row := range rows {
+		page.WriteString("<tr>")
+		for j, cell := range row {
+			tag := "td"
+			if j == 0 || (hasHeader && i == 0) {
+				tag = "th"
+			}
+			fmt.Fprintf(page, "<%s>%s</%[1]s>", tag, html.EscapeString(cell))
+		}
+		page.WriteString("</tr>\n")
+	}
+	page.WriteString("</table></div>")
+}
+
+func percentText(value float64) string { return fmt.Sprintf("%.0f%%", value) }
+
+func (r *Result) demandPlot() plot {
+	allocated := series{name: "allocated"}
+	for _, percent := range slices.Sorted(maps.Keys(r.ByDemand)) {
+		allocated.points = append(allocated.points, [2]float64{float64(percent), r.ByDemand[percent]})
+	}
+	most := allocated.points[len(allocated.points)-1][0]
+	ideal := series{name: "perfect packing", points: [][2]float64{{0, 0}, {min(100, most), min(100, most)}, {most, min(100, most)}}}
+	return plot{
+		title: "GPUs allocated, against GPUs asked for so far", series: []series{allocated, ideal},
+		x: linearAxis(most, percentText), y: linearAxis(100, percentText),
+	}
+}
+
+// timePlots averages the timeline into as many steps as a plot can show.
+func (r *Result) timePlots() (allocated, queued plot) {
+	const steps = 360
+	width := max(r.Seconds, 1) / steps
+	var sums [steps][2]float64
+	for i, p := range r.timeline {
+		from, to := p.at.Sub(r.timeline[0].at).Seconds(), steps*width
+		if i+1 < len(r.timeline) {
+			to = r.timeline[i+1].at.Sub(r.timeline[0].at).Seconds()
+		}
+		for step := int(from / width); step < steps && float64(step)*width < to; step++ {
+			part := (min(to, float64(step+1)*width) - max(from, float64(step)*width)) / width
+			sums[step][0] += part * p.allocated
+			sums[step][1] += part * float64(p.queued)
+		}
+	}
+	unit, suffix := 1.0, "s"
+	for _, larger := range []struct {
+		seconds float64
+		suffix  string
+	}{{60, "m"}, {3600, "h"}, {86400, "d"}} {
+		if r.Seconds >= 3*larger.seconds {
+			unit, suffix = larger.seconds, larger.suffix
+		}
+	}
+	var lines [2]series
+	most := 1.0
+	for step, sum := range sums {
+		for i := range lines {
+			lines[i].points = append(lines[i].points, [2]float64{(float64(step) + 0.5) * width / unit, sum[i]})
+		}
+		most = max(most, sum[1])
+	}
+	x := linearAxis(steps*width/unit, func(value float64) string { return fmt.Sprintf("%g%s", value, suffix) })
+	return plot{title: "GPUs allocated over time", series: lines[:1], x: x, y: linearAxis(100, percentText)},
+		plot{title: "Jobs in the queue over time", series: lines[1:], x: x, y: linearAxis(most, func(value float64) string { return fmt.Sprintf("%g", value) })}
+}
+
+func (r *Result) waitPlot() plot {
+	position := func(seconds float64) float64 { return math.Log10(max(1, seconds)) }
+	p := plot{title: "Jobs that have started, by how long they waited", y: linearAxis(100, percentText), x: axis{most: position(max(60, r.Waits.Max))}}
+	for _, seconds := range []float64{1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 60 * 86400} {
+		if position(seconds) <= p.x.most {
+			p.x.ticks = append(p.x.ticks, tick{position(seconds), Span(seconds)})
+		}
+	}
+	for _, group := range r.BySize {
+		line := series{name: group.Name}
+		for step := range 201 {
+			at := p.x.most * float64(step) / 200
+			started, _ := slices.BinarySearch(group.sorted, math.Pow(10, at)*(1+1e-9))
+			line.points = append(line.points, [2]float64{at, 100 * float64(started) / float64(group.Jobs)})
+		}
+		p.series = append(p.series, line)
+	}
+	return p
+}

@@ -1,0 +1,251 @@
+package sim
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// Result is what a simulation found.
+type Result struct {
+	Policy string `json:"policy"`
+	Nodes  int    `json:"nodes"`
+	GPUs   int    `json:"gpus"`
+
+	Jobs     int `json:"jobs"`
+	Started  int `json:"started"`
+	Dropped  int `json:"dropped"` // given up before they started
+	Unplaced int `json:"unplaced"`
+	Rejected int `json:"rejected"`
+	// Rejections has one example of each reason, and how many jobs it applies to.
+	Rejections []Rejection `json:"rejections"`
+
+	Seconds float64 `json:"seconds"` // from the first arrival to the last thing that happened
+	// MeanAllocation is the percentage of GPU capacity that was booked from the first arrival to the last.
+	MeanAllocation  float64 `json:"mean_allocation_percent"`
+	PeakAllocation  float64 `json:"peak_allocation_percent"`
+	FinalAllocation float64 `json:"final_allocation_percent"`
+	// ByDemand is, for each whole percent of GPU capacity that all arrivals so far had asked
+	// for, the mean allocation then. It is set only where unplaced jobs are dropped.
+	ByDemand map[int]float64 `json:"allocation_percent_by_demand,omitempty"`
+
+	Evictions       int     `json:"evictions"`
+	EvictedGPUHours float64 `json:"evicted_gpu_hours"`
+
+	Waits     Waits   `json:"waits"`
+	GangWaits Waits   `json:"gang_waits"`
+	ByTeam    []Waits `json:"waits_by_team"`
+	BySize    []Waits `json:"waits_by_size"`
+
+	timeline []point
+}
+
+// Rejection is why some jobs were refused.
+type Rejection struct {
+	Code    events.Code `json:"code"`
+	Jobs    int         `json:"jobs"`
+	Example string      `json:"example"`
+}
+
+// Waits is how long a group of jobs waited for their first start, in seconds. Jobs that never started are not in it.
+type Waits struct {
+	Name     string  `json:"name"`
+	Jobs     int     `json:"jobs"`
+	Mean     float64 `json:"mean_seconds"`
+	P50      float64 `json:"p50_seconds"`
+	P99      float64 `json:"p99_seconds"`
+	Max      float64 `json:"max_seconds"`
+	GPUHours float64 `json:"gpu_hours"`
+
+	sorted []float64
+}
+
+type point struct {
+	at        time.Time
+	allocated float64 // percent
+	queued    int
+}
+
+// meter watches a simulation.
+type meter struct {
+	st          *state.State
+	first, last time.Time
+	capacity    int64 // thousandths of a GPU
+	timeline    []point
+
+	arrivals   int
+	demand     int64
+	byDemand   map[int][]float64
+	rejections []Rejection
+}
+
+func newMeter(st *state.State, first, last time.Time) *meter {
+	m := &meter{st: st, first: first, last: last, byDemand: map[int][]float64{}, rejections: []Rejection{}}
+	for _, sort := range st.Sorts() {
+		m.capacity += sort.Usable
+	}
+	return m
+}
+
+func (m *meter) allocation() float64 {
+	booked := m.capacity
+	for _, sort := range m.st.Sorts() {
+		booked -= sort.Free
+	}
+	return 100 * float64(booked) / float64(max(1, m.capacity))
+}
+
+func (m *meter) sample(now time.Time) {
+	m.timeline = append(m.timeline, point{now, m.allocation(), m.st.Queued()})
+}
+
+func (m *meter) arrived(arrival *Arrival, refusal *events.Refusal) {
+	m.arrivals++
+	m.demand += demandOf(arrival.Spec)
+	percent := int(math.Round(100 * float64(m.demand) / float64(max(1, m.capacity))))
+	m.byDemand[percent] = append(m.byDemand[percent], m.allocation())
+	if refusal == nil {
+		return
+	}
+	i := slices.IndexFunc(m.rejections, func(known Rejection) bool { return known.Code == refusal.Reason.Code })
+	if i < 0 {
+		i, m.rejections = len(m.rejections), append(m.rejections, Rejection{Code: refusal.Reason.Code, Example: refusal.Reason.Message})
+	}
+	m.rejections[i].Jobs++
+}
+
+// demandOf is the GPU thousandths that a spec asks for, by each pool's first choice.
+func demandOf(job events.JobSpec) (milli int64) {
+	pools := job.Pools
+	if len(pools) == 0 {
+		pools = []events.Pool{{Nodes: job.Nodes, Resources: job.Resources}}
+	}
+	for _, pool := range pools {
+		if choices := pool.Resources.GPU; len(choices) > 0 {
+			milli += int64(pool.Size() * cmp.Or(choices[0].Milli, choices[0].Devices()*events.WholeGPU))
+		} else if pool.Resources.MinVRAM.Size > 0 {
+			milli += int64(pool.Size() * events.WholeGPU)
+		}
+	}
+	return milli
+}
+
+func (m *meter) result(s *simulation) *Result {
+	r := &Result{
+		Policy: cmp.Or(string(s.Policy), "berth"), Nodes: len(m.st.Sites()), GPUs: int(m.capacity / events.WholeGPU),
+		Jobs: m.arrivals, Rejected: m.arrivals - len(s.jobs), Rejections: m.rejections,
+		Seconds: s.now.Sub(m.first).Seconds(), FinalAllocation: m.allocation(), timeline: m.timeline,
+	}
+	m.measureAllocation(r)
+	if s.DropUnplaced {
+		r.ByDemand = map[int]float64{}
+		for percent, allocations := range m.byDemand {
+			r.ByDemand[percent] = mean(allocations)
+		}
+	}
+	m.measureWaits(r, s)
+	return r
+}
+
+func (m *meter) measureAllocation(r *Result) {
+	var area float64
+	for i, p := range m.timeline {
+		r.PeakAllocation = max(r.PeakAllocation, p.allocated)
+		if i+1 < len(m.timeline) && p.at.Before(m.last) {
+			area += p.allocated * m.timeline[i+1].at.Sub(p.at).Seconds()
+		}
+	}
+	if r.MeanAllocation = m.timeline[0].allocated; m.last.After(m.first) {
+		r.MeanAllocation = area / m.last.Sub(m.first).Seconds()
+	}
+}
+
+var sizeNames = [...]string{"no GPU", "part of a GPU", "1 GPU", "2 to 4 GPUs", "5 GPUs or more", "several nodes"}
+
+func sizeOf(tasks []events.Task, milli int64) int {
+	switch {
+	case len(tasks) > 1:
+		return 5
+	case milli == 0:
+		return 0
+	case milli < events.WholeGPU:
+		return 1
+	case milli == events.WholeGPU:
+		return 2
+	case milli <= 4*events.WholeGPU:
+		return 3
+	}
+	return 4
+}
+
+func (m *meter) measureWaits(r *Result, s *simulation) {
+	teams, sizes := map[string]*Waits{}, [len(sizeNames)]Waits{}
+	for _, job := range m.st.Arrivals() {
+		if len(job.Attempts) == 0 {
+			if s.jobs[job.ID].dropped {
+				r.Dropped++
+			} else {
+				r.Unplaced++
+			}
+			continue
+		}
+		r.Started++
+		var milli int64
+		var gpuHours float64
+		for _, attempt := range job.Attempts {
+			counts, end := map[string]int64{}, attempt.EndedAt
+			if state.AddGPUs(counts, attempt.Tasks, +1); end.IsZero() {
+				end = s.now
+			}
+			milli = counts[events.AnyModel]
+			hours := end.Sub(attempt.PlacedAt).Hours() * float64(milli) / events.WholeGPU
+			if gpuHours += hours; attempt.Eviction != nil {
+				r.Evictions, r.EvictedGPUHours = r.Evictions+1, r.EvictedGPUHours+hours
+			}
+		}
+		if teams[job.Team] == nil {
+			teams[job.Team] = &Waits{}
+		}
+		first := job.Attempts[0]
+		for _, group := range []*Waits{&r.Waits, teams[job.Team], &sizes[sizeOf(first.Tasks, milli)]} {
+			group.sorted, group.GPUHours = append(group.sorted, first.PlacedAt.Sub(job.Accepted.Time).Seconds()), group.GPUHours+gpuHours
+		}
+	}
+	r.Waits, r.GangWaits = r.Waits.summarize("all jobs"), sizes[len(sizes)-1].summarize(sizeNames[len(sizes)-1])
+	r.ByTeam, r.BySize = []Waits{}, []Waits{}
+	for _, name := range slices.Sorted(maps.Keys(teams)) {
+		r.ByTeam = append(r.ByTeam, teams[name].summarize(name))
+	}
+	for i, group := range sizes {
+		if len(group.sorted) > 0 {
+			r.BySize = append(r.BySize, group.summarize(sizeNames[i]))
+		}
+	}
+}
+
+func (w Waits) summarize(name string) Waits {
+	slices.Sort(w.sorted)
+	w.Name, w.Jobs, w.Mean = name, len(w.sorted), mean(w.sorted)
+	w.P50, w.P99, w.Max = w.percentile(50), w.percentile(99), w.percentile(100)
+	return w
+}
+
+// percentile is by nearest rank.
+func (w Waits) percentile(percent float64) float64 {
+	if len(w.sorted) == 0 {
+		return 0
+	}
+	return w.sorted[max(0, int(math.Ceil(percent*float64(len(w.sorted))/100))-1)]
+}
+
+func mean(values []float64) (sum float64) {
+	for _, value := range values {
+		sum += value
+	}
+	return sum / float64(max(1, len(values)))
+}

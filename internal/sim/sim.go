@@ -1,0 +1,229 @@
+// Package sim drives the real intake, fold, matcher and launcher cores in virtual time.
+// Only the tasks are made up: each runs for as long as its arrival says.
+package sim
+
+import (
+	"cmp"
+	"container/heap"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/internal/decide/match"
+	"github.com/berth/berth/internal/decide/survey"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// Forever is the duration of a job that never ends.
+const Forever time.Duration = -1
+
+// Arrival is a job, and what it would do if it ran.
+type Arrival struct {
+	At         time.Time
+	Team, User string
+	Spec       events.JobSpec
+	// Duration is that of each attempt, so an evicted job starts again from nothing.
+	Duration time.Duration
+	Fails    bool
+	// CancelAt, if set, is when its owner gives up on it unless it has started.
+	CancelAt time.Time
+	// Key, if set, is how the after of later arrivals names it.
+	Key string
+}
+
+// Setup is what to simulate.
+type Setup struct {
+	Nodes    []events.Node
+	Teams    []events.Team
+	Settings events.Policy
+	Policy   match.Policy
+	// DropUnplaced discards a job that cannot start on arrival.
+	DropUnplaced bool
+	// Fact, if set, gets each fact. Progress, if set, is told now and then how many jobs have arrived.
+	Fact     func(events.Event) error
+	Progress func(arrived int)
+}
+
+type simulation struct {
+	Setup
+	st      *state.State
+	matcher match.Matcher
+	now     time.Time
+	timers  timers
+	wake    time.Time
+	jobs    map[string]*simulated
+	byKey   map[string]string
+	meter   *meter
+	err     error
+}
+
+// simulated is an accepted job.
+type simulated struct {
+	*Arrival
+	attempt *attempt
+	dropped bool
+}
+
+// Run plays the arrivals until nothing more happens.
+func Run(ctx context.Context, setup Setup, arrivals []Arrival) (*Result, error) {
+	if len(arrivals) == 0 {
+		return nil, errors.New("there are no jobs to simulate")
+	}
+	arrivals = slices.Clone(arrivals)
+	slices.SortStableFunc(arrivals, func(a, b Arrival) int { return a.At.Compare(b.At) })
+	s := &simulation{
+		Setup: setup, st: state.New(), matcher: match.Matcher{Policy: setup.Policy, NoWaiting: setup.DropUnplaced},
+		now: arrivals[0].At, jobs: map[string]*simulated{}, byKey: map[string]string{},
+	}
+	s.setUp(arrivals)
+	s.meter = newMeter(s.st, arrivals[0].At, arrivals[len(arrivals)-1].At)
+	for next := 0; s.err == nil && s.advance(arrivals[next:]); s.err = cmp.Or(s.err, ctx.Err()) {
+		for len(s.timers.due) > 0 && !s.timers.due[0].at.After(s.now) {
+			heap.Pop(&s.timers).(timer).fire()
+		}
+		for ; next < len(arrivals) && !arrivals[next].At.After(s.now); next++ {
+			s.arrive(next, &arrivals[next])
+			if s.Progress != nil && next%256 == 0 {
+				s.Progress(next)
+			}
+		}
+		s.settle()
+		s.meter.sample(s.now)
+	}
+	if s.err != nil {
+		return nil, s.err
+	}
+	return s.meter.result(s), nil
+}
+
+// setUp gives a team that is not set any priority, since a trace knows nothing of caps.
+func (s *simulation) setUp(arrivals []Arrival) {
+	s.write("intake", admit.ChangeSettings(s.st, s.Settings)...)
+	for _, team := range s.Teams {
+		s.write("intake", teamFact(team))
+	}
+	for _, arrival := range arrivals {
+		if priority := arrival.Spec.Priority; priority != nil && *priority > events.DefaultPriority && s.st.Team(arrival.Team).MaxPriority == nil {
+			team := s.st.Team(arrival.Team).Team
+			team.MaxPriority = new(100)
+			s.write("intake", teamFact(team))
+		}
+	}
+	facts, complaints := survey.Report(s.st, "sim", s.Nodes)
+	if s.write("probe-hosts", facts...); len(complaints) > 0 {
+		s.err = errors.New(complaints[0])
+	}
+}
+
+func teamFact(team events.Team) events.Event {
+	return events.Event{Team: events.FleetTeam, Subject: team.Name, Data: &events.TeamChanged{Team: team, By: "sim"}}
+}
+
+// advance moves the clock to the next thing that happens, if anything does.
+func (s *simulation) advance(arrivals []Arrival) bool {
+	var times []time.Time
+	if len(arrivals) > 0 {
+		times = append(times, arrivals[0].At)
+	}
+	if len(s.timers.due) > 0 {
+		times = append(times, s.timers.due[0].at)
+	}
+	if !s.wake.IsZero() {
+		times = append(times, s.wake)
+	}
+	if len(times) > 0 {
+		s.now = slices.MinFunc(times, time.Time.Compare)
+	}
+	return len(times) > 0
+}
+
+func (s *simulation) arrive(position int, arrival *Arrival) {
+	spec := arrival.Spec
+	spec.Secrets, spec.After = nil, slices.Clone(spec.After)
+	for i, reference := range spec.After {
+		spec.After[i] = cmp.Or(s.byKey[reference], reference)
+	}
+	caller := state.Caller{Team: arrival.Team, User: arrival.User}
+	fact := admit.Decide(s.st, admit.Submission(caller, "sim", strconv.Itoa(position+1), spec), s.now).Fact
+	if refusal := fact.Refusal(); refusal != nil {
+		s.write("intake", fact)
+		s.meter.arrived(arrival, refusal)
+		return
+	}
+	s.jobs[fact.Subject] = &simulated{Arrival: arrival}
+	if arrival.Key != "" {
+		s.byKey[arrival.Key] = fact.Subject
+	}
+	s.write("intake", fact)
+	job := s.st.Job(fact.Subject)
+	if s.DropUnplaced {
+		s.settle()
+		s.giveUp(job)
+	} else if !arrival.CancelAt.IsZero() {
+		s.at(arrival.CancelAt, func() { s.giveUp(job) })
+	}
+	s.meter.arrived(arrival, nil)
+}
+
+func (s *simulation) giveUp(job *state.Job) {
+	if job.State == events.Queued && len(job.Attempts) == 0 {
+		s.jobs[job.ID].dropped = true
+		s.write("intake", job.Fact(&events.JobCancelling{ID: job.ID, Name: job.Name, By: job.User}))
+		s.write("intake", admit.FinishAbandoned(s.st)...)
+	}
+}
+
+// settle lets the services answer each other until they have nothing more to say.
+func (s *simulation) settle() {
+	for s.err == nil {
+		facts := admit.FinishAbandoned(s.st)
+		if len(facts) > 0 {
+			s.write("intake", facts...)
+			continue
+		}
+		if s.wake = (time.Time{}); s.st.Queued() == 0 {
+			return
+		}
+		facts, s.wake = s.matcher.Round(s.st, s.now)
+		if s.write("matcher", facts...); !s.wake.Equal(s.now) {
+			return
+		}
+	}
+}
+
+// write appends facts, and then has the launcher act on them.
+func (s *simulation) write(service string, facts ...events.Event) {
+	for i := range facts {
+		fact := &facts[i]
+		fact.Sequence, fact.Source, fact.Time = s.st.Sequence+1, state.Source(service), s.now
+		if s.Fact != nil {
+			s.stamp(fact)
+			s.err = cmp.Or(s.err, s.Fact(*fact))
+		}
+		s.err = cmp.Or(s.err, s.st.Apply(*fact))
+	}
+	for _, fact := range facts {
+		switch fact.Data.(type) {
+		case *events.JobPlaced:
+			s.launch(s.st.Job(fact.Subject))
+		case *events.JobPreempted:
+			s.evict(s.st.Job(fact.Subject))
+		}
+	}
+}
+
+// stamp does what the service shell does, but the same way on every run.
+func (s *simulation) stamp(fact *events.Event) {
+	fact.ID = "sim-" + strconv.FormatUint(fact.Sequence, 10)
+	if job := s.st.Job(fact.Subject); job != nil {
+		fact.CausationID = job.LastEventID
+	}
+	fact.CausationID = cmp.Or(fact.CausationID, fact.ID)
+	fact.TraceParent = fmt.Sprintf("00-%.16x-%016x-00", sha256.Sum256([]byte(fact.Subject)), fact.Sequence)
+}

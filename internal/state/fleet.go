@@ -1,0 +1,121 @@
+package state
+
+import (
+	"encoding/json"
+	"hash/fnv"
+	"slices"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// Sort is the devices that a spec cannot tell apart, and how much of them the nodes have,
+// in thousandths.
+type Sort struct {
+	GPU events.GPU // one of them, without what sets it apart
+	// Installed counts them all, Usable those that are in service, and Free what of those is not booked.
+	Installed, Usable, Free int64
+}
+
+// Sorts returns every sort of device that has been reported. The list only grows.
+func (s *State) Sorts() []*Sort { return s.sorts }
+
+func (s *State) applyToSite(data any) {
+	s.Reshaped = s.Sequence
+	switch data := data.(type) {
+	case *events.NodeReported:
+		s.reportSite(siteKey{name: data.Name}, data.Node, 0)
+	case *events.OfferReported:
+		s.reportSite(siteKey{data.Name, true}, events.Node{Machine: data.Machine}, data.Limit)
+	case *events.NodeSilent:
+		s.changeNode(data.Name, func(site *Site) {
+			if site.Revision == data.Revision && site.Health != events.Lost {
+				site.Health = data.Health
+			}
+		})
+	case *events.NodeRemoved:
+		// A node that its agent no longer offers is gone for good, whatever an admin did before.
+		s.changeNode(data.Name, func(site *Site) { site.Removed, site.Retired = true, data.By != "" })
+	case *events.NodeDrained:
+		s.changeNode(data.Name, func(site *Site) { site.Drained, site.DrainReason = true, data.Reason })
+	case *events.NodeResumed:
+		s.changeNode(data.Name, func(site *Site) {
+			site.Removed = site.Removed && !site.Retired
+			site.Drained, site.DrainReason, site.Retired = false, "", false
+		})
+	}
+}
+
+func (s *State) changeNode(name string, change func(*Site)) {
+	if site := s.Node(name); site != nil {
+		s.change(site, func() { change(site) })
+	}
+}
+
+func (s *State) reportSite(key siteKey, node events.Node, limit int) {
+	site := s.siteByKey[key]
+	if site == nil {
+		site = &Site{IsOffer: key.isOffer, Removed: true, Since: s.Sequence, milliByID: map[string]int{}}
+		s.siteByKey[key] = site
+	}
+	s.change(site, func() {
+		// Another agent with the same name is a new machine.
+		site.Retired = site.Retired && site.Agent == node.Agent
+		site.Removed = site.Retired || (key.isOffer && limit <= 0)
+		site.Node, site.Limit, site.Health, site.Revision = node, limit, events.Ready, s.Sequence
+		site.Build, site.Sorts = buildOf(node.Machine), s.sortsOf(node.GPUs)
+		site.alignMilli()
+	})
+}
+
+// change keeps the list of sites and the totals of the sorts in step with a change to a site.
+func (s *State) change(site *Site, change func()) {
+	wasRemoved := site.Removed
+	s.count(site, -1)
+	change()
+	site.Changed = s.Sequence
+	s.count(site, +1)
+	if site.Removed && !wasRemoved {
+		s.sites = slices.DeleteFunc(s.sites, func(other *Site) bool { return other == site })
+	} else if wasRemoved && !site.Removed {
+		i, _ := slices.BinarySearchFunc(s.sites, site, func(a, b *Site) int { return CompareNames(a.Name, b.Name) })
+		s.sites = slices.Insert(s.sites, i, site)
+	}
+}
+
+func (s *State) count(site *Site, sign int64) {
+	if site.Removed || site.IsOffer {
+		return
+	}
+	for i, at := range site.Sorts {
+		sort := s.sorts[at]
+		sort.Installed += sign * events.WholeGPU
+		if site.InService() && site.GPUs[i].InService() {
+			sort.Usable += sign * events.WholeGPU
+			sort.Free += sign * int64(events.WholeGPU-site.Use.Milli[i])
+		}
+	}
+}
+
+func (s *State) sortsOf(gpus []events.GPU) []int {
+	sorts := make([]int, len(gpus))
+	for i, gpu := range gpus {
+		key := events.GPU{Kind: gpu.Kind, Model: gpu.Model, MemoryGiB: gpu.MemoryGiB, VRAMMiB: gpu.VRAMMiB, Profile: gpu.Profile, Unified: gpu.Unified}
+		at, known := s.sortByKey[key]
+		if !known {
+			at, s.sorts = len(s.sorts), append(s.sorts, &Sort{GPU: key})
+			s.sortByKey[key] = at
+		}
+		sorts[i] = at
+	}
+	return sorts
+}
+
+func buildOf(machine events.Machine) uint64 {
+	machine.Name, machine.GPUs = "", slices.Clone(machine.GPUs)
+	for i := range machine.GPUs {
+		machine.GPUs[i].ID, machine.GPUs[i].Parent = "", ""
+	}
+	hash := fnv.New64a()
+	_ = json.NewEncoder(hash).Encode(machine) // neither a machine nor a hash can fail
+	return hash.Sum64()
+}

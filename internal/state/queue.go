@@ -1,0 +1,171 @@
+package state
+
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// Run is queued jobs of one user that are alike, so that whatever keeps the first waiting
+// keeps them all. A round costs the number of runs, not of jobs.
+type Run struct {
+	Jobs []*Job // oldest first, or by index within an array
+	// Since is when the run began or last had a job placed.
+	Since time.Time
+	key   runKey
+}
+
+type runKey struct {
+	ArrayKey
+	shape    Shape
+	awaiting bool
+	alone    *Job // one that has a back-off of its own
+}
+
+// Run returns the run that a queued job is in.
+func (j *Job) Run() *Run { return j.run }
+
+// ArrayKey identifies an array. It is zero for a job that is in none.
+type ArrayKey struct {
+	Team, User, Name string
+	Limit            int
+}
+
+// ArrayKey returns the key of the job's array.
+func (j *Job) ArrayKey() ArrayKey {
+	if j.Spec.Array == nil {
+		return ArrayKey{}
+	}
+	return ArrayKey{j.Team, j.User, j.Spec.Array.Name, j.Spec.Array.Limit}
+}
+
+// PlacedOf returns how many jobs of an array hold resources.
+func (s *State) PlacedOf(array ArrayKey) int { return s.arrays[array] }
+
+// Runs yields the runs in no order.
+func (s *State) Runs() iter.Seq[*Run] { return maps.Values(s.runs) }
+
+// Queued is the number of jobs that wait for a placement.
+func (s *State) Queued() int { return s.queued }
+
+// Queue returns the jobs that wait for a placement, by priority and then by age.
+func (s *State) Queue() []*Job {
+	var queue []*Job
+	for run := range s.Runs() {
+		queue = append(queue, run.Jobs...)
+	}
+	slices.SortFunc(queue, func(a, b *Job) int {
+		return cmp.Or(cmp.Compare(b.Priority(), a.Priority()), cmp.Compare(a.Accepted.Sequence, b.Accepted.Sequence))
+	})
+	return queue
+}
+
+// Holding returns the jobs for which nodes are being kept, oldest first.
+func (s *State) Holding() []*Job { return oldestFirst(s.holding) }
+
+// ArrayOf returns all the jobs of an array, oldest first.
+func (s *State) ArrayOf(array ArrayKey) []*Job {
+	return slices.DeleteFunc(slices.Clone(s.accepted), func(job *Job) bool { return job.ArrayKey() != array })
+}
+
+func runOrder(a, b *Job) int {
+	if a.Spec.Array != nil && a.Spec.Array.Index != b.Spec.Array.Index {
+		return cmp.Compare(a.Spec.Array.Index, b.Spec.Array.Index)
+	}
+	return cmp.Compare(a.Accepted.Sequence, b.Accepted.Sequence)
+}
+
+// setState keeps the runs in step with the job's state.
+func (s *State) setState(job *Job, next events.State, at time.Time) {
+	if job.State = next; next == events.Queued {
+		s.enqueue(job, at)
+	} else if job.run != nil {
+		s.dequeue(job)
+		s.setHold(job, &events.JobHeld{})
+	}
+}
+
+// requeue makes a change that may put a queued job in another run.
+func (s *State) requeue(job *Job, at time.Time, change func()) {
+	if job.run == nil {
+		change()
+		return
+	}
+	s.dequeue(job)
+	change()
+	s.enqueue(job, at)
+}
+
+func (s *State) enqueue(job *Job, at time.Time) {
+	key := runKey{ArrayKey: job.ArrayKey(), shape: job.Shape, awaiting: job.Awaits > 0}
+	key.Team, key.User = job.Team, job.User
+	if job.NotBefore.After(at) {
+		key.alone = job
+	}
+	if job.run = s.runs[key]; job.run == nil {
+		job.run = &Run{Since: at, key: key}
+		s.runs[key] = job.run
+	}
+	i, _ := slices.BinarySearchFunc(job.run.Jobs, job, runOrder)
+	job.run.Jobs = slices.Insert(job.run.Jobs, i, job)
+	s.queued++
+}
+
+func (s *State) dequeue(job *Job) {
+	run := job.run
+	s.queued--
+	if i, _ := slices.BinarySearchFunc(run.Jobs, job, runOrder); i == 0 {
+		run.Jobs = run.Jobs[1:] // the usual case, without moving a long run
+	} else {
+		run.Jobs = slices.Delete(run.Jobs, i, i+1)
+	}
+	if job.run = nil; len(run.Jobs) == 0 {
+		delete(s.runs, run.key)
+	}
+}
+
+func (s *State) setHold(job *Job, hold *events.JobHeld) {
+	if len(hold.Nodes) == 0 {
+		job.Hold, job.HeldSince = nil, 0
+		delete(s.holding, job.ID)
+		return
+	}
+	job.Hold, job.HeldSince, s.holding[job.ID] = hold, cmp.Or(job.HeldSince, s.Sequence), job
+}
+
+// await links a new job to those that must succeed first.
+func (s *State) await(job *Job) {
+	for _, id := range job.Spec.After {
+		switch first := s.jobs[id]; {
+		case first == nil || first == job || first.State == events.Succeeded:
+		case first.State.Final():
+			job.failedDependency = cmp.Or(job.failedDependency, first)
+		default:
+			job.Awaits++
+			first.dependents = append(first.dependents, job)
+		}
+	}
+}
+
+func (s *State) releaseDependents(ended *Job, at time.Time) {
+	for _, job := range ended.dependents {
+		switch {
+		case job.State != events.Queued:
+		case ended.State == events.Succeeded:
+			s.requeue(job, at, func() { job.Awaits-- })
+		default:
+			job.failedDependency = ended
+			s.abandon(job, at)
+		}
+	}
+	ended.dependents = nil
+}
+
+func (s *State) abandon(job *Job, at time.Time) {
+	s.abandoned[job.ID] = job
+	s.setState(job, events.Stopping, at)
+}

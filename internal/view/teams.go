@@ -1,0 +1,42 @@
+package view
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// Teams lists every team's settings and use. All may see them, since they decide everyone's turn.
+func Teams(st *state.State, caller state.Caller, now time.Time) []events.TeamStatus {
+	queued, running := map[string]int{}, map[string]int{}
+	for run := range st.Runs() {
+		queued[run.Jobs[0].Team] += len(run.Jobs)
+	}
+	for _, job := range st.Placed() {
+		running[job.Team]++
+	}
+	teams := st.Teams()
+	if i, found := slices.BinarySearchFunc(teams, caller.Team, func(team *state.Team, name string) int { return strings.Compare(team.Name, name) }); !found {
+		teams = slices.Insert(teams, i, st.Team(caller.Team))
+	}
+	statuses := make([]events.TeamStatus, len(teams))
+	for i, team := range teams {
+		status := events.TeamStatus{
+			Team: team.Team, InUse: map[string]float64{}, Queued: queued[team.Name], Running: running[team.Name],
+			RecentUse: math.Round(team.Usage.Mean(now, st.Policy.Queue.HalfLife)) / events.WholeGPU,
+		}
+		status.Weight, status.MaxPriority = team.FairWeight(), cmp.Or(team.MaxPriority, new(team.PriorityCap()))
+		for model, milli := range team.InUse {
+			if milli > 0 {
+				status.InUse[model] = float64(milli) / events.WholeGPU
+			}
+		}
+		statuses[i] = status
+	}
+	return statuses
+}
