@@ -99,12 +99,18 @@ func checkLog(config jetstream.StreamConfig) error {
 	return fmt.Errorf("the stream %s %s", LogStream, fault)
 }
 
+// LargestGang is how many tasks one placement can have on a server.
+func LargestGang(conn *nats.Conn) int {
+	const taskBytes = 2048 // with 16 GPUs, each by its UUID
+	return max(1, int(conn.MaxPayload()/taskBytes))
+}
+
 // ServerWarnings lists what is, or may be, wrong with a server that berth did not configure.
 func ServerWarnings(conn *nats.Conn) []string {
 	warnings := []string{"berth cannot see this server's sync_interval; unless it is always, a power failure can lose accepted jobs"}
 	if conn.MaxPayload() < MaxPayload {
-		warnings = append(warnings, fmt.Sprintf("the server's max_payload is %s; set it to %s, or the largest gangs cannot be placed",
-			events.Size(conn.MaxPayload()), events.Size(MaxPayload)))
+		warnings = append(warnings, fmt.Sprintf("the server's max_payload is %s; set it to %s, or gangs of more than %d tasks are refused",
+			events.Size(conn.MaxPayload()), events.Size(MaxPayload), LargestGang(conn)))
 	}
 	if !conn.AuthRequired() {
 		warnings = append(warnings, "the server asks for no credentials, so anyone who can reach it can run commands on the nodes")

@@ -182,7 +182,10 @@ func (w wiring) startServices(r *runner, names []string) {
 				if err != nil {
 					return err
 				}
-				return intake.Run(ctx, env, secrets, w.accounts, w.Settings.Policy)
+				// A placement that the server cannot carry would hold up every job behind it.
+				policy := spec.FillPolicy(w.Settings.Policy)
+				policy.Limits.GangSize = min(policy.Limits.GangSize, bus.LargestGang(w.conn))
+				return intake.Run(ctx, env, secrets, w.accounts, policy)
 			case Probe:
 				return probe.Run(ctx, env, events.HostsBackend, host.Prober{Conn: w.conn, Logger: env.Logger})
 			case Matcher:
