@@ -44,3 +44,13 @@ tasks:
         go run ./bench/trace -berth bin/berth
         -nodes "{{.TRACE}}/openb_node_list_gpu_node.csv"
         -pods "{{.TRACE}}/openb_pod_list_gpuspec33.csv" {{.CLI_ARGS}}
+
+  bench-policy:
+    desc: Measure packing and waits in simulation; TRACES has the folders openb and philly
+    requires:
+      vars: [TRACES]
+    cmds:
+      - >-
+        go run ./bench/policy -nodes "{{.TRACES}}/openb/openb_node_list_gpu_node.csv"
+        -philly "{{.TRACES}}/philly/philly.csv" {{.CLI_ARGS}}
+        "{{.TRACES}}/openb/openb_pod_list_default.csv" "{{.TRACES}}/openb/openb_pod_list_gpuspec33.csv"
