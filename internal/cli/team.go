@@ -11,106 +11,10 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
-
-// givenInt returns a flag's value if it was given.
-func givenInt(flags *pflag.FlagSet, name string) *int {
-	if !flags.Changed(name) {
-		return nil
-	}
-	value, _ := flags.GetInt(name)
-	return &value
-}
-
-// givenDuration returns a flag's value if it was given. The word none is 0.
-func givenDuration(flags *pflag.FlagSet, name string) (*events.Duration, error) {
-	if !flags.Changed(name) {
-		return nil, nil
-	}
-	duration := new(events.Duration)
-	if text, _ := flags.GetString(name); text != "none" {
-		if err := duration.UnmarshalText([]byte(text)); err != nil {
-			return nil, usagef("--%s: %v", name, err)
-		}
-	}
-	return duration, nil
-}
-
-func (a *app) update() *cobra.Command {
-	command := &cobra.Command{
-		Use:     "update JOB",
-		Short:   "Change a job's time limit or priority",
-		Long:    "Change a job's time limit or priority, within its team's limits. A running job's limit still counts from its start.",
-		Example: "  berth update llama-sft --time 18h --priority 40",
-		Args:    oneArgument("job: its ID, a prefix of that, or its name"),
-	}
-	flags := command.Flags()
-	flags.String("time", "", "the new time `limit`, or none")
-	flags.Int("priority", 0, "the new priority: a `number` from 0 to 100")
-	command.RunE = a.connected(func(ctx context.Context, berth *client.Client, args []string) error {
-		limit, err := givenDuration(flags, "time")
-		if err != nil {
-			return err
-		}
-		updated, err := berth.Update(ctx, events.JobUpdate{ID: args[0], Time: limit, Priority: givenInt(flags, "priority")})
-		if err != nil {
-			return err
-		}
-		job, err := berth.Job(ctx, updated.ID)
-		if err != nil {
-			return err
-		}
-		return a.result(job, func() {
-			a.printf("%s has priority %d and the time limit %s", job.ID, updated.Priority, limitOrNone(updated.Time))
-		})
-	})
-	return command
-}
-
-func limitOrNone(limit events.Duration) string {
-	if limit == 0 {
-		return "none"
-	}
-	return limit.String()
-}
-
-func (a *app) node() *cobra.Command {
-	var reason string
-	var force bool
-	action := func(verb, done, short, example string, act func(context.Context, *client.Client, string) error) *cobra.Command {
-		return &cobra.Command{
-			Use: verb + " NODE...", Short: short, Example: example, Args: cobra.MinimumNArgs(1),
-			RunE: a.connected(func(ctx context.Context, berth *client.Client, names []string) error {
-				for _, name := range names {
-					if err := act(ctx, berth, name); err != nil {
-						return err
-					}
-					if !a.json {
-						a.printf("%s is %s", name, done)
-					}
-				}
-				return a.result(map[string][]string{done: names}, func() {})
-			}),
-		}
-	}
-	drain := action("drain", "drained", "Give nodes no new work; what runs there runs on", `  berth node drain h100-3 --reason "new fan"`,
-		func(ctx context.Context, berth *client.Client, name string) error {
-			return berth.DrainNode(ctx, events.NodeDrain{Name: name, Reason: reason})
-		})
-	drain.Flags().StringVar(&reason, "reason", "", "`text` that nodes and why show")
-	resume := action("resume", "resumed", "Put drained or removed nodes back in service", "  berth node resume h100-3",
-		func(ctx context.Context, berth *client.Client, name string) error { return berth.ResumeNode(ctx, name) })
-	remove := action("remove", "removed", "Take nodes out of the fleet, whatever their agents report", "  berth node remove h100-3",
-		func(ctx context.Context, berth *client.Client, name string) error {
-			return berth.RemoveNode(ctx, events.NodeRemove{Name: name, Force: force})
-		})
-	remove.Flags().BoolVar(&force, "force", false, "also if tasks run there; their jobs are queued again")
-	return parent("node", "Drain, resume or remove nodes (admins only)", drain, resume, remove)
-}
 
 func (a *app) team() *cobra.Command {
 	list := &cobra.Command{

@@ -1,0 +1,30 @@
+package cli
+
+import (
+	"github.com/spf13/pflag"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// givenInt returns a flag's value if it was given.
+func givenInt(flags *pflag.FlagSet, name string) *int {
+	if !flags.Changed(name) {
+		return nil
+	}
+	value, _ := flags.GetInt(name)
+	return &value
+}
+
+// givenDuration returns a flag's value if it was given. The word none is 0.
+func givenDuration(flags *pflag.FlagSet, name string) (*events.Duration, error) {
+	if !flags.Changed(name) {
+		return nil, nil
+	}
+	duration := new(events.Duration)
+	if text, _ := flags.GetString(name); text != "none" {
+		if err := duration.UnmarshalText([]byte(text)); err != nil {
+			return nil, usagef("--%s: %v", name, err)
+		}
+	}
+	return duration, nil
+}
