@@ -27,11 +27,11 @@ type device struct {
 }
 
 // report returns a card followed by its slices.
-func (d device) report(index int, seesAllProcesses bool) []events.GPU {
+func (d device) report(index, linkGroup int, seesAllProcesses bool) []events.GPU {
 	gpus := []events.GPU{{
 		ID: d.uuid, Index: index, Name: d.name, VRAMMiB: d.totalMiB,
 		Partitioned: d.partitioned, Unified: d.unified, Virtual: d.virtual,
-		Busy: d.busy(seesAllProcesses), Fault: d.fault,
+		Busy: d.busy(seesAllProcesses), Fault: d.fault, LinkGroup: linkGroup,
 	}}
 	for _, s := range d.slices {
 		gpus = append(gpus, events.GPU{

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -19,6 +20,8 @@ type machine struct {
 	// cards are in the driver's order.
 	cards   []*fakeDevice
 	trouble trouble
+	// hidesLinks makes every question about NVLink fail.
+	hidesLinks bool
 }
 
 type trouble int
@@ -39,7 +42,8 @@ type fakeDevice struct {
 	virtual    bool
 	mig        bool
 	slices     []*fakeDevice
-	profile    string // of a slice
+	profile    string   // of a slice
+	peers      []string // the cards that NVLink joins it to
 
 	lost      bool // it gives no handle
 	forbidden bool // a cgroup keeps it from this process
@@ -72,6 +76,8 @@ func wantA100s(count int) []events.GPU {
 }
 
 func (d *fakeDevice) address() string { return fmt.Sprintf("0000:%02x:00.0", d.bus) }
+
+func (d *fakeDevice) isLinkedTo(uuid string) bool { return slices.Contains(d.peers, uuid) }
 
 func (d *fakeDevice) partition() {
 	d.mig = true

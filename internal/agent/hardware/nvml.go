@@ -86,6 +86,7 @@ func (n nvmlDriver) read(ctx context.Context) (snapshot, error) {
 		return snapshot{}, fmt.Errorf("asking NVML for the number of cards: %w", nvmlError(ret))
 	}
 	snap := snapshot{driver: version, cuda: n.cudaVersion()}
+	handles := map[string]nvml.Device{}
 	for i := range count {
 		if err := ctx.Err(); err != nil {
 			return snapshot{}, err
@@ -101,10 +102,32 @@ func (n nvmlDriver) read(ctx context.Context) (snapshot, error) {
 		}
 		if err != nil {
 			card.fault = err.Error()
+		} else {
+			handles[card.uuid] = handle
 		}
 		snap.cards = append(snap.cards, card)
 	}
+	snap.links = n.readLinks(handles)
 	return snap, nil
+}
+
+// readLinks asks about pairs rather than follow each link, whose far end may be a switch.
+func (n nvmlDriver) readLinks(handles map[string]nvml.Device) links {
+	if !n.has("nvmlDeviceGetP2PStatus") {
+		return nil
+	}
+	found := links{}
+	for a, handle := range handles {
+		for b, other := range handles {
+			if a >= b {
+				continue
+			}
+			if status, ret := handle.GetP2PStatus(other, nvml.P2P_CAPS_INDEX_NVLINK); ret == nvml.SUCCESS && status != nvml.P2P_STATUS_UNKNOWN {
+				found[pairOf(a, b)] = status == nvml.P2P_STATUS_OK
+			}
+		}
+	}
+	return found
 }
 
 func (n nvmlDriver) cudaVersion() string {

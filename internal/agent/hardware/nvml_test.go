@@ -44,7 +44,17 @@ func mockServer(m *machine) *server.Server {
 	lib := dgxa100.New()
 	lib.Devices = nil
 	for _, card := range m.cards {
-		lib.Devices = append(lib.Devices, mockDevice(card, card.name))
+		handle := mockDevice(card, card.name)
+		handle.GetP2PStatusFunc = func(other nvml.Device, capability nvml.GpuP2PCapsIndex) (nvml.GpuP2PStatus, nvml.Return) {
+			if m.hidesLinks {
+				return nvml.P2P_STATUS_OK, nvml.ERROR_UNKNOWN // OK is the zero value
+			}
+			if uuid, _ := other.GetUUID(); capability == nvml.P2P_CAPS_INDEX_NVLINK && !card.isLinkedTo(uuid) {
+				return nvml.P2P_STATUS_NOT_SUPPORTED, nvml.SUCCESS
+			}
+			return nvml.P2P_STATUS_OK, nvml.SUCCESS
+		}
+		lib.Devices = append(lib.Devices, handle)
 	}
 	lib.DeviceGetHandleByIndexFunc = func(i int) (nvml.Device, nvml.Return) {
 		switch {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -50,6 +51,7 @@ type driver interface {
 type snapshot struct {
 	driver, cuda string
 	cards        []device
+	links        links
 }
 
 // errNoDriver marks the failures that are normal on a host without cards.
@@ -59,14 +61,16 @@ type reader struct {
 	driver  driver
 	kernel  kernel
 	timeout time.Duration
-	// turn admits one read at a time and guards last. A call into a hung
+	// turn admits one read at a time and guards last and links. A call into a hung
 	// driver cannot be interrupted, so this also keeps them from piling up.
 	turn chan struct{}
 	last []device
+	// links keeps each pair's latest answer, so that one failed query renumbers nothing.
+	links links
 }
 
 func newReader(d driver, root string) *reader {
-	return &reader{driver: d, kernel: kernel{root}, timeout: readTimeout, turn: make(chan struct{}, 1)}
+	return &reader{driver: d, kernel: kernel{root}, timeout: readTimeout, turn: make(chan struct{}, 1), links: links{}}
 }
 
 func (r *reader) ReadGPUs(ctx context.Context) (GPUs, error) {
@@ -106,11 +110,13 @@ func (r *reader) read(ctx context.Context) (GPUs, error) {
 		return GPUs{}, r.explainNoCards(err)
 	}
 	r.last = inBusOrder(r.recognise(snap.cards))
+	maps.Copy(r.links, snap.links)
+	linkGroups := r.links.groups(r.last)
 
 	gpus := GPUs{Driver: snap.driver, CUDA: snap.cuda}
 	seesAllProcesses := r.kernel.seesAllProcesses()
 	for index, card := range r.last {
-		gpus.Devices = append(gpus.Devices, card.report(index, seesAllProcesses)...)
+		gpus.Devices = append(gpus.Devices, card.report(index, linkGroups[index], seesAllProcesses)...)
 	}
 	return gpus, nil
 }

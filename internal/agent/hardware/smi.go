@@ -19,8 +19,8 @@ const (
 	smiLibraryNotFound = 12
 )
 
-// smiDriver reads through nvidia-smi. It needs two of its outputs: only the
-// list has the UUIDs and profiles of MIG slices, and only the report the rest.
+// smiDriver reads through nvidia-smi. It needs three of its outputs: the list has
+// the UUIDs and profiles of MIG slices, the topology the links, and the report the rest.
 type smiDriver struct{ command string }
 
 func (s smiDriver) read(ctx context.Context) (snapshot, error) {
@@ -64,6 +64,7 @@ func (s smiDriver) read(ctx context.Context) (snapshot, error) {
 		}
 		snap.cards = append(snap.cards, card.device)
 	}
+	snap.links = s.readLinks(ctx, cards)
 	if err := ctx.Err(); err != nil {
 		return snapshot{}, err
 	}

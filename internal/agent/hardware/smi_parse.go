@@ -12,6 +12,7 @@ import (
 // listedCard is a card in the output of nvidia-smi -L.
 type listedCard struct {
 	device
+	index string // by which the topology knows it
 	// sliceIndices has the number by which the report knows each slice.
 	sliceIndices []string
 }
@@ -40,7 +41,7 @@ func parseSMIList(text string) []listedCard {
 			if !hasUUID || strings.ContainsAny(uuid, " [") || uuid == "" {
 				card = device{fault: smiCause(cmp.Or(uuid, name))}
 			}
-			cards = append(cards, listedCard{device: card})
+			cards = append(cards, listedCard{device: card, index: words[1]})
 		case len(words) == 4 && words[0] == "MIG" && hasUUID && len(cards) > 0:
 			card := &cards[len(cards)-1]
 			card.slices = append(card.slices, device{uuid: uuid, name: sliceName(card.name, words[1])})

@@ -77,6 +77,9 @@ func (f fakeSMI) answers() string {
 	if complaint != "" {
 		return answers + f.answer("-L", list, 15) + f.answer("'-q -x'", complaint, 15)
 	}
+	if !f.hidesLinks {
+		answers += f.answer("'topo -m'", f.topology(), 0)
+	}
 	return answers + f.answer("-L", list, 0) + f.answer("'-q -x'", reportXML(cards), 0)
 }
 
