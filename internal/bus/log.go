@@ -173,6 +173,7 @@ func (l *Log) sequence() uint64 {
 func (l *Log) stored(ctx context.Context) (jetstream.StreamState, error) {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
+	folded := l.sequence()
 	// A fresh handle, because Info writes to the one that it is called on.
 	stream, err := l.js.Stream(ctx, LogStream)
 	if err != nil {
@@ -181,9 +182,10 @@ func (l *Log) stored(ctx context.Context) (jetstream.StreamState, error) {
 	info := stream.CachedInfo()
 	if info.Config.Metadata[idKey] != l.id {
 		l.end(errors.New("the log has been replaced by another; restart berth"))
-		return jetstream.StreamState{}, l.Err()
+	} else if info.State.LastSeq < folded {
+		l.end(fmt.Errorf("the log has gone back from fact %d to %d, as after a restore; restart berth", folded, info.State.LastSeq))
 	}
-	return info.State, nil
+	return info.State, l.Err()
 }
 
 // Feed collects the facts that are folded after it is opened.

@@ -189,6 +189,17 @@ func TestLogThatWasWipedIsNotMistakenForTheOldOne(t *testing.T) {
 	expectError(t, old.CatchUp(bustest.Context(t)), "replaced")
 }
 
+func TestLogThatHasGoneBackStopsItsReader(t *testing.T) {
+	conn := bustest.Start(t).Connect()
+	log := bustest.Open(t, conn)
+	bustest.Must(t, write(t, takeOver(t, log, "intake"), jobs("a", 3)...))
+	js, stream := logStream(t, conn)
+	bustest.Must(t, js.DeleteStream(t.Context(), bus.LogStream))
+	_, err := js.CreateStream(t.Context(), stream.CachedInfo().Config)
+	bustest.Must(t, err)
+	expectError(t, log.CatchUp(bustest.Context(t)), "gone back from fact 4 to 0")
+}
+
 func TestHistoryComesInPagesWithoutGaps(t *testing.T) {
 	log := bustest.Open(t, bustest.Start(t).Connect())
 	bustest.Must(t, write(t, takeOver(t, log, "intake"), jobs("job", 1200)...))
