@@ -70,15 +70,21 @@ func Check(facts []events.Event) Report {
 		switch data := fact.Data.(type) {
 		case *events.NodeReported:
 			n := a.node(data.Name)
-			n.reports, n.away = append(n.reports, data.Machine), ""
-			n.revision = fact.Sequence
+			n.reports, n.revision, n.silence = append(n.reports, data.Machine), fact.Sequence, ""
+			n.withdrawn, n.retired, n.agent = false, n.retired && n.agent == data.Agent, data.Agent
 		case *events.NodeSilent:
 			// A plain subscriber gets no sequences, and takes the silence at its word.
 			if n := a.node(data.Name); n.revision == 0 || n.revision == data.Revision {
-				n.away = string(data.Health)
+				n.silence = data.Health
 			}
 		case *events.NodeRemoved:
-			a.node(data.Name).away = "removed"
+			n := a.node(data.Name)
+			n.withdrawn, n.retired = data.By == "", data.By != ""
+		case *events.NodeDrained:
+			a.node(data.Name).drained = true
+		case *events.NodeResumed:
+			n := a.node(data.Name)
+			n.drained, n.retired = false, false
 		case *events.JobAccepted:
 			if a.jobs[data.ID] != nil {
 				a.fault(OutOfTurn, data.ID, "it was accepted twice")

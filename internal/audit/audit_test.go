@@ -36,6 +36,12 @@ func (w world) twice(specYAML string, task events.Task) {
 	w.place(w.Submit(specYAML), task)
 }
 
+// administer writes an admin's fact about node-1, whose agent then reports it again.
+func (w world) administer(data any) {
+	w.Apply("intake", events.Event{Team: events.FleetTeam, Data: data})
+	w.Apply("probe", events.Event{Team: events.FleetTeam, Data: &events.NodeReported{Node: w.State.Node("node-1").Node}})
+}
+
 func expectOne(t *testing.T, findings []audit.Finding, kind audit.Kind, mention string) {
 	t.Helper()
 	if len(findings) != 1 || findings[0].Kind != kind || !strings.Contains(findings[0].Message, mention) {
@@ -118,6 +124,17 @@ func TestPlantedFaultsAreFound(t *testing.T) {
 	}
 }
 
+func TestResumedNodeTakesWorkAgain(t *testing.T) {
+	w := world{statetest.New(t, fleet)}
+	w.administer(&events.NodeDrained{Name: "node-1", By: "admin"})
+	w.administer(&events.NodeRemoved{Name: "node-1", By: "admin"})
+	w.administer(&events.NodeResumed{Name: "node-1", By: "admin"})
+	w.Succeed(w.place(w.Submit("resources: {gpu: 1}"), worker(0, "node-1", 1000)))
+	if report := audit.Check(w.Log); len(report.Faults)+len(report.Voided) > 0 || report.Placements != 1 {
+		t.Errorf("the report is %+v", report)
+	}
+}
+
 func TestJobThatNeverFinishesIsFound(t *testing.T) {
 	w := statetest.New(t, fleet)
 	w.Submit("")
@@ -129,6 +146,8 @@ func TestOvertakenPlacementIsVoidUnlessItRuns(t *testing.T) {
 		"cancelled":   func(w world, job *state.Job) { w.Cancel(job) },
 		"unreachable": func(w world, _ *state.Job) { w.SetHealth("node-1", events.Unreachable) },
 		"removed":     func(w world, _ *state.Job) { w.Report(statetest.Agent) },
+		"drained":     func(w world, _ *state.Job) { w.administer(&events.NodeDrained{Name: "node-1", By: "admin"}) },
+		"was removed": func(w world, _ *state.Job) { w.administer(&events.NodeRemoved{Name: "node-1", By: "admin"}) },
 		"had changed": func(w world, _ *state.Job) {
 			nodes := statetest.Nodes(t, fleet)
 			nodes[0].GPUs[0].Busy = true

@@ -11,9 +11,24 @@ type node struct {
 	name     string
 	reports  []events.Machine // oldest first
 	revision uint64
-	away     string // why it takes no work
-	booked   events.Booking
-	milli    map[string]int
+	agent    string
+	silence  events.Health
+	// It is withdrawn by its agent, and retired or drained by an admin, which its agent's reports do not undo.
+	withdrawn, retired, drained bool
+
+	booked events.Booking
+	milli  map[string]int
+}
+
+// away says why the node takes no work, if it does not.
+func (n *node) away() string {
+	switch {
+	case n.withdrawn || n.retired:
+		return "removed"
+	case n.drained:
+		return "drained"
+	}
+	return string(n.silence)
 }
 
 func (a *auditor) node(name string) *node {
@@ -73,8 +88,8 @@ func judge(claims []claim) (finding Finding) {
 			return Finding{Kind: Overbooked, Message: excess}
 		case excess != "":
 			finding = Finding{Kind: Void, Message: "the node had changed: " + excess}
-		case n.away != "":
-			finding = Finding{Kind: Void, Message: fmt.Sprintf("%s was %s", n.name, n.away)}
+		case n.away() != "":
+			finding = Finding{Kind: Void, Message: fmt.Sprintf("%s was %s", n.name, n.away())}
 		}
 	}
 	return finding

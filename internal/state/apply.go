@@ -84,7 +84,7 @@ func (s *State) applyToJob(job *Job, fact events.Event) bool {
 	switch data := fact.Data.(type) {
 	case *events.JobWaiting:
 		if job.State == events.Queued && job.Waiting != data.Reason {
-			job.Waiting = data.Reason
+			job.setWaiting(data.Reason)
 			return true
 		}
 	case *events.JobPlaced:
@@ -177,7 +177,8 @@ func (s *State) place(job *Job, fact events.Event, data *events.JobPlaced) bool 
 		State: events.Starting, Sequence: fact.Sequence, PlacedAt: fact.Time,
 	})
 	s.book(job, +1, fact.Time)
-	job.Waiting, job.run.Since = events.Reason{}, fact.Time
+	job.setWaiting(events.Reason{})
+	job.run.Since = fact.Time
 	s.placed[job.ID] = job
 	s.setState(job, events.Starting, fact.Time)
 	return true

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -13,11 +14,15 @@ import (
 // Run is queued jobs of one user that are alike, so that whatever keeps the first waiting
 // keeps them all. A round costs the number of runs, not of jobs.
 type Run struct {
-	Jobs []*Job // oldest first, or by index within an array
+	Jobs []*Job // those with holds, and then oldest first, or by index within an array
 	// Since is when the run began or last had a job placed.
 	Since time.Time
 	key   runKey
+	told  map[events.Code]int
 }
+
+// Told returns how many of the run's jobs were last given a reason with this code.
+func (r *Run) Told(code events.Code) int { return r.told[code] }
 
 type runKey struct {
 	ArrayKey
@@ -72,7 +77,11 @@ func (s *State) ArrayOf(array ArrayKey) []*Job {
 	return slices.DeleteFunc(slices.Clone(s.accepted), func(job *Job) bool { return job.ArrayKey() != array })
 }
 
+// runOrder keeps a job that is put back in the queue from displacing one that has a hold.
 func runOrder(a, b *Job) int {
+	if a.HeldSince != b.HeldSince {
+		return cmp.Compare(cmp.Or(a.HeldSince, math.MaxUint64), cmp.Or(b.HeldSince, math.MaxUint64))
+	}
 	if a.Spec.Array != nil && a.Spec.Array.Index != b.Spec.Array.Index {
 		return cmp.Compare(a.Spec.Array.Index, b.Spec.Array.Index)
 	}
@@ -107,28 +116,50 @@ func (s *State) enqueue(job *Job, at time.Time) {
 		key.alone = job
 	}
 	if job.run = s.runs[key]; job.run == nil {
-		job.run = &Run{Since: at, key: key}
+		job.run = &Run{Since: at, key: key, told: map[events.Code]int{}}
 		s.runs[key] = job.run
 	}
-	i, _ := slices.BinarySearchFunc(job.run.Jobs, job, runOrder)
-	job.run.Jobs = slices.Insert(job.run.Jobs, i, job)
+	job.run.add(job)
 	s.queued++
 }
 
 func (s *State) dequeue(job *Job) {
 	run := job.run
+	run.remove(job)
 	s.queued--
-	if i, _ := slices.BinarySearchFunc(run.Jobs, job, runOrder); i == 0 {
-		run.Jobs = run.Jobs[1:] // the usual case, without moving a long run
-	} else {
-		run.Jobs = slices.Delete(run.Jobs, i, i+1)
-	}
 	if job.run = nil; len(run.Jobs) == 0 {
 		delete(s.runs, run.key)
 	}
 }
 
+func (r *Run) add(job *Job) {
+	i, _ := slices.BinarySearchFunc(r.Jobs, job, runOrder)
+	r.Jobs = slices.Insert(r.Jobs, i, job)
+	r.told[job.Waiting.Code]++
+}
+
+func (r *Run) remove(job *Job) {
+	if i, _ := slices.BinarySearchFunc(r.Jobs, job, runOrder); i == 0 {
+		r.Jobs = r.Jobs[1:] // the usual case, without moving a long run
+	} else {
+		r.Jobs = slices.Delete(r.Jobs, i, i+1)
+	}
+	r.told[job.Waiting.Code]--
+}
+
+func (j *Job) setWaiting(reason events.Reason) {
+	if j.run != nil {
+		j.run.told[j.Waiting.Code]--
+		j.run.told[reason.Code]++
+	}
+	j.Waiting = reason
+}
+
 func (s *State) setHold(job *Job, hold *events.JobHeld) {
+	if job.run != nil && (job.Hold == nil) != (len(hold.Nodes) == 0) {
+		job.run.remove(job)
+		defer job.run.add(job)
+	}
 	if len(hold.Nodes) == 0 {
 		job.Hold, job.HeldSince = nil, 0
 		delete(s.holding, job.ID)

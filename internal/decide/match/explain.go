@@ -16,7 +16,7 @@ func Why(st *state.State, job *state.Job, now time.Time) events.Plan {
 	m := &Matcher{imagining: job.Run() == nil}
 	r := m.newRound(st, now)
 	r.play(r.lineWith(job), job)
-	g, gated := r.ledger.limit(r.gangOf(job)), r.gate(job)
+	g, gated := r.asks(job), r.gate(job)
 	plan := events.Plan{Verdict: events.Later, Tasks: []events.Task{}, Reasons: []events.Reason{}, Remedies: []string{}}
 	found := r.present.place(g)
 	if found != nil && gated.Code == "" {
@@ -62,7 +62,7 @@ func describeGate(st *state.State, job *state.Job, gated events.Reason) events.R
 	const most = 5
 	var names []string
 	for _, id := range job.Spec.After {
-		if first := st.Job(id); first.State != events.Succeeded && len(names) < most {
+		if first := st.Job(id); first != nil && first.State != events.Succeeded && len(names) < most {
 			names = append(names, fmt.Sprintf("%s (%s, %s)", first.ID, first.Name, first.State))
 		}
 	}
@@ -95,7 +95,7 @@ func (e *explanation) reasons(mayHold bool) []events.Reason {
 	}
 	reasons := []events.Reason{g.summary(false)}
 	if e.own != nil {
-		reasons[0] = e.own.reason(g)
+		reasons[0] = e.own.reason(g, e.imagining)
 	} else if e.possible {
 		reasons[0] = e.refuse(g)
 	}
@@ -139,7 +139,9 @@ func (e *explanation) word(d *demand, t *tally) []events.Reason {
 		}
 		reason := e.gang.reason(d, part, e.possible)
 		if reason.Message += e.describeHeld(held); reason.Code == events.CodeFree {
-			reason.Message = count(len(held), "node") + ": free, held for this job"
+			if reason.Message = count(len(held), "node") + ": free, held for this job"; e.imagining {
+				reason.Message = count(len(held), "node") + ": free, and would be held for this job"
+			}
 		}
 		reasons = append(reasons, reason)
 	}
@@ -163,14 +165,20 @@ func (e *explanation) describeHeld(sites []*state.Site) string {
 			}
 		}
 	}
-	whose := fmt.Sprintf("team %s", inWords(sortedKeys(teams)))
+	whose, waits := "team "+inWords(sortedKeys(teams)), "waits"
+	if len(teams) > 1 {
+		whose = "teams " + inWords(sortedKeys(teams))
+	}
+	if e.imagining {
+		waits = "would wait"
+	}
 	switch {
 	case len(teams) == 0:
 		return ""
 	case evicting:
-		return fmt.Sprintf("; this job waits for jobs there to be stopped (%s)", whose)
+		return fmt.Sprintf("; this job %s for jobs there to be stopped (%s)", waits, whose)
 	case untimed:
-		return fmt.Sprintf("; this job waits for jobs there that have no time limit (%s)", whose)
+		return fmt.Sprintf("; this job %s for jobs there that have no time limit (%s)", waits, whose)
 	}
 	return fmt.Sprintf("; free for this job within %s (%s)", events.Duration(until.Sub(e.now).Round(time.Second)), whose)
 }

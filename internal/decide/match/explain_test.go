@@ -20,9 +20,9 @@ func TestBusyGangIsToldWhatIsFreeAndWhatWouldStart(t *testing.T) {
 	w := newWorld(t, node("h100", cards(8, h100), roomy, "count: 4"), node("a100", cards(8, a100), roomy, "count: 12"))
 	w.run(needs("gpu: H100:2"), "h100-1:0,1")
 	w.wantWords(gang(4, "gpu: H100:8"), events.Later, `
-needs 4 nodes with 8 H100 each; the fleet is busy, and nodes are held for it as they come free
-3 nodes: free, held for this job
-1 node: GPUs busy; needs 8, and the nearest, h100-1, has 6 free; this job waits for jobs there that have no time limit (team team-a)
+needs 4 nodes with 8 H100 each; the fleet is busy, and nodes would be held for it as they come free
+3 nodes: free, and would be held for this job
+1 node: GPUs busy; needs 8, and the nearest, h100-1, has 6 free; this job would wait for jobs there that have no time limit (team team-a)
 12 nodes: other model (A100-80GB)
 it would start now with --gpu A100-80GB:8
 it would start now with --nodes 3`)

@@ -57,6 +57,9 @@ func (f *fleet) roomFor(g *gang, site *state.Site) room {
 
 // candidate finds the best way for one task to go on a site.
 func (f *fleet) candidate(g *gang, d *demand, site *state.Site, bound binding) (candidate, bool) {
+	if g.shunned != nil && !f.ideal && g.shunned[site.Name] {
+		return candidate{}, false
+	}
 	if f.search != nil {
 		return f.search.candidate(f, d, site, bound)
 	}

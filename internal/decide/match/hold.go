@@ -112,6 +112,9 @@ func (r *round) couldUseHeld(g *gang) bool {
 // plan finds where a gang can start soonest, and evicts for that only if waiting would not do as well.
 func (r *round) plan(g *gang, mayWait bool) *hold {
 	s := &search{round: r, gang: g, mayWait: mayWait, mayEvict: r.st.Evictable > 0, entitled: r.ledger.entitled(g)}
+	if hasEvicted(g.job) {
+		s.horizon = g.job.Hold.Start // it has made its choice, and evicts no more just to be a little sooner
+	}
 	h := r.holdOf(g.job, s.place())
 	if h == nil || len(h.victims) == 0 || h.start.IsZero() {
 		return h
@@ -247,8 +250,13 @@ func (r *round) releaseOtherHolds() {
 	}
 }
 
-func (h *hold) reason(g *gang) events.Reason {
+// reason says of an imagined job what would be done for it, since nothing has been.
+func (h *hold) reason(g *gang, imagined bool) events.Reason {
 	switch {
+	case len(h.evicted) > 0 && imagined:
+		return events.Reason{Code: events.CodePreempting, Message: "needs " + g.describe() + "; it would evict " + count(len(h.evicted), "preemptible job") + " and then start"}
+	case h.kept && imagined:
+		return events.Reason{Code: events.CodeHeld, Message: "needs " + g.describe() + "; the fleet is busy, and nodes would be held for it as they come free"}
 	case len(h.evicted) > 0:
 		return events.Reason{Code: events.CodePreempting, Message: "needs " + g.describe() + "; it starts once the jobs evicted for it have stopped"}
 	case h.kept:

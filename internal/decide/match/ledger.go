@@ -3,7 +3,6 @@ package match
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/berth/berth/internal/state"
@@ -20,7 +19,10 @@ type ledger struct {
 
 	inUse, firm map[account]int64 // added in this round
 	queued      map[account]bool  // a job waits for room there
+
+	// Found on first use.
 	unprotected map[*state.Job]bool
+	elsewhere   map[string]int64
 }
 
 // account is a model, or AnyModel, of one team. Without a team it is that of all teams.
@@ -101,7 +103,22 @@ func (l *ledger) unfirm(model string) (milli int64) {
 	if l.ideal {
 		return milli
 	}
-	return milli - l.st.Firm[model] - l.firm[account{model: model}]
+	return milli - l.st.Firm[model] + l.firmElsewhere(model) - l.firm[account{model: model}]
+}
+
+// firmElsewhere is the firm work on offers and on nodes out of service, which takes nothing from the usable GPUs.
+func (l *ledger) firmElsewhere(model string) int64 {
+	if l.elsewhere == nil {
+		l.elsewhere = map[string]int64{}
+		for _, site := range l.st.Sites() {
+			for _, tenant := range site.Tenants {
+				if (site.IsOffer || !site.InService()) && !tenant.Job.Spec.Preemptible {
+					state.AddGPUs(l.elsewhere, []events.Task{*tenant.Task}, +1)
+				}
+			}
+		}
+	}
+	return l.elsewhere[model]
 }
 
 // allows checks a placement. A nil ledger allows all.
@@ -162,19 +179,16 @@ func (g *gang) bar(model string, code events.Code) {
 }
 
 func (l *ledger) book(job *state.Job, tasks []events.Task) {
-	if l.matters() {
-		counts := map[string]int64{}
-		state.AddGPUs(counts, tasks, +1)
-		for model, milli := range counts {
-			l.add(job, model, milli)
-		}
+	if !l.matters() {
+		return
 	}
-}
-
-func (l *ledger) add(job *state.Job, model string, milli int64) {
-	if l.inUse[account{job.Team, model}] += milli; !job.Spec.Preemptible {
-		l.firm[account{job.Team, model}] += milli
-		l.firm[account{model: model}] += milli
+	counts := map[string]int64{}
+	state.AddGPUs(counts, tasks, +1)
+	for model, milli := range counts {
+		if l.inUse[account{job.Team, model}] += milli; !job.Spec.Preemptible {
+			l.firm[account{job.Team, model}] += milli
+			l.firm[account{model: model}] += milli
+		}
 	}
 }
 
@@ -189,20 +203,17 @@ func (l *ledger) waitForRoom(g *gang, present *fleet) events.Reason {
 	if ideal.place(g) != nil {
 		return events.Reason{} // it has other models, which are merely busy
 	}
-	needs, ever := l.needs(g), newLedger(l.st, true).limit(g)
-	for _, model := range slices.Sorted(maps.Keys(g.barred)) {
-		if ever.barred[model] != "" {
-			continue
-		}
-		reason := events.Reason{Code: g.barred[model], Message: "needs " + g.describe() + ", but " + l.describe(g.job, model, g.barred[model])}
-		if key := (account{g.job.Team, model}); !l.queued[key] {
-			l.queued[key] = true
-			l.add(g.job, model, needs[model])
-			l.add(g.job, events.AnyModel, needs[model])
-		}
-		return reason
+	tasks := ideal.place(newLedger(l.st, true).limit(g)).tasks
+	at := slices.IndexFunc(tasks, func(task events.Task) bool { return g.barred[modelOf(task)] != "" })
+	if at < 0 {
+		return events.Reason{}
 	}
-	return events.Reason{}
+	model := modelOf(tasks[at])
+	if key := (account{g.job.Team, model}); !l.queued[key] {
+		l.queued[key] = true
+		l.book(g.job, tasks)
+	}
+	return events.Reason{Code: g.barred[model], Message: "needs " + g.describe() + ", but " + l.describe(g.job, model, g.barred[model])}
 }
 
 func (l *ledger) describe(job *state.Job, model string, code events.Code) string {
@@ -252,12 +263,14 @@ func (l *ledger) protects(job *state.Job) bool {
 func (l *ledger) findUnprotected() {
 	l.unprotected = map[*state.Job]bool{}
 	jobs := slices.DeleteFunc(l.st.Placed(), func(job *state.Job) bool { return !job.Spec.Preemptible || !l.hasQuota(job.Team) })
-	slices.SortStableFunc(jobs, func(a, b *state.Job) int {
-		staysA, staysB := a.State != events.Stopping, b.State != events.Stopping
-		if staysA != staysB {
-			return map[bool]int{true: 1, false: -1}[staysA]
+	rank := func(job *state.Job) int {
+		if job.State == events.Stopping {
+			return -1
 		}
-		return cmp.Or(cmp.Compare(a.Priority(), b.Priority()), cmp.Compare(b.Last().Sequence, a.Last().Sequence))
+		return job.Priority()
+	}
+	slices.SortStableFunc(jobs, func(a, b *state.Job) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(b.Last().Sequence, a.Last().Sequence))
 	})
 	lent := map[account]int64{}
 	for _, job := range jobs {

@@ -99,8 +99,9 @@ func (l *line) claimOf(t *turn) claim {
 	}
 	job := t.job()
 	c := claim{notEvicting: 1, notEntitled: 1, lessPriority: -job.Priority(), standing: 2}
-	if job.Hold != nil && len(job.Hold.Victims) > 0 {
-		c.notEvicting = 0 // or its victims would have been evicted in vain
+	if hasEvicted(job) {
+		// First, or its victims would have been evicted in vain; and before those whose victims take longer.
+		return claim{since: job.Hold.Start.UnixNano()}
 	}
 	if l.r.ledger.hasQuota(job.Team) && !job.Spec.Preemptible && len(l.r.ledger.entitled(l.r.gangOf(job))) > 0 {
 		c.notEntitled = 0

@@ -142,13 +142,17 @@ func (o *outlook) useFor(job *state.Job, site *state.Site, present state.Use) st
 	return both
 }
 
+// extraGrace is what a job's grace period adds to its time limit. The jobs that a hold waits
+// for have one too, so only a longer one counts.
+func (o *outlook) extraGrace(job *state.Job) time.Duration {
+	return max(0, job.Grace()-time.Duration(o.future.st.Policy.Defaults.Grace))
+}
+
 // passes reports whether a job that starts now on a site delays none of the holds there:
 // it ends in time, or it can be evicted in time.
 func (o *outlook) passes(job *state.Job, site *state.Site) bool {
-	// The jobs that a hold waits for have a grace period too, so only a longer one counts.
-	extraGrace := max(0, job.Grace()-time.Duration(o.future.st.Policy.Defaults.Grace))
 	for _, h := range o.held[site] {
-		endsInTime := job.Spec.Time > 0 && !o.asOf.Add(time.Duration(job.Spec.Time)+extraGrace).After(h.until)
+		endsInTime := job.Spec.Time > 0 && !o.asOf.Add(time.Duration(job.Spec.Time)+o.extraGrace(job)).After(h.until)
 		borrows := job.Spec.Preemptible && h.kept && job.Priority() <= h.job.Priority() &&
 			(h.start.IsZero() || h.start.After(o.asOf.Add(job.Grace())))
 		if len(h.evicted) > 0 || (!endsInTime && !borrows) {

@@ -40,7 +40,7 @@ func (a *adviser) starts(change func(*events.JobSpec)) bool {
 	r := a.newRound(a.st, a.now)
 	r.without = a.job
 	r.play(r.lineWith(changed), changed)
-	return r.present.place(r.ledger.limit(r.gangOf(changed))) != nil
+	return r.present.place(r.asks(changed)) != nil
 }
 
 func (a *adviser) suggest(format string, args ...any) {
@@ -75,18 +75,11 @@ func (a *adviser) adviseOnSize() {
 }
 
 func (a *adviser) adviseOnTerms() {
-	var window time.Duration
-	for _, holds := range a.held {
-		for _, h := range holds {
-			if left := h.until.Sub(a.now); left > 0 && (window == 0 || left < window) {
-				window = left
-			}
+	for _, limit := range slices.Backward(a.windows()) {
+		if a.starts(func(spec *events.JobSpec) { spec.Time = limit }) {
+			a.suggest("--time %s", limit)
+			break
 		}
-	}
-	// Rounded down, so that the advice still holds once it has been read.
-	limit := events.Duration((window - time.Minute).Truncate(time.Minute))
-	if limit > 0 && a.starts(func(spec *events.JobSpec) { spec.Time = limit }) {
-		a.suggest("--time %s", limit)
 	}
 	if !a.job.Spec.Preemptible && (len(a.held) > 0 || a.ledger.matters()) && a.starts(func(spec *events.JobSpec) { spec.Preemptible = true }) {
 		a.suggest("--preemptible")
@@ -94,6 +87,20 @@ func (a *adviser) adviseOnTerms() {
 	if a.job.Spec.Same != "" && a.starts(func(spec *events.JobSpec) { spec.Same = "" }) {
 		a.suggest("--same ''")
 	}
+}
+
+// windows returns the time limits with which the job would end before each hold, shortest first.
+func (a *adviser) windows() (limits []events.Duration) {
+	for _, holds := range a.held {
+		for _, h := range holds {
+			// Rounded down, so that the advice still holds once it has been read.
+			if limit := (h.until.Sub(a.now) - a.extraGrace(a.job) - time.Minute).Truncate(time.Minute); limit > 0 {
+				limits = append(limits, events.Duration(limit))
+			}
+		}
+	}
+	slices.Sort(limits)
+	return slices.Compact(limits)
 }
 
 // wholeCards lists the fleet's cards as a spec would name them, largest first.

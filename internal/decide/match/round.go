@@ -23,7 +23,7 @@ type round struct {
 	outlook        // and as it will be once the holds are met
 	ledger  *ledger
 	free    []int64                // GPU thousandths on the nodes, by sort
-	arrays  map[state.ArrayKey]int // placed in this round
+	arrays  map[state.ArrayKey]int // placed or held for in this round
 	// Capacity only shrinks within a round, so what has stopped one job stops its likes.
 	stopped map[stoppedKey]events.Reason
 
@@ -55,12 +55,11 @@ func (m *Matcher) newRound(st *state.State, now time.Time) *round {
 // play takes the jobs in order. With a target it ends when that job's turn has come, or when
 // one before it in its run must wait.
 func (r *round) play(queue *line, target *state.Job) {
-	defer func() {
-		if len(r.facts) >= maxFactsPerRound {
+	for {
+		if target == nil && len(r.facts) >= maxFactsPerRound {
 			r.wakeBy(r.now)
+			break
 		}
-	}()
-	for len(r.facts) < maxFactsPerRound {
 		turn := queue.pop()
 		if turn == nil {
 			r.releaseOtherHolds()
@@ -102,7 +101,7 @@ func (r *round) take(job *state.Job) (cost int64, waits events.Reason) {
 	if reason, isStopped := r.stopped[key]; isStopped && job.Hold == nil {
 		return 0, reason
 	}
-	g := r.ledger.limit(r.gangOf(job))
+	g := r.asks(job)
 	free := r.freeFor(g)
 	if free >= g.leastMilli {
 		if found := r.present.place(g); found != nil {
@@ -116,8 +115,8 @@ func (r *round) take(job *state.Job) (cost int64, waits events.Reason) {
 		return 0, r.stopped[key]
 	}
 	if held := r.hold(g); held != nil {
-		if waits = held.reason(g); waits.Code == events.CodePreempting {
-			r.arrays[job.ArrayKey()]++
+		r.arrays[job.ArrayKey()]++
+		if waits = held.reason(g, false); waits.Code == events.CodePreempting {
 			return state.Cost(held.tasks), waits
 		}
 		r.stopped[key] = g.summary(true)
@@ -125,6 +124,22 @@ func (r *round) take(job *state.Job) (cost int64, waits events.Reason) {
 	}
 	r.stopped[key] = r.refuse(g)
 	return 0, r.stopped[key]
+}
+
+// asks returns a job's gang with what it may not have at its turn.
+func (r *round) asks(job *state.Job) *gang {
+	g := r.ledger.limit(r.gangOf(job))
+	if !hasEvicted(job) {
+		return g
+	}
+	// It goes first to get what its victims free, not what others have gathered or evicted for.
+	g.shunned = map[string]bool{}
+	for _, other := range r.st.Holding() {
+		for _, name := range other.Hold.Nodes {
+			g.shunned[name] = !slices.Contains(job.Hold.Nodes, name)
+		}
+	}
+	return g
 }
 
 // freeFor bounds the GPU thousandths that are free for a gang, which spares most looks at a full fleet.
@@ -206,13 +221,21 @@ func (r *round) tellRun(turn *turn, reason events.Reason) {
 	if reason.Code != events.CodeNeverFits && reason.Code != events.CodeDependency {
 		reason = events.Reason{Code: events.CodeInLine, Message: "waits behind its user's earlier jobs of the same kind"}
 	}
-	// Jobs join a run at its end and are told in order, so those not yet told are at the end.
-	rest := turn.run.Jobs[turn.at+1:]
-	untold := len(rest)
-	for untold > 0 && rest[untold-1].Waiting.Code != reason.Code {
-		untold--
+	isUntold := func(job *state.Job) bool { return job.Waiting.Code != reason.Code }
+	rest, untold := turn.run.Jobs[turn.at+1:], len(turn.run.Jobs)-turn.run.Told(reason.Code)
+	for _, job := range turn.run.Jobs[:turn.at+1] {
+		if isUntold(job) {
+			untold--
+		}
 	}
-	for _, job := range rest[untold:min(len(rest), untold+max(0, maxFactsPerRound-len(r.facts)))] {
-		r.tell(job, reason)
+	// Most jobs join a run at its end, so this seldom has far to go.
+	from := len(rest)
+	for untold > 0 {
+		if from--; isUntold(rest[from]) {
+			untold--
+		}
+	}
+	for ; from < len(rest) && len(r.facts) < maxFactsPerRound; from++ {
+		r.tell(rest[from], reason)
 	}
 }

@@ -21,6 +21,7 @@ const (
 	byVictims     // in thousandths, as a victim on several nodes counts in part on each
 	byTheirWeight // the victims' priorities
 	byTheirWork   // the work that the victims lose, or the age of the jobs without a limit
+	byGoneAt      // when all but the victims will have left, those that are stopping included
 
 	byLoss // GPU capacity made unusable, and the price of a scarce model
 	byGPULeft
@@ -34,11 +35,11 @@ func (s *score) compare(other *score) int { return slices.Compare(s[:], other[:]
 
 // plus scores two tasks together. They start when the later can.
 func (s score) plus(other score) score {
-	freeAt := max(s[byFreeAt], other[byFreeAt])
+	freeAt, goneAt := max(s[byFreeAt], other[byFreeAt]), max(s[byGoneAt], other[byGoneAt])
 	for i := range s {
 		s[i] += other[i]
 	}
-	s[byFreeAt] = freeAt
+	s[byFreeAt], s[byGoneAt] = freeAt, goneAt
 	return s
 }
 

@@ -223,6 +223,7 @@ func (s *search) rate(c *candidate) {
 			}
 		}
 	}
+	c.score[byGoneAt] = max(0, w.until.UnixMilli())
 	// To wait out a grace period, or until the horizon, counts as no wait, and so beats any eviction.
 	if c.score[byUntimed] = int64(w.untimed); w.running && w.until.After(s.horizon) {
 		c.score[byFreeAt] = max(1, w.until.UnixMilli())
