@@ -187,6 +187,18 @@ func TestTailingOverHTTP(t *testing.T) {
 	}
 }
 
+func TestATailFromNowSaysAtOnceWhereToResume(t *testing.T) {
+	home := newStack(t, 1)
+	line, err := bufio.NewReader(open(t, home, http.MethodGet, "/v1/events", nil, "").Body).ReadString('\n')
+	resume, isID := strings.CutPrefix(strings.TrimSpace(line), "id: ")
+	if err != nil || !isID {
+		t.Fatalf("the stream begins with %q, %v", line, err)
+	}
+	id := home.Submit("--", "true")
+	facts := readFacts(t, open(t, home, http.MethodGet, "/v1/events", headers{"Last-Event-ID": resume}, ""), endOf(id))
+	equal(t, "the first fact after a reconnect", facts[0].Type(), events.TypeJobAccepted)
+}
+
 func TestQueriesOverHTTP(t *testing.T) {
 	home := newStack(t, 2)
 	home.Reading("value").OK("secret", "set", "TOKEN")

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/berthtest"
+	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -103,6 +104,35 @@ func TestWaitAndTheQueueRideOutAKill(t *testing.T) {
 	home.Write("release", "")
 	equal(t, "wait", waiter.Wait().Code, 5)
 	equal(t, "the inherited variable", home.OK("logs", queued), "red\n")
+}
+
+func TestWaitingAndFollowingOutlastTheClientsPatience(t *testing.T) {
+	home := newHome(t, 1)
+	home.Up("--fleet", "fleet.yaml", "--without", "gateway")
+	id := home.Submit("--", "echo", "done")
+	berth, noticed, ended := home.Client(), make(chan string, 10), make(chan error, 2)
+	berth.Patience, berth.Waiting = 0, func(service string) { noticed <- service }
+	go func() {
+		_, err := berth.Wait(t.Context(), id)
+		ended <- err
+	}()
+	var output string
+	go func() {
+		ended <- berth.Output(t.Context(), id, client.OutputOptions{Follow: true}, func(printed client.Printed) error {
+			output += string(printed.Data)
+			return nil
+		})
+	}()
+	for range 2 {
+		select {
+		case <-noticed:
+		case err := <-ended:
+			t.Fatalf("a call gave up: %v", err)
+		}
+	}
+	home.Serve("gateway", "--http", "127.0.0.1:0")
+	equal(t, "the errors", []error{<-ended, <-ended}, []error{nil, nil})
+	equal(t, "the output", output, "done\n")
 }
 
 func TestARestartWithAnotherFleetOffersOnlyThat(t *testing.T) {

@@ -37,12 +37,17 @@ What a task wrote to standard error goes to standard error.`,
 		if flags.Changed("rank") {
 			options.Rank = rank
 		}
+		// Following never gives up, so this is where credentials that nobody answers show.
+		job, err := berth.Job(ctx, args[0])
+		if err != nil {
+			return err
+		}
 		options.Later = options.Attempt == 0
 		printer := a.newPrinter(options.Rank != nil)
 		printer.asJSON = a.json
 		defer printer.flush()
 		options.Queued = a.sayQueued()
-		return berth.Output(ctx, args[0], options, printer.print)
+		return berth.Output(ctx, job.ID, options, printer.print)
 	})
 	return command
 }

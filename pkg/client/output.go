@@ -31,7 +31,7 @@ type Printed struct {
 
 // Output calls visit with what a job's tasks have printed, each task's in order and once.
 func (c *Client) Output(ctx context.Context, job string, options OutputOptions, visit func(Printed) error) error {
-	status, err := c.Job(ctx, job)
+	status, err := query[events.Job](ctx, c, events.QueryJob, events.JobQuery{Job: job}, options.Follow)
 	if err == nil && !options.Follow && status.State == events.Queued && len(status.Attempts) == 0 && options.Queued != nil {
 		options.Queued(status)
 	}

@@ -14,7 +14,7 @@ func (c *Client) Job(ctx context.Context, job string) (events.Job, error) {
 
 // Wait returns a job's status once it has ended.
 func (c *Client) Wait(ctx context.Context, job string) (events.Job, error) {
-	status, err := c.Job(ctx, job)
+	status, err := query[events.Job](ctx, c, events.QueryJob, events.JobQuery{Job: job}, true)
 	for err == nil && !status.State.Final() {
 		status, err = query[events.Job](ctx, c, events.QueryJob, events.JobQuery{Job: status.ID, Wait: true}, true)
 	}

@@ -86,7 +86,8 @@ func writePage(w http.ResponseWriter, page events.EventsPage) error {
 		text = fmt.Appendf(text, "id: %d\ndata: %s\n\n", fact.Sequence, data)
 	}
 	if len(text) == 0 {
-		text = []byte(":\n\n") // keeps proxies from closing a quiet stream
+		// An ID alone tells a client where to resume, and keeps proxies from closing a quiet stream.
+		text = fmt.Appendf(nil, "id: %d\n\n", page.Next)
 	}
 	if _, err := w.Write(text); err != nil {
 		return err
