@@ -95,37 +95,3 @@ func (a *app) printEnds(jobs []events.Job) {
 		a.printf("%s %s", job.ID, job.State)
 	}
 }
-
-func (a *app) cancel() *cobra.Command {
-	command := &cobra.Command{
-		Use:   "cancel JOB...",
-		Short: "Cancel jobs",
-		Long:  "Cancel jobs. Their tasks get SIGTERM, and SIGKILL after the grace period; berth wait waits for that.",
-		Example: `  berth cancel llama-sft
-  berth cancel --tag sweep-12`,
-	}
-	selected := selectJobs(command)
-	command.RunE = a.connected(func(ctx context.Context, berth *client.Client, args []string) error {
-		jobs, err := selected.find(ctx, berth, args)
-		if err != nil {
-			return err
-		}
-		// Newest first, or each GPU that is freed would start a job that is about to be cancelled.
-		for i := len(jobs) - 1; i >= 0; i-- {
-			if jobs[i].State.Final() {
-				if i < len(args) {
-					a.notef("job %s has already ended, so there is nothing to cancel", jobs[i].ID)
-				}
-				continue
-			}
-			if _, err := berth.Cancel(ctx, jobs[i].ID); err != nil && !hasEnded(err) {
-				return err
-			}
-			if jobs[i], err = berth.Job(ctx, jobs[i].ID); err != nil {
-				return err
-			}
-		}
-		return a.result(selected.shape(jobs), func() { a.printEnds(jobs) })
-	})
-	return command
-}
