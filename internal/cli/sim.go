@@ -53,7 +53,7 @@ the fleet, the teams and the settings.`,
 	flags.StringVar(&s.config, "config", "", "a settings `file`")
 	flags.StringVar(&s.policy, "policy", "berth", "berth, or a `baseline`: best-fit, fifo or greedy")
 	flags.BoolVar(&s.dropUnplaced, "drop-unplaced", false, "discard a job that cannot start on arrival")
-	flags.IntVar(&s.fill, "fill", 0, "test packing alone: shuffle the jobs, draw more until they ask for this `percent` of the GPUs, let none end or wait")
+	flags.IntVar(&s.fill, "fill", 0, "test packing alone: shuffle the jobs, cut or draw more until they ask for this `percent` of the GPUs, let none end or wait")
 	flags.Int64Var(&s.seed, "seed", 42, "the `number` that --fill shuffles by")
 	flags.StringVar(&s.events, "events", "", "write the resulting events to this `file`, one on each line")
 	flags.StringVar(&s.report, "report", "", "write an HTML report with plots to this `file`")
@@ -122,13 +122,30 @@ func (s *simFlags) read() (setup sim.Setup, arrivals []sim.Arrival, err error) {
 	if len(setup.Nodes) == 0 {
 		return setup, nil, usagef("give the nodes with --fleet FILE; only the output of berth events brings its own")
 	}
+	named := map[string]bool{}
+	for _, node := range setup.Nodes {
+		if named[node.Name] {
+			return setup, nil, usagef("two nodes are called %s; rename the one that --add-fleet brings", node.Name)
+		}
+		named[node.Name] = true
+	}
 	if err := s.readPolicy(&setup, trace); err != nil {
 		return setup, nil, err
 	}
 	if setup.DropUnplaced, arrivals = s.dropUnplaced || s.fill > 0, trace.Arrivals; s.fill > 0 {
 		arrivals = sim.Fill(arrivals, setup.Nodes, s.fill, s.seed)
 	}
+	s.warnOfIdleTeams(setup.Teams[len(trace.Teams):], arrivals)
 	return setup, arrivals, nil
+}
+
+// warnOfIdleTeams catches a slip in a team's name, which would pass for a change without effect.
+func (s *simFlags) warnOfIdleTeams(teams []events.Team, arrivals []sim.Arrival) {
+	for _, team := range teams {
+		if !slices.ContainsFunc(arrivals, func(arrival sim.Arrival) bool { return arrival.Team == team.Name }) {
+			s.notef("warning: %s sets the team %s, which has no job here", s.teams, team.Name)
+		}
+	}
 }
 
 // readPolicy puts the files of teams and settings over what the trace brings.

@@ -11,8 +11,8 @@ import (
 )
 
 // Fill turns jobs into a test of packing alone, by the method of Weng et al. (USENIX ATC
-// 2023). They are shuffled, then topped up with random draws until they ask for a percentage
-// of the fleet's GPUs. They arrive a second apart and never end.
+// 2023). They are shuffled, then cut short or topped up with random draws to ask for a
+// percentage of the fleet's GPUs. They arrive a second apart and never end.
 func Fill(jobs []Arrival, nodes []events.Node, percent int, seed int64) []Arrival {
 	var capacity, demand int64
 	for _, node := range nodes {
@@ -28,16 +28,17 @@ func Fill(jobs []Arrival, nodes []events.Node, percent int, seed int64) []Arriva
 	random.Int()
 	filled := slices.Clone(byName)
 	random.Shuffle(len(filled), func(i, j int) { filled[i], filled[j] = filled[j], filled[i] })
-	for _, job := range filled {
-		demand += demandOf(job.Spec)
-	}
-	for demand > 0 {
-		drawn := byName[random.Intn(len(byName))]
-		// The method stops on what the draw takes of one GPU, not on all that it takes.
-		if milli := demandOf(drawn.Spec); (demand+min(milli, events.WholeGPU))*100 > capacity*int64(percent) {
+	for i := 0; i < len(byName) || demand > 0; i++ {
+		if i >= len(byName) {
+			filled = append(filled, byName[random.Intn(len(byName))])
+		}
+		milli := demandOf(filled[i].Spec)
+		// The method stops on what the job takes of one GPU, not on all that it takes.
+		if i > 0 && (demand+min(milli, events.WholeGPU))*100 > capacity*int64(percent) {
+			filled = filled[:i]
 			break
 		}
-		filled, demand = append(filled, drawn), demand+demandOf(drawn.Spec)
+		demand += milli
 	}
 	for i := range filled {
 		job := &filled[i]

@@ -16,7 +16,15 @@ type plot struct {
 
 type series struct {
 	name   string
+	dashed bool
 	points [][2]float64
+}
+
+func (s series) class(position int) string {
+	if s.dashed {
+		return "dashed"
+	}
+	return fmt.Sprintf("s%d", position)
 }
 
 type axis struct {
@@ -34,12 +42,25 @@ func linearAxis(most float64, label func(float64) string) axis {
 	a := axis{most: max(most, 1)}
 	step := math.Pow(10, math.Floor(math.Log10(a.most/6)))
 	for _, factor := range []float64{2, 2.5, 2} {
-		if a.most/step > 6 {
+		if a.most/step > 7 {
 			step *= factor
 		}
 	}
 	for i := 0.0; i*step <= a.most*(1+1e-9); i++ {
 		at := math.Round(i*step*1000) / 1000
+		a.ticks = append(a.ticks, tick{at, label(at)})
+	}
+	return a
+}
+
+// heightAxis has whole numbers, and ends on a tick at or above the highest value.
+func heightAxis(highest float64, label func(float64) string) axis {
+	step := 1.0
+	if highest > 5 {
+		step = math.Ceil(linearAxis(highest, label).ticks[1].at)
+	}
+	a := axis{most: max(1, math.Ceil(highest/step-1e-6)) * step}
+	for at := 0.0; at <= a.most; at += step {
 		a.ticks = append(a.ticks, tick{at, label(at)})
 	}
 	return a
@@ -58,7 +79,7 @@ func (p plot) write(page *strings.Builder) {
 		fmt.Fprintf(page, `<text x="%.1f" y="%g" text-anchor="middle">%s</text>`, x(t.at), height-6, t.label)
 	}
 	for i, line := range p.series {
-		fmt.Fprintf(page, `<polyline class="s%d" points="`, i)
+		fmt.Fprintf(page, `<polyline class="%s" points="`, line.class(i))
 		for _, point := range line.points {
 			fmt.Fprintf(page, "%.1f,%.1f ", x(point[0]), y(point[1]))
 		}
@@ -67,7 +88,7 @@ func (p plot) write(page *strings.Builder) {
 	page.WriteString(`</svg><p class="legend">`)
 	for i, line := range p.series {
 		if line.name != "" {
-			fmt.Fprintf(page, `<span><i class="s%d"></i>%s</span>`, i, html.EscapeString(line.name))
+			fmt.Fprintf(page, `<span><i class="%s"></i>%s</span>`, line.class(i), html.EscapeString(line.name))
 		}
 	}
 	page.WriteString("</p>\n")

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/internal/spec"
@@ -44,6 +45,8 @@ func ReadTrace(name string, data []byte, gpusPerNode int) (trace Trace, err erro
 	switch {
 	case bytes.HasPrefix(first, []byte("[")):
 		err = problem(name, 1, "this is a JSON array; write one job on each line, as jq -c '.[]' does")
+	case bytes.HasPrefix(first, []byte("#")), bytes.HasPrefix(first, []byte("//")), bytes.HasPrefix(first, []byte("```")):
+		err = problem(name, 1, "neither JSON lines nor CSV has comments or code fences; remove this line")
 	case len(first) > 0 && first[0] != '{':
 		trace.Arrivals, err = readJobsCSV(name, data, gpusPerNode)
 	case json.Unmarshal(first, &keys) == nil && keys.SpecVersion != "":
@@ -77,7 +80,7 @@ func readLines(name string, data []byte) (arrivals []Arrival, err error) {
 			return err
 		}
 		arrival := Arrival{
-			At: epoch.Add(time.Duration(read.At)), Team: cmp.Or(read.Team, defaultTeam), User: cmp.Or(read.User, defaultUser),
+			At: epoch.Add(time.Duration(*read.At)), Team: cmp.Or(read.Team, defaultTeam), User: cmp.Or(read.User, defaultUser),
 			Spec: *read.Spec, Duration: Forever,
 		}
 		if read.Duration != nil {
@@ -98,5 +101,9 @@ func ReadFleet(name string, data []byte) ([]events.Node, error) {
 	if header, _, _ := bytes.Cut(bytes.TrimSpace(text), []byte("\n")); bytes.Contains(bytes.ToLower(header), []byte("cpu_milli")) {
 		return readNodesCSV(name, text)
 	}
-	return spec.ReadFleet(name, data)
+	nodes, err := spec.ReadFleet(name, data)
+	if err != nil && strings.HasSuffix(strings.ToLower(name), ".csv") {
+		err = problem(name, 1, "the first line of a CSV of nodes must be the header sn,cpu_milli,memory_mib,gpu,model")
+	}
+	return nodes, err
 }

@@ -30,11 +30,11 @@ func Span(seconds float64) string {
 
 // Summary is the result's headline figures, as label and value.
 func (r *Result) Summary() [][]string {
-	jobs := fmt.Sprintf("%d, of which %d started", r.Jobs, r.Started)
+	jobs := fmt.Sprintf("%d: %d started", r.Jobs, r.Started)
 	for _, part := range []struct {
 		count int
 		what  string
-	}{{r.Dropped, "were dropped"}, {r.Unplaced, "never started"}, {r.Rejected, "were rejected"}} {
+	}{{r.Dropped, "dropped"}, {r.Unplaced, "never started"}, {r.Rejected, "rejected"}} {
 		if part.count > 0 {
 			jobs += fmt.Sprintf(", %d %s", part.count, part.what)
 		}
@@ -43,24 +43,39 @@ func (r *Result) Summary() [][]string {
 		{"policy", r.Policy},
 		{"fleet", fmt.Sprintf("%d nodes, %d GPUs", r.Nodes, r.GPUs)},
 		{"jobs", jobs},
-		{"time", Span(r.Seconds)},
-		{"allocation", fmt.Sprintf("%.2f%% mean, %.2f%% peak, %.2f%% at the end", r.MeanAllocation, r.PeakAllocation, r.FinalAllocation)},
 	}
-	if allocation, reached := r.ByDemand[100]; reached {
-		rows = append(rows, []string{"at 100% demand", fmt.Sprintf("%.2f%% allocated", allocation)})
+	if r.packing {
+		rows = append(rows, []string{"allocation", fmt.Sprintf("%.2f%% at the end", r.FinalAllocation)})
+		if allocation, reached := r.ByDemand[100]; reached {
+			rows = append(rows, []string{"at 100% demand", fmt.Sprintf("%.2f%% allocated", allocation)})
+		}
+	} else {
+		rows = append(rows, []string{"time", Span(r.Seconds)},
+			[]string{"allocation", fmt.Sprintf("%.2f%% mean from the first arrival to the last, %.2f%% peak", r.MeanAllocation, r.PeakAllocation)})
 	}
-	rows = append(rows, []string{"evictions", fmt.Sprintf("%d, which lost %.1f GPU-hours", r.Evictions, r.EvictedGPUHours)})
+	evictions := "none"
+	if r.Evictions > 0 {
+		evictions = fmt.Sprintf("%d, which lost %s GPU-hours", r.Evictions, hoursText(r.EvictedGPUHours))
+	}
+	rows = append(rows, []string{"evictions", evictions})
 	for _, rejection := range r.Rejections {
-		rows = append(rows, []string{"rejected", fmt.Sprintf("%d as %s, such as: %s", rejection.Jobs, rejection.Code, rejection.Example)})
+		rows = append(rows, []string{"rejected", fmt.Sprintf("%d (%s); the first: %s", rejection.Jobs, rejection.Code, rejection.Example)})
 	}
 	return rows
+}
+
+func hoursText(hours float64) string {
+	if hours < 10 {
+		return fmt.Sprintf("%.1f", hours)
+	}
+	return fmt.Sprintf("%.0f", hours)
 }
 
 // WaitRows is a table of waits, with a header.
 func WaitRows(title string, groups []Waits) [][]string {
 	rows := [][]string{{title, "JOBS", "MEAN WAIT", "MEDIAN", "P99", "LONGEST", "GPU-HOURS"}}
 	for _, w := range groups {
-		rows = append(rows, []string{w.Name, fmt.Sprint(w.Jobs), Span(w.Mean), Span(w.P50), Span(w.P99), Span(w.Max), fmt.Sprintf("%.0f", w.GPUHours)})
+		rows = append(rows, []string{w.Name, fmt.Sprint(w.Jobs), Span(w.Mean), Span(w.P50), Span(w.P99), Span(w.Max), hoursText(w.GPUHours)})
 	}
 	return rows
 }
@@ -72,21 +87,33 @@ func (r *Result) WriteHTML(to io.Writer, title string) error {
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <title>berth sim: %s</title><style>%s</style></head><body><main><h1>berth sim: %[1]s</h1>`, html.EscapeString(title), reportStyle)
 	writeTable(&page, r.Summary(), false)
-	if r.ByDemand != nil {
-		r.demandPlot().write(&page)
+	if r.packing {
+		allocated, lost := r.demandPlots()
+		allocated.write(&page)
+		lost.write(&page)
 	} else {
 		allocated, queued := r.timePlots()
 		allocated.write(&page)
-		queued.write(&page)
-		r.waitPlot().write(&page)
+		// Where unplaced jobs are dropped, none waits.
+		if r.ByDemand == nil {
+			queued.write(&page)
+			r.writeWaits(&page)
+		}
 	}
-	page.WriteString("<h2>Waits by size</h2>")
-	writeTable(&page, WaitRows("SIZE", append(slices.Clone(r.BySize), r.Waits)), true)
-	page.WriteString("<h2>Waits by team</h2>")
-	writeTable(&page, WaitRows("TEAM", r.ByTeam), true)
 	page.WriteString("</main></body></html>\n")
 	_, err := io.WriteString(to, page.String())
 	return err
+}
+
+func (r *Result) writeWaits(page *strings.Builder) {
+	if r.Started == 0 {
+		return
+	}
+	r.waitPlot().write(page)
+	page.WriteString("<h2>Waits by size</h2>")
+	writeTable(page, WaitRows("SIZE", append(slices.Clone(r.BySize), r.Waits)), true)
+	page.WriteString("<h2>Waits by team</h2>")
+	writeTable(page, WaitRows("TEAM", r.ByTeam), true)
 }
 
 func writeTable(page *strings.Builder, rows [][]string, hasHeader bool) {
@@ -105,19 +132,22 @@ func writeTable(page *strings.Builder, rows [][]string, hasHeader bool) {
 	page.WriteString("</table></div>")
 }
 
-func percentText(value float64) string { return fmt.Sprintf("%.0f%%", value) }
+func percentText(value float64) string { return fmt.Sprintf("%g%%", value) }
 
-func (r *Result) demandPlot() plot {
-	allocated := series{name: "allocated"}
+// demandPlots also shows the gap to perfect packing by itself, since a good policy's is a few points.
+func (r *Result) demandPlots() (allocated, lost plot) {
+	reached, gap := series{name: "allocated"}, series{}
+	var most, widest float64
 	for _, percent := range slices.Sorted(maps.Keys(r.ByDemand)) {
-		allocated.points = append(allocated.points, [2]float64{float64(percent), r.ByDemand[percent]})
+		most = float64(percent)
+		missing := max(0, min(100, most)-r.ByDemand[percent])
+		reached.points, gap.points = append(reached.points, [2]float64{most, r.ByDemand[percent]}), append(gap.points, [2]float64{most, missing})
+		widest = max(widest, missing)
 	}
-	most := allocated.points[len(allocated.points)-1][0]
-	ideal := series{name: "perfect packing", points: [][2]float64{{0, 0}, {min(100, most), min(100, most)}, {most, min(100, most)}}}
-	return plot{
-		title: "GPUs allocated, against GPUs asked for so far", series: []series{allocated, ideal},
-		x: linearAxis(most, percentText), y: linearAxis(100, percentText),
-	}
+	ideal := series{name: "perfect packing", dashed: true, points: [][2]float64{{0, 0}, {min(100, most), min(100, most)}, {most, min(100, most)}}}
+	x := linearAxis(most, percentText)
+	return plot{title: "GPUs allocated, against GPUs asked for so far", series: []series{reached, ideal}, x: x, y: linearAxis(100, percentText)},
+		plot{title: "GPUs short of perfect packing, against GPUs asked for so far", series: []series{gap}, x: x, y: heightAxis(widest, percentText)}
 }
 
 // timePlots averages the timeline into as many steps as a plot can show.
@@ -155,13 +185,13 @@ func (r *Result) timePlots() (allocated, queued plot) {
 	}
 	x := linearAxis(steps*width/unit, func(value float64) string { return fmt.Sprintf("%g%s", value, suffix) })
 	return plot{title: "GPUs allocated over time", series: lines[:1], x: x, y: linearAxis(100, percentText)},
-		plot{title: "Jobs in the queue over time", series: lines[1:], x: x, y: linearAxis(most, func(value float64) string { return fmt.Sprintf("%g", value) })}
+		plot{title: "Jobs in the queue over time", series: lines[1:], x: x, y: heightAxis(most, func(value float64) string { return fmt.Sprintf("%g", value) })}
 }
 
 func (r *Result) waitPlot() plot {
 	position := func(seconds float64) float64 { return math.Log10(max(1, seconds)) }
-	p := plot{title: "Jobs that have started, by how long they waited", y: linearAxis(100, percentText), x: axis{most: position(max(60, r.Waits.Max))}}
-	for _, seconds := range []float64{1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 60 * 86400} {
+	p := plot{title: "Share of jobs that started within a given wait", y: linearAxis(100, percentText), x: axis{most: position(max(60, r.Waits.Max))}}
+	for _, seconds := range []float64{1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400, 180 * 86400} {
 		if position(seconds) <= p.x.most {
 			p.x.ticks = append(p.x.ticks, tick{position(seconds), Span(seconds)})
 		}

@@ -43,6 +43,8 @@ type Result struct {
 	BySize    []Waits `json:"waits_by_size"`
 
 	timeline []point
+	// packing says that no job waits or ends, so that time means nothing.
+	packing bool
 }
 
 // Rejection is why some jobs were refused.
@@ -79,6 +81,7 @@ type meter struct {
 	timeline    []point
 
 	arrivals   int
+	someEnd    bool
 	demand     int64
 	byDemand   map[int][]float64
 	rejections []Rejection
@@ -106,6 +109,7 @@ func (m *meter) sample(now time.Time) {
 
 func (m *meter) arrived(arrival *Arrival, refusal *events.Refusal) {
 	m.arrivals++
+	m.someEnd = m.someEnd || arrival.Duration != Forever || arrival.Spec.Time > 0
 	m.demand += demandOf(arrival.Spec)
 	percent := int(math.Round(100 * float64(m.demand) / float64(max(1, m.capacity))))
 	m.byDemand[percent] = append(m.byDemand[percent], m.allocation())
@@ -139,7 +143,7 @@ func (m *meter) result(s *simulation) *Result {
 	r := &Result{
 		Policy: cmp.Or(string(s.Policy), "berth"), Nodes: len(m.st.Sites()), GPUs: int(m.capacity / events.WholeGPU),
 		Jobs: m.arrivals, Rejected: m.arrivals - len(s.jobs), Rejections: m.rejections,
-		Seconds: s.now.Sub(m.first).Seconds(), FinalAllocation: m.allocation(), timeline: m.timeline,
+		Seconds: s.now.Sub(m.first).Seconds(), FinalAllocation: m.allocation(), timeline: m.timeline, packing: s.DropUnplaced && !m.someEnd,
 	}
 	m.measureAllocation(r)
 	if s.DropUnplaced {

@@ -32,7 +32,10 @@ func openTable(name string, data []byte) *table {
 	t.reader.FieldsPerRecord, t.reader.TrimLeadingSpace = -1, t.reader.Comma != '\t'
 	if t.next() {
 		for _, column := range t.row {
-			t.columns = append(t.columns, strings.ToLower(strings.TrimSpace(column)))
+			if column = strings.ToLower(strings.TrimSpace(column)); column != "" && t.has(column) {
+				t.fail("the header has the column %.40q twice; keep one", column)
+			}
+			t.columns = append(t.columns, column)
 		}
 	}
 	return t
@@ -93,12 +96,23 @@ func (t *table) number(column string, most float64) float64 {
 		t.fail("%s: %.40q is not a number from 0 to %.0f; write it in plain digits", column, t.text(column), most)
 		return 0
 	}
+	// Where semicolons part the fields, a comma is the decimal mark.
+	if t.reader.Comma == ';' {
+		t.refuseThousands(column)
+	}
 	return value
+}
+
+// refuseThousands catches 12.000, which may be twelve or twelve thousand.
+func (t *table) refuseThousands(column string) {
+	if before, after, _ := strings.Cut(t.text(column), "."); len(after) == 3 && len(before) <= 3 && before != "0" {
+		t.fail("%s: the point in %s may mark thousands; write it in plain digits", column, t.text(column))
+	}
 }
 
 func (t *table) whole(column string, most float64) int64 {
 	value := t.number(column, most)
-	if value != float64(int64(value)) {
+	if t.refuseThousands(column); value != float64(int64(value)) {
 		t.fail("%s: %s is not a whole number", column, t.text(column))
 	}
 	return int64(value)

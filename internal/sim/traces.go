@@ -47,14 +47,18 @@ func (t *table) alibabaPod() Arrival {
 		Resources: events.Resources{CPU: new(events.Cores(t.whole("cpu_milli", mostAmount))), Memory: events.Size(t.whole("memory_mib", mostAmount)) * events.MB},
 	}}
 	choice := events.GPUChoice{Count: int(t.whole("num_gpu", mostGPUs))}
-	if milli := int(t.whole("gpu_milli", events.WholeGPU)); choice.Count > 0 && milli < events.WholeGPU {
+	if milli := int(t.whole("gpu_milli", events.WholeGPU)); choice.Count == 0 && milli > 0 {
+		t.fail("gpu_milli: %d does not go with num_gpu 0; a share needs num_gpu 1", milli)
+	} else if choice.Count > 0 && milli < events.WholeGPU {
 		if choice.Count > 1 || milli == 0 {
 			t.fail("gpu_milli: %d does not go with num_gpu %d; only one GPU can be shared, by 1 to 999", milli, choice.Count)
 		}
 		choice = events.GPUChoice{Milli: milli}
 	}
 	for model := range strings.SplitSeq(t.text("gpu_spec"), "|") {
-		if choice.Model = strings.TrimSpace(model); choice.Devices() > 0 {
+		if choice.Model = strings.TrimSpace(model); choice.Model == "" && t.text("gpu_spec") != "" {
+			t.fail("gpu_spec: %.40q has an empty model; write it like T4|P100, or leave it empty for any", t.text("gpu_spec"))
+		} else if choice.Devices() > 0 {
 			arrival.Spec.Resources.GPU = append(arrival.Spec.Resources.GPU, choice)
 		}
 	}
@@ -90,6 +94,9 @@ func (t *table) phillyJob(gpusPerNode int) Arrival {
 		}
 	}
 	gpus, perNode := int(t.whole("num_gpus", 1e6)), max(1, gpusPerNode)
+	if gpus == 0 {
+		t.fail("num_gpus: every job of this trace has at least one GPU")
+	}
 	nodes := max(1, (gpus+perNode-1)/perNode)
 	for i, count := range []int{nodes - gpus%nodes, gpus % nodes} {
 		if count > 0 {

@@ -11,7 +11,7 @@ import (
 
 // Arrival is one line of a simulation's jobs.
 type Arrival struct {
-	At       Seconds         `json:"at"`
+	At       *Seconds        `json:"at"`
 	Duration *Seconds        `json:"duration,omitempty"` // absent: it never ends
 	Team     string          `json:"team,omitempty"`
 	User     string          `json:"user,omitempty"`
@@ -49,6 +49,9 @@ func ReadArrival(at Position, line []byte) (Arrival, error) {
 }
 
 func (a *Arrival) check() (ps Problems) {
+	if a.At == nil {
+		ps.Add("at", `it is missing; give the second at which the job arrives, like "at": 0`)
+	}
 	if a.Team != "" && (!events.ValidName(a.Team) || a.Team == events.FleetTeam) {
 		ps.Add("team", "%q cannot name a team; use a-z, 0-9, _ and -, and not fleet", a.Team)
 	}

@@ -60,6 +60,7 @@ func changeTeam(ps *Problems, field string, team events.Team, set events.TeamSet
 func changeLimits(ps *Problems, field string, limits, changes map[string]int) map[string]int {
 	changed := map[string]int{}
 	maps.Copy(changed, limits)
+	spellings := map[string]string{}
 	for _, typed := range slices.Sorted(maps.Keys(changes)) {
 		model := events.AnyModel
 		if !strings.EqualFold(typed, model) {
@@ -70,6 +71,10 @@ func changeLimits(ps *Problems, field string, limits, changes map[string]int) ma
 				ps.Add(child(field, typed), "limits count a model whatever its size or slice; write %s", model)
 			}
 		}
+		if other, given := spellings[model]; given && model != "" {
+			ps.Add(child(field, typed), "%s and %s are the same model; keep one", other, typed)
+		}
+		spellings[model] = typed
 		checkRange(ps, child(field, typed), changes[typed], removesLimit, maxTeamGPUs)
 		if changed[model] = changes[typed]; changes[typed] == removesLimit {
 			delete(changed, model)
@@ -96,6 +101,9 @@ func ReadTeams(name string, data []byte, known func(team string) events.Team) ([
 	}
 	var ps Problems
 	checkVersion(&ps, file.Version)
+	if len(file.Teams) == 0 {
+		ps.Add("teams", "there are no teams here; list at least one, like: teams: [{name: vision, weight: 2}]")
+	}
 	var teams []events.Team
 	for i, set := range file.Teams {
 		if slices.ContainsFunc(teams, func(team events.Team) bool { return team.Name == set.Name }) {
