@@ -22,17 +22,23 @@ import (
 // newTeams starts a stack with an admin, and a member of another team on a machine of their own.
 func newTeams(t *testing.T) (admin, member *berthtest.Home) {
 	t.Helper()
+	return newUsers(t, "team-b")
+}
+
+// newUsers is newTeams with the member in any team.
+func newUsers(t *testing.T, team string) (admin, member *berthtest.Home) {
+	t.Helper()
 	admin = newHome(t, 1)
 	admin.Up("--fleet", "fleet.yaml").Kill(syscall.SIGTERM)
 	path := filepath.Join(admin.Path, "accounts.json")
 	accounts := berthtest.Decode[stack.Accounts](t, admin.Read(path))
-	accounts.Users = append(accounts.Users, stack.UserAccount{Name: "user-b", Team: "team-b", Password: "password-b", Token: "token-b"})
+	accounts.Users = append(accounts.Users, stack.UserAccount{Name: "user-b", Team: team, Password: "password-b", Token: "token-b"})
 	if err := disk.Write(path, accounts); err != nil {
 		t.Fatal(err)
 	}
 	admin.Up("--fleet", "fleet.yaml")
 	return admin, berthtest.New(t).With(admin.Credentials()...).With(
-		"NATS_USER=user-b", "NATS_PASSWORD=password-b", "BERTH_TEAM=team-b", "BERTH_USER=user-b", "BERTH_TOKEN=token-b")
+		"NATS_USER=user-b", "NATS_PASSWORD=password-b", "BERTH_TEAM="+team, "BERTH_USER=user-b", "BERTH_TOKEN=token-b")
 }
 
 func TestNobodyGetsInWithoutCredentials(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -40,7 +41,9 @@ func parseArray(text string) (indices []int, limit int, err error) {
 		if isRange {
 			last = whole(lastText, first)
 		}
-		if stepped {
+		if stepped && !isRange {
+			err = bad
+		} else if stepped {
 			step = whole(stepText, 1)
 		}
 		for index := first; index <= last && err == nil; index += step {
@@ -64,21 +67,33 @@ func (s *submission) sendArray(ctx context.Context, berth *client.Client, indice
 		specs[i] = s.job
 		specs[i].Array = &events.ArrayMember{Name: name, Index: index, Limit: limit}
 	}
-	accepted := 0
+	accepted := map[string]bool{}
 	err := berth.SubmitAll(ctx, specs, s.options(), func(job *events.JobAccepted) {
-		if accepted++; accepted == 1 {
+		if accepted[job.ID] = true; len(accepted) == 1 {
 			s.warn(job.Warnings)
 		}
 		if !s.json {
 			s.printf("%s", job.ID)
 		}
 	})
-	if accepted > 0 {
-		s.notef("%d of %d jobs are submitted, with the tag %s", accepted, len(specs), name)
+	if len(accepted) > 0 {
+		s.notef("%d of %d jobs are submitted, with the tag %s", len(accepted), len(specs), name)
 	}
-	if err != nil || !s.json {
+	if !s.json {
 		return locate(err, s.positions)
 	}
-	jobs, err := berth.Jobs(ctx, events.JobsQuery{All: true, Tag: name, User: berth.User()})
-	return errors.Join(err, s.result(jobs, func() {}))
+	rejected, isRejection := errors.AsType[*client.RejectedError](err)
+	if err != nil && !isRejection {
+		return err
+	}
+	jobs, listErr := berth.Jobs(ctx, events.JobsQuery{All: true, Tag: name, User: berth.User()})
+	if listErr != nil {
+		return errors.Join(err, listErr)
+	}
+	// An earlier use of the key may have had more indices.
+	jobs = slices.DeleteFunc(jobs, func(job events.Job) bool { return !accepted[job.ID] })
+	if isRejection {
+		jobs = append(jobs, rejected.Status)
+	}
+	return errors.Join(locate(err, s.positions), s.result(jobs, func() {}))
 }

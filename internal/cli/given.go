@@ -1,8 +1,11 @@
 package cli
 
 import (
+	"strings"
+
 	"github.com/spf13/pflag"
 
+	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -27,4 +30,13 @@ func givenDuration(flags *pflag.FlagSet, name string) (*events.Duration, error) 
 		}
 	}
 	return duration, nil
+}
+
+// flagPositions lets a refusal of a request's keys name the flags that stand for them.
+func flagPositions(flags *pflag.FlagSet) spec.Positions {
+	positions := spec.Positions{}
+	flags.VisitAll(func(flag *pflag.Flag) {
+		positions[strings.ReplaceAll(flag.Name, "-", "_")] = spec.Position{Origin: "--" + flag.Name}
+	})
+	return positions
 }

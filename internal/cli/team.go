@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
+	"github.com/berth/berth/pkg/gpumodel"
 )
 
 func (a *app) team() *cobra.Command {
@@ -71,11 +72,39 @@ func (a *app) teamSet() *cobra.Command {
 			return err
 		}
 		if err := berth.SetTeam(ctx, set); err != nil {
-			return err
+			return locate(err, flagPositions(flags))
 		}
+		a.warnOfAbsentModels(ctx, berth, set)
 		return a.showTeam(ctx, berth, set.Name)
 	})
 	return command
+}
+
+// warnOfAbsentModels catches a slip in a model's name, which would leave a limit without effect.
+func (a *app) warnOfAbsentModels(ctx context.Context, berth *client.Client, set events.TeamSet) {
+	absent := map[string]bool{}
+	for _, limits := range []map[string]int{set.Quota, set.Ceiling} {
+		for typed, gpus := range limits {
+			if gpus >= 0 && !strings.EqualFold(typed, events.AnyModel) {
+				absent[gpumodel.Identify(gpumodel.SourceUser, typed).Model] = true
+			}
+		}
+	}
+	if len(absent) == 0 {
+		return
+	}
+	nodes, err := berth.Nodes(ctx)
+	if err != nil {
+		return // the change has been made, and this was only advice
+	}
+	for _, node := range nodes {
+		for _, gpu := range node.GPUs {
+			delete(absent, gpu.Model)
+		}
+	}
+	for _, model := range slices.Sorted(maps.Keys(absent)) {
+		a.notef("warning: no node has a GPU of the model %s; berth gpus lists the models", model)
+	}
 }
 
 // parseLimits takes H100=8, and H100:8 as in a spec.
@@ -83,6 +112,9 @@ func parseLimits(flag string, pairs []string) (map[string]int, error) {
 	limits := map[string]int{}
 	for _, pair := range pairs {
 		model, text, _ := strings.Cut(strings.Replace(pair, ":", "=", 1), "=")
+		if _, given := limits[model]; given {
+			return nil, usagef("%s has %s twice; keep one", flag, model)
+		}
 		gpus, err := strconv.ParseUint(text, 10, 31)
 		if limits[model] = int(gpus); text == "none" {
 			limits[model] = -1

@@ -20,6 +20,12 @@ func (a *app) update() *cobra.Command {
 	flags := command.Flags()
 	flags.String("time", "", "the new time `limit`, or none")
 	flags.Int("priority", 0, "the new priority: a `number` from 0 to 100")
+	command.PreRunE = func(*cobra.Command, []string) error {
+		if !flags.Changed("time") && !flags.Changed("priority") {
+			return usagef("there is nothing to change; give --time or --priority")
+		}
+		return nil
+	}
 	command.RunE = a.connected(func(ctx context.Context, berth *client.Client, args []string) error {
 		limit, err := givenDuration(flags, "time")
 		if err != nil {
@@ -27,7 +33,7 @@ func (a *app) update() *cobra.Command {
 		}
 		updated, err := berth.Update(ctx, events.JobUpdate{ID: args[0], Time: limit, Priority: givenInt(flags, "priority")})
 		if err != nil {
-			return err
+			return locate(err, flagPositions(flags))
 		}
 		job, err := berth.Job(ctx, updated.ID)
 		if err != nil {

@@ -169,9 +169,13 @@ func (n *FleetNode) Node(name string) events.Node {
 	}}
 	groups := 0
 	for _, gpu := range n.GPUs {
+		named := gpumodel.Identify(gpumodel.SourceUser, gpu.Name)
 		for i := range countOf(gpu.Count) {
 			index := len(node.GPUs)
 			device := events.GPU{ID: fmt.Sprintf("%s-gpu%d", name, index), Index: index, Name: gpu.Name, VRAMMiB: int64(gpu.VRAM / events.MB)}
+			if named.MIGProfile != "" && named.VGPUProfile == "" {
+				device.Parent = name + "-card" // as with a real slice, tasks then get its ID and not an index
+			}
 			if gpu.Linked > 1 {
 				if i%gpu.Linked == 0 {
 					groups++

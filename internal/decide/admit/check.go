@@ -17,6 +17,9 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
+// maxAfter keeps the IDs in after, which may stand for whole arrays, within maxSpecBytes.
+const maxAfter = 40_000
+
 // Admitted is a spec that the caller may submit, in the form in which it is stored.
 type Admitted struct {
 	Spec     events.JobSpec
@@ -43,6 +46,9 @@ func Check(st *state.State, caller state.Caller, job events.JobSpec) (Admitted, 
 	}
 	if job.After, missing = resolveAfter(st, caller, job.After); len(missing) > 0 {
 		return Admitted{}, Refuse(caller, events.CodeUnknownJob, missing)
+	}
+	if len(job.After) > maxAfter {
+		return Admitted{}, caller.Refuse(events.CodeTooLarge, "after: this stands for %d jobs, and at most %d can be stored; use berth wait --tag instead", len(job.After), maxAfter)
 	}
 	job = spec.ApplyDefaults(spec.Normalize(job), st.Policy)
 	if encoded, _ := json.Marshal(job); len(encoded) > maxSpecBytes {
@@ -81,7 +87,10 @@ func (a *Admitted) checkCapacity(st *state.State, caller state.Caller, now time.
 		return nil
 	}
 	// The summary and the nearest miss, for clients that show one line.
-	refusal := caller.Refuse(events.CodeNeverFits, "the job never fits: it %s (%s)", plan.Reasons[0].Message, plan.Reasons[1].Message)
+	refusal := caller.Refuse(events.CodeNeverFits, "the job never fits: it %s", plan.Reasons[0].Message)
+	if len(plan.Reasons) > 1 {
+		refusal.Reason.Message += " (" + plan.Reasons[1].Message + ")"
+	}
 	refusal.Reasons, refusal.Remedies = plan.Reasons, plan.Remedies
 	return refusal
 }

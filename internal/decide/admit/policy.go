@@ -128,13 +128,16 @@ func administer(st *state.State, r *Request) (Verdict, *events.Refusal) {
 		if len(data.Reason) > 500 || strings.ContainsFunc(data.Reason, unicode.IsControl) {
 			return Verdict{}, r.Caller.Refuse(events.CodeInvalid, "reason: give one line of at most 500 bytes")
 		}
+		if site := st.Node(data.Name); site != nil && site.Retired {
+			return Verdict{}, r.Caller.Refuse(events.CodeNotFound, "%s has been removed; berth node resume brings it back", data.Name)
+		}
 		return r.nodeVerdict(st, data.Name, &events.NodeDrained{Name: data.Name, Reason: data.Reason, By: r.Caller.User})
 	case *events.NodeResume:
 		return r.nodeVerdict(st, data.Name, &events.NodeResumed{Name: data.Name, By: r.Caller.User})
 	case *events.NodeRemove:
 		if site := st.Node(data.Name); site != nil && site.Use.Tasks > 0 && !site.Removed && !data.Force {
 			return Verdict{}, r.Caller.Refuse(events.CodeInUse,
-				"tasks run on %s; drain it and let them end, or remove it by force, which queues their jobs again", data.Name)
+				"tasks run on %s; drain it and let them end, or remove it with --force, which queues their jobs again", data.Name)
 		}
 		return r.nodeVerdict(st, data.Name, &events.NodeRemoved{Name: data.Name, By: r.Caller.User})
 	}
