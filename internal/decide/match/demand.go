@@ -22,8 +22,8 @@ type gang struct {
 	// barred says why the job may not have a model now. The empty model is work without a GPU.
 	barred map[string]events.Code
 	ledger *ledger // set if quotas or ceilings may refuse a placement
-	// shunned holds the nodes that are held for others.
-	shunned map[string]bool
+	// heldBehind is the nodes that are held for jobs later in the line.
+	heldBehind map[string]bool
 	// avoid holds the nodes where the job has already met a fault; they are a last resort.
 	avoid map[string]bool
 }

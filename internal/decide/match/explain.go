@@ -179,8 +179,10 @@ func (e *explanation) describeHeld(sites []*state.Site) string {
 		return fmt.Sprintf("; this job %s for jobs there to be stopped (%s)", waits, whose)
 	case untimed:
 		return fmt.Sprintf("; this job %s for jobs there that have no time limit (%s)", waits, whose)
+	case until.Sub(e.now) < time.Second:
+		return fmt.Sprintf("; this job %s for jobs there that have reached their time limit (%s)", waits, whose)
 	}
-	return fmt.Sprintf("; free for this job within %s (%s)", events.Duration(until.Sub(e.now).Round(time.Second)), whose)
+	return fmt.Sprintf("; this job %s up to %s for jobs there (%s)", waits, events.Duration(until.Sub(e.now).Round(time.Second)), whose)
 }
 
 func (g *gang) summary(possible bool) events.Reason {

@@ -57,9 +57,19 @@ func (f *fleet) roomFor(g *gang, site *state.Site) room {
 
 // candidate finds the best way for one task to go on a site.
 func (f *fleet) candidate(g *gang, d *demand, site *state.Site, bound binding) (candidate, bool) {
-	if g.shunned != nil && !f.ideal && g.shunned[site.Name] {
+	if g.heldBehind == nil || f.ideal || !g.heldBehind[site.Name] {
+		return f.bestOn(g, d, site, bound)
+	}
+	// A job that has evicted goes first to get what its victims free, not what others wait for.
+	if hasEvicted(g.job) {
 		return candidate{}, false
 	}
+	c, found := f.bestOn(g, d, site, bound)
+	c.score[byHeldBehind] = 1
+	return c, found
+}
+
+func (f *fleet) bestOn(g *gang, d *demand, site *state.Site, bound binding) (candidate, bool) {
 	if f.search != nil {
 		return f.search.candidate(f, d, site, bound)
 	}

@@ -46,7 +46,7 @@ func (r *round) hold(g *gang) *hold {
 	r.evictWhenDue(h)
 	r.write(h)
 	r.expect(h, false)
-	r.ledger.book(g.job, h.tasks)
+	r.ledger.book(g.job, h.tasks, len(h.evicted) > 0)
 	for _, task := range h.tasks {
 		site := r.st.SiteOf(task)
 		r.held[site] = append(r.held[site], h)
@@ -119,11 +119,39 @@ func (r *round) plan(g *gang, mayWait bool) *hold {
 	if h == nil || len(h.victims) == 0 || h.start.IsZero() {
 		return h
 	}
+	h = s.hurry(h)
 	s.horizon = h.start
-	if patient := r.holdOf(g.job, s.place()); patient != nil && !patient.start.IsZero() && !patient.start.After(h.start) {
+	if patient := s.by(h.start); patient != nil {
 		h = patient
 	}
 	return s.spare(h)
+}
+
+// by searches again, for a hold that starts no later than a time.
+func (s *search) by(start time.Time) *hold {
+	if h := s.holdOf(s.gang.job, s.place()); h != nil && !h.start.IsZero() && !h.start.After(start) {
+		return h
+	}
+	return nil
+}
+
+// punctuality is how late a hold may start, since a round comes a little after it is due.
+const punctuality = time.Second
+
+// hurry passes over the cheapest victims if their grace period would outlast the start that was logged.
+func (s *search) hurry(h *hold) *hold {
+	logged := h.job.Hold
+	for logged != nil && !logged.Start.IsZero() && h.start.Sub(logged.Start) > punctuality && h.start.After(h.until) {
+		slow := s.slowGrace
+		s.slowGrace = longestGrace(h.victims)
+		sooner := s.by(h.start.Add(-1))
+		if sooner == nil {
+			s.slowGrace = slow
+			break
+		}
+		h = sooner
+	}
+	return h
 }
 
 // spare drops each victim that the others make needless, as a gang on several nodes may.
@@ -136,7 +164,7 @@ func (s *search) spare(h *hold) *hold {
 			continue
 		}
 		s.only = slices.DeleteFunc(slices.Clone(h.victims), func(other *state.Job) bool { return other == victim })
-		if fewer := s.holdOf(h.job, s.place()); fewer != nil && !fewer.start.IsZero() && !fewer.start.After(h.start) {
+		if fewer := s.by(h.start); fewer != nil {
 			h = fewer
 		}
 	}
@@ -220,6 +248,17 @@ func (r *round) evictWhenDue(h *hold) {
 	}
 }
 
+// wakeToEvict asks for a round by the time that a job which has borrowed held room must be told to go.
+func (r *round) wakeToEvict(job *state.Job, tasks []events.Task) {
+	for _, task := range tasks {
+		for _, h := range r.held[r.st.SiteOf(task)] {
+			if due := h.start.Add(-job.Grace()); job.Spec.Preemptible && due.After(r.now) {
+				r.wakeBy(due)
+			}
+		}
+	}
+}
+
 // write logs a hold if it has changed, and with it the evictions that are new.
 func (r *round) write(h *hold) {
 	if !h.kept {
@@ -243,7 +282,7 @@ func (r *round) write(h *hold) {
 }
 
 func (r *round) releaseOtherHolds() {
-	for _, job := range r.st.Holding() {
+	for _, job := range r.holding {
 		if !r.renewed[job] {
 			r.facts = append(r.facts, job.Fact(&events.JobHeld{Name: job.Name, Nodes: []string{}}))
 		}

@@ -19,6 +19,8 @@ type ledger struct {
 
 	inUse, firm map[account]int64 // added in this round
 	queued      map[account]bool  // a job waits for room there
+	// certain leaves out the jobs that only wait, since those do not use up their team's guarantee.
+	certain *ledger
 
 	// Found on first use.
 	unprotected map[*state.Job]bool
@@ -31,6 +33,7 @@ type account struct{ team, model string }
 func newLedger(st *state.State, ideal bool) *ledger {
 	l := &ledger{st: st, ideal: ideal, limited: st.LimitedTeams()}
 	if l.matters() {
+		l.certain = &ledger{st: st, ideal: ideal, limited: l.limited, inUse: map[account]int64{}, firm: map[account]int64{}}
 		l.inUse, l.firm, l.queued = map[account]int64{}, map[account]int64{}, map[account]bool{}
 	}
 	return l
@@ -59,13 +62,19 @@ func (l *ledger) check(job *state.Job, model string, milli int64) events.Code {
 	if ceiling, isSet := team.Ceiling[model]; isSet && l.used(team, model, false)+milli > milliOf(ceiling) {
 		return events.CodeCeiling
 	}
-	if job.Spec.Preemptible || l.used(team, model, true)+milli <= milliOf(team.Quota[model]) {
-		return ""
-	}
-	if kept := l.keptFromTeam(team.Name, model); kept > 0 && l.unfirm(model)-milli < kept {
+	if !job.Spec.Preemptible && (l.trespasses(team, model, milli) || l.certain.trespasses(team, model, milli)) {
 		return events.CodeQuota
 	}
 	return ""
+}
+
+// trespasses reports whether so much more firm work would take what other teams are guaranteed.
+func (l *ledger) trespasses(team *state.Team, model string, milli int64) bool {
+	if l.used(team, model, true)+milli <= milliOf(team.Quota[model]) {
+		return false
+	}
+	kept := l.keptFromTeam(team.Name, model)
+	return kept > 0 && l.unfirm(model)-milli < kept
 }
 
 // keptFromTeam is what the other teams are guaranteed of a model and do not firmly hold.
@@ -178,9 +187,13 @@ func (g *gang) bar(model string, code events.Code) {
 	g.barred[model] = code
 }
 
-func (l *ledger) book(job *state.Job, tasks []events.Task) {
+// book adds tasks that are certain to start, or that only wait.
+func (l *ledger) book(job *state.Job, tasks []events.Task, certain bool) {
 	if !l.matters() {
 		return
+	}
+	if certain {
+		l.certain.book(job, tasks, false)
 	}
 	counts := map[string]int64{}
 	state.AddGPUs(counts, tasks, +1)
@@ -211,7 +224,7 @@ func (l *ledger) waitForRoom(g *gang, present *fleet) events.Reason {
 	model := modelOf(tasks[at])
 	if key := (account{g.job.Team, model}); !l.queued[key] {
 		l.queued[key] = true
-		l.book(g.job, tasks)
+		l.book(g.job, tasks, false)
 	}
 	return events.Reason{Code: g.barred[model], Message: "needs " + g.describe() + ", but " + l.describe(g.job, model, g.barred[model])}
 }

@@ -20,6 +20,8 @@ type lineTeam struct {
 	*state.Team
 	use   float64
 	users []*lineUser
+	// stuck is the strongest claim of its firm jobs that have waited long and do not fit in its quota.
+	stuck *claim
 }
 
 func (t *lineTeam) share() float64 { return t.use / float64(t.FairWeight()) }
@@ -44,10 +46,17 @@ func (t *turn) job() *state.Job { return t.run.Jobs[t.at] }
 type claim struct {
 	notEvicting, notEntitled int8
 	lessPriority             int
-	// standing is 0 with a hold, 1 once patience has run out, and otherwise 2.
-	standing int8
-	since    int64
+	standing                 standing
+	since                    int64
 }
+
+type standing int8
+
+const (
+	holdsNodes standing = iota
+	outOfPatience
+	ordinary
+)
 
 func (c claim) compare(other claim) int {
 	if c == other {
@@ -76,8 +85,14 @@ func newLine(r *round, extra ...*state.Run) *line {
 		}
 		t := &turn{run: run, user: user}
 		t.claim, user.turns = l.claimOf(t), append(user.turns, t)
+		if l.isStuck(t) && (team.stuck == nil || t.claim.compare(*team.stuck) < 0) {
+			team.stuck = new(t.claim)
+		}
 	}
 	for _, user := range users {
+		for _, t := range user.turns {
+			l.entitle(t)
+		}
 		slices.SortFunc(user.turns, laterTurn)
 	}
 	return l
@@ -98,21 +113,39 @@ func (l *line) claimOf(t *turn) claim {
 		return claim{}
 	}
 	job := t.job()
-	c := claim{notEvicting: 1, notEntitled: 1, lessPriority: -job.Priority(), standing: 2}
+	c := claim{notEvicting: 1, notEntitled: 1, lessPriority: -job.Priority(), standing: ordinary}
 	if hasEvicted(job) {
 		// First, or its victims would have been evicted in vain; and before those whose victims take longer.
 		return claim{since: job.Hold.Start.UnixNano()}
 	}
-	if l.r.ledger.hasQuota(job.Team) && !job.Spec.Preemptible && len(l.r.ledger.entitled(l.r.gangOf(job))) > 0 {
-		c.notEntitled = 0
-	}
 	// Patience counts from the run's last placement, so an old sweep gets one job ahead, not all.
 	if job.Hold != nil {
-		c.standing, c.since = 0, int64(job.HeldSince)
+		c.standing, c.since = holdsNodes, int64(job.HeldSince)
 	} else if t.at == 0 && l.r.now.Sub(t.run.Since) >= time.Duration(l.r.st.Policy.Queue.Patience) {
-		c.standing, c.since = 1, t.run.Since.Unix()
+		c.standing, c.since = outOfPatience, t.run.Since.Unix()
 	}
 	return c
+}
+
+func (l *line) hasQuota(t *turn) bool {
+	return t.claim.notEntitled == 1 && l.r.ledger.hasQuota(t.job().Team) && !t.job().Spec.Preemptible
+}
+
+func (l *line) isStuck(t *turn) bool {
+	if !l.hasQuota(t) || t.claim.standing == ordinary || t.job().Awaits > 0 {
+		return false
+	}
+	g := l.r.gangOf(t.job())
+	return len(l.r.ledger.entitled(g)) == 0 && l.r.present.couldEverFit(g)
+}
+
+// entitle moves a firm job ahead if it is within its team's quota, but not past a job of that
+// team which is stuck, or small jobs could keep the quota from a large one for ever.
+func (l *line) entitle(t *turn) {
+	stuck := t.user.team.stuck
+	if l.hasQuota(t) && (stuck == nil || t.claim.compare(*stuck) < 0) && len(l.r.ledger.entitled(l.r.gangOf(t.job()))) > 0 {
+		t.claim.notEntitled = 0
+	}
 }
 
 func laterTurn(a, b *turn) int {
@@ -152,6 +185,7 @@ func (l *line) advance(t *turn, cost int64) {
 	t.user.team.use += float64(cost)
 	if t.at++; t.at < len(t.run.Jobs) {
 		t.claim = l.claimOf(t)
+		l.entitle(t)
 		i, _ := slices.BinarySearchFunc(t.user.turns, t, laterTurn)
 		t.user.turns = slices.Insert(t.user.turns, i, t)
 	}

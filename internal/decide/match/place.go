@@ -114,7 +114,9 @@ func (f *fleet) placeInTurns(g *gang, sites []*state.Site, bound []binding, turn
 			chosen[i] = assigned[at]
 			if turn < len(turns)-1 {
 				for _, c := range chosen[i] {
-					f.book([]events.Task{g.pools[i].task(c.fit)})
+					// On top of what is held there too, or the next turn would be given the same leftovers.
+					site := c.room.Site
+					f.changed[site] = f.roomFor(g, site).use.With(site, g.pools[i].task(c.fit))
 				}
 			}
 		}

@@ -22,6 +22,7 @@ type round struct {
 	present *fleet // the fleet as it is, with this round's placements
 	outlook        // and as it will be once the holds are met
 	ledger  *ledger
+	holding []*state.Job           // as the round began
 	free    []int64                // GPU thousandths on the nodes, by sort
 	arrays  map[state.ArrayKey]int // placed or held for in this round
 	// Capacity only shrinks within a round, so what has stopped one job stops its likes.
@@ -42,7 +43,7 @@ func (m *Matcher) newRound(st *state.State, now time.Time) *round {
 	m.learn(st)
 	r := &round{
 		Matcher: m, st: st, now: now, present: newFleet(st, false), ledger: newLedger(st, false),
-		arrays: map[state.ArrayKey]int{}, stopped: map[stoppedKey]events.Reason{},
+		holding: st.Holding(), arrays: map[state.ArrayKey]int{}, stopped: map[stoppedKey]events.Reason{},
 	}
 	for _, sort := range st.Sorts() {
 		r.free = append(r.free, sort.Free)
@@ -129,14 +130,15 @@ func (r *round) take(job *state.Job) (cost int64, waits events.Reason) {
 // asks returns a job's gang with what it may not have at its turn.
 func (r *round) asks(job *state.Job) *gang {
 	g := r.ledger.limit(r.gangOf(job))
-	if !hasEvicted(job) {
-		return g
-	}
-	// It goes first to get what its victims free, not what others have gathered or evicted for.
-	g.shunned = map[string]bool{}
-	for _, other := range r.st.Holding() {
+	for _, other := range r.holding {
+		if other == job || r.renewed[other] {
+			continue // the outlook knows the holds of the jobs ahead
+		}
 		for _, name := range other.Hold.Nodes {
-			g.shunned[name] = !slices.Contains(job.Hold.Nodes, name)
+			if g.heldBehind == nil {
+				g.heldBehind = map[string]bool{}
+			}
+			g.heldBehind[name] = job.Hold == nil || !slices.Contains(job.Hold.Nodes, name)
 		}
 	}
 	return g
@@ -182,7 +184,8 @@ func (r *round) start(job *state.Job, found *placement) {
 		}
 	}
 	r.admit(job, found.tasks)
-	r.ledger.book(job, found.tasks)
+	r.wakeToEvict(job, found.tasks)
+	r.ledger.book(job, found.tasks, true)
 	r.arrays[job.ArrayKey()]++
 	r.renewed[job] = true // the placement ends any hold
 	r.facts = append(r.facts, job.Fact(&events.JobPlaced{

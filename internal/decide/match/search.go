@@ -12,13 +12,14 @@ import (
 // search looks for where a gang could go once others have ended or been evicted.
 type search struct {
 	*round
-	gang     *gang
-	mayEvict bool
-	mayWait  bool         // for jobs that have not been told to stop
-	horizon  time.Time    // jobs that end by then are waited for rather than evicted
-	only     []*state.Job // if set, no other job may be evicted
-	entitled []string
-	buffer   []tenant
+	gang      *gang
+	mayEvict  bool
+	mayWait   bool          // for jobs that have not been told to stop
+	horizon   time.Time     // jobs that end by then are waited for rather than evicted
+	only      []*state.Job  // if set, no other job may be evicted
+	slowGrace time.Duration // if set, only jobs with a shorter grace period may be evicted
+	entitled  []string
+	buffer    []tenant
 }
 
 // wait is what must leave a site before one task can go there.
@@ -64,7 +65,7 @@ func (s *search) exitOf(site *state.Site, t tenant) exit {
 func (s *search) evicts(site *state.Site, t tenant) bool {
 	job, victim := s.gang.job, t.Job
 	switch {
-	case !victim.Spec.Preemptible || (s.only != nil && !slices.Contains(s.only, victim)):
+	case !victim.Spec.Preemptible || (s.only != nil && !slices.Contains(s.only, victim)) || (s.slowGrace > 0 && victim.Grace() >= s.slowGrace):
 		return false
 	case job.Hold != nil && victim.Last().Sequence > job.HeldSince && victim.Priority() <= job.Priority() && slices.Contains(job.Hold.Nodes, site.Name):
 		return true
