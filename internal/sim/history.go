@@ -22,8 +22,8 @@ func readEvents(name string, data []byte) (trace Trace, err error) {
 		if err := fact.UnmarshalJSON(line); err != nil {
 			return problem(name, number, "this is not an event as berth events prints it: %.200v", err)
 		}
-		if accepted, ok := fact.Data.(*events.JobAccepted); fact.Time.IsZero() || (ok && (len(accepted.Spec.Pools) == 0 || accepted.ID == "")) {
-			return problem(name, number, "this event lacks its time, or its job's ID or pools; use the output of berth events --all as it is")
+		if fault := faultOf(fact); fault != "" {
+			return problem(name, number, "this event %s; use the output of berth events --all as it is", fault)
 		}
 		fact.Sequence, end = uint64(number), fact.Time
 		if err := st.Apply(fact); err != nil {
@@ -50,6 +50,24 @@ func readEvents(name string, data []byte) (trace Trace, err error) {
 		trace.Arrivals = append(trace.Arrivals, arrivalOf(st, job, end, typical))
 	}
 	return trace, nil
+}
+
+// faultOf finds what intake would never have written, and what the cores therefore do not check.
+func faultOf(fact events.Event) string {
+	accepted, isJob := fact.Data.(*events.JobAccepted)
+	switch {
+	case fact.Time.IsZero():
+		return "lacks its time"
+	case !isJob:
+		return ""
+	case accepted.ID == "" || len(accepted.Spec.Pools) == 0:
+		return "lacks its job's ID or pools"
+	case slices.ContainsFunc(accepted.Spec.Pools, func(pool events.Pool) bool { return pool.Size() < 1 }):
+		return "has a pool without nodes"
+	case !events.ValidName(fact.Team) || !events.ValidName(accepted.User):
+		return "names its team or user with more than a-z, 0-9, _ and -"
+	}
+	return ""
 }
 
 // healed drops what was wrong with a node at the log's end, which says little of the time before.

@@ -116,6 +116,8 @@ func TestAMalformedLineGetsItsFileLineAndCause(t *testing.T) {
 		{phillyHeader + "2017-10-03 14:05:00,1,1,1,a b", "f:2: cluster:"},
 		{"timestamp;duration;num_gpus\n2017-10-03 14:05:00;2.951;1", "f:2: duration: the point in 2.951 may mark thousands"},
 		{log + log[:40], after + "this is not valid JSON"},
+		{strings.Replace(log, `"nodes":1`, `"nodes":-1`, 1), "f:4: this event has a pool without nodes"},
+		{strings.Replace(log, `"user-a"`, `"User A"`, 1), "f:4: this event names its team or user"},
 		{log + sampleLines, after + "this is not an event"},
 	} {
 		_, err := sim.ReadTrace("f", []byte(c[0]), 8)
