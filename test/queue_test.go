@@ -215,3 +215,15 @@ func TestUpdateMovesARunningJobsLimit(t *testing.T) {
 		equal(t, "the job with the longer limit", home.Job(longer.ID).State, events.Running)
 	})
 }
+
+func TestALimitThatChangesWhileTheAgentIsAwayTakesEffect(t *testing.T) {
+	home := newHome(t, 1)
+	home.Up("--without", "agent")
+	agent := startAgent(home, "node")
+	job := occupy(home, "--time", "1h")
+	agent.Kill(syscall.SIGKILL)
+	home.OK("update", job.ID, "--time", (time.Since(*job.StartedAt).Truncate(time.Second) + 5*time.Second).String())
+	startAgent(home, "node")
+	home.Exits(125, "wait", job.ID)
+	endedAs(t, home.Job(job.ID), events.Failed, events.CodeTimeLimit, 1)
+}
