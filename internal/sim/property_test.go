@@ -158,7 +158,8 @@ func wantSilence(t *testing.T, log []events.Event, now time.Time) {
 	t.Fatalf("after fact %d the matcher goes on writing:\n%s", len(log), story(st, written))
 }
 
-// With one priority and no quotas, nothing has a stronger claim than the oldest hold.
+// With one priority and no quotas, only a job that has evicted has a stronger claim than the
+// oldest hold. On a node that both hold, it may get what frees first and leave what its victims free.
 func TestOldestHoldStartsWhenItWasPromised(t *testing.T) {
 	for _, m := range []mix{{untimed: true, shares: true}, {shares: true, chains: true}, {preemptible: true}, {preemptible: true, untimed: true, shares: true}} {
 		promises := 0
@@ -173,6 +174,17 @@ func TestOldestHoldStartsWhenItWasPromised(t *testing.T) {
 					}
 					if promised[job].IsZero() && !slices.ContainsFunc(st.Holding(), older) {
 						promised[job] = data.Start
+					}
+				case *events.JobPreempted:
+					by := st.Job(data.By)
+					for holder, start := range promised {
+						if holder == by || holder.Hold == nil || start.IsZero() || len(holder.Hold.Victims) > 0 {
+							continue
+						}
+						isHeld := func(node string) bool { return slices.Contains(holder.Hold.Nodes, node) }
+						if by.Hold.Start.After(start) && slices.ContainsFunc(by.Hold.Nodes, isHeld) {
+							promised[holder] = by.Hold.Start
+						}
 					}
 				case *events.JobPlaced:
 					if start := promised[job]; !start.IsZero() {

@@ -54,6 +54,16 @@ func TestNobodyIsEvictedUnlessThatLetsTheJobStart(t *testing.T) {
 	w.wantEvicted(victim)
 }
 
+func TestNobodyIsEvictedForAJobThatAQuotaWillThenStop(t *testing.T) {
+	w := newWorld(t, node("n", cards(4, h100)))
+	w.setTeam(events.Team{Name: "team-b", Quota: ofH100(2)})
+	w.as("team-b", "user-b").run(gpus("2")+limit("10s"), "n:0,1")
+	w.as("team-a", "user-a").run(gpus("2")+preemptible, "n:2,3")
+	w.Submit(gpus("4") + urgent)
+	w.settle()
+	w.wantEvicted()
+}
+
 func TestVictimsAreTheFewestThenTheLowestThenTheYoungest(t *testing.T) {
 	w := newWorld(t, node("n", cards(2, h100), roomy, "count: 4"))
 	w.run(gpus("1")+preemptible+"\npriority: 0", "n-1:0")

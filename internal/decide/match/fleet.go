@@ -123,7 +123,7 @@ func (f *fleet) groups(g *gang) [][]*state.Site {
 		}
 		// Neighbours are mostly in one group.
 		if key := [2]string{site.Backend, site.Labels[g.spec.Same]}; key != last || groups == nil {
-			known := false
+			var known bool
 			if i, known = index[key]; !known {
 				i, index[key], groups = len(groups), len(groups), append(groups, nil)
 			}

@@ -227,7 +227,7 @@ func (r *round) gathers(h *hold) bool {
 
 // evictWhenDue evicts a hold's victims once nothing else will outlast their grace period.
 func (r *round) evictWhenDue(h *hold) {
-	if h.start.IsZero() {
+	if h.start.IsZero() || (len(h.victims) > 0 && !r.ledger.willAllow(h)) {
 		return
 	}
 	if hasEvicted(h.job) {

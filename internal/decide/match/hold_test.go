@@ -61,6 +61,15 @@ func TestTwoPoolsOfAGangDoNotBothGetTheSameLeftovers(t *testing.T) {
 	w.waits("pools: [{resources: {cpu: 6}}, {role: evaluator, resources: {cpu: 6}}]", events.CodeBusy)
 }
 
+func TestWhatALaterHoldFreesIsNoLeftoverOfAnEarlierOne(t *testing.T) {
+	w := newWorld(t, node("n", cards(2, h100), "cpu: 16, memory: 64GB"))
+	w.run(needs("gpu: 1, cpu: 1")+limit("1h"), "n:0")
+	w.run(needs("cpu: 10")+limit("5h"), "n")
+	w.waits(needs("gpu: 2, cpu: 6"), events.CodeHeld)
+	w.Submit(needs("cpu: 7"))
+	w.waits(needs("cpu: 2"), events.CodeBusy)
+}
+
 func TestNothingFirmPassesAHoldBehindAJobWithoutALimit(t *testing.T) {
 	w, _, holder := holdBothNodes(t, "")
 	if !holder.Hold.Start.IsZero() {

@@ -3,6 +3,7 @@ package match
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/berth/berth/internal/state"
@@ -145,6 +146,25 @@ func (l *ledger) allows(job *state.Job, tasks []events.Task) bool {
 	return true
 }
 
+// willAllow checks a hold as of its start. What a team frees within its quota is guaranteed to it again.
+func (l *ledger) willAllow(h *hold) bool {
+	if !l.matters() {
+		return true
+	}
+	then := newLedger(l.st, false)
+	then.inUse, then.firm = maps.Clone(l.certain.inUse), maps.Clone(l.certain.firm)
+	gone := map[*state.Job]bool{}
+	for _, w := range h.waits {
+		for _, t := range w.tenants {
+			if !gone[t.Job] && !t.fixed {
+				gone[t.Job] = true
+				then.add(t.Job, t.Job.Last().Tasks, -1)
+			}
+		}
+	}
+	return then.allows(h.job, h.tasks)
+}
+
 // needs returns the least that the gang takes of each model that it may use, if it gets that model.
 func (l *ledger) needs(g *gang) map[string]int64 {
 	needs := map[string]int64{}
@@ -192,11 +212,14 @@ func (l *ledger) book(job *state.Job, tasks []events.Task, certain bool) {
 	if !l.matters() {
 		return
 	}
-	if certain {
-		l.certain.book(job, tasks, false)
+	if l.add(job, tasks, +1); certain {
+		l.certain.add(job, tasks, +1)
 	}
+}
+
+func (l *ledger) add(job *state.Job, tasks []events.Task, sign int) {
 	counts := map[string]int64{}
-	state.AddGPUs(counts, tasks, +1)
+	state.AddGPUs(counts, tasks, sign)
 	for model, milli := range counts {
 		if l.inUse[account{job.Team, model}] += milli; !job.Spec.Preemptible {
 			l.firm[account{job.Team, model}] += milli

@@ -44,10 +44,12 @@ func (t *turn) job() *state.Job { return t.run.Jobs[t.at] }
 
 // claim is what puts a job ahead whatever its team has used. Lower goes first.
 type claim struct {
-	notEvicting, notEntitled int8
-	lessPriority             int
-	standing                 standing
-	since                    int64
+	notEvicting  int8
+	start        int64 // of a job that has evicted
+	notEntitled  int8
+	lessPriority int
+	standing     standing
+	since        int64
 }
 
 type standing int8
@@ -62,7 +64,7 @@ func (c claim) compare(other claim) int {
 	if c == other {
 		return 0
 	}
-	return cmp.Or(cmp.Compare(c.notEvicting, other.notEvicting), cmp.Compare(c.notEntitled, other.notEntitled),
+	return cmp.Or(cmp.Compare(c.notEvicting, other.notEvicting), cmp.Compare(c.start, other.start), cmp.Compare(c.notEntitled, other.notEntitled),
 		cmp.Compare(c.lessPriority, other.lessPriority), cmp.Compare(c.standing, other.standing), cmp.Compare(c.since, other.since))
 }
 
@@ -116,7 +118,7 @@ func (l *line) claimOf(t *turn) claim {
 	c := claim{notEvicting: 1, notEntitled: 1, lessPriority: -job.Priority(), standing: ordinary}
 	if hasEvicted(job) {
 		// First, or its victims would have been evicted in vain; and before those whose victims take longer.
-		return claim{since: job.Hold.Start.UnixNano()}
+		return claim{start: job.Hold.Start.UnixNano(), since: int64(job.HeldSince)}
 	}
 	// Patience counts from the run's last placement, so an old sweep gets one job ahead, not all.
 	if job.Hold != nil {

@@ -23,6 +23,7 @@ type outlook struct {
 // prospect is what will be on a site, and from when.
 type prospect struct {
 	tenants []tenant
+	peak    state.Use // the most that will be booked as any of its holds is met
 	from    time.Time
 	running bool // it lies behind a job that has not been told to stop
 	untimed bool // and that has no time limit
@@ -102,8 +103,11 @@ func (o *outlook) settle(job *state.Job, task *events.Task, start time.Time, may
 // admit adds a job that starts now, except where it will be gone before the holds there are met.
 func (o *outlook) admit(job *state.Job, tasks []events.Task) {
 	for i := range tasks {
-		if site := o.future.st.SiteOf(tasks[i]); len(o.held[site]) == 0 || !o.passes(job, site) {
+		if site := o.future.st.SiteOf(tasks[i]); len(o.held[site]) == 0 {
 			o.settle(job, &tasks[i], o.asOf, true)
+		} else if !o.passes(job, site) {
+			o.settle(job, &tasks[i], o.asOf, true)
+			o.sites[site].peak = o.sites[site].peak.With(site, tasks[i])
 		}
 	}
 }
@@ -121,6 +125,7 @@ func (o *outlook) expect(h *hold, mayEnd bool) {
 		}
 		p.from, p.running, p.untimed = h.until, h.running, h.start.IsZero()
 		o.settle(h.job, &h.tasks[i], h.start, mayEnd)
+		p.peak = most(p.peak, o.future.room(site).use)
 	}
 }
 
@@ -130,14 +135,18 @@ func (o *outlook) useFor(job *state.Job, site *state.Site, present state.Use) st
 	if len(o.held[site]) == 0 || o.passes(job, site) {
 		return present
 	}
-	future := o.future.room(site).use
-	both := state.Use{Tasks: max(present.Tasks, future.Tasks), Milli: slices.Clone(future.Milli), Booking: events.Booking{
-		CPUMilli:    max(present.CPUMilli, future.CPUMilli),
-		MemoryBytes: max(present.MemoryBytes, future.MemoryBytes),
-		DiskBytes:   max(present.DiskBytes, future.DiskBytes),
+	return most(present, o.sites[site].peak)
+}
+
+// most takes the larger amount of each resource. Only a may be without devices.
+func most(a, b state.Use) state.Use {
+	both := state.Use{Tasks: max(a.Tasks, b.Tasks), Milli: slices.Clone(b.Milli), Booking: events.Booking{
+		CPUMilli:    max(a.CPUMilli, b.CPUMilli),
+		MemoryBytes: max(a.MemoryBytes, b.MemoryBytes),
+		DiskBytes:   max(a.DiskBytes, b.DiskBytes),
 	}}
-	for at := range min(len(present.Milli), len(both.Milli)) {
-		both.Milli[at] = max(both.Milli[at], present.Milli[at])
+	for at := range min(len(a.Milli), len(both.Milli)) {
+		both.Milli[at] = max(both.Milli[at], a.Milli[at])
 	}
 	return both
 }
