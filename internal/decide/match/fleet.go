@@ -56,36 +56,28 @@ func (f *fleet) roomFor(g *gang, site *state.Site) room {
 }
 
 // candidate finds the best way for one task to go on a site.
-func (f *fleet) candidate(g *gang, d *demand, site *state.Site, bound binding) (candidate, bool) {
-	if g.heldBehind == nil || f.ideal || !g.heldBehind[site.Name] {
-		return f.bestOn(g, d, site, bound)
-	}
-	// A job that has evicted goes first to get what its victims free, not what others wait for.
-	if hasEvicted(g.job) {
-		return candidate{}, false
-	}
-	c, found := f.bestOn(g, d, site, bound)
-	c.score[byHeldBehind] = 1
-	return c, found
-}
-
-func (f *fleet) bestOn(g *gang, d *demand, site *state.Site, bound binding) (candidate, bool) {
-	if f.search != nil {
-		return f.search.candidate(f, d, site, bound)
-	}
-	r := f.roomFor(g, site)
-	if f.packer == nil {
-		found, fits := d.tryFit(r, bound)
-		if !fits {
-			return candidate{}, false
+func (f *fleet) candidate(g *gang, d *demand, site *state.Site, bound binding) (c candidate, fits bool) {
+	behind := g.heldBehind != nil && !f.ideal && g.heldBehind[site.Name]
+	switch {
+	case behind && hasEvicted(g.job): // it goes first to get what its victims free, not what others wait for
+	case f.search != nil:
+		c, fits = f.search.candidate(f, d, site, bound)
+	case !d.mayFit(site, f.useOf(site)):
+	default:
+		var loss int64
+		if r := f.roomFor(g, site); f.packer == nil {
+			c.fit, fits = d.tryFit(r, bound)
+		} else {
+			c.fit, loss, fits = f.packer.pack(d, r, bound)
 		}
-		return candidate{fit: found, score: g.score(found, 0)}, true
+		if fits {
+			c.score = g.score(c.fit, loss)
+		}
 	}
-	found, loss, fits := f.packer.pack(d, r, bound)
-	if !fits {
-		return candidate{}, false
+	if behind {
+		c.score[byUpheaval]++
 	}
-	return candidate{fit: found, score: g.score(found, loss)}, true
+	return c, fits
 }
 
 func (f *fleet) modelsOn(backend string) []string {
@@ -97,18 +89,21 @@ func (f *fleet) modelsOn(backend string) []string {
 	return models
 }
 
-func (f *fleet) room(site *state.Site) room {
-	use, changed := f.changed[site]
-	if !changed && !f.ideal {
-		use = site.Use
+func (f *fleet) useOf(site *state.Site) state.Use {
+	if use, changed := f.changed[site]; changed || f.ideal {
+		return use
 	}
-	return room{Site: site, use: use, ideal: f.ideal}
+	return site.Use
+}
+
+func (f *fleet) room(site *state.Site) room {
+	return room{Site: site, use: f.useOf(site), ideal: f.ideal}
 }
 
 func (f *fleet) book(tasks []events.Task) {
 	for _, task := range tasks {
 		site := f.st.SiteOf(task)
-		f.changed[site] = f.room(site).use.With(site, task)
+		f.changed[site] = f.useOf(site).With(site, task)
 	}
 }
 

@@ -23,8 +23,8 @@ const (
 	byTheirWork   // the work that the victims lose, or the age of the jobs without a limit
 	byGoneAt      // when all but the victims will have left, those that are stopping included
 
-	byHeldBehind // a job with a stronger claim breaks a hold only if it must
-	byLoss       // GPU capacity made unusable, and the price of a scarce model
+	byUpheaval // a job breaks a hold behind it, or moves its own once it has evicted, only if it must
+	byLoss     // GPU capacity made unusable, and the price of a scarce model
 	byGPULeft
 	byChoice
 	bySize

@@ -130,8 +130,11 @@ func (s *search) candidate(f *fleet, d *demand, site *state.Site, bound binding)
 		}
 	}
 	c := v.candidate
-	if hold := s.gang.job.Hold; v.found && c.wait.untimed > 0 && (hold == nil || !slices.Contains(hold.Nodes, site.Name)) {
-		c.score[byNotHeld] = 1
+	job := s.gang.job
+	if v.found && (c.wait.untimed > 0 || hasEvicted(job)) && (job.Hold == nil || !slices.Contains(job.Hold.Nodes, site.Name)) {
+		if c.score[byUpheaval] = 1; c.wait.untimed > 0 {
+			c.score[byNotHeld] = 1
+		}
 	}
 	return c, v.found
 }
