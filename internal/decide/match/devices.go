@@ -166,7 +166,9 @@ func (d *demand) usable(f *fit) []int {
 	}
 	gpus := f.room.GPUs
 	slices.SortStableFunc(devices, func(a, b int) int {
-		return cmp.Or(cmp.Compare(f.room.bookedMilli(b), f.room.bookedMilli(a)), cmp.Compare(gpus[a].MemoryGiB, gpus[b].MemoryGiB))
+		// A hold counts on the devices that it waits for in any case, and leaves the idle ones to others.
+		return cmp.Or(cmp.Compare(f.room.bookedMilli(b), f.room.bookedMilli(a)),
+			cmp.Compare(f.room.Use.Milli[b], f.room.Use.Milli[a]), cmp.Compare(gpus[a].MemoryGiB, gpus[b].MemoryGiB))
 	})
 	return devices
 }

@@ -39,17 +39,20 @@ func Why(st *state.State, job *state.Job, now time.Time) events.Plan {
 	if !e.possible {
 		plan.Verdict, e.gang = events.Never, newLedger(st, true).limit(g)
 	}
-	plan.Reasons = append(plan.Reasons, e.reasons(gated.Code == "")...)
+	var f forecast
 	if e.possible && gated.Code == "" {
-		f := m.forecast(st, job, now)
-		// The end of a ceiling's or a quota's wait is not known.
-		if plan.Position = f.position; plan.Reasons[0].Code != events.CodeCeiling && plan.Reasons[0].Code != events.CodeQuota {
-			if e.own != nil {
-				f.start, f.nodes = e.own.start, e.own.nodes
-			}
-			if plan.Expected = f.nodes; !f.start.IsZero() {
-				plan.Start = &f.start
-			}
+		f = m.forecast(st, job, now)
+	}
+	// A round makes no hold while there is nothing to keep, so its absence does not make this job the first.
+	mayHold := f.position == 1 || (f.position > 1 && !r.keepsNothing(g) && (job.Run() == nil || job.Run().Jobs[0] == job || job.Hold != nil))
+	plan.Reasons = append(plan.Reasons, e.reasons(mayHold)...)
+	if e.own != nil {
+		f.start, f.nodes = e.own.start, e.own.nodes
+	}
+	// The end of a ceiling's or a quota's wait is not known.
+	if plan.Position = f.position; plan.Reasons[0].Code != events.CodeCeiling && plan.Reasons[0].Code != events.CodeQuota {
+		if plan.Expected = f.nodes; !f.start.IsZero() {
+			plan.Start = &f.start
 		}
 	}
 	return plan

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth/berth/internal/decide/match"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -52,6 +53,27 @@ func TestOnlyLeftoversAndJobsThatEndInTimePassAHold(t *testing.T) {
 	w.run(gpus("1"), "n-2:3")
 	w.waits(gpus("1"), events.CodeBusy)
 	w.run(gpus("2")+limit("2h"), "n-2:0,1")
+}
+
+func TestHoldLeavesIdleDevicesToOthersWhenThoseItWaitsForAreEnough(t *testing.T) {
+	w := newWorld(t, node("n", cards(8, h100)))
+	first := w.run(gpus("2"), "n:0,1")
+	w.run(gpus("6"), "n:2,3,4,5,6,7")
+	w.finish(first)
+	w.waits(gpus("4"), events.CodeBusy)
+	w.run(gpus("2"), "n:0,1")
+}
+
+func TestEachJobOfAQueueOnAFullFleetExpectsItsOwnStart(t *testing.T) {
+	w := newWorld(t, node("n", cards(1, h100)))
+	jobs := w.submitMany(4, gpus("1")+limit("1h"))
+	w.settle()
+	for place, job := range jobs[1:] {
+		why := match.Why(w.State, job, w.Now)
+		if want := w.Now.Add(time.Duration(place+1) * time.Hour); why.Position != place+1 || why.Start == nil || !why.Start.Equal(want) {
+			t.Errorf("%s is at place %d and starts at %v, want %d and %s", job.ID, why.Position, why.Start, place+1, want)
+		}
+	}
 }
 
 func TestTwoPoolsOfAGangDoNotBothGetTheSameLeftovers(t *testing.T) {

@@ -103,15 +103,13 @@ func (r *round) take(job *state.Job) (cost int64, waits events.Reason) {
 		return 0, reason
 	}
 	g := r.asks(job)
-	free := r.freeFor(g)
-	if free >= g.leastMilli {
+	if r.freeFor(g) >= g.leastMilli {
 		if found := r.present.place(g); found != nil {
 			r.start(job, found)
 			return state.Cost(found.tasks), events.Reason{}
 		}
 	}
-	// With nothing to gather and nobody to evict, a new hold would keep nothing from anyone.
-	if free == 0 && job.Hold == nil && r.st.Evictable == 0 {
+	if r.keepsNothing(g) {
 		r.stopped[key] = r.refuse(g)
 		return 0, r.stopped[key]
 	}
@@ -142,6 +140,11 @@ func (r *round) asks(job *state.Job) *gang {
 		}
 	}
 	return g
+}
+
+// keepsNothing reports whether a new hold would have nothing to gather and nobody to evict.
+func (r *round) keepsNothing(g *gang) bool {
+	return g.job.Hold == nil && r.st.Evictable == 0 && r.freeFor(g) == 0
 }
 
 // freeFor bounds the GPU thousandths that are free for a gang, which spares most looks at a full fleet.
