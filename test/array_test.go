@@ -69,6 +69,15 @@ func TestWaitReturnsTheCodeOfAnArraysFailure(t *testing.T) {
 	endedAs(t, home.Job(next), events.Failed, events.CodeDependencyFailed, 0)
 }
 
+func TestAnArraysNameMeansAllOfIt(t *testing.T) {
+	home := newStack(t, 1)
+	home.OK("submit", "--name", "shards", "--array", "0-2", "--command", `exit $((BERTH_ARRAY_INDEX == 1 ? 7 : 0))`)
+	home.Exits(7, "wait", "shards")
+	home.OK("submit", "--name", "idlers", "--array", "0-2%1", "--command", idle)
+	home.OK("cancel", "idlers")
+	equal(t, "the cancelled jobs", strings.Count(home.Exits(125, "wait", "idlers").Stdout, "cancelled"), 3)
+}
+
 func TestASweepDoesNotBuryATeammate(t *testing.T) {
 	sweeper, teammate := newUsers(t, "default")
 	const size = 300

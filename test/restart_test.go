@@ -147,6 +147,21 @@ func TestARestartWithAnotherFleetOffersOnlyThat(t *testing.T) {
 	equal(t, "the earlier job", home.OK("logs", "earlier", "--rank", "1"), "kept\n")
 }
 
+func TestAJobOnARenamedNodeIsGoneBeforeItRunsAgain(t *testing.T) {
+	home := newHome(t, 1)
+	up := home.Up("--fleet", "fleet.yaml")
+	// The first attempt outlasts the back-off, so the second is placed while it still runs.
+	id := home.Submit("--grace", "1m", "--command",
+		`if [ $BERTH_ATTEMPT = 1 ]; then trap '' TERM; touch started; `+untilFile("release")+`; touch gone; else test -e gone; fi`)
+	home.AwaitFile("started")
+	up.Kill(syscall.SIGKILL)
+	home.Up("--fleet", home.Write("other.yaml", fleetOf("other", 1)))
+	home.AwaitJob(id, "a second attempt", func(job events.Job) bool { return len(job.Attempts) == 2 })
+	equal(t, "the state meanwhile", home.Job(id).State, events.Starting)
+	home.Write("release", "")
+	home.OK("wait", id)
+}
+
 func TestAnUnreachableNodeKeepsItsJobAndTakesNoMore(t *testing.T) {
 	home := newHome(t, 1)
 	home.Settings("timeouts: {unreachable: 2s, lost: 10m}")

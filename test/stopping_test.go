@@ -92,6 +92,15 @@ func TestASecondCtrlCStopsWaiting(t *testing.T) {
 	equal(t, "the state", home.Job("deaf").State, events.Stopping)
 }
 
+func TestTwoSignalsAtOnceStillCancelTheJob(t *testing.T) {
+	home := newStack(t, 1)
+	running := home.Start("run", "--name", "twice", "--command", "echo started; "+idle)
+	running.AwaitOutput("started")
+	running.Signal(syscall.SIGINT)
+	equal(t, "the exit code", running.Kill(syscall.SIGTERM).Code, 125)
+	home.AwaitState("twice", events.Cancelled)
+}
+
 func TestAHangUpLeavesTheJobRunning(t *testing.T) {
 	home := newStack(t, 1)
 	run := home.Start("run", "--name", "long", "--command", "echo started; "+untilFile("release")+"; echo finished")

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -51,6 +52,8 @@ type agent struct {
 	offered  map[string]events.Node
 	nodes    map[string]*node
 	ports    map[int]bool
+	// strays are the ends of adopted tasks on nodes that are no longer offered, as after a change of name.
+	strays []<-chan struct{}
 	lastUsed map[string]time.Time // when a task last let go of each GPU
 }
 
@@ -86,6 +89,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err := a.survey(ctx, inventories); err != nil {
 		return err
 	}
+	a.findStrays()
 	orders, err := a.Conn.SubscribeSync(wire.OrderSubject(a.id))
 	if err != nil {
 		return err
@@ -126,6 +130,18 @@ func (a *agent) adopt(ctx context.Context) error {
 		a.lifecycles.Go(func() { a.finish(ctx, t, a.follow(ctx, t, process)) })
 	}
 	return nil
+}
+
+func (a *agent) findStrays() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for name, n := range a.nodes {
+		if _, offered := a.offered[name]; !offered {
+			for _, t := range n.tasks {
+				a.strays = append(a.strays, t.gone)
+			}
+		}
+	}
 }
 
 func (a *agent) node(name string) *node {
@@ -185,7 +201,7 @@ func (a *agent) carryOut(ctx context.Context, order wire.Order) {
 		wanted[ordered.ID] = true
 	}
 	// A task that is no longer wanted may still hold GPUs that a new one has been given.
-	var leftovers []<-chan struct{}
+	leftovers := slices.Clone(a.strays)
 	for id, t := range n.tasks {
 		if !wanted[id] {
 			t.stop()

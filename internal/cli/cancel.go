@@ -26,8 +26,8 @@ func (a *app) cancel() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		for _, job := range jobs[:len(args)] {
-			if job.State.Final() {
+		for _, job := range jobs {
+			if job.State.Final() && selected.tag == "" && len(jobs) == len(args) {
 				a.notef("job %s has already ended, so there is nothing to cancel", job.ID)
 			}
 		}

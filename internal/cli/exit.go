@@ -77,7 +77,7 @@ func (a *app) report(err error) {
 		text = err.Error() // FILE:LINE at the start of the line is what editors look for
 	} else if refusal, ok := errors.AsType[*events.Refusal](err); ok && refusal.Reason.Code == events.CodeNeverFits && len(refusal.Reasons) > 0 {
 		text = "berth: the job never fits: it " + strings.Join(explanation(refusal.Reasons, refusal.Remedies), "\n") +
-			"\n  to queue it until such nodes join, add --wait-for-capacity"
+			"\n  to queue it until that changes, add --wait-for-capacity"
 	}
 	if err.Error() != "" {
 		printLines(a.Err, strings.Split(text, "\n")...)

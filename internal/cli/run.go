@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -69,14 +70,16 @@ func (r *running) see(ctx context.Context, berth *client.Client) error {
 	defer stop()
 	streamed, ended := make(chan error, 1), make(chan error, 1)
 	go func() { streamed <- r.stream(ctx, berth, id) }()
-	cancelled := false
+	cancelled, acknowledged := false, make(chan struct{})
 	cancel := func() {
 		cancelled = true
 		r.notef("cancelling job %s", id)
 		go func() {
 			if _, err := berth.Cancel(ctx, id); err != nil && !hasEnded(err) {
 				ended <- err
+				return
 			}
+			close(acknowledged)
 		}()
 	}
 	if interrupted {
@@ -91,7 +94,7 @@ func (r *running) see(ctx context.Context, berth *client.Client) error {
 			case r.throwaway:
 				r.notef("the job has its grace period to stop")
 			case cancelled:
-				return &exitError{message: "not waiting for job " + id + " to stop"}
+				return leave(id, acknowledged)
 			default:
 				return &exitError{message: "job " + id + " runs on; follow it with: berth logs --follow " + id}
 			}
@@ -107,6 +110,16 @@ func (r *running) see(ctx context.Context, berth *client.Client) error {
 		case err := <-ended:
 			return err
 		}
+	}
+}
+
+// leave answers a second signal, which may come before the cancellation has gone out.
+func leave(id string, acknowledged <-chan struct{}) error {
+	select {
+	case <-acknowledged:
+		return &exitError{message: "not waiting for job " + id + " to stop"}
+	case <-time.After(3 * time.Second):
+		return &exitError{message: "job " + id + " may still be running; stop it with: berth cancel " + id}
 	}
 }
 

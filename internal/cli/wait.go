@@ -35,7 +35,14 @@ func (s *selection) find(ctx context.Context, berth *client.Client, names []stri
 		if err != nil {
 			return nil, err
 		}
-		jobs = append(jobs, job)
+		named := []events.Job{job}
+		// As in after, the name of an array's job stands for the whole array.
+		if array := job.Spec.Array; array != nil && job.Name == name {
+			if named, err = berth.Jobs(ctx, events.JobsQuery{All: true, Tag: array.Name, User: job.User}); err != nil {
+				return nil, err
+			}
+		}
+		jobs = append(jobs, named...)
 	}
 	if s.tag == "" {
 		return jobs, nil

@@ -96,11 +96,11 @@ func (e *explanation) reasons(mayHold bool) []events.Reason {
 	if e.possible && mayHold {
 		e.own = e.hold(g)
 	}
-	reasons := []events.Reason{g.summary(false)}
+	var reasons []events.Reason
 	if e.own != nil {
-		reasons[0] = e.own.reason(g, e.imagining)
-	} else if e.possible {
-		reasons[0] = e.refuse(g)
+		reasons = append(reasons, e.own.reason(g, e.imagining))
+	} else {
+		reasons = append(reasons, e.refuse(g))
 	}
 	eachPoolFits := true
 	for i, d := range g.pools {
@@ -188,11 +188,17 @@ func (e *explanation) describeHeld(sites []*state.Site) string {
 	return fmt.Sprintf("; this job %s up to %s for jobs there (%s)", waits, events.Duration(until.Sub(e.now).Round(time.Second)), whose)
 }
 
-func (g *gang) summary(possible bool) events.Reason {
-	if possible {
-		return events.Reason{Code: events.CodeBusy, Message: "needs " + g.describe() + ", which the fleet has but cannot spare now"}
+func (g *gang) busy() events.Reason {
+	return events.Reason{Code: events.CodeBusy, Message: "needs " + g.describe() + ", which the fleet has but cannot spare now"}
+}
+
+// neverFits does not blame the fleet for what a ceiling or a quota forbids.
+func (r *round) neverFits(g *gang) events.Reason {
+	why := "the fleet cannot provide"
+	if r.ledger.matters() && newFleet(r.st, true).place(r.gangOf(g.job)) != nil {
+		why = "the teams' ceilings and quotas do not allow"
 	}
-	return events.Reason{Code: events.CodeNeverFits, Message: "needs " + g.describe() + ", which the fleet cannot provide"}
+	return events.Reason{Code: events.CodeNeverFits, Message: "needs " + g.describe() + ", which " + why}
 }
 
 // wholeGangReason explains a gang whose pools each find enough nodes alone.

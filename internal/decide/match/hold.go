@@ -301,5 +301,5 @@ func (h *hold) reason(g *gang, imagined bool) events.Reason {
 	case h.kept:
 		return events.Reason{Code: events.CodeHeld, Message: "needs " + g.describe() + "; the fleet is busy, and nodes are held for it as they come free"}
 	}
-	return g.summary(true)
+	return g.busy()
 }

@@ -50,9 +50,20 @@ func (g *gang) affords(price events.Price) bool {
 // placeAlone is the common case, which needs neither one model across nodes nor an assignment.
 func (f *fleet) placeAlone(g *gang) *placement {
 	var best candidate
+	// Unless something sets nodes apart by name, a later one of a class can only tie with the first.
+	var judged [512]class
+	byClass := f.packer != nil && f.search == nil && g.avoid == nil && len(g.heldBehind) == 0 && len(f.holds.held) == 0
 	for _, site := range f.st.Sites() {
 		if g.preference(site) < 0 || !g.affords(site.Price) {
 			continue
+		}
+		if byClass && site.InService() && !site.IsOffer {
+			key := classOf(&room{Site: site, use: f.useOf(site)})
+			slot := &judged[(key.build^key.use)%uint64(len(judged))]
+			if *slot == key {
+				continue
+			}
+			*slot = key
 		}
 		found, fits := f.candidate(g, g.pools[0], site, binding{})
 		if !fits || (best.room.Site != nil && found.score.compare(&best.score) >= 0) {

@@ -118,7 +118,7 @@ func (r *round) take(job *state.Job) (cost int64, waits events.Reason) {
 		if waits = held.reason(g, false); waits.Code == events.CodePreempting {
 			return state.Cost(held.tasks), waits
 		}
-		r.stopped[key] = g.summary(true)
+		r.stopped[key] = g.busy()
 		return 0, waits
 	}
 	r.stopped[key] = r.refuse(g)
@@ -199,12 +199,12 @@ func (r *round) start(job *state.Job, found *placement) {
 // refuse says why a job neither starts nor holds nodes.
 func (r *round) refuse(g *gang) events.Reason {
 	if !r.present.couldEverFit(g) {
-		return g.summary(false)
+		return r.neverFits(g)
 	}
 	if reason := r.ledger.waitForRoom(g, r.present); reason.Code != "" {
 		return reason
 	}
-	return g.summary(true)
+	return g.busy()
 }
 
 func (r *round) wakeBy(at time.Time) {
