@@ -72,7 +72,7 @@ needs 1 node with 3 GPUs, but that would take H100 GPUs that are guaranteed to o
 1 node: suitable, but that would take H100 GPUs that are guaranteed to other teams, which only preemptible jobs may borrow
 it would start now with --preemptible`)
 	w.wantWords(gpus("5"), events.Never, `
-needs 1 node with 5 GPUs, which the fleet cannot provide
+needs 1 node with 5 GPUs, which the teams' ceilings and quotas do not allow
 1 node: suitable, but that would take H100 GPUs that are guaranteed to other teams, which only preemptible jobs may borrow
 it would start now with --preemptible`)
 	w.as("team-b", "user-b").run(gpus("3"), "n:2,3,4")
