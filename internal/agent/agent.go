@@ -48,12 +48,12 @@ type agent struct {
 	reportsDue  chan struct{}
 	outputSlots chan struct{}
 
-	mu       sync.Mutex
-	offered  map[string]events.Node
-	nodes    map[string]*node
-	ports    map[int]bool
+	mu      sync.Mutex
+	offered map[string]events.Node
+	nodes   map[string]*node
+	ports   map[int]bool
 	// strays are the ends of adopted tasks on nodes that are no longer offered, as after a change of name.
-	strays []<-chan struct{}
+	strays   []<-chan struct{}
 	lastUsed map[string]time.Time // when a task last let go of each GPU
 }
 

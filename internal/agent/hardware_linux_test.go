@@ -125,7 +125,7 @@ func TestWrittenDiskIsNotCountedTwiceAfterARestart(t *testing.T) {
 	writer := w.Submit("resources: {disk: 96MB}")
 	w.Apply("matcher", writer.Fact(&events.JobPlaced{Attempt: 1, Tasks: []events.Task{{Node: nodeName, Booked: events.Booking{DiskBytes: int64(96 * events.MB)}}}}))
 	for disk, want := range map[string]events.Verdict{"96MB": "now", "112MB": "later"} {
-		if plan := match.Why(w.State, match.Imagined(w.State, state.Caller{}, *w.Spec("resources: {disk: "+disk+"}")), w.Now); plan.Verdict != want {
+		if plan := match.Why(w.State, match.Imagined(w.State, state.Caller{}, *w.Spec("resources: {disk: " + disk + "}")), w.Now); plan.Verdict != want {
 			t.Errorf("a job with %s would start %s, want %s", disk, plan.Verdict, want)
 		}
 	}

@@ -86,10 +86,11 @@ func controlRequests() (<-chan struct{}, <-chan time.Duration) {
 				logTrouble(err)
 				return
 			}
-			var limit int64
-			if request == controlStop {
+			switch request {
+			case controlStop:
 				stop()
-			} else if request == controlLimit {
+			case controlLimit:
+				var limit int64
 				if _, err := fmt.Fscanf(control, "%d\n", &limit); err == nil {
 					limits <- time.Duration(limit)
 				}
