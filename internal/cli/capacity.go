@@ -144,7 +144,7 @@ func freeGPUs(node events.NodeStatus) string {
 	}
 	free, total := map[string]int{}, map[string]int{}
 	for _, gpu := range node.GPUs {
-		if name := gpu.Spelling(); gpu.Kind != events.KindDisplay && gpu.Kind != events.KindPartitioned {
+		if name := gpu.Spelling(); gpu.Kind.HandedOut() {
 			if total[name]++; gpu.State == events.GPUFree {
 				free[name]++
 			}

@@ -90,7 +90,7 @@ func whereOrWhy(job events.Job) string {
 	tasks := job.Attempts[len(job.Attempts)-1].Tasks
 	nodes := make([]string, len(tasks))
 	for i, task := range tasks {
-		nodes[i] = task.Node + task.Offer
+		nodes[i] = task.Site()
 	}
 	if tasks[0].Simulated {
 		return summarize(nodes, 3) + " (simulated)"

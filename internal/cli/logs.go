@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/decide/launch"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -184,6 +185,5 @@ func labelOf(tasks []events.Task, index int) string {
 	if task.Rank != nil {
 		return fmt.Sprintf("[%d] ", *task.Rank)
 	}
-	first := slices.IndexFunc(tasks, func(other events.Task) bool { return other.Pool == task.Pool })
-	return fmt.Sprintf("[%s %d] ", task.Pool, index-first)
+	return "[" + launch.NameInPool(tasks, index) + "] "
 }

@@ -129,7 +129,7 @@ func (a *app) printTasks(tasks []events.Task, withExit bool) {
 		rows[0] = append(rows[0], "EXIT")
 	}
 	for _, task := range tasks {
-		node := task.Node + task.Offer
+		node := task.Site()
 		if task.Simulated {
 			node += " (simulated)"
 		}

@@ -56,7 +56,7 @@ func gpuState(site *state.Site, index int) (_ events.GPUState, freeMilli int) {
 		return events.GPUFaulty, 0
 	case booked >= events.WholeGPU:
 		return events.GPUUsed, 0
-	case gpu.Kind == events.KindDisplay || gpu.Kind == events.KindPartitioned || !site.InService():
+	case !gpu.Kind.HandedOut() || !site.InService():
 		return events.GPUUnavailable, 0
 	case gpu.Busy:
 		return events.GPUBusyOutside, 0

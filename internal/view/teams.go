@@ -1,7 +1,6 @@
 package view
 
 import (
-	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -33,7 +32,7 @@ func Teams(st *state.State, caller state.Caller, now time.Time) []events.TeamSta
 			Team: team.Team, InUse: map[string]float64{}, Queued: queued[team.Name], Running: running[team.Name],
 			RecentUse: math.Round(team.Usage.Mean(now, st.Policy.Queue.HalfLife)) / events.WholeGPU,
 		}
-		status.Weight, status.MaxPriority = team.FairWeight(), cmp.Or(team.MaxPriority, new(team.PriorityCap()))
+		status.Weight, status.MaxPriority = team.FairWeight(), new(team.PriorityCap())
 		for model, milli := range team.InUse {
 			if milli > 0 {
 				status.InUse[model] = float64(milli) / events.WholeGPU

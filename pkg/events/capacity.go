@@ -15,6 +15,9 @@ const (
 	KindDisplay     GPUKind = "display"     // a small card beside large ones; never handed out
 )
 
+// HandedOut reports whether a device of this kind is ever given to a task.
+func (k GPUKind) HandedOut() bool { return k != KindPartitioned && k != KindDisplay }
+
 // GPU is one device of a node.
 type GPU struct {
 	// What the driver or the fleet file says.
@@ -41,7 +44,7 @@ type GPU struct {
 
 // InService reports whether the device can be handed out.
 func (g *GPU) InService() bool {
-	return g.Fault == "" && !g.Busy && g.Kind != KindPartitioned && g.Kind != KindDisplay
+	return g.Fault == "" && !g.Busy && g.Kind.HandedOut()
 }
 
 // Spelling is the name by which a spec asks for devices like this one, such as A100-80GB.

@@ -36,6 +36,9 @@ type Task struct {
 	ExitCode  *int      `json:"exit_code" jsonschema:"128+N for signal N; null while it runs, or if it has none"`
 }
 
+// Site is the name of the node or the offer that the task is on.
+func (t Task) Site() string { return t.Node + t.Offer }
+
 // TaskGPU is a device, or a share of one, that a task holds.
 type TaskGPU struct {
 	ID    string `json:"id"`

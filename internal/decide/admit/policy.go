@@ -79,9 +79,7 @@ func update(st *state.State, r *Request, data *events.JobUpdate, now time.Time) 
 	if refusal := checkNewLimit(st, r.Caller, job, time.Duration(updated.Time), now); refusal != nil {
 		return Verdict{}, refusal
 	}
-	fact := r.fact(job.ID, updated)
-	fact.Team = job.Team
-	return Verdict{Fact: fact}, nil
+	return r.verdictFor(job.Team, job.ID, updated), nil
 }
 
 // checkNewLimit guards a running job against a slip, and others against one that passed them with a short limit.
@@ -153,7 +151,5 @@ func (r *Request) nodeVerdict(st *state.State, name string, data any) (Verdict, 
 
 // fleetVerdict is a fact that everyone may see, since it bears on everyone's place in line.
 func (r *Request) fleetVerdict(subject string, data any) Verdict {
-	fact := r.fact(subject, data)
-	fact.Team = events.FleetTeam
-	return Verdict{Fact: fact}
+	return r.verdictFor(events.FleetTeam, subject, data)
 }

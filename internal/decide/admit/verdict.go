@@ -57,6 +57,13 @@ func (r *Request) fact(subject string, data any) events.Event {
 	return events.Event{Team: r.Caller.Team, Subject: subject, CausationID: r.ID, TraceParent: r.TraceParent, Data: data}
 }
 
+// verdictFor is a fact that belongs to a team other than, perhaps, the caller's.
+func (r *Request) verdictFor(team, subject string, data any) Verdict {
+	fact := r.fact(subject, data)
+	fact.Team = team
+	return Verdict{Fact: fact}
+}
+
 func (r *Request) secret(name string, shared bool) events.Secret {
 	return events.Secret{Name: name, User: r.Caller.User, Shared: shared}
 }
@@ -94,9 +101,7 @@ func cancel(st *state.State, r *Request, data *events.JobCancel) (Verdict, *even
 	if job.CancelledBy != "" {
 		return Verdict{Fact: *job.Cancellation, Repeat: true}, nil
 	}
-	fact := r.fact(job.ID, &events.JobCancelling{ID: job.ID, Name: job.Name, By: r.Caller.User})
-	fact.Team = job.Team
-	return Verdict{Fact: fact}, nil
+	return r.verdictFor(job.Team, job.ID, &events.JobCancelling{ID: job.ID, Name: job.Name, By: r.Caller.User}), nil
 }
 
 func removeSecret(st *state.State, r *Request, data *events.SecretRemove) (Verdict, *events.Refusal) {
@@ -112,9 +117,8 @@ func removeSecret(st *state.State, r *Request, data *events.SecretRemove) (Verdi
 }
 
 // FinishAbandoned ends the jobs that were cancelled with nothing running, or whose dependency
-// has failed. It is a second
-// step because a placement may land just before the cancellation, and the launcher then
-// has the last word.
+// has failed. It is a second step because a placement may land just before the cancellation,
+// and the launcher then has the last word.
 func FinishAbandoned(st *state.State) []events.Event {
 	var facts []events.Event
 	for _, job := range st.Abandoned() {

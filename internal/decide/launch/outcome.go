@@ -123,10 +123,15 @@ func (s *step) blame(index int, code events.Code) *events.Outcome {
 // Describe names a task for people, like "rank 2 on h100-3".
 func Describe(tasks []events.Task, index int) string {
 	task := tasks[index]
-	where := " on " + task.Node + task.Offer
 	if task.Rank != nil {
-		return fmt.Sprintf("rank %d", *task.Rank) + where
+		return fmt.Sprintf("rank %d on %s", *task.Rank, task.Site())
 	}
-	first := slices.IndexFunc(tasks, func(other events.Task) bool { return other.Pool == task.Pool })
-	return fmt.Sprintf("%s %d", task.Pool, index-first) + where
+	return NameInPool(tasks, index) + " on " + task.Site()
+}
+
+// NameInPool names a task that has no rank, like "reducer 1".
+func NameInPool(tasks []events.Task, index int) string {
+	pool := tasks[index].Pool
+	first := slices.IndexFunc(tasks, func(other events.Task) bool { return other.Pool == pool })
+	return fmt.Sprintf("%s %d", pool, index-first)
 }

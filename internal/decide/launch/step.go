@@ -149,7 +149,7 @@ func (s *step) stoppingGoals(outcome events.Outcome) (goals []Goal, wake time.Ti
 		if since.IsZero() {
 			since = s.now
 		}
-		if until := since.Add(time.Duration(*s.job.Spec.Grace)); until.After(s.now) {
+		if until := since.Add(s.job.Grace()); until.After(s.now) {
 			wake = until
 		}
 	}

@@ -178,7 +178,7 @@ func (r *round) holdOf(job *state.Job, p *placement) *hold {
 	h := &hold{placement: p, job: job, until: r.now}
 	untimed := false
 	for i, w := range p.waits {
-		if name := p.tasks[i].Node + p.tasks[i].Offer; !slices.Contains(h.nodes, name) {
+		if name := p.tasks[i].Site(); !slices.Contains(h.nodes, name) {
 			h.nodes = append(h.nodes, name)
 		}
 		for _, victim := range w.victims {

@@ -109,20 +109,20 @@ func (r *round) take(job *state.Job) (cost int64, waits events.Reason) {
 			return state.Cost(found.tasks), events.Reason{}
 		}
 	}
-	if r.keepsNothing(g) {
+	var held *hold
+	if !r.keepsNothing(g) {
+		held = r.hold(g)
+	}
+	if held == nil {
 		r.stopped[key] = r.refuse(g)
 		return 0, r.stopped[key]
 	}
-	if held := r.hold(g); held != nil {
-		r.arrays[job.ArrayKey()]++
-		if waits = held.reason(g, false); waits.Code == events.CodePreempting {
-			return state.Cost(held.tasks), waits
-		}
-		r.stopped[key] = g.busy()
-		return 0, waits
+	r.arrays[job.ArrayKey()]++
+	if waits = held.reason(g, false); waits.Code == events.CodePreempting {
+		return state.Cost(held.tasks), waits
 	}
-	r.stopped[key] = r.refuse(g)
-	return 0, r.stopped[key]
+	r.stopped[key] = g.busy()
+	return 0, waits
 }
 
 // asks returns a job's gang with what it may not have at its turn.

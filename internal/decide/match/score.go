@@ -55,7 +55,7 @@ func (g *gang) score(f fit, loss int64) (s score) {
 		s[byOfferAge] = int64(r.Since) // above 0, so a node that exists goes before any offer
 	}
 	for at := range r.GPUs {
-		if gpu := &r.GPUs[at]; gpu.Kind != events.KindDisplay && gpu.Kind != events.KindPartitioned {
+		if gpu := &r.GPUs[at]; gpu.Kind.HandedOut() {
 			s[byGPULeft] += int64(events.WholeGPU - r.bookedMilli(at))
 			if f.milli > 0 && r.Sorts[at] == f.sort {
 				s[bySize] = int64(gpu.MemoryGiB)
