@@ -29,6 +29,8 @@ type gateway struct {
 // Run serves until ctx ends. Without a listener it serves NATS alone.
 func Run(ctx context.Context, env service.Env, output *bus.Output, users service.Users, listener net.Listener) error {
 	g := &gateway{Env: env, output: output, users: users}
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
 	subscription, err := env.Conn.QueueSubscribe(events.QuerySubject("*", "*", "*"), "gateway", func(message *nats.Msg) {
 		go g.answerMessage(ctx, message) // a query may wait for news
 	})
@@ -39,8 +41,6 @@ func Run(ctx context.Context, env service.Env, output *bus.Output, users service
 	if err := env.Conn.FlushTimeout(5 * time.Second); err != nil {
 		return err
 	}
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
 	if listener != nil {
 		server := &http.Server{
 			Handler: g.routes(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
