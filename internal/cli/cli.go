@@ -53,7 +53,6 @@ func (a *app) root() *cobra.Command {
 		Example: `  berth up
   berth run --min-vram 40GB -- python train.py`,
 		Version: version(), SilenceErrors: true, SilenceUsage: true,
-		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 	}
 	root.SetIn(a.In)
 	root.SetOut(a.Out)
@@ -68,8 +67,10 @@ func (a *app) root() *cobra.Command {
 	}
 	group("Jobs:", a.run(), a.submit(), a.plan(), a.render(), a.jobs(), a.status(), a.why(), a.logs(), a.wait(), a.cancel(), a.update())
 	group("Capacity:", a.gpus(), a.nodes(), a.offers(), a.node(), a.gpu(), a.reserve())
-	group("Running berth:", a.up(), a.serve(), a.agent(), a.initHome(), a.doorkeeper(), a.health(), a.doctor(), a.backup(), a.restore(), a.env(), a.events(), a.user(), a.login(), a.team(), a.secret())
+	group("Running berth:", a.up(), a.serve(), a.agent(), a.initHome(), a.doorkeeper(), a.health(), a.doctor(), a.backup(), a.restore(), a.env(), a.dashboardCommand(), a.events(), a.user(), a.login(), a.team(), a.secret())
 	group("Study:", a.sim(), a.bench(), a.schema())
+	root.AddCommand(a.versionCommand())
+	a.addCompletions(root)
 	return root
 }
 

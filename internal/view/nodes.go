@@ -8,8 +8,11 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
+// Loads gives the loads that are known on a node, by GPU ID.
+type Loads func(*state.Site) map[string]*events.GPULoad
+
 // Nodes is a page of the nodes after a name.
-func Nodes(st *state.State, caller state.Caller, after string, now time.Time) events.NodesPage {
+func Nodes(st *state.State, caller state.Caller, after string, loads Loads, now time.Time) events.NodesPage {
 	jobsOn := map[[2]string][]string{} // by node and GPU
 	for _, job := range st.Placed() {
 		if attempt := job.Last(); caller.Sees(job.Team) && !attempt.State.Final() {
@@ -42,9 +45,11 @@ func Nodes(st *state.State, caller state.Caller, after string, now time.Time) ev
 		node := events.NodeStatus{Node: site.Node, State: site.Health, Booked: site.Use.Booking, Tasks: site.Use.Tasks, GPUs: []events.GPUStatus{}}
 		node.Drained, node.DrainReason, node.HeldFor = site.Drained, site.DrainReason, heldFor[site.Name]
 		node.Reservation, node.Quarantines = nextReservation(site, now), maps.Clone(site.Quarantines)
+		loadOf := loads(site)
 		for i, gpu := range site.GPUs {
 			status := events.GPUStatus{GPU: gpu, Node: site.Name, Simulated: site.Simulated, Jobs: append([]string{}, jobsOn[[2]string{site.Name, gpu.ID}]...)}
 			status.State, status.FreeMilli = gpuState(site, i)
+			status.Load = loadOf[gpu.ID]
 			if status.Reservation = node.Reservation; status.State == events.GPUFree && node.Reservation != nil && !node.Reservation.Start.After(now) {
 				status.State = events.GPUReserved
 			}

@@ -16,6 +16,7 @@ const (
 	QueryOutput  = "output"  // OutputQuery gives OutputPage
 	QueryEvents  = "events"  // EventsQuery gives EventsPage
 	QueryTeams   = "teams"   // an empty object gives a list of TeamStatus
+	QueryUsage   = "usage"   // UsageQuery gives Usage
 	QuerySecrets = "secrets" // an empty object gives a list of Secret
 
 	QueryReservation     = "reservation"      // ReservationQuery gives Reservation
@@ -191,6 +192,18 @@ type GPUStatus struct {
 	FreeMilli   int              `json:"free_milli"`
 	Jobs        []string         `json:"jobs" jsonschema:"the jobs on it that the caller may see"`
 	Reservation *NodeReservation `json:"reservation,omitempty" jsonschema:"the one that its node is in, or will be in next"`
+	Load        *GPULoad         `json:"load,omitempty" jsonschema:"absent where no agent has lately read it"`
+}
+
+// IdlePercent is the utilisation below which a GPU counts as idle.
+const IdlePercent = 5
+
+// GPULoad is the driver's word on how hard a card works.
+type GPULoad struct {
+	Percent       int        `json:"percent" jsonschema:"the part of the time in which a kernel ran"`
+	MemoryUsedMiB int64      `json:"memory_used_mib"`
+	At            time.Time  `json:"at"`
+	IdleSince     *time.Time `json:"idle_since,omitempty" jsonschema:"since when every reading has been below 5 percent"`
 }
 
 // OutputQuery reads what the tasks of one attempt have printed.
@@ -228,6 +241,14 @@ type EventsQuery struct {
 	// Last, instead of After, starts so many facts before the end of the log.
 	Last *uint64 `json:"last,omitempty"`
 	Job  string  `json:"job,omitempty"`
+	Team string  `json:"team,omitempty"`
+	// Node selects the facts about a node and its GPUs, and about the jobs and reservations that are given it.
+	Node string `json:"node,omitempty"`
+	// Types selects any of these: whole, like berth.job.placed.v1, or short, like job.placed or job.
+	Types []string `json:"types,omitempty"`
+	// Since and Until bound the facts' times. A duration counts back from now.
+	Since When `json:"since,omitempty"`
+	Until When `json:"until,omitempty"`
 	// Wait holds the answer back for a few seconds at most while there is nothing new.
 	Wait bool `json:"wait,omitempty"`
 }

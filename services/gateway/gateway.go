@@ -16,6 +16,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/directory"
 	"github.com/berth/berth/internal/service"
@@ -32,6 +33,7 @@ type gateway struct {
 	knownLimits atomic.Pointer[events.Limits]
 	rates       throttle.Rates
 	desks       throttle.Desks
+	loads       loads
 }
 
 // Run serves until ctx ends. Without a listener it serves NATS alone.
@@ -47,6 +49,11 @@ func Run(ctx context.Context, env service.Env, output *bus.Output, users *direct
 		return err
 	}
 	defer func() { _ = subscription.Unsubscribe() }()
+	readings, err := env.Conn.Subscribe(wire.AgentSubject("*", wire.TopicLoad), g.loads.take)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = readings.Unsubscribe() }()
 	if err := env.Conn.FlushTimeout(5 * time.Second); err != nil {
 		return err
 	}

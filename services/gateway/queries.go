@@ -152,7 +152,7 @@ func (g *gateway) plan(caller state.Caller, data []byte) (plan events.Plan, err 
 }
 
 func (g *gateway) nodes(_ context.Context, caller state.Caller, q events.NodesQuery) (page events.NodesPage, _ error) {
-	g.Log.Read(func(st *state.State) { page = view.Nodes(st, caller, q.After, time.Now()) })
+	g.Log.Read(func(st *state.State) { page = view.Nodes(st, caller, q.After, g.loads.of, time.Now()) })
 	return page, nil
 }
 

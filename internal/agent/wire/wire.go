@@ -20,6 +20,7 @@ const (
 	TopicHeartbeat = "heartbeat"
 	TopicTasks     = "tasks"
 	TopicOutput    = "output"
+	TopicLoad      = "load"
 )
 
 // AgentSubject is where an agent speaks on a topic. Only its own account can publish there.
@@ -75,6 +76,21 @@ type HeartbeatReply struct {
 	Current    bool          `json:"current"`
 	Every      time.Duration `json:"every"`
 	Complaints []string      `json:"complaints,omitempty"`
+}
+
+// Load is a reading of how hard a host's GPUs work. It leaves out those that do not say.
+type Load struct {
+	Node string    `json:"node"`
+	GPUs []GPULoad `json:"gpus"`
+}
+
+// GPULoad is one card's part of a Load.
+type GPULoad struct {
+	ID            string `json:"id"`
+	Percent       int    `json:"percent"`
+	MemoryUsedMiB int64  `json:"memory_used_mib"`
+	// IdleFor is how long every reading has been below events.IdlePercent.
+	IdleFor time.Duration `json:"idle_for,omitempty"`
 }
 
 // Order lists every task that should exist on a node, unless it amends another. The agent stops and forgets any other.

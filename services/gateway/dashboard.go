@@ -1,0 +1,5 @@
+package gateway
+
+import "net/http"
+
+func (g *gateway) addDashboard(*http.ServeMux) {}
