@@ -66,7 +66,8 @@ type agent struct {
 	warnOfCgroups  sync.Once
 	engine         *docker.Client // nil if Docker is off
 	images         docker.Images
-	daemon         daemonState // the surveys own it
+	daemon         daemonState          // the surveys own it
+	idleSince      map[string]time.Time // likewise, by GPU
 
 	mu      sync.Mutex
 	offered map[string]events.Node
@@ -235,7 +236,7 @@ func (a *agent) carryOut(ctx context.Context, order wire.Order) {
 		return
 	}
 	if order.Amends > n.sequence {
-		a.sendReport(wire.Report{Node: order.Node, Behind: true})
+		a.tell(wire.TopicTasks, wire.Report{Node: order.Node, Behind: true})
 		return
 	}
 	n.sequence = order.Sequence

@@ -111,6 +111,7 @@ func (a *agent) readHost(ctx context.Context) (events.Node, error) {
 		node.ProbeError = err.Error()
 		return node, nil //nolint:nilerr // the node carries it
 	}
+	a.sendLoads(gpus.Loads)
 	node.Driver, node.CUDA = gpus.Driver, events.Version(gpus.CUDA)
 	own := a.usedSince(began.Add(-driverLag))
 	for _, gpu := range gpus.Devices {

@@ -22,7 +22,7 @@ func (a *agent) sendReports(ctx context.Context) error {
 	defer ticker.Stop()
 	for all := true; ; {
 		for node, tasks := range a.takeReports(all) {
-			a.sendReport(wire.Report{Node: node, Tasks: tasks})
+			a.tell(wire.TopicTasks, wire.Report{Node: node, Tasks: tasks})
 		}
 		select {
 		case <-a.reportsDue:
@@ -35,10 +35,10 @@ func (a *agent) sendReports(ctx context.Context) error {
 	}
 }
 
-// sendReport does nothing while NATS is away, since the next round says the same.
-func (a *agent) sendReport(report wire.Report) {
-	if data, err := json.Marshal(report); err == nil && a.Conn.IsConnected() {
-		_ = a.Conn.Publish(wire.AgentSubject(a.id, wire.TopicTasks), data)
+// tell does nothing while NATS is away, since the next round says the same.
+func (a *agent) tell(topic string, message any) {
+	if data, err := json.Marshal(message); err == nil && a.Conn.IsConnected() {
+		_ = a.Conn.Publish(wire.AgentSubject(a.id, topic), data)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -41,6 +42,26 @@ func (l *Log) History(ctx context.Context, after, head uint64, job string) (fact
 func (l *Log) Oldest(ctx context.Context) (uint64, error) {
 	stored, err := l.stored(ctx)
 	return max(1, stored.FirstSeq) - 1, err
+}
+
+// Before returns the sequence of the newest fact from before a time, of those after one sequence and up to
+// another. Writers' clocks differ, so the border is only as sharp as they agree.
+func (l *Log) Before(ctx context.Context, at time.Time, after, upTo uint64) (uint64, error) {
+	for after < upTo {
+		middle := after + (upTo-after+1)/2
+		message, err := l.stream.GetMsg(ctx, middle)
+		if err != nil {
+			return 0, fmt.Errorf("read fact %d: %w", middle, err)
+		}
+		if fact, err := decodeFact(message.Data, middle); err != nil {
+			return 0, err
+		} else if fact.Time.Before(at) {
+			after = middle
+		} else {
+			upTo = middle - 1
+		}
+	}
+	return after, nil
 }
 
 // readPage visits the messages that match a filter after one sequence and up to another. It

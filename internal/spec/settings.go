@@ -56,6 +56,7 @@ func ReadSettings(name string, data []byte) (Settings, error) {
 	if age := settings.Retention.Age; age < events.Duration(time.Second) {
 		ps.Add("retention.age", "%s leaves no time to read how a job has ended; write it like 30d", age)
 	}
+	settings.GPURates = readRates(&ps, settings.GPURates)
 	checkHosts(&ps, settings.Hosts)
 	checkHostMounts(&ps, settings.HostMounts)
 	if output := settings.Limits.Output; output < events.MB {

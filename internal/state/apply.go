@@ -247,6 +247,7 @@ func (s *State) endAttempt(job *Job, fact events.Event, data *events.AttemptEnde
 		return false
 	}
 	s.book(job, -1, fact.Time)
+	s.settle(job, fact.Time)
 	s.rest(attempt, data.Reason, fact.Time)
 	if site, failures := s.LaunchFailuresAfter(job, data.Reason); site != nil {
 		site.LaunchFailures = failures

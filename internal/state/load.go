@@ -48,6 +48,9 @@ func load(r io.Reader, keepJobs bool) (*State, error) {
 	if err := decodeEach(decoder, head.Shelves, l.shelf); err != nil {
 		return nil, err
 	}
+	if err := decodeEach(decoder, head.Accounts, l.account); err != nil {
+		return nil, err
+	}
 	// Reading on to the end also lets the source check its digest.
 	if _, err := decoder.ReadToken(); !errors.Is(err, io.EOF) {
 		return nil, cmp.Or(err, errors.New("it goes on after its last job"))
@@ -218,6 +221,11 @@ func (l *loader) shelf(stored *storedShelf) error {
 	if l.keepJobs {
 		l.found, l.shelved = append(l.found, stored.Entries...), l.shelved+len(stored.Entries)
 	}
+	return nil
+}
+
+func (l *loader) account(stored *storedAccount) error {
+	l.ledger[stored.Account] = stored.Spent
 	return nil
 }
 

@@ -14,7 +14,7 @@ import (
 
 // Snapshot is a copy of a state that later facts leave alone, so that it can be written
 // without holding the fold up. As stored, it is a line of JSON for the head, and then one for
-// each site, reservation, open job and shelf. The json tags of this package's types are that format.
+// each site, reservation, open job, shelf and account. The json tags of this package's types are that format.
 // What follows from the rest is left out, and Load works it out again.
 type Snapshot struct {
 	head         snapshotHead
@@ -22,6 +22,7 @@ type Snapshot struct {
 	reservations []storedReservation
 	jobs         []storedJob
 	shelves      []storedShelf
+	accounts     []storedAccount
 }
 
 type snapshotHead struct {
@@ -43,6 +44,7 @@ type snapshotHead struct {
 	Reservations int               `json:"reservations"`
 	Jobs         int               `json:"jobs"`
 	Shelves      int               `json:"shelves,omitzero"`
+	Accounts     int               `json:"accounts,omitzero"`
 }
 
 type storedSecret struct {
@@ -76,6 +78,11 @@ type storedJob struct {
 type storedShelf struct {
 	Entries []*Entry `json:"entries"` // of its jobs that are still kept
 	Packed  []byte   `json:"packed"`
+}
+
+type storedAccount struct {
+	Account
+	Spent []Spending `json:"spent"`
 }
 
 type storedAttempt struct {
@@ -126,7 +133,10 @@ func (s *State) Snapshot() *Snapshot {
 		last := &snapshot.shelves[len(snapshot.shelves)-1]
 		last.Entries = append(last.Entries, entry)
 	}
-	head.Shelves = len(snapshot.shelves)
+	for _, account := range slices.SortedFunc(maps.Keys(s.ledger), Account.compare) {
+		snapshot.accounts = append(snapshot.accounts, storedAccount{account, slices.Clone(s.ledger[account])})
+	}
+	head.Shelves, head.Accounts = len(snapshot.shelves), len(snapshot.accounts)
 	return snapshot
 }
 
@@ -181,7 +191,8 @@ func (s *Snapshot) Sequence() uint64 { return s.head.Sequence }
 // Write gives the same bytes for equal states.
 func (s *Snapshot) Write(w io.Writer) error {
 	encoder := json.NewEncoder(w)
-	return cmp.Or(encoder.Encode(&s.head), encodeEach(encoder, s.sites), encodeEach(encoder, s.reservations), encodeEach(encoder, s.jobs), encodeEach(encoder, s.shelves))
+	return cmp.Or(encoder.Encode(&s.head), encodeEach(encoder, s.sites), encodeEach(encoder, s.reservations), encodeEach(encoder, s.jobs), encodeEach(encoder, s.shelves),
+		encodeEach(encoder, s.accounts))
 }
 
 func encodeEach[T any](encoder *json.Encoder, records []T) error {

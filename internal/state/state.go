@@ -73,6 +73,7 @@ type State struct {
 
 	teams   map[string]*Team
 	limited []*Team
+	ledger  map[Account][]Spending // of the attempts that have ended, oldest first
 	// Firm is the GPU thousandths that jobs which cannot be evicted hold, by model and under AnyModel.
 	Firm map[string]int64
 	// Evictable is the number of placed attempts of preemptible jobs.
@@ -102,6 +103,7 @@ func New() *State {
 		arrays:       map[ArrayKey]int{},
 		sortByKey:    map[events.GPU]int{},
 		teams:        map[string]*Team{},
+		ledger:       map[Account][]Spending{},
 		Firm:         map[string]int64{},
 		placed:       map[string]*Job{},
 		abandoned:    map[string]*Job{},

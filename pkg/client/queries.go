@@ -70,11 +70,16 @@ func (c *Client) Teams(ctx context.Context) ([]events.TeamStatus, error) {
 	return query[[]events.TeamStatus](ctx, c, events.QueryTeams, struct{}{}, false)
 }
 
+// Usage sums up GPU-hours and cost, and lists the GPUs that are held but idle.
+func (c *Client) Usage(ctx context.Context, q events.UsageQuery) (events.Usage, error) {
+	return query[events.Usage](ctx, c, events.QueryUsage, q, false)
+}
+
 // Events calls visit with each fact that the query selects, in order and without gaps. With
 // Wait set in the query, it follows the log until ctx ends, or until the query's job has.
 // Otherwise it ends at the fact that was newest when it began.
 func (c *Client) Events(ctx context.Context, q events.EventsQuery, visit func(events.Event) error) error {
-	follow, end := q.Wait, uint64(0)
+	follow, end := q.Wait && q.Until == "", uint64(0)
 	if q.Job != "" {
 		job, err := c.Job(ctx, q.Job)
 		if err != nil {
@@ -100,6 +105,14 @@ func (c *Client) Events(ctx context.Context, q events.EventsQuery, visit func(ev
 		}
 		if !follow && page.Next >= end {
 			return nil
+		}
+		// The other filters may keep back the fact that says that the job has ended.
+		if follow && q.Job != "" && len(page.Events) == 0 && page.Next >= page.Head {
+			job, err := query[events.Job](ctx, c, events.QueryJob, events.JobQuery{Job: q.Job}, true)
+			if err != nil {
+				return err
+			}
+			follow, end = !job.State.Final(), 0
 		}
 		q.After = new(page.Next)
 	}

@@ -147,6 +147,17 @@ func RequestTypes() []string {
 	return types
 }
 
+// FactTypes lists the types of the facts.
+func FactTypes() []string {
+	var types []string
+	for _, k := range eventKinds {
+		if k.noun != "" {
+			types = append(types, k.eventType)
+		}
+	}
+	return types
+}
+
 // NewData returns a pointer to empty data of an event type, or nil if the type is not known.
 func NewData(eventType string) any {
 	if k, known := kindByType[eventType]; known {

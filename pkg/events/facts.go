@@ -227,12 +227,13 @@ type SecretRemoved struct {
 
 // Policy is the part of the settings that affects decisions.
 type Policy struct {
-	Defaults     Defaults  `json:"defaults,omitzero"`
-	Timeouts     Timeouts  `json:"timeouts,omitzero"`
-	Limits       Limits    `json:"limits,omitzero"`
-	Queue        Queueing  `json:"queue,omitzero"`
-	Reservations Reserving `json:"reservations,omitzero"`
-	Retention    Retention `json:"retention,omitzero"`
+	Defaults     Defaults         `json:"defaults,omitzero"`
+	Timeouts     Timeouts         `json:"timeouts,omitzero"`
+	Limits       Limits           `json:"limits,omitzero"`
+	Queue        Queueing         `json:"queue,omitzero"`
+	Reservations Reserving        `json:"reservations,omitzero"`
+	Retention    Retention        `json:"retention,omitzero"`
+	GPURates     map[string]Price `json:"gpu_rates,omitempty" jsonschema:"by model, what usage charges for a GPU-hour on a machine that has no price"`
 	// Volumes is by the volume's name, and then by the backend's.
 	Volumes    map[string]map[string]Volume `json:"volumes,omitempty" jsonschema:"one name, mapped on each backend that has it"`
 	HostMounts []HostMount                  `json:"host_mounts,omitempty" jsonschema:"the paths of nodes that a job may give as a mount's source; the default is none"`

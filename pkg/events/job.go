@@ -32,6 +32,7 @@ type Task struct {
 	Simulated bool      `json:"simulated,omitempty" jsonschema:"its node comes from a fleet file"`
 	GPUs      []TaskGPU `json:"gpus"`
 	Booked    Booking   `json:"booked"`
+	Price     Price     `json:"price,omitempty" jsonschema:"per hour, on a machine that has one"`
 	Ended     bool      `json:"ended,omitempty" jsonschema:"its processes are gone"`
 	ExitCode  *int      `json:"exit_code" jsonschema:"128+N for signal N; null while it runs, or if it has none"`
 }

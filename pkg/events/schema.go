@@ -45,6 +45,9 @@ func SchemaOf[T any](title string) (json.RawMessage, error) {
 	return buildSchema(reflect.TypeFor[T](), title, false)
 }
 
+// OpenSchema is SchemaOf for what berth writes: it allows the keys that later releases add.
+func OpenSchema(of reflect.Type) (json.RawMessage, error) { return buildSchema(of, "", true) }
+
 // buildSchema leaves objects open where berth is the writer, since later releases add fields.
 func buildSchema(root reflect.Type, title string, open bool) (json.RawMessage, error) {
 	options := &jsonschema.ForOptions{TypeSchemas: valueSchemas()}
@@ -137,6 +140,8 @@ func valueSchemas() map[reflect.Type]*jsonschema.Schema {
 		reflect.TypeFor[GPUChoices]():        {Types: []string{"string", "number", "array"}, Items: scalar("string", "number"), Minimum: new(0.0)},
 		reflect.TypeFor[Command]():           {Types: []string{"string", "boolean", "array"}, Items: anyText()},
 		reflect.TypeFor[map[string]string](): {Type: "object", AdditionalProperties: anyText()},
+		reflect.TypeFor[[]byte]():            {Type: "string", ContentEncoding: "base64"},
+		reflect.TypeFor[Event]():             {Type: "object"},
 		reflect.TypeFor[Role]():              {Enum: []any{Worker, Reducer, Evaluator}},
 		reflect.TypeFor[DoneWhen]():          {Enum: []any{DoneWhenAll, DoneWhenChief}},
 	}

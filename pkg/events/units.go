@@ -160,6 +160,9 @@ const priceUnit = 1_000_000
 // String gives the price in whole units.
 func (p Price) String() string { return formatDecimal(int64(p), priceUnit) }
 
+// Units is the price in whole units of the currency.
+func (p Price) Units() float64 { return float64(p) / priceUnit }
+
 // MarshalJSON implements json.Marshaler.
 func (p Price) MarshalJSON() ([]byte, error) { return []byte(p.String()), nil }
 

@@ -24,7 +24,7 @@ type Usage struct {
 	Rows     []UsageRow `json:"rows" jsonschema:"by start, and then the most GPU-hours first; what held nothing has no row"`
 	GPUHours float64    `json:"gpu_hours"`
 	Cost     float64    `json:"cost"`
-	Idle     []IdleGPU  `json:"idle" jsonschema:"the GPUs that are held but idle now, the longest first"`
+	Idle     []IdleGPU  `json:"idle" jsonschema:"the GPUs that are held but idle now, the longest first, and 5000 at most"`
 	Unread   int        `json:"unread" jsonschema:"how many held GPUs cannot be told idle or busy, since no agent reads them"`
 }
 

@@ -2,6 +2,7 @@ package events
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -73,6 +74,20 @@ func (w When) Resolve(now time.Time, zone *time.Location) (time.Time, error) {
 	default:
 		return onWallClock(text, wall, zone, suffix)
 	}
+}
+
+// ResolvePast is Resolve for a bound of a report, where a duration like 7d counts back from now.
+func (w When) ResolvePast(now time.Time, zone *time.Location) (time.Time, error) {
+	text := strings.TrimSpace(strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(string(w)), "-"), "ago"))
+	var ago Duration
+	if !strings.ContainsAny(text, ":+-") && ago.UnmarshalText([]byte(text)) == nil {
+		return now.Add(-time.Duration(ago)).UTC(), nil
+	}
+	at, err := w.Resolve(now, zone)
+	if err != nil {
+		err = errors.New(strings.Replace(err.Error(), "or +2h", "or 2h for so long ago", 1))
+	}
+	return at, err
 }
 
 func notATime(text string) error {

@@ -1,21 +1,17 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"io"
-	"maps"
 	"net/http"
-	"net/url"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/berth/berth/internal/api"
 	"github.com/berth/berth/internal/decide/admit"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -30,34 +26,33 @@ const (
 
 func (g *gateway) routes() http.Handler {
 	mux := http.NewServeMux()
-	for pattern, handle := range map[string]handler{
-		"POST /v1/events":           g.forward,
-		"GET /v1/events":            g.streamEvents,
-		"GET /v1/jobs":              g.query(events.QueryJobs, "all", "tag", "user", "after"),
-		"GET /v1/jobs/{job}":        g.query(events.QueryJob, "wait"),
-		"GET /v1/jobs/{job}/why":    g.query(events.QueryWhy),
-		"GET /v1/jobs/{job}/output": g.query(events.QueryOutput, "attempt", "rank", "after", "wait"),
-		"POST /v1/plan":             g.query(events.QueryPlan),
-		"GET /v1/nodes":             g.query(events.QueryNodes, "after"),
-		"GET /v1/offers":            g.query(events.QueryOffers),
-		"GET /v1/teams":             g.query(events.QueryTeams),
-		"GET /v1/accounts":          g.query(events.QueryAccounts),
-		"GET /v1/secrets":           g.query(events.QuerySecrets),
-
-		"GET /v1/reservations":                  g.query(events.QueryReservations, "all", "after"),
-		"GET /v1/reservations/{reservation...}": g.query(events.QueryReservation),
-		"POST /v1/reservations/plan":            g.query(events.QueryReservationPlan),
-	} {
-		mux.Handle(pattern, g.authenticated(handle))
+	mux.Handle("POST "+api.Events.Path, g.authenticated(g.forward))
+	mux.Handle(api.Events.Pattern(), g.authenticated(g.streamEvents))
+	for _, query := range api.Queries {
+		if query.Path != "" && query.Name != events.QueryEvents {
+			mux.Handle(query.Pattern(), g.authenticated(g.query(query)))
+		}
 	}
+	// These need no token, which an editor could not send. They are the same for every stack of one release.
+	mux.HandleFunc("GET "+api.DocumentsPath+"{file}", serveDocument)
 	g.addDashboard(mux)
 	return mux
 }
 
-// query serves a query whose fields are the path's job and the named URL parameters, or the body.
-func (g *gateway) query(name string, parameters ...string) handler {
+func serveDocument(w http.ResponseWriter, r *http.Request) {
+	document, err := api.Document(strings.TrimSuffix(r.PathValue("file"), ".json"))
+	if err != nil {
+		writeRefusal(w, state.Caller{}.Refuse(events.CodeNotFound, "%v", err))
+		return
+	}
+	w.Header().Set("Access-Control-Allow-Origin", "*")
+	writeJSON(w, http.StatusOK, document)
+}
+
+// query serves a query whose fields are in the URL, or are the body.
+func (g *gateway) query(query api.Query) handler {
 	return func(w http.ResponseWriter, r *http.Request, caller state.Caller) {
-		data, err := queryOf(r, name, parameters)
+		data, err := query.Read(r)
 		if r.Method == http.MethodPost {
 			data, err = io.ReadAll(http.MaxBytesReader(w, r.Body, int64(g.limits().RequestSize)))
 		}
@@ -65,40 +60,12 @@ func (g *gateway) query(name string, parameters ...string) handler {
 			writeRefusal(w, admit.TooLarge(caller, g.limits()))
 		} else if err != nil {
 			writeRefusal(w, caller.Refuse(events.CodeInvalid, "%v", err))
-		} else if reply := g.answer(r.Context(), caller, name, data); reply.Error != nil {
+		} else if reply := g.answer(r.Context(), caller, query.Name, data); reply.Error != nil {
 			writeRefusal(w, reply.Error)
 		} else {
 			writeJSON(w, http.StatusOK, reply.Result)
 		}
 	}
-}
-
-// queryOf turns URL parameters into a query's JSON.
-func queryOf(r *http.Request, query string, allowed []string) ([]byte, error) {
-	fields := map[string]any{"job": r.PathValue("job"), "reservation": r.PathValue("reservation")}
-	// URL.Query would drop what it cannot read, and with it a filter.
-	parameters, err := url.ParseQuery(r.URL.RawQuery)
-	if err != nil {
-		return nil, errors.New("the URL's parameters cannot be read: " + err.Error())
-	}
-	for _, name := range slices.Sorted(maps.Keys(parameters)) {
-		switch text := parameters.Get(name); {
-		case !slices.Contains(allowed, name):
-			return nil, errors.New("the parameter " + strconv.Quote(name) + " is not known here; the known ones are: " + strings.Join(allowed, ", "))
-		case name == "job" && text == "":
-			return nil, errors.New("the parameter job is empty; leave it out for the facts of every job")
-		case name == "job", name == "tag", name == "user", query == events.QueryNodes:
-			fields[name] = text
-		case name == "all", name == "wait", name == "follow":
-			fields[name], err = strconv.ParseBool(cmp.Or(text, "true"))
-		default:
-			fields[name], err = strconv.ParseUint(text, 10, 63)
-		}
-		if err != nil {
-			return nil, errors.New("the parameter " + name + " cannot be " + strconv.Quote(parameters.Get(name)))
-		}
-	}
-	return json.Marshal(fields)
 }
 
 // forward hands a request to intake as it is, so that one piece of code judges it however

@@ -69,6 +69,8 @@ func (g *gateway) dispatch(ctx context.Context, caller state.Caller, name string
 		return g.planReservation(caller, data)
 	case events.QueryTeams:
 		return run(ctx, caller, data, g.teams)
+	case events.QueryUsage:
+		return run(ctx, caller, data, g.usage)
 	case events.QueryAccounts:
 		return run(ctx, caller, data, g.accounts)
 	case events.QueryAccountChange:
@@ -169,4 +171,14 @@ func (g *gateway) secrets(_ context.Context, caller state.Caller, _ struct{}) (s
 func (g *gateway) teams(_ context.Context, caller state.Caller, _ struct{}) (teams []events.TeamStatus, _ error) {
 	g.Log.Read(func(st *state.State) { teams = view.Teams(st, caller, time.Now()) })
 	return teams, nil
+}
+
+func (g *gateway) usage(_ context.Context, caller state.Caller, q events.UsageQuery) (usage events.Usage, err error) {
+	if err := g.checkFilters(caller, q.Team, ""); err != nil {
+		return usage, err
+	}
+	if g.Log.Read(func(st *state.State) { usage, err = view.Usage(st, caller, q, g.loads.of, time.Now().UTC()) }); err != nil {
+		return usage, caller.Refuse(events.CodeInvalid, "%v", err)
+	}
+	return usage, nil
 }

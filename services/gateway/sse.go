@@ -6,15 +6,10 @@ import (
 	"net/http"
 	"strconv"
 
+	"github.com/berth/berth/internal/api"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
-
-// tail is what GET /v1/events asks for.
-type tail struct {
-	events.EventsQuery
-	Follow bool `json:"follow"`
-}
 
 // streamEvents sends facts as server-sent events whose IDs are their sequences. A job's
 // tail starts with its first fact and ends with its last; any other starts now.
@@ -54,19 +49,20 @@ func (g *gateway) streamEvents(w http.ResponseWriter, r *http.Request, caller st
 	}
 }
 
-func tailOf(r *http.Request) (tail, error) {
-	t := tail{Follow: true}
-	data, err := queryOf(r, events.QueryEvents, []string{"job", "after", "follow"})
+func tailOf(r *http.Request) (api.Tail, error) {
+	t := api.Tail{Follow: true}
+	data, err := api.Events.Read(r)
 	if err == nil {
 		err = json.Unmarshal(data, &t)
 	}
+	t.Follow = t.Follow && t.Until == ""
 	if resumed := r.Header.Get("Last-Event-ID"); resumed != "" && err == nil {
 		after, err := strconv.ParseUint(resumed, 10, 64)
 		if t.After = &after; err != nil {
 			return t, fmt.Errorf("the header Last-Event-ID cannot be %.40q; it is a sequence", resumed)
 		}
 	}
-	if t.After == nil && t.Job == "" && t.Follow {
+	if t.After == nil && t.Last == nil && t.Since == "" && t.Job == "" && t.Follow {
 		t.Last = new(uint64(0))
 	}
 	return t, err

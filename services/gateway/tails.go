@@ -1,17 +1,28 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/view"
 	"github.com/berth/berth/pkg/events"
 )
 
 // events returns a page of facts. A tail is a run of such pages, each asked for by the
 // sequence at which the last ended, so it resumes on any gateway without a gap.
 func (g *gateway) events(ctx context.Context, caller state.Caller, q events.EventsQuery) (page events.EventsPage, err error) {
+	types, err := view.FactTypes(q.Types)
+	since, until, periodErr := view.Period(q.Since, q.Until, time.Now())
+	if err = cmp.Or(err, periodErr); err != nil {
+		return page, caller.Refuse(events.CodeInvalid, "%v", err)
+	}
+	if err := g.checkFilters(caller, q.Team, q.Node); err != nil {
+		return page, err
+	}
 	if q.After != nil && bus.Replicas(g.Conn) > 1 { // another gateway may have been a moment ahead
 		g.waitAWhile(ctx, func(st *state.State) bool { return st.Sequence >= *q.After })
 	}
@@ -45,14 +56,46 @@ func (g *gateway) events(ctx context.Context, caller state.Caller, q events.Even
 		after = max(after, page.Head-min(page.Head, *q.Last))
 	}
 	after = max(after, first-1)
-	if q.Wait {
+	if !since.IsZero() && q.After == nil {
+		if after, err = g.Log.Before(ctx, since, after, page.Head); err != nil {
+			return page, err
+		}
+	}
+	if !until.IsZero() {
+		if page.Head, err = g.Log.Before(ctx, until, after, page.Head); err != nil {
+			return page, err
+		}
+	} else if q.Wait {
 		g.waitAWhile(ctx, hasNews)
 		g.Log.Read(func(st *state.State) { page.Head = st.Sequence })
 	}
 	facts, next, err := g.Log.History(ctx, after, page.Head, q.Job)
-	page.Events = append([]events.Event{}, slices.DeleteFunc(facts, func(fact events.Event) bool { return !caller.Sees(fact.Team) })...)
-	page.Next = next
+	facts = slices.DeleteFunc(facts, func(fact events.Event) bool {
+		return !caller.Sees(fact.Team) || (q.Team != "" && q.Team != fact.Team) || (len(types) > 0 && !types[fact.Type()])
+	})
+	if q.Node != "" {
+		g.Log.Read(func(st *state.State) {
+			facts = slices.DeleteFunc(facts, func(fact events.Event) bool { return !view.Concerns(st, fact, q.Node) })
+		})
+	}
+	page.Events, page.Next = append([]events.Event{}, facts...), next
 	return page, err
+}
+
+// checkFilters refuses a team or a node of which no fact could ever come to the caller, since an empty answer would hide the slip.
+func (g *gateway) checkFilters(caller state.Caller, team, node string) (err error) {
+	if team != "" && !caller.Sees(team) {
+		return caller.Refuse(events.CodeForbidden, "only an admin sees another team, such as %.64q; yours is %s", team, caller.Team)
+	}
+	if team != "" && !events.ValidName(team) {
+		return caller.Refuse(events.CodeInvalid, "no team can be called %.64q; berth team list names them", team)
+	}
+	g.Log.Read(func(st *state.State) {
+		if node != "" && st.Node(node) == nil && st.SiteOf(events.Task{Offer: node}) == nil {
+			err = caller.Refuse(events.CodeNotFound, "there is no node %.80q; berth nodes lists them", node)
+		}
+	})
+	return err
 }
 
 // readOutput returns a page of an attempt's output.

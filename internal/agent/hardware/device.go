@@ -17,6 +17,8 @@ type device struct {
 	address    pciAddress
 	totalMiB   int64
 	usedMiB    int64 // without what the driver reserves
+	// percent is its utilisation, or nil: a card in MIG mode tells none, and nor do its slices.
+	percent *int
 
 	unified, virtual, partitioned bool
 	// listsProcesses is whether the driver answered when asked for them.

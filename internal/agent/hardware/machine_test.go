@@ -38,6 +38,7 @@ type fakeDevice struct {
 	bus        uint32
 	totalMiB   int64 // 0 for a device without a figure
 	usedMiB    int64
+	percent    *int // nil if it does not say
 	computing  bool
 	virtual    bool
 	mig        bool

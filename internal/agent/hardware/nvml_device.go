@@ -62,6 +62,11 @@ func (n nvmlDriver) readCard(handle nvml.Device, card *device) error {
 		return n.readSlices(handle, card)
 	}
 	card.unified = ret == nvml.ERROR_NOT_SUPPORTED
+	if n.has("nvmlDeviceGetUtilizationRates") {
+		if rates, ret := handle.GetUtilizationRates(); ret == nvml.SUCCESS {
+			card.percent = new(int(rates.Gpu))
+		}
+	}
 	return n.readProcesses(handle, card)
 }
 

@@ -101,6 +101,12 @@ func mockDevice(d *fakeDevice, name string) *mock.Device {
 			}
 			return nil, nvml.SUCCESS
 		},
+		GetUtilizationRatesFunc: func() (nvml.Utilization, nvml.Return) {
+			if d.percent == nil {
+				return nvml.Utilization{}, nvml.ERROR_NOT_SUPPORTED
+			}
+			return nvml.Utilization{Gpu: uint32(*d.percent), Memory: 7}, nvml.SUCCESS
+		},
 		GetMigModeFunc: func() (int, int, nvml.Return) {
 			if d.mig {
 				return nvml.DEVICE_MIG_ENABLE, nvml.DEVICE_MIG_ENABLE, nvml.SUCCESS

@@ -26,10 +26,19 @@ type GPUs struct {
 	// CUDA is the newest version that the driver runs, such as "12.8", or
 	// empty if it does not say.
 	CUDA string
+	// Loads has the cards that say how hard they work.
+	Loads []Load
 	// Errors is the signs that cards are broken. A reading that failed may have some too.
 	Errors []Error
 	// XIDTrouble is why the kernel's log could not be searched for XID errors.
 	XIDTrouble error
+}
+
+// Load is a card's utilisation over the driver's last sample, of a second or less.
+type Load struct {
+	GPU           string
+	Percent       int
+	MemoryUsedMiB int64
 }
 
 // Reader reads a host's GPUs. Keep one for the life of the process: it
@@ -130,6 +139,9 @@ func (r *reader) read(ctx context.Context) (GPUs, error) {
 	seesAllProcesses := r.kernel.seesAllProcesses()
 	for index, card := range r.last {
 		gpus.Devices = append(gpus.Devices, card.report(index, linkGroups[index], seesAllProcesses)...)
+		if card.percent != nil && card.fault == "" {
+			gpus.Loads = append(gpus.Loads, Load{card.uuid, *card.percent, card.usedMiB})
+		}
 	}
 	return gpus, nil
 }

@@ -22,6 +22,18 @@ func TestDriverAndCUDAVersionsAreReported(t *testing.T) {
 	})
 }
 
+func TestLoadsAreOfTheCardsThatTellTheirs(t *testing.T) {
+	onEveryInterface(t, func(t *testing.T, open func(*machine) Reader) {
+		cards := a100s(3)
+		cards[0].percent, cards[0].usedMiB, cards[2].percent = new(97), 30000, new(0)
+		gpus, err := open(newMachine(t, cards...)).ReadGPUs(t.Context())
+		must(t, err)
+		if want := []Load{{cards[0].uuid, 97, 30000}, {cards[2].uuid, 0, cards[2].usedMiB}}; !slices.Equal(gpus.Loads, want) {
+			t.Errorf("the loads are %v, want %v", gpus.Loads, want)
+		}
+	})
+}
+
 func TestMixedHostIsStableAndInBusOrder(t *testing.T) {
 	onEveryInterface(t, func(t *testing.T, open func(*machine) Reader) {
 		display := &fakeDevice{uuid: "GPU-display", name: "NVIDIA T400 4GB", bus: 0xc1, totalMiB: 4096, usedMiB: 450}

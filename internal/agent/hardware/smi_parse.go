@@ -93,6 +93,7 @@ type smiCard struct {
 	Slices         []smiSlice `xml:"mig_devices>mig_device"`
 	Virtualization string     `xml:"gpu_virtualization_mode>virtualization_mode"`
 	Memory         smiMemory  `xml:"fb_memory_usage"`
+	Utilization    string     `xml:"utilization>gpu_util"`
 	ECC            smiECC     `xml:"ecc_errors>volatile"`
 	RemapFailed    string     `xml:"remapped_rows>remapped_row_failure"`
 	Processes      *struct {
@@ -178,6 +179,9 @@ func (r smiReport) describe(card *listedCard) error {
 	card.memory = memoryHealth{c.ECC.uncorrectable(), c.RemapFailed == "Yes"}
 	unsupported := c.Memory.fill(&card.device)
 	card.unified = unsupported && !card.partitioned
+	if percent, err := strconv.Atoi(strings.Trim(c.Utilization, " %")); err == nil && !card.partitioned {
+		card.percent = &percent
+	}
 	c.fillProcesses(&card.device, nil)
 	for i, index := range card.sliceIndices {
 		for _, s := range c.Slices {

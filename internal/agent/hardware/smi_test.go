@@ -118,6 +118,11 @@ func cardXML(card *fakeDevice) string {
 		<volatile><sram_uncorrectable>N/A</sram_uncorrectable><dram_correctable>9</dram_correctable><dram_uncorrectable>%d</dram_uncorrectable></volatile>
 		<aggregate><dram_uncorrectable>99</dram_uncorrectable></aggregate></ecc_errors>
 		<remapped_rows><remapped_row_failure>%s</remapped_row_failure></remapped_rows>`, card.uncorrectable, map[bool]string{true: "Yes", false: "No"}[card.remapFailed])
+	utilization := "N/A"
+	if card.percent != nil {
+		utilization = fmt.Sprint(*card.percent, " %")
+	}
+	health += "<utilization><gpu_util>" + utilization + "</gpu_util><memory_util>7 %</memory_util></utilization>"
 	if slices == "" {
 		slices = "\n\t\t\tNone\n\t\t"
 	}

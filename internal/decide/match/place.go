@@ -114,12 +114,13 @@ func (g *gang) placement(chosen [][]*candidate) *placement {
 		slices.SortStableFunc(chosen[i], func(a, b *candidate) int { return state.CompareNames(a.room.Name, b.room.Name) })
 		for _, c := range chosen[i] {
 			task := d.task(c.fit)
+			task.Price = g.priceOf(c.room.Site)
 			if d.Role == events.Worker {
 				task.Rank = new(rank)
 				rank++
 			}
 			p.tasks, p.waits = append(p.tasks, task), append(p.waits, c.wait)
-			p.backend, p.price, p.score = c.room.Backend, p.price+g.priceOf(c.room.Site), p.score.plus(c.score)
+			p.backend, p.price, p.score = c.room.Backend, p.price+task.Price, p.score.plus(c.score)
 		}
 	}
 	return p

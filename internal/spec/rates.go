@@ -1,0 +1,37 @@
+package spec
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/pkg/events"
+	"github.com/berth/berth/pkg/gpumodel"
+)
+
+// readRates spells each model as usage does.
+func readRates(ps *Problems, typed map[string]events.Price) map[string]events.Price {
+	if len(typed) == 0 {
+		return nil
+	}
+	rates, spellings := map[string]events.Price{}, map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(typed)) {
+		gpu, field := gpumodel.Identify(gpumodel.SourceUser, name), child("gpu_rates", name)
+		model := gpu.String()
+		switch {
+		case strings.EqualFold(name, events.AnyModel):
+			model = events.AnyModel
+		case gpu.Model == "":
+			ps.Add(field, "this names no GPU model; write it like H100, or any for all the others")
+		case model == gpumodel.Identify(gpumodel.SourceUser, gpu.Model).String():
+			model = gpu.Model
+		case strings.HasSuffix(model, "GB"):
+			ps.Add(field, "usage counts a model whatever its size; write %s", gpu.Model)
+		}
+		if other, given := spellings[model]; given && model != "" {
+			ps.Add(field, "%s and %s are the same model; keep one", other, name)
+		}
+		rates[model], spellings[model] = typed[name], name
+	}
+	return rates
+}

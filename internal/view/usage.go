@@ -1,0 +1,139 @@
+package view
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+const (
+	usualPeriod  = 30 * 24 * time.Hour
+	usualIdleFor = 10 * time.Minute
+	// mostUsageRows keeps an answer within one NATS message.
+	mostUsageRows = 40_000
+	mostIdleGPUs  = 5_000
+)
+
+// UsageSplits is what UsageQuery.By may name.
+var UsageSplits = []string{"team", "user", "model", "backend"}
+
+// Usage sums up what the caller's team has held, or for an admin every team.
+func Usage(st *state.State, caller state.Caller, q events.UsageQuery, loads Loads, now time.Time) (usage events.Usage, err error) {
+	step, known := map[string]time.Duration{"": 0, "hour": time.Hour, "day": 24 * time.Hour, "week": 7 * 24 * time.Hour}[q.Step]
+	if !known {
+		return usage, fmt.Errorf("the step cannot be %.40q; it is hour, day or week", q.Step)
+	}
+	if len(q.By) == 0 {
+		q.By = UsageSplits[:3]
+	}
+	for _, name := range q.By {
+		if !slices.Contains(UsageSplits, name) {
+			return usage, fmt.Errorf("usage cannot be split by %.40q, only by %s", name, strings.Join(UsageSplits, ", "))
+		}
+	}
+	since, until, err := Period(q.Since, cmp.Or(q.Until, "now"), now)
+	if err != nil {
+		return usage, err
+	}
+	usage.Until = until.Add(time.Hour - 1).Truncate(time.Hour)
+	usage.Since = cmp.Or(since, usage.Until.Add(-usualPeriod)).Truncate(time.Hour)
+	wanted := func(team, user string) bool {
+		return caller.Sees(team) && (q.Team == "" || q.Team == team) && (q.User == "" || q.User == user)
+	}
+	if usage.Rows = usageRows(st, usage.Since, usage.Until, now, splitter(q.By, usage.Since, step), wanted); len(usage.Rows) > mostUsageRows {
+		return events.Usage{}, errors.New("the answer would have too many rows; take a longer step or a shorter time, or split it by less")
+	}
+	for i := range usage.Rows {
+		row := &usage.Rows[i]
+		usage.GPUHours, usage.Cost = usage.GPUHours+row.GPUHours, usage.Cost+row.Cost
+		row.GPUHours, row.Cost = rounded(row.GPUHours), rounded(row.Cost)
+	}
+	usage.GPUHours, usage.Cost = rounded(usage.GPUHours), rounded(usage.Cost)
+	idleFor := time.Duration(*cmp.Or(q.IdleFor, new(events.Duration(usualIdleFor))))
+	usage.Idle, usage.Unread = idleGPUs(st, loads, now.Add(-idleFor), wanted)
+	return usage, nil
+}
+
+// rounded drops what is only the noise of adding, and keeps a job of a few milliseconds.
+func rounded(amount float64) float64 { return math.Round(amount*1e9) / 1e9 }
+
+// splitter gives the empty row in which an account's hour counts.
+func splitter(by []string, since time.Time, step time.Duration) func(state.Account, time.Time) events.UsageRow {
+	kept := func(name, value string) string {
+		if slices.Contains(by, name) {
+			return value
+		}
+		return ""
+	}
+	return func(a state.Account, hour time.Time) events.UsageRow {
+		row := events.UsageRow{Team: kept("team", a.Team), User: kept("user", a.User), Model: kept("model", a.Model), Backend: kept("backend", a.Backend)}
+		if step > 0 {
+			row.Start = hour.Add(-(hour.Sub(since) % step))
+		}
+		return row
+	}
+}
+
+func usageRows(st *state.State, since, until, now time.Time, rowOf func(state.Account, time.Time) events.UsageRow, wanted func(team, user string) bool) []events.UsageRow {
+	rows, places := []events.UsageRow{}, map[events.UsageRow]int{}
+	st.Spent(since, until, now, func(account state.Account, spent state.Spending) {
+		if !wanted(account.Team, account.User) {
+			return
+		}
+		if !account.Priced {
+			rate, isSet := st.Policy.GPURates[account.Model]
+			if !isSet {
+				rate = st.Policy.GPURates[events.AnyModel]
+			}
+			spent.Cost = spent.GPUHours * rate.Units()
+		}
+		row := rowOf(account, spent.Start())
+		at, found := places[row]
+		if !found {
+			at, places[row], rows = len(rows), len(rows), append(rows, row)
+		}
+		rows[at].GPUHours += spent.GPUHours
+		rows[at].Cost += spent.Cost
+	})
+	slices.SortStableFunc(rows, func(a, b events.UsageRow) int {
+		return cmp.Or(a.Start.Compare(b.Start), cmp.Compare(b.GPUHours, a.GPUHours))
+	})
+	return rows
+}
+
+// idleGPUs lists what jobs have held and left idle since a time or longer.
+func idleGPUs(st *state.State, loads Loads, latest time.Time, wanted func(team, user string) bool) (idle []events.IdleGPU, unread int) {
+	idle = []events.IdleGPU{}
+	for _, site := range st.Sites() {
+		if len(site.Tenants) == 0 {
+			continue
+		}
+		loadOf := loads(site)
+		for _, tenant := range site.Tenants {
+			job := tenant.Job
+			for _, gpu := range tenant.Task.GPUs {
+				switch load := loadOf[gpu.ID]; {
+				case !wanted(job.Team, job.User):
+				case load == nil:
+					unread++
+				case load.IdleSince != nil:
+					if since := state.Latest(*load.IdleSince, job.Last().PlacedAt); !since.After(latest) {
+						idle = append(idle, events.IdleGPU{
+							Node: site.Name, GPU: gpu.ID, Model: gpu.Model, Milli: gpu.Milli, Job: job.ID, Name: job.Name,
+							Team: job.Team, User: job.User, Since: since, MemoryUsedMiB: load.MemoryUsedMiB,
+						})
+					}
+				}
+			}
+		}
+	}
+	slices.SortStableFunc(idle, func(a, b events.IdleGPU) int { return a.Since.Compare(b.Since) })
+	return idle[:min(len(idle), mostIdleGPUs)], unread
+}
