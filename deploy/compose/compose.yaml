@@ -21,7 +21,10 @@ x-berth: &berth
 
 x-service: &service
   <<: *berth
-  entrypoint: [berth, serve, --config, /etc/berth/config.yaml, --health, 127.0.0.1:8423]
+  entrypoint: [berth, serve, --config, /etc/berth/config.yaml, "--health=${BERTH_HEALTH_HOST:-127.0.0.1}:8423"]
+  environment:
+    NATS_URL: nats://nats:4222
+    OTEL_EXPORTER_OTLP_ENDPOINT: ${BERTH_OTLP_ENDPOINT:-}
   security_opt: [no-new-privileges:true]
   volumes:
     - credentials:/var/lib/berth
@@ -71,7 +74,7 @@ services:
   # Puts changes of users and agents in force on the NATS server.
   doorkeeper:
     <<: *service
-    entrypoint: [berth, doorkeeper, --health, 127.0.0.1:8423]
+    entrypoint: [berth, doorkeeper, "--health=${BERTH_HEALTH_HOST:-127.0.0.1}:8423"]
     command: [--server-config=/etc/nats/nats.conf, "--server=nats://nats:4222"]
     depends_on:
       init: {condition: service_completed_successfully}
@@ -93,7 +96,7 @@ services:
   # Tasks run inside an agent's container, so it has no credentials but its own.
   agent:
     <<: *berth
-    command: [agent, --name=fleet, --fleet=/etc/berth/fleet.yaml, --docker=off, --health=127.0.0.1:8423]
+    command: [agent, --name=fleet, --fleet=/etc/berth/fleet.yaml, --docker=off, "--health=${BERTH_HEALTH_HOST:-127.0.0.1}:8423"]
     volumes:
       - agent:/var/lib/berth
       - ../../examples/fleet.yaml:/etc/berth/fleet.yaml:ro
@@ -124,9 +127,40 @@ services:
       # The same path on both sides, since the host's Docker mounts it into tasks.
       - ${BERTH_SCRATCH_FOLDER:-/var/lib/berth-scratch}:${BERTH_SCRATCH_FOLDER:-/var/lib/berth-scratch}
 
+  # These three come with telemetry.env.
+  collector:
+    image: ${BERTH_COLLECTOR_IMAGE:-otel/opentelemetry-collector:0.166.0}
+    profiles: [telemetry]
+    restart: unless-stopped
+    command: [--config=/etc/collector.yaml]
+    ports:
+      - 127.0.0.1:${BERTH_OTLP_PORT:-4318}:4318
+    volumes:
+      - ./collector.yaml:/etc/collector.yaml:ro
+  jaeger:
+    image: ${BERTH_JAEGER_IMAGE:-jaegertracing/all-in-one:1.76.0}
+    profiles: [telemetry]
+    restart: unless-stopped
+    environment:
+      MEMORY_MAX_TRACES: "100000"
+    ports:
+      - 127.0.0.1:${BERTH_JAEGER_PORT:-16686}:16686
+  prometheus:
+    image: ${BERTH_PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
+    profiles: [telemetry]
+    restart: unless-stopped
+    command: [--config.file=/etc/berth/compose/prometheus.yaml, --storage.tsdb.path=/prometheus]
+    ports:
+      - 127.0.0.1:${BERTH_PROMETHEUS_PORT:-9090}:9090
+    volumes:
+      - ./prometheus.yaml:/etc/berth/compose/prometheus.yaml:ro
+      - ../prometheus/alerts.yaml:/etc/berth/prometheus/alerts.yaml:ro
+      - metrics:/prometheus
+
 volumes:
   data: # the log, output and secrets
   credentials:
   nats-config:
   agent:
   gpu-agent:
+  metrics:

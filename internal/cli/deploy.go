@@ -121,7 +121,7 @@ func readJoin(token string, name *string) (*stack.Ticket, error) {
 }
 
 func healthFlag(command *cobra.Command) *string {
-	return command.Flags().String("health", "", "answer GET /healthz, and berth health, at this `address`")
+	return command.Flags().String("health", "", "answer /healthz, /readyz, /metrics and berth health at this `address`, with no token")
 }
 
 func (a *app) health() *cobra.Command {

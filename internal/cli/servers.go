@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/internal/agent/docker"
 	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/internal/stack"
+	"github.com/berth/berth/internal/telemetry"
 	"github.com/berth/berth/pkg/client"
 )
 
@@ -33,10 +34,20 @@ func (a *app) logger(level slog.Level) *slog.Logger {
 func (a *app) untilStopped(command *cobra.Command, body func(context.Context, stack.Process, []string) error) {
 	run := a.asServices(command)
 	profile := command.Flags().String("profile", "", "on stopping, write profiles for go tool pprof to this `folder`")
+	levelName := command.Flags().String("log-level", "info", "log from this `level` up: debug, info, warn or error")
 	command.RunE = func(_ *cobra.Command, args []string) error {
+		var level slog.Level
+		if level.UnmarshalText([]byte(*levelName)) != nil {
+			return usagef("--log-level %q is not debug, info, warn or error", *levelName)
+		}
 		// A log reader that has gone must not take the scheduler with it.
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-		return run(func(ctx context.Context, process stack.Process) error {
+		return run(func(ctx context.Context, process stack.Process) (err error) {
+			process.Logger = a.logger(level)
+			if process.Tracing, err = telemetry.OpenTracing(process.Logger); err != nil {
+				return usagef("%v", err)
+			}
+			defer process.Tracing.Close()
 			return profiled(ctx, *profile, func(ctx context.Context) error { return body(ctx, process, args) })
 		})
 	}
@@ -149,7 +160,7 @@ func (a *app) up() *cobra.Command {
 	flags.StringVar(&options.HTTP, "http", stack.DefaultHTTP, "the `address` for HTTP; port 0 takes any that is free")
 	flags.StringSliceVar(&options.Without, "without", nil, "leave out a `service`, or the agent")
 	tlsFlags(command, &options.TLS)
-	offered := a.offerFlags(command)
+	offered, health := a.offerFlags(command), healthFlag(command)
 	a.untilStopped(command, func(ctx context.Context, process stack.Process, _ []string) (err error) {
 		parts := append(stack.Services(), stack.Agent)
 		for _, name := range options.Without {
@@ -160,7 +171,7 @@ func (a *app) up() *cobra.Command {
 		if options.Listen == "" {
 			return usagef("--listen is empty; give an address like %s", stack.DefaultListen)
 		}
-		if err := cmp.Or(checkAddress("--listen", options.Listen), checkAddress("--http", options.HTTP)); err != nil {
+		if err := cmp.Or(checkAddress("--listen", options.Listen), checkAddress("--http", options.HTTP), checkAddress("--health", *health)); err != nil {
 			return err
 		}
 		listening := []string{options.HTTP}
@@ -173,7 +184,12 @@ func (a *app) up() *cobra.Command {
 		if options.Offer, err = offered.offer(); err != nil {
 			return err
 		}
-		options.Process, options.Ready = process, func(running stack.Running) { a.announce("berth", running.Config) }
+		options.Process, options.Health = process, *health
+		options.Ready = func(running stack.Running) {
+			if a.announce("berth", running.Config); options.HTTP != "" && !slices.Contains(options.Without, stack.Gateway) && !a.json && process.Logger.Enabled(ctx, slog.LevelInfo) {
+				a.notef("the dashboard is at %s; berth dashboard prints a link that signs you in", running.Config.HTTPURL)
+			}
+		}
 		return stack.Up(ctx, options)
 	})
 	return command

@@ -26,6 +26,8 @@ type Env struct {
 	Log    *bus.Log
 	Logger *slog.Logger
 	Tracer trace.Tracer
+	// Monitor is the process's.
+	Monitor *telemetry.Monitor
 	// Ready is called, perhaps more than once, when the service is at work or stands by.
 	Ready func()
 	// Room, if set, returns an error that wraps bus.ErrFull while too little is left for new work.
@@ -45,10 +47,12 @@ const (
 // the log cannot be read. Work keeps its memory in local variables and returns on any error;
 // it is then run afresh on the state as it really is, which is also how a restart works.
 func (e Env) Lead(ctx context.Context, service string, work func(context.Context, *Term) error) error {
+	recorder := e.Monitor.Recorder(service, e.Tracer, e.Logger)
+	defer recorder.Close()
 	var told string
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		began := time.Now()
-		err := e.serveTerm(ctx, service, work)
+		err := e.serveTerm(ctx, service, recorder, work)
 		switch {
 		case ctx.Err() != nil:
 			return nil //nolint:nilerr // being stopped is no failure
@@ -72,13 +76,13 @@ func (e Env) Lead(ctx context.Context, service string, work func(context.Context
 	}
 }
 
-func (e Env) serveTerm(ctx context.Context, service string, work func(context.Context, *Term) error) error {
+func (e Env) serveTerm(ctx context.Context, service string, recorder *telemetry.Recorder, work func(context.Context, *Term) error) error {
 	writer, err := e.Log.Candidate(ctx, service, e.Ready)
 	if err != nil {
 		return err
 	}
 	defer writer.Close()
-	term := &Term{env: e, service: service, writer: writer}
+	term := &Term{env: e, service: service, writer: writer, recorder: recorder}
 	started := []events.Event{writer.Started()}
 	if err := term.Commit(ctx, started); err != nil {
 		return err
@@ -87,6 +91,8 @@ func (e Env) serveTerm(ctx context.Context, service string, work func(context.Co
 	if err := term.Read(func(st *state.State) { term.Takeover, _ = writer.Active(st) }); err != nil {
 		return err
 	}
+	recorder.TookOver()
+	defer recorder.StoodDown()
 
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
@@ -106,10 +112,11 @@ type Term struct {
 	// Takeover is the sequence at which the term began. Later terms have higher ones.
 	Takeover uint64
 
-	env     Env
-	service string
-	writer  *bus.Writer
-	cause   string // of facts that no request and no job's fact has led to
+	env      Env
+	service  string
+	writer   *bus.Writer
+	recorder *telemetry.Recorder
+	cause    string // of facts that no request and no job's fact has led to
 }
 
 // Read calls read with the state, unless the state shows that the term is over.
@@ -140,7 +147,8 @@ func (t *Term) Commit(ctx context.Context, facts []events.Event) error {
 	if len(facts) == 0 {
 		return nil
 	}
-	spans := t.stamp(facts)
+	began := time.Now()
+	spans, jobs := t.stamp(facts)
 	err := t.writer.Append(ctx, facts)
 	for _, span := range spans {
 		if err != nil {
@@ -148,17 +156,33 @@ func (t *Term) Commit(ctx context.Context, facts []events.Event) error {
 		}
 		span.End()
 	}
-	return err
+	if err != nil {
+		t.recorder.CommitFailed()
+		return err
+	}
+	took := time.Since(began)
+	phases := make([]telemetry.Phase, 0, len(facts))
+	t.env.Log.Read(func(*state.State) {
+		for i, job := range jobs {
+			if job != nil {
+				phases = telemetry.AppendPhases(phases, &facts[i], job)
+			}
+		}
+	})
+	t.recorder.Committed(facts, phases, took)
+	return nil
 }
 
 // stamp chains each fact about a job to the one before it, so that one trace follows the job.
-func (t *Term) stamp(facts []events.Event) []trace.Span {
+// It returns the span of each, and its job if the state has that.
+func (t *Term) stamp(facts []events.Event) ([]trace.Span, []*state.Job) {
 	type link struct{ id, traceParent string }
 	previous := make(map[string]link, len(facts))
+	jobs := make([]*state.Job, len(facts))
 	t.env.Log.Read(func(st *state.State) {
 		for i := range facts {
 			if job := st.Job(facts[i].Subject); job != nil {
-				previous[job.ID] = link{job.LastEventID, job.TraceParent}
+				jobs[i], previous[job.ID] = job, link{job.LastEventID, job.TraceParent}
 			}
 		}
 	})
@@ -178,7 +202,7 @@ func (t *Term) stamp(facts []events.Event) []trace.Span {
 			previous[fact.Subject] = link{fact.ID, fact.TraceParent}
 		}
 	}
-	return spans
+	return spans, jobs
 }
 
 // Follow runs a core whenever the state changes or the time that it has asked for comes, until ctx ends.

@@ -59,11 +59,11 @@ func localAddress(conn *nats.Conn) net.Addr {
 
 // RunAgent offers a machine to a stack elsewhere until ctx ends.
 func RunAgent(ctx context.Context, p Process, offer Offer, healthAddress string, ready func()) error {
-	health, err := serveHealth(healthAddress)
+	monitor, stopServing, err := p.openMonitor(healthAddress)
 	if err != nil {
 		return err
 	}
-	defer health.close()
+	defer stopServing()
 	folder, err := agent.OpenFolder(agentFolder(p.Home, offer.Name))
 	if err != nil {
 		return err
@@ -82,7 +82,7 @@ func RunAgent(ctx context.Context, p Process, offer Offer, healthAddress string,
 	defer stop()
 	conn.SetClosedHandler(func(*nats.Conn) { stop() })
 	err = offer.run(running, p, folder, conn, localAddress(conn), func() {
-		health.ready(conn.FlushWithContext)
+		monitor.Ready(conn.FlushWithContext)
 		ready()
 	})
 	if conn.IsClosed() {

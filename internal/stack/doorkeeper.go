@@ -48,11 +48,11 @@ func Doorkeeper(ctx context.Context, options DoorkeeperOptions) error {
 }
 
 func keepDoor(ctx context.Context, options DoorkeeperOptions) error {
-	health, err := serveHealth(options.Health)
+	monitor, stopServing, err := options.openMonitor(options.Health)
 	if err != nil {
 		return err
 	}
-	defer health.close()
+	defer stopServing()
 	w := wiring{Process: options.Process}
 	login, err := w.openOwnHome()
 	if err != nil {
@@ -77,7 +77,7 @@ func keepDoor(ctx context.Context, options DoorkeeperOptions) error {
 	w.followDirectory(r, door)
 	r.start("accounts.json", false, func(ctx context.Context, _ func()) error { return w.keepImporting(ctx) })
 	return r.wait(func() error {
-		health.ready(w.conn.FlushWithContext)
+		monitor.Ready(w.conn.FlushWithContext)
 		options.Ready()
 		return nil
 	})

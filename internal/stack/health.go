@@ -8,73 +8,57 @@ import (
 	"net"
 	"net/http"
 	"strings"
-	"sync/atomic"
-	"time"
+
+	"github.com/berth/berth/internal/telemetry"
 )
 
-const (
-	healthPath    = "/healthz"
-	healthTimeout = 3 * time.Second
-)
-
-// health answers whether a process is at work.
-type health struct {
-	server http.Server
-	check  atomic.Pointer[func(context.Context) error]
-}
-
-// serveHealth listens unless the address is empty. The process is unwell until ready is called.
-func serveHealth(address string) (*health, error) {
-	h := &health{}
-	if address == "" {
-		return h, nil
+// openMonitor also serves it at the address of --health, unless that is empty. It asks for no token there.
+func (p Process) openMonitor(address string) (monitor *telemetry.Monitor, stop func(), err error) {
+	if monitor = telemetry.NewMonitor(p.Tracing); address == "" {
+		return monitor, func() {}, nil
 	}
 	listener, err := listen("--health", address, "")
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
+	p.Logger.Info("serving health and metrics", "at", urlOf("http", listener.Addr()))
 	routes := http.NewServeMux()
-	routes.HandleFunc("GET "+healthPath, h.answer)
-	h.server.Handler, h.server.ReadHeaderTimeout = routes, healthTimeout
-	go func() { _ = h.server.Serve(listener) }() // until close
-	return h, nil
+	monitor.Routes(routes, func(metrics http.Handler) http.Handler { return metrics })
+	server := &http.Server{Handler: routes, ReadHeaderTimeout: telemetry.CheckTimeout}
+	go func() { _ = server.Serve(listener) }() // until stop
+	// The server may not have taken the listener yet, and berth up can need the address again at once.
+	return monitor, func() { _, _ = server.Close(), listener.Close() }, nil
 }
 
-// ready says how to tell from now on that the process is well.
-func (h *health) ready(check func(context.Context) error) { h.check.Store(&check) }
-
-func (h *health) close() { _ = h.server.Close() }
-
-func (h *health) answer(w http.ResponseWriter, request *http.Request) {
-	ctx, cancel := context.WithTimeout(request.Context(), healthTimeout)
-	defer cancel()
-	if check := h.check.Load(); check == nil {
-		http.Error(w, "it is still starting", http.StatusServiceUnavailable)
-	} else if err := (*check)(ctx); err != nil {
-		http.Error(w, "it cannot work through NATS: "+err.Error(), http.StatusServiceUnavailable)
-	}
-}
-
-// CheckHealth asks the process that was given this address as its --health.
+// CheckHealth asks the process that was given this address as its --health whether it can work.
 func CheckHealth(ctx context.Context, address string) error {
 	host, port, err := SplitAddress("the address", address)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*healthTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 2*telemetry.CheckTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+net.JoinHostPort(host, port)+healthPath, nil)
+	address = net.JoinHostPort(host, port)
+	status, err := askHealth(ctx, address, telemetry.ReadyPath)
+	if status == http.StatusNotFound { // an older berth has only this path, and says there whether it can work
+		_, err = askHealth(ctx, address, telemetry.AlivePath)
+	}
+	return err
+}
+
+func askHealth(ctx context.Context, address, path string) (status int, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+path, nil)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	answer, err := (&http.Transport{}).RoundTrip(request) // past any proxy
 	if err != nil {
-		return fmt.Errorf("nothing answers at %s: %w", address, err)
+		return 0, fmt.Errorf("nothing answers at %s: %w", address, err)
 	}
 	defer func() { _ = answer.Body.Close() }()
 	if answer.StatusCode == http.StatusOK {
-		return nil
+		return answer.StatusCode, nil
 	}
 	cause, err := io.ReadAll(io.LimitReader(answer.Body, 1<<10))
-	return errors.Join(fmt.Errorf("the process at %s is not well: %s", address, strings.TrimSpace(string(cause))), err)
+	return answer.StatusCode, errors.Join(fmt.Errorf("the process at %s is not well: %s", address, strings.TrimSpace(string(cause))), err)
 }

@@ -18,7 +18,7 @@ type ServeOptions struct {
 	// HTTP is the gateway's address. Empty, it is the one that the home had last, or any that is free.
 	HTTP string
 	TLS  TLSOptions
-	// Health is the address for health checks. Empty, there are none.
+	// Health is the address for health checks and metrics. Empty, only a gateway has them.
 	Health string
 	// Ready is called once the services are at work or stand by.
 	Ready func(Running)
@@ -30,12 +30,12 @@ func Serve(ctx context.Context, options ServeOptions) error {
 }
 
 func serve(ctx context.Context, options ServeOptions) error {
-	health, err := serveHealth(options.Health)
+	monitor, stopServing, err := options.openMonitor(options.Health)
 	if err != nil {
 		return err
 	}
-	defer health.close()
-	w := wiring{Process: options.Process}
+	defer stopServing()
+	w := wiring{Process: options.Process, monitor: monitor}
 	target, err := w.target()
 	if err != nil {
 		return err
@@ -92,7 +92,7 @@ func serve(ctx context.Context, options ServeOptions) error {
 		return err
 	}
 	return r.wait(func() error {
-		health.ready(w.log.CatchUp)
+		monitor.Ready(w.log.CatchUp)
 		options.Ready(Running{Config: config})
 		return nil
 	})

@@ -54,6 +54,8 @@ type Process struct {
 	NATSURL string
 	Getenv  func(string) string
 	Logger  *slog.Logger
+	// Tracing is nil unless spans are exported.
+	Tracing *telemetry.Tracing
 }
 
 // external returns the server that the flag or the settings name, if either does.
@@ -174,6 +176,7 @@ type wiring struct {
 	accounts *Accounts
 	users    *directory.Shared
 	http     net.Listener
+	monitor  *telemetry.Monitor
 }
 
 func (w wiring) startServices(r *runner, names []string) error {
@@ -181,7 +184,9 @@ func (w wiring) startServices(r *runner, names []string) error {
 	if err != nil {
 		return err
 	}
-	tracer := telemetry.IDsOnly{}
+	if w.monitor.OnScrape(w.measureLog); slices.Contains(names, Gateway) {
+		w.monitor.OnScrape(w.measureStorage)
+	}
 	openVault := sync.OnceValues(func() (*vault.Vault, error) {
 		return patiently(r.ctx, w.Process, w.conn, func() (*vault.Vault, error) {
 			return vault.Open(r.ctx, w.conn, cmp.Or(w.Getenv("BERTH_SECRET_KEY"), w.accounts.SecretKey))
@@ -191,7 +196,10 @@ func (w wiring) startServices(r *runner, names []string) error {
 	start := func(name string, run func(context.Context, service.Env) error, attributes ...any) {
 		if slices.Contains(names, name) {
 			r.start(name, true, func(ctx context.Context, ready func()) error {
-				return run(ctx, service.Env{Conn: w.conn, Log: w.log, Logger: w.Logger.With("service", name).With(attributes...), Tracer: tracer, Ready: ready, Room: w.room})
+				return run(ctx, service.Env{
+					Conn: w.conn, Log: w.log, Ready: ready, Room: w.room,
+					Logger: w.Logger.With("service", name).With(attributes...), Tracer: w.Tracing.Tracer(name), Monitor: w.monitor,
+				})
 			})
 		}
 	}

@@ -33,7 +33,9 @@ type UpOptions struct {
 	// Listen is the embedded server's address. Empty, it serves this process alone.
 	Listen string
 	// HTTP is the gateway's address. Empty, it has none.
-	HTTP    string
+	HTTP string
+	// Health is another address for health checks and metrics, if it is not empty.
+	Health  string
 	TLS     TLSOptions
 	Without []string
 	// Ready is called once a job can be placed.
@@ -75,7 +77,12 @@ func ProcessOf(home string, config client.Config) (pid int) {
 }
 
 func runUp(ctx context.Context, options UpOptions) error {
-	u := &up{options: options, wiring: wiring{Process: options.Process}}
+	monitor, stopServing, err := options.openMonitor(options.Health)
+	if err != nil {
+		return err
+	}
+	defer stopServing()
+	u := &up{options: options, wiring: wiring{Process: options.Process, monitor: monitor}}
 	defer func() {
 		for _, undo := range slices.Backward(u.undo) {
 			undo()
@@ -101,6 +108,7 @@ func runUp(ctx context.Context, options UpOptions) error {
 		})
 	}
 	return r.wait(func() error {
+		monitor.Ready(u.log.CatchUp)
 		options.Ready(u.running)
 		return nil
 	})

@@ -34,13 +34,18 @@ func (f Folder) Exists() bool {
 	return err == nil
 }
 
+// Space returns what is free on the folder's disk, and that disk's size. Both are 0 if nothing is known.
+func (f Folder) Space() (free, size events.Size) {
+	var stat unix.Statfs_t
+	if unix.Statfs(string(f), &stat) != nil {
+		return 0, 0
+	}
+	return events.Size(stat.Bavail) * events.Size(stat.Bsize), events.Size(stat.Blocks) * events.Size(stat.Bsize)
+}
+
 // Room returns an error while less than the reserve is free. A folder that does not exist has room.
 func (f Folder) Room(reserve events.Size) error {
-	var stat unix.Statfs_t
-	if unix.Statfs(string(f), &stat) != nil || stat.Blocks == 0 {
-		return nil //nolint:nilerr // nothing is known
-	}
-	if free := events.Size(stat.Bavail) * events.Size(stat.Bsize); free < reserve {
+	if free, size := f.Space(); size > 0 && free < reserve {
 		return fmt.Errorf("%w: its disk has %s free, and new work needs %s (storage.reserve); what runs goes on, and berth carries on by itself once there is room",
 			bus.ErrFull, free/events.MB*events.MB, reserve)
 	}

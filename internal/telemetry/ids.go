@@ -29,3 +29,8 @@ func (IDsOnly) Start(ctx context.Context, _ string, _ ...trace.SpanStartOption) 
 
 // fill never gives zero, which is no ID.
 func fill(id []byte) { binary.BigEndian.PutUint64(id, max(1, rand.Uint64())) }
+
+func exports(tracer trace.Tracer) bool {
+	_, idsOnly := tracer.(IDsOnly)
+	return !idsOnly
+}

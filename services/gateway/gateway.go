@@ -40,6 +40,7 @@ type gateway struct {
 func Run(ctx context.Context, env service.Env, output *bus.Output, users *directory.Shared, listener net.Listener) error {
 	g := &gateway{Env: env, output: output, users: users}
 	env.Log.Read(g.noteLimits)
+	env.Monitor.OnScrape(g.measure)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	subscription, err := env.Conn.QueueSubscribe(events.QuerySubject("*", "*", "*"), "gateway", func(message *nats.Msg) {
@@ -59,7 +60,7 @@ func Run(ctx context.Context, env service.Env, output *bus.Output, users *direct
 	}
 	if listener != nil {
 		server := &http.Server{
-			Handler: g.routes(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
+			Handler: g.monitored(g.routes()), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
 			BaseContext: func(net.Listener) context.Context { return ctx },
 			ErrorLog:    slog.NewLogLogger(env.Logger.Handler(), slog.LevelWarn),
 		}

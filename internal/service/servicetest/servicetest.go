@@ -26,7 +26,7 @@ func New(t testing.TB, server *bustest.Server) *Process {
 	conn := server.Connect()
 	return &Process{t: t, Env: service.Env{
 		Conn: conn, Log: bustest.Open(t, conn), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
-		Tracer: telemetry.IDsOnly{}, Ready: func() {},
+		Tracer: telemetry.IDsOnly{}, Monitor: telemetry.NewMonitor(nil), Ready: func() {},
 	}}
 }
 

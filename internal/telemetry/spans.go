@@ -1,10 +1,13 @@
-// Package telemetry opens OpenTelemetry spans and carries their context as W3C traceparent text.
+// Package telemetry is what berth tells an operator's tools: traces by OTLP, metrics and health
+// over HTTP, and a log of what happens to jobs.
 package telemetry
 
 import (
 	"context"
+	"fmt"
 
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
@@ -25,13 +28,35 @@ func StartFact(tracer trace.Tracer, service string, fact *events.Event, parent s
 			attribute.String("cloudevents.event_id", fact.ID),
 			attribute.String("cloudevents.event_subject", fact.Subject),
 		)
+		if fact.Noun() == events.NounJob {
+			span.SetAttributes(attribute.String("berth.job.id", fact.Subject))
+		}
+		summarize(fact).describe(span)
 		if fact.TraceParent != "" && fact.TraceParent != parent {
 			span.AddLink(trace.LinkFromContext(extract(fact.TraceParent)))
 		}
 	}
+	return span, inject(ctx)
+}
+
+func (s summary) describe(span trace.Span) {
+	for i := 0; i < len(s.details); i += 2 {
+		key := attribute.Key("berth." + s.details[i].(string))
+		if number, isNumber := s.details[i+1].(int); isNumber {
+			span.SetAttributes(key.Int(number))
+		} else {
+			span.SetAttributes(key.String(fmt.Sprint(s.details[i+1])))
+		}
+	}
+	if s.failure != "" {
+		span.SetStatus(codes.Error, s.failure)
+	}
+}
+
+func inject(ctx context.Context) string {
 	var own traceParent
 	propagation.TraceContext{}.Inject(ctx, &own)
-	return span, string(own)
+	return string(own)
 }
 
 func extract(text string) context.Context {
