@@ -120,7 +120,7 @@ func (s *site) launch(command *exec.Cmd) error {
 
 // berth returns once the command says that it is ready.
 func (s *site) berth(ctx context.Context, args ...string) error {
-	command := s.command(s.Executable, args...)
+	command := s.command(s.Executable, append(args, "--log-level", "warn")...)
 	command.Stderr = s.Logs
 	stdout, err := command.StdoutPipe()
 	if err == nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth/internal/agent"
 	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/internal/stack"
+	"github.com/berth/berth/internal/telemetry"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -53,13 +54,19 @@ func (a *app) withLocalStack(ctx context.Context, offered *offerFlags, job event
 			settings.HostMounts = append(settings.HostMounts, events.HostMount{Path: mount.Source})
 		}
 	}
+	process := stack.Process{Home: home, Settings: settings, Getenv: getenv, Logger: a.logger(slog.LevelWarn)}
+	// The variables may be meant for the job, so what berth cannot use of them does not stop it.
+	if process.Tracing, err = telemetry.OpenTracing(process.Logger); err != nil {
+		a.notef("no spans are exported: %v", err)
+	}
+	defer process.Tracing.Close()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	ready, stopped := make(chan stack.Running, 1), make(chan error, 1)
 	go func() {
 		defer stop()
 		stopped <- stack.Up(ctx, stack.UpOptions{
-			Process: stack.Process{Home: home, Settings: settings, Getenv: getenv, Logger: a.logger(slog.LevelWarn)}, Offer: offer,
+			Process: process, Offer: offer,
 			Ready: func(running stack.Running) { ready <- running },
 		})
 	}()

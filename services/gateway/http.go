@@ -83,6 +83,7 @@ func (g *gateway) forward(w http.ResponseWriter, r *http.Request, caller state.C
 			message.Header.Set(key, r.Header.Get(key))
 		}
 	}
+	joinTrace(r.Context(), message)
 	reply, err := g.askIntake(r.Context(), message)
 	var verdict events.Event
 	if err == nil {
