@@ -134,7 +134,8 @@ func TestServicesOfOneProcessHaveNamesOfTheirOwn(t *testing.T) {
 		"POST /v1/events": "berth-gateway", "GET /v1/jobs/{job}": "berth-gateway", events.TypeJobRejected: "berth-intake",
 	})
 	equal(t, "the rejection has failed", named(other, events.TypeJobRejected)[0].failed, true)
-	contains(t, "the log at the level debug", up.Stderr(), `msg="job started"`, "the dashboard is at "+home.Config().HTTPURL)
+	contains(t, "the log at the level debug", up.Stderr(), `msg="job started"`)
+	contains(t, "the output", up.Stdout(), "the dashboard is at "+home.Config().HTTPURL)
 }
 
 func TestTheStandardSettingsAreHonoured(t *testing.T) {

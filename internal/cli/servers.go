@@ -186,8 +186,8 @@ func (a *app) up() *cobra.Command {
 		}
 		options.Process, options.Health = process, *health
 		options.Ready = func(running stack.Running) {
-			if a.announce("berth", running.Config); options.HTTP != "" && !slices.Contains(options.Without, stack.Gateway) && !a.json && process.Logger.Enabled(ctx, slog.LevelInfo) {
-				a.notef("the dashboard is at %s; berth dashboard prints a link that signs you in", running.Config.HTTPURL)
+			if a.announce("berth", running.Config); options.HTTP != "" && !slices.Contains(options.Without, stack.Gateway) && !a.json {
+				a.printf("the dashboard is at %s; berth dashboard prints a link that signs you in", running.Config.HTTPURL)
 			}
 		}
 		return stack.Up(ctx, options)

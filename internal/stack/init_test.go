@@ -3,7 +3,10 @@ package stack
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -63,7 +66,7 @@ func TestHealthFollowsTheProcess(t *testing.T) {
 	bustest.Must(t, err)
 	address := free.Addr().String()
 	bustest.Must(t, free.Close())
-	h, err := serveHealth(address)
+	monitor, stop, err := Process{Logger: slog.New(slog.DiscardHandler)}.openMonitor(address)
 	bustest.Must(t, err)
 	expect := func(want string) {
 		t.Helper()
@@ -72,10 +75,20 @@ func TestHealthFollowsTheProcess(t *testing.T) {
 		}
 	}
 	expect("still starting")
-	h.ready(func(context.Context) error { return nil })
+	monitor.Ready(func(context.Context) error { return nil })
 	bustest.Must(t, CheckHealth(t.Context(), address))
-	h.ready(func(context.Context) error { return errors.New("no route") })
+	monitor.Ready(func(context.Context) error { return errors.New("no route") })
 	expect("no route")
-	h.close()
+	stop()
 	expect("nothing answers at " + address)
+}
+
+func TestHealthOfAProcessFromBeforeReadyz(t *testing.T) {
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "no route", http.StatusServiceUnavailable) })
+	older := httptest.NewServer(routes)
+	defer older.Close()
+	if err := CheckHealth(t.Context(), older.Listener.Addr().String()); err == nil || !strings.Contains(err.Error(), "no route") {
+		t.Errorf("got %v, want what /healthz says", err)
+	}
 }
