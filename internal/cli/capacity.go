@@ -66,6 +66,9 @@ func (a *app) printGPUs(gpus []events.GPUStatus) {
 		if gpu.Kind != events.KindCard {
 			notes = append(notes, string(gpu.Kind))
 		}
+		if gpu.Load != nil {
+			notes = append(notes, fmt.Sprintf("%d%% utilised", gpu.Load.Percent))
+		}
 		if gpu.State == events.GPUPartlyUsed {
 			notes = append(notes, events.GPUChoice{Milli: gpu.FreeMilli}.String()+" free")
 		}

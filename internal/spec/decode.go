@@ -186,6 +186,7 @@ func (d *decoder) structure(field string, from *value, into reflect.Value) {
 	}
 	d.entries(field, from, func(field string, e entry) {
 		switch i := slices.Index(keys.names, e.key); {
+		case field == "$schema": // which tells an editor how to check a JSON file
 		case i < 0:
 			d.refuse(field, "unknown key; %s", suggestKey(e.key, into.Type()))
 		case e.value.kind == null && e.value.text == "~" && holdsPath(e.key):

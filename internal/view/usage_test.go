@@ -1,0 +1,125 @@
+package view_test
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/state/statetest"
+	"github.com/berth/berth/internal/view"
+	"github.com/berth/berth/pkg/events"
+)
+
+const (
+	day   = 24 * time.Hour
+	fleet = "nodes: [{name: n, gpus: [{name: H100, count: 8}, {name: A100-SXM4-40GB MIG 1g.5gb}], cpu: 64, memory: 1TB}]"
+)
+
+var admin = state.Caller{Team: "team-a", Admin: true}
+
+func noLoads(*state.Site) map[string]*events.GPULoad { return nil }
+
+// hold places a job on so many thousandths of one device.
+func hold(w *statetest.World, device, milli int, price events.Price) *state.Job {
+	job, gpu := w.Submit(""), w.State.Node("n").GPUs[device]
+	task := events.Task{Node: "n", Price: price, GPUs: []events.TaskGPU{{ID: gpu.ID, Model: gpu.Model, Milli: milli}}}
+	w.Apply("matcher", job.Fact(&events.JobPlaced{Attempt: 1, Backend: events.HostsBackend, Tasks: []events.Task{task}}))
+	return job
+}
+
+func wantRows(t *testing.T, w *statetest.World, caller state.Caller, q events.UsageQuery, want ...string) {
+	t.Helper()
+	usage, err := view.Usage(w.State, caller, q, noLoads, w.Now)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for _, row := range usage.Rows {
+		start := ""
+		if !row.Start.IsZero() {
+			start = row.Start.Format("01-02T15")
+		}
+		got = append(got, strings.Join(strings.Fields(fmt.Sprintln(start, row.Team, row.User, row.Model, row.GPUHours, row.Cost)), " "))
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("the rows for %+v (-want +got):\n%s", q, diff)
+	}
+}
+
+func TestUsageCountsSharesSlicesPricesAndRates(t *testing.T) {
+	w := statetest.New(t, fleet)
+	settings, err := spec.ReadSettings("config.yaml", []byte("gpu_rates: {h100: 2, any: 0.25}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	w.Apply("intake", events.Event{Team: events.FleetTeam, Data: &events.SettingsChanged{Policy: settings.Policy}})
+	w.Advance(30 * time.Minute)
+	share, slice := hold(w, 0, 500, 0), hold(w, 8, 1000, 0)
+	w.Team, w.User = "team-b", "user-b"
+	hold(w, 1, 1000, 7_000_000) // which runs on
+	w.Advance(2 * time.Hour)
+	w.Succeed(share)
+	w.Succeed(slice)
+	w.Advance(time.Hour)
+
+	wantRows(t, w, admin, events.UsageQuery{}, "team-b user-b H100 3 21", "team-a user-a A100-1g.5gb 2 0.5", "team-a user-a H100 1 2")
+	wantRows(t, w, state.Caller{Team: "team-b"}, events.UsageQuery{By: []string{"team"}}, "team-b 3 21")
+	wantRows(t, w, admin, events.UsageQuery{By: []string{"model"}, Since: "2030-01-01T14:10Z", Until: "2030-01-01T14:20Z"}, "H100 1.25 7.5", "A100-1g.5gb 0.5 0.125")
+	wantRows(t, w, admin, events.UsageQuery{By: []string{"user"}, User: "user-b", Step: "hour"},
+		"01-01T12 user-b 0.5 3.5", "01-01T13 user-b 1 7", "01-01T14 user-b 1 7", "01-01T15 user-b 0.5 3.5")
+	wantRows(t, w, admin, events.UsageQuery{By: []string{"team"}, Team: "team-b", Step: "day", Since: "2029-12-31T00:00+10:00"}, "12-31T14 team-b 1.5 10.5", "01-01T14 team-b 1.5 10.5")
+}
+
+func TestUsageOutlastsTheJobsAndAddsUpOverAnyPast(t *testing.T) {
+	w, random := statetest.New(t, fleet), rand.New(rand.NewPCG(1, 2))
+	began, running, want := w.Now, map[int]*state.Job{}, 0.0
+	for range 400 {
+		if device := random.IntN(8); running[device] == nil {
+			running[device] = hold(w, device, 1000, 0)
+		} else {
+			w.Succeed(running[device])
+			delete(running, device)
+		}
+		pause := time.Duration(random.Int64N(int64(day)))
+		w.Advance(pause)
+		want += pause.Hours() * float64(len(running))
+	}
+	w.Apply("intake", events.Event{Team: events.FleetTeam, Data: &events.HistoryExpired{Through: w.State.Sequence}})
+	if kept := len(w.State.Kept()); kept != len(running) {
+		t.Fatalf("%d jobs are kept, of which %d run", kept, len(running))
+	}
+	usage, err := view.Usage(w.State, admin, events.UsageQuery{Since: events.At(began.Truncate(day)), Step: "hour"}, noLoads, w.Now)
+	if err != nil || math.Abs(usage.GPUHours-want) > 1e-5 {
+		t.Errorf("usage has %v GPU-hours, want %v (%v)", usage.GPUHours, want, err)
+	}
+	if hours := int(w.Now.Sub(began).Hours()); len(usage.Rows) > hours/2 {
+		t.Errorf("%d of %d hours are still told apart", len(usage.Rows), hours)
+	}
+}
+
+func TestAGPUIsIdleForAJobOnlySinceItsPlacement(t *testing.T) {
+	w := statetest.New(t, fleet)
+	longAgo := w.Now.Add(-day)
+	early := hold(w, 0, 1000, 0)
+	hold(w, 1, 1000, 0)
+	hold(w, 2, 1000, 0)
+	w.Advance(time.Hour)
+	hold(w, 3, 1000, 0)
+	loads := func(*state.Site) map[string]*events.GPULoad {
+		return map[string]*events.GPULoad{"n-gpu0": {IdleSince: &longAgo}, "n-gpu1": {Percent: 90}, "n-gpu3": {IdleSince: &longAgo}, "n-gpu4": {IdleSince: &longAgo}}
+	}
+	usage, err := view.Usage(w.State, admin, events.UsageQuery{}, loads, w.Now)
+	if err != nil || len(usage.Idle) != 1 || usage.Idle[0].Job != early.ID || !usage.Idle[0].Since.Equal(early.Last().PlacedAt) || usage.Unread != 1 {
+		t.Errorf("usage is %+v (%v)", usage, err)
+	}
+	if usage, _ := view.Usage(w.State, state.Caller{Team: "team-b"}, events.UsageQuery{}, loads, w.Now); len(usage.Idle)+usage.Unread > 0 {
+		t.Errorf("another team sees %+v", usage)
+	}
+}
