@@ -1,0 +1,67 @@
+// Words the facts of the log.
+
+import { count, moment, some } from "./format.js";
+
+/**
+ * The fields that the wording reads, of all the types of fact together.
+ * @typedef {object} FactData
+ * @property {string} [name]
+ * @property {string} [user]
+ * @property {string} [by]
+ * @property {string} [state]
+ * @property {string} [health]
+ * @property {string} [message]
+ * @property {string} [service]
+ * @property {string} [gpu]
+ * @property {string} [start]
+ * @property {string} [end]
+ * @property {string} [time]
+ * @property {number} [priority]
+ * @property {number} [attempt]
+ * @property {number} [task]
+ * @property {number | null} [exit_code]
+ * @property {boolean} [requeued]
+ * @property {string | api.Reason} [reason]
+ * @property {string[] | null} [nodes]
+ * @property {api.Task[]} [tasks]
+ * @property {api.GPU[]} [gpus]
+ */
+
+/** @typedef {{id: string, type: string, time: string, subject?: string, team?: string, logsequence: string, data: FactData}} Fact */
+
+/** @param {Fact} fact */
+export function shortType(fact) {
+  return fact.type.replace(/^berth\.|\.v\d+$/g, "");
+}
+
+/** @param {Fact} fact */
+export function toneOf(fact) {
+  const type = shortType(fact);
+  if (fact.data.state === "failed" || /rejected|refused|silent|quarantined|degraded/.test(type)) return "bad";
+  if (/waiting|held|preempted|drained/.test(type)) return "warn";
+  return fact.data.state === "succeeded" || /granted|restored|resumed|cleared/.test(type) ? "good" : /placed|job.started|opened/.test(type) ? "active" : "plain";
+}
+
+/**
+ * What a fact says beyond its type and its subject.
+ * @param {Fact} fact
+ */
+export function describe(fact) {
+  const { data } = fact, type = shortType(fact);
+  const reason = typeof data.reason === "string" ? data.reason : data.reason?.message ?? data.message;
+  const parts = (/** @type {unknown[]} */ ...each) => each.filter(Boolean).join("; ");
+  switch (type) {
+    case "job.accepted": return `submitted by ${data.user}`;
+    case "job.placed": return `attempt ${data.attempt} on ${some([...new Set(data.tasks?.map((task) => task.node || task.offer || ""))])}`;
+    case "job.started": return `every task of attempt ${data.attempt} runs`;
+    case "job.held": return data.nodes?.length ? parts(`${some(data.nodes)} kept for it`, data.start && `free by ${moment(data.start)}`) : "no nodes are kept for it any more";
+    case "job.updated": return `time ${data.time} and priority ${data.priority}, set by ${data.by}`;
+    case "job.preempted": return reason;
+    case "task.ended": return `task ${data.task} ended${typeof data.exit_code === "number" ? ` with exit code ${data.exit_code}` : ""}`;
+    case "node.reported": return `ready, with ${count(data.gpus?.length ?? 0, "GPU")}`;
+    case "node.silent": return data.health;
+  }
+  return parts(
+    data.state && !reason?.startsWith(data.state) ? `${data.state}: ${reason}` : reason, data.requeued && "queued again", data.service, data.gpu,
+    data.nodes?.length && some(data.nodes), data.end && `${data.start ? `from ${moment(data.start)} ` : ""}until ${moment(data.end)}`, (data.by || data.user) && `by ${data.by || data.user}`);
+}

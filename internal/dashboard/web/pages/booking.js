@@ -1,0 +1,92 @@
+// The form that books a reservation. As it is filled in, it shows what would be granted.
+
+import { get, messageOf, post, Refused, request } from "../api.js";
+import { openDialog } from "../dialog.js";
+import { h, typed } from "../dom.js";
+import { fieldTime, minuteMs, moment, sentence, some } from "../format.js";
+import { live } from "../live.js";
+
+const typingMs = 250;
+
+/** @param {(id: string, start: number) => void} booked */
+export function openBooking(booked) {
+  const form = { name: "", nodes: "1", gpu: "", start: "", for: "4h", team: live.pulse.team, lend: false };
+  /** @type {api.Reservation | Error | null} */
+  let outlook = null;
+  /** @type {string[]} */
+  let shapes = [];
+  let timer = 0, asked = 0, busy = false;
+
+  /** @returns {api.ReservationSpec} */
+  const spec = () => ({
+    name: form.name.trim(), team: form.team, nodes: Number(form.nodes), for: form.for.trim(), lend_idle: form.lend,
+    resources: form.gpu.trim() ? { gpu: form.gpu.trim() } : undefined, start: Date.parse(form.start) ? new Date(form.start).toISOString() : undefined,
+  });
+  const tryOut = async () => {
+    const turn = ++asked;
+    /** @type {api.Reservation | Error} */
+    const answer = await post("/v1/reservations/plan", { create: { ...spec(), name: spec().name || `unnamed-${Date.now()}` } }).catch((error) => error);
+    if (turn === asked) outlook = answer;
+    dialog.draw();
+  };
+  const change = (/** @type {Partial<typeof form>} */ changes) => {
+    Object.assign(form, changes);
+    clearTimeout(timer);
+    timer = setTimeout(tryOut, typingMs);
+    dialog.draw();
+  };
+  const onsubmit = async (/** @type {Event} */ event) => {
+    event.preventDefault();
+    if (busy) return;
+    clearTimeout(timer);
+    [busy, asked] = [true, asked + 1];
+    dialog.draw();
+    try {
+      booked((await request("berth.reservation.create.v1", spec())).id, Date.parse(form.start) || 0);
+      dialog.close();
+    } catch (error) {
+      [outlook, busy] = [/** @type {Error} */ (error), false];
+      dialog.draw();
+    }
+  };
+  const field = (/** @type {Exclude<keyof typeof form, "lend">} */ name, /** @type {string} */ label, /** @type {string} */ hint, /** @type {import("../dom.js").Props} */ props) =>
+    h("label.field", { class: name }, h("span", {}, label, h("span.quiet", {}, hint && ` ${hint}`)),
+      h("input", { name, value: form[name], autocomplete: "off", spellcheck: "false", oninput: (/** @type {Event} */ event) => change({ [name]: typed(event) }), ...props }));
+  const choices = (/** @type {string} */ id, /** @type {string[]} */ values) => h("datalist", { id }, values.map((value) => h("option", { value })));
+
+  const dialog = openDialog("Book nodes", ({ close }) => h("form.booking-form", { onsubmit },
+    field("name", "Name", "which your jobs will give", { required: true, autofocus: true, placeholder: "spring-run" }),
+    field("nodes", "Nodes", "", { type: "number", min: 1, required: true }),
+    field("gpu", "GPUs on each", "optional", { list: "shapes", placeholder: shapes[0] ?? "H100:8" }),
+    field("start", "Start", "now if empty", { type: "datetime-local" }),
+    field("for", "Length", "like 90m or 3d", { required: true }),
+    live.pulse.admin && field("team", "Team", "", { list: "teams", required: true }),
+    h("label.check", {}, h("input", { type: "checkbox", name: "lend", checked: form.lend, onchange: () => change({ lend: !form.lend }) }), "Lend idle nodes to preemptible jobs"),
+    choices("shapes", shapes), choices("teams", live.pulse.teams),
+    h("div.outlook", { role: "status" }, outlookView(outlook, (start) => change({ start: fieldTime(start) }))),
+    h("footer", {}, h("button", { type: "button", onclick: close }, "Cancel"), h("button.solid", { "aria-busy": String(busy) }, "Book"))));
+
+  void tryOut();
+  /** @type {Promise<api.FleetMap>} */ (get("/dashboard/fleet")).then(({ nodes }) => {
+    shapes = [...new Set(nodes.flatMap((node) => (node.model ? [`${node.model}:${node.gpus.length}`] : [])))];
+    dialog.draw();
+  }, () => {}); // they are only suggestions
+}
+
+/**
+ * @param {api.Reservation | Error | null} outlook
+ * @param {(start: number) => void} startAt
+ */
+function outlookView(outlook, startAt) {
+  if (outlook === null) return h("p.notice", {}, "Looking for nodes…");
+  if (!(outlook instanceof Error)) {
+    const gpus = Object.entries(outlook.gpus).map(([model, amount]) => `${amount} ${model}`).join(", ") || "no GPUs";
+    return h("div.notice.good", {}, h("p", {}, `You would get ${some(outlook.nodes)} (${gpus}) from ${moment(outlook.start)} to ${moment(outlook.end)}.`), outlook.warnings?.map((warning) => h("p", {}, warning)));
+  }
+  const refusal = outlook instanceof Refused ? outlook.refusal : undefined;
+  // The field has whole minutes.
+  const next = refusal?.next_start ? Math.ceil(Date.parse(refusal.next_start) / minuteMs) * minuteMs : 0;
+  return h("div.notice.bad", {}, h("p", {}, sentence(messageOf(outlook))),
+    refusal?.reasons?.filter(({ message }) => message !== outlook.message).slice(0, 4).map(({ message }) => h("p.quiet", {}, message)),
+    next > 0 && h("button", { type: "button", onclick: () => startAt(next) }, `Start at ${moment(next)} instead`));
+}

@@ -1,0 +1,50 @@
+// One node: its GPUs, what runs there, and what it has.
+
+import { address, get } from "../api.js";
+import { h } from "../dom.js";
+import { bytes, lasted, moment, number } from "../format.js";
+import { colourOf, isUnwell, square, stateInWords } from "../gpus.js";
+import { badge, card, details, heading, jobLink, table, team } from "../parts.js";
+import { jobTable } from "./jobs.js";
+
+const mebibyte = 1 << 20;
+
+/** @param {import("../page.js").Page} page */
+export function showNode(page) {
+  /** @type {(signal: AbortSignal) => Promise<api.NodePage>} */
+  const load = (signal) => get(`/dashboard/nodes/${encodeURIComponent(page.subject)}`, signal);
+  page.keepFresh(load, (data) => {
+    const { node, booked, jobs, nodes: [{ trouble, cause, reservation }] } = data;
+    return [
+      heading(node.name, [badge(trouble ?? "ready"), node.simulated && badge("simulated")], h("a.button", { href: address("/events", { node: node.name }) }, "Events")),
+      cause && h("p.notice.warn", { key: "cause" }, cause),
+      h("section.card", {}, details({
+        Backend: node.backend, Address: node.address, Driver: node.driver, CUDA: node.cuda,
+        "Cores booked": `${number(booked.cpu_milli / 1000, 1)} of ${number(node.cpu_milli / 1000, 1)}`,
+        "Memory booked": `${bytes(booked.memory_bytes)} of ${bytes(node.memory_bytes)}`,
+        "Scratch booked": node.disk_bytes > 0 && `${bytes(booked.disk_bytes)} of ${bytes(node.disk_bytes)}`,
+        Labels: node.labels && Object.entries(node.labels).map(([name, value]) => h("span.tag", {}, `${name}=${value}`)),
+        Reservation: reservation && [h("a", { href: address("/reservations", { id: reservation.id }) }, reservation.name), ` from ${moment(reservation.start)}`],
+      })),
+      node.gpus && card("GPUs", null, gpuTable(data)),
+      jobs.length > 0 && card("Jobs", null, jobTable(jobs)),
+    ];
+  });
+}
+
+/** @param {api.NodePage} data */
+function gpuTable({ node, nodes: [mapped], owners, loads }) {
+  return table("gpu-list", ["GPU.lead", "State", "Owner", "Utilisation.labelled", "Memory used.number"], (node.gpus ?? []).map((device, i) => {
+    const gpu = mapped.gpus[i], load = loads?.[device.id], size = device.vram_mib ? ` of ${bytes(device.vram_mib * mebibyte)}` : "";
+    return {
+      key: device.id,
+      cells: [
+        h("span.device", { title: device.id }, square(colourOf("", mapped, gpu, owners), gpu, false), h("span.quiet", {}, i), device.name, device.profile && ` ${device.profile}`),
+        isUnwell(gpu) ? [badge(gpu.state), ` ${gpu.fault}`] : stateInWords(gpu),
+        gpu.owners?.map((at) => owners[at]).map((owner) => h("div", {}, team(owner.team, owner.user), owner.job && [" · ", jobLink(owner.job, owner.name)])),
+        load ? h("span.device", {}, h("span.meter", {}, h("i.load-4", { style: { width: `${load.percent}%` } })), `${load.percent}%`, load.idle_since && h("span.quiet", {}, `idle for ${lasted(load.idle_since)}`)) : h("span.quiet", {}, "unknown"),
+        [load ? bytes(load.memory_used_mib * mebibyte) : h("span.quiet", {}, "unknown"), h("span.quiet", {}, size)],
+      ],
+    };
+  }));
+}
