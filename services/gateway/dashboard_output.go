@@ -1,8 +1,8 @@
 package gateway
 
 import (
-	"encoding/json"
 	"net/http"
+	"strconv"
 
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -11,13 +11,14 @@ import (
 // outputTail gives the after from which an attempt's output has a page or two left, so that a
 // browser need not read a gigabyte to show the end of it.
 func (g *gateway) outputTail(r *http.Request, caller state.Caller) (any, error) {
-	var q events.OutputQuery
-	data, err := queryOf(r, events.QueryOutput, []string{"attempt", "rank"})
-	if err == nil {
-		err = json.Unmarshal(data, &q)
+	attempt, err := strconv.Atoi(r.FormValue("attempt"))
+	q := events.OutputQuery{Job: r.PathValue("job"), Attempt: attempt}
+	if rank := r.FormValue("rank"); rank != "" && err == nil {
+		q.Rank = new(int)
+		*q.Rank, err = strconv.Atoi(rank)
 	}
 	if err != nil {
-		return nil, caller.Refuse(events.CodeInvalid, "%v", err)
+		return nil, caller.Refuse(events.CodeInvalid, "the parameters attempt and rank are numbers")
 	}
 	of, err := g.outputOf(caller, q)
 	if err != nil {
