@@ -125,7 +125,9 @@ interface JobRow {
   reason: Reason;
   needs: string;
   priority: number;
+  array?: ArrayMember;
   site?: string;
+  tasks?: number;
   submitted_at: string;
   started_at?: string;
   finished_at?: string;
@@ -394,6 +396,7 @@ interface Task {
   simulated?: boolean;
   gpus: TaskGPU[];
   booked: Booking;
+  price?: number;
   ended?: boolean;
   exit_code: number | null;
 }

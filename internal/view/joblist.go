@@ -40,21 +40,23 @@ type JobList struct {
 
 // JobRow is a job in one line.
 type JobRow struct {
-	ID          string        `json:"id"`
-	Name        string        `json:"name"`
-	Team        string        `json:"team"`
-	User        string        `json:"user"`
-	Tags        []string      `json:"tags,omitempty"`
-	State       events.State  `json:"state"`
-	Reason      events.Reason `json:"reason"`
-	Needs       string        `json:"needs"`
-	Priority    int           `json:"priority"`
-	Site        string        `json:"site,omitempty"` // of the first task of its newest attempt
-	SubmittedAt time.Time     `json:"submitted_at"`
-	StartedAt   *time.Time    `json:"started_at,omitempty"` // of its newest attempt
-	FinishedAt  *time.Time    `json:"finished_at,omitempty"`
-	HeldUntil   *time.Time    `json:"held_until,omitempty"` // when the nodes that are held for it will be free
-	Alike       int           `json:"alike,omitempty"`      // in the queue: how many jobs like it follow, and have no row
+	ID          string              `json:"id"`
+	Name        string              `json:"name"`
+	Team        string              `json:"team"`
+	User        string              `json:"user"`
+	Tags        []string            `json:"tags,omitempty"`
+	State       events.State        `json:"state"`
+	Reason      events.Reason       `json:"reason"`
+	Needs       string              `json:"needs"`
+	Priority    int                 `json:"priority"`
+	Array       *events.ArrayMember `json:"array,omitempty"`
+	Site        string              `json:"site,omitempty"`  // of the first task of its newest attempt
+	Tasks       int                 `json:"tasks,omitempty"` // of that attempt
+	SubmittedAt time.Time           `json:"submitted_at"`
+	StartedAt   *time.Time          `json:"started_at,omitempty"` // of its newest attempt
+	FinishedAt  *time.Time          `json:"finished_at,omitempty"`
+	HeldUntil   *time.Time          `json:"held_until,omitempty"` // when the nodes that are held for it will be free
+	Alike       int                 `json:"alike,omitempty"`      // in the queue: how many jobs like it follow, and have no row
 }
 
 // ListJobs lists jobs, newest first. It opens only the finished ones that it shows.
@@ -132,10 +134,10 @@ func mentions(job *state.Entry, word string) bool {
 func rowOf(st *state.State, job *state.Job) JobRow {
 	row := JobRow{
 		ID: job.ID, Name: job.Name, Team: job.Team, User: job.User, Tags: job.Spec.Tags, State: job.State, Reason: reason(st, job),
-		Needs: needsOf(job.Spec.Pools), Priority: job.Priority(), SubmittedAt: job.Accepted.Time, FinishedAt: timeOrNil(job.FinishedAt),
+		Array: job.Spec.Array, Needs: needsOf(job.Spec.Pools), Priority: job.Priority(), SubmittedAt: job.Accepted.Time, FinishedAt: timeOrNil(job.FinishedAt),
 	}
 	if attempt := job.Last(); attempt != nil && job.State != events.Queued && len(attempt.Tasks) > 0 {
-		row.Site, row.StartedAt = attempt.Tasks[0].Site(), timeOrNil(attempt.StartedAt)
+		row.Site, row.Tasks, row.StartedAt = attempt.Tasks[0].Site(), len(attempt.Tasks), timeOrNil(attempt.StartedAt)
 	}
 	if job.Hold != nil {
 		row.HeldUntil = timeOrNil(job.Hold.Start)

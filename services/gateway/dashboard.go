@@ -61,7 +61,9 @@ func (g *gateway) fleetMap(_ *http.Request, caller state.Caller) (fleet any, _ e
 }
 
 func (g *gateway) nodePage(r *http.Request, caller state.Caller) (page any, err error) {
-	g.Log.Read(func(st *state.State) { page, err = view.PageOfNode(st, caller, r.PathValue("node"), g.loads.of, time.Now()) })
+	g.Log.Read(func(st *state.State) {
+		page, err = view.PageOfNode(st, caller, r.PathValue("node"), g.loads.of, time.Now())
+	})
 	return page, err
 }
 

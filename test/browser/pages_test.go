@@ -22,7 +22,7 @@ const training = `echo "rank $NODE_RANK of $NNODES has joined"; for step in 100 
 // busyFleet is a stack in which four teams have jobs in every state, and reservations.
 func busyFleet(t *testing.T) (admin, vision *berthtest.Home, ids map[string]string) {
 	admin = berthtest.New(t)
-	admin.Settings("version: 1\ndefaults: {time: 4h, grace: 1s}\n")
+	admin.Settings("version: 1\ndefaults: {time: 4h, grace: 1s}\ngpu_rates: {H100: 2.5, any: 1}\n")
 	admin.Up("--fleet", admin.Write("fleet.yaml", h100s(12)+otherModels))
 	vision = addMember(t, admin, "vision", "user-b")
 	speech, robotics := addMember(t, admin, "speech", "user-c"), addMember(t, admin, "robotics", "user-d")
@@ -153,7 +153,40 @@ func TestEveryPageOfABusyFleet(t *testing.T) {
 		b.click("button", "Earlier")
 		b.sees(".calendar", "No nodes are booked")
 	})
-	//USAGE
+	visit("the usage", func(b *tab) {
+		b.open("/usage")
+		b.counts(".chart ol > li", 7)
+		b.sees(".thirds", "vision", "speech / user-c", "robotics", "A100", "Cost")
+		b.sees("main", "No agent reads 112 held GPUs")
+		b.await(`[...document.querySelectorAll(".chart li > i")].filter((bar) => bar.offsetHeight > 0).length >= 4`)
+		b.fits("usage")
+		b.click("button", "24 hours")
+		b.sees("h2", "GPU-hours each hour")
+		b.choose("team", "speech")
+		b.counts(".legend li", 1)
+		b.lacks(".thirds", "vision")
+	})
+	visit("the events", func(b *tab) {
+		b.open("/events")
+		b.sees("tbody", "reservation.granted launch-eval speech", "job.held llama-70b", "gpu.quarantined a100-6", "new fans")
+		b.fits("events")
+		b.choose("type", "job.finished")
+		b.counts("tbody tr", 2)
+		b.choose("team", "vision")
+		b.counts("tbody tr", 1)
+		b.sees("tbody", "detr-debug")
+		b.open("/events?since=1h")
+		b.fill("node", "l4-3"+kb.Enter)
+		b.counts("tbody tr", 2)
+		b.isAt("/events?since=1h&node=l4-3")
+		b.click("button", "Pause")
+		admin.OK("node", "resume", "l4-3")
+		b.click("button", "Resume")
+		b.sees("tbody tr:first-child", "node.resumed", "by user-a")
+		b.expect("404")
+		b.fill("job", "none"+kb.Enter)
+		b.sees("[role=alert]", `there is no job "none"`)
+	})
 	visit("the keyboard", func(b *tab) {
 		b.open("/jobs")
 		b.counts("tbody tr", 33)
@@ -201,7 +234,7 @@ func TestEmptyPagesSayWhatToDo(t *testing.T) {
 	for _, page := range []struct{ name, path, says string }{
 		{"fleet", "/", "berth agent"}, {"queue", "/queue", "Nothing is waiting"}, {"jobs", "/jobs", "berth run"},
 		{"reservations", "/reservations", "Nothing is booked"}, {"job", "/jobs/none", `there is no job "none"`}, {"node", "/nodes/none", `there is no node "none"`},
-		//EMPTY
+		{"usage", "/usage", "No GPU was held"}, {"events", "/events?type=job", "No recent events match"},
 	} {
 		b.open(page.path)
 		b.sees(".empty", page.says)

@@ -4,7 +4,7 @@ import { address, isFinal, messageOf, Refused, stream } from "../api.js";
 import { h, typed } from "../dom.js";
 import { describe, shortType, toneOf } from "../facts.js";
 import { moment, number } from "../format.js";
-import { pause, repeat } from "../live.js";
+import { live, pause, repeat } from "../live.js";
 import { empty, heading, jobLink, menu, nodeLink, nothingMatches, table, team, teamMenu } from "../parts.js";
 
 /** @typedef {import("../facts.js").Fact} Fact */
@@ -12,7 +12,7 @@ import { empty, heading, jobLink, menu, nodeLink, nothingMatches, table, team, t
 
 const filters = ["job", "node", "team", "type", "since"];
 const mostFacts = 200;
-/** With a filter, so many facts before the end are searched, unless a time is given. */
+/** Unless a time is given, so many facts before the end are searched for those that match and that the user may see. */
 const searchedFacts = 5000;
 const drawGapMs = 250;
 
@@ -39,7 +39,7 @@ export function showEvents(page) {
     tail = new AbortController();
     [facts, frozen, answered, page.problem] = [[], null, false, ""];
     const given = Object.fromEntries(filters.map((name) => [name, page.filter(name).trim()]));
-    const last = given.job || given.since ? "" : filters.some((name) => given[name]) ? searchedFacts : mostFacts;
+    const last = given.job || given.since ? "" : filters.some((name) => given[name]) || !live.pulse.admin ? searchedFacts : mostFacts;
     let after = "";
     void repeat(AbortSignal.any([page.signal, tail.signal]), async (signal) => {
       await stream(address("/v1/events", after ? { ...given, after } : { ...given, last }), signal, (data, lastID) => {
@@ -56,7 +56,7 @@ export function showEvents(page) {
       page.draw();
       await pause(3000, signal); // a job's tail ends with the job, and any tail with its gateway
     }, (error) => {
-      [answered, page.problem] = [true, isFinal(error) ? messageOf(error) : ""];
+      [answered, page.problem] = [answered || isFinal(error), isFinal(error) ? messageOf(error) : ""];
       page.draw();
     });
   };
@@ -77,7 +77,7 @@ export function showEvents(page) {
         menu(page, "since", "Since", [["", "Recent"], ["15m", "Last 15 minutes"], ["1h", "Last hour"], ["1d", "Last day"], ["7d", "Last 7 days"]])),
       h("section.card", {}, shown.length > 0 ? factTable(/** @type {Fact[]} */ (shown))
         : !answered ? h("p.blank", {}, "Loading…")
-        : filters.some((name) => page.filter(name)) ? nothingMatches(page, "events", filters)
+        : filters.some((name) => page.filter(name)) ? nothingMatches(page, page.filter("since") || page.filter("job") ? "events" : "recent events", filters)
         : empty("No recent events", "Everything that happens to your team's jobs and to the fleet appears here at once.")),
     ];
   };

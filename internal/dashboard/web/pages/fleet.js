@@ -20,7 +20,7 @@ export function showFleet(page) {
     const totals = totalsOf(fleet), nodes = matching(fleet, page.filter("q")), by = page.filter("colour");
     const simulated = fleet.nodes.filter((node) => node.simulated).length;
     return [
-      heading("Fleet", [count(fleet.nodes.length, "node"), count(totals.gpus, "GPU"), ...simulated ? [`${count(simulated, "node")} simulated`] : []].join(" · ")),
+      heading("Fleet", [count(fleet.nodes.length, "node"), count(totals.gpus, "GPU"), ...simulated ? [`${simulated === fleet.nodes.length ? "all" : count(simulated, "node")} simulated`] : []].join(" · ")),
       stats(totals),
       h("div.toolbar", {}, searchField(page, "Node, model, team, job or state"), tabs(page, "colour", "Colour by", [["", "Owner"], ["load", "Utilisation"], ["health", "Health"]]), legend(by, totals.byTeam, fleet)),
       nodes.length > 0 ? fleetMap(nodes, fleet.owners, by) : h("section.card", {}, nothingMatches(page, "nodes", ["q"])),

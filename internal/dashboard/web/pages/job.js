@@ -31,7 +31,7 @@ export function showJob(page) {
     const attempts = job.attempts.length > 1 && menu(page, "attempt", "Attempt", [["", "Newest attempt"], ...job.attempts.map((each) => /** @type {[string, string]} */ ([String(each.number), `Attempt ${each.number}: ${each.state}`]))]);
     return [
       heading(job.name || shortID(job.id), [badge(job.state), h("span.id", {}, job.id)], !job.finished_at && h("button.danger", { onclick: () => cancel(job) }, "Cancel job")),
-      !["queued", "running", "completed"].includes(job.reason.code) && job.state !== "queued" && h("p.notice", { key: "reason", class: job.state === "failed" && "bad" }, job.reason.message),
+      job.state !== "queued" && job.state !== "succeeded" && job.reason.message !== "running" && h("p.notice", { key: "reason", class: job.state === "failed" && "bad" }, job.reason.message),
       job.warnings?.map((warning) => h("p.notice.warn", { key: warning }, warning)),
       h("section.card", {}, summary(job)),
       h("div.columns", {},

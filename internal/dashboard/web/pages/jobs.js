@@ -9,7 +9,7 @@ import { badge, command, empty, heading, jobLink, menu, nothingMatches, pager, s
 /** @typedef {import("../page.js").Page} Page */
 
 const states = ["queued", "running", "succeeded", "failed", "cancelled"];
-const mostTags = 3;
+const mostTags = 2;
 
 export const jobFilters = ["q", "team", "user", "state", "like", "offset"];
 
@@ -44,14 +44,15 @@ export function showJobs(page) {
 
 /** @param {api.JobRow} job */
 export function jobCell(job) {
-  const tags = (job.tags ?? []).slice(0, mostTags).map((tag) => h("a.tag", { href: address("/jobs", { q: tag }), tabindex: -1, title: tag }, tag));
-  return h("span.job", {}, jobLink(job.id, job.name), job.name && h("span.id", {}, shortID(job.id)), tags);
+  const tags = (job.tags ?? []).filter((tag) => tag !== job.array?.name).slice(0, mostTags).map((tag) => h("a.tag", { href: address("/jobs", { q: tag }), tabindex: -1, title: tag }, tag));
+  return h("span.job", {}, jobLink(job.id, job.name), job.name && h("span.id", {}, shortID(job.id)), tags,
+    job.array && h("a.tag", { href: address("/jobs", { q: job.array.name }), tabindex: -1, title: `Its index in ${job.array.name}` }, `#${job.array.index}`));
 }
 
 /** @param {api.JobRow[]} jobs */
 export function jobTable(jobs) {
   return table("jobs", ["Job.lead", "State", "Owner", "Needs", "Submitted.number", "Ran for.number", "Status.prose"], jobs.map((job) => {
-    const status = job.site && ["running", "completed"].includes(job.reason.code) ? `on ${job.site}${job.needs.includes("×") ? " and more" : ""}` : job.reason.message;
+    const status = job.site && ["running", "completed"].includes(job.reason.code) ? `on ${job.site}${job.tasks && job.tasks > 1 ? ` and ${number(job.tasks - 1)} more` : ""}` : job.reason.message;
     return {
       key: job.id,
       cells: [

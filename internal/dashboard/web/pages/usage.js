@@ -4,7 +4,7 @@ import { address, get } from "../api.js";
 import { h } from "../dom.js";
 import { bytes, count, day, dayMs, hour, hourMs, lasted, midnight, moment, number, percent } from "../format.js";
 import { now } from "../live.js";
-import { card, empty, heading, jobLink, nodeLink, stat, table, tabs, team, teamColour, teamMenu } from "../parts.js";
+import { card, empty, heading, jobLink, menu, nodeLink, stat, table, tabs, team, teamColour, teamMenu } from "../parts.js";
 
 /** @typedef {import("../page.js").Page} Page */
 
@@ -21,7 +21,7 @@ export function showUsage(page) {
   const load = async (/** @type {AbortSignal} */ signal) => {
     const { step, stepMs, since } = rangeOf(page), common = { since: new Date(since).toISOString(), team: page.filter("team") };
     /** @type {[api.Usage, api.Usage]} */
-    const [overTime, whole] = await Promise.all([get(address("/v1/usage", { ...common, by: "team", step }), signal), get(address("/v1/usage", common), signal)]);
+    const [overTime, whole] = await Promise.all([get(address("/v1/usage", { ...common, by: "team", step }), signal), get(address("/v1/usage", { ...common, idle_for: page.filter("idle_for") }), signal)]);
     return { overTime, whole, stepMs };
   };
   page.keepFresh(load, ({ overTime, whole, stepMs }) => [
@@ -32,14 +32,14 @@ export function showUsage(page) {
         stat("GPU-hours", hours(whole.gpu_hours), `since ${moment(whole.since)}`),
         stat("Mean GPUs held", number((whole.gpu_hours * hourMs) / (now() - Date.parse(whole.since)), 2), "over that time"),
         stat("Cost", whole.cost > 0 ? number(whole.cost, 2) : h("span.quiet", {}, "none"), whole.cost > 0 ? "by prices and gpu_rates" : "gpu_rates in the settings gives prices"),
-        stat("Held but idle", number(whole.idle.length), whole.unread > 0 ? `${count(whole.unread, "held GPU")} cannot be read` : "for 10 minutes or more")),
+        stat("Held but idle", number(whole.idle.length), whole.unread > 0 ? `${count(whole.unread, "held GPU")} cannot be read` : "GPUs now")),
       chart(overTime, stepMs),
       h("div.thirds", {},
         breakdown("Team", whole, (row) => row.team ?? "", (row) => team(row.team ?? "")),
         breakdown("User", whole, (row) => `${row.team} ${row.user}`, (row) => team(row.team ?? "", row.user)),
         breakdown("Model", whole, (row) => row.model ?? "", (row) => row.model ?? "no GPU")),
     ],
-    whole.idle.length > 0 && idleCard(whole.idle),
+    whole.rows.length > 0 && idleCard(page, whole),
   ], { everyMs: 10_000, restMs: 2000 });
 }
 
@@ -88,10 +88,14 @@ function breakdown(by, usage, keyOf, nameOf) {
   }))));
 }
 
-/** @param {api.IdleGPU[]} idle */
-function idleCard(idle) {
-  return card("Held but idle", idle.length > mostRows ? `The first ${mostRows} of ${number(idle.length)}; berth usage lists all` : "The longest first",
-    table("idle-gpus", ["Job.lead", "Owner", "Node", "GPU", "Idle for.number", "Memory used.number"], idle.slice(0, mostRows).map((gpu) => ({
+/**
+ * @param {Page} page
+ * @param {api.Usage} usage
+ */
+function idleCard(page, { idle, unread }) {
+  const threshold = menu(page, "idle_for", "Idle for", [["0s", "For any time"], ["", "For 10 minutes"], ["1h", "For an hour"], ["12h", "For 12 hours"]]);
+  return card("Held but idle", [idle.length > mostRows && `The longest ${mostRows} of ${number(idle.length)}`, threshold],
+    idle.length === 0 ? h("p.blank", {}, unread > 0 ? `None is known to be. No agent reads ${count(unread, "held GPU")}.` : "No job has left a GPU idle for so long.") : table("idle-gpus", ["Job.lead", "Owner", "Node", "GPU", "Idle for.number", "Memory used.number"], idle.slice(0, mostRows).map((gpu) => ({
       key: `${gpu.job} ${gpu.gpu}`,
       cells: [jobLink(gpu.job, gpu.name), team(gpu.team, gpu.user), nodeLink(gpu.node), h("span", { title: gpu.gpu }, gpu.model), lasted(gpu.since), bytes(gpu.memory_used_mib * (1 << 20))],
     }))));

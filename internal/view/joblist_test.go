@@ -1,0 +1,68 @@
+package view_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/state/statetest"
+	"github.com/berth/berth/internal/view"
+	"github.com/berth/berth/pkg/events"
+)
+
+func rowsOf(list view.JobList) (rows []string) {
+	for _, row := range list.Rows {
+		rows = append(rows, fmt.Sprintf("%s+%d", row.Name, row.Alike))
+	}
+	return rows
+}
+
+func TestTheQueueIsInTheOrderOfTurnsAndFoldsASweep(t *testing.T) {
+	w, admin := statetest.New(t, ""), state.Caller{Admin: true}
+	for i := range 10 {
+		w.Submit(fmt.Sprintf("{name: sweep-%d, resources: {gpu: 1}}", i))
+	}
+	w.Team = "team-b"
+	w.Submit("{name: late, resources: {gpu: 1}}")
+	w.Submit("{name: low, priority: 10, resources: {gpu: 1}}")
+	for _, c := range []struct {
+		filter view.JobFilter
+		jobs   int
+		want   []string
+	}{
+		{view.JobFilter{}, 12, []string{"sweep-0+0", "late+0", "sweep-1+0", "sweep-2+7", "low+0"}},
+		{view.JobFilter{Team: "team-b", Offset: 1}, 2, []string{"low+0"}},
+		{view.JobFilter{Search: "EEP-9 team-a"}, 1, []string{"sweep-9+0"}},
+	} {
+		list := view.ListQueue(w.State, admin, c.filter, w.Now)
+		if diff := cmp.Diff(c.want, rowsOf(list)); diff != "" || list.Counts[events.Queued] != c.jobs {
+			t.Errorf("%+v counts %d jobs, want %d (-want +got):\n%s", c.filter, list.Counts[events.Queued], c.jobs, diff)
+		}
+	}
+}
+
+func TestJobsArePagedNewestFirstAlsoFromShelves(t *testing.T) {
+	w, member := statetest.New(t, ""), state.Caller{Team: "team-a"}
+	for i := range 200 {
+		if job := w.Submit(fmt.Sprintf("{name: n%d, nodes: 2, resources: {gpu: 4}}", i)); i >= 3 {
+			w.Cancel(job)
+			w.Apply("intake", job.Fact(&events.JobFinished{Outcome: job.CancelledOutcome()}))
+		}
+	}
+	if err := w.State.Shelve(0); err != nil {
+		t.Fatal(err)
+	}
+	if oldest := w.State.Kept()[3]; w.State.Open(oldest) == w.State.Open(oldest) { //nolint:staticcheck // a shelf gives a new copy each time
+		t.Fatal("no job is on a shelf")
+	}
+	if list := view.ListJobs(w.State, member, view.JobFilter{}); len(list.Rows) != list.PerPage || list.Rows[0].Name != "n199" || list.Rows[0].Needs != "2 × any:4" {
+		t.Errorf("the first page has %d rows, from %+v", len(list.Rows), list.Rows[0])
+	}
+	list := view.ListJobs(w.State, member, view.JobFilter{State: events.Cancelled, Offset: 195})
+	want := []any{[]string{"n4+0", "n3+0"}, 197, map[events.State]int{events.Queued: 3, events.Cancelled: 197}}
+	if diff := cmp.Diff(want, []any{rowsOf(list), list.Total, list.Counts}); diff != "" {
+		t.Errorf("the last page (-want +got):\n%s", diff)
+	}
+}

@@ -1,0 +1,94 @@
+package test
+
+import (
+	"bufio"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/berth/berth/internal/berthtest"
+	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/view"
+	"github.com/berth/berth/pkg/events"
+)
+
+func TestTheDashboardsFilesAreOpenAndItsDataIsNot(t *testing.T) {
+	home := newStack(t, 1)
+	anonymous := func(path string, header headers) response {
+		header["Authorization"] = ""
+		return send(t, home, http.MethodGet, path, header, "")
+	}
+	for _, path := range []string{"/", "/queue", "/jobs?state=failed", "/jobs/any", "/nodes/any", "/reservations", "/usage", "/events"} {
+		page := anonymous(path, headers{})
+		contains(t, path, page.body, "<title>berth</title>")
+		contains(t, path, page.header.Get("Content-Security-Policy"), "default-src 'none'", "frame-ancestors 'none'", "require-trusted-types-for")
+	}
+	module := anonymous("/dashboard/files/pages/fleet.js", headers{})
+	equal(t, "a module's headers", []string{module.header.Get("Content-Type"), module.header.Get("X-Content-Type-Options")}, []string{"text/javascript; charset=utf-8", "nosniff"})
+	equal(t, "a module that the browser has", anonymous("/dashboard/files/pages/fleet.js", headers{"If-None-Match": module.header.Get("ETag")}).status, http.StatusNotModified)
+	for _, path := range []string{"/v1/nothing", "/nothing", "/dashboard/files/", "/dashboard/files/pages", "/dashboard/files/none.js"} {
+		equal(t, path, get(t, home, path).status, http.StatusNotFound)
+	}
+	for _, path := range []string{"pulse", "fleet", "nodes/node-1", "jobs", "queue", "jobs/any/tail"} {
+		equal(t, path+" without a token", anonymous("/dashboard/"+path, headers{}).status, http.StatusUnauthorized)
+	}
+	for path, cause := range map[string]string{
+		"jobs?offset=-1": "offset", "queue?q=" + strings.Repeat("a", 201): "at most 200", "jobs/any/tail?attempt=x": "numbers",
+	} {
+		answer := get(t, home, "/dashboard/"+path)
+		equal(t, path, answer.status, http.StatusBadRequest)
+		contains(t, path, answer.body, cause)
+	}
+
+	config := home.Config()
+	equal(t, "berth dashboard", berthtest.JSON[map[string]string](home, "dashboard"), map[string]string{"url": config.HTTPURL, "sign_in_url": config.HTTPURL + "/#token=" + config.Token})
+	contains(t, "berth dashboard without a gateway", berthtest.New(t).With("NATS_URL="+config.NATSURL).Exits(1, "dashboard").Stderr, "BERTH_HTTP_URL")
+}
+
+func TestTheDashboardTellsAMemberOnlyTheTeamOfOthersJobs(t *testing.T) {
+	admin := newStack(t, 1)
+	member := logIn(t, changeUser(t, admin, "add", "user-b", "--team", "vision"))
+	running := admin.Submit("--name", "hidden", "--gpu", "6", "--", "sleep", "600")
+	admin.AwaitState(running, events.Running)
+	queued := admin.Submit("--name", "hidden", "--gpu", "8", "--", "true")
+	for _, path := range []string{"fleet", "nodes/node-1", "jobs", "queue", "jobs?like=" + queued, "jobs?team=default&q=hid"} {
+		contains(t, path+" for an admin", get(t, admin, "/dashboard/"+path).body, "hidden")
+		answer := get(t, member, "/dashboard/"+path)
+		equal(t, path, answer.status, http.StatusOK)
+		lacks(t, path, answer.body, "hidden", running, queued, berthtest.User, `"queued":`, `"held"`)
+	}
+	equal(t, "the owners", berthtest.Decode[view.FleetMap](t, get(t, member, "/dashboard/fleet").body).Owners, []view.Owner{{Team: "default"}})
+	equal(t, "another team's output", get(t, member, "/dashboard/jobs/"+running+"/tail?attempt=1").status, http.StatusNotFound)
+}
+
+func TestThePulseCoalescesABurstAndEndsWithItsToken(t *testing.T) {
+	admin := newStack(t, 1)
+	member := logIn(t, changeUser(t, admin, "add", "user-b", "--team", "vision"))
+	never := []string{"--gpu", "L4", "--wait-for-capacity", "--array", "1-500", "--", "true"}
+	admin.Submit(never...)
+	stream := bufio.NewReader(open(t, member, http.MethodGet, "/dashboard/pulse", nil, "").Body)
+	next := func() view.Pulse {
+		for {
+			line, err := stream.ReadString('\n')
+			bustest.Must(t, err)
+			if data, found := strings.CutPrefix(line, "data: "); found {
+				return berthtest.Decode[view.Pulse](t, data)
+			}
+		}
+	}
+	last := next()
+	equal(t, "the first pulse", []any{last.User, last.Team, last.Admin, last.Queued}, []any{"user-b", "vision", false, 0})
+	member.Submit(never...)
+	for last.Queued < 500 {
+		pulse := next()
+		if gap := pulse.Now.Sub(last.Now); gap < 200*time.Millisecond {
+			t.Fatalf("two pulses are %s apart", gap)
+		}
+		last = pulse
+	}
+	changeUser(t, admin, "remove", "user-b")
+	_, err := io.Copy(io.Discard, stream)
+	bustest.Must(t, err)
+}
