@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -51,11 +52,24 @@ func (d document) at(path ...string) object {
 	return here
 }
 
+var reference = regexp.MustCompile(`"#/\$defs/([^"]+)"`)
+
 func (d document) check(text string, path ...string) {
 	d.t.Helper()
-	var schema jsonschema.Schema
-	bustest.Must(d.t, json.Unmarshal(encode(d.t, object{"$defs": d.at("components", "schemas"), "allOf": []object{d.at(path...)}}), &schema))
-	resolved, err := schema.Resolve(nil)
+	schema, all, needed := d.at(path...), d.at("components", "schemas"), object{}
+	// Resolving all of them for each check would take a minute.
+	for unread := []any{schema}; len(unread) > 0; unread = unread[1:] {
+		for _, found := range reference.FindAllSubmatch(encode(d.t, unread[0]), -1) {
+			if name := string(found[1]); needed[name] == nil && (!strings.HasPrefix(name, "berth.") || strings.Contains(text, name)) {
+				needed[name], unread = all[name], append(unread, all[name])
+			} else if needed[name] == nil {
+				needed[name] = false // the text has no event of that type
+			}
+		}
+	}
+	var whole jsonschema.Schema
+	bustest.Must(d.t, json.Unmarshal(encode(d.t, object{"$defs": needed, "allOf": []object{schema}}), &whole))
+	resolved, err := whole.Resolve(nil)
 	bustest.Must(d.t, err)
 	if err := resolved.Validate(berthtest.Decode[any](d.t, text)); err != nil {
 		d.t.Errorf("%q does not describe %.600s\n%.1500v", path, text, err)
