@@ -405,21 +405,6 @@ interface TaskGPU {
   model: string;
   milli: number;
 }
-interface TeamStatus {
-  name: string;
-  weight?: number;
-  quota?: Record<string, number>;
-  ceiling?: Record<string, number>;
-  max_priority?: number;
-  default_time?: string;
-  max_time?: string;
-  max_reserved_gpu_hours?: number;
-  in_use: Record<string, number>;
-  recent_use: number;
-  reserved_gpu_hours: number;
-  queued: number;
-  running: number;
-}
 interface Terms {
   teams?: string[];
   spot_price?: number;

@@ -20,7 +20,7 @@ var update = flag.Bool("update", false, "write api.d.ts anew")
 // exchanged is what the page reads and sends.
 var exchanged = []any{
 	view.Pulse{}, view.FleetMap{}, view.NodePage{}, view.JobList{}, events.Job{}, events.Plan{}, events.OutputPage{}, events.OfferStatus{},
-	events.ReservationsPage{}, events.Refusal{}, events.Usage{}, events.TeamStatus{},
+	events.ReservationsPage{}, events.Refusal{}, events.Usage{},
 }
 
 // ownForms are the types that write their own JSON, other than as a string.

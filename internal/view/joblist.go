@@ -82,22 +82,29 @@ func ListJobs(st *state.State, caller state.Caller, filter JobFilter) JobList {
 // ListQueue lists the queued jobs in the order of their turns, with a few rows for each run of like ones.
 func ListQueue(st *state.State, caller state.Caller, filter JobFilter, now time.Time) JobList {
 	list, selects := newJobList(), filter.selector(st, caller)
-	perRun := rowsPerRun
-	if filter.Search != "" { // a job far back in its run must be found too
-		perRun = st.Queued()
-	}
-	for job, at := range match.Order(st, now, perRun) {
+	add := func(job *state.Job, alike int) {
 		if !caller.Sees(job.Team) || !selects(st.Entry(job.ID)) {
-			continue
-		}
-		var alike int
-		if at+1 == perRun {
-			alike = len(job.Run().Jobs) - perRun
+			return
 		}
 		if list.Counts[events.Queued] += 1 + alike; list.countRow(filter) {
 			row := rowOf(st, job)
 			row.Alike = alike
 			list.Rows = append(list.Rows, row)
+		}
+	}
+	for job, at := range match.Order(st, now, rowsPerRun) {
+		var behind []*state.Job
+		if at+1 == rowsPerRun {
+			behind = job.Run().Jobs[rowsPerRun:]
+		}
+		if filter.Search == "" {
+			add(job, len(behind))
+			continue
+		}
+		// A job far back in its run must be found too. Working out its turn would take too long.
+		add(job, 0)
+		for _, later := range behind {
+			add(later, 0)
 		}
 	}
 	return list
@@ -152,8 +159,10 @@ func needsOf(pools []events.Pool) string {
 		switch choices := pool.Resources.GPU; {
 		case len(choices) == 0 || choices[0].Devices() == 0:
 			parts[i] = "CPU"
+		case len(choices) == 1 && choices[0].Model == "" && choices[0].Count > 1:
+			parts[i] = choices.String() + " GPUs"
 		case len(choices) == 1 && choices[0].Model == "":
-			parts[i] = events.AnyModel + ":" + choices.String()
+			parts[i] = choices.String() + " GPU"
 		default:
 			parts[i] = choices.String()
 		}

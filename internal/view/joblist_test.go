@@ -45,7 +45,7 @@ func TestTheQueueIsInTheOrderOfTurnsAndFoldsASweep(t *testing.T) {
 
 func TestJobsArePagedNewestFirstAlsoFromShelves(t *testing.T) {
 	w, member := statetest.New(t, ""), state.Caller{Team: "team-a"}
-	for i := range 200 {
+	for i := range 70 {
 		if job := w.Submit(fmt.Sprintf("{name: n%d, nodes: 2, resources: {gpu: 4}}", i)); i >= 3 {
 			w.Cancel(job)
 			w.Apply("intake", job.Fact(&events.JobFinished{Outcome: job.CancelledOutcome()}))
@@ -57,11 +57,11 @@ func TestJobsArePagedNewestFirstAlsoFromShelves(t *testing.T) {
 	if oldest := w.State.Kept()[3]; w.State.Open(oldest) == w.State.Open(oldest) { //nolint:staticcheck // a shelf gives a new copy each time
 		t.Fatal("no job is on a shelf")
 	}
-	if list := view.ListJobs(w.State, member, view.JobFilter{}); len(list.Rows) != list.PerPage || list.Rows[0].Name != "n199" || list.Rows[0].Needs != "2 × any:4" {
+	if list := view.ListJobs(w.State, member, view.JobFilter{}); len(list.Rows) != list.PerPage || list.Rows[0].Name != "n69" || list.Rows[0].Needs != "2 × 4 GPUs" {
 		t.Errorf("the first page has %d rows, from %+v", len(list.Rows), list.Rows[0])
 	}
-	list := view.ListJobs(w.State, member, view.JobFilter{State: events.Cancelled, Offset: 195})
-	want := []any{[]string{"n4+0", "n3+0"}, 197, map[events.State]int{events.Queued: 3, events.Cancelled: 197}}
+	list := view.ListJobs(w.State, member, view.JobFilter{State: events.Cancelled, Offset: 65})
+	want := []any{[]string{"n4+0", "n3+0"}, 67, map[events.State]int{events.Queued: 3, events.Cancelled: 67}}
 	if diff := cmp.Diff(want, []any{rowsOf(list), list.Total, list.Counts}); diff != "" {
 		t.Errorf("the last page (-want +got):\n%s", diff)
 	}

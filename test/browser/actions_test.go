@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/berth/berth/internal/berthtest"
@@ -53,7 +55,9 @@ func TestBookingARefusalAndARelease(t *testing.T) {
 	member := addMember(t, admin, "vision", "user-b")
 	b := signedIn(t, member)
 	b.expect("400", "409", "422")
-	b.press("gr")
+	_, err := chromedp.Call(b.ctx, emulation.SetTimezoneOverride, emulation.SetTimezoneOverrideParams{TimezoneID: "Asia/Kolkata"})
+	b.must(err)
+	b.open("/reservations")
 	b.click("button", "Book nodes")
 	b.sees("dialog", "You would get h100-2 (8 H100)")
 	b.press("spring-run")
@@ -63,6 +67,7 @@ func TestBookingARefusalAndARelease(t *testing.T) {
 	b.fill("for", "90m")
 	b.fill("nodes", "2"+kb.Enter)
 	b.sees("dialog .bad", "ahead", "instead")
+	b.lacks("dialog", "UTC")
 	b.fits("booking-refused")
 	b.click("dialog button", "Start at")
 	b.sees("dialog", "You would get h100-1, h100-2 (16 H100)")

@@ -8,6 +8,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
+	"github.com/berth/berth/internal/backend/lepton/leptontest"
 	"github.com/berth/berth/internal/berthtest"
 	"github.com/berth/berth/pkg/events"
 )
@@ -129,7 +130,7 @@ func TestEveryPageOfABusyFleet(t *testing.T) {
 	visit("a job that waits", func(b *tab) {
 		b.open("/jobs/llama-70b")
 		b.isAt("/jobs/" + ids["llama-70b"])
-		b.sees(".why", "in 1h", "held for this job", "other model", "it would start now with")
+		b.sees(".why", "in 1h", "held for this job", "other model", "It would start now with")
 		b.sees("main", "Output appears here once the job starts")
 		b.fits("job-queued")
 	})
@@ -157,7 +158,7 @@ func TestEveryPageOfABusyFleet(t *testing.T) {
 		b.open("/usage")
 		b.counts(".chart ol > li", 7)
 		b.sees(".thirds", "vision", "speech / user-c", "robotics", "A100", "Cost")
-		b.sees("main", "No agent reads 112 held GPUs")
+		b.sees("main", "The utilisation of 112 held GPUs is unknown")
 		b.await(`[...document.querySelectorAll(".chart li > i")].filter((bar) => bar.offsetHeight > 0).length >= 4`)
 		b.fits("usage")
 		b.click("button", "24 hours")
@@ -225,7 +226,23 @@ func TestEveryPageOfABusyFleet(t *testing.T) {
 	})
 }
 
-func TestEmptyPagesSayWhatToDo(t *testing.T) {
+func TestACloudsOffersAndReservationsAreShown(t *testing.T) {
+	t.Parallel()
+	lepton := leptontest.Start(t, leptontest.Group{Name: "dgx", Nodes: 4, GPUs: 8, Reservations: []leptontest.Reservation{{Name: "spring", Nodes: []string{"dgx-3", "dgx-4"}}}})
+	home := berthtest.New(t)
+	home.Settings("backends: [" + lepton.Entry("lepton") + "]\n")
+	home.Up("--without", "agent")
+	b := signedIn(t, home)
+	b.sees(".offers", "lepton", "8 × H100")
+	b.fits("offers")
+	b.press("gr")
+	b.click("a.name", "spring")
+	b.sees(".details", "dgx-3 dgx-4", "kept by lepton")
+	b.counts(".details a", 0)
+	b.fits("reservation-of-a-cloud")
+}
+
+func TestEmptyPagesSayWhatToDoAndThenFill(t *testing.T) {
 	t.Parallel()
 	home := berthtest.New(t)
 	home.Up("--without", "agent")
@@ -246,4 +263,13 @@ func TestEmptyPagesSayWhatToDo(t *testing.T) {
 	home.Agent("--fleet", home.Write("fleet.yaml", h100s(130)))
 	b.counts(".dense .node .gpu.free", 130*8)
 	b.fits("fleet-large")
+
+	home.Submit("--array", "1-60", "--gpu", "L4", "--wait-for-capacity", "--", "true")
+	b.press("gj")
+	b.sees(".pager", "1–50 of 60")
+	b.click("button", "Next page")
+	b.counts("tbody tr", 10)
+	b.isAt("/jobs?offset=50")
+	b.press("gq")
+	b.sees("tbody", "not on this fleet", "57 more")
 }

@@ -54,7 +54,7 @@ func TestTheMapShowsWhatTheDriverReads(t *testing.T) {
 	b.sees(".gpu-list", "97% 100 MB of 22.5 GB", "0% idle for", "unknown")
 	b.fits("node-utilisation")
 	b.open("/usage")
-	b.sees("main", "None is known to be")
+	b.sees("main", "None that berth knows of")
 	b.choose("idle_for", "0s")
 	b.sees(".idle-gpus", "train", "gpu-host", "100 MB")
 	b.fits("usage-idle")

@@ -5,6 +5,7 @@ const tokenKey = "berth.v1.token";
 
 /** A stream is taken for dead after this long without a byte. The gateway is never quiet for half of it. */
 const longestSilenceMs = 25_000;
+const longestCallMs = 30_000;
 
 /** Sends "change" when the user signs in or out, in this tab or another. */
 export const session = Object.assign(new EventTarget(), { notice: "" });
@@ -59,7 +60,7 @@ export function isFinal(error) {
 
 /** @param {unknown} error */
 export function messageOf(error) {
-  return error instanceof TypeError || !(error instanceof Error) ? "The gateway does not answer." : error.message;
+  return error instanceof TypeError || error instanceof DOMException || !(error instanceof Error) ? "The gateway does not answer." : error.message;
 }
 
 /**
@@ -93,7 +94,7 @@ async function call(path, init) {
  * @returns {Promise<T>}
  */
 export async function get(path, signal) {
-  return (await call(path, { signal })).json();
+  return (await call(path, { signal: AbortSignal.any([AbortSignal.timeout(longestCallMs), ...signal ? [signal] : []]) })).json();
 }
 
 /**
@@ -104,7 +105,7 @@ export async function get(path, signal) {
  * @returns {Promise<T>}
  */
 export async function post(path, body, contentType = "application/json") {
-  return (await call(path, { method: "POST", body: JSON.stringify(body), headers: { "Content-Type": contentType } })).json();
+  return (await call(path, { method: "POST", body: JSON.stringify(body), headers: { "Content-Type": contentType }, signal: AbortSignal.timeout(longestCallMs) })).json();
 }
 
 /** The request that got no verdict. Sent again it keeps its ID, so that it takes effect only once. */

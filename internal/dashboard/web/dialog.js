@@ -2,6 +2,7 @@
 
 import { messageOf } from "./api.js";
 import { h, render } from "./dom.js";
+import { localised, sentence } from "./format.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
@@ -41,7 +42,7 @@ export function confirmThen({ title, text, keep, confirm }, act) {
     };
     return [
       h("p", {}, text),
-      problem && h("p.notice.bad", { key: "problem", role: "alert" }, problem),
+      problem && h("p.notice.bad", { key: "problem", role: "alert" }, sentence(localised(problem))),
       h("footer", {}, h("button", { autofocus: true, onclick: dialog.close }, keep), h("button.danger.solid", { "aria-busy": String(busy), onclick }, confirm)),
     ];
   });

@@ -1,6 +1,6 @@
 // Words the facts of the log.
 
-import { count, moment, some } from "./format.js";
+import { count, localised, moment, some } from "./format.js";
 
 /**
  * The fields that the wording reads, of all the types of fact together.
@@ -48,7 +48,7 @@ export function toneOf(fact) {
  */
 export function describe(fact) {
   const { data } = fact, type = shortType(fact);
-  const reason = typeof data.reason === "string" ? data.reason : data.reason?.message ?? data.message;
+  const reason = typeof data.reason === "string" ? data.reason : localised(data.reason?.message ?? data.message ?? "");
   const parts = (/** @type {unknown[]} */ ...each) => each.filter(Boolean).join("; ");
   switch (type) {
     case "job.accepted": return `submitted by ${data.user}`;
@@ -62,6 +62,6 @@ export function describe(fact) {
     case "node.silent": return data.health;
   }
   return parts(
-    data.state && !reason?.startsWith(data.state) ? `${data.state}: ${reason}` : reason, data.requeued && "queued again", data.service, data.gpu,
+    data.state && !reason.startsWith(data.state) ? `${data.state}: ${reason}` : reason, data.requeued && "queued again", data.service, data.gpu,
     data.nodes?.length && some(data.nodes), data.end && `${data.start ? `from ${moment(data.start)} ` : ""}until ${moment(data.end)}`, (data.by || data.user) && `by ${data.by || data.user}`);
 }

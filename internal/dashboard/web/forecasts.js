@@ -21,15 +21,15 @@ export class Forecasts extends EventTarget {
   constructor(page, wanted) {
     super();
     void repeat(page.signal, async (signal) => {
-      const age = (/** @type {string} */ id) => now() - (this.#answers.get(id)?.at ?? 0);
-      const [id] = wanted().filter((each) => this.#isStale(each)).sort((a, b) => age(b) - age(a));
+      const answeredAt = (/** @type {string} */ id) => this.#answers.get(id)?.at ?? 0;
+      const [id] = wanted().filter((each) => this.#isStale(each)).sort((a, b) => answeredAt(a) - answeredAt(b));
       if (!id) return pause(500, signal, [this, "missed"]);
       const began = performance.now(), { sequence } = live.pulse;
       /** @type {api.Plan | undefined} */
       const plan = await get(`/v1/jobs/${encodeURIComponent(id)}/why`, signal).catch((error) => (isFinal(error) ? undefined : Promise.reject(error)));
       const tookMs = performance.now() - began;
       this.#answers.set(id, { plan, at: now(), keepMs: Math.max(shortestKeepMs, keepFactor * tookMs), sequence });
-      for (const [other] of this.#answers) if (age(other) > 10 * longestKeepMs) this.#answers.delete(other);
+      for (const [other, { at }] of this.#answers) if (now() - at > 10 * longestKeepMs) this.#answers.delete(other);
       page.draw();
       await pause(2 * tookMs, signal);
     });

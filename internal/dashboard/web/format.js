@@ -5,6 +5,7 @@ import { now } from "./live.js";
 export const minuteMs = 60_000, hourMs = 60 * minuteMs, dayMs = 24 * hourMs;
 
 const numbers = [0, 1, 2].map((digits) => new Intl.NumberFormat("en", { maximumFractionDigits: digits }));
+const hundredths = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 const clock = new Intl.DateTimeFormat(undefined, { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
 const fineClock = new Intl.DateTimeFormat(undefined, { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
 const calendar = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
@@ -15,6 +16,14 @@ const calendar = new Intl.DateTimeFormat(undefined, { month: "short", day: "nume
  */
 export function number(value, digits = 0) {
   return numbers[digits].format(value);
+}
+
+/**
+ * A number for a column, whose points line up.
+ * @param {number} value
+ */
+export function amount(value) {
+  return value > 0 && value < 0.005 ? "< 0.01" : hundredths.format(value);
 }
 
 /**
@@ -78,6 +87,14 @@ export function moment(time, withSeconds = false) {
 }
 
 /**
+ * Puts the times in one of berth's messages into the browser's zone.
+ * @param {string} message
+ */
+export function localised(message) {
+  return message.replace(/(\d{4}-\d\d-\d\d) (\d\d:\d\d(?::\d\d)?) UTC/g, (text, date, time) => (Date.parse(`${date}T${time}Z`) ? moment(`${date}T${time}Z`) : text));
+}
+
+/**
  * The start of a time's day, or of one so many days later.
  * @param {number} time
  * @param {number} [days]
@@ -107,6 +124,11 @@ export function ordinal(place) {
  */
 export function some(names, most = 4) {
   return names.length > most ? `${names.slice(0, most).join(", ")} and ${number(names.length - most)} more` : names.join(", ");
+}
+
+/** @param {Record<string, number>} byModel */
+export function gpusInWords(byModel) {
+  return Object.entries(byModel).map(([model, gpus]) => `${number(gpus)} ${model}`).join(", ") || "no GPUs";
 }
 
 /** @param {number} part of 1 */

@@ -3,8 +3,8 @@
 import { get, messageOf, post, Refused, request } from "../api.js";
 import { openDialog } from "../dialog.js";
 import { h, typed } from "../dom.js";
-import { fieldTime, minuteMs, moment, sentence, some } from "../format.js";
-import { live } from "../live.js";
+import { fieldTime, gpusInWords, localised, minuteMs, moment, sentence, some } from "../format.js";
+import { live, now } from "../live.js";
 
 const typingMs = 250;
 
@@ -42,7 +42,7 @@ export function openBooking(booked) {
     [busy, asked] = [true, asked + 1];
     dialog.draw();
     try {
-      booked((await request("berth.reservation.create.v1", spec())).id, Date.parse(form.start) || 0);
+      booked((await request("berth.reservation.create.v1", spec())).id, Date.parse(form.start) || now());
       dialog.close();
     } catch (error) {
       [outlook, busy] = [/** @type {Error} */ (error), false];
@@ -50,7 +50,7 @@ export function openBooking(booked) {
     }
   };
   const field = (/** @type {Exclude<keyof typeof form, "lend">} */ name, /** @type {string} */ label, /** @type {string} */ hint, /** @type {import("../dom.js").Props} */ props) =>
-    h("label.field", { class: name }, h("span", {}, label, h("span.quiet", {}, hint && ` ${hint}`)),
+    h("label.field", { "data-field": name }, h("span", {}, label, h("span.quiet", {}, hint && ` · ${hint}`)),
       h("input", { name, value: form[name], autocomplete: "off", spellcheck: "false", oninput: (/** @type {Event} */ event) => change({ [name]: typed(event) }), ...props }));
   const choices = (/** @type {string} */ id, /** @type {string[]} */ values) => h("datalist", { id }, values.map((value) => h("option", { value })));
 
@@ -80,13 +80,12 @@ export function openBooking(booked) {
 function outlookView(outlook, startAt) {
   if (outlook === null) return h("p.notice", {}, "Looking for nodes…");
   if (!(outlook instanceof Error)) {
-    const gpus = Object.entries(outlook.gpus).map(([model, amount]) => `${amount} ${model}`).join(", ") || "no GPUs";
-    return h("div.notice.good", {}, h("p", {}, `You would get ${some(outlook.nodes)} (${gpus}) from ${moment(outlook.start)} to ${moment(outlook.end)}.`), outlook.warnings?.map((warning) => h("p", {}, warning)));
+    return h("div.notice.good", {}, h("p", {}, `You would get ${some(outlook.nodes)} (${gpusInWords(outlook.gpus)}) from ${moment(outlook.start)} to ${moment(outlook.end)}.`), outlook.warnings?.map((warning) => h("p", {}, localised(warning))));
   }
   const refusal = outlook instanceof Refused ? outlook.refusal : undefined;
   // The field has whole minutes.
   const next = refusal?.next_start ? Math.ceil(Date.parse(refusal.next_start) / minuteMs) * minuteMs : 0;
-  return h("div.notice.bad", {}, h("p", {}, sentence(messageOf(outlook))),
-    refusal?.reasons?.filter(({ message }) => message !== outlook.message).slice(0, 4).map(({ message }) => h("p.quiet", {}, message)),
+  return h("div.notice.bad", {}, h("p", {}, sentence(localised(messageOf(outlook)))),
+    refusal?.reasons?.filter(({ message }) => !outlook.message.includes(message)).slice(0, 4).map(({ message }) => h("p.quiet", {}, localised(message))),
     next > 0 && h("button", { type: "button", onclick: () => startAt(next) }, `Start at ${moment(next)} instead`));
 }

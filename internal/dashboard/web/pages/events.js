@@ -5,7 +5,7 @@ import { h, typed } from "../dom.js";
 import { describe, shortType, toneOf } from "../facts.js";
 import { moment, number } from "../format.js";
 import { live, pause, repeat } from "../live.js";
-import { empty, heading, jobLink, menu, nodeLink, nothingMatches, table, team, teamMenu } from "../parts.js";
+import { empty, heading, jobLink, menu, nodeLink, nothingMatches, shortID, table, team, teamMenu } from "../parts.js";
 
 /** @typedef {import("../facts.js").Fact} Fact */
 /** @typedef {import("../page.js").Page} Page */
@@ -88,7 +88,7 @@ export function showEvents(page) {
 /** @param {Fact} fact */
 function subjectOf(fact) {
   const { subject = "", data: { name } } = fact, type = shortType(fact);
-  if (/^(job|task|attempt)\./.test(type) && type !== "job.rejected") return jobLink(subject, name);
+  if (/^(job|task|attempt)\./.test(type) && type !== "job.rejected") return h("span.job", {}, jobLink(subject, name), name && h("span.id", {}, shortID(subject)));
   if (/^(node|gpu)\./.test(type) && type !== "node.removed") return nodeLink(subject);
   return type.startsWith("reservation.") && type !== "reservation.refused" ? h("a.name", { href: address("/reservations", { id: subject }) }, name) : name;
 }

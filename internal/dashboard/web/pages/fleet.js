@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { count, number, percent } from "../format.js";
+import { amount, count, localised, number, percent } from "../format.js";
 import { isIdle, isUnwell, stateInWords } from "../gpus.js";
 import { live } from "../live.js";
 import { card, command, empty, heading, nothingMatches, searchField, stat, table, tabs, teamColour } from "../parts.js";
@@ -15,7 +15,7 @@ export function showFleet(page) {
   page.keepFresh(load, ([fleet, offers]) => {
     if (fleet.nodes.length === 0) {
       const advice = "Run an agent on each machine that has GPUs, and they appear here. To try berth without any, start it with --fleet.";
-      return [heading("Fleet", null), h("section.card", {}, empty("No node has joined yet", advice, command("berth agent"))), offerCard(offers)];
+      return [heading("Fleet", null), offerCard(offers), h("section.card", {}, empty("No node has joined yet", advice, command("berth agent")))];
     }
     const totals = totalsOf(fleet), nodes = matching(fleet, page.filter("q")), by = page.filter("colour");
     const simulated = fleet.nodes.filter((node) => node.simulated).length;
@@ -65,7 +65,7 @@ function totalsOf({ nodes, owners }) {
 
 /** @param {ReturnType<typeof totalsOf>} totals */
 function stats({ gpus, held, free, reserved, unwell, troubled, read, load, idle, byTeam }) {
-  const shares = byTeam.map(([name, amount]) => h("i", { class: teamColour(name), style: { width: percent(amount / gpus) } }));
+  const shares = byTeam.map(([name, share]) => h("i", { class: teamColour(name), style: { width: percent(share / gpus) } }));
   const troubles = [unwell > 0 && count(unwell, "GPU"), troubled > 0 && count(troubled, "node")].filter(Boolean).join(" and ");
   return h("dl.stats", {},
     stat("GPUs in use", [number(held, 2), h("small", {}, ` of ${number(gpus)}`)], h("span.meter", {}, shares)),
@@ -82,6 +82,6 @@ function offerCard(offers) {
     table("offers", ["Offer.lead", "Backend", "GPUs", "In use.number", "Free.number", "Price an hour.number", "Note.prose"], offers.map((offer) => ({
       key: offer.name,
       cells: [offer.name, offer.backend, offer.gpu ? `${offer.gpus} × ${offer.gpu.model ?? offer.gpu.name}` : "none", number(offer.in_use), number(offer.free),
-        offer.price ? `${offer.estimated ? "about " : ""}${number(offer.price, 2)}` : "–", offer.message],
+        offer.price ? `${offer.estimated ? "about " : ""}${amount(offer.price)}` : null, offer.message && localised(offer.message)],
     }))));
 }

@@ -4,7 +4,7 @@ import { address, get, request } from "../api.js";
 import { confirmThen } from "../dialog.js";
 import { h } from "../dom.js";
 import { expectedStart, Forecasts } from "../forecasts.js";
-import { bytes, count, lasted, moment, number, ordinal, some } from "../format.js";
+import { bytes, count, lasted, localised, moment, number, ordinal, sentence, some } from "../format.js";
 import { badge, card, details, heading, jobLink, menu, nodeLink, shortID, table, team } from "../parts.js";
 import { Logs } from "./logs.js";
 import { Timeline } from "./timeline.js";
@@ -31,8 +31,8 @@ export function showJob(page) {
     const attempts = job.attempts.length > 1 && menu(page, "attempt", "Attempt", [["", "Newest attempt"], ...job.attempts.map((each) => /** @type {[string, string]} */ ([String(each.number), `Attempt ${each.number}: ${each.state}`]))]);
     return [
       heading(job.name || shortID(job.id), [badge(job.state), h("span.id", {}, job.id)], !job.finished_at && h("button.danger", { onclick: () => cancel(job) }, "Cancel job")),
-      job.state !== "queued" && job.state !== "succeeded" && job.reason.message !== "running" && h("p.notice", { key: "reason", class: job.state === "failed" && "bad" }, job.reason.message),
-      job.warnings?.map((warning) => h("p.notice.warn", { key: warning }, warning)),
+      job.state !== "queued" && job.state !== "succeeded" && job.reason.message !== "running" && h("p.notice", { key: "reason", class: job.state === "failed" && "bad" }, localised(job.reason.message)),
+      job.warnings?.map((warning) => h("p.notice.warn", { key: warning }, localised(warning))),
       h("section.card", {}, summary(job)),
       h("div.columns", {},
         h("div", {}, job.state === "queued" && why(job, forecasts.of(job.id)), logs.card(job, attempt, attempts), attempt && tasks(page, attempt)),
@@ -83,9 +83,9 @@ function why(job, plan) {
   const [first = job.reason, ...rest] = plan?.reasons ?? [];
   return card("Why it waits", plan?.position ? `${ordinal(plan.position)} in line for its nodes` : null, h("div.why", {},
     h("p.start", {}, "Expected start: ", expectedStart(plan), plan?.expected_nodes && h("span.quiet", {}, ` on ${some(plan.expected_nodes)}`)),
-    h("p", {}, first.message),
-    rest.length > 0 && h("ul", {}, rest.map((reason) => h("li", {}, reason.message))),
-    plan?.remedies.map((remedy) => h("p.notice.good", { key: remedy }, remedy))));
+    h("p", {}, sentence(localised(first.message))),
+    rest.length > 0 && h("ul", {}, rest.map((reason) => h("li", {}, localised(reason.message)))),
+    plan?.remedies.map((remedy) => h("p.notice.good", { key: remedy }, sentence(remedy)))));
 }
 
 /**

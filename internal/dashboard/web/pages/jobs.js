@@ -2,7 +2,7 @@
 
 import { address, get } from "../api.js";
 import { h } from "../dom.js";
-import { distance, lasted, moment, number, sentence } from "../format.js";
+import { distance, lasted, localised, moment, number, sentence } from "../format.js";
 import { live } from "../live.js";
 import { badge, command, empty, heading, jobLink, menu, nothingMatches, pager, searchField, shortID, table, tabs, team, teamMenu } from "../parts.js";
 
@@ -52,7 +52,7 @@ export function jobCell(job) {
 /** @param {api.JobRow[]} jobs */
 export function jobTable(jobs) {
   return table("jobs", ["Job.lead", "State", "Owner", "Needs", "Submitted.number", "Ran for.number", "Status.prose"], jobs.map((job) => {
-    const status = job.site && ["running", "completed"].includes(job.reason.code) ? `on ${job.site}${job.tasks && job.tasks > 1 ? ` and ${number(job.tasks - 1)} more` : ""}` : job.reason.message;
+    const status = job.site && ["running", "completed"].includes(job.reason.code) ? `on ${job.site}${job.tasks && job.tasks > 1 ? ` and ${number(job.tasks - 1)} more` : ""}` : localised(job.reason.message);
     return {
       key: job.id,
       cells: [

@@ -39,7 +39,7 @@ function gpuTable({ node, nodes: [mapped], owners, loads }) {
     return {
       key: device.id,
       cells: [
-        h("span.device", { title: device.id }, square(colourOf("", mapped, gpu, owners), gpu, false), h("span.quiet", {}, i), device.name, device.profile && ` ${device.profile}`),
+        h("span.device", { title: device.id }, square(colourOf("", mapped, gpu, owners), gpu, false), h("span.id", {}, i), device.name, device.profile && ` ${device.profile}`),
         isUnwell(gpu) ? [badge(gpu.state), ` ${gpu.fault}`] : stateInWords(gpu),
         gpu.owners?.map((at) => owners[at]).map((owner) => h("div", {}, team(owner.team, owner.user), owner.job && [" · ", jobLink(owner.job, owner.name)])),
         load ? h("span.device", {}, h("span.meter", {}, h("i.load-4", { style: { width: `${load.percent}%` } })), `${load.percent}%`, load.idle_since && h("span.quiet", {}, `idle for ${lasted(load.idle_since)}`)) : h("span.quiet", {}, "unknown"),

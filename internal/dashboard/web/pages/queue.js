@@ -3,7 +3,7 @@
 import { address } from "../api.js";
 import { h } from "../dom.js";
 import { expectedStart, Forecasts } from "../forecasts.js";
-import { count, lasted, ordinal } from "../format.js";
+import { count, lasted, localised, ordinal } from "../format.js";
 import { empty, heading, nothingMatches, pager, table, team } from "../parts.js";
 import { jobCell, jobFields, jobFilters, jobLoader } from "./jobs.js";
 
@@ -32,8 +32,8 @@ function queueTable(jobs, forecasts) {
       cells: [
         [jobCell(job), job.alike ? h("a.second", { href: address("/jobs", { like: job.id }) }, `and ${count(job.alike, "more job")} like it`) : null],
         team(job.team, job.user), job.needs, job.priority, lasted(job.submitted_at),
-        [(fresh?.reasons[0] ?? job.reason).message, fresh?.remedies[0] && h("span.second.quiet", {}, fresh.remedies[0])],
-        h("span", { "data-forecast": job.id }, expectedStart(plan, job.held_until), plan?.position ? h("span.second.quiet", {}, `${ordinal(plan.position)} in line for its nodes`) : null),
+        [localised((fresh?.reasons[0] ?? job.reason).message), fresh?.remedies[0] && h("span.second.quiet", {}, fresh.remedies[0])],
+        h("span", { "data-forecast": job.id }, expectedStart(plan, job.held_until), h("span.second.quiet", {}, plan?.position ? `${ordinal(plan.position)} in line for its nodes` : null)),
       ],
     };
   }));

@@ -3,7 +3,7 @@
 import { address, get, request } from "../api.js";
 import { confirmThen } from "../dialog.js";
 import { h } from "../dom.js";
-import { count, day, fieldTime, hour, hourMs, midnight, moment, number, percent, some, span } from "../format.js";
+import { count, day, fieldTime, gpusInWords, hour, hourMs, midnight, moment, number, percent, some, span } from "../format.js";
 import { now } from "../live.js";
 import { badge, card, details, empty, heading, iconButton, nodeLink, pager, table, tabs, team, teamColour } from "../parts.js";
 import { openBooking } from "./booking.js";
@@ -27,7 +27,7 @@ export function showReservations(page) {
     } while (part.next);
     return all.sort((a, b) => Date.parse(a.start) - Date.parse(b.start));
   };
-  const book = () => openBooking((id, start) => page.setFilters({ id, from: start > midnight(now(), 1) && start > viewOf(page).end ? fieldTime(start).slice(0, 10) : page.filter("from") }));
+  const book = () => openBooking((id, start) => page.setFilters({ id, from: start >= viewOf(page).end || start < viewOf(page).start ? fieldTime(start).slice(0, 10) : page.filter("from") }));
   page.keepFresh(load, (all) => {
     const coming = all.filter((each) => !isOver(each)), chosen = all.find((each) => each.id === page.filter("id")), offset = Number(page.filter("offset"));
     return [
@@ -59,8 +59,8 @@ function datesOf(reservation) {
 }
 
 /** @param {api.Reservation} reservation */
-function gpusOf({ gpus }) {
-  return Object.entries(gpus).map(([model, amount]) => `${number(amount)} ${model}`).join(", ") || "no GPUs";
+function ownerOf(reservation) {
+  return reservation.external ? h("span.quiet", {}, `kept by ${reservation.backend}`) : team(reservation.team, reservation.user);
 }
 
 /**
@@ -90,14 +90,14 @@ function calendar(page, all) {
     iconButton("earlier", "Earlier", move(-1)), h("button", { onclick: () => page.setFilters({ from: "" }) }, "Today"), iconButton("later", "Later", move(1)),
     tabs(page, "days", "Length", [["1", "Day"], ["", "Week"], ["28", "4 weeks"]]),
   ];
-  return h("section.card", { key: "calendar", "aria-label": "Calendar" },
+  return h("section.card.dates", { key: "calendar", "aria-label": "Calendar" },
     h("header", {}, h("h2", {}, days === 1 ? day(start) : `${day(start)} – ${day(end - 1)}`), h("div.beside", {}, controls)),
     h("div.calendar", {},
       h("div.grid", { "aria-hidden": "true" },
         ticks.map((tick) => h("span", { style: { left: percent(at(tick)) } }, days === 1 ? hour(tick) : days === 7 ? [h("span.wide-only", {}, `${weekday.format(tick)} `), new Date(tick).getDate()] : day(tick))),
         now() >= start && now() < end && h("i.now", { style: { left: percent(at(now())) } })),
       inView.slice(0, 4 * perPage).map((each) => h("a.booking", { key: each.id, href: pathOf(page, each), class: isOver(each) && "over", title: datesOf(each).join(" to ") },
-        h("span.label", {}, h("b", {}, each.name), h("span.quiet", {}, `${each.team} · ${gpusOf(each)}`)),
+        h("span.label", {}, h("b", {}, each.name), h("span.quiet", {}, `${each.team || each.backend} · ${gpusInWords(each.gpus)}`)),
         h("span.track", {}, h("i", { class: teamColour(each.team), style: { left: percent(at(Date.parse(each.start))), width: percent(at(endOf(each)) - at(Date.parse(each.start))) } })))),
       inView.length === 0 && h("p.blank", {}, "No nodes are booked in this time."),
       inView.length > 4 * perPage && h("p.blank", {}, `And ${number(inView.length - 4 * perPage)} more; a shorter time shows them.`)));
@@ -110,7 +110,7 @@ function calendar(page, all) {
 function list(page, reservations) {
   return table("reservations", ["Reservation.lead", "State", "Team", "Start.labelled", "End.labelled", "GPUs", "Nodes.prose"], reservations.map((each) => ({
     key: each.id,
-    cells: [h("a.name", { href: pathOf(page, each) }, each.name), badge(each.state), team(each.team, each.user), ...datesOf(each), gpusOf(each), h("span.quiet", {}, some(each.nodes))],
+    cells: [h("a.name", { href: pathOf(page, each) }, each.name), badge(each.state), ownerOf(each), ...datesOf(each), gpusInWords(each.gpus), h("span.quiet", {}, some(each.nodes))],
   })));
 }
 
@@ -125,9 +125,9 @@ function reservationCard(page, reservation) {
   const actions = [badge(reservation.state), reservation.spec && !isOver(reservation) && h("button.danger", { onclick: release }, "Release"), h("button", { onclick: () => page.setFilters({ id: "" }) }, "Close")];
   return card(name, actions,
     details({
-      Team: team(reservation.team, reservation.user), Start: start, End: end, Length: endOf(reservation) < Infinity && span(endOf(reservation) - Date.parse(reservation.start)),
-      GPUs: gpusOf(reservation), "When idle": reservation.lend_idle && "lent to preemptible jobs", Trouble: reservation.message,
-      Nodes: nodes.length > 0 && [nodes.slice(0, mostNodes).map((node) => [nodeLink(node), " "]), nodes.length > mostNodes && `and ${count(nodes.length - mostNodes, "more node")}`],
+      Team: ownerOf(reservation), Start: start, End: end, Length: Date.parse(reservation.start) > 0 && endOf(reservation) < Infinity && span(endOf(reservation) - Date.parse(reservation.start)),
+      GPUs: gpusInWords(reservation.gpus), "When idle": reservation.lend_idle && "lent to preemptible jobs", Trouble: reservation.message,
+      Nodes: nodes.length > 0 && [nodes.slice(0, mostNodes).map((node) => [reservation.external ? node : nodeLink(node), " "]), nodes.length > mostNodes && `and ${count(nodes.length - mostNodes, "more node")}`],
       Jobs: hours && `${number(running)} running, ${number(queued)} queued`,
       "GPU-hours": hours && `${number(hours.used, 1)} used, ${number(hours.lent, 1)} lent, ${number(hours.idle, 1)} idle, ${number(hours.remaining, 1)} to come`,
     }),

@@ -2,7 +2,7 @@
 
 import { address, get } from "../api.js";
 import { h } from "../dom.js";
-import { bytes, count, day, dayMs, hour, hourMs, lasted, midnight, moment, number, percent } from "../format.js";
+import { amount, bytes, count, day, dayMs, hour, hourMs, lasted, midnight, moment, number, percent } from "../format.js";
 import { now } from "../live.js";
 import { card, empty, heading, jobLink, menu, nodeLink, stat, table, tabs, team, teamColour, teamMenu } from "../parts.js";
 
@@ -29,10 +29,10 @@ export function showUsage(page) {
     h("div.toolbar", {}, tabs(page, "days", "Time", [["1", "24 hours"], ["", "7 days"], ["30", "30 days"], ["90", "90 days"]]), teamMenu(page)),
     whole.rows.length === 0 ? h("section.card", {}, empty("No GPU was held in this time", "Once jobs run, this page shows each team's GPU-hours and cost, and the GPUs that are held but idle.")) : [
       h("dl.stats", {},
-        stat("GPU-hours", hours(whole.gpu_hours), `since ${moment(whole.since)}`),
+        stat("GPU-hours", amount(whole.gpu_hours), `since ${moment(whole.since)}`),
         stat("Mean GPUs held", number((whole.gpu_hours * hourMs) / (now() - Date.parse(whole.since)), 2), "over that time"),
-        stat("Cost", whole.cost > 0 ? number(whole.cost, 2) : h("span.quiet", {}, "none"), whole.cost > 0 ? "by prices and gpu_rates" : "gpu_rates in the settings gives prices"),
-        stat("Held but idle", number(whole.idle.length), whole.unread > 0 ? `${count(whole.unread, "held GPU")} cannot be read` : "GPUs now")),
+        stat("Cost", whole.cost > 0 ? amount(whole.cost) : h("span.quiet", {}, "none"), whole.cost > 0 ? "by prices and gpu_rates" : "gpu_rates in the settings gives prices"),
+        stat("Held but idle", number(whole.idle.length), whole.unread > 0 ? `and ${number(whole.unread)} unknown` : "GPUs now")),
       chart(overTime, stepMs),
       h("div.thirds", {},
         breakdown("Team", whole, (row) => row.team ?? "", (row) => team(row.team ?? "")),
@@ -41,11 +41,6 @@ export function showUsage(page) {
     ],
     whole.rows.length > 0 && idleCard(page, whole),
   ], { everyMs: 10_000, restMs: 2000 });
-}
-
-/** @param {number} amount */
-function hours(amount) {
-  return amount > 0 && amount < 0.005 ? "< 0.01" : number(amount, amount < 10 ? 2 : amount < 1000 ? 1 : 0);
 }
 
 /** @param {api.UsageRow[]} rows */
@@ -71,7 +66,7 @@ function chart({ since, until, rows }, stepMs) {
     h("ol", {}, steps.map(({ start, parts }, i) => h("li", { key: start, tabindex: parts.length > 0 && 0, class: i >= steps.length / 2 && "late" },
       parts.map((row) => h("i", { class: teamColour(row.team ?? ""), style: { height: percent(row.gpu_hours / (4 * tick)) } })),
       (steps.length - 1 - i) % labelEvery === 0 && h("span.when", {}, label(start)),
-      h("div.reading", {}, h("b", {}, `${label(start)}: ${hours(sumOf(parts).hours)} GPU-hours`), parts.map((row) => h("p", {}, team(row.team ?? ""), hours(row.gpu_hours)))))))));
+      h("div.reading", {}, h("b", {}, `${label(start)}: ${amount(sumOf(parts).hours)} GPU-hours`), parts.map((row) => h("p", {}, team(row.team ?? ""), amount(row.gpu_hours)))))))));
 }
 
 /**
@@ -84,7 +79,7 @@ function breakdown(by, usage, keyOf, nameOf) {
   const groups = [...Map.groupBy(usage.rows, keyOf)].map(([key, rows]) => ({ key, name: nameOf(rows[0]), ...sumOf(rows) })).sort((a, b) => b.hours - a.hours);
   const columns = [by, "GPU-hours.number", "Share.number", ...(usage.cost > 0 ? ["Cost.number"] : [])];
   return card(`By ${by.toLowerCase()}`, groups.length > mostRows && `The first ${mostRows} of ${number(groups.length)}`, table("narrow", columns, groups.slice(0, mostRows).map((group) => ({
-    key: group.key, cells: [group.name, hours(group.hours), `${number((100 * group.hours) / (usage.gpu_hours || 1))}%`, number(group.cost, 2)].slice(0, columns.length),
+    key: group.key, cells: [group.name, amount(group.hours), `${number((100 * group.hours) / (usage.gpu_hours || 1))}%`, amount(group.cost)].slice(0, columns.length),
   }))));
 }
 
@@ -95,7 +90,7 @@ function breakdown(by, usage, keyOf, nameOf) {
 function idleCard(page, { idle, unread }) {
   const threshold = menu(page, "idle_for", "Idle for", [["0s", "For any time"], ["", "For 10 minutes"], ["1h", "For an hour"], ["12h", "For 12 hours"]]);
   return card("Held but idle", [idle.length > mostRows && `The longest ${mostRows} of ${number(idle.length)}`, threshold],
-    idle.length === 0 ? h("p.blank", {}, unread > 0 ? `None is known to be. No agent reads ${count(unread, "held GPU")}.` : "No job has left a GPU idle for so long.") : table("idle-gpus", ["Job.lead", "Owner", "Node", "GPU", "Idle for.number", "Memory used.number"], idle.slice(0, mostRows).map((gpu) => ({
+    idle.length === 0 ? h("p.blank", {}, unread > 0 ? `None that berth knows of. The utilisation of ${count(unread, "held GPU")} is unknown.` : "No job has left a GPU idle for so long.") : table("idle-gpus", ["Job.lead", "Owner", "Node", "GPU", "Idle for.number", "Memory used.number"], idle.slice(0, mostRows).map((gpu) => ({
       key: `${gpu.job} ${gpu.gpu}`,
       cells: [jobLink(gpu.job, gpu.name), team(gpu.team, gpu.user), nodeLink(gpu.node), h("span", { title: gpu.gpu }, gpu.model), lasted(gpu.since), bytes(gpu.memory_used_mib * (1 << 20))],
     }))));
