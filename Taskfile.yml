@@ -14,6 +14,11 @@ tasks:
     cmds:
       - go build -o bin/berth ./cmd/berth
 
+  release:
+    desc: Build the archives and the Debian packages into dist, or only the forms that follow --
+    cmds:
+      - release/build {{.CLI_ARGS}}
+
   test:
     desc: Run the tests that need only Go
     cmds:

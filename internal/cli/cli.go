@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/version"
 	"github.com/berth/berth/pkg/client"
 )
 
@@ -52,7 +53,7 @@ func (a *app) root() *cobra.Command {
 		Short: "berth puts GPU jobs on devices that really fit, and runs them",
 		Example: `  berth up
   berth run --min-vram 40GB -- python train.py`,
-		Version: version(), SilenceErrors: true, SilenceUsage: true,
+		Version: version.Current().Version, SilenceErrors: true, SilenceUsage: true,
 	}
 	root.SetIn(a.In)
 	root.SetOut(a.Out)

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -22,11 +21,4 @@ func usageOf(command *cobra.Command, err error) error {
 		}
 	}
 	return usagef("%s\nSee: %s --help", text, command.CommandPath())
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }

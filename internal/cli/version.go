@@ -1,5 +1,29 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"github.com/spf13/cobra"
 
-func (a *app) versionCommand() *cobra.Command { return &cobra.Command{Use: "version", Hidden: true} }
+	"github.com/berth/berth/internal/version"
+)
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "version",
+		Short:   "Say which build of berth this is",
+		Example: "  berth version --json",
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			build := version.Current()
+			return a.result(build, func() {
+				if a.printf("berth %s", build.Version); build.Commit != "" {
+					a.printf("commit %s", build.Commit)
+				}
+				cgo := "without cgo"
+				if build.Cgo {
+					cgo = "with cgo"
+				}
+				a.printf("built for %s by %s, %s", build.Platform, build.Go, cgo)
+			})
+		},
+	}
+}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"runtime"
 
@@ -34,9 +33,7 @@ func (o Offer) run(ctx context.Context, p Process, folder *agent.Folder, conn *n
 	config := agent.Config{Folder: folder, Conn: conn, Logger: p.Logger.With("service", Agent), Docker: o.Docker, Scratch: o.Scratch, Patient: o.patient, Ready: ready}
 	config.Rules, config.Private = p.Settings.Hosts, []string{p.Home, p.Settings.NATS.Credentials}
 	// This name keeps working after the binary has been replaced or, by go run, removed.
-	if config.Executable = "/proc/self/exe"; runtime.GOOS != "linux" {
-		config.Executable, _ = os.Executable()
-	}
+	config.Executable = "/proc/self/exe"
 	address := cmp.Or(o.Advertise, advertised(local))
 	if o.Fleet == nil {
 		config.Host = agent.LocalHost(o.Name, address, o.Labels)
@@ -46,6 +43,15 @@ func (o Offer) run(ctx context.Context, p Process, folder *agent.Folder, conn *n
 		config.Fleet = append(config.Fleet, node)
 	}
 	return agent.Run(ctx, config)
+}
+
+// checkRunsTasks refuses at the start what would otherwise fail job by job.
+func checkRunsTasks(system string) error {
+	if system == "linux" {
+		return nil
+	}
+	return fmt.Errorf("tasks run only on Linux, and this is %s. From here, use a stack elsewhere with berth login, "+
+		"or run berth up --without agent and have Linux hosts join it", system)
 }
 
 // localAddress is the address from which this machine reaches NATS, and so likely the other nodes.
@@ -59,6 +65,9 @@ func localAddress(conn *nats.Conn) net.Addr {
 
 // RunAgent offers a machine to a stack elsewhere until ctx ends.
 func RunAgent(ctx context.Context, p Process, offer Offer, healthAddress string, ready func()) error {
+	if err := checkRunsTasks(runtime.GOOS); err != nil {
+		return err
+	}
 	monitor, stopServing, err := p.openMonitor(healthAddress)
 	if err != nil {
 		return err

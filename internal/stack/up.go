@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"time"
@@ -52,6 +53,9 @@ type Running struct {
 
 // Up runs a stack until ctx ends. Its tasks run on after that, and the next Up adopts them.
 func Up(ctx context.Context, options UpOptions) error {
+	if err := checkRunsTasks(runtime.GOOS); err != nil && !slices.Contains(options.Without, Agent) {
+		return err
+	}
 	unlock, err := disk.Lock(upLock(options.Home), false)
 	if errors.Is(err, disk.ErrLocked) {
 		return fmt.Errorf("another berth up is running in %s; stop it, or set another BERTH_HOME", options.Home)

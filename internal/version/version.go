@@ -8,15 +8,15 @@ import (
 	"runtime/debug"
 )
 
-// release is set by the linker, where a release is built with a version of its own.
-var release string
+// The linker sets these in a release.
+var release, commit string
 
 // Build describes a binary.
 type Build struct {
+	// Version ends in +dirty if the checkout had changes.
 	Version string `json:"version"`
 	// Commit is empty where Go has not recorded it, as under go run or for a tag that go install has fetched.
 	Commit   string `json:"commit"`
-	Modified bool   `json:"modified"`
 	Go       string `json:"go"`
 	Platform string `json:"platform"`
 	// Cgo is needed to load NVIDIA's library.
@@ -26,16 +26,16 @@ type Build struct {
 // Current describes the running binary.
 func Current() Build {
 	info, _ := debug.ReadBuildInfo()
-	return describe(cmp.Or(info, &debug.BuildInfo{}), release)
+	return describe(cmp.Or(info, &debug.BuildInfo{}))
 }
 
-func describe(info *debug.BuildInfo, release string) Build {
+func describe(info *debug.BuildInfo) Build {
 	settings := map[string]string{}
 	for _, setting := range info.Settings {
 		settings[setting.Key] = setting.Value
 	}
 	build := Build{
-		Version: cmp.Or(release, info.Main.Version, "(devel)"), Commit: settings["vcs.revision"], Modified: settings["vcs.modified"] == "true",
+		Version: cmp.Or(release, info.Main.Version, "(devel)"), Commit: cmp.Or(commit, settings["vcs.revision"]),
 		Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, Cgo: settings["CGO_ENABLED"] == "1",
 	}
 	// go install of a branch records the commit only in the version that it makes up.
