@@ -50,7 +50,7 @@ tasks:
       - PATH=$(.ci/tools e2e) go test -tags e2e -run '^$' -bench . -benchtime 10x -timeout 30m ./test/chaos
 
   lint:
-    desc: Install the linters, and check the Go and the Python
+    desc: Install the linters, and check the Go, the Python and the JavaScript
     cmds:
       - .ci/lint
 
