@@ -36,8 +36,18 @@ func FactTypes(names []string) (map[string]bool, error) {
 	return selected, nil
 }
 
-// Concerns reports whether a fact is about a node, or about a job or a reservation that is given it.
-func Concerns(st *state.State, fact events.Event, node string) bool {
+// FactsOfNode keeps the facts that are about a node, or about a job or a reservation that is given it.
+func FactsOfNode(read Reader, facts []events.Event, node string) (kept []events.Event) {
+	const perTurn = 10 // each may take a job off its shelf
+	inTurns(read, facts, perTurn, func(st *state.State, fact events.Event) {
+		if concerns(st, fact, node) {
+			kept = append(kept, fact)
+		}
+	})
+	return kept
+}
+
+func concerns(st *state.State, fact events.Event, node string) bool {
 	onNode := func(task events.Task) bool { return task.Site() == node }
 	switch data := fact.Data.(type) {
 	case *events.JobPlaced:

@@ -112,11 +112,9 @@ func mapOf(st *state.State, caller state.Caller, sites []*state.Site, loads Load
 			}
 			node.Model = spellings[key]
 		}
-		for _, tenant := range site.Tenants {
-			for _, gpu := range tenant.Task.GPUs {
-				if i, owner := site.IndexOf(gpu.ID), positionOf(tenant.Job); i >= 0 && !slices.Contains(node.GPUs[i].Owners, owner) {
-					node.GPUs[i].Owners = append(node.GPUs[i].Owners, owner)
-				}
+		for i, job := range holders(site) {
+			if owner := positionOf(job); !slices.Contains(node.GPUs[i].Owners, owner) {
+				node.GPUs[i].Owners = append(node.GPUs[i].Owners, owner)
 			}
 		}
 		fleet.Nodes = append(fleet.Nodes, node)
@@ -142,9 +140,7 @@ func mapNodeOf(site *state.Site, loads map[string]*events.GPULoad, now time.Time
 	for i := range site.GPUs {
 		gpu, shown := &site.GPUs[i], &node.GPUs[i]
 		shown.Milli, shown.Fault = site.Use.Milli[i], cmp.Or(gpu.Quarantine, gpu.Fault)
-		if shown.State, _ = gpuState(site, i); shown.State == events.GPUFree && node.Reservation != nil && !node.Reservation.Start.After(now) {
-			shown.State = events.GPUReserved
-		}
+		shown.State, _ = gpuState(site, i, node.Reservation, now)
 		if load := loads[gpu.ID]; load != nil {
 			shown.Load = new(load.Percent)
 		}

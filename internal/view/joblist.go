@@ -15,6 +15,8 @@ const (
 	rowsPerPage = 50
 	// rowsPerRun keeps a sweep from burying the rest of the queue.
 	rowsPerRun = 3
+	// jobsPerTurn is how many jobs a list looks through before the fold gets its turn.
+	jobsPerTurn = 1000
 )
 
 // JobFilter selects a page of the dashboard's lists of jobs.
@@ -60,11 +62,14 @@ type JobRow struct {
 }
 
 // ListJobs lists jobs, newest first. It opens only the finished ones that it shows.
-func ListJobs(st *state.State, caller state.Caller, filter JobFilter) JobList {
-	list, selects := newJobList(), filter.selector(st, caller)
-	for _, entry := range slices.Backward(st.Kept()) {
-		if !selects(entry) {
-			continue
+func ListJobs(read Reader, caller state.Caller, filter JobFilter) JobList {
+	var kept []*state.Entry
+	read(func(st *state.State) { kept = slices.Clone(st.Kept()) })
+	slices.Reverse(kept)
+	list, selects := newJobList(), filter.selector(read, caller)
+	inTurns(read, kept, jobsPerTurn, func(st *state.State, entry *state.Entry) {
+		if !selects(st, entry) {
+			return
 		}
 		group := entry.Ended
 		if group == "" {
@@ -75,38 +80,45 @@ func ListJobs(st *state.State, caller state.Caller, filter JobFilter) JobList {
 		if list.Counts[group]++; (filter.State == "" || filter.State == group) && list.countRow(filter) {
 			list.Rows = append(list.Rows, rowOf(st, st.Open(entry)))
 		}
-	}
+	})
 	return list
 }
 
 // ListQueue lists the queued jobs in the order of their turns, with a few rows for each run of like ones.
-func ListQueue(st *state.State, caller state.Caller, filter JobFilter, now time.Time) JobList {
-	list, selects := newJobList(), filter.selector(st, caller)
-	add := func(job *state.Job, alike int) {
-		if !caller.Sees(job.Team) || !selects(st.Entry(job.ID)) {
+func ListQueue(read Reader, caller state.Caller, filter JobFilter, now time.Time) JobList {
+	type place struct {
+		job   *state.Job
+		alike int
+	}
+	var line []place
+	read(func(st *state.State) {
+		for job, at := range match.Order(st, now, rowsPerRun) {
+			var behind []*state.Job
+			if at+1 == rowsPerRun {
+				behind = job.Run().Jobs[rowsPerRun:]
+			}
+			if filter.Search == "" {
+				line = append(line, place{job, len(behind)})
+				continue
+			}
+			// A job far back in its run must be found too. Working out its turn would take too long.
+			line = append(line, place{job: job})
+			for _, later := range behind {
+				line = append(line, place{job: later})
+			}
+		}
+	})
+	list, selects := newJobList(), filter.selector(read, caller)
+	inTurns(read, line, jobsPerTurn, func(st *state.State, p place) {
+		if p.job.State != events.Queued || !selects(st, st.Entry(p.job.ID)) {
 			return
 		}
-		if list.Counts[events.Queued] += 1 + alike; list.countRow(filter) {
-			row := rowOf(st, job)
-			row.Alike = alike
+		if list.Counts[events.Queued] += 1 + p.alike; list.countRow(filter) {
+			row := rowOf(st, p.job)
+			row.Alike = p.alike
 			list.Rows = append(list.Rows, row)
 		}
-	}
-	for job, at := range match.Order(st, now, rowsPerRun) {
-		var behind []*state.Job
-		if at+1 == rowsPerRun {
-			behind = job.Run().Jobs[rowsPerRun:]
-		}
-		if filter.Search == "" {
-			add(job, len(behind))
-			continue
-		}
-		// A job far back in its run must be found too. Working out its turn would take too long.
-		add(job, 0)
-		for _, later := range behind {
-			add(later, 0)
-		}
-	}
+	})
 	return list
 }
 
@@ -120,13 +132,15 @@ func (l *JobList) countRow(filter JobFilter) bool {
 	return l.Total > filter.Offset && len(l.Rows) < rowsPerPage
 }
 
-func (f JobFilter) selector(st *state.State, caller state.Caller) func(*state.Entry) bool {
+func (f JobFilter) selector(read Reader, caller state.Caller) func(*state.State, *state.Entry) bool {
 	words := strings.Fields(strings.ToLower(f.Search))
 	var run *state.Run
-	if like := st.Job(f.Like); like != nil && caller.Sees(like.Team) {
-		run = like.Run()
-	}
-	return func(job *state.Entry) bool {
+	read(func(st *state.State) {
+		if like := st.Job(f.Like); like != nil && caller.Sees(like.Team) {
+			run = like.Run()
+		}
+	})
+	return func(st *state.State, job *state.Entry) bool {
 		return caller.Sees(job.Team) && (f.Team == "" || f.Team == job.Team) && (f.User == "" || f.User == job.User) &&
 			(f.Like == "" || (run != nil && job.Ended == "" && st.Open(job).Run() == run)) &&
 			!slices.ContainsFunc(words, func(word string) bool { return !mentions(job, word) })

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"iter"
 	"maps"
 	"time"
 
@@ -8,22 +9,11 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Loads gives the loads that are known on a node, by GPU ID.
+// Loads gives the loads that are known on a node, by GPU ID. The caller does not change them.
 type Loads func(*state.Site) map[string]*events.GPULoad
 
 // Nodes is a page of the nodes after a name.
 func Nodes(st *state.State, caller state.Caller, after string, loads Loads, now time.Time) events.NodesPage {
-	jobsOn := map[[2]string][]string{} // by node and GPU
-	for _, job := range st.Placed() {
-		if attempt := job.Last(); caller.Sees(job.Team) && !attempt.State.Final() {
-			for _, task := range attempt.Tasks {
-				for _, gpu := range task.GPUs {
-					key := [2]string{task.Node, gpu.ID}
-					jobsOn[key] = append(jobsOn[key], job.ID)
-				}
-			}
-		}
-	}
 	heldFor := map[string][]string{}
 	for _, job := range st.Holding() {
 		for _, node := range job.Hold.Nodes {
@@ -47,13 +37,14 @@ func Nodes(st *state.State, caller state.Caller, after string, loads Loads, now 
 		node.Reservation, node.Quarantines = nextReservation(site, now), maps.Clone(site.Quarantines)
 		loadOf := loads(site)
 		for i, gpu := range site.GPUs {
-			status := events.GPUStatus{GPU: gpu, Node: site.Name, Simulated: site.Simulated, Jobs: append([]string{}, jobsOn[[2]string{site.Name, gpu.ID}]...)}
-			status.State, status.FreeMilli = gpuState(site, i)
-			status.Load = loadOf[gpu.ID]
-			if status.Reservation = node.Reservation; status.State == events.GPUFree && node.Reservation != nil && !node.Reservation.Start.After(now) {
-				status.State = events.GPUReserved
-			}
+			status := events.GPUStatus{GPU: gpu, Node: site.Name, Simulated: site.Simulated, Jobs: []string{}, Reservation: node.Reservation, Load: loadOf[gpu.ID]}
+			status.State, status.FreeMilli = gpuState(site, i, node.Reservation, now)
 			node.GPUs = append(node.GPUs, status)
+		}
+		for i, job := range holders(site) {
+			if caller.Sees(job.Team) {
+				node.GPUs[i].Jobs = append(node.GPUs[i].Jobs, job.ID)
+			}
 		}
 		page.Nodes = append(page.Nodes, node)
 		weight += 1 + len(node.GPUs)/3
@@ -61,7 +52,20 @@ func Nodes(st *state.State, caller state.Caller, after string, loads Loads, now 
 	return page
 }
 
-func gpuState(site *state.Site, index int) (_ events.GPUState, freeMilli int) {
+// holders yields the jobs that hold a node's GPUs, each with the position of one.
+func holders(site *state.Site) iter.Seq2[int, *state.Job] {
+	return func(yield func(int, *state.Job) bool) {
+		for _, tenant := range site.Tenants {
+			for _, gpu := range tenant.Task.GPUs {
+				if i := site.IndexOf(gpu.ID); i >= 0 && !yield(i, tenant.Job) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func gpuState(site *state.Site, index int, next *events.NodeReservation, now time.Time) (_ events.GPUState, freeMilli int) {
 	gpu, booked := site.GPUs[index], site.Use.Milli[index]
 	switch {
 	case gpu.Quarantine != "":
@@ -76,6 +80,8 @@ func gpuState(site *state.Site, index int) (_ events.GPUState, freeMilli int) {
 		return events.GPUBusyOutside, 0
 	case booked > 0:
 		return events.GPUPartlyUsed, events.WholeGPU - booked
+	case next != nil && !next.Start.After(now):
+		return events.GPUReserved, events.WholeGPU
 	}
 	return events.GPUFree, events.WholeGPU
 }

@@ -47,7 +47,7 @@ func Usage(st *state.State, caller state.Caller, q events.UsageQuery, loads Load
 	wanted := func(team, user string) bool {
 		return caller.Sees(team) && (q.Team == "" || q.Team == team) && (q.User == "" || q.User == user)
 	}
-	if usage.Rows = usageRows(st, usage.Since, usage.Until, now, splitter(q.By, usage.Since, step), wanted); len(usage.Rows) > mostUsageRows {
+	if usage.Rows = usageRows(st, usage.Since, usage.Until, now, step, splitter(q.By), wanted); len(usage.Rows) > mostUsageRows {
 		return events.Usage{}, errors.New("the answer would have too many rows; take a longer step or a shorter time, or split it by less")
 	}
 	for i := range usage.Rows {
@@ -64,27 +64,48 @@ func Usage(st *state.State, caller state.Caller, q events.UsageQuery, loads Load
 // rounded drops what is only the noise of adding, and keeps a job of a few milliseconds.
 func rounded(amount float64) float64 { return math.Round(amount*1e9) / 1e9 }
 
-// splitter gives the empty row in which an account's hour counts.
-func splitter(by []string, since time.Time, step time.Duration) func(state.Account, time.Time) events.UsageRow {
+// splitter gives the empty row in which an account counts.
+func splitter(by []string) func(state.Account) events.UsageRow {
 	kept := func(name, value string) string {
 		if slices.Contains(by, name) {
 			return value
 		}
 		return ""
 	}
-	return func(a state.Account, hour time.Time) events.UsageRow {
-		row := events.UsageRow{Team: kept("team", a.Team), User: kept("user", a.User), Model: kept("model", a.Model), Backend: kept("backend", a.Backend)}
-		if step > 0 {
-			row.Start = hour.Add(-(hour.Sub(since) % step))
-		}
-		return row
+	return func(a state.Account) events.UsageRow {
+		return events.UsageRow{Team: kept("team", a.Team), User: kept("user", a.User), Model: kept("model", a.Model), Backend: kept("backend", a.Backend)}
 	}
 }
 
-func usageRows(st *state.State, since, until, now time.Time, rowOf func(state.Account, time.Time) events.UsageRow, wanted func(team, user string) bool) []events.UsageRow {
-	rows, places := []events.UsageRow{}, map[events.UsageRow]int{}
+// steps visits sums of an account's hours, each at the start of its step. There are far more hours than
+// rows, and finding the row of each would hold the fold up.
+func steps(st *state.State, since, until, now time.Time, step time.Duration, visit func(state.Account, state.Spending)) {
+	var of state.Account
+	var sum state.Spending
+	first, hours := since.Unix()/3600, int64(step/time.Hour)
 	st.Spent(since, until, now, func(account state.Account, spent state.Spending) {
-		if !wanted(account.Team, account.User) {
+		start := first
+		if hours > 0 {
+			start = spent.Hour - (spent.Hour-first)%hours
+		}
+		if start != sum.Hour || account != of {
+			if of != (state.Account{}) {
+				visit(of, sum)
+			}
+			of, sum = account, state.Spending{Hour: start}
+		}
+		sum.GPUHours, sum.Cost = sum.GPUHours+spent.GPUHours, sum.Cost+spent.Cost
+	})
+	if of != (state.Account{}) {
+		visit(of, sum)
+	}
+}
+
+// usageRows stops once it has more rows than an answer can hold.
+func usageRows(st *state.State, since, until, now time.Time, step time.Duration, rowOf func(state.Account) events.UsageRow, wanted func(team, user string) bool) []events.UsageRow {
+	rows, places := []events.UsageRow{}, map[events.UsageRow]int{}
+	steps(st, since, until, now, step, func(account state.Account, spent state.Spending) {
+		if len(rows) > mostUsageRows || !wanted(account.Team, account.User) {
 			return
 		}
 		if !account.Priced {
@@ -94,7 +115,10 @@ func usageRows(st *state.State, since, until, now time.Time, rowOf func(state.Ac
 			}
 			spent.Cost = spent.GPUHours * rate.Units()
 		}
-		row := rowOf(account, spent.Start())
+		row := rowOf(account)
+		if step > 0 {
+			row.Start = spent.Start()
+		}
 		at, found := places[row]
 		if !found {
 			at, places[row], rows = len(rows), len(rows), append(rows, row)

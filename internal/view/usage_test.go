@@ -123,3 +123,22 @@ func TestAGPUIsIdleForAJobOnlySinceItsPlacement(t *testing.T) {
 		t.Errorf("another team sees %+v", usage)
 	}
 }
+
+// BenchmarkUsage times the default report on a month in which 200 users have each held a GPU.
+func BenchmarkUsage(b *testing.B) {
+	w := statetest.New(b, "nodes: [{name: n, gpus: [{name: H100, count: 1}], cpu: 64, memory: 1TB}]")
+	var jobs []*state.Job
+	for i := range 200 {
+		w.User = fmt.Sprint("user-", i)
+		jobs = append(jobs, hold(w, 0, 5, 0))
+	}
+	w.Advance(30 * day)
+	for _, job := range jobs {
+		w.Succeed(job)
+	}
+	for b.Loop() {
+		if usage, err := view.Usage(w.State, admin, events.UsageQuery{}, noLoads, w.Now); err != nil || len(usage.Rows) != len(jobs) {
+			b.Fatalf("%d rows (%v)", len(usage.Rows), err)
+		}
+	}
+}

@@ -67,20 +67,20 @@ func (g *gateway) nodePage(r *http.Request, caller state.Caller) (page any, err 
 	return page, err
 }
 
-func (g *gateway) jobList(r *http.Request, caller state.Caller) (list any, _ error) {
+func (g *gateway) jobList(r *http.Request, caller state.Caller) (any, error) {
 	filter, err := jobFilterOf(caller, r.URL.Query())
-	if err == nil {
-		g.Log.Read(func(st *state.State) { list = view.ListJobs(st, caller, filter) })
+	if err != nil {
+		return nil, err
 	}
-	return list, err
+	return view.ListJobs(g.Log.Read, caller, filter), nil
 }
 
-func (g *gateway) queueList(r *http.Request, caller state.Caller) (list any, _ error) {
+func (g *gateway) queueList(r *http.Request, caller state.Caller) (any, error) {
 	filter, err := jobFilterOf(caller, r.URL.Query())
-	if err == nil {
-		g.Log.Read(func(st *state.State) { list = view.ListQueue(st, caller, filter, time.Now().UTC()) })
+	if err != nil {
+		return nil, err
 	}
-	return list, err
+	return view.ListQueue(g.Log.Read, caller, filter, time.Now().UTC()), nil
 }
 
 func jobFilterOf(caller state.Caller, query url.Values) (view.JobFilter, error) {

@@ -27,22 +27,36 @@ type loads struct {
 	sweptAt time.Time
 }
 
-// reading stays as it came, since most are replaced before anyone asks.
+// reading is decoded as it comes, since those who ask for it hold the fold up meanwhile.
 type reading struct {
-	data []byte
+	node string
+	gpus map[string]*events.GPULoad
 	at   time.Time
 }
 
+func readingOf(load wire.Load, now time.Time) reading {
+	gpus, at := map[string]*events.GPULoad{}, now.UTC().Truncate(time.Millisecond)
+	for _, gpu := range load.GPUs {
+		gpus[gpu.ID] = &events.GPULoad{Percent: min(max(gpu.Percent, 0), 100), MemoryUsedMiB: gpu.MemoryUsedMiB, At: at}
+		if gpu.Percent < events.IdlePercent {
+			gpus[gpu.ID].IdleSince = new(at.Add(-gpu.IdleFor).Truncate(time.Second))
+		}
+	}
+	return reading{load.Node, gpus, now}
+}
+
 func (l *loads) take(message *nats.Msg) {
+	var load wire.Load
+	if len(message.Data) > largestLoad || json.Unmarshal(message.Data, &load) != nil {
+		return
+	}
+	now := time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	now := time.Now()
 	if l.byAgent == nil {
 		l.byAgent = map[string]reading{}
 	}
-	if len(message.Data) <= largestLoad {
-		l.byAgent[wire.AgentOf(message.Subject)] = reading{message.Data, now}
-	}
+	l.byAgent[wire.AgentOf(message.Subject)] = readingOf(load, now)
 	if now.Sub(l.sweptAt) > loadLasts {
 		maps.DeleteFunc(l.byAgent, func(_ string, r reading) bool { return now.Sub(r.at) > loadLasts })
 		l.sweptAt = now
@@ -52,18 +66,9 @@ func (l *loads) take(message *nats.Msg) {
 // of returns the loads that are known on a node, by GPU ID. It is a view.Loads.
 func (l *loads) of(site *state.Site) map[string]*events.GPULoad {
 	l.mu.Lock()
-	newest := l.byAgent[site.Agent]
-	l.mu.Unlock()
-	var load wire.Load
-	if time.Since(newest.at) > loadLasts || json.Unmarshal(newest.data, &load) != nil || load.Node != site.Name {
-		return nil
+	defer l.mu.Unlock()
+	if newest := l.byAgent[site.Agent]; newest.node == site.Name && time.Since(newest.at) <= loadLasts {
+		return newest.gpus
 	}
-	byID, at := map[string]*events.GPULoad{}, newest.at.UTC().Truncate(time.Millisecond)
-	for _, gpu := range load.GPUs {
-		byID[gpu.ID] = &events.GPULoad{Percent: min(max(gpu.Percent, 0), 100), MemoryUsedMiB: gpu.MemoryUsedMiB, At: at}
-		if gpu.Percent < events.IdlePercent {
-			byID[gpu.ID].IdleSince = new(at.Add(-gpu.IdleFor).Truncate(time.Second))
-		}
-	}
-	return byID
+	return nil
 }

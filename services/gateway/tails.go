@@ -74,9 +74,7 @@ func (g *gateway) events(ctx context.Context, caller state.Caller, q events.Even
 		return !caller.Sees(fact.Team) || (q.Team != "" && q.Team != fact.Team) || (len(types) > 0 && !types[fact.Type()])
 	})
 	if q.Node != "" {
-		g.Log.Read(func(st *state.State) {
-			facts = slices.DeleteFunc(facts, func(fact events.Event) bool { return !view.Concerns(st, fact, q.Node) })
-		})
+		facts = view.FactsOfNode(g.Log.Read, facts, q.Node)
 	}
 	page.Events, page.Next = append([]events.Event{}, facts...), next
 	return page, err
