@@ -38,6 +38,9 @@ func (q Query) Read(r *http.Request) ([]byte, error) {
 			return nil, fmt.Errorf("the parameter %s is empty; leave it out for the facts of every job", name)
 		}
 		p := q.Parameters[at]
+		if len(given[name]) > 1 && q.typeOf(p) != "array" {
+			return nil, fmt.Errorf("the parameter %s is given %d times, and takes one value", name, len(given[name]))
+		}
 		if fields[p.field()], err = parse(q.typeOf(p), given[name]); err != nil {
 			return nil, fmt.Errorf("the parameter %s cannot be %.80q", name, given.Get(name))
 		}
