@@ -133,6 +133,7 @@ services:
     profiles: [telemetry]
     restart: unless-stopped
     command: [--config=/etc/collector.yaml]
+    networks: [default, traces]
     ports:
       - 127.0.0.1:${BERTH_OTLP_PORT:-4318}:4318
     volumes:
@@ -141,6 +142,8 @@ services:
     image: ${BERTH_JAEGER_IMAGE:-jaegertracing/all-in-one:1.76.0}
     profiles: [telemetry]
     restart: unless-stopped
+    # Off the agent's network, where any team's tasks could read every team's traces.
+    networks: [traces]
     environment:
       MEMORY_MAX_TRACES: "100000"
     ports:
@@ -156,6 +159,9 @@ services:
       - ./prometheus.yaml:/etc/berth/compose/prometheus.yaml:ro
       - ../prometheus/alerts.yaml:/etc/berth/prometheus/alerts.yaml:ro
       - metrics:/prometheus
+
+networks:
+  traces:
 
 volumes:
   data: # the log, output and secrets

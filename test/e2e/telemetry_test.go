@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"sigs.k8s.io/yaml"
+
 	"github.com/berth/berth/internal/berthtest"
 )
 
@@ -47,5 +49,25 @@ func TestTheComposeStackExportsOnlyWithItsTelemetryProfile(t *testing.T) {
 		}
 		expectOutput(t, inDeploy(t, "compose", "docker-compose", append(files, "--env-file", "telemetry.env", "config")...),
 			"\n  collector:\n", "\n  jaeger:\n", "\n  prometheus:\n", "OTEL_EXPORTER_OTLP_ENDPOINT: http://collector:4318", "--health=0.0.0.0:8423")
+	}
+}
+
+func TestTasksInTheComposeStackCannotReachTheTraces(t *testing.T) {
+	t.Parallel()
+	var stack struct {
+		Services map[string]struct{ Networks map[string]any }
+	}
+	if err := yaml.Unmarshal([]byte(inDeploy(t, "compose", "docker-compose", "--env-file", "telemetry.env", "config")), &stack); err != nil {
+		t.Fatal(err)
+	}
+	for pair, want := range map[[2]string]bool{{"matcher", "collector"}: true, {"collector", "jaeger"}: true, {"agent", "jaeger"}: false} {
+		shared := false
+		for network := range stack.Services[pair[0]].Networks {
+			_, joined := stack.Services[pair[1]].Networks[network]
+			shared = shared || joined
+		}
+		if shared != want {
+			t.Errorf("that %s and %s share a network is %t", pair[0], pair[1], shared)
+		}
 	}
 }
