@@ -2,7 +2,6 @@ package test
 
 import (
 	"fmt"
-	"net"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -10,17 +9,14 @@ import (
 
 	"github.com/berth/berth/internal/berthtest"
 	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/loopback"
 	"github.com/berth/berth/pkg/events"
 )
 
-func freePorts(t *testing.T, count int) (ports []int) {
+func freePorts(t *testing.T, count int) []string {
 	t.Helper()
-	for range count {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		bustest.Must(t, err)
-		defer func() { _ = listener.Close() }()
-		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
-	}
+	ports, err := loopback.FreePorts(count)
+	bustest.Must(t, err)
 	return ports
 }
 
@@ -34,7 +30,7 @@ func startNATS(t *testing.T, home *berthtest.Home, file string) *berthtest.Proce
 
 func TestRevocationOnAnExternalServer(t *testing.T) {
 	admin := newHome(t, 1)
-	initialize := []string{"init", "--nats", fmt.Sprint("nats://127.0.0.1:", freePorts(t, 1)[0]), "--server-config", "nats.conf"}
+	initialize := []string{"init", "--nats", "nats://127.0.0.1:" + freePorts(t, 1)[0], "--server-config", "nats.conf"}
 	admin.OK(initialize...)
 	broker := startNATS(t, admin, "nats.conf")
 	keeper := admin.Start("doorkeeper", "--server-config", "nats.conf").AwaitReady()
@@ -75,7 +71,7 @@ func TestRestoreAndRevocationOnAClusterWithTLS(t *testing.T) {
 	admin.OK("restore", "--home-only", backup)
 	names, ports, initialize := []string{"a", "b", "c"}, freePorts(t, 6), []string{"init", "--tls", "--server-config", "nats"}
 	for i, name := range names {
-		initialize = append(initialize, "--server", fmt.Sprintf("%s=127.0.0.1:%d:%d", name, ports[2*i], ports[2*i+1]))
+		initialize = append(initialize, "--server", fmt.Sprintf("%s=127.0.0.1:%s:%s", name, ports[2*i], ports[2*i+1]))
 	}
 	admin.OK(initialize...)
 	for _, name := range names {

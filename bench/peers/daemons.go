@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -109,16 +108,4 @@ func await(ctx context.Context, every time.Duration, check func() error) error {
 			return err
 		}
 	}
-}
-
-func freePorts(count int) (ports []string, _ error) {
-	for range count {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = listener.Close() }()
-		ports = append(ports, fmt.Sprint(listener.Addr().(*net.TCPAddr).Port))
-	}
-	return ports, nil
 }

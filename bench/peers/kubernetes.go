@@ -13,6 +13,8 @@ import (
 	"net/http"
 	"runtime"
 	"time"
+
+	"github.com/berth/berth/internal/loopback"
 )
 
 const kubernetesDoes = `kube-scheduler gets each pod as a request of its own to the API server, in protobuf over TLS, with a
@@ -85,7 +87,7 @@ func measureKubernetes(ctx context.Context, nodes, pods, singles int) (figures, 
 }
 
 func startAPIServer(ctx context.Context, d *daemons) (*apiServer, error) {
-	ports, err := freePorts(3)
+	ports, err := loopback.FreePorts(3)
 	if err != nil {
 		return nil, err
 	}

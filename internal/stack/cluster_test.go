@@ -2,27 +2,21 @@ package stack
 
 import (
 	"fmt"
-	"net"
 	"strings"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/loopback"
 )
 
-func freePort(t *testing.T) int {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	bustest.Must(t, err)
-	bustest.Must(t, listener.Close())
-	return listener.Addr().(*net.TCPAddr).Port
-}
-
 func TestTheWrittenSettingsFormACluster(t *testing.T) {
+	ports, err := loopback.FreePorts(6)
+	bustest.Must(t, err)
 	var given []string
-	for _, name := range []string{"a", "b", "c"} {
-		given = append(given, fmt.Sprintf("%s=127.0.0.1:%d:%d", name, freePort(t), freePort(t)))
+	for i, name := range []string{"a", "b", "c"} {
+		given = append(given, fmt.Sprintf("%s=127.0.0.1:%s:%s", name, ports[2*i], ports[2*i+1]))
 	}
 	cluster, err := PlanCluster(given, t.TempDir())
 	bustest.Must(t, err)

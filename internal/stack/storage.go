@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -20,18 +21,26 @@ import (
 
 // patiently waits out a restart of the server or a cluster's election, so that processes can start in any order.
 func patiently[T any](ctx context.Context, p Process, conn *nats.Conn, open func() (T, error)) (T, error) {
-	for warned := false; ; warned = true {
-		opened, err := open()
-		if err == nil || ctx.Err() != nil || !bus.Passing(conn, err) {
-			return opened, err
+	var warning sync.Once
+	return retry(ctx, open, func(err error) bool {
+		passing := ctx.Err() == nil && bus.Passing(conn, err)
+		if passing {
+			warning.Do(func() { p.Logger.Warn("waiting for JetStream", "cause", err) })
 		}
-		if !warned {
-			p.Logger.Warn("waiting for JetStream", "cause", err)
+		return passing
+	})
+}
+
+func retry[T any](ctx context.Context, try func() (T, error), mayPass func(error) bool) (T, error) {
+	for {
+		result, err := try()
+		if err == nil || !mayPass(err) {
+			return result, err
 		}
 		select {
 		case <-time.After(250 * time.Millisecond):
 		case <-ctx.Done():
-			return opened, ctx.Err()
+			return result, ctx.Err()
 		}
 	}
 }

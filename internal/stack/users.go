@@ -51,24 +51,24 @@ func ServiceLogin(home string) (client.Config, error) {
 
 // openDirectory also takes in what the home's accounts.json has that the directory never had.
 func (w *wiring) openDirectory(ctx context.Context, ownServer bool) (err error) {
-	for began := time.Now(); ; {
-		if w.users, err = directory.Open(ctx, w.conn); err == nil {
-			w.users.Closed = ownServer
-			var changed bool
-			if changed, err = w.users.Change(ctx, w.accounts.importInto); changed {
-				w.users.Nudge()
-			}
+	open := func() (*directory.Shared, error) {
+		users, err := directory.Open(ctx, w.conn)
+		if err != nil {
+			return nil, err
 		}
-		_, refused := errors.AsType[*events.Refusal](err)
-		if err == nil || refused || errors.Is(err, directory.ErrUnreadable) || time.Since(began) > directoryPatience {
-			return err
+		users.Closed = ownServer
+		changed, err := users.Change(ctx, w.accounts.importInto)
+		if changed {
+			users.Nudge()
 		}
-		select {
-		case <-time.After(250 * time.Millisecond):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+		return users, err
 	}
+	began := time.Now()
+	w.users, err = retry(ctx, open, func(err error) bool {
+		_, refused := errors.AsType[*events.Refusal](err)
+		return !refused && !errors.Is(err, directory.ErrUnreadable) && time.Since(began) <= directoryPatience
+	})
+	return err
 }
 
 // followDirectory, given a door, also enrols agents.

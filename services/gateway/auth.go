@@ -18,17 +18,39 @@ type handler func(http.ResponseWriter, *http.Request, state.Caller)
 // authenticated serves only callers whom the directory knows.
 func (g *gateway) authenticated(handle handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-		token = strings.TrimSpace(token)
-		if caller, known := g.users.ByToken(token); known && strings.EqualFold(scheme, "Bearer") {
+		if token, caller, known := g.bearerOf(r); known {
 			g.whileValid(w, r, token, caller, handle)
-			return
+		} else {
+			askForToken(w, "send the header Authorization: Bearer TOKEN, with the BERTH_TOKEN that berth env prints")
 		}
-		w.Header().Set("WWW-Authenticate", "Bearer")
-		writeJSON(w, http.StatusUnauthorized, events.QueryReply{
-			Error: state.Caller{}.Refuse(events.CodeForbidden, "send the header Authorization: Bearer TOKEN, with the BERTH_TOKEN that berth env prints"),
-		})
 	}
+}
+
+// adminsOnly guards the metrics. It keeps no limits, so that an admin's burst of requests cannot blind the monitoring.
+func (g *gateway) adminsOnly(metrics http.Handler) http.Handler {
+	const advice = "the metrics name every team, so they need an admin's token as Authorization: Bearer TOKEN; the address of --health gives them without"
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch _, caller, known := g.bearerOf(r); {
+		case !known:
+			askForToken(w, advice)
+		case !caller.Admin:
+			writeRefusal(w, caller.Refuse(events.CodeForbidden, advice))
+		default:
+			metrics.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (g *gateway) bearerOf(r *http.Request) (token string, caller state.Caller, known bool) {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	token = strings.TrimSpace(token)
+	caller, known = g.users.ByToken(token)
+	return token, caller, known && strings.EqualFold(scheme, "Bearer")
+}
+
+func askForToken(w http.ResponseWriter, advice string) {
+	w.Header().Set("WWW-Authenticate", "Bearer")
+	writeJSON(w, http.StatusUnauthorized, events.QueryReply{Error: state.Caller{}.Refuse(events.CodeForbidden, "%s", advice)})
 }
 
 // whileValid serves a call within the limits, and cuts it off when its token is revoked, even halfway through a read or a write.

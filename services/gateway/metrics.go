@@ -3,7 +3,6 @@ package gateway
 import (
 	"cmp"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/berth/berth/internal/state"
@@ -37,22 +36,6 @@ func (g *gateway) monitored(routes http.Handler) http.Handler {
 	mux.Handle("/", routes)
 	g.Monitor.Routes(mux, g.adminsOnly)
 	return g.Monitor.Observe(g.Tracer, mux)
-}
-
-func (g *gateway) adminsOnly(handler http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		const advice = "the metrics name every team, so they need an admin's token as Authorization: Bearer TOKEN; the address of --health gives them without"
-		scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-		switch caller, known := g.users.ByToken(strings.TrimSpace(token)); {
-		case !known || !strings.EqualFold(scheme, "Bearer"):
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			writeJSON(w, http.StatusUnauthorized, events.QueryReply{Error: state.Caller{}.Refuse(events.CodeForbidden, advice)})
-		case !caller.Admin:
-			writeRefusal(w, caller.Refuse(events.CodeForbidden, advice))
-		default:
-			handler.ServeHTTP(w, r)
-		}
-	})
 }
 
 func (g *gateway) measure(scrape telemetry.Scrape) {

@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/berth/berth/internal/berthtest"
 )
 
 // The defaults are the short form.
@@ -44,12 +46,12 @@ func pause(d *daemon) fault {
 
 // partition drops all that a machine sends and is sent. Its link stays up, so nothing tells it so.
 func (s *site) partition(m *machine) fault {
-	ip(s.t, "link set %s master %s-void", m.port, m.port)
+	berthtest.IP(s.t, "link set %s master %s-void", m.port, m.port)
 	// A port that is closed would be refused.
 	if _, err := net.DialTimeout("tcp", m.address+":1", 100*time.Millisecond); errors.Is(err, syscall.ECONNREFUSED) {
 		s.t.Fatalf("%s answers through its partition", m.name)
 	}
-	return fault{"partition", m.name, func() { ip(s.t, "link set %s master %s", m.port, s.bridge) }}
+	return fault{"partition", m.name, func() { berthtest.IP(s.t, "link set %s master %s", m.port, s.bridge) }}
 }
 
 // torment has two faults going on at most, some for longer than a lease or an election.

@@ -5,7 +5,6 @@
 package chaos
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -38,14 +37,6 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func ip(t testing.TB, command string, args ...any) {
-	t.Helper()
-	command = fmt.Sprintf(command, args...)
-	if output, err := exec.Command("ip", strings.Fields(command)...).CombinedOutput(); err != nil {
-		t.Fatalf("ip %s: %v\n%s", command, err, output)
-	}
-}
-
 // site is three machines on a bridge, and the processes on them. They share this machine's files.
 type site struct {
 	t              testing.TB
@@ -64,19 +55,16 @@ func newSite(t testing.TB) *site {
 	s, number := &site{t: t, home: berthtest.New(t), binary: berthtest.Binary}, sites.Add(1)
 	s.bridge = fmt.Sprint("lan", number)
 	// With an address of its own, since it would otherwise take that of whichever port is in it.
-	ip(t, "link add lan%d address 02:00:00:00:00:%02x type bridge", number, number)
-	ip(t, "address add 10.0.%d.1/24 dev lan%[1]d", number)
-	ip(t, "link set lan%d up", number)
+	berthtest.IP(t, "link add lan%d address 02:00:00:00:00:%02x type bridge", number, number)
+	berthtest.IP(t, "address add 10.0.%d.1/24 dev lan%[1]d", number)
+	berthtest.IP(t, "link set lan%d up", number)
 	for i := range 3 {
-		m := &machine{fmt.Sprint("m", i+1), "berth-chaos-" + strings.ToLower(rand.Text()[:10]), fmt.Sprintf("10.0.%d.%d", number, 11+i), fmt.Sprintf("port%d-%d", number, i)}
-		ip(t, "netns add %s", m.namespace)
-		t.Cleanup(func() { ip(t, "netns delete %s", m.namespace) })
-		ip(t, "link add %s type veth peer name lan netns %s", m.port, m.namespace)
-		ip(t, "link set %s master lan%d up", m.port, number)
-		ip(t, "link add %s-void type bridge", m.port)
-		ip(t, "-netns %s address add %s/24 dev lan", m.namespace, m.address)
-		ip(t, "-netns %s link set lan up", m.namespace)
-		ip(t, "-netns %s link set lo up", m.namespace)
+		m := &machine{fmt.Sprint("m", i+1), berthtest.Namespace(t), fmt.Sprintf("10.0.%d.%d", number, 11+i), fmt.Sprintf("port%d-%d", number, i)}
+		berthtest.IP(t, "link add %s type veth peer name lan netns %s", m.port, m.namespace)
+		berthtest.IP(t, "link set %s master lan%d up", m.port, number)
+		berthtest.IP(t, "link add %s-void type bridge", m.port)
+		berthtest.IP(t, "-netns %s address add %s/24 dev lan", m.namespace, m.address)
+		berthtest.IP(t, "-netns %s link set lan up", m.namespace)
 		s.machines = append(s.machines, m)
 	}
 	return s

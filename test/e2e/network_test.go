@@ -5,10 +5,8 @@
 package e2e
 
 import (
-	"crypto/rand"
 	"fmt"
 	"os/exec"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -61,10 +59,7 @@ func newNetwork(t *testing.T) network {
 
 func newHost(t *testing.T, address string) *host {
 	t.Helper()
-	h := &host{t: t, namespace: "berth-e2e-" + strings.ToLower(rand.Text()[:10]), address: address}
-	runIP(t, "netns", "add", h.namespace)
-	t.Cleanup(func() { runIP(t, "netns", "delete", h.namespace) })
-	h.ip("link set lo up")
+	h := &host{t: t, namespace: berthtest.Namespace(t), address: address}
 	h.Home = berthtest.New(t).Under(need(t, "ip"), "netns", "exec", h.namespace)
 	return h
 }
@@ -72,14 +67,7 @@ func newHost(t *testing.T, address string) *host {
 func (h *host) ip(commands ...string) {
 	h.t.Helper()
 	for _, command := range commands {
-		runIP(h.t, append([]string{"-netns", h.namespace}, strings.Fields(command)...)...)
-	}
-}
-
-func runIP(t *testing.T, args ...string) {
-	t.Helper()
-	if output, err := exec.Command(need(t, "ip"), args...).CombinedOutput(); err != nil {
-		t.Fatalf("ip %s: %v; these tests need root\n%s", strings.Join(args, " "), err, output)
+		berthtest.IP(h.t, "-netns %s %s", h.namespace, command)
 	}
 }
 

@@ -12,7 +12,6 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -24,6 +23,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/berthtest"
+	"github.com/berth/berth/internal/loopback"
 )
 
 // Cluster is a control plane with deploy/kubernetes/rbac.yaml applied.
@@ -65,7 +65,8 @@ func StartServer(t testing.TB) *Cluster {
 	c.write("key", string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: encoded})))
 	c.write("tokens", c.token+",admin,1,system:masters\n")
 
-	ports := c.freePorts(3)
+	ports, err := loopback.FreePorts(3)
+	c.must(err)
 	etcd, peer := "http://127.0.0.1:"+ports[0], "http://127.0.0.1:"+ports[1]
 	c.start("etcd", "--data-dir", c.path("etcd"), "--listen-client-urls", etcd, "--advertise-client-urls", etcd,
 		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
@@ -137,16 +138,6 @@ func (c *Cluster) start(program string, args ...string) (stop func()) {
 		}
 	})
 	return stop
-}
-
-func (c *Cluster) freePorts(count int) (ports []string) {
-	for range count {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		c.must(err)
-		defer func() { _ = listener.Close() }()
-		ports = append(ports, fmt.Sprint(listener.Addr().(*net.TCPAddr).Port))
-	}
-	return ports
 }
 
 func (c *Cluster) writeKubeconfig(name, token string) string {
