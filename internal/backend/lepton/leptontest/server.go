@@ -26,7 +26,7 @@ import (
 	"time"
 )
 
-// Token is the one that a new server takes, and User is whose it is.
+// Token is the one that the server takes, and User is whose it is.
 const Token, User = "token-for-tests", "user-a@example.com"
 
 const basePath = "/api/v2/workspaces/test"
@@ -39,7 +39,6 @@ type Server struct {
 	t testing.TB
 
 	mu       sync.Mutex
-	token    string
 	habits   Habits
 	faults   []*Fault
 	requests []string
@@ -76,7 +75,7 @@ type Fault struct {
 
 // Start starts a workspace with these node groups, on loopback.
 func Start(t testing.TB, groups ...Group) *Server {
-	s := &Server{t: t, token: Token, TokenFile: filepath.Join(t.TempDir(), "token"), secrets: map[string]string{}}
+	s := &Server{t: t, TokenFile: filepath.Join(t.TempDir(), "token"), secrets: map[string]string{}}
 	if err := os.WriteFile(s.TokenFile, []byte(Token+"\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -126,9 +125,6 @@ func (s *Server) Faulty() (faulty bool) {
 	return faulty
 }
 
-// SetToken has the server take only another token.
-func (s *Server) SetToken(token string) { s.locked(func() { s.token = token }) }
-
 // Requests counts those so far that begin like this, as in Fault.
 func (s *Server) Requests(prefix string) (count int) {
 	s.locked(func() {
@@ -161,7 +157,7 @@ func (s *Server) serve(routes http.Handler, w http.ResponseWriter, r *http.Reque
 	s.locked(func() {
 		fault := s.faultFor(r.Method + " " + r.URL.Path + "?" + r.URL.RawQuery)
 		switch {
-		case r.Header.Get("Authorization") != "Bearer "+s.token:
+		case r.Header.Get("Authorization") != "Bearer "+Token:
 			respond(reply, nil, refuse(http.StatusUnauthorized, "invalid token"))
 		case fault == nil || fault.Status == 0:
 			dropped = fault != nil

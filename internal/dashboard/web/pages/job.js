@@ -5,7 +5,7 @@ import { confirmThen } from "../dialog.js";
 import { h } from "../dom.js";
 import { expectedStart, Forecasts } from "../forecasts.js";
 import { bytes, count, lasted, localised, moment, number, ordinal, sentence, some } from "../format.js";
-import { badge, card, details, heading, jobLink, menu, nodeLink, shortID, table, team } from "../parts.js";
+import { badge, card, details, heading, jobLink, jobPath, menu, nodeLink, shortID, table, team } from "../parts.js";
 import { Logs } from "./logs.js";
 import { Timeline } from "./timeline.js";
 
@@ -21,7 +21,7 @@ export function showJob(page) {
     /** @type {api.Job} */
     const job = await get(`/v1/jobs/${encodeURIComponent(reference)}`, signal);
     // A name would mean another job to someone else, so the address gets the ID.
-    if (job.id !== reference && !signal.aborted) history.replaceState(null, "", `/jobs/${encodeURIComponent(job.id)}${location.search}`);
+    if (job.id !== reference && !signal.aborted) history.replaceState(null, "", jobPath(job.id) + location.search);
     [reference, queued] = [job.id, job.state === "queued"];
     await timeline.update(job.id, signal);
     return job;
