@@ -97,6 +97,7 @@ type loader struct {
 	keepJobs bool
 	found    []*Entry
 	live     []*Job
+	previous *Job
 }
 
 func (l *loader) head(head snapshotHead) {
@@ -155,8 +156,8 @@ func (l *loader) reservation(stored *storedReservation) error {
 	return nil
 }
 
-// restore works out what a stored job leaves out.
-func (s *State) restore(stored *storedJob) (*Job, error) {
+// restore works out what a stored job leaves out. It may be like the one beside it, which can be nil.
+func (s *State) restore(stored *storedJob, beside *Job) (*Job, error) {
 	job := new(stored.Job)
 	if job.JobAccepted, _ = job.Accepted.Data.(*events.JobAccepted); job.JobAccepted == nil {
 		return nil, errors.New("a job lacks its acceptance")
@@ -169,15 +170,16 @@ func (s *State) restore(stored *storedJob) (*Job, error) {
 		attempt.Reservation = s.reservationByID[attempt.Within]
 		job.Attempts = append(job.Attempts, new(attempt.Attempt))
 	}
-	job.Reshape()
+	job.reshapeBeside(beside)
 	return job, nil
 }
 
 func (l *loader) job(stored *storedJob) error {
-	job, err := l.restore(stored)
+	job, err := l.restore(stored, l.previous)
 	if err != nil {
 		return err
 	}
+	l.previous = job
 	for _, attempt := range job.Attempts {
 		if slices.ContainsFunc(attempt.Tasks, func(task events.Task) bool { return l.SiteOf(task) == nil }) {
 			return fmt.Errorf("job %s has a task on an unknown node", job.ID)

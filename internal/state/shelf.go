@@ -2,13 +2,13 @@ package state
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"sync"
 	"weak"
 
 	jsonv2 "github.com/go-json-experiment/json"
+	json "github.com/go-json-experiment/json/v1"
 	"github.com/klauspost/compress/zstd"
 )
 
@@ -91,7 +91,7 @@ func (s *State) takeDown(entry *Entry) (*Job, error) {
 	if err := jsonv2.Unmarshal(lines[entry.Line], &stored, lenient); err != nil {
 		return nil, err
 	}
-	return s.restore(&stored)
+	return s.restore(&stored, nil)
 }
 
 func (s *shelf) unpack() ([][]byte, error) {

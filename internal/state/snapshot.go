@@ -2,12 +2,13 @@ package state
 
 import (
 	"cmp"
-	"encoding/json"
 	"io"
 	"maps"
 	"slices"
 	"strings"
 	"time"
+
+	json "github.com/go-json-experiment/json/v1" // it takes nested events faster than encoding/json
 
 	"github.com/berth/berth/pkg/events"
 )

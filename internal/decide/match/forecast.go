@@ -30,40 +30,59 @@ func (m *Matcher) forecast(st *state.State, target *state.Job, now time.Time) fo
 			wanted = append(wanted, site)
 		}
 	}
-	competes := map[state.Shape]bool{}
-	f, budget := forecast{position: 1}, forecastBudget
-	queue := r.lineWith(target)
-	for turn := queue.pop(); turn != nil && !turn.isOf(target); turn = queue.pop() {
-		if turn.at == 0 {
-			job := turn.job()
-			rival, known := competes[job.Shape]
-			if !known {
-				rival = r.competes(r.gangOf(job), own, wanted)
-				competes[job.Shape] = rival
-			}
-			if turn.run != target.Run() && (!rival || job.Awaits > 0) {
-				continue
-			}
-			turn.cost = max(1, r.shapeOf(job).leastMilli)
+	rivals := map[state.Shape]bool{}
+	isRival := func(job *state.Job) bool {
+		if _, known := rivals[job.Shape]; !known {
+			rivals[job.Shape] = r.competes(r.gangOf(job), own, wanted)
 		}
-		f.position++
-		cost := turn.cost
-		if budget -= len(st.Sites()); budget > 0 {
-			if h := r.plan(r.gangOf(turn.job()), true); h != nil {
-				if cost = state.Cost(h.tasks); h.start.Equal(now) {
-					f.position-- // it is about to start
-				}
-				r.expect(h, true)
-			}
-		}
-		queue.advance(turn, cost)
+		return rivals[job.Shape] && job.Awaits == 0
 	}
-	if budget > 0 {
+	// Planning for those at the front is wasted where the budget is far from reaching the target.
+	counted := forecast{position: 1 + r.passAhead(target, isRival, nil)}
+	if (counted.position-1)*len(st.Sites()) >= 2*forecastBudget {
+		return counted
+	}
+	f, budget := forecast{position: 1}, forecastBudget
+	ahead := r.passAhead(target, isRival, func(job *state.Job, guess int64) (cost int64) {
+		if budget -= len(st.Sites()); budget <= 0 {
+			return guess
+		}
+		h := r.plan(r.gangOf(job), true)
+		if h == nil {
+			return guess
+		}
+		if h.start.Equal(now) {
+			f.position-- // it is about to start
+		}
+		r.expect(h, true)
+		return state.Cost(h.tasks)
+	})
+	if f.position += ahead; budget > 0 {
 		if h := r.plan(own, true); h != nil {
 			f.start, f.nodes, f.price = h.start, h.nodes, h.price
 		}
 	}
 	return f
+}
+
+// passAhead counts the rivals whose turns come before the target's. Their costs to their
+// teams decide that order; each is a guess from its shape, unless costOf knows better.
+func (r *round) passAhead(target *state.Job, isRival func(*state.Job) bool, costOf func(job *state.Job, guess int64) int64) (ahead int) {
+	queue := r.lineWith(target)
+	for turn := queue.pop(); turn != nil && !turn.isOf(target); turn = queue.pop() {
+		if turn.at == 0 {
+			if turn.run != target.Run() && !isRival(turn.job()) {
+				continue
+			}
+			turn.cost = max(1, r.shapeOf(turn.job()).leastMilli)
+		}
+		cost := turn.cost
+		if ahead++; costOf != nil {
+			cost = costOf(turn.job(), cost)
+		}
+		queue.advance(turn, cost)
+	}
+	return ahead
 }
 
 func (r *round) competes(g, own *gang, wanted []*state.Site) bool {
