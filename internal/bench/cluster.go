@@ -3,22 +3,22 @@ package bench
 import (
 	"context"
 	"fmt"
-	"net"
 	"path/filepath"
 	"slices"
 
+	"github.com/berth/berth/internal/loopback"
 	"github.com/berth/berth/internal/stack"
 )
 
 // startCluster runs three NATS servers, one process with the services, and an agent.
 func (s *site) startCluster(ctx context.Context, without string, offer []string) error {
-	ports, err := freePorts(ctx, 6)
+	ports, err := loopback.FreePorts(6)
 	if err != nil {
 		return err
 	}
 	var given []string
 	for i := range 3 {
-		given = append(given, fmt.Sprintf("nats-%d=127.0.0.1:%d:%d", i+1, ports[2*i], ports[2*i+1]))
+		given = append(given, fmt.Sprintf("nats-%d=127.0.0.1:%s:%s", i+1, ports[2*i], ports[2*i+1]))
 	}
 	servers, err := stack.PlanCluster(given, s.folder)
 	if err != nil {
@@ -39,16 +39,4 @@ func (s *site) startCluster(ctx context.Context, without string, offer []string)
 		return err
 	}
 	return s.berth(ctx, slices.Concat([]string{"agent", "--name", agent}, offer)...)
-}
-
-func freePorts(ctx context.Context, count int) (ports []int, err error) {
-	for range count {
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", anyPort)
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = listener.Close() }() // held until then, so that no port comes twice
-		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
-	}
-	return ports, nil
 }

@@ -55,7 +55,7 @@ func (e Env) Lead(ctx context.Context, service string, work func(context.Context
 		err := e.serveTerm(ctx, service, recorder, work)
 		switch {
 		case ctx.Err() != nil:
-			return nil //nolint:nilerr // being stopped is no failure
+			return nil // being stopped is no failure
 		case e.Log.Err() != nil:
 			return e.Log.Err()
 		case errors.Is(err, bus.ErrDeposed):

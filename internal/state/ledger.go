@@ -159,7 +159,7 @@ func (s *State) Spent(since, until, now time.Time, visit func(Account, Spending)
 // account first, since there may be 100,000 attempts, each weeks old.
 func (s *State) spending(since, until time.Time, visit func(Account, Spending)) {
 	joining := map[Account]map[int64]rate{} // by the first whole hour
-	for _, job := range s.Placed() {
+	for job := range s.EachPlaced() {
 		if job.Last().State.Final() {
 			continue
 		}

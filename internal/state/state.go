@@ -5,6 +5,7 @@ package state
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -131,6 +132,9 @@ func (s *State) Writers() map[string]Writer { return maps.Clone(s.writers) }
 
 // Placed returns the jobs that are a launcher's to see through, oldest first.
 func (s *State) Placed() []*Job { return oldestFirst(s.placed) }
+
+// EachPlaced yields them in no order, which costs far less.
+func (s *State) EachPlaced() iter.Seq[*Job] { return maps.Values(s.placed) }
 
 // IsPlaced reports whether the job is one of Placed.
 func (s *State) IsPlaced(id string) bool { return s.placed[id] != nil }

@@ -49,7 +49,7 @@ func CloudReservations(st *state.State, caller state.Caller) (reservations []eve
 			Nodes: append([]string{}, r.Nodes...), GPUs: map[string]int{},
 		}
 		maps.Copy(status.GPUs, r.GPUs)
-		for _, job := range st.Placed() {
+		for job := range st.EachPlaced() {
 			if job.ReservedOn == site.Backend && r.IsCalled(job.Spec.Reservation) && caller.Sees(job.Team) && !job.Last().Stage {
 				status.Running++
 			}

@@ -16,7 +16,7 @@ func Teams(st *state.State, caller state.Caller, now time.Time) []events.TeamSta
 	for run := range st.Runs() {
 		queued[run.Jobs[0].Team] += len(run.Jobs)
 	}
-	for _, job := range st.Placed() {
+	for job := range st.EachPlaced() {
 		running[job.Team]++
 	}
 	// The fold keeps a team whose settings were removed, but one that has done nothing either is as good as gone.

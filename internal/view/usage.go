@@ -42,7 +42,10 @@ func Usage(st *state.State, caller state.Caller, q events.UsageQuery, loads Load
 	if err != nil {
 		return usage, err
 	}
-	usage.Until = until.Add(time.Hour - 1).Truncate(time.Hour)
+	// Both ends are rounded the same way, so that no hour is in two periods that adjoin.
+	if usage.Until = until.Truncate(time.Hour); !until.Before(now) || !usage.Until.After(since) {
+		usage.Until = until.Add(time.Hour - 1).Truncate(time.Hour)
+	}
 	usage.Since = cmp.Or(since, usage.Until.Add(-usualPeriod)).Truncate(time.Hour)
 	wanted := func(team, user string) bool {
 		return caller.Sees(team) && (q.Team == "" || q.Team == team) && (q.User == "" || q.User == user)
@@ -126,8 +129,9 @@ func usageRows(st *state.State, since, until, now time.Time, step time.Duration,
 		rows[at].GPUHours += spent.GPUHours
 		rows[at].Cost += spent.Cost
 	})
-	slices.SortStableFunc(rows, func(a, b events.UsageRow) int {
-		return cmp.Or(a.Start.Compare(b.Start), cmp.Compare(b.GPUHours, a.GPUHours))
+	slices.SortFunc(rows, func(a, b events.UsageRow) int {
+		return cmp.Or(a.Start.Compare(b.Start), cmp.Compare(rounded(b.GPUHours), rounded(a.GPUHours)),
+			strings.Compare(a.Team, b.Team), strings.Compare(a.User, b.User), strings.Compare(a.Model, b.Model), strings.Compare(a.Backend, b.Backend))
 	})
 	return rows
 }

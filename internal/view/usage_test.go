@@ -72,6 +72,8 @@ func TestUsageCountsSharesSlicesPricesAndRates(t *testing.T) {
 	wantRows(t, w, admin, events.UsageQuery{}, "team-b user-b H100 3 21", "team-a user-a A100-1g.5gb 2 0.5", "team-a user-a H100 1 2")
 	wantRows(t, w, state.Caller{Team: "team-b"}, events.UsageQuery{By: []string{"team"}}, "team-b 3 21")
 	wantRows(t, w, admin, events.UsageQuery{By: []string{"model"}, Since: "2030-01-01T14:10Z", Until: "2030-01-01T14:20Z"}, "H100 1.25 7.5", "A100-1g.5gb 0.5 0.125")
+	// The hour in which one period ends is left to the next.
+	wantRows(t, w, admin, events.UsageQuery{By: []string{"model"}, Since: "2030-01-01T14:10Z", Until: "2030-01-01T15:10Z"}, "H100 1.25 7.5", "A100-1g.5gb 0.5 0.125")
 	wantRows(t, w, admin, events.UsageQuery{By: []string{"user"}, User: "user-b", Step: "hour"},
 		"01-01T12 user-b 0.5 3.5", "01-01T13 user-b 1 7", "01-01T14 user-b 1 7", "01-01T15 user-b 0.5 3.5")
 	wantRows(t, w, admin, events.UsageQuery{By: []string{"team"}, Team: "team-b", Step: "day", Since: "2029-12-31T00:00+10:00"}, "12-31T14 team-b 1.5 10.5", "01-01T14 team-b 1.5 10.5")

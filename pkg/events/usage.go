@@ -20,7 +20,7 @@ type UsageQuery struct {
 // Usage is what jobs have held, from each placement to the end of its attempt or to now.
 type Usage struct {
 	Since    time.Time  `json:"since" jsonschema:"as asked, rounded down to the hour"`
-	Until    time.Time  `json:"until" jsonschema:"as asked, rounded up to the hour"`
+	Until    time.Time  `json:"until" jsonschema:"as asked, on the hour: rounded down, unless that would leave out the present or leave no hour"`
 	Rows     []UsageRow `json:"rows" jsonschema:"by start, and then the most GPU-hours first; what held nothing has no row"`
 	GPUHours float64    `json:"gpu_hours"`
 	Cost     float64    `json:"cost"`

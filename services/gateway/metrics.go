@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/berth/berth/internal/state"
@@ -75,7 +76,7 @@ func measureJobs(scrape telemetry.Scrape, st *state.State, now time.Time) {
 			}
 		}
 	}
-	for _, job := range append(st.Placed(), st.Abandoned()...) {
+	for _, job := range slices.AppendSeq(st.Abandoned(), st.EachPlaced()) {
 		scrape.Add(jobsGauge, 1, job.Team, string(job.State))
 	}
 	for run := range st.Runs() {
