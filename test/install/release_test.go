@@ -29,6 +29,12 @@ func TestTheNativeFormsOfARelease(t *testing.T) {
 		t.Run(form, func(t *testing.T) {
 			folder, name := berthtest.New(t).Work, "berth-"+version+"-"+form
 			expect(t, run(t, folder, nil, "tar", "-xvf", filepath.Join(out, name+".tar.gz")), name+"/LICENSE", name+"/completions/_berth")
+			notices := run(t, folder, nil, "grep", "^====", name+"/NOTICES")
+			for line := range strings.Lines(run(t, folder, nil, "go", "version", "-m", name+"/berth")) {
+				if fields := strings.Fields(line); fields[0] == "dep" {
+					expect(t, notices, fields[1]+"@"+fields[2])
+				}
+			}
 			if build := expectWorks(t, filepath.Join(folder, name, "berth"), form == native); build.Version != version {
 				t.Errorf("it is %+v, want %s", build, version)
 			}
