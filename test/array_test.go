@@ -73,6 +73,8 @@ func TestAnArraysNameMeansAllOfIt(t *testing.T) {
 	home := newStack(t, 1)
 	home.OK("submit", "--name", "shards", "--array", "0-2", "--command", `exit $((BERTH_ARRAY_INDEX == 1 ? 7 : 0))`)
 	home.Exits(7, "wait", "shards")
+	contains(t, "the listing", home.OK("jobs", "--all"), " shards #0 ", " shards #2 ")
+	contains(t, "the note of logs", home.Exits(0, "logs", "shards").Stderr, "index 2 of an array")
 	home.OK("submit", "--name", "idlers", "--array", "0-2%1", "--command", idle)
 	home.OK("cancel", "idlers")
 	equal(t, "the cancelled jobs", strings.Count(home.Exits(125, "wait", "idlers").Stdout, "cancelled"), 3)

@@ -42,6 +42,9 @@ func TestCompletionOffersTheNamesOfAStack(t *testing.T) {
 		"events --team ":              {"default", "vision"},
 		"user rotate ":                {berthtest.User},
 		"run --gpu ":                  {"H100"},
+		"usage --by team,m":           {"team,model"},
+		"events --type job.pl":        {"job.placed"},
+		"schema open":                 {"openapi"},
 		"status live ":                nil,
 		"reserve create ":             nil,
 	} {

@@ -120,7 +120,7 @@ func TestAProcessWithoutNATSIsAliveButNotReady(t *testing.T) {
 	standby, agent := healthURL(home.Serve("matcher", "--health", "127.0.0.1:0")), healthURL(home.Agent("--name", "other", "--fleet", "other.yaml", "--health", "127.0.0.1:0"))
 	lacks(t, "a scrape of no gateway", awaitMetrics(t, standby, `berth_service_active{component="matcher"} 0`, "berth_ready 1"), "berth_nodes")
 	awaitMetrics(t, agent, "berth_ready 1")
-	home.OK("health", strings.TrimPrefix(agent, "http://"))
+	home.OK("health", agent)
 
 	up.Kill(syscall.SIGKILL)
 	awaitMetrics(t, standby, "berth_ready 0")

@@ -97,7 +97,8 @@ func TestARevokedUserIsOutAtOnceAndStaysOut(t *testing.T) {
 	second.AwaitState(id, events.Running)
 	expectCutOff(t, second, func() { changeUser(t, admin, "remove", "user-b") })
 
-	kept := logIn(t, changeUser(t, admin, "add", "user-c"))
+	kept := berthtest.New(t)
+	kept.Reading(admin.OK("user", "add", "user-c")).OK("login", "-")
 	up.Kill(syscall.SIGKILL)
 	admin.Up("--fleet", "fleet.yaml")
 	second.Exits(1, "jobs")

@@ -42,7 +42,7 @@ machine, without its tasks and their supervisors.
 ` + strings.Join(lines, "\n"),
 		Example: `  berth bench --jobs 200
   berth bench place --local --nodes 12000 --jobs 40000`,
-		ValidArgs: names, Args: cobra.MaximumNArgs(1),
+		ValidArgs: names, Args: arguments(0, 1, "at most one scenario"),
 	}
 	b, flags := &benchFlags{app: a}, command.Flags()
 	flags.IntVar(&b.Jobs, "jobs", 0, "how many jobs to send (default: the scenario's, or all of --trace)")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -167,7 +168,11 @@ func (a *app) printNodes(nodes []events.NodeStatus) {
 		node.Booked = node.Booked.Plus(node.Outside)
 		if node.Drained {
 			state = strings.TrimPrefix(state+", drained", string(events.Ready)+", ")
-			notes = append(notes, cmp.Or(node.DrainReason, "takes no new work"))
+			if notes = append(notes, cmp.Or(node.DrainReason, "takes no new work")); node.Tasks > 0 {
+				notes = append(notes, "still has "+countTasks(node.Tasks))
+			} else {
+				notes = append(notes, "empty")
+			}
 		}
 		rows = append(rows, []string{
 			node.Name, state, freeGPUs(node),
@@ -216,7 +221,7 @@ func (a *app) gpu() *cobra.Command {
 		Short: "Say which model a GPU's name or label means",
 		Example: `  berth gpu identify "NVIDIA H100 80GB HBM3"
   berth gpu identify --source gke nvidia-tesla-a100`,
-		Args: cobra.MinimumNArgs(1),
+		Args: arguments(1, math.MaxInt, "a GPU's name or label"),
 	}
 	kind := identify.Flags().String("source", string(gpumodel.SourceUser), fmt.Sprintf("the `kind` of name: one of %v", gpumodel.Sources()))
 	identify.RunE = func(_ *cobra.Command, args []string) error {

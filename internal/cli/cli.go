@@ -53,7 +53,7 @@ func (a *app) root() *cobra.Command {
 		Short: "berth puts GPU jobs on devices that really fit, and runs them",
 		Example: `  berth up
   berth run --min-vram 40GB -- python train.py`,
-		Version: version.Current().Version, SilenceErrors: true, SilenceUsage: true,
+		Version: version.Current().Version, SilenceErrors: true, SilenceUsage: true, DisableSuggestions: true,
 	}
 	root.SetIn(a.In)
 	root.SetOut(a.Out)
@@ -85,16 +85,6 @@ func parent(use, short string, children ...*cobra.Command) *cobra.Command {
 	}
 	command.Example = strings.Join(examples, "\n")
 	return command
-}
-
-// oneArgument names what is missing, which cobra.ExactArgs does not.
-func oneArgument(what string) cobra.PositionalArgs {
-	return func(_ *cobra.Command, args []string) error {
-		if len(args) != 1 {
-			return fmt.Errorf("give one %s", what)
-		}
-		return nil
-	}
 }
 
 func (a *app) getenv(name string) string {

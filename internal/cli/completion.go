@@ -10,7 +10,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/berth/berth/internal/stack"
+	"github.com/berth/berth/internal/view"
 	"github.com/berth/berth/pkg/client"
+	"github.com/berth/berth/pkg/events"
 	"github.com/berth/berth/pkg/gpumodel"
 )
 
@@ -67,12 +69,31 @@ func (a *app) flagCompletion(flag *pflag.Flag) cobra.CompletionFunc {
 		return a.completeFrom(gpumodel.Models, nodeModels, offerModels)
 	case flag.Name == "secrets":
 		return a.completeFrom(nil, secretNames)
-	case flag.Name == "without":
-		return cobra.FixedCompletions(append(stack.Services(), stack.Agent), cobra.ShellCompDirectiveNoFileComp)
-	case flag.Name == "log-level":
-		return cobra.FixedCompletions([]string{"debug", "info", "warn", "error"}, cobra.ShellCompDirectiveNoFileComp)
 	}
-	return cobra.NoFileCompletions
+	return a.completeFrom(func() []string { return fixedValues(flag.Name) })
+}
+
+// fixedValues are the words that a flag chooses among, if it needs no stack for them.
+func fixedValues(flag string) []string {
+	switch flag {
+	case "without":
+		return append(stack.Services(), stack.Agent)
+	case "log-level":
+		return []string{"debug", "info", "warn", "error"}
+	case "by":
+		return view.UsageSplits
+	case "step":
+		return []string{"hour", "day", "week"}
+	case "type":
+		return each(events.FactTypes(), view.ShortType)
+	case "done-when":
+		return []string{"all", "chief"}
+	case "policy":
+		return policies()
+	case "source":
+		return each(gpumodel.Sources(), func(source gpumodel.Source) string { return string(source) })
+	}
+	return nil
 }
 
 func (a *app) completeArgument(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {

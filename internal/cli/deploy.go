@@ -133,10 +133,11 @@ stands by, and has read the log to its end. An agent is well if its nodes have j
 		Example: "  berth health 127.0.0.1:8423",
 		Args:    oneArgument("address"),
 		RunE: func(command *cobra.Command, args []string) error {
-			if err := checkAddress("the argument", args[0]); err != nil {
+			address := strings.TrimPrefix(args[0], "http://") // as the process has logged it
+			if err := checkAddress("the argument", address); err != nil {
 				return err
 			}
-			if err := stack.CheckHealth(command.Context(), args[0]); err != nil {
+			if err := stack.CheckHealth(command.Context(), address); err != nil {
 				return err
 			}
 			return a.result(map[string]string{"status": "well"}, func() { a.printf("well") })

@@ -53,14 +53,18 @@ oldest. Each CloudEvent has its place in the log as logsequence, from which --af
 		if err := resolvePeriod(); err != nil {
 			return err
 		}
-		encoder := newEncoder(a.Out)
-		return berth.Events(ctx, query, func(fact events.Event) error {
-			if *readable || (!a.json && isTerminal(a.Out)) {
+		encoder, forPeople, found := newEncoder(a.Out), *readable || (!a.json && isTerminal(a.Out)), false
+		err := berth.Events(ctx, query, func(fact events.Event) error {
+			if found = true; forPeople {
 				_, err := fmt.Fprintln(a.Out, printable(factLine(fact)))
 				return err
 			}
 			return encoder.Encode(fact)
 		})
+		if err == nil && forPeople && !found {
+			a.notef("no fact matches")
+		}
+		return err
 	})
 	return command
 }

@@ -62,6 +62,9 @@ func describeFact(fact events.Event) (name string, details []string) {
 		}
 		return about(d.Name, attemptNumber(d.Attempt), string(d.State))
 	case *events.JobFinished:
+		if strings.HasPrefix(d.Reason.Message, string(d.State)) {
+			return about(d.Name, d.Reason.Message)
+		}
 		return about(d.Name, string(d.State), d.Reason.Message)
 	case *events.NodeReported:
 		return about("", fmt.Sprint("GPUs: ", len(d.GPUs)), d.ProbeError, d.Excluded)

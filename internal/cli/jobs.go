@@ -12,6 +12,8 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
+const aJob = "job: its ID, a prefix of that, or its name"
+
 func (a *app) jobs() *cobra.Command {
 	var query events.JobsQuery
 	command := &cobra.Command{
@@ -50,10 +52,18 @@ func (a *app) printJobs(jobs []events.Job) {
 	rows := [][]string{{"ID", "NAME", "USER", "STATE", "GPUS", "AGE", "RAN", "WHERE OR WHY"}}
 	for _, job := range jobs {
 		rows = append(rows, []string{
-			job.ID, job.Name, job.User, string(job.State), askedGPUs(job.Spec), span(time.Since(job.SubmittedAt)), ranFor(job), whereOrWhy(job),
+			job.ID, nameAndIndex(job), job.User, string(job.State), askedGPUs(job.Spec), span(time.Since(job.SubmittedAt)), ranFor(job), whereOrWhy(job),
 		})
 	}
 	a.table("", rows)
+}
+
+// nameAndIndex tells an array's jobs apart, which all have one name.
+func nameAndIndex(job events.Job) string {
+	if job.Spec.Array == nil {
+		return job.Name
+	}
+	return fmt.Sprintf("%s #%d", job.Name, job.Spec.Array.Index)
 }
 
 func askedGPUs(job events.JobSpec) string {
@@ -103,7 +113,7 @@ func (a *app) status() *cobra.Command {
 		Use:     "status JOB",
 		Short:   "Show a job, its attempts and their tasks",
 		Example: "  berth status llama-sft",
-		Args:    oneArgument("job: its ID, a prefix of that, or its name"),
+		Args:    oneArgument(aJob),
 		RunE: a.connected(func(ctx context.Context, berth *client.Client, args []string) error {
 			job, err := berth.Job(ctx, args[0])
 			if err != nil {
@@ -115,7 +125,7 @@ func (a *app) status() *cobra.Command {
 }
 
 func (a *app) printStatus(job events.Job) {
-	rows := [][]string{{"job", job.ID}, {"name", job.Name}, {"user", job.Team + "/" + job.User}, {"state", string(job.State)}}
+	rows := [][]string{{"job", job.ID}, {"name", nameAndIndex(job)}, {"user", job.Team + "/" + job.User}, {"state", string(job.State)}}
 	add := func(label, value string) {
 		if value != "" && value != "-" && value != string(job.State) {
 			rows = append(rows, []string{label, value})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -68,7 +69,7 @@ func (a *app) userRecover() *cobra.Command {
 		Long: `Make a user an admin with new credentials, and make commands with this BERTH_HOME act as that user.
 It needs the home of the stack, which must be running, and no login. NAME defaults to the home's user.`,
 		Example: "  berth user recover",
-		Args:    cobra.MaximumNArgs(1),
+		Args:    arguments(0, 1, "at most one user"),
 	}
 	readSettings := a.settingsFlag(command)
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
@@ -92,12 +93,14 @@ It needs the home of the stack, which must be running, and no login. NAME defaul
 func (a *app) login() *cobra.Command {
 	return &cobra.Command{
 		Use:     "login TOKEN",
-		Short:   "Keep in BERTH_HOME the login that berth user add has printed; - reads it from standard input",
+		Short:   "Log in to a stack with the token that berth user add has printed",
+		Long:    "Keep in BERTH_HOME the login that berth user add has printed. With - it is read from standard input.",
 		Example: "  berth login - < token.txt",
 		Args:    oneArgument("token"),
 		RunE: func(_ *cobra.Command, args []string) error {
 			text := args[0]
-			if text == "-" {
+			// Standard input may have the whole line that berth user add has printed.
+			for args[0] == "-" && slices.Contains([]string{"-", "berth", "login"}, text) {
 				if _, err := fmt.Fscan(a.In, &text); err != nil {
 					return usagef("standard input has no token")
 				}

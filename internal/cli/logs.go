@@ -24,7 +24,7 @@ func (a *app) logs() *cobra.Command {
 What a task wrote to standard error goes to standard error.`,
 		Example: `  berth logs --follow llama-sft
   berth logs llama-sft --rank 2 --attempt 1`,
-		Args: oneArgument("job: its ID, a prefix of that, or its name"),
+		Args: oneArgument(aJob),
 	}
 	var options client.OutputOptions
 	flags := command.Flags()
@@ -42,6 +42,9 @@ What a task wrote to standard error goes to standard error.`,
 		job, err := berth.Job(ctx, args[0])
 		if err != nil {
 			return err
+		}
+		if array := job.Spec.Array; array != nil && job.Name == args[0] {
+			a.notef("this is index %d of an array; berth jobs --all --tag %s has the IDs of the others", array.Index, array.Name)
 		}
 		options.Later = options.Attempt == 0
 		printer := a.newPrinter(options.Rank != nil)

@@ -2,6 +2,9 @@ package cli
 
 import (
 	"context"
+	"fmt"
+	"math"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -14,7 +17,7 @@ func (a *app) node() *cobra.Command {
 	var force bool
 	action := func(verb, done, short, example string, act func(context.Context, *client.Client, string) error) *cobra.Command {
 		return &cobra.Command{
-			Use: verb + " NODE...", Short: short, Example: example, Args: cobra.MinimumNArgs(1),
+			Use: verb + " NODE...", Short: short, Example: example, Args: arguments(1, math.MaxInt, "one node or more"),
 			RunE: a.connected(func(ctx context.Context, berth *client.Client, names []string) error {
 				for _, name := range names {
 					if err := act(ctx, berth, name); err != nil {
@@ -23,6 +26,9 @@ func (a *app) node() *cobra.Command {
 					if !a.json {
 						a.printf("%s is %s", name, done)
 					}
+				}
+				if verb == "drain" {
+					a.noteTasksLeft(ctx, berth, names)
 				}
 				return a.result(map[string][]string{done: names}, func() {})
 			}),
@@ -41,4 +47,21 @@ func (a *app) node() *cobra.Command {
 		})
 	remove.Flags().BoolVar(&force, "force", false, "also if tasks run there; their jobs are queued again")
 	return parent("node", "Drain, resume or remove nodes (admins only)", drain, resume, remove)
+}
+
+// noteTasksLeft keeps "drained" from being read as "empty", and a host from being switched off too soon.
+func (a *app) noteTasksLeft(ctx context.Context, berth *client.Client, names []string) {
+	nodes, _ := berth.Nodes(ctx) // the change has been made, and this is only advice
+	for _, node := range nodes {
+		if node.Tasks > 0 && slices.Contains(names, node.Name) {
+			a.notef("%s still has %s; berth nodes shows when it is empty", node.Name, countTasks(node.Tasks))
+		}
+	}
+}
+
+func countTasks(tasks int) string {
+	if tasks == 1 {
+		return "1 task"
+	}
+	return fmt.Sprintf("%d tasks", tasks)
 }

@@ -76,7 +76,7 @@ func (a *app) why() *cobra.Command {
 		Use:     "why JOB",
 		Short:   "Say why a job is not running",
 		Example: "  berth why llama-sft",
-		Args:    oneArgument("job: its ID, a prefix of that, or its name"),
+		Args:    oneArgument(aJob),
 		RunE: a.connected(func(ctx context.Context, berth *client.Client, args []string) error {
 			job, err := berth.Job(ctx, args[0])
 			if err != nil {

@@ -9,9 +9,11 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
+const aNodeAndGPU = "a node, and the ID or the index of one of its GPUs"
+
 func (a *app) gpuQuarantine() *cobra.Command {
 	command := &cobra.Command{
-		Use: "quarantine NODE GPU", Short: "Take a GPU out of service, and place its jobs again (admins only)", Args: cobra.ExactArgs(2),
+		Use: "quarantine NODE GPU", Short: "Take a GPU out of service, and place its jobs again (admins only)", Args: arguments(2, 2, aNodeAndGPU),
 		Long:    "Take a GPU out of service until it is cleared. The jobs that use it are stopped and placed again.\nGPU is its ID, or its index on the node.",
 		Example: `  berth gpu quarantine h100-3 5 --reason "runs hot"`,
 	}
@@ -28,7 +30,7 @@ func (a *app) gpuQuarantine() *cobra.Command {
 
 func (a *app) gpuClear() *cobra.Command {
 	return &cobra.Command{
-		Use: "clear NODE GPU", Short: "Put a quarantined GPU back in service (admins only)", Args: cobra.ExactArgs(2),
+		Use: "clear NODE GPU", Short: "Put a quarantined GPU back in service (admins only)", Args: arguments(2, 2, aNodeAndGPU),
 		Long:    "Put a quarantined GPU back in service. Only a new error quarantines it again.\nGPU is its ID, or its index on the node.",
 		Example: "  berth gpu clear h100-3 5",
 		RunE: a.connected(func(ctx context.Context, berth *client.Client, args []string) error {

@@ -69,7 +69,7 @@ func (a *app) reserveCreate() *cobra.Command {
 		Long: `Book whole nodes for the jobs that give --reservation NAME. It is granted only if it can be kept;
 a refusal names the conflict and the next window. The exit code is 3 if the fleet has no such nodes.`,
 		Example: "  berth reserve create spring-run --nodes 4 --gpu H100:8 --start '2027-01-04 09:00' --for 3d",
-		Args:    cobra.MaximumNArgs(1),
+		Args:    arguments(0, 1, "one name for the reservation, and the rest as flags"),
 	}
 	source := a.tableFlags(command, reservationFlagTable(), "a `file` with these keys in YAML or JSON, or - for standard input; flags win over it")
 	key := source.flags.String("key", "", "an idempotency `key`: the same one gives the same reservation")

@@ -16,7 +16,7 @@ func (a *app) schema() *cobra.Command {
   berth schema --list
   berth schema openapi
   berth schema berth.job.placed.v1`,
-		Args: cobra.MaximumNArgs(1),
+		Args: arguments(0, 1, "at most one name"), ValidArgs: api.DocumentNames(),
 	}
 	list := command.Flags().Bool("list", false, "list the names")
 	command.RunE = func(_ *cobra.Command, args []string) error {

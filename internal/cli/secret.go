@@ -75,7 +75,7 @@ it shows in no process list; one line break at its end is dropped.`,
 func (a *app) readSecret(name string) (string, error) {
 	var data []byte
 	var err error
-	if file, ok := a.In.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+	if file, ok := a.In.(*os.File); ok && isTerminal(file) {
 		_, _ = fmt.Fprintf(a.Err, "value of %s: ", printable(name))
 		data, err = term.ReadPassword(int(file.Fd()))
 		printLines(a.Err, "")

@@ -3,6 +3,8 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"os"
@@ -250,7 +252,11 @@ Tasks run on when the agent stops, and it takes them up again when it is back.`,
 		if err = cmp.Or(joinErr, err, checkAddress("--health", *health)); err != nil {
 			return err
 		}
-		return stack.RunAgent(ctx, process, offer, *health, func() { a.announce("agent "+offer.Name, client.Config{}) })
+		err = stack.RunAgent(ctx, process, offer, *health, func() { a.announce("agent "+offer.Name, client.Config{}) })
+		if errors.Is(err, client.ErrNoStack) {
+			return fmt.Errorf("this agent has joined no stack; an admin gets the command that joins it from: berth user add --agent %s", offer.Name)
+		}
+		return err
 	})
 	return command
 }

@@ -88,7 +88,7 @@ func (s *simFlags) check() error {
 		return usagef("--events and --report are the same file; give each its own")
 	case s.fill < 0 || s.fill > 1000:
 		return usagef("--fill %d is out of range; give a percentage up to 1000, like 130", s.fill)
-	case !slices.Contains([]match.Policy{"berth", match.BestFit, match.FIFO, match.Greedy}, match.Policy(s.policy)):
+	case !slices.Contains(policies(), s.policy):
 		return usagef("--policy %q is not known; give berth, best-fit, fifo or greedy", s.policy)
 	}
 	return nil
@@ -221,4 +221,8 @@ func (s *simFlags) simulate(ctx context.Context, setup sim.Setup, arrivals []sim
 			s.table("", slices.Concat(sim.WaitRows("SIZE", append(result.BySize, result.Waits)), [][]string{make([]string, 7)}, sim.WaitRows("TEAM", result.ByTeam)))
 		}
 	})
+}
+
+func policies() []string {
+	return []string{"berth", string(match.BestFit), string(match.FIFO), string(match.Greedy)}
 }

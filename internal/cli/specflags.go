@@ -74,6 +74,17 @@ func (f specFlag) name() string {
 	return strings.ReplaceAll(f.key[strings.LastIndexByte(f.key, '.')+1:], "_", "-")
 }
 
+// split parts a value at its commas. In 0,5 one may be a decimal point, so GPUs need a file's brackets.
+func (f specFlag) split(value string) []string {
+	if f.name() != "gpu" {
+		return strings.Split(value, ",")
+	}
+	if strings.HasPrefix(value, "[") && strings.HasSuffix(value, "]") {
+		return strings.Split(value[1:len(value)-1], ",")
+	}
+	return []string{value}
+}
+
 // specSource is where a command gets its job spec: a file, flags and the arguments.
 type specSource struct {
 	*app
@@ -170,9 +181,9 @@ func (s *specSource) flagOverrides() (overrides []spec.Override, _ error) {
 			}
 			continue
 		case several:
-			// In 0,5 a comma may be a decimal point, so alternatives for GPUs only repeat.
-			if override.Values = values.GetSlice(); f.name() != "gpu" {
-				override.Values = strings.Split(strings.Join(override.Values, ","), ",")
+			override.Values = nil
+			for _, value := range values.GetSlice() {
+				override.Values = append(override.Values, f.split(value)...)
 			}
 		}
 		if f.key == "workdir" && override.Values[0] != "" {

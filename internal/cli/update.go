@@ -15,7 +15,7 @@ func (a *app) update() *cobra.Command {
 		Short:   "Change a job's time limit or priority",
 		Long:    "Change a job's time limit or priority, within its team's limits. A running job's limit still counts from its start.",
 		Example: "  berth update llama-sft --time 18h --priority 40",
-		Args:    oneArgument("job: its ID, a prefix of that, or its name"),
+		Args:    oneArgument(aJob),
 	}
 	flags := command.Flags()
 	flags.String("time", "", "the new time `limit`, or none")

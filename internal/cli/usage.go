@@ -46,6 +46,8 @@ utilisation stays below 5%.`,
 			return usagef("--idle-for: %v", err)
 		} else if len(query.By) == 0 {
 			return usagef("--by is empty; give any of %s", strings.Join(view.UsageSplits, ", "))
+		} else if len(slices.Compact(slices.Sorted(slices.Values(query.By)))) < len(query.By) {
+			return usagef("--by has a name twice; keep one")
 		}
 		if err := resolvePeriod(); err != nil {
 			return err

@@ -62,7 +62,7 @@ func (a *app) accountCommand(action, short, example string) *cobra.Command {
 		flags.StringVar(&address, "nats", "", "the `URL` of NATS to put in the token, if its owner reaches the stack by another address")
 	}
 	if action == events.AccountAdd || action == events.AccountSet {
-		flags.StringVar(&change.Team, "team", "", "the user's `team` (for a new user, the default is "+client.DefaultTeam+")")
+		flags.StringVar(&change.Team, "team", "", "the user's `team`; without it, a new user is in the team "+client.DefaultTeam)
 		flags.BoolVar(&admin, "admin", false, "the user sees and may change everything")
 	}
 	command.RunE = func(command *cobra.Command, args []string) error {

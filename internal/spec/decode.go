@@ -233,19 +233,16 @@ func suggestKey(key string, structType reflect.Type) string {
 		return "did you mean name?"
 	}
 	names := keysOf(structType).names
-	find := func(names []string) string {
-		if name := keyFromElsewhere(key); slices.Contains(names, name) {
-			return name
-		}
-		return Nearest(key, names)
+	if key == "setup" && slices.Contains(names, "stage") {
+		return "put it at the start of command, or in the image"
 	}
-	if name := find(names); name != "" {
+	if name := KeyMeant(key, names); name != "" {
 		return fmt.Sprintf("did you mean %s?", name)
 	}
-	if name := find(keysOf(reflect.TypeFor[events.Resources]()).names); name != "" && slices.Contains(names, "resources") {
+	if name := KeyMeant(key, keysOf(reflect.TypeFor[events.Resources]()).names); name != "" && slices.Contains(names, "resources") {
 		return fmt.Sprintf("did you mean %s, indented under resources?", name)
 	}
-	if name := find(keysOf(reflect.TypeFor[events.JobSpec]()).names); name != "" && structType == reflect.TypeFor[events.Resources]() {
+	if name := KeyMeant(key, keysOf(reflect.TypeFor[events.JobSpec]()).names); name != "" && structType == reflect.TypeFor[events.Resources]() {
 		return fmt.Sprintf("did you mean %s, beside resources rather than under it?", name)
 	}
 	return "the keys here are " + strings.Join(names, ", ")

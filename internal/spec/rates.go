@@ -18,11 +18,14 @@ func readRates(ps *Problems, typed map[string]events.Price) map[string]events.Pr
 	for _, name := range slices.Sorted(maps.Keys(typed)) {
 		gpu, field := gpumodel.Identify(gpumodel.SourceUser, name), child("gpu_rates", name)
 		model := gpu.String()
+		_, count := countInName(name)
 		switch {
 		case strings.EqualFold(name, events.AnyModel):
 			model = events.AnyModel
-		case gpu.Model == "":
+		case gpu.Model == "" || isNotAModel(name) || slices.Contains([]string{"default", "other", "others"}, strings.ToLower(name)):
 			ps.Add(field, "this names no GPU model; write it like H100, or any for all the others")
+		case count > 0 || strings.Contains(name, ":"):
+			ps.Add(field, "a rate is for one GPU; write the model without a count, like H100")
 		case model == gpumodel.Identify(gpumodel.SourceUser, gpu.Model).String():
 			model = gpu.Model
 		case strings.HasSuffix(model, "GB"):

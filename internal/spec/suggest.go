@@ -1,6 +1,9 @@
 package spec
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Nearest returns the candidate that typed is most likely a slip for, or "".
 func Nearest(typed string, candidates []string) string {
@@ -41,6 +44,14 @@ func editDistance(a, b string) int {
 	return rows[len(a)][len(b)]
 }
 
+// KeyMeant returns the one of keys that typed is a slip for, or is called elsewhere, or "".
+func KeyMeant(typed string, keys []string) string {
+	if key := keyFromElsewhere(typed); slices.Contains(keys, key) {
+		return key
+	}
+	return Nearest(typed, keys)
+}
+
 // keyFromElsewhere maps a key that other schedulers use to berth's.
 func keyFromElsewhere(key string) string {
 	switch key {
@@ -54,14 +65,26 @@ func keyFromElsewhere(key string) string {
 		return "memory"
 	case "disk_size":
 		return "disk"
+	case "shm_size":
+		return "shm"
 	case "num_nodes", "replicas":
 		return "nodes"
 	case "run", "cmd", "script", "args":
 		return "command"
 	case "environment":
 		return "env"
-	case "timeout", "time_limit":
+	case "timeout", "time_limit", "max_duration":
 		return "time"
+	case "working_dir", "cwd", "chdir":
+		return "workdir"
+	case "retry", "max_retries":
+		return "retries"
+	case "use_spot", "spot", "spot_policy":
+		return "preemptible"
+	case "volumes", "file_mounts":
+		return "mounts"
+	case "infra", "cloud":
+		return "backends"
 	case "labels", "node_selector":
 		return "node_labels"
 	}
