@@ -41,7 +41,7 @@ func TestCompletionOffersTheNamesOfAStack(t *testing.T) {
 		"team show v":                 {"vision"},
 		"events --team ":              {"default", "vision"},
 		"user rotate ":                {berthtest.User},
-		"run --gpu ":                  {"H100"},
+		"run --gpu ":                  {"H100", "H100-80GB"},
 		"usage --by team,m":           {"team,model"},
 		"events --type job.pl":        {"job.placed"},
 		"schema open":                 {"openapi"},
@@ -67,5 +67,5 @@ func TestVersionAndCompletionAreInTheHelp(t *testing.T) {
 	hasFields(t, "the version", build, "version go platform")
 	contains(t, "berth version", home.OK("version"), "berth "+build["version"].(string)+"\n")
 	contains(t, "berth --version", home.OK("--version"), build["version"].(string))
-	contains(t, "an unknown shell", home.Exits(2, "completion", "ksh").Stderr, `"ksh"`)
+	contains(t, "an unknown shell", home.Exits(2, "completion", "ksh").Stderr, `no command "berth completion ksh"`)
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -30,8 +31,24 @@ func (a *app) addCompletions(root *cobra.Command) {
 	command, _, _ := root.Find([]string{"completion"})
 	command.Short = "Print the script with which bash, zsh or fish completes commands, jobs and names"
 	command.Long = command.Short + "."
-	command.Example = "  source <(berth completion bash)\n  source <(berth completion zsh)\n  berth completion fish | source"
+	var examples []string
+	for _, shell := range command.Commands() {
+		shell.Example = "  " + fmt.Sprintf(sourcing(shell.Name()), shell.CommandPath())
+		examples = append(examples, shell.Example)
+	}
+	command.Example = strings.Join(examples, "\n")
 	command.RunE = func(command *cobra.Command, _ []string) error { return command.Help() } // as in parent
+}
+
+// sourcing is how a shell runs what a command prints.
+func sourcing(shell string) string {
+	switch shell {
+	case "fish":
+		return "%s | source"
+	case "powershell":
+		return "%s | Out-String | Invoke-Expression"
+	}
+	return "source <(%s)"
 }
 
 func (a *app) completeTree(command *cobra.Command) {

@@ -64,7 +64,10 @@ func nodeModels(ctx context.Context, berth *client.Client) (models []string) {
 	for _, node := range nodes {
 		for _, gpu := range node.GPUs {
 			if !seen[gpu.Name] && gpu.Kind.HandedOut() {
-				seen[gpu.Name], models = true, append(models, gpu.Spelling())
+				if seen[gpu.Name] = true; gpu.Kind == events.KindCard {
+					models = append(models, gpu.Model)
+				}
+				models = append(models, gpu.Spelling())
 			}
 		}
 	}
