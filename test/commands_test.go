@@ -124,7 +124,11 @@ func TestEveryCommandSpeaksJSON(t *testing.T) {
 	equal(t, "no secrets", answer("secret", "list"), any([]any{}))
 	hasFields(t, "events", berthtest.DecodeLines[any](t, home.OK("events", "--json"))[0], "specversion id source type data")
 	for _, name := range berthtest.JSON[[]string](home, "schema", "--list") {
-		hasFields(t, "schema "+name, answer("schema", name), "$schema title")
+		fields := "$schema title"
+		if name == "openapi" || name == "asyncapi" {
+			fields = name + " info components"
+		}
+		hasFields(t, "schema "+name, answer("schema", name), fields)
 	}
 }
 
