@@ -46,6 +46,12 @@ func entryOf(job *Job) *Entry {
 	return entry
 }
 
+// makeIndexes lists no job, and has room for so many jobs, keys and names.
+func (s *State) makeIndexes(jobs, keys, names int) {
+	s.kept, s.entries = make([]*Entry, 0, jobs), make(map[string]*Entry, jobs)
+	s.entriesByKey, s.newestByName = make(map[string]*Entry, keys), make(map[jobName]*Entry, names)
+}
+
 // index lists a job that is newer than all that are listed.
 func (s *State) index(entry *Entry) {
 	s.entries[entry.ID], s.kept = entry, append(s.kept, entry)

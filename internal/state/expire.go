@@ -35,8 +35,8 @@ func (s *State) expire(data *events.HistoryExpired) {
 	all, ended := s.kept, len(s.ended)
 	s.ended = slices.DeleteFunc(slices.Clone(s.ended), goes)
 	gone := ended - len(s.ended)
-	s.expired, s.shelved, s.kept = s.expired+gone, max(0, s.shelved-gone), make([]*Entry, 0, len(all)-gone)
-	s.entries, s.entriesByKey, s.newestByName = make(map[string]*Entry, cap(s.kept)), make(map[string]*Entry, len(s.entriesByKey)), make(map[jobName]*Entry, len(s.newestByName))
+	s.expired, s.shelved = s.expired+gone, max(0, s.shelved-gone)
+	s.makeIndexes(len(all)-gone, len(s.entriesByKey), len(s.newestByName))
 	clear(s.specBytes)
 	for _, r := range s.reservations {
 		r.jobs = nil

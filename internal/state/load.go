@@ -1,69 +1,66 @@
 package state
 
 import (
+	"bufio"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"slices"
-
-	jsonv2 "github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/pkg/events"
 )
 
 // Load reads a snapshot. The error for one that a newer berth wrote is a TooNewError.
-func Load(r io.Reader) (*State, error) { return load(r, true) }
+func Load(r io.Reader) (*State, error) {
+	return load(records{bufio.NewReader(r), 2 * runtime.GOMAXPROCS(0)}, true)
+}
 
-// Check reads a snapshot as Load does, and returns its sequence. It lets each job go once it has
-// been read, and also opens each shelf.
+// Check reads a snapshot as Load does, and returns its sequence. It keeps to one core, lets each job go
+// once it has been read, and also opens each shelf.
 func Check(r io.Reader) (uint64, error) {
-	st, err := load(r, false)
+	st, err := load(records{Reader: bufio.NewReader(r)}, false)
 	if err != nil {
 		return 0, err
 	}
 	return st.Sequence, nil
 }
 
-func load(r io.Reader, keepJobs bool) (*State, error) {
-	decoder := jsontext.NewDecoder(r, lenient)
-	head, err := readHead(decoder)
+func load(from records, keepJobs bool) (*State, error) {
+	head, err := readHead(from)
 	if err != nil {
 		return nil, err
 	}
 	l := loader{State: New(), keepJobs: keepJobs}
 	l.head(head)
-	if err := decodeEach(decoder, head.Sites, l.site); err != nil {
+	if err := decodeEach(from, head.Sites, l.site); err != nil {
 		return nil, err
 	}
-	if err := decodeEach(decoder, head.Reservations, l.reservation); err != nil {
+	if err := decodeEach(from, head.Reservations, l.reservation); err != nil {
 		return nil, err
 	}
-	if err := decodeEach(decoder, head.Jobs, l.job); err != nil {
+	if err := decodeEach(from, head.Jobs, l.job); err != nil {
 		return nil, err
 	}
-	if err := decodeEach(decoder, head.Shelves, l.shelf); err != nil {
+	if err := decodeEach(from, head.Shelves, l.shelf); err != nil {
 		return nil, err
 	}
-	if err := decodeEach(decoder, head.Accounts, l.account); err != nil {
+	if err := decodeEach(from, head.Accounts, l.account); err != nil {
 		return nil, err
 	}
 	// Reading on to the end also lets the source check its digest.
-	if _, err := decoder.ReadToken(); !errors.Is(err, io.EOF) {
+	if _, err := from.ReadByte(); !errors.Is(err, io.EOF) {
 		return nil, cmp.Or(err, errors.New("it goes on after its last job"))
 	}
 	return l.State, l.link(head)
 }
 
-// lenient has the faster decoder read what encoding/json would.
-var lenient = jsonv2.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-
-func readHead(decoder *jsontext.Decoder) (head snapshotHead, err error) {
+func readHead(from records) (head snapshotHead, err error) {
 	var level struct{ Format int }
-	line, err := decoder.ReadValue()
+	line, err := from.line()
 	if err := cmp.Or(err, json.Unmarshal(line, &level)); err != nil {
 		return head, err
 	} else if level.Format > Format {
@@ -75,21 +72,6 @@ func readHead(decoder *jsontext.Decoder) (head snapshotHead, err error) {
 		err = errors.New("a team is empty")
 	}
 	return head, err
-}
-
-func decodeEach[T any](decoder *jsontext.Decoder, count int, take func(*T) error) error {
-	for range count {
-		var record T
-		if err := jsonv2.UnmarshalDecode(decoder, &record); errors.Is(err, io.EOF) {
-			return io.ErrUnexpectedEOF
-		} else if err != nil {
-			return err
-		}
-		if err := take(&record); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 type loader struct {
@@ -236,6 +218,7 @@ func (l *loader) link(head snapshotHead) error {
 	slices.SortFunc(l.sites, compareSites)
 	l.numberSites(0)
 	slices.SortFunc(l.found, func(a, b *Entry) int { return cmp.Compare(a.Sequence, b.Sequence) })
+	l.makeIndexes(len(l.found), len(l.found), len(l.found))
 	for _, entry := range l.found {
 		if l.index(entry); entry.Ended != "" {
 			l.ended = append(l.ended, entry)
