@@ -108,8 +108,6 @@ func notOfType(flagType string) string {
 	switch flagType {
 	case "bool":
 		return "neither true nor false"
-	case "float64":
-		return "not a number"
 	case "uint64":
 		return "not a whole number from 0 up"
 	}

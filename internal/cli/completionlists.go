@@ -11,14 +11,6 @@ import (
 // lister gives names for a completion, each with a tab and a remark if it has one. After an error it gives none.
 type lister func(context.Context, *client.Client) []string
 
-// each lists a name for each thing in an answer.
-func each[T any](things []T, name func(T) string) (names []string) {
-	for _, thing := range things {
-		names = append(names, name(thing))
-	}
-	return names
-}
-
 func liveJobs(ctx context.Context, berth *client.Client) []string {
 	return jobWords(ctx, berth, events.JobsQuery{})
 }

@@ -76,12 +76,15 @@ func (a *app) report(err error) {
 	if problems, ok := errors.AsType[spec.Problems](err); ok && problems[0].Line > 0 {
 		text = err.Error() // FILE:LINE at the start of the line is what editors look for
 	} else if refusal, ok := errors.AsType[*events.Refusal](err); ok && refusal.Reason.Code == events.CodeNeverFits && len(refusal.Reasons) > 0 {
-		text = "berth: the job never fits: it " + strings.Join(explanation(refusal.Reasons, refusal.Remedies), "\n") +
-			"\n  to queue it until that changes, add --wait-for-capacity"
+		text = "berth: " + neverFits(refusal) + "\n  to queue it until that changes, add --wait-for-capacity"
 	}
 	if err.Error() != "" {
 		printLines(a.Err, strings.Split(localized(text), "\n")...)
 	}
+}
+
+func neverFits(refusal *events.Refusal) string {
+	return "the job never fits: it " + strings.Join(explanation(refusal.Reasons, refusal.Remedies), "\n")
 }
 
 // locate points a refusal of some of a spec's keys at the lines or flags where they were typed.

@@ -128,11 +128,7 @@ func attemptNumber(attempt int) string {
 }
 
 func whereTasks(tasks []events.Task) string {
-	var sites []string
-	for _, task := range tasks {
-		sites = append(sites, task.Site())
-	}
-	where := "on " + summarize(slices.Compact(sites), 4)
+	where := "on " + summarize(slices.Compact(each(tasks, events.Task.Site)), 4)
 	if len(tasks) == 1 && len(tasks[0].GPUs) > 0 {
 		where += " with " + describeGPUs(tasks[0].GPUs)
 	}

@@ -98,10 +98,7 @@ func whereOrWhy(job events.Job) string {
 		return localized(job.Reason.Message)
 	}
 	tasks := job.Attempts[len(job.Attempts)-1].Tasks
-	nodes := make([]string, len(tasks))
-	for i, task := range tasks {
-		nodes[i] = task.Site()
-	}
+	nodes := each(tasks, events.Task.Site)
 	if tasks[0].Simulated {
 		return summarize(nodes, 3) + " (simulated)"
 	}

@@ -109,6 +109,14 @@ func localized(message string) string {
 	})
 }
 
+// each lists a name for each thing.
+func each[T any](things []T, name func(T) string) (names []string) {
+	for _, thing := range things {
+		names = append(names, name(thing))
+	}
+	return names
+}
+
 // summarize joins a few texts, and counts the rest.
 func summarize(texts []string, most int) string {
 	if len(texts) <= most {
@@ -160,9 +168,6 @@ func describeGPUs(gpus []events.TaskGPU) string {
 	if gpus[0].Milli < events.WholeGPU {
 		amount = events.GPUChoice{Milli: gpus[0].Milli}
 	}
-	ids := make([]string, len(gpus))
-	for i, gpu := range gpus {
-		ids[i] = gpu.ID
-	}
+	ids := each(gpus, func(gpu events.TaskGPU) string { return gpu.ID })
 	return fmt.Sprintf("%s %s (%s)", amount, gpus[0].Model, summarize(ids, 2))
 }

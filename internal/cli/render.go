@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
@@ -65,7 +64,7 @@ have backends of this kind, it uses the first that the job allows.`,
 		bodies, err := render(chooseBackend(settings.Backends, kind, job.Backends), policy, job, cmp.Or(a.getenv("BERTH_TEAM"), known.Team, client.DefaultTeam))
 		if refusal, ok := errors.AsType[*events.Refusal](err); ok && len(refusal.Reasons) > 0 && !a.json {
 			// As it is, it would be printed with advice on queueing.
-			refusal.Reason.Message, refusal.Reasons = "the job never fits: it "+strings.Join(explanation(refusal.Reasons, refusal.Remedies), "\n"), nil
+			refusal.Reason.Message, refusal.Reasons = neverFits(refusal), nil
 		}
 		if err != nil {
 			return locate(err, positions)

@@ -110,12 +110,7 @@ var (
 	}
 )
 
-func (n notation) headings(names ...string) (row []string) {
-	for _, name := range names {
-		row = append(row, n.heading(name))
-	}
-	return row
-}
+func (n notation) headings(names ...string) []string { return each(names, n.heading) }
 
 func usageRows(usage events.Usage, query events.UsageQuery, n notation) [][]string {
 	columns := query.By
