@@ -71,6 +71,7 @@ func TestABackupOfALiveStackRestoresToTheSameState(t *testing.T) {
 	}
 	before := views(home)
 	home.OK("backup", "stack.backup")
+	contains(t, "a backup into no folder", home.Exits(1, "backup", "absent/stack.backup").Stderr, "absent: no such file or directory")
 	contains(t, "a second backup", home.Exits(1, "backup", "stack.backup").Stderr, "overwrites nothing")
 	contains(t, "a restore over a stack", home.Exits(1, "restore", "stack.backup").Stderr, "overwrites nothing")
 	contains(t, "the new user", member, "user-b")

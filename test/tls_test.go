@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/berth/berth/internal/berthtest"
@@ -44,7 +45,7 @@ func TestWithTLSNothingIsTakenInTheClear(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			admin := newHome(t, 1)
-			admin.Up(append(flags(t, admin), "--fleet", "fleet.yaml")...)
+			up := admin.Up(append(flags(t, admin), "--fleet", "fleet.yaml")...)
 			contains(t, "berth env", admin.OK("env"), "NATS_URL=tls://", "NATS_CA=", "BERTH_HTTP_URL=https://")
 			member := logIn(t, changeUser(t, admin, "add", "user-b"))
 			member.OK("run", "--", "true")
@@ -63,6 +64,8 @@ func TestWithTLSNothingIsTakenInTheClear(t *testing.T) {
 					t.Fatal("NATS has taken a login in the clear")
 				}
 			}
+			up.Kill(syscall.SIGTERM)
+			contains(t, "a start without TLS", admin.Up("--fleet", "fleet.yaml").Kill(syscall.SIGTERM).Stderr, "the last start had TLS")
 		})
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/berth/berth/internal/agent/wire"
@@ -42,7 +41,7 @@ func (a *agent) sendHeartbeats(ctx context.Context, inventories <-chan []events.
 			return errors.New(reply.Complaints[0])
 		default:
 			if !slices.Equal(complaints, reply.Complaints) && len(reply.Complaints) > 0 {
-				a.Logger.Warn("some nodes were not taken", "cause", strings.Join(reply.Complaints, "; "))
+				a.Logger.Warn("some nodes were not taken", "count", len(reply.Complaints), "first", reply.Complaints[0])
 			}
 			if !joined && (reply.Current || (len(reply.Complaints) > 0 && len(reply.Complaints) < len(nodes))) {
 				joined = true

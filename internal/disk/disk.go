@@ -37,7 +37,7 @@ func WriteBytes(path string, data []byte) error {
 func WriteFrom(path string, write func(io.Writer) error) error {
 	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
 	if err != nil {
-		return err
+		return fmt.Errorf("cannot write in %s: %w", filepath.Dir(path), errors.Unwrap(err)) // without the temporary file's name
 	}
 	if err = errors.Join(write(file), file.Sync(), file.Close()); err == nil {
 		err = os.Rename(file.Name(), path)

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"path/filepath"
+	"regexp"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -120,11 +121,16 @@ func (*serverLog) Debugf(string, ...any)  {}
 func (*serverLog) Tracef(string, ...any)  {}
 
 func (l *serverLog) Warnf(format string, args ...any) {
-	// Those of the services are in the home in any case.
-	if format != "Plaintext passwords detected, use nkeys or bcrypt" {
-		l.logger.Warn(fmt.Sprintf(format, args...))
+	level := slog.LevelWarn
+	if routine.MatchString(format) {
+		level = slog.LevelDebug
 	}
+	l.logger.Log(context.Background(), level, fmt.Sprintf(format, args...))
 }
+
+// routine matches warnings that ask for nothing. The services' passwords are in the home in any case, and
+// after a kill the server rebuilds its index from messages that have been verified.
+var routine = regexp.MustCompile(`^Plaintext passwords detected|^Filestore \S+ (Stream state outdated|Recovering stream state from index errored)`)
 
 func (l *serverLog) Errorf(format string, args ...any) {
 	message := fmt.Sprintf(format, args...)

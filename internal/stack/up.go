@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -158,6 +159,9 @@ func (u *up) open(ctx context.Context) (err error) {
 		return err
 	}
 	previous, _ := client.ReadConfig(u.Home) // it only suggests ports and a login
+	if strings.HasPrefix(previous.NATSURL, "tls:") && previous.OwnServer && !u.options.TLS.enabled() && !u.options.TLS.Off {
+		u.Logger.Warn("the last start had TLS and this one has none, so users and agents who have logged in cannot connect; add --tls")
+	}
 	if u.options.HTTP != "" && !u.lacks(Gateway) {
 		if u.http, err = u.protected.listenHTTP(u.options.HTTP, previous.HTTPURL); err != nil {
 			return err
