@@ -7,7 +7,6 @@ receivers:
 
 processors:
   memory_limiter: {check_interval: 1s, limit_mib: 512}
-  batch: {}
 
 exporters:
   otlp_grpc:
@@ -18,5 +17,5 @@ service:
   pipelines:
     traces:
       receivers: [otlp]
-      processors: [memory_limiter, batch]
+      processors: [memory_limiter]
       exporters: [otlp_grpc]
