@@ -20,7 +20,7 @@ const (
 	// Between two snapshots lie a twentieth to a fifth of the facts that are kept.
 	mostSnapshotsPerLog, leastSnapshotsPerLog = 20, 5
 	// factsPerRecord is how many facts a start can replay in the time that a snapshot spends on one record.
-	factsPerRecord = 3
+	factsPerRecord = 2
 	compactRetry   = 10 * time.Second
 )
 

@@ -79,7 +79,6 @@ type loader struct {
 	keepJobs bool
 	found    []*Entry
 	live     []*Job
-	previous *Job
 }
 
 func (l *loader) head(head snapshotHead) {
@@ -138,8 +137,8 @@ func (l *loader) reservation(stored *storedReservation) error {
 	return nil
 }
 
-// restore works out what a stored job leaves out. It may be like the one beside it, which can be nil.
-func (s *State) restore(stored *storedJob, beside *Job) (*Job, error) {
+// restore works out what a stored job leaves out.
+func (s *State) restore(stored *storedJob) (*Job, error) {
 	job := new(stored.Job)
 	if job.JobAccepted, _ = job.Accepted.Data.(*events.JobAccepted); job.JobAccepted == nil {
 		return nil, errors.New("a job lacks its acceptance")
@@ -152,16 +151,15 @@ func (s *State) restore(stored *storedJob, beside *Job) (*Job, error) {
 		attempt.Reservation = s.reservationByID[attempt.Within]
 		job.Attempts = append(job.Attempts, new(attempt.Attempt))
 	}
-	job.reshapeBeside(beside)
+	job.Reshape()
 	return job, nil
 }
 
 func (l *loader) job(stored *storedJob) error {
-	job, err := l.restore(stored, l.previous)
+	job, err := l.restore(stored)
 	if err != nil {
 		return err
 	}
-	l.previous = job
 	for _, attempt := range job.Attempts {
 		if slices.ContainsFunc(attempt.Tasks, func(task events.Task) bool { return l.SiteOf(task) == nil }) {
 			return fmt.Errorf("job %s has a task on an unknown node", job.ID)

@@ -91,7 +91,7 @@ func (s *State) takeDown(entry *Entry) (*Job, error) {
 	if err := jsonv2.Unmarshal(lines[entry.Line], &stored, lenient); err != nil {
 		return nil, err
 	}
-	return s.restore(&stored, nil)
+	return s.restore(&stored)
 }
 
 func (s *shelf) unpack() ([][]byte, error) {
