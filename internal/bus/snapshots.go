@@ -45,6 +45,7 @@ type snapshots struct {
 	stream jetstream.Stream
 }
 
+// createSnapshots allows no direct reads. They are faster, but with parts this large the server's memory then creeps up.
 func createSnapshots(ctx context.Context, js jetstream.JetStream) (snapshots, error) {
 	stream, err := ensureStream(ctx, js, jetstream.StreamConfig{
 		Name: SnapshotStream, Description: "The two newest snapshots of the state", Subjects: []string{"berth.snapshot.>"},
