@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -27,6 +28,7 @@ type Server struct {
 	t       testing.TB
 	port    int
 	running *server.Server
+	conns   sync.Map // of *nats.Conn
 }
 
 // Start starts a server that ends with the test.
@@ -56,11 +58,20 @@ func (s *Server) stop() {
 	s.running.WaitForShutdown()
 }
 
-// Restart stops the server, and starts it again with the same port and streams.
+// Restart stops the server, and starts it again with the same port and streams. It returns once the connections are back.
 func (s *Server) Restart() {
 	s.t.Helper()
+	reconnects := map[*nats.Conn]uint64{}
+	for key := range s.conns.Range {
+		if conn := key.(*nats.Conn); conn.IsConnected() {
+			reconnects[conn] = conn.Stats().Reconnects
+		}
+	}
 	s.stop()
 	s.start()
+	for conn, before := range reconnects {
+		Eventually(s.t, "a connection to come back", func() bool { return conn.Stats().Reconnects > before && conn.IsConnected() })
+	}
 }
 
 // Connect opens a connection that, like those of the services, buffers nothing while it reconnects.
@@ -70,6 +81,7 @@ func (s *Server) Connect() *nats.Conn {
 		nats.ReconnectWait(10*time.Millisecond), nats.ReconnectJitter(0, 0), nats.SetCustomDialer(&dialer{}))
 	Must(s.t, err)
 	s.t.Cleanup(conn.Close)
+	s.conns.Store(conn, nil)
 	return conn
 }
 
