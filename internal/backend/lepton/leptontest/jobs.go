@@ -231,13 +231,15 @@ func (s *Server) readLogs(_ *http.Request, query url.Values) (any, *refusal) {
 			continue
 		}
 		lines, _ := r.Lines()
+		var previous int64
 		for _, line := range lines {
 			e := entry{line.At.UnixNano(), [2]string{r.id, "stdout"}, strings.TrimSuffix(line.Text, "\n")}
 			if line.Stderr {
 				e.stream[1] = "stderr"
 			}
 			if s.habits.CoarseTimes {
-				e.at -= e.at % 1e6
+				previous = max(e.at, previous+250)
+				e.at = previous - previous%1e6
 			}
 			if e.at >= start && e.at < end {
 				entries = append(entries, e)

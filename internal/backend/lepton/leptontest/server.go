@@ -58,7 +58,8 @@ type Habits struct {
 	State string
 	// Stuck starts no job, and Unstoppable refuses to stop one that waits.
 	Stuck, Unstoppable bool
-	// CoarseTimes gives lines of output their time to the ms, so that many have the same.
+	// CoarseTimes gives lines of output their time to the ms, so that many have the same. However fast
+	// this machine is, at most 4,000 do, since the API has no way to ask for more of one time than a page holds.
 	CoarseTimes bool
 }
 
