@@ -4,10 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"net/http"
 	"testing"
 
-	"github.com/berth/berth/internal/decide/admit"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
 )
@@ -16,13 +14,7 @@ import (
 func BenchmarkSnapshot(b *testing.B) {
 	w := statetest.New(b, "nodes: [{name: node, cpu: 96, memory: 768GB, gpus: [{name: H100, count: 8}]}]")
 	for i := range 10_000 {
-		body := fmt.Appendf(nil, `{"specversion":"1.0","id":"%d","source":"bench","type":"berth.job.submit.v1",`+
-			`"data":{"name":"job-%[1]d","tags":["sweep"],"command":["true"],"resources":{"gpu":"1","cpu":4,"memory":"16GB"}}}`, i)
-		fact := admit.Decide(w.State, admit.Read(state.Caller{Team: w.Team, User: w.User}, http.Header{}, body), w.Now).Fact
-		fact.ID, fact.Source, fact.Time, fact.Sequence = "fact", state.Source("intake"), w.Now, w.State.Sequence+1
-		if err := w.State.Apply(fact); err != nil {
-			b.Fatal(err)
-		}
+		w.Submit(fmt.Sprintf("name: job-%d\ntags: [sweep]\nresources: {gpu: 1, cpu: 4, memory: 16GB}", i))
 	}
 	var text bytes.Buffer
 	if err := w.State.Snapshot().Write(&text); err != nil {
