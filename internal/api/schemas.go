@@ -112,9 +112,14 @@ func (s *schemas) failure() object {
 
 // verdicts has the facts that can answer each request, besides the two kinds of rejection.
 var verdicts = map[string][]string{
-	events.TypeJobSubmit:          {events.TypeJobAccepted},
-	events.TypeJobCancel:          {events.TypeJobCancelling},
-	events.TypeJobUpdate:          {events.TypeJobUpdated},
+	events.TypeJobSubmit:          {events.TypeJobAccepted, events.TypeArrayAccepted},
+	events.TypeJobCancel:          {events.TypeJobCancelling, events.TypeRequestApplied},
+	events.TypeJobUpdate:          {events.TypeJobUpdated, events.TypeRequestApplied},
+	events.TypeJobPause:           {events.TypeJobPaused, events.TypeRequestApplied},
+	events.TypeJobResume:          {events.TypeJobResumed, events.TypeRequestApplied},
+	events.TypeJobRequeue:         {events.TypeJobRequeueing, events.TypeRequestApplied},
+	events.TypeJobSignal:          {events.TypeJobSignalled, events.TypeRequestApplied},
+	events.TypeJobRerun:           {events.TypeRequestApplied},
 	events.TypeReservationCreate:  {events.TypeReservationGranted, events.TypeReservationRefused},
 	events.TypeReservationExtend:  {events.TypeReservationExtended, events.TypeReservationRefused},
 	events.TypeReservationRelease: {events.TypeReservationReleased},

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"encoding"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
@@ -50,7 +51,16 @@ func (d *decoder) value(field string, from *value, into reflect.Value) {
 	}
 	text, readsText := target.(encoding.TextUnmarshaler)
 	_, isReducers := target.(*events.Reducers)
+	_, isArray := target.(*events.ArrayMember)
+	sweep, isSweep := target.(*events.Sweep)
+	raw, isRaw := target.(*json.RawMessage)
 	switch {
+	case isRaw:
+		*raw = from.asJSON()
+	case isSweep:
+		d.sweep(field, from, sweep)
+	case isArray && from.kind == list:
+		d.refuse(field, "this is a list; write the indices without brackets, like 1,4,7")
 	case readsText && from.kind == scalar:
 		if err := text.UnmarshalText([]byte(from.text)); err != nil {
 			d.refuse(field, "%v", err)
@@ -60,7 +70,7 @@ func (d *decoder) value(field string, from *value, into reflect.Value) {
 		d.refuse(field, "this is a mapping, not a single value; write %s:%s, with no space or braces", only.key, only.value.text)
 	case isReducers && from.kind == list:
 		d.refuse(field, "this is a list; write auto, a count, or a mapping like {count: 4, command: ./reduce}")
-	case readsText && !isReducers:
+	case readsText && !isReducers && !isArray:
 		d.wantScalar(field, from)
 	case into.Kind() == reflect.Struct:
 		d.structure(field, from, into)
@@ -126,6 +136,21 @@ func (d *decoder) command(field string, from *value, into *events.Command) {
 	} else if d.wantScalar(field, from) {
 		into.Script = from.text
 	}
+}
+
+// sweep keeps the variables in the order in which they were typed.
+func (d *decoder) sweep(field string, from *value, into *events.Sweep) {
+	if from.kind != mapping {
+		d.refuse(field, "this is %s, not a mapping; write each variable like LR: [1e-3, 1e-4]", from.describe())
+	}
+	d.entries(field, from, func(field string, e entry) {
+		parameter := events.Parameter{Name: e.key}
+		if e.value.kind == scalar && strings.Contains(e.value.text, ",") {
+			d.refuse(field, "this is one value with commas in it; put a list in brackets, like [1e-3, 1e-4]")
+		}
+		d.value(field, e.value, reflect.ValueOf(&parameter.Values).Elem())
+		*into = append(*into, parameter)
+	})
 }
 
 // list takes a lone value as a list of one.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -104,4 +105,28 @@ func (p *jsonParser) parse(depth int) (*value, error) {
 	}
 	_, _, err = p.token()
 	return parent, err
+}
+
+// asJSON writes every scalar as a string, which reads back as the same text.
+func (v *value) asJSON() []byte {
+	quote := func(text string) []byte {
+		quoted, _ := json.Marshal(text) // a string always encodes
+		return quoted
+	}
+	var parts [][]byte
+	switch v.kind {
+	case scalar:
+		return quote(v.text)
+	case list:
+		for _, item := range v.items {
+			parts = append(parts, item.asJSON())
+		}
+		return fmt.Appendf(nil, "[%s]", bytes.Join(parts, []byte(",")))
+	case mapping:
+		for _, e := range v.entries {
+			parts = append(parts, fmt.Appendf(nil, "%s:%s", quote(e.key), e.value.asJSON()))
+		}
+		return fmt.Appendf(nil, "{%s}", bytes.Join(parts, []byte(",")))
+	}
+	return []byte("null")
 }

@@ -10,6 +10,7 @@ import (
 const (
 	maxEntries   = 256
 	maxVariables = 4096
+	maxNodeNames = 10_000
 	maxAfter     = 10_000
 )
 
@@ -22,7 +23,6 @@ func checkLengths(ps *Problems, job *events.JobSpec) {
 	checkLength(ps, "secrets", len(job.Secrets), maxEntries)
 	checkLength(ps, "mounts", len(job.Mounts), maxEntries)
 	checkLength(ps, "backends", len(job.Backends), maxEntries)
-	checkLength(ps, "after", len(job.After), maxAfter)
 	checkLength(ps, "kubernetes.annotations", len(job.Kubernetes.Annotations), maxEntries)
 }
 

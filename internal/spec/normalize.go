@@ -41,7 +41,7 @@ func Normalize(job events.JobSpec) events.JobSpec {
 		pool.Resources.GPU = normalizeGPUs(pool.Resources)
 	}
 	job.Pools, job.Nodes, job.Resources = pools, nil, events.Resources{}
-	if job.Array != nil && !slices.Contains(job.Tags, job.Array.Name) {
+	if job.Array != nil && !job.IsArray() && !slices.Contains(job.Tags, job.Array.Name) {
 		job.Tags = append(slices.Clip(job.Tags), job.Array.Name)
 	}
 	job.DoneWhen = cmp.Or(job.DoneWhen, events.DoneWhenAll)

@@ -2,10 +2,10 @@ package spec
 
 import (
 	"maps"
-	"math"
 	"path"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/berth/berth/pkg/events"
@@ -54,18 +54,35 @@ func validateJob(job *events.JobSpec) Problems {
 		checkRange(&ps, "priority", *job.Priority, 0, 100)
 	}
 	checkRange(&ps, "retries", job.Retries, 0, maxRetries)
-	for i, name := range job.After {
-		checkWord(&ps, element("after", i), name)
-	}
-	if array := job.Array; array != nil {
-		checkWord(&ps, "array.name", array.Name)
-		checkRange(&ps, "array.index", array.Index, 0, math.MaxInt32)
-		checkRange(&ps, "array.limit", array.Limit, 0, math.MaxInt32)
-	}
+	checkDependencies(&ps, job)
+	checkArray(&ps, job)
+	checkTimes(&ps, job)
+	checkNodeNames(&ps, job)
 	for i, name := range job.Backends {
 		checkWord(&ps, element("backends", i), name)
 	}
 	return ps
+}
+
+func checkTimes(ps *Problems, job *events.JobSpec) {
+	if !slices.Contains([]events.OnTimeLimit{"", events.FailOnTimeLimit, events.RequeueOnTimeLimit}, job.OnTimeLimit) {
+		ps.Add("on_time_limit", "%q is not known; write fail or requeue", job.OnTimeLimit)
+	}
+	// Only the reader knows the user's zone, so that is checked when the time is resolved.
+	if _, err := job.NotBefore.Resolve(time.Time{}, time.Local); err != nil {
+		ps.Add("not_before", "%v", err)
+	}
+}
+
+func checkNodeNames(ps *Problems, job *events.JobSpec) {
+	check := func(key string, names []string) {
+		checkLength(ps, key, len(names), maxNodeNames)
+		for i, name := range names {
+			checkWord(ps, element(key, i), name)
+		}
+	}
+	check("node_names", job.NodeNames)
+	check("exclude_nodes", job.ExcludeNodes)
 }
 
 func checkRange(ps *Problems, field string, number, low, high int) {

@@ -121,8 +121,20 @@ func (s *State) applyToJob(job *Job, fact events.Event) bool {
 		attempt, by, reservation := job.live(data.Attempt), s.unfinished(data.By), s.reservationByID[data.By]
 		needed := (job.Spec.Preemptible && by != nil && by.State == events.Queued) || (reservation != nil && !reservation.Over())
 		if attempt != nil && job.State != events.Stopping && needed {
-			attempt.Eviction, attempt.StoppingAt = data, fact.Time
-			s.setState(job, events.Stopping, fact.Time)
+			s.evict(job, data, fact.Time)
+			return true
+		}
+	case *events.JobRequeueing:
+		attempt := job.live(data.Attempt)
+		if attempt != nil && job.State != events.Stopping {
+			reason := events.Reason{Code: events.CodeRequeued, Message: "requeued by " + data.By}
+			attempt.RequeueKey = data.Key
+			s.evict(job, &events.JobPreempted{Name: job.Name, Attempt: data.Attempt, Reason: reason}, fact.Time)
+			return true
+		}
+	case *events.JobSignalled:
+		if attempt := job.live(data.Attempt); attempt != nil {
+			attempt.Signals = append(attempt.Signals, data)
 			return true
 		}
 	case *events.JobUpdated:
@@ -162,8 +174,8 @@ func (s *State) applyToJob(job *Job, fact events.Event) bool {
 	case *events.AttemptEnded:
 		return s.endAttempt(job, fact, data)
 	case *events.JobCancelling:
-		if job.CancelledBy == "" {
-			job.CancelledBy, job.Cancellation = data.By, new(fact)
+		if job.CancelledBy == "" || (data.Force && !job.Forced) {
+			job.CancelledBy, job.Cancellation, job.Forced = data.By, new(fact), data.Force
 			if job.State == events.Queued {
 				s.abandon(job, fact.Time)
 			} else if attempt := job.live(len(job.Attempts)); attempt != nil && attempt.StoppingAt.IsZero() {
@@ -180,6 +192,11 @@ func (s *State) applyToJob(job *Job, fact events.Event) bool {
 		}
 	}
 	return false
+}
+
+func (s *State) evict(job *Job, eviction *events.JobPreempted, at time.Time) {
+	job.Last().Eviction, job.Last().StoppingAt = eviction, at
+	s.setState(job, events.Stopping, at)
 }
 
 func (s *State) finish(job *Job, outcome events.Outcome, at time.Time) {

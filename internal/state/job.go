@@ -23,6 +23,7 @@ type Job struct {
 
 	State        events.State  `json:"state,omitzero"`
 	CancelledBy  string        `json:"cancelled_by,omitzero"`
+	Forced       bool          `json:"forced,omitzero"`       // its cancellation allows no grace
 	Cancellation *events.Event `json:"cancellation,omitzero"` // kept whole, like Accepted
 	Waiting      events.Reason `json:"waiting,omitzero"`      // the last reason given in this spell in the queue
 	NotBefore    time.Time     `json:"not_before,omitzero"`
@@ -70,7 +71,11 @@ type Attempt struct {
 	Outcome       *events.Outcome `json:"outcome,omitzero"`  // from when it is stopping
 
 	Eviction *events.JobPreempted `json:"eviction,omitzero"`
-	Doing    string               `json:"doing,omitzero"` // what it waits for while it is starting
+	// Signals is those that users have had sent to its tasks, in order.
+	Signals []*events.JobSignalled `json:"signals,omitzero"`
+	// RequeueKey is that of the request to requeue the job, which is an eviction too.
+	RequeueKey string `json:"requeue_key,omitzero"`
+	Doing      string `json:"doing,omitzero"` // what it waits for while it is starting
 
 	PlacedAt   time.Time `json:"placed_at,omitzero"`
 	StartedAt  time.Time `json:"started_at,omitzero"`
@@ -131,7 +136,7 @@ func (j *Job) Priority() int {
 
 // Grace is the job's time from SIGTERM to SIGKILL.
 func (j *Job) Grace() time.Duration {
-	if j.Spec.Grace == nil {
+	if j.Spec.Grace == nil || j.Forced {
 		return 0
 	}
 	return time.Duration(*j.Spec.Grace)

@@ -54,10 +54,10 @@ type needs struct {
 
 func needsOf(job *events.JobSpec) *needs {
 	// Start from the whole spec, so that a new key counts until it is known not to matter.
-	n := &needs{*job, spec.ObjectedFields(job)}
+	n := &needs{spec.Ungated(*job), spec.ObjectedFields(job)}
 	job = &n.spec
 	job.Name, job.Tags, job.Command, job.Workdir, job.Env, job.Secrets = "", nil, events.Command{}, "", nil, nil
-	job.After, job.Array, job.Retries, job.Stage = nil, nil, 0, nil
+	job.Retries, job.Stage, job.OnTimeLimit, job.Warn = 0, nil, "", events.Warn{}
 	job.Pools = slices.Clone(job.Pools)
 	for i := range job.Pools {
 		job.Pools[i].Command, job.Pools[i].Env = events.Command{}, nil

@@ -38,18 +38,32 @@ const (
 
 // JobAccepted is the verdict on a valid submit request.
 type JobAccepted struct {
-	ID          string   `json:"id"`
-	Sequence    uint64   `json:"sequence,omitempty" jsonschema:"in a reply: where the fact stands in the log"`
-	Warnings    []string `json:"warnings"`
-	Name        string   `json:"name"`
-	User        string   `json:"user"`
-	Spec        JobSpec  `json:"spec" jsonschema:"in normal form: as pools, with the defaults filled in"`
-	Key         string   `json:"key,omitempty" jsonschema:"a digest of the request's idempotency key; absent if the ID is that digest"`
-	SpecBytes   int64    `json:"spec_bytes,omitempty" jsonschema:"the size of the spec, which counts against limits.spec_bytes_per_user"`
-	SpecDigest  string   `json:"spec_digest" jsonschema:"tells a repeated request from a conflicting one"`
-	Environment string   `json:"environment,omitempty" jsonschema:"the name under which the caller's environment is stored"`
-	Reservation string   `json:"reservation,omitempty" jsonschema:"the ID of the reservation that the spec names"`
-	ReservedOn  string   `json:"reserved_on,omitempty" jsonschema:"instead: the backend whose own reservation it names"`
+	ID          string            `json:"id"`
+	Sequence    uint64            `json:"sequence,omitempty" jsonschema:"in a reply: where the fact stands in the log"`
+	Warnings    []string          `json:"warnings"`
+	Name        string            `json:"name"`
+	User        string            `json:"user"`
+	Spec        JobSpec           `json:"spec" jsonschema:"in normal form: as pools, with the defaults filled in"`
+	Key         string            `json:"key,omitempty" jsonschema:"a digest of the request's idempotency key; absent if the ID is that digest"`
+	SpecBytes   int64             `json:"spec_bytes,omitempty" jsonschema:"the size of the spec, which counts against limits.spec_bytes_per_user"`
+	SpecDigest  string            `json:"spec_digest" jsonschema:"tells a repeated request from a conflicting one"`
+	Environment string            `json:"environment,omitempty" jsonschema:"the name under which the caller's environment is stored"`
+	Reservation string            `json:"reservation,omitempty" jsonschema:"the ID of the reservation that the spec names"`
+	ReservedOn  string            `json:"reserved_on,omitempty" jsonschema:"instead: the backend whose own reservation it names"`
+	Array       string            `json:"array,omitempty" jsonschema:"the ID of its array, if that was submitted as one"`
+	Parameters  map[string]string `json:"parameters,omitempty" jsonschema:"its point in a sweep"`
+	Replaces    string            `json:"replaces,omitempty" jsonschema:"the ID of the job that it is a rerun of"`
+	Resolved    []Resolved        `json:"resolved,omitempty" jsonschema:"what the names among its dependencies were taken to mean"`
+	Unkeyed     bool              `json:"unkeyed,omitempty" jsonschema:"its key only guards against a lost reply, and so need not outlast the job"`
+}
+
+// Resolved is the job or the array that a name stood for when a job was submitted.
+type Resolved struct {
+	Name        string    `json:"name"`
+	ID          string    `json:"id"`
+	State       State     `json:"state"`
+	SubmittedAt time.Time `json:"submitted_at"`
+	Members     int       `json:"members,omitempty" jsonschema:"of an array"`
 }
 
 // Refusal is why a request was rejected.
@@ -99,10 +113,11 @@ type JobHeld struct {
 	Nodes   []string  `json:"nodes"`
 	Start   time.Time `json:"start,omitzero" jsonschema:"when the time limits of the jobs there will have freed the nodes; absent if one has no limit"`
 	Victims []string  `json:"victims,omitempty" jsonschema:"the jobs that have been evicted for it"`
+	Evicts  int       `json:"evicts,omitempty" jsonschema:"how many of those, from the last, this very fact evicts; each then gets its job.preempted"`
 }
 
-// JobPreempted evicts an attempt. For a job, it is written in one batch with that job's hold. It
-// has no effect if that job has left the queue, or the reservation is over.
+// JobPreempted evicts an attempt for a reservation, or follows the hold that has evicted it for a
+// job. It has no effect if that job has left the queue, or the reservation is over.
 type JobPreempted struct {
 	Name    string `json:"name"`
 	Attempt int    `json:"attempt"`
@@ -129,9 +144,10 @@ type JobStarted struct {
 
 // JobCancelling is the verdict on a valid cancel request.
 type JobCancelling struct {
-	ID   string `json:"id"`
-	Name string `json:"name"`
-	By   string `json:"by" jsonschema:"the user who asked"`
+	ID    string `json:"id"`
+	Name  string `json:"name"`
+	By    string `json:"by" jsonschema:"the user who asked"`
+	Force bool   `json:"force,omitempty" jsonschema:"the tasks are killed at once"`
 }
 
 // TaskEnded says that one task's processes are gone while others of its gang are not.
@@ -315,11 +331,18 @@ type ServiceCheckpointed struct {
 	Service string `json:"service"`
 }
 
-// HistoryExpired says that ended jobs are no longer kept, which frees their keys. So go the
-// reservations and the removed nodes that no kept job refers to.
+// HistoryExpired says that ended jobs are no longer kept. So go the reservations and the removed
+// nodes that no kept job refers to.
 type HistoryExpired struct {
-	Through uint64    `json:"through" jsonschema:"jobs that finished and nodes that were removed up to this sequence go"`
-	Before  time.Time `json:"before" jsonschema:"reservations that ended before this time go"`
+	Through uint64                `json:"through" jsonschema:"no job that finished up to this sequence keeps its details, and nodes that were removed by then go"`
+	Before  time.Time             `json:"before" jsonschema:"reservations that ended before this time go"`
+	Teams   map[string]TeamExpiry `json:"teams,omitempty" jsonschema:"what goes of each team's jobs and arrays"`
+}
+
+// TeamExpiry has the sequences up to which a team's jobs and arrays must have ended in order to go.
+type TeamExpiry struct {
+	Details   uint64 `json:"details,omitempty" jsonschema:"only a summary stays, and only of those that a key or an array needs"`
+	Summaries uint64 `json:"summaries,omitempty" jsonschema:"nothing stays"`
 }
 
 // FormatRaised says that the facts after it need a reader of this level.

@@ -21,16 +21,19 @@ const (
 	TypeSecretRemove = "berth.secret.remove.v1"
 )
 
-// JobCancel asks to stop a job.
+// JobCancel asks to stop jobs.
 type JobCancel struct {
-	ID string `json:"id,omitempty" jsonschema:"the job's ID, a unique prefix of it, or its name; the default is the event's subject"`
+	ID     string   `json:"id,omitempty" jsonschema:"the job's ID, a unique prefix of it, or its name; the default is the event's subject"`
+	Select Selector `json:"select,omitzero" jsonschema:"instead of id"`
+	Force  bool     `json:"force,omitempty" jsonschema:"kill the tasks at once, without their grace"`
 }
 
-// JobUpdate asks to change a job that has not ended, within its team's limits.
+// JobUpdate asks to change jobs that have not ended, within their team's limits.
 type JobUpdate struct {
 	ID       string    `json:"id,omitempty" jsonschema:"the job's ID, a unique prefix of it, or its name; the default is the event's subject"`
 	Time     *Duration `json:"time,omitempty" jsonschema:"the new limit, counted from the start of each attempt; 0 means none"`
 	Priority *int      `json:"priority,omitempty"`
+	Select   Selector  `json:"select,omitzero" jsonschema:"instead of id"`
 }
 
 // NodeDrain asks that a node take no new work. Only an admin may.

@@ -61,6 +61,13 @@ func buildSchema(root reflect.Type, title string, open bool) (json.RawMessage, e
 	options.TypeSchemas[reflect.TypeFor[Reducers]()] = &jsonschema.Schema{
 		AnyOf: []*jsonschema.Schema{{Enum: []any{"auto"}}, {Type: "integer", Minimum: new(0.0)}, reducers},
 	}
+	member, err := jsonschema.For[plainArrayMember](options)
+	if err != nil {
+		return nil, err
+	}
+	options.TypeSchemas[reflect.TypeFor[ArrayMember]()] = &jsonschema.Schema{
+		AnyOf: []*jsonschema.Schema{{Types: []string{"string", "integer"}}, member},
+	}
 	schema, err := jsonschema.ForType(root, options)
 	if err != nil {
 		return nil, err
@@ -143,6 +150,11 @@ func valueSchemas() map[reflect.Type]*jsonschema.Schema {
 		reflect.TypeFor[[]byte]():            {Type: "string", ContentEncoding: "base64"},
 		reflect.TypeFor[Event]():             {Type: "object"},
 		reflect.TypeFor[Role]():              {Enum: []any{Worker, Reducer, Evaluator}},
+		reflect.TypeFor[OnTimeLimit]():       {Enum: []any{FailOnTimeLimit, RequeueOnTimeLimit}},
+		reflect.TypeFor[Warn]():              {Type: "string"},
+		reflect.TypeFor[Indices]():           {Type: "string"},
+		reflect.TypeFor[Sweep]():             {Type: "object", AdditionalProperties: &jsonschema.Schema{Type: "array", Items: anyText()}},
+		reflect.TypeFor[json.RawMessage]():   {Type: "object"},
 		reflect.TypeFor[DoneWhen]():          {Enum: []any{DoneWhenAll, DoneWhenChief}},
 	}
 }

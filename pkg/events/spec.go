@@ -25,6 +25,8 @@ type JobSpec struct {
 	Resources       Resources         `json:"resources,omitzero" jsonschema:"what each node needs"`
 	Pools           []Pool            `json:"pools,omitempty" jsonschema:"replaces nodes and resources for a mixed gang"`
 	NodeLabels      map[string]string `json:"node_labels,omitempty" jsonschema:"labels that every node must have"`
+	NodeNames       []string          `json:"node_names,omitempty" jsonschema:"the only nodes that it may run on"`
+	ExcludeNodes    []string          `json:"exclude_nodes,omitempty" jsonschema:"nodes that it must not run on"`
 	Same            string            `json:"same,omitempty" jsonschema:"keep the gang within one value of this node label"`
 	Reducers        Reducers          `json:"reducers,omitzero" jsonschema:"auto, a count, or a pool of reduction servers"`
 	Stage           *Stage            `json:"stage,omitempty" jsonschema:"a CPU-only step that runs first"`
@@ -33,12 +35,20 @@ type JobSpec struct {
 	DoneWhen        DoneWhen          `json:"done_when,omitempty" jsonschema:"all: every worker and evaluator has exited with 0; chief: rank 0 has"`
 	Time            Duration          `json:"time,omitempty" jsonschema:"the time limit of each attempt"`
 	Grace           *Duration         `json:"grace,omitempty" jsonschema:"the time from SIGTERM to SIGKILL"`
+	OnTimeLimit     OnTimeLimit       `json:"on_time_limit,omitempty" jsonschema:"fail, which is the default; or requeue, at no cost in retries"`
+	Warn            Warn              `json:"warn,omitzero" jsonschema:"like USR1@90s: send that signal so long before the time limit, and at the start of any other planned stop"`
 	Priority        *int              `json:"priority,omitempty" jsonschema:"0 to 100, higher first; the default is 50"`
 	Preemptible     bool              `json:"preemptible,omitempty"`
 	Retries         int               `json:"retries,omitempty" jsonschema:"further attempts after the job's own failures"`
 	Requeue         *bool             `json:"requeue,omitempty" jsonschema:"queue again after a fault that is not the job's; the default is true"`
 	After           []string          `json:"after,omitempty" jsonschema:"jobs that must succeed first"`
-	Array           *ArrayMember      `json:"array,omitempty" jsonschema:"makes the job one of an array; berth submit --array sets it"`
+	AfterAny        []string          `json:"after_any,omitempty" jsonschema:"jobs that must end first, in any way"`
+	AfterFailure    []string          `json:"after_failure,omitempty" jsonschema:"jobs of which one must fail first"`
+	AfterEach       []string          `json:"after_each,omitempty" jsonschema:"arrays whose member with the same index must succeed first"`
+	Paused          bool              `json:"paused,omitempty" jsonschema:"wait in the queue for berth resume"`
+	NotBefore       When              `json:"not_before,omitempty" jsonschema:"wait in the queue until this time: RFC 3339, or like +2h"`
+	Array           *ArrayMember      `json:"array,omitempty" jsonschema:"like 0-99%10: one job for each index, and at most 10 at once; or an object that makes this job one of an array"`
+	Sweep           Sweep             `json:"sweep,omitempty" jsonschema:"variables with their values: an array with a member for each combination"`
 	Backends        []string          `json:"backends,omitempty" jsonschema:"names or kinds, by preference; the default is all that cost nothing"`
 	MaxPrice        *Price            `json:"max_price,omitempty" jsonschema:"per hour, for the whole job"`
 	WaitForCapacity bool              `json:"wait_for_capacity,omitempty" jsonschema:"stay queued although nothing in the fleet could ever run the job"`
@@ -49,13 +59,6 @@ type JobSpec struct {
 
 // DefaultPriority is the priority of a job that gives none.
 const DefaultPriority = 50
-
-// ArrayMember makes a job one of an array: a user's jobs that give the same name here.
-type ArrayMember struct {
-	Name  string `json:"name" jsonschema:"it also becomes one of the job's tags"`
-	Index int    `json:"index" jsonschema:"the task gets it as BERTH_ARRAY_INDEX"`
-	Limit int    `json:"limit,omitempty" jsonschema:"the most jobs of the array that run at once"`
-}
 
 // Resources is what one node of a pool needs.
 type Resources struct {
@@ -87,6 +90,15 @@ type DoneWhen string
 const (
 	DoneWhenAll   DoneWhen = "all"
 	DoneWhenChief DoneWhen = "chief"
+)
+
+// OnTimeLimit says what becomes of a job whose attempt reaches its time limit.
+type OnTimeLimit string
+
+// The values of OnTimeLimit.
+const (
+	FailOnTimeLimit    OnTimeLimit = "fail"
+	RequeueOnTimeLimit OnTimeLimit = "requeue"
 )
 
 // Pool is a set of like tasks, each on a node of its own.
