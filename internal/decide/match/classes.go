@@ -142,6 +142,16 @@ func (x *index) keyOf(r *room) classKey {
 	return key
 }
 
+// positionsOf finds a class's nodes among some sites.
+func (x *index) positionsOf(c *class, sites []*state.Site) (positions []int) {
+	for _, site := range sites {
+		if x.classOf[site.Position] == c {
+			positions = append(positions, site.Position)
+		}
+	}
+	return positions
+}
+
 // room is that of the class's first node.
 func (c *class) room(st *state.State) room {
 	return room{Site: st.Sites()[c.positions[0]], use: c.use}

@@ -18,6 +18,7 @@ type gang struct {
 	// leastMilli is the least GPU that it can take in all, in thousandths.
 	leastMilli int64
 	known      *known
+	names      *nodeNames
 	// within is the reservation that it may run in, and with spills also outside of.
 	within        *state.Reservation
 	spills, stage bool
@@ -49,9 +50,9 @@ type known struct {
 	// backends is those on which the gang could follow this stage.
 	backends     map[string]bool
 	backendsAsOf uint64
-	// needs is what a ledger holds against its limits, as of so many sorts.
+	// needs is what a ledger holds against its limits, as of so many sorts, or with node names as of Reshaped.
 	needs     map[string]int64
-	needsAsOf int
+	needsAsOf uint64
 }
 
 // demand is what each task of one pool needs.
@@ -60,6 +61,7 @@ type demand struct {
 	spec     *events.JobSpec
 	known    *known
 	pins     func() map[string]string // which few sites ask about
+	names    *nodeNames
 	labels   map[string]string
 	same     string
 	features []string
@@ -105,7 +107,7 @@ func (g *gang) holds(site *state.Site) bool {
 
 // remembered counts what the matcher keeps for the gang.
 func (g *gang) remembered() int {
-	entries := 1
+	entries := 1 + len(g.spec.NodeNames) + len(g.spec.ExcludeNodes)
 	for _, d := range g.pools {
 		entries += len(d.suited) + len(d.footprints)
 		for _, known := range d.fittings {
@@ -120,6 +122,7 @@ func (g *gang) remembered() int {
 
 func newGang(job *events.JobSpec) *gang {
 	g := &gang{spec: job, known: &known{objections: map[string]spec.Problems{}, accepted: map[string]bool{}}, auto: job.Reducers.Auto}
+	g.names = newNodeNames(job)
 	if job.Reducers.Auto || job.Reducers.Count > 0 {
 		g.spec = new(spec.WithReducers(*job, 1))
 	}
@@ -127,7 +130,7 @@ func newGang(job *events.JobSpec) *gang {
 		pool := &g.spec.Pools[i]
 		d := &demand{
 			Pool: pool, spec: g.spec, known: g.known, pins: sync.OnceValue(func() map[string]string { return spec.Pins(job, pool) }),
-			labels: job.NodeLabels, same: job.Same, features: featuresOf(job, pool), mounts: job.Mounts,
+			names: g.names, labels: job.NodeLabels, same: job.Same, features: featuresOf(job, pool), mounts: job.Mounts,
 			suited: map[uint64]bool{}, footprints: map[uint64]footprints{}, fittings: map[binding]*fitting{}, precedents: map[binding]*precedent{},
 		}
 		for _, asked := range pool.Resources.GPU {
@@ -195,6 +198,7 @@ func (d *demand) cpuMilli(devices int) int64 {
 }
 
 // preference ranks a site's backend among those that the job allows, or is -1 where it can never go.
+// It ignores node names, so that one node can speak for its class.
 func (g *gang) preference(site *state.Site) int {
 	own := g.within != nil && g.within.Has(site)
 	switch {

@@ -33,6 +33,7 @@ func (r refusal) fits() bool { return r.code == "" }
 
 // checkOrder lists the refusals in the order in which they are checked. A later one is a nearer miss.
 var checkOrder = []events.Code{
+	events.CodeNodeNames,
 	events.CodeNotReserved, events.CodeBackend, events.CodeNotPayer, events.CodeFeature, events.CodeObjection, events.CodePinned, events.CodeVolume, events.CodeLabels, events.CodeSame,
 	events.CodeUnreachable, events.CodeExcluded, events.CodeDrained,
 	events.CodeGPUProbe, events.CodeGPUModel, events.CodeGPUKind, events.CodeVRAM, events.CodeGPUCount,

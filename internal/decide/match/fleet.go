@@ -112,6 +112,9 @@ func (f *fleet) terms(g *gang, site *state.Site) access {
 
 // judge finds the best way for one task to go on a site, if there is any, and puts it in c.
 func (f *fleet) judge(g *gang, d *demand, site *state.Site, bound binding, c *candidate) (fits bool) {
+	if !g.names.allows(site) {
+		return false
+	}
 	if f.search == nil && (!d.mayFit(site, f.useOf(site)) || (f.ideal && !site.IsOffer && !d.suits(site))) {
 		return false
 	}
@@ -183,12 +186,12 @@ func (f *fleet) book(tasks []events.Task) {
 	}
 }
 
-// sites returns those that a placement may look at.
-func (f *fleet) sites() []*state.Site {
+// sitesFor returns those that a gang's placement may look at.
+func (f *fleet) sitesFor(g *gang) []*state.Site {
 	if f.search != nil && f.search.sites != nil {
 		return f.search.sites
 	}
-	return f.st.Sites()
+	return g.names.sitesIn(f.st)
 }
 
 // sitesNamed returns the nodes and offers that have these names, in the state's order.
@@ -227,15 +230,16 @@ type group struct {
 // groups divides the sites that a gang may use, since it stays within one backend and,
 // with same, within one value of that label.
 func (f *fleet) groups(g *gang) []group {
-	if g.within != nil || g.reservedOn != "" || g.backends != nil || len(f.sites()) < len(f.st.Sites()) {
-		return groupsOf(g, f.sites())
+	sites := f.sitesFor(g)
+	if g.within != nil || g.reservedOn != "" || g.backends != nil || len(sites) < len(f.st.Sites()) {
+		return groupsOf(g, sites)
 	}
 	key := grouping{g.team, g.spec.Same, strings.Join(g.spec.Backends, " ")}
 	if f.grouped == nil || len(f.grouped) > maxGroupings {
 		f.grouped = map[grouping][]group{}
 	}
 	if f.grouped[key] == nil {
-		f.grouped[key] = groupsOf(g, f.sites())
+		f.grouped[key] = groupsOf(g, sites)
 	}
 	return f.grouped[key]
 }

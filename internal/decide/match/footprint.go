@@ -107,6 +107,9 @@ func (p *footprint) in(r *room) fit {
 
 // suits reports whether a task would go on a site if that were empty and well.
 func (d *demand) suits(site *state.Site) bool {
+	if !d.names.allows(site) {
+		return false
+	}
 	suits, known := d.suited[d.buildOf(site)]
 	if !known || site.IsOffer {
 		_, refused := d.fit(room{Site: site, ideal: true, quotaLeft: math.MaxInt}, binding{})

@@ -171,11 +171,15 @@ func (l *ledger) willAllow(h *hold) bool {
 
 // needs returns the least that the gang takes of each model that it may use, if it gets that model.
 func (l *ledger) needs(g *gang) map[string]int64 {
-	if g.known.needsAsOf == len(l.st.Sorts()) {
+	asOf := uint64(len(l.st.Sorts()))
+	if g.names != nil {
+		asOf = l.st.Reshaped
+	}
+	if g.known.needsAsOf == asOf {
 		return g.known.needs
 	}
 	needs := map[string]int64{}
-	for _, sort := range l.st.Sorts() {
+	for at, sort := range l.st.Sorts() {
 		var workers, largest int64
 		for _, d := range g.pools {
 			if w, can := d.wantOf(sort.GPU); can {
@@ -185,11 +189,11 @@ func (l *ledger) needs(g *gang) map[string]int64 {
 				}
 			}
 		}
-		if need := max(workers, largest); need > 0 {
+		if need := max(workers, largest); need > 0 && g.names.allowsSort(l.st, at) {
 			needs[sort.GPU.Model] = min(need, cmp.Or(needs[sort.GPU.Model], need))
 		}
 	}
-	g.known.needs, g.known.needsAsOf = needs, len(l.st.Sorts())
+	g.known.needs, g.known.needsAsOf = needs, asOf
 	return needs
 }
 

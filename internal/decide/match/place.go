@@ -30,7 +30,7 @@ func (f *fleet) place(g *gang) *placement {
 		return f.placeWithReducers(g)
 	} else if g.size == 1 {
 		// The common case needs neither one model across nodes nor an assignment.
-		if found := f.candidates(g, g.pools[0], group{sites: f.sites()}, binding{}); found != nil {
+		if found := f.candidates(g, g.pools[0], group{sites: f.sitesFor(g)}, binding{}); found != nil {
 			return g.placement([][]*candidate{found})
 		}
 		return nil

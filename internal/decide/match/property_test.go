@@ -46,7 +46,19 @@ func (d dice) job(roles []string, gpus ...string) string {
 		}
 		pools = append(pools, fmt.Sprintf("{name: p%d, role: %s, nodes: %d, %s}", i, role, pick(d, 1, 1, 1, 2), d.resources(gpus...)))
 	}
-	return fmt.Sprintf("{priority: %d, pools: [%s]}", pick(d, 10, 50, 50), strings.Join(pools, ", "))
+	names := d.names("n-0", "n-1", "n-2", "n-3", "n-4", "machine")
+	return fmt.Sprintf("priority: %d\npools: [%s]%s", pick(d, 10, 50, 50), strings.Join(pools, ", "), names)
+}
+
+// names gives some jobs node_names or exclude_nodes.
+func (d dice) names(all ...string) string {
+	d.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+	some := strings.Join(all[:1+d.IntN(len(all)-1)], ", ")
+	return pick(d, "", "", "", only(some), except(some))
+}
+
+func mayRunOn(job *events.JobSpec, name string) bool {
+	return !slices.Contains(job.ExcludeNodes, name) && (len(job.NodeNames) == 0 || slices.Contains(job.NodeNames, name))
 }
 
 func (d dice) anyJob() string {
@@ -149,6 +161,9 @@ func auditGang(t *testing.T, job events.JobSpec, tasks []events.Task) {
 			if !asked || !alike || task.Booked.CPUMilli != int64(*r.CPU) || task.Booked.MemoryBytes < int64(r.Memory) || task.Booked.DiskBytes != int64(r.Disk) {
 				t.Fatalf("the pool %s asks for %+v and gets %+v", pool.Name, r, own)
 			}
+			if !mayRunOn(&job, task.Site()) {
+				t.Fatalf("a job for %v and not %v is on %s", job.NodeNames, job.ExcludeNodes, task.Site())
+			}
 			if pool.Role == events.Worker && task.Node != "" {
 				if workersOn[task.Node]++; workersOn[task.Node] > 1 {
 					t.Fatalf("two workers share %s", task.Node)
@@ -223,7 +238,7 @@ func fitsBySearch(w world, job *events.JobSpec) bool {
 			gpus := len(r.GPU) == 0 || slices.ContainsFunc(r.GPU, func(c events.GPUChoice) bool { return c.Count <= free && (c.Model == "" || c.Model == model) })
 			after := site.Use.Plus(events.Booking{CPUMilli: int64(*r.CPU), MemoryBytes: int64(r.Memory), DiskBytes: int64(r.Disk)})
 			host := after.CPUMilli <= site.CPUMilli && after.MemoryBytes <= site.MemoryBytes && after.DiskBytes <= site.DiskBytes
-			if taken&(1<<i) == 0 && gpus && host && search(tasks[1:], model, taken|1<<i) {
+			if taken&(1<<i) == 0 && gpus && host && mayRunOn(job, site.Name) && search(tasks[1:], model, taken|1<<i) {
 				return true
 			}
 		}

@@ -15,10 +15,11 @@ import (
 )
 
 // shapes are few, so that jobs tie and nodes fall into the same classes.
-func (d dice) shapes(withPreemption bool) (shapes []string) {
+func (d dice) shapes(withPreemption bool, names []string) (shapes []string) {
 	for range 2 + d.IntN(5) {
 		shape := fmt.Sprintf("nodes: %d\n%s", pick(d, 1, 1, 1, 2, 3), d.resources("gpu: 0", "gpu: 1", "gpu: 1", "gpu: 2", "gpu: A100:4", "gpu: [T4:2, 1]", "gpu: 0.4")) +
 			pick(d, "", "", limit("10m"), limit("2h")) + pick(d, "", "", "", "\nsame: rack", "\nnode_labels: {rack: r0}")
+		shape += d.names(names...)
 		if withPreemption {
 			shape += pick(d, "", preemptible) + pick(d, "", "", "\npriority: 10")
 		}
@@ -42,13 +43,18 @@ func (d dice) reserve(w world) {
 
 func TestShortcutsDecideAsALookAtEveryNodeDoes(t *testing.T) {
 	seen := map[string]bool{}
-	eachSeed(t, 16, func(t *testing.T, d dice) {
+	eachSeed(t, 24, func(t *testing.T, d dice) {
 		nodes := statetest.Nodes(t, fleet(
 			node("a", cards(4, a100), "cpu: 32, memory: 128GB, disk: 400GB, count: 6, labels: {rack: r0}"),
 			node("b", cards(4, a100), "cpu: 32, memory: 128GB, disk: 400GB, count: 3, labels: {rack: r1}"),
 			node("t", cards(2, t4), "cpu: 8, memory: 64GB, disk: 400GB, count: 4, labels: {rack: r1}"), d.node(0, a100, a100s, t4)))
 		withPreemption, withBookings := d.IntN(3) == 0, d.IntN(3) == 0
-		w, shapes, filler := newWorld(t), d.shapes(withPreemption), pick(d, []string{""}, []string{"", limit("1h")}, []string{limit("1h"), limit("3h")})
+		names := []string{"machine"}
+		for _, n := range nodes {
+			names = append(names, n.Name)
+		}
+		w, shapes := newWorld(t), d.shapes(withPreemption, names)
+		filler := pick(d, []string{""}, []string{"", limit("1h")}, []string{limit("1h"), limit("3h")})
 		if withPreemption {
 			filler = append(filler, preemptible)
 		}

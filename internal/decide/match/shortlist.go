@@ -37,7 +37,7 @@ func (f *fleet) candidates(g *gang, d *demand, among group, bound binding) []*ca
 	case f.search != nil && !f.exhaustive:
 		l.addSearched(among.sites)
 	case l.goesByClass():
-		l.addClasses(among.backend)
+		l.addClasses(among)
 		l.addApart(among.backend)
 	default:
 		l.addEach(among.sites)
@@ -106,7 +106,7 @@ func (l *shortlist) addEach(sites []*state.Site) {
 		switch {
 		case byBuild && !site.IsOffer && l.demand.buildOf(site) == refused:
 		case !l.judge(g, l.demand, site, l.bound, &c) || !l.add(site, &c.score):
-			if !site.IsOffer {
+			if !site.IsOffer && g.names.allows(site) {
 				refused = l.demand.buildOf(site)
 			}
 		case l.ideal && l.last() != nil && (g.size == 1 || (!site.IsOffer && g.spec.MaxPrice == nil)):
@@ -121,6 +121,8 @@ func (l *shortlist) goesByClass() bool {
 	switch {
 	case l.indexes == nil || l.exhaustive || (g.size > 1 && g.spec.Same != ""):
 		return false
+	case g.names.isList() && len(l.sitesFor(g)) <= len(l.indexes.indexFor(l.demand).byKey):
+		return false // it names no more nodes than there are classes
 	case l.calendar == nil:
 		return g.within == nil
 	}
@@ -155,16 +157,17 @@ func (l *shortlist) addApart(backend string) {
 	l.addEach(sites)
 }
 
-func (l *shortlist) addClasses(backend string) {
+func (l *shortlist) addClasses(among group) {
 	g, sites, mostLoss := l.gang, l.st.Sites(), int64(math.MaxInt64)
-	for _, known := range l.indexes.indexFor(l.demand).fitsOf(l.fleet, l.demand, l.bound) {
+	x := l.indexes.indexFor(l.demand)
+	for _, known := range x.fitsOf(l.fleet, l.demand, l.bound) {
 		loss := known.loss + l.packer.priceOf(known.sort, known.milli)
 		if loss > mostLoss && g.barred == nil {
 			continue
 		}
 		r := known.room(l.st)
 		terms := l.terms(g, r.Site)
-		if terms == denied || (backend != "" && r.Backend != backend) {
+		if terms == denied || (among.backend != "" && r.Backend != among.backend) {
 			continue
 		}
 		c := candidate{fit: fit{room: r, choice: known.footprint.choice, booked: known.footprint.booked, milli: known.milli, sort: known.sort}}
@@ -173,8 +176,12 @@ func (l *shortlist) addClasses(backend string) {
 		} else if !l.fitNow(g, l.demand, &r, l.bound, terms, &c) { // by another of its models
 			continue
 		}
-		for _, position := range known.positions {
-			if site := sites[position]; !l.isApart(site) && !l.add(site, &c.score) {
+		positions := known.positions
+		if g.names.isList() && len(among.sites) < len(positions) {
+			positions = x.positionsOf(known.class, among.sites)
+		}
+		for _, position := range positions {
+			if site := sites[position]; g.names.allows(site) && !l.isApart(site) && !l.add(site, &c.score) {
 				break
 			}
 		}

@@ -17,7 +17,8 @@ type cause struct {
 func (r refusal) cause() cause {
 	switch r.code {
 	case events.CodeLabels, events.CodeFeature, events.CodeVolume, events.CodeExcluded, events.CodeReserved,
-		events.CodeObjection, events.CodePinned, events.CodeRequires, events.CodeCeiling, events.CodeQuota:
+		events.CodeObjection, events.CodePinned, events.CodeRequires, events.CodeCeiling, events.CodeQuota,
+		events.CodeNodeNames:
 		return cause{r.code, r.detail}
 	}
 	return cause{code: r.code}
@@ -61,6 +62,10 @@ func (e *explanation) countSites(d *demand) (tallies []*tally, slots int) {
 func (e *explanation) judge(d *demand, site *state.Site) (refusal, room) {
 	g, r := e.gang, e.ideal.room(site)
 	switch r.barred = g.barred; {
+	case !g.names.allows(site) && g.names.excluded[site.Name]:
+		return refusal{code: events.CodeNodeNames, detail: "in exclude_nodes"}, r
+	case !g.names.allows(site):
+		return refusal{code: events.CodeNodeNames, detail: "not in node_names"}, r
 	case (g.confined() && !g.within.Has(site)) || (g.reservedOn != "" && !g.spills && !g.inCloudReservation(site)):
 		return refusal{code: events.CodeNotReserved}, r
 	case site.Terms.Reservation != nil && !g.inCloudReservation(site):

@@ -16,7 +16,7 @@ import (
 
 func (g *gang) describe() string {
 	if g.known.description == "" {
-		g.known.description = g.describeAfresh()
+		g.known.description = g.describeAfresh() + g.names.describe()
 	}
 	return g.known.description
 }
@@ -132,6 +132,8 @@ func (g *gang) reason(d *demand, t *tally, possible bool) events.Reason {
 		if text, unit = "could hold a task, "+tooFewNodes(t), "nodes"; d.features == nil {
 			text = fmt.Sprintf("would do, but the reservation needs %d", r.need)
 		}
+	case events.CodeNodeNames:
+		text = r.detail
 	case events.CodeNotReserved:
 		text = "not in the reservation " + g.spec.Reservation
 	case events.CodeNotPayer:
