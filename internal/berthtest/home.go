@@ -28,6 +28,7 @@ type Home struct {
 
 	t      testing.TB
 	root   string
+	binary string
 	prefix []string
 	stdin  string
 }
@@ -52,6 +53,7 @@ func New(t testing.TB) *Home {
 		t.Fatal(err)
 	}
 	h := &Home{t: t, root: root, Path: filepath.Join(root, "home"), Work: filepath.Join(root, "work"), Temp: filepath.Join(root, "tmp")}
+	h.binary = Binary
 	t.Cleanup(h.remove)
 	// Under root, the tasks of any user but the first run as another account.
 	if err := errors.Join(os.Mkdir(h.Temp, 0o700), os.Mkdir(h.Work, 0o700), os.Chmod(h.Work, 0o777), os.Chmod(root, 0o711)); err != nil {
@@ -92,6 +94,13 @@ func (h *Home) With(entries ...string) *Home {
 func (h *Home) Under(prefix ...string) *Home {
 	changed := *h
 	changed.prefix = prefix
+	return &changed
+}
+
+// Using returns the same home with another berth binary for commands, such as an earlier release's.
+func (h *Home) Using(binary string) *Home {
+	changed := *h
+	changed.binary = binary
 	return &changed
 }
 

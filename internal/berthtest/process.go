@@ -84,7 +84,7 @@ func (h *Home) shownOnFailure(p *Process) *Process {
 
 func (h *Home) start(args []string) *Process {
 	h.t.Helper()
-	return h.startProgram(Binary, args)
+	return h.startProgram(h.binary, args)
 }
 
 func (h *Home) startProgram(program string, args []string) *Process {
