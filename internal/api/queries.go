@@ -63,8 +63,14 @@ var Events = query[events.EventsQuery, events.EventsPage](events.QueryEvents, "G
 // Queries lists them all.
 var Queries = []Query{
 	query[events.JobsQuery, events.JobsPage](events.QueryJobs, "GET /v1/jobs", "List jobs, oldest first",
-		Parameter{Name: "all", Description: "also those that have ended"}, Parameter{Name: "tag", Description: "only those with this tag"}, user, nextPage),
-	query[events.JobQuery, events.Job](events.QueryJob, "GET /v1/jobs/{job}", "Get a job's status", wait),
+		Parameter{Name: "all", Description: "also those that have ended"}, Parameter{Name: "tag", Description: "only those with this tag"}, user, team,
+		Parameter{Name: "job", Field: "jobs", Description: "only this job, this array or these members, like grid[3-7]; it may repeat"},
+		Parameter{Name: "name", Description: "only those of this name"}, Parameter{Name: "state", Field: "states", Description: "only those in these states"},
+		Parameter{Name: "node", Description: "only those that run on this node, or that ended there"},
+		Parameter{Name: "arrays", Description: "one entry for an array, in place of its members"},
+		Parameter{Name: "for", Description: "wait or change: select as that does, among the caller's own unless user or team is given"}, nextPage),
+	query[events.JobQuery, events.Job](events.QueryJob, "GET /v1/jobs/{job}", "Get the status of a job, an array or some members", wait,
+		Parameter{Name: "tasks_from", Description: "give the tasks of this attempt and earlier ones, where an answer has omitted them"}),
 	query[events.JobQuery, events.Plan](events.QueryWhy, "GET /v1/jobs/{job}/why", "Say why a job waits, and when it should start"),
 	query[events.OutputQuery, events.OutputPage](events.QueryOutput, "GET /v1/jobs/{job}/output", "Read a page of a job's output",
 		Parameter{Name: "attempt", Description: "the default is the newest"}, Parameter{Name: "rank", Description: "only this worker's"}, nextPage, wait),

@@ -35,13 +35,15 @@ func (q Query) Read(r *http.Request) ([]byte, error) {
 		if at < 0 {
 			return nil, fmt.Errorf("the parameter %.40q is not known here; the known ones are: %s", name, cmp.Or(strings.Join(known, ", "), "none"))
 		} else if name == "job" && given.Get(name) == "" {
-			return nil, fmt.Errorf("the parameter %s is empty; leave it out for the facts of every job", name)
+			return nil, fmt.Errorf("the parameter %s is empty; leave it out for every job", name)
 		}
 		p := q.Parameters[at]
 		if len(given[name]) > 1 && q.typeOf(p) != "array" {
 			return nil, fmt.Errorf("the parameter %s is given %d times, and takes one value", name, len(given[name]))
 		}
-		if fields[p.field()], err = parse(q.typeOf(p), given[name]); err != nil {
+		if p.Field == "jobs" { // a reference may have commas of its own
+			fields[p.Field] = given[name]
+		} else if fields[p.field()], err = parse(q.typeOf(p), given[name]); err != nil {
 			return nil, fmt.Errorf("the parameter %s cannot be %.80q", name, given.Get(name))
 		}
 	}

@@ -46,15 +46,16 @@ const announceEvery = 256
 func (l *Log) hear(message *nats.Msg) {
 	defer func() {
 		// The count includes this message.
-		if pending, _, _ := message.Sub.Pending(); pending <= 1 || l.heard%announceEvery == 0 {
+		if pending, _, _ := message.Sub.Pending(); l.heard > 0 && (pending <= 1 || l.heard == announceEvery) {
+			l.heard = 0
 			l.announce()
 		}
-		l.heard++
 	}()
 	sequence, err := strconv.ParseUint(message.Header.Get(jetstream.SequenceHeader), 10, 64)
 	if err != nil || message.Header.Get(jetstream.StreamHeader) != LogStream {
-		return
+		return // such as a fact about a member, which the log does not store
 	}
+	l.heard++
 	if sequence > l.Sequence()+1 {
 		_ = l.fetch(l.ended) // as in follow
 	}

@@ -18,18 +18,25 @@ const (
 )
 
 // History reads a page of the facts after a sequence, up to head: all of them, or with a
-// job's ID those about that job. It returns the sequence after which the next page starts.
-func (l *Log) History(ctx context.Context, after, head uint64, job string) (facts []events.Event, next uint64, err error) {
+// noun and an ID those about that job or array. It returns the sequence after which the next page starts.
+func (l *Log) History(ctx context.Context, after, head uint64, noun, id string) (facts []events.Event, next uint64, err error) {
 	filter := "berth.log.>"
-	if job != "" {
-		filter = logSubject("*", "*", events.NounJob, job)
+	if id != "" {
+		filter = logSubject("*", "*", noun, id)
 	}
+	members := 0
 	next, more, err := readPage(ctx, l.stream, filter, after, head, func(message *jetstream.RawStreamMsg) error {
 		fact, err := decodeFact(message.Data, message.Sequence)
 		facts = append(facts, fact)
+		if members += fact.Members().Len(); err == nil && members >= pageMessages {
+			return errStop // the facts that these stand for fill a page
+		}
 		return err
 	})
-	if err == nil && job == "" && after < head && (uint64(len(facts)) != next-after || (!more && next < head)) {
+	if errors.Is(err, errStop) {
+		next, more, err = facts[len(facts)-1].Sequence, true, nil
+	}
+	if err == nil && id == "" && after < head && (uint64(len(facts)) != next-after || (!more && next < head)) {
 		return nil, after, fmt.Errorf("the log has changed under a read of the facts after %d", after)
 	}
 	if !more {

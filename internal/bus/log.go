@@ -26,7 +26,7 @@ type Log struct {
 	end   context.CancelCauseFunc
 
 	folding sync.Mutex // held by whoever brings facts in
-	heard   int        // counted by hear alone
+	heard   int        // facts that hear has yet to announce
 
 	mu       sync.RWMutex
 	state    *state.State

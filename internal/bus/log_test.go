@@ -206,7 +206,7 @@ func TestHistoryComesInPagesWithoutGaps(t *testing.T) {
 	const head = 1150
 	pages, want := 0, uint64(1)
 	for after := uint64(0); after < head; pages++ {
-		facts, next, err := log.History(t.Context(), after, head, "")
+		facts, next, err := log.History(t.Context(), after, head, "", "")
 		bustest.Must(t, err)
 		for _, fact := range facts {
 			if fact.Sequence != want {
@@ -219,7 +219,7 @@ func TestHistoryComesInPagesWithoutGaps(t *testing.T) {
 	if pages < 2 || want != head+1 {
 		t.Errorf("%d pages held %d facts, want several with %d", pages, want-1, head)
 	}
-	facts, next, err := log.History(t.Context(), 0, head, "job-7")
+	facts, next, err := log.History(t.Context(), 0, head, events.NounJob, "job-7")
 	if err != nil || len(facts) != 1 || facts[0].Subject != "job-7" || next != head {
 		t.Errorf("one job's history is %+v up to %d, with the error %v", facts, next, err)
 	}

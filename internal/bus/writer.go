@@ -27,7 +27,8 @@ var errFenceInUse = fmt.Errorf("%w, or is about to", ErrDeposed)
 const (
 	fenceTries, fencePause = 50, 5 * time.Millisecond
 	writeTimeout           = 5 * time.Second
-	// maxBatch is the server's default limit on an atomic batch.
+	// maxBatch is the server's default limit on an atomic batch. Longer groups are split, so a
+	// decision that may take more facts must have its whole effect in the first, as a hold has.
 	maxBatch = 1000
 )
 

@@ -1,99 +1,129 @@
 package cli
 
 import (
-	"cmp"
+	"bufio"
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
 
-const maxArrayJobs = 100_000
-
-// parseArray reads Slurm's form: indices and ranges with commas between them, a range with
-// :STEP if need be, and %LIMIT at the end.
-func parseArray(text string) (indices []int, limit int, err error) {
-	bad := usagef("--array %q cannot be read; write it like 0-99, 0-99%%10, 1,4,7 or 0-20:5", text)
-	whole := func(text string, least int) int {
-		value, failed := strconv.ParseUint(text, 10, 31)
-		if failed != nil || int(value) < least {
-			err = bad
-		}
-		return int(value)
-	}
-	ranges, most, limited := strings.Cut(text, "%")
-	if limited {
-		limit = whole(most, 1)
-	}
-	seen := map[int]bool{}
-	for part := range strings.SplitSeq(ranges, ",") {
-		part, stepText, stepped := strings.Cut(part, ":")
-		firstText, lastText, isRange := strings.Cut(part, "-")
-		first, step := whole(firstText, 0), 1
-		last := first
-		if isRange {
-			last = whole(lastText, first)
-		}
-		if stepped && !isRange {
-			err = bad
-		} else if stepped {
-			step = whole(stepText, 1)
-		}
-		for index := first; index <= last && err == nil; index += step {
-			if seen[index] {
-				err = usagef("--array %q has the index %d twice", text, index)
-			} else if len(indices) == maxArrayJobs {
-				err = usagef("--array %q has more than %d jobs; split it", text, maxArrayJobs)
-			}
-			seen[index], indices = true, append(indices, index)
-		}
-	}
-	return indices, limit, err
-}
-
-// sendArray submits one job for each index, and prints their IDs in order.
-func (s *submission) sendArray(ctx context.Context, berth *client.Client, indices []int, limit int) error {
-	// With a key, a repeat must give the same tag, or it would be another spec.
-	name := fmt.Sprintf("array-%.5x", sha256.Sum256([]byte(cmp.Or(s.key, rand.Text()))))
-	specs := make([]events.JobSpec, len(indices))
-	for i, index := range indices {
-		specs[i] = s.job
-		specs[i].Array = &events.ArrayMember{Name: name, Index: index, Limit: limit}
-	}
-	accepted := map[string]bool{}
-	err := berth.SubmitAll(ctx, specs, s.options(), func(job *events.JobAccepted) {
-		if accepted[job.ID] = true; len(accepted) == 1 {
-			s.warn(job.Warnings)
-		}
-		if !s.json {
-			s.printf("%s", job.ID)
-		}
-	})
-	if len(accepted) > 0 {
-		s.notef("%d of %d jobs are submitted, with the tag %s", len(accepted), len(specs), name)
-	}
-	if !s.json {
-		return locate(err, s.positions)
-	}
-	rejected, isRejection := errors.AsType[*client.RejectedError](err)
-	if err != nil && !isRejection {
+// sendArray submits an array, and prints its members' IDs.
+func (s *submission) sendArray(ctx context.Context, berth *client.Client) error {
+	array, err := berth.SubmitArray(ctx, s.job, s.options())
+	if rejected, ok := errors.AsType[*client.RejectedError](err); ok {
+		return errors.Join(s.explain(rejected), s.result([]events.Job{rejected.Status}, func() {}))
+	} else if err != nil {
 		return err
 	}
-	jobs, listErr := berth.Jobs(ctx, events.JobsQuery{All: true, Tag: name, User: berth.User()})
-	if listErr != nil {
-		return errors.Join(err, listErr)
+	s.sayAccepted(&array.JobAccepted)
+	s.notef("array %s has %s, with the tag %s", array.ID, countJobs(array.Indices.Len()), array.Tag)
+	members := func(visit func(events.Job) error) error {
+		return berth.EachJob(ctx, events.JobsQuery{Jobs: []string{array.ID}}, visit)
 	}
-	// An earlier use of the key may have had more indices.
-	jobs = slices.DeleteFunc(jobs, func(job events.Job) bool { return !accepted[job.ID] })
-	if isRejection {
-		jobs = append(jobs, rejected.Status)
+	if s.json {
+		return s.printJSONList(members)
 	}
-	return errors.Join(locate(err, s.positions), s.result(jobs, func() {}))
+	out := bufio.NewWriter(s.Out) // it keeps the first error for Flush
+	if array.Separate {
+		err = members(func(job events.Job) error {
+			_, err := fmt.Fprintln(out, job.ID)
+			return err
+		})
+		return errors.Join(err, out.Flush())
+	}
+	for _, indices := range asTyped(s.job, array.Indices) {
+		for index := range indices.All() {
+			_, _ = out.WriteString(events.MemberID(array.ID, index) + "\n")
+		}
+	}
+	return out.Flush()
+}
+
+// asTyped splits an array's indices into the parts that were typed, in that order.
+func asTyped(job events.JobSpec, all events.Indices) (parts []events.Indices) {
+	if job.Array == nil || !strings.Contains(job.Array.Range, ",") {
+		return []events.Indices{all}
+	}
+	ranges, _, _ := strings.Cut(job.Array.Range, "%")
+	for text := range strings.SplitSeq(ranges, ",") {
+		part, _ := events.ParseIndices(text) // the whole has been read
+		parts = append(parts, part)
+	}
+	return parts
+}
+
+// nameAndIndex is the name that finds a job or some members.
+func nameAndIndex(job events.Job) string {
+	switch {
+	case isArray(job) && job.Indices != nil:
+		return job.Name + "[" + shorten(job.Indices.String()) + "]"
+	case isArray(job):
+		return job.Name
+	case job.Spec.Array != nil:
+		return fmt.Sprintf("%s[%d]", job.Name, job.Spec.Array.Index)
+	}
+	return job.Name
+}
+
+func shortReference(job events.Job) string {
+	if job.Indices == nil {
+		return job.ID
+	}
+	return job.ID + "[" + shorten(job.Indices.String()) + "]"
+}
+
+// shorten cuts a list with commas after a few items.
+func shorten(list string) string {
+	const most = 6
+	items := strings.SplitN(list, ",", most+1)
+	if len(items) > most {
+		items[most] = "..."
+	}
+	return strings.Join(items, ",")
+}
+
+// stateOf adds an array's counts to its state.
+func stateOf(job events.Job) string {
+	if isArray(job) {
+		return string(job.State) + ": " + localized(job.Reason.Message)
+	}
+	return string(job.State)
+}
+
+func describeParameters(job events.Job) string {
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(job.Parameters)) {
+		pairs = append(pairs, name+"="+job.Parameters[name])
+	}
+	return strings.Join(pairs, " ")
+}
+
+// printFailures lists an array's first failed members, with why each has.
+func (a *app) printFailures(ctx context.Context, berth *client.Client, array events.Job) error {
+	const most = 10
+	if array.Failed == nil {
+		return nil
+	}
+	array.Indices = array.Failed.Slice(0, most)
+	failed, err := berth.Jobs(ctx, events.JobsQuery{Jobs: []string{array.Reference()}})
+	if err != nil {
+		return err
+	}
+	rows := [][]string{{"FAILED", "ID", "PARAMETERS", "WHY"}}
+	for _, job := range failed {
+		rows = append(rows, []string{nameAndIndex(job), job.ID, dash(describeParameters(job)), localized(job.Reason.Message)})
+	}
+	a.printf("")
+	a.table("  ", rows)
+	if more := array.Counts[events.Failed] - len(failed); more > 0 {
+		a.printf("  and %d more; berth jobs %s --state failed --members lists them", more, array.ID)
+	}
+	a.printf("  to run them again: berth rerun %s --failed", array.ID)
+	return nil
 }

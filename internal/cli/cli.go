@@ -66,7 +66,8 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Jobs:", a.run(), a.submit(), a.plan(), a.render(), a.jobs(), a.status(), a.why(), a.logs(), a.wait(), a.cancel(), a.update())
+	group("Jobs:", a.run(), a.submit(), a.plan(), a.render(), a.jobs(), a.status(), a.why(), a.logs(), a.wait(), a.cancel(), a.update(),
+		a.pause(), a.resume(), a.requeue(), a.signal(), a.rerun())
 	group("Capacity:", a.gpus(), a.nodes(), a.offers(), a.node(), a.gpu(), a.reserve())
 	group("Running berth:", a.up(), a.serve(), a.agent(), a.initHome(), a.doorkeeper(), a.health(), a.doctor(), a.backup(), a.restore(), a.env(), a.dashboardCommand(), a.events(), a.usage(), a.user(), a.login(), a.team(), a.secret())
 	group("Study:", a.sim(), a.bench(), a.schema())

@@ -72,6 +72,12 @@ func commandFromElsewhere(typed string) string {
 		return "jobs"
 	case "stop", "kill", "jobs cancel":
 		return "cancel"
+	case "hold", "suspend":
+		return "pause"
+	case "release":
+		return "resume"
+	case "retry", "resubmit":
+		return "rerun"
 	case "jobs logs":
 		return "logs"
 	case "show-gpus", "gpu list":
@@ -93,7 +99,7 @@ func commandFromElsewhere(typed string) string {
 }
 
 func flagMeant(command *cobra.Command, typed string) string {
-	if command.Name() == "run" && (typed == "array" || typed == "detach") {
+	if command.Name() == "run" && typed == "detach" {
 		return "; run follows one job, so use berth submit"
 	}
 	var names []string

@@ -105,6 +105,10 @@ func fixedValues(flag string) []string {
 		return each(events.FactTypes(), view.ShortType)
 	case "done-when":
 		return []string{"all", "chief"}
+	case "on-time-limit":
+		return []string{string(events.FailOnTimeLimit), string(events.RequeueOnTimeLimit)}
+	case "state":
+		return each(events.States(), func(state events.State) string { return string(state) })
 	case "policy":
 		return policies()
 	case "source":
@@ -124,7 +128,7 @@ func (a *app) completeArgument(command *cobra.Command, args []string, typed stri
 	switch word, name := strings.Trim(word, "[.]"), command.Name(); {
 	case word == "FILE":
 		return nil, cobra.ShellCompDirectiveDefault
-	case word == "JOB" && (name == "cancel" || name == "update"):
+	case word == "JOB" && slices.Contains([]string{"cancel", "update", "pause", "resume", "requeue", "signal"}, name):
 		listers = []lister{liveJobs}
 	case word == "JOB":
 		listers = []lister{liveJobs, ownJobs}

@@ -21,6 +21,7 @@ func ownJobs(ctx context.Context, berth *client.Client) []string {
 
 // jobWords puts the newest first. A name stands only for one of the caller's own jobs.
 func jobWords(ctx context.Context, berth *client.Client, query events.JobsQuery) (words []string) {
+	query.Arrays = true
 	jobs, _ := berth.Jobs(ctx, query)
 	for _, job := range slices.Backward(jobs) {
 		remark := "\t" + string(job.State)

@@ -40,7 +40,9 @@ func jobResult(job events.Job) error {
 		return nil
 	}
 	result := &exitError{code: exitFailed, message: fmt.Sprintf("job %s %s: %s", job.ID, job.State, job.Reason.Message)}
-	if job.Reason.Code == events.CodeCancelled {
+	if isArray(job) {
+		result.message = fmt.Sprintf("array %s %s", shortReference(job), stateOf(job))
+	} else if job.Reason.Code == events.CodeCancelled {
 		result.message = fmt.Sprintf("job %s was %s", job.ID, job.Reason.Message)
 	}
 	if job.ExitCode != nil && *job.ExitCode != 0 {

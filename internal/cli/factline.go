@@ -29,6 +29,20 @@ func describeFact(fact events.Event) (name string, details []string) {
 	switch d := fact.Data.(type) {
 	case *events.JobAccepted:
 		return about(d.Name, by(d.User))
+	case *events.ArrayAccepted:
+		return about(d.Name, by(d.User), "members "+shorten(d.Indices.String()))
+	case *events.ArrayChanged:
+		each := events.Event{Data: d.Of(d.ID)}
+		name, details := describeFact(each)
+		return about(name, append([]string{view.ShortType(each.Type()) + " for members " + shorten(d.Indices.String())}, details...)...)
+	case *events.JobPaused:
+		return about(d.Name, by(d.By))
+	case *events.JobResumed:
+		return about(d.Name, by(d.By))
+	case *events.JobRequeueing:
+		return about(d.Name, by(d.By))
+	case *events.JobSignalled:
+		return about(d.Name, string(d.Signal), by(d.By))
 	case *events.JobRejected:
 		return about(d.Name, by(d.User), d.Reason.Message)
 	case *events.RequestRejected:

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -15,11 +14,8 @@ func FuzzFlagValuesAndPrintedText(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if indices, limit, err := parseArray(text); err == nil {
-			distinct := slices.Compact(slices.Sorted(slices.Values(indices)))
-			if len(indices) == 0 || len(indices) > maxArrayJobs || len(distinct) != len(indices) || distinct[0] < 0 || limit < 0 {
-				t.Errorf("got %d indices, %d of them distinct, and the limit %d", len(indices), len(distinct), limit)
-			}
+		if joined := strings.Join(splitReferences(text), ","); joined != text {
+			t.Errorf("the references come to %q", joined)
 		}
 		limits, _ := parseLimits("--limit", strings.Fields(text))
 		for model, count := range limits {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -12,58 +13,52 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-const aJob = "job: its ID, a prefix of that, or its name"
-
 func (a *app) jobs() *cobra.Command {
-	var query events.JobsQuery
 	command := &cobra.Command{
-		Use:   "jobs",
+		Use:   "jobs [JOB...]",
 		Short: "List the jobs that have not ended",
+		Long:  "List the jobs that have not ended, of all whom you may see. An array has one row, and as JSON an entry for each member.",
 		Example: `  berth jobs
+  berth jobs grid --members
+  berth jobs --state failed --node h100-2
   berth jobs --all --tag sweep-12 --json`,
-		Args: cobra.NoArgs,
-		RunE: a.connected(func(ctx context.Context, berth *client.Client, _ []string) error {
-			jobs, err := berth.Jobs(ctx, query)
-			if err != nil {
-				return err
-			}
-			return a.result(jobs, func() {
-				if len(jobs) > 0 {
-					a.printJobs(jobs)
-				} else if query.All && (query.Tag != "" || query.User != "") {
-					a.notef("no job matches")
-				} else if query.Tag != "" || query.User != "" {
-					a.notef("no job that is queued or running matches; --all adds those that have ended")
-				} else if query.All {
-					a.notef("there are no jobs")
-				} else {
-					a.notef("no job is queued or running; --all adds those that have ended")
-				}
+	}
+	selected, flags := selectorFlags(command), command.Flags()
+	all := flags.BoolP("all", "a", false, "also the jobs that have ended")
+	members := flags.Bool("members", false, "list each member of an array (default: only with --json)")
+	command.Args = selected.read
+	command.RunE = a.connected(func(ctx context.Context, berth *client.Client, _ []string) error {
+		query := selected.Query("")
+		query.All, query.Arrays = *all, !*members && (!a.json || flags.Changed("members"))
+		if a.json {
+			return a.printJSONList(func(visit func(events.Job) error) error { return berth.EachJob(ctx, query, visit) })
+		}
+		rows := [][]string{{"ID", "NAME", "USER", "STATE", "GPUS", "AGE", "RAN", "WHERE OR WHY"}}
+		err := berth.EachJob(ctx, query, func(job events.Job) error {
+			rows = append(rows, []string{
+				job.ID, strings.TrimSpace(nameAndIndex(job) + " " + describeParameters(job)), job.User, string(job.State), askedGPUs(job.Spec),
+				span(time.Since(job.SubmittedAt)), ranFor(job), whereOrWhy(job),
 			})
-		}),
-	}
-	command.Flags().BoolVarP(&query.All, "all", "a", false, "also the jobs that have ended")
-	command.Flags().StringVar(&query.Tag, "tag", "", "only the jobs with this `tag`")
-	command.Flags().StringVar(&query.User, "user", "", "only this `user`'s jobs")
-	return command
-}
-
-func (a *app) printJobs(jobs []events.Job) {
-	rows := [][]string{{"ID", "NAME", "USER", "STATE", "GPUS", "AGE", "RAN", "WHERE OR WHY"}}
-	for _, job := range jobs {
-		rows = append(rows, []string{
-			job.ID, nameAndIndex(job), job.User, string(job.State), askedGPUs(job.Spec), span(time.Since(job.SubmittedAt)), ranFor(job), whereOrWhy(job),
+			return nil
 		})
-	}
-	a.table("", rows)
-}
-
-// nameAndIndex tells an array's jobs apart, which all have one name.
-func nameAndIndex(job events.Job) string {
-	if job.Spec.Array == nil {
-		return job.Name
-	}
-	return fmt.Sprintf("%s #%d", job.Name, job.Spec.Array.Index)
+		withEnded := *all || len(query.States)+len(query.Jobs) > 0
+		switch {
+		case err != nil:
+			return err
+		case len(rows) > 1:
+			a.table("", rows)
+		case withEnded && !selected.IsZero():
+			a.notef("no job matches")
+		case !selected.IsZero():
+			a.notef("no job that is queued or running matches; --all adds those that have ended")
+		case *all:
+			a.notef("there are no jobs")
+		default:
+			a.notef("no job is queued or running; --all adds those that have ended")
+		}
+		return nil
+	})
+	return command
 }
 
 func askedGPUs(job events.JobSpec) string {
@@ -81,6 +76,9 @@ func askedGPUs(job events.JobSpec) string {
 func ranFor(job events.Job) string {
 	if job.StartedAt == nil {
 		return "-"
+	}
+	if isArray(job) {
+		return span(cmp.Or(job.FinishedAt, new(time.Now())).Sub(*job.StartedAt))
 	}
 	var total time.Duration
 	for _, attempt := range job.Attempts {
@@ -106,23 +104,35 @@ func whereOrWhy(job events.Job) string {
 }
 
 func (a *app) status() *cobra.Command {
-	return &cobra.Command{
-		Use:     "status JOB",
-		Short:   "Show a job, its attempts and their tasks",
-		Example: "  berth status llama-sft",
-		Args:    oneArgument(aJob),
-		RunE: a.connected(func(ctx context.Context, berth *client.Client, args []string) error {
-			job, err := berth.Job(ctx, args[0])
-			if err != nil {
+	command := &cobra.Command{
+		Use:     "status [JOB...]",
+		Short:   "Show a job with its attempts and their tasks, or an array with its counts",
+		Example: "  berth status llama-sft\n  berth status 'grid[4]'",
+	}
+	selected := selectJobs(command)
+	command.RunE = a.connected(func(ctx context.Context, berth *client.Client, _ []string) error {
+		jobs, err := a.find(ctx, berth, selected)
+		if err != nil {
+			return err
+		} else if a.json {
+			return a.result(oneOrAll(selected, jobs), nil)
+		}
+		for i, job := range jobs {
+			if i > 0 {
+				a.printf("")
+			}
+			a.printStatus(job)
+			if err := a.printFailures(ctx, berth, job); err != nil {
 				return err
 			}
-			return a.result(job, func() { a.printStatus(job) })
-		}),
-	}
+		}
+		return nil
+	})
+	return command
 }
 
 func (a *app) printStatus(job events.Job) {
-	rows := [][]string{{"job", job.ID}, {"name", nameAndIndex(job)}, {"user", job.Team + "/" + job.User}, {"state", string(job.State)}}
+	rows := [][]string{{"job", job.ID}, {"name", nameAndIndex(job)}, {"user", job.Team + "/" + job.User}, {"state", stateOf(job)}}
 	add := func(label, value string) {
 		if value != "" && value != "-" && value != string(job.State) {
 			rows = append(rows, []string{label, value})
@@ -133,7 +143,21 @@ func (a *app) printStatus(job events.Job) {
 			add(label, fmt.Sprintf("%s (%s ago)", at.Local().Format("2006-01-02 15:04:05 MST"), span(time.Since(*at))))
 		}
 	}
-	add("reason", localized(job.Reason.Message))
+	if !isArray(job) {
+		add("reason", localized(job.Reason.Message))
+		add("array", job.ArrayID)
+	} else if job.Spec.Array != nil {
+		add("indices", shorten(job.Spec.Array.Range))
+	}
+	for _, parameter := range job.Spec.Sweep {
+		add("sweep", parameter.Name+"="+summarize(parameter.Values, 12))
+	}
+	add("parameters", describeParameters(job))
+	add("rerun of", job.Replaces)
+	add("rerun as", job.ReplacedBy)
+	if job.Paused && job.State != events.Queued {
+		add("paused", "yes; what is in the queue, or comes back to it, waits for berth resume")
+	}
 	add("exit code", number(job.ExitCode))
 	add("command", strings.Join(strings.Fields(job.Spec.Command.String()), " "))
 	add("gpus", askedGPUs(job.Spec))

@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -18,20 +19,23 @@ import (
 
 func (a *app) logs() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "logs JOB",
+		Use:   "logs [JOB...]",
 		Short: "Print a job's output",
 		Long: `Print a job's output: a single task's unchanged, a gang's with the rank before each line.
-What a task wrote to standard error goes to standard error.`,
+What a task wrote to standard error goes to standard error. An array's members, or several
+jobs, come one after another, each under a heading.`,
 		Example: `  berth logs --follow llama-sft
-  berth logs llama-sft --rank 2 --attempt 1`,
-		Args: oneArgument(aJob),
+  berth logs llama-sft --rank 2 --attempt 1
+  berth logs 'grid[4]'
+  berth logs grid --state failed`,
 	}
+	selected := selectJobs(command)
 	var options client.OutputOptions
 	flags := command.Flags()
 	flags.BoolVarP(&options.Follow, "follow", "f", false, "go on until the job has ended")
 	flags.IntVar(&options.Attempt, "attempt", 0, "the `number` of the attempt (default: the newest)")
 	rank := flags.Int("rank", 0, "only the worker with this `rank`")
-	command.RunE = a.connected(func(ctx context.Context, berth *client.Client, args []string) error {
+	command.RunE = a.connected(func(ctx context.Context, berth *client.Client, _ []string) error {
 		if *rank < 0 || (flags.Changed("attempt") && options.Attempt < 1) {
 			return usagef("ranks count from 0, and attempts from 1")
 		}
@@ -39,19 +43,30 @@ What a task wrote to standard error goes to standard error.`,
 			options.Rank = rank
 		}
 		// Following never gives up, so this is where credentials that nobody answers show.
-		job, err := berth.Job(ctx, args[0])
+		rows, err := a.find(ctx, berth, selected)
 		if err != nil {
 			return err
 		}
-		if array := job.Spec.Array; array != nil && job.Name == args[0] {
-			a.notef("this is index %d of an array; berth jobs --all --tag %s has the IDs of the others", array.Index, array.Name)
-		}
 		options.Later = options.Attempt == 0
-		printer := a.newPrinter(options.Rank != nil)
-		printer.asJSON = a.json
-		defer printer.flush()
-		options.Queued = a.sayQueued()
-		return berth.Output(ctx, job.ID, options, printer.print)
+		several := len(rows) > 1 || rows[0].Size() > 1
+		print := func(job events.Job) error {
+			printer := a.newPrinter(options.Rank != nil)
+			printer.asJSON = a.json
+			defer printer.flush()
+			if several && len(job.Attempts) < max(1, options.Attempt) && (job.State.Final() || !options.Follow) {
+				return nil // it has nothing to show
+			} else if several && a.json {
+				printer.job = job.ID
+			} else if several {
+				a.printf("==> %s <==", strings.TrimSpace(job.ID+" "+nameAndIndex(job)+" "+describeParameters(job)))
+			}
+			options.Queued = a.sayQueued()
+			return berth.Output(ctx, job.ID, options, printer.print)
+		}
+		if !several && !isArray(rows[0]) {
+			return print(rows[0])
+		}
+		return eachAgain(ctx, berth, rows, false, print)
 	})
 	return command
 }
@@ -76,6 +91,7 @@ type printer struct {
 	stdout  io.Writer
 	oneTask bool
 	asJSON  bool
+	job     string // its ID, where several jobs' lines are printed
 	attempt *events.Attempt
 	partial map[outputStream][]byte
 }
@@ -150,7 +166,7 @@ func (p *printer) writeLines(stream outputStream, text []byte) error {
 		line := text[:p.lineEnd(text)]
 		text = text[len(line):]
 		if p.asJSON {
-			_ = newEncoder(&out).Encode(logLine{p.attempt.Number, task.Pool, task.Rank, task.Node, stream.name(), string(line)}) // a Buffer does not fail
+			_ = newEncoder(&out).Encode(logLine{p.job, p.attempt.Number, task.Pool, task.Rank, task.Node, stream.name(), string(line)}) // a Buffer does not fail
 			continue
 		}
 		out.WriteString(prefix)
@@ -172,6 +188,7 @@ func (p *printer) lineEnd(text []byte) int {
 }
 
 type logLine struct {
+	Job     string `json:"job,omitempty"`
 	Attempt int    `json:"attempt"`
 	Pool    string `json:"pool"`
 	Rank    *int   `json:"rank"`

@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth/internal/decide/admit"
 	"github.com/berth/berth/internal/decide/survey"
+	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
@@ -63,7 +64,8 @@ func (a *app) planOnFleet(path string, job events.JobSpec) (events.Plan, error) 
 		return events.Plan{}, err
 	}
 	// Only a stack knows its secrets, jobs, teams and reservations.
-	job.Secrets, job.After, job.Priority, job.Reservation, job.Spill = nil, nil, nil, "", false
+	job = spec.Ungated(job)
+	job.Secrets, job.Priority, job.Reservation, job.Spill = nil, nil, "", false
 	plan, refusal := admit.Plan(st, state.Caller{}, job, time.Now().UTC())
 	if refusal != nil {
 		return plan, refusal
@@ -72,30 +74,44 @@ func (a *app) planOnFleet(path string, job events.JobSpec) (events.Plan, error) 
 }
 
 func (a *app) why() *cobra.Command {
-	return &cobra.Command{
-		Use:     "why JOB",
-		Short:   "Say why a job is not running",
+	command := &cobra.Command{
+		Use:     "why [JOB...]",
+		Short:   "Say why a job, or an array's next member, is not running",
 		Example: "  berth why llama-sft",
-		Args:    oneArgument(aJob),
-		RunE: a.connected(func(ctx context.Context, berth *client.Client, args []string) error {
-			job, err := berth.Job(ctx, args[0])
-			if err != nil {
-				return err
-			}
-			plan, err := berth.Why(ctx, job.ID)
-			if err != nil {
-				return err
-			}
-			headline := string(job.State)
-			if job.State == events.Queued {
-				headline = fmt.Sprintf("queued %s", span(time.Since(job.SubmittedAt)))
-				if plan.Verdict == events.Now {
-					headline += "; it fits now, so it starts at the matcher's next round"
-				}
-			}
-			return a.result(plan, func() { a.printPlan(headline, plan) })
-		}),
 	}
+	selected := selectJobs(command)
+	command.RunE = a.connected(func(ctx context.Context, berth *client.Client, _ []string) error {
+		jobs, err := a.find(ctx, berth, selected)
+		plans := make([]events.Plan, len(jobs))
+		for i := 0; i < len(jobs) && err == nil; i++ {
+			plans[i], err = berth.Why(ctx, jobs[i].Reference())
+		}
+		if err != nil {
+			return err
+		}
+		return a.result(oneOrAll(selected, plans), func() {
+			for i, job := range jobs {
+				if !selected.isOne() {
+					a.printf("%s %s", job.ID, nameAndIndex(job))
+				}
+				a.printPlan(headlineOf(job, plans[i]), plans[i])
+			}
+		})
+	})
+	return command
+}
+
+func headlineOf(job events.Job, plan events.Plan) string {
+	headline := "queued " + span(time.Since(job.SubmittedAt))
+	if waiting := job.Counts[events.Queued]; waiting > 0 {
+		headline = fmt.Sprintf("%d of %d members %s; the next", waiting, job.Size(), headline)
+	} else if job.State != events.Queued {
+		return string(job.State)
+	}
+	if plan.Verdict == events.Now {
+		headline += "; it fits now, so it starts at the matcher's next round"
+	}
+	return headline
 }
 
 func (a *app) printPlan(headline string, plan events.Plan) {

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -41,6 +43,29 @@ func (a *app) result(value any, forPeople func()) error {
 	encoder := newEncoder(a.Out)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
+}
+
+// printJSONList prints what result would of a list, without holding all of it.
+func (a *app) printJSONList(each func(visit func(events.Job) error) error) error {
+	out, item := bufio.NewWriter(a.Out), &bytes.Buffer{} // out keeps the first error for Flush
+	encoder := newEncoder(item)
+	encoder.SetIndent("  ", "  ")
+	before, end := "[\n  ", "[]\n"
+	err := each(func(job events.Job) error {
+		item.Reset()
+		if err := encoder.Encode(job); err != nil {
+			return err
+		}
+		_, _ = out.WriteString(before)
+		_, err := out.Write(bytes.TrimSuffix(item.Bytes(), []byte("\n")))
+		before, end = ",\n  ", "\n]\n"
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	_, _ = out.WriteString(end)
+	return out.Flush()
 }
 
 func newEncoder(to io.Writer) *json.Encoder {

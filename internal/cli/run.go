@@ -39,6 +39,9 @@ the job's output goes to standard error and its final status to standard output.
 		if err := s.prepare(args); err != nil {
 			return err
 		}
+		if s.job.IsArray() {
+			return usagef("run follows one job, so use berth submit for an array or a sweep, and then berth wait")
+		}
 		signals := make(chan os.Signal, 4)
 		signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 		defer signal.Stop(signals)

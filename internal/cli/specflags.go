@@ -2,13 +2,16 @@ package cli
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -25,6 +28,7 @@ const (
 	toggle           // true unless given =false
 	several          // repeats, or takes commas
 	pairs            // repeats, each KEY=VALUE
+	lists            // repeats, each KEY=VALUE,VALUE
 )
 
 // specFlag is the flag for one simple key of a spec. Its text goes through the same reader as a file's.
@@ -61,6 +65,13 @@ func specFlagTable() []specFlag {
 		{"priority", single, "a `number` from 0 to 100, higher first; above 50 only where the team allows it (default 50)"},
 		{"preemptible", toggle, "the job may be evicted, and in return may borrow held nodes and other teams' idle quota"},
 		{"after", several, "`jobs` that must succeed first"},
+		{"after_any", several, "`jobs` that must end first, in any way"},
+		{"after_failure", several, "`jobs` of which one must fail first"},
+		{"after_each", several, "arrays whose member with the same index must succeed first: their `jobs`"},
+		{"paused", toggle, "wait in the queue for berth resume"},
+		{"not_before", single, "wait in the queue until this `time`, like '2027-01-04 09:00' or +2h"},
+		{"array", single, "one job for each of these `indices`, like 0-99, or 0-99%10 to run 10 at once"},
+		{"sweep", lists, "one job for each combination of values: `NAME=VALUE,VALUE`; repeat it for more variables"},
 		{"retries", single, "the `number` of further attempts after the job's own failures"},
 		{"requeue", toggle, "run again after an eviction or a fault that is not the job's; it is on unless given =false"},
 		{"backends", several, "`names` or kinds of backends, by preference"},
@@ -80,13 +91,28 @@ func (f specFlag) name() string {
 
 // split parts a value at its commas. In 0,5 one may be a decimal point, so GPUs need a file's brackets.
 func (f specFlag) split(value string) []string {
-	if f.name() != "gpu" {
+	if strings.HasPrefix(f.key, "after") {
+		return splitReferences(value)
+	} else if f.name() != "gpu" {
 		return strings.Split(value, ",")
 	}
 	if strings.HasPrefix(value, "[") && strings.HasSuffix(value, "]") {
 		return strings.Split(value[1:len(value)-1], ",")
 	}
 	return []string{value}
+}
+
+// splitReferences leaves the commas in grid[1,4] alone.
+func splitReferences(value string) (references []string) {
+	for _, part := range strings.Split(value, ",") {
+		last := len(references) - 1
+		if last >= 0 && strings.LastIndexByte(references[last], '[') > strings.LastIndexByte(references[last], ']') {
+			references[last] += "," + part
+		} else {
+			references = append(references, part)
+		}
+	}
+	return references
 }
 
 // specSource is where a command gets its job spec: a file, flags and the arguments.
@@ -117,9 +143,8 @@ func (a *app) tableFlags(command *cobra.Command, table []specFlag, fileUsage str
 	s := &specSource{app: a, flags: command.Flags(), table: table}
 	s.flags.SortFlags = false
 	others := map[string]string{"tag": "tags", "secret": "secrets", "node-label": "node-labels", "backend": "backends"}
-	if slices.ContainsFunc(table, func(f specFlag) bool { return f.key == "node_names" }) {
-		others["node"], others["node-name"], others["end"] = "node-names", "node-names", "until"
-	}
+	others["node"], others["node-name"], others["exclude-node"], others["exclude"], others["end"] = "node-names", "node-names", "exclude-nodes", "exclude-nodes", "until"
+	maps.DeleteFunc(others, func(name, _ string) bool { return s.flags.Lookup(name) != nil }) // a selector of the command's
 	s.flags.SetNormalizeFunc(spellings(others))
 	s.flags.StringVarP(&s.file, "file", "f", "", fileUsage)
 	for _, f := range table {
@@ -147,12 +172,34 @@ func (s *specSource) read(args []string) (job events.JobSpec, positions spec.Pos
 	if job, positions, err = spec.ReadJob(name, data, overrides); err != nil {
 		return job, nil, err
 	}
+	job.NotBefore = inOwnZone(job.NotBefore)
 	if job.Workdir == "" && runsOnHost(job) {
 		if job.Workdir, err = os.Getwd(); err != nil {
 			err = usagef("the current folder cannot be the job's (%v); change to another, or give --workdir", err)
 		}
 	}
 	return job, positions, err
+}
+
+// inOwnZone gives a wall clock's time the user's offset, which the server does not know.
+func inOwnZone(when events.When) events.When {
+	if at, err := when.Resolve(time.Time{}, time.Local); err == nil && !when.IsRelative() {
+		return events.At(at)
+	}
+	return when
+}
+
+// readChanges reads keys that are to replace those of another job's spec.
+func (s *specSource) readChanges(into *json.RawMessage) (positions spec.Positions, err error) {
+	overrides, err := s.flagOverrides()
+	if err != nil {
+		return nil, err
+	}
+	name, data, err := s.fileGiven()
+	if err == nil {
+		*into, positions, err = spec.ReadChanges(name, data, overrides)
+	}
+	return positions, err
 }
 
 func (s *specSource) fileGiven() (name string, data []byte, err error) {
@@ -184,11 +231,21 @@ func (s *specSource) flagOverrides() (overrides []spec.Override, _ error) {
 				overrides = append(overrides, spec.Override{Flag: override.Flag, Path: []string{f.key, key}, Values: []string{value}})
 			}
 			continue
+		case lists:
+			variables, err := listOverrides(override.Flag, f.key, values.GetSlice())
+			if err != nil {
+				return nil, err
+			}
+			overrides = append(overrides, variables...)
+			continue
 		case several:
 			override.Values = nil
 			for _, value := range values.GetSlice() {
 				override.Values = append(override.Values, f.split(value)...)
 			}
+		}
+		if f.key == "not_before" {
+			override.Values[0] = string(inOwnZone(events.When(override.Values[0])))
 		}
 		if f.key == "workdir" && override.Values[0] != "" {
 			absolute, err := filepath.Abs(override.Values[0])
@@ -198,6 +255,21 @@ func (s *specSource) flagOverrides() (overrides []spec.Override, _ error) {
 			override.Values[0] = absolute
 		}
 		overrides = append(overrides, override)
+	}
+	return overrides, nil
+}
+
+func listOverrides(flag, key string, pairs []string) (overrides []spec.Override, _ error) {
+	for _, pair := range pairs {
+		name, list, _ := strings.Cut(pair, "=")
+		values := strings.Split(list, ",")
+		if slices.Contains(values, "") {
+			return nil, usagef("%s %q lacks a value; write it like LR=1e-3,1e-4", flag, pair)
+		}
+		if slices.ContainsFunc(overrides, func(earlier spec.Override) bool { return earlier.Path[1] == name }) {
+			return nil, usagef("%s has %s twice; give all its values at once, with commas between them", flag, name)
+		}
+		overrides = append(overrides, spec.Override{Flag: flag, Path: []string{key, name}, Values: values, List: true})
 	}
 	return overrides, nil
 }

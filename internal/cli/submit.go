@@ -3,7 +3,9 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -50,33 +52,47 @@ func (s *submission) options() client.SubmitOptions {
 func (s *submission) send(ctx context.Context, berth *client.Client) (*events.JobAccepted, error) {
 	accepted, err := berth.Submit(ctx, s.job, s.options())
 	if rejected, ok := errors.AsType[*client.RejectedError](err); ok {
-		if size := len(strings.Join(s.options().Environment, "")); rejected.Reason.Code == events.CodeTooLarge && size > admit.MaxRequestBytes/2 {
-			s.notef("this shell's variables take %s of the request; --clean-env leaves them out", events.Size(size).Rounded())
-		}
-		err = errors.Join(locate(err, s.positions), s.result(rejected.Status, func() {}))
+		err = errors.Join(s.explain(rejected), s.result(rejected.Status, func() {}))
 	}
 	if err != nil {
 		return nil, err
 	}
-	s.warn(accepted.Warnings)
+	s.sayAccepted(accepted)
 	return accepted, nil
+}
+
+func (s *submission) explain(rejected *client.RejectedError) error {
+	if size := len(strings.Join(s.options().Environment, "")); rejected.Reason.Code == events.CodeTooLarge && size > admit.MaxRequestBytes/2 {
+		s.notef("this shell's variables take %s of the request; --clean-env leaves them out", events.Size(size).Rounded())
+	}
+	return locate(rejected, s.positions)
+}
+
+// sayAccepted shows what each name was taken to mean, since that may be last week's job.
+func (s *submission) sayAccepted(accepted *events.JobAccepted) {
+	s.warn(accepted.Warnings)
+	for _, resolved := range accepted.Resolved {
+		what := "job " + resolved.ID
+		if resolved.Members > 0 {
+			what = fmt.Sprintf("%s of the array %s", countJobs(resolved.Members), resolved.ID)
+		}
+		s.notef("%s means %s, submitted %s ago and %s", resolved.Name, what, span(time.Since(resolved.SubmittedAt)), resolved.State)
+	}
 }
 
 func (a *app) submit() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "submit [flags] [-- COMMAND...]",
-		Short: "Queue a job, and print its ID",
+		Short: "Queue a job or an array, and print the IDs",
 		Example: `  berth submit -f train.yaml --key nightly-0412
   berth submit --gpu H100:8 --nodes 2 --time 12h -- torchrun train.py
-  berth submit --array 0-99%10 --gpu 1 -- bash -c 'python eval.py --shard $BERTH_ARRAY_INDEX'`,
+  berth submit --array 0-99%10 --gpu 1 -- bash -c 'python eval.py --shard $BERTH_ARRAY_INDEX'
+  berth submit --name grid --sweep LR=1e-3,1e-4 --sweep SEED=1,2,3 -- ./train.sh`,
 	}
 	s := a.submissionFlags(command)
-	array := s.flags.String("array", "", "submit one job for each of these `indices`, like 0-99, or 0-99%10 to run 10 at once")
-	var indices []int
-	var limit int
 	send := a.connected(func(ctx context.Context, berth *client.Client, _ []string) error {
-		if indices != nil {
-			return s.sendArray(ctx, berth, indices, limit)
+		if s.job.IsArray() {
+			return s.sendArray(ctx, berth)
 		}
 		accepted, err := s.send(ctx, berth)
 		if err != nil {
@@ -92,11 +108,7 @@ func (a *app) submit() *cobra.Command {
 		return a.result(job, func() { a.printf("%s", accepted.ID) })
 	})
 	command.RunE = func(command *cobra.Command, args []string) error {
-		err := s.prepare(args)
-		if err == nil && s.flags.Changed("array") {
-			indices, limit, err = parseArray(*array)
-		}
-		if err != nil {
+		if err := s.prepare(args); err != nil {
 			return err
 		}
 		return send(command, args)

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -59,4 +60,10 @@ func (p printableJSON) Write(data []byte) (int, error) {
 func isTerminal(stream any) bool {
 	file, ok := stream.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// widthOf is a terminal's, or the usual one if it does not say.
+func widthOf(terminal any) int {
+	width, _, _ := term.GetSize(int(terminal.(*os.File).Fd()))
+	return cmp.Or(width, 80)
 }

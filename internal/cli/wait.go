@@ -2,7 +2,9 @@ package cli
 
 import (
 	"context"
-	"errors"
+	"fmt"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -10,86 +12,33 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// selection is the jobs that a command names, one by one or by their tag.
-type selection struct {
-	tag string
-}
-
-func selectJobs(command *cobra.Command) *selection {
-	s := &selection{}
-	command.Flags().StringVar(&s.tag, "tag", "", "all of your jobs with this `tag`")
-	command.Args = func(_ *cobra.Command, args []string) error {
-		if len(args) == 0 && s.tag == "" {
-			return errors.New("name a job, or give --tag")
-		}
-		return nil
-	}
-	return s
-}
-
-// find resolves every name first, so that a slip in one leaves all the jobs alone.
-func (s *selection) find(ctx context.Context, berth *client.Client, names []string) ([]events.Job, error) {
-	var jobs []events.Job
-	for _, name := range names {
-		job, err := berth.Job(ctx, name)
-		if err != nil {
-			return nil, err
-		}
-		named := []events.Job{job}
-		// As in after, the name of an array's job stands for the whole array.
-		if array := job.Spec.Array; array != nil && job.Name == name {
-			if named, err = berth.Jobs(ctx, events.JobsQuery{All: true, Tag: array.Name, User: job.User}); err != nil {
-				return nil, err
-			}
-		}
-		jobs = append(jobs, named...)
-	}
-	if s.tag == "" {
-		return jobs, nil
-	}
-	// A teammate, or for an admin another team, may well use the same tag.
-	tagged, err := berth.Jobs(ctx, events.JobsQuery{All: true, Tag: s.tag, User: berth.User()})
-	if err == nil && len(tagged) == 0 {
-		err = errors.New("you have no job with the tag " + s.tag)
-	}
-	return append(jobs, tagged...), err
-}
-
-// shape is one object for one named job, and otherwise an array.
-func (s *selection) shape(jobs []events.Job) any {
-	if s.tag == "" && len(jobs) == 1 {
-		return jobs[0]
-	}
-	return jobs
-}
-
 func (a *app) wait() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "wait JOB...",
+		Use:   "wait [JOB...]",
 		Short: "Wait for jobs to end, and return the exit code of the first that failed",
+		Long:  "Wait for jobs to end, and return the exit code of the first that failed. On a terminal, an array shows its progress." + selectorHelp,
 		Example: `  berth wait llama-sft
   berth wait --tag sweep-12`,
 		Annotations: map[string]string{mirrorsJob: "yes"},
 	}
 	selected := selectJobs(command)
-	command.RunE = a.connected(func(ctx context.Context, berth *client.Client, args []string) error {
-		jobs, err := selected.find(ctx, berth, args)
+	command.RunE = a.connected(func(ctx context.Context, berth *client.Client, _ []string) error {
+		rows, err := selected.rows(ctx, berth, events.ForWait)
 		if err != nil {
 			return err
 		}
 		var failed *events.Job
-		for i := range jobs {
-			job := &jobs[i]
-			if !job.State.Final() {
-				if *job, err = berth.Wait(ctx, job.ID); err != nil {
-					return err
-				}
+		for i := range rows {
+			job := &rows[i]
+			if *job, err = a.await(ctx, berth, *job); err != nil {
+				return err
 			}
 			if job.State != events.Succeeded && (failed == nil || job.FinishedAt.Before(*failed.FinishedAt)) {
 				failed = job
 			}
 		}
-		if err := a.result(selected.shape(jobs), func() { a.printEnds(jobs) }); err != nil || failed == nil {
+		// A script gets a line for each member, and a person one for the array.
+		if err := a.printSelected(ctx, berth, selected, rows, isTerminal(a.Out)); err != nil || failed == nil {
 			return err
 		}
 		return jobResult(*failed)
@@ -97,8 +46,46 @@ func (a *app) wait() *cobra.Command {
 	return command
 }
 
-func (a *app) printEnds(jobs []events.Job) {
-	for _, job := range jobs {
-		a.printf("%s %s", job.ID, job.State)
+func (a *app) await(ctx context.Context, berth *client.Client, job events.Job) (events.Job, error) {
+	if job.State.Final() {
+		return job, nil
 	}
+	if isArray(job) && isTerminal(a.Err) {
+		progress, stop := context.WithCancel(ctx)
+		shown := make(chan struct{})
+		go func() {
+			defer close(shown)
+			a.showProgress(progress, berth, job)
+		}()
+		defer func() {
+			stop()
+			<-shown
+		}()
+	}
+	return berth.Wait(ctx, job.Reference())
+}
+
+// showProgress redraws one line until ctx ends, and then clears it.
+func (a *app) showProgress(ctx context.Context, berth *client.Client, array events.Job) {
+	const clearLine = "\r\x1b[K"
+	defer func() { _, _ = fmt.Fprint(a.Err, clearLine) }()
+	for ticks := time.Tick(250 * time.Millisecond); ctx.Err() == nil; {
+		line := []rune(printable(progressOf(array)))
+		_, _ = fmt.Fprint(a.Err, clearLine, string(line[:min(len(line), widthOf(a.Err)-1)]))
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+		}
+		if now, err := berth.Job(ctx, array.Reference()); err == nil { // the wait itself reports a failure
+			array = now
+		}
+	}
+}
+
+func progressOf(array events.Job) string {
+	const width = 20
+	ended := array.Counts[events.Succeeded] + array.Counts[events.Failed] + array.Counts[events.Cancelled]
+	filled := width * ended / array.Size()
+	return fmt.Sprintf("%s [%s%s] %d/%d: %s", array.Name, strings.Repeat("#", filled), strings.Repeat("-", width-filled), ended, array.Size(),
+		localized(array.Reason.Message))
 }

@@ -147,6 +147,11 @@ func (t *Term) Commit(ctx context.Context, facts []events.Event) error {
 	if len(facts) == 0 {
 		return nil
 	}
+	var raise []events.Event
+	t.env.Log.Read(func(st *state.State) { raise = st.Raise(facts) })
+	if err := t.Commit(ctx, raise); err != nil {
+		return err
+	}
 	began := time.Now()
 	spans, jobs := t.stamp(facts)
 	err := t.writer.Append(ctx, facts)
@@ -162,8 +167,11 @@ func (t *Term) Commit(ctx context.Context, facts []events.Event) error {
 	}
 	took := time.Since(began)
 	phases := make([]telemetry.Phase, 0, len(facts))
-	t.env.Log.Read(func(*state.State) {
+	t.env.Log.Read(func(st *state.State) {
 		for i, job := range jobs {
+			if job != nil && job.Array != "" {
+				job = st.Job(job.ID) // it may have had no job of its own before
+			}
 			if job != nil {
 				phases = telemetry.AppendPhases(phases, &facts[i], job)
 			}

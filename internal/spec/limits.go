@@ -17,6 +17,8 @@ func fillLimits(limits events.Limits) events.Limits {
 	limits.RequestSize = cmp.Or(limits.RequestSize, largestRequest)
 	limits.RequestsPerSecond = cmp.Or(limits.RequestsPerSecond, 100_000)
 	limits.OpenCalls = cmp.Or(limits.OpenCalls, 4096)
+	limits.MembersPerUser = cmp.Or(limits.MembersPerUser, limits.QueuedPerUser, 2_000_000)
+	limits.MembersPerTeam = cmp.Or(limits.MembersPerTeam, limits.QueuedPerTeam, 5_000_000)
 	limits.QueuedPerUser = cmp.Or(limits.QueuedPerUser, 200_000)
 	limits.QueuedPerTeam = cmp.Or(limits.QueuedPerTeam, 500_000)
 	limits.SpecBytesPerUser = cmp.Or(limits.SpecBytesPerUser, 256*events.MB)
@@ -35,6 +37,8 @@ func checkLimits(ps *Problems, limits events.Limits) {
 	checkRange(ps, "limits.open_calls", limits.OpenCalls, 1, most)
 	checkRange(ps, "limits.queued_per_user", limits.QueuedPerUser, 1, most)
 	checkRange(ps, "limits.queued_per_team", limits.QueuedPerTeam, 1, most)
+	checkRange(ps, "limits.members_per_user", limits.MembersPerUser, 1, most)
+	checkRange(ps, "limits.members_per_team", limits.MembersPerTeam, 1, most)
 	if limits.SpecBytesPerUser < smallestRequest {
 		ps.Add("limits.spec_bytes_per_user", "%s is too little; give at least %s", limits.SpecBytesPerUser, smallestRequest)
 	}

@@ -29,9 +29,9 @@ func settingsError(name string, data []byte) error {
 
 func TestSettingsFillInWhatIsLeftOut(t *testing.T) {
 	for typed, want := range map[string]string{
-		"": `{"defaults":{"grace":"30s"},"timeouts":{"unreachable":"30s","lost":"10m","start":"2m"},"limits":{"gang_size":2048,"request_size":"1MB","requests_per_second":100000,"open_calls":4096,"queued_per_user":200000,"queued_per_team":500000,"spec_bytes_per_user":"256MB","rejections_per_hour":1000,"output":"1GB"},"queue":{"half_life":"1d","patience":"12h"},"retention":{"age":"30d","jobs":100000}}`,
+		"": `{"defaults":{"grace":"30s"},"timeouts":{"unreachable":"30s","lost":"10m","start":"2m"},"limits":{"gang_size":2048,"request_size":"1MB","requests_per_second":100000,"open_calls":4096,"queued_per_user":200000,"queued_per_team":500000,"members_per_user":2000000,"members_per_team":5000000,"spec_bytes_per_user":"256MB","rejections_per_hour":1000,"output":"1GB"},"queue":{"half_life":"1d","patience":"12h"},"retention":{"age":"30d","jobs":100000}}`,
 		"{nats: {password: 010}, defaults: {time: 24h, grace: null}, timeouts: {lost: 1h}, limits: {}}": `{"nats":{"password":"010"},` +
-			`"defaults":{"time":"1d","grace":"30s"},"timeouts":{"unreachable":"30s","lost":"1h","start":"2m"},"limits":{"gang_size":2048,"request_size":"1MB","requests_per_second":100000,"open_calls":4096,"queued_per_user":200000,"queued_per_team":500000,"spec_bytes_per_user":"256MB","rejections_per_hour":1000,"output":"1GB"},"queue":{"half_life":"1d","patience":"12h"},"retention":{"age":"30d","jobs":100000}}`,
+			`"defaults":{"time":"1d","grace":"30s"},"timeouts":{"unreachable":"30s","lost":"1h","start":"2m"},"limits":{"gang_size":2048,"request_size":"1MB","requests_per_second":100000,"open_calls":4096,"queued_per_user":200000,"queued_per_team":500000,"members_per_user":2000000,"members_per_team":5000000,"spec_bytes_per_user":"256MB","rejections_per_hour":1000,"output":"1GB"},"queue":{"half_life":"1d","patience":"12h"},"retention":{"age":"30d","jobs":100000}}`,
 	} {
 		settings, err := spec.ReadSettings("config.yaml", []byte(typed))
 		if got := toJSON(t, settings); err != nil || got != want {

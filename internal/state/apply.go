@@ -50,18 +50,22 @@ func (s *State) Apply(fact events.Event) error {
 		s.expire(data)
 	case *events.JobAccepted:
 		s.accept(fact, data)
+	case *events.ArrayAccepted:
+		s.acceptArray(fact, data)
+	case *events.ArrayChanged:
+		s.applyToMembers(fact, data)
+	case *events.ArrayPublished:
+		s.notePublished(fact.Subject, data)
 	default:
-		if s.entries[fact.Subject] == nil && fact.Noun() == events.NounReservation {
+		if fact.Noun() == events.NounReservation {
 			s.applyToReservation(fact)
-		} else if job := s.unfinished(fact.Subject); job != nil && s.applyToJob(job, fact) {
-			job.LastEventID, job.TraceParent, job.LastSequence = fact.ID, fact.TraceParent, fact.Sequence
-			if attempt := job.live(len(job.Attempts)); attempt != nil {
-				for _, task := range attempt.Tasks {
-					s.touch(s.SiteOf(task))
-				}
-			}
+		} else if job := s.unfinished(fact.Subject); job != nil {
+			s.applyToJob(job, fact)
+		} else if member := s.openMember(fact.Subject); member != nil {
+			s.applyToJob(member, fact)
 		}
 	}
+	s.expand(fact)
 	return nil
 }
 
@@ -75,35 +79,66 @@ func (s *State) moveFence(fact events.Event) {
 }
 
 func (s *State) accept(fact events.Event, data *events.JobAccepted) {
-	if s.entries[data.ID] != nil {
+	if s.entries[data.ID] != nil || data.Array != "" { // a member's own fact is in tails, but says nothing new
 		return
 	}
-	job := &Job{
-		JobAccepted: data, Accepted: fact, Team: fact.Team, Within: s.reservationByID[data.Reservation],
-		LastEventID: fact.ID, TraceParent: fact.TraceParent, LastSequence: fact.Sequence,
-	}
+	job := s.newJob(fact, data)
 	var previous *Job
 	if len(s.kept) > 0 {
 		previous = s.kept[len(s.kept)-1].job
 	}
 	job.reshapeBeside(previous)
-	s.index(entryOf(job))
+	job.Within.addJob(job)
+	s.admit(entryOf(job), job, fact.Time)
+}
+
+func (s *State) newJob(fact events.Event, data *events.JobAccepted) *Job {
+	job := &Job{
+		JobAccepted: data, Accepted: fact, Team: fact.Team, Within: s.reservationByID[data.Reservation], Paused: data.Spec.Paused,
+		LastEventID: fact.ID, TraceParent: fact.TraceParent, LastSequence: fact.Sequence,
+	}
+	if data.Spec.NotBefore != "" {
+		job.NotBefore, _ = data.Spec.NotBefore.Resolve(fact.Time, nil) // intake has written it
+	}
+	job.countDependencies()
+	return job
+}
+
+// admit lists a new entry, and queues its job or its block.
+func (s *State) admit(entry *Entry, job *Job, at time.Time) {
+	entry.array = s.arrayOf(entry)
+	if entry.array != nil {
+		s.extend(entry.array, entry)
+	}
+	s.index(entry)
 	s.team(job.Team)
-	s.await(job)
-	s.queueUnlessStranded(job, fact.Time)
+	s.queueUnlessStranded(job, at)
+	s.await(job, at)
 }
 
 // queueUnlessStranded abandons a job that can never run again.
 func (s *State) queueUnlessStranded(job *Job, at time.Time) {
 	if job.CancelledBy != "" || job.failedDependency != nil || (job.Within != nil && job.Within.Over() && !job.Spec.Spill) {
 		s.abandon(job, at)
-	} else if job.State != events.Queued {
+	} else if job.run == nil {
 		s.setState(job, events.Queued, at)
 	}
 }
 
-// applyToJob reports whether the fact had an effect.
-func (s *State) applyToJob(job *Job, fact events.Event) bool {
+func (s *State) applyToJob(job *Job, fact events.Event) {
+	if !s.changeJob(job, fact) {
+		return
+	}
+	job.LastEventID, job.TraceParent, job.LastSequence = fact.ID, fact.TraceParent, fact.Sequence
+	if attempt := job.live(len(job.Attempts)); attempt != nil {
+		for _, task := range attempt.Tasks {
+			s.touch(s.SiteOf(task))
+		}
+	}
+}
+
+// changeJob reports whether the fact had an effect.
+func (s *State) changeJob(job *Job, fact events.Event) bool {
 	switch data := fact.Data.(type) {
 	case *events.JobWaiting:
 		if job.State == events.Queued && job.Waiting != data.Reason {
@@ -115,6 +150,7 @@ func (s *State) applyToJob(job *Job, fact events.Event) bool {
 	case *events.JobHeld:
 		if job.State == events.Queued {
 			s.setHold(job, data)
+			s.evictVictims(job, fact)
 			return true
 		}
 	case *events.JobPreempted:
@@ -124,6 +160,16 @@ func (s *State) applyToJob(job *Job, fact events.Event) bool {
 			s.evict(job, data, fact.Time)
 			return true
 		}
+		if attempt != nil && attempt.Untold {
+			attempt.Untold = false
+			return true
+		}
+	case *events.JobPaused:
+		s.requeue(job, fact.Time, func() { job.Paused = true })
+		return true
+	case *events.JobResumed:
+		s.requeue(job, fact.Time, func() { job.Paused = false })
+		return true
 	case *events.JobRequeueing:
 		attempt := job.live(data.Attempt)
 		if attempt != nil && job.State != events.Stopping {
@@ -143,6 +189,7 @@ func (s *State) applyToJob(job *Job, fact events.Event) bool {
 	case *events.JobStarted:
 		if attempt := job.live(data.Attempt); attempt != nil && attempt.StartedAt.IsZero() {
 			attempt.StartedAt = fact.Time
+			s.Entry(job.ID).array.noteStart(fact.Time)
 			for _, task := range attempt.Tasks {
 				site := s.SiteOf(task)
 				site.Rest.Refusals, site.LaunchFailures = 0, LaunchFailures{}
@@ -194,6 +241,33 @@ func (s *State) applyToJob(job *Job, fact events.Event) bool {
 	return false
 }
 
+// evictVictims makes a hold and its evictions one decision, however many writes their facts take.
+func (s *State) evictVictims(holder *Job, fact events.Event) {
+	for _, id := range NewVictims(holder.Hold) {
+		if victim := s.placed[id]; victim != nil {
+			fact.Data = Eviction(victim, holder)
+			s.applyToJob(victim, fact)
+			victim.Last().Untold = victim.Last().Eviction == fact.Data
+		}
+	}
+}
+
+// NewVictims returns the IDs of the jobs that a hold's own fact evicts.
+func NewVictims(hold *events.JobHeld) []string {
+	if hold == nil {
+		return nil
+	}
+	return hold.Victims[len(hold.Victims)-min(max(0, hold.Evicts), len(hold.Victims)):]
+}
+
+// Eviction says that a placed job is evicted for a queued one.
+func Eviction(victim, holder *Job) *events.JobPreempted {
+	return &events.JobPreempted{
+		Name: victim.Name, Attempt: len(victim.Attempts), By: holder.ID,
+		Reason: events.Reason{Code: events.CodePreempted, Message: "evicted for a job of team " + holder.Team},
+	}
+}
+
 func (s *State) evict(job *Job, eviction *events.JobPreempted, at time.Time) {
 	job.Last().Eviction, job.Last().StoppingAt = eviction, at
 	s.setState(job, events.Stopping, at)
@@ -202,22 +276,33 @@ func (s *State) evict(job *Job, eviction *events.JobPreempted, at time.Time) {
 func (s *State) finish(job *Job, outcome events.Outcome, at time.Time) {
 	job.Outcome, job.FinishedAt = outcome, at
 	delete(s.placed, job.ID)
-	delete(s.abandoned, job.ID)
+	delete(s.abandoned, job.key())
 	s.setState(job, outcome.State, at)
 	for _, attempt := range job.Attempts {
 		for _, task := range attempt.Tasks {
 			s.SiteOf(task).LastFinish = s.Sequence
 		}
 	}
-	entry := s.entries[job.ID]
-	s.weigh(entry, -1)
-	entry.Ended, entry.FinishedAt, entry.EndSequence, s.ended = outcome.State, at, s.Sequence, append(s.ended, entry)
-	s.weigh(entry, +1)
-	s.releaseDependents(entry, at)
+	entry, sub := s.Entry(job.ID), job.submission
+	if !job.IsBlock() {
+		entry.noteEnd(job, s.Sequence)
+		s.ended = append(s.ended, entry)
+	}
+	if sub != nil {
+		s.finishMembers(sub, job, at)
+	} else {
+		s.weigh(entry, -1)
+	}
+	if entry.array != nil {
+		s.endMembers(entry.array, job.indices(), outcome.State, at)
+	} else {
+		s.addToHistory(entry)
+	}
+	job.Dependents = s.notify(job.Dependents, ending{dependency{ID: job.ID, Name: job.Name, State: outcome.State}, nil, true}, at)
 }
 
 func (s *State) place(job *Job, fact events.Event, data *events.JobPlaced) bool {
-	if job.State != events.Queued || data.Attempt != len(job.Attempts)+1 || len(data.Tasks) == 0 {
+	if job.State != events.Queued || job.Paused || data.Attempt != len(job.Attempts)+1 || len(data.Tasks) == 0 {
 		return false
 	}
 	within := s.reservationByID[data.Reservation]
@@ -306,8 +391,9 @@ func (s *State) tally(job *Job, sign int) {
 		s.Evictable += sign
 	}
 	if key := job.ArrayKey(); key != (ArrayKey{}) {
-		if s.arrays[key] += sign; s.arrays[key] == 0 {
-			delete(s.arrays, key)
+		s.placedByArray[key] += sign
+		if s.placedByArray[key] == 0 {
+			delete(s.placedByArray, key)
 		}
 	}
 }
@@ -325,4 +411,19 @@ func (j *Job) update(data *events.JobUpdated) {
 	updated := *j.JobAccepted
 	updated.Spec.Time, updated.Spec.Priority = data.Time, new(data.Priority)
 	j.JobAccepted = &updated
+}
+
+// accepted is the job as it was before any update.
+func (j *Job) accepted() *events.JobAccepted {
+	if array, ok := j.Accepted.Data.(*events.ArrayAccepted); ok {
+		return &array.JobAccepted
+	}
+	accepted, _ := j.Accepted.Data.(*events.JobAccepted)
+	return accepted
+}
+
+func (j *Job) isUpdated() bool { return j.JobAccepted != j.accepted() }
+
+func (j *Job) updates() *events.JobUpdated {
+	return &events.JobUpdated{Time: j.Spec.Time, Priority: j.Priority()}
 }

@@ -2,145 +2,232 @@ package state
 
 import (
 	"cmp"
+	"iter"
+	"maps"
 	"slices"
-	"strings"
+	"sort"
 	"time"
 
 	"github.com/berth/berth/pkg/events"
 )
 
-// Entry is what finds a kept job, and what is known of it without opening it.
+// Entry is what finds a kept job or a submission, and what is known of it without opening it.
 type Entry struct {
 	ID          string   `json:"id"`
 	Key         string   `json:"key,omitzero"`
+	Unkeyed     bool     `json:"unkeyed,omitzero"`
 	Team        string   `json:"team"`
 	User        string   `json:"user"`
 	Name        string   `json:"name,omitzero"`
 	Sequence    uint64   `json:"sequence"` // of its acceptance
 	Tags        []string `json:"tags,omitzero"`
-	Array       string   `json:"array,omitzero"`
+	Array       string   `json:"array,omitzero"` // the name in its ArrayKey
 	ArrayLimit  int      `json:"array_limit,omitzero"`
+	Index       int      `json:"index,omitzero"`
+	Replaces    string   `json:"replaces,omitzero"`
 	Reservation string   `json:"reservation,omitzero"`
 	Environment string   `json:"environment,omitzero"`
 	SpecBytes   int64    `json:"spec_bytes,omitzero"`
 
-	// These are zero until the job has finished.
+	// These are zero until the job has finished, and always for a submission.
 	Ended       events.State `json:"ended"`
 	FinishedAt  time.Time    `json:"finished_at"`
 	EndSequence uint64       `json:"end_sequence"`
+	Sites       []string     `json:"sites,omitzero"` // of its last attempt
 
-	job   *Job // nil once it is on a shelf
-	shelf *shelf
-	Line  int `json:"line"` // on that shelf
+	// It has one of these four.
+	job        *Job
+	shelf      *shelf
+	submission *Submission
+	Summary    *Summary `json:"summary,omitzero"`
+
+	Line       int `json:"line"` // on that shelf
+	array      *Array
+	namesake   *Entry // the one before it of its user's and its name
+	replacedBy string
 }
 
 func entryOf(job *Job) *Entry {
 	array := job.ArrayKey()
 	entry := &Entry{
-		ID: job.ID, Key: job.Key, Team: job.Team, User: job.User, Name: job.Name, Sequence: job.Accepted.Sequence, Tags: job.Spec.Tags,
-		Array: array.Name, ArrayLimit: array.Limit, Reservation: job.Reservation, Environment: job.Environment, SpecBytes: job.SpecBytes, job: job,
+		ID: job.ID, Key: job.Key, Unkeyed: job.Unkeyed, Team: job.Team, User: job.User, Name: job.Name, Sequence: job.Accepted.Sequence,
+		Tags: job.Spec.Tags, Array: array.Name, ArrayLimit: array.Limit, Index: job.Index(), Replaces: job.Replaces,
+		Reservation: job.Reservation, Environment: job.Environment, SpecBytes: job.SpecBytes, job: job,
+	}
+	switch {
+	case job.submission != nil && job == job.submission.template:
+		entry.job, entry.submission = nil, job.submission
+		entry.Tags = append(slices.Clip(entry.Tags), array.Name)
+	case job.Array != "":
+		// A member is found through its submission, and there may be a million.
+		entry = &Entry{ID: job.ID, Team: job.Team, Name: job.Name, Sequence: entry.Sequence, Index: entry.Index, job: job}
 	}
 	if job.State.Final() {
-		entry.Ended, entry.FinishedAt, entry.EndSequence = job.State, job.FinishedAt, job.LastSequence
+		entry.noteEnd(job, job.LastSequence)
 	}
 	return entry
 }
 
-// makeIndexes lists no job, and has room for so many jobs, keys and names.
-func (s *State) makeIndexes(jobs, keys, names int) {
-	s.kept, s.entries = make([]*Entry, 0, jobs), make(map[string]*Entry, jobs)
-	s.entriesByKey, s.newestByName = make(map[string]*Entry, keys), make(map[jobName]*Entry, names)
+func (e *Entry) noteEnd(job *Job, sequence uint64) {
+	e.Ended, e.FinishedAt, e.EndSequence, e.Sites = job.State, job.FinishedAt, sequence, job.sites()
 }
 
-// index lists a job that is newer than all that are listed.
+// sites lists where the job is, or where it has ended.
+func (j *Job) sites() (names []string) {
+	if attempt := j.Last(); attempt != nil && j.State != events.Queued {
+		for _, task := range attempt.Tasks {
+			names = append(names, task.Site())
+		}
+	}
+	return slices.Compact(names)
+}
+
+func (e *Entry) sites() []string {
+	if e.Ended == "" {
+		return e.job.sites()
+	}
+	return e.Sites
+}
+
+// InArray returns the array that the entry is a part or a member of, or nil.
+func (e *Entry) InArray() *Array { return e.array }
+
+// Submission returns the entry's, or nil for a job's.
+func (e *Entry) Submission() *Submission { return e.submission }
+
+// ReplacedBy returns the ID of the job's rerun, if it has had one.
+func (e *Entry) ReplacedBy() string { return e.replacedBy }
+
+// currentIndices returns what of the entry has not been rerun.
+func (e *Entry) currentIndices() events.Indices {
+	switch {
+	case e.submission != nil:
+		return e.submission.Current
+	case e.replacedBy != "":
+		return nil
+	}
+	return events.IndicesFrom(e.Index, e.Index)
+}
+
+// index lists an entry that is newer than all that are listed.
 func (s *State) index(entry *Entry) {
 	s.entries[entry.ID], s.kept = entry, append(s.kept, entry)
-	s.weigh(entry, +1)
 	if entry.Key != "" {
 		s.entriesByKey[entry.Key] = entry
 	}
 	if entry.Name != "" {
-		s.newestByName[jobName{entry.Team, entry.User, entry.Name}] = entry
+		s.listName(entry)
 	}
-	if entry.job != nil && entry.job.Within != nil {
-		entry.job.Within.jobs = append(entry.job.Within.jobs, entry.job)
+	if old := s.entries[entry.Replaces]; old != nil {
+		old.replacedBy = entry.ID
+	}
+	if entry.Ended == "" && (entry.submission == nil || entry.submission.unfinished > 0) {
+		s.weigh(entry, +1)
 	}
 }
 
-// Entry returns that of the job with this ID, or nil.
-func (s *State) Entry(id string) *Entry { return s.entries[id] }
+// reindex works out all that follows from the kept entries, which are in order of acceptance.
+func (s *State) reindex(kept []*Entry) {
+	s.kept, s.entries = make([]*Entry, 0, len(kept)), make(map[string]*Entry, len(kept))
+	s.entriesByKey, s.newestByName = make(map[string]*Entry, len(s.entriesByKey)), make(map[jobName]*Entry, len(s.newestByName))
+	s.history, s.historyWeight = nil, Weight{}
+	clear(s.specBytes)
+	for _, array := range s.arrays {
+		array.Parts = nil
+	}
+	for _, entry := range kept {
+		if entry.array == nil {
+			entry.array = s.arrayOf(entry)
+		}
+		if entry.array != nil {
+			entry.array.listPart(entry)
+		}
+		s.index(entry)
+	}
+	maps.DeleteFunc(s.arrays, func(_ string, array *Array) bool { return len(array.Parts) == 0 })
+	for _, entry := range kept {
+		array := entry.array
+		if array != nil && array.Parts[0] == entry {
+			array.recount()
+		}
+		if (array == nil && entry.Ended != "") || (array != nil && array.Parts[0] == entry && array.Unfinished == 0) {
+			s.addToHistory(entry)
+		}
+	}
+	slices.SortFunc(s.history, byEnd)
+}
 
-// Kept returns the entry of every job that is kept, in order of acceptance.
+// eachEntry yields the kept entries, each followed by those of its members by index.
+func (s *State) eachEntry() iter.Seq[*Entry] {
+	return func(yield func(*Entry) bool) {
+		for _, entry := range s.kept {
+			if !yield(entry) {
+				return
+			} else if entry.submission == nil {
+				continue
+			}
+			for _, index := range slices.Sorted(maps.Keys(entry.submission.jobs)) {
+				if !yield(entry.submission.jobs[index]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Entry returns that of the job or the submission with this ID, or nil. A member has one once it has a job of its own.
+func (s *State) Entry(id string) *Entry {
+	if entry := s.entries[id]; entry != nil {
+		return entry
+	}
+	if sub, index := s.submissionOf(id); sub != nil {
+		return sub.jobs[index]
+	}
+	return nil
+}
+
+// Kept returns the entry of every separate job and every submission that is kept, in order of acceptance.
 func (s *State) Kept() []*Entry { return s.kept }
 
 // KeptAfter returns those accepted after a sequence.
-func (s *State) KeptAfter(sequence uint64) []*Entry {
-	start, found := slices.BinarySearchFunc(s.kept, sequence, func(entry *Entry, want uint64) int { return cmp.Compare(entry.Sequence, want) })
-	if found {
-		start++
-	}
-	return s.kept[start:]
+func (s *State) KeptAfter(sequence uint64) []*Entry { return entriesAfter(s.kept, sequence) }
+
+func entriesAfter(entries []*Entry, sequence uint64) []*Entry {
+	return entries[sort.Search(len(entries), func(i int) bool { return entries[i].Sequence > sequence }):]
 }
 
-// Job returns the job with this ID, or nil.
-func (s *State) Job(id string) *Job { return s.Open(s.entries[id]) }
+// Job returns the job with this ID, or nil. A member without a job of its own is a new copy each time.
+func (s *State) Job(id string) *Job {
+	if entry := s.entries[id]; entry != nil && entry.submission == nil {
+		return s.Open(entry)
+	}
+	if sub, index := s.submissionOf(id); sub != nil {
+		return s.Member(sub, index)
+	}
+	return nil
+}
 
-// JobByKey returns the job that has a request's key, or nil.
-func (s *State) JobByKey(key string) *Job { return s.Open(cmp.Or(s.entriesByKey[key], s.entries[key])) }
+// EntryByKey returns the entry that has a request's key, or nil.
+func (s *State) EntryByKey(key string) *Entry { return cmp.Or(s.entriesByKey[key], s.entries[key]) }
 
-// unfinished returns the job with this ID, unless it has finished.
+// unfinished returns the job with this ID, unless it has finished or has no job of its own.
 func (s *State) unfinished(id string) *Job {
-	if entry := s.entries[id]; entry != nil && entry.Ended == "" {
+	if entry := s.Entry(id); entry != nil && entry.Ended == "" {
 		return entry.job
 	}
 	return nil
 }
 
-// Arrivals opens every job that is kept, in order of acceptance. It is for a state that shelves none.
-func (s *State) Arrivals() []*Job {
-	jobs := make([]*Job, len(s.kept))
-	for i, entry := range s.kept {
-		jobs[i] = s.Open(entry)
-	}
-	return jobs
-}
-
-// ArrayOf returns all the jobs of the array that one is in, oldest first.
-func (s *State) ArrayOf(member *Entry) []*Entry {
-	return slices.DeleteFunc(slices.Clone(s.kept), func(other *Entry) bool {
-		return other.Array != member.Array || other.ArrayLimit != member.ArrayLimit || other.Team != member.Team || other.User != member.User
-	})
-}
-
-type jobName struct{ team, user, name string }
-
-// Find takes an ID, the name of one of the caller's jobs (the newest), or a unique
-// prefix of an ID, in that order. Other teams' jobs do not exist for a member.
-func (s *State) Find(caller Caller, reference string) (*Entry, *events.Refusal) {
-	if entry := s.entries[reference]; entry != nil && caller.Sees(entry.Team) {
-		return entry, nil
-	}
-	if entry := s.newestByName[jobName{caller.Team, caller.User, reference}]; entry != nil {
-		return entry, nil
-	}
-	var found *Entry
+// Arrivals opens every job that is kept, members too, in order of acceptance. It is for a state that shelves none.
+func (s *State) Arrivals() (jobs []*Job) {
 	for _, entry := range s.kept {
-		if reference == "" || !strings.HasPrefix(entry.ID, reference) || !caller.Sees(entry.Team) {
+		if entry.submission == nil {
+			jobs = append(jobs, s.Open(entry))
 			continue
 		}
-		if found != nil {
-			return nil, caller.Refuse(events.CodeAmbiguous, "%q could be job %s or %s; give more of the ID", reference, found.ID, entry.ID)
+		for index := range entry.submission.Indices.All() {
+			jobs = append(jobs, s.Member(entry.submission, index))
 		}
-		found = entry
 	}
-	if found == nil {
-		return nil, caller.Refuse(events.CodeNotFound, "there is no job %.80q; berth jobs --all lists them", reference)
-	}
-	return found, nil
-}
-
-// FindJob opens the job that Find finds.
-func (s *State) FindJob(caller Caller, reference string) (*Job, *events.Refusal) {
-	entry, refusal := s.Find(caller, reference)
-	return s.Open(entry), refusal
+	return jobs
 }

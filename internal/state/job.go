@@ -3,12 +3,13 @@ package state
 import (
 	"cmp"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/berth/berth/pkg/events"
 )
 
-// Job is an accepted job.
+// Job is an accepted job, or a block of an array's members.
 type Job struct {
 	*events.JobAccepted `json:"-"`
 	Accepted            events.Event `json:"accepted,omitzero"` // kept whole, as the answer to a repeated request
@@ -27,10 +28,15 @@ type Job struct {
 	Cancellation *events.Event `json:"cancellation,omitzero"` // kept whole, like Accepted
 	Waiting      events.Reason `json:"waiting,omitzero"`      // the last reason given in this spell in the queue
 	NotBefore    time.Time     `json:"not_before,omitzero"`
-	// Awaits counts the jobs of after that have yet to succeed.
+	Paused       bool          `json:"paused,omitzero"`
+	// Awaits counts the dependencies that have yet to be met, with all of after_failure as one.
 	Awaits int `json:"awaits,omitzero"`
-	// Dependents has the IDs of the jobs that await this one.
-	Dependents []string `json:"dependents,omitzero"`
+	// MayFail counts those of after_failure that could still meet it.
+	MayFail    int         `json:"may_fail,omitzero"`
+	Dependents []Dependent `json:"dependents,omitzero"`
+	// Members makes it a block, which has its submission's ID and spec. Serial tells that submission's blocks apart.
+	Members events.Indices `json:"members,omitzero"`
+	Serial  int            `json:"serial,omitzero"`
 	// Hold is the nodes that are being kept for the job, and HeldSince the sequence from which some have been.
 	Hold       *events.JobHeld `json:"hold,omitzero"`
 	HeldSince  uint64          `json:"held_since,omitzero"`
@@ -45,16 +51,8 @@ type Job struct {
 
 	run              *Run // while it is queued
 	failedDependency *dependency
+	submission       *Submission // of a member or a block
 }
-
-// dependency is how a job of after has ended. It outlasts that job.
-type dependency struct {
-	ID    string       `json:"id"`
-	Name  string       `json:"name"`
-	State events.State `json:"state"`
-}
-
-func (e *Entry) asDependency() *dependency { return &dependency{e.ID, e.Name, e.Ended} }
 
 // Attempt is one placement of a job.
 type Attempt struct {
@@ -71,6 +69,8 @@ type Attempt struct {
 	Outcome       *events.Outcome `json:"outcome,omitzero"`  // from when it is stopping
 
 	Eviction *events.JobPreempted `json:"eviction,omitzero"`
+	// Untold says that a hold has evicted it, and that its job.preempted has yet to follow.
+	Untold bool `json:"untold,omitzero"`
 	// Signals is those that users have had sent to its tasks, in order.
 	Signals []*events.JobSignalled `json:"signals,omitzero"`
 	// RequeueKey is that of the request to requeue the job, which is an eviction too.
@@ -81,6 +81,19 @@ type Attempt struct {
 	StartedAt  time.Time `json:"started_at,omitzero"`
 	StoppingAt time.Time `json:"stopping_at,omitzero"`
 	EndedAt    time.Time `json:"ended_at,omitzero"`
+}
+
+// key is the job's ID, made unique for a block.
+func (j *Job) key() string {
+	if j.submission == nil || j.ID != j.submission.ID {
+		return j.ID
+	}
+	return j.ID + "/" + strconv.Itoa(j.Serial)
+}
+
+// IsHeldBack reports whether the job waits for other jobs, for its user or for its not_before, and so not for nodes.
+func (j *Job) IsHeldBack(now time.Time) bool {
+	return j.Awaits > 0 || j.Paused || (len(j.Attempts) == 0 && j.NotBefore.After(now))
 }
 
 // Last returns the job's newest attempt, or nil.
@@ -111,19 +124,14 @@ func (j *Job) CancelledOutcome() events.Outcome {
 
 // AbandonedOutcome is how a job of Abandoned ends.
 func (j *Job) AbandonedOutcome() events.Outcome {
-	failed := j.failedDependency
-	if failed == nil && j.CancelledBy == "" && j.Within != nil {
+	switch {
+	case j.failedDependency != nil:
+		return j.failedDependency.outcome()
+	case j.CancelledBy == "" && j.Within != nil:
 		message := "its reservation " + j.Within.Name + " " + j.Within.HowItEnded()
 		return events.Outcome{State: events.Failed, Reason: events.Reason{Code: events.CodeReservationEnded, Message: message}}
-	} else if failed == nil {
-		return j.CancelledOutcome()
 	}
-	how := "failed"
-	if failed.State == events.Cancelled {
-		how = "was cancelled"
-	}
-	message := fmt.Sprintf("it was to run after job %s (%s), which %s", failed.ID, failed.Name, how)
-	return events.Outcome{State: events.Failed, Reason: events.Reason{Code: events.CodeDependencyFailed, Message: message}}
+	return j.CancelledOutcome()
 }
 
 // Priority is the job's priority.

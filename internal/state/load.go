@@ -42,10 +42,16 @@ func load(from records, keepJobs bool) (*State, error) {
 	if err := decodeEach(from, head.Reservations, l.reservation); err != nil {
 		return nil, err
 	}
+	if err := decodeEach(from, head.Submissions, l.submission); err != nil {
+		return nil, err
+	}
 	if err := decodeEach(from, head.Jobs, l.job); err != nil {
 		return nil, err
 	}
 	if err := decodeEach(from, head.Shelves, l.shelf); err != nil {
+		return nil, err
+	}
+	if err := decodeEach(from, head.Summaries, l.summary); err != nil {
 		return nil, err
 	}
 	if err := decodeEach(from, head.Accounts, l.account); err != nil {
@@ -77,6 +83,7 @@ func readHead(from records) (head snapshotHead, err error) {
 type loader struct {
 	*State
 	keepJobs bool
+	indexed  bool
 	found    []*Entry
 	live     []*Job
 }
@@ -87,6 +94,10 @@ func (l *loader) head(head snapshotHead) {
 	l.writers, l.Firm = orEmpty(head.Writers), orEmpty(head.Firm)
 	for _, secret := range head.Secrets {
 		l.secrets[KeyOfSecret(secret.Team, secret.Secret)] = secret.Secret
+	}
+	l.expansions, l.positionsFrom, l.unpublished, l.indexed = head.Expansions, head.PositionsFrom, orEmpty(head.Unpublished), head.Indexed
+	for _, array := range head.Arrays {
+		l.arrays[array.ID] = &array
 	}
 	l.sortsOf(head.Sorts)
 	for _, team := range head.Teams {
@@ -140,7 +151,7 @@ func (l *loader) reservation(stored *storedReservation) error {
 // restore works out what a stored job leaves out.
 func (s *State) restore(stored *storedJob) (*Job, error) {
 	job := new(stored.Job)
-	if job.JobAccepted, _ = job.Accepted.Data.(*events.JobAccepted); job.JobAccepted == nil {
+	if job.JobAccepted = job.accepted(); job.JobAccepted == nil {
 		return nil, errors.New("a job lacks its acceptance")
 	}
 	job.Team, job.Within, job.failedDependency = job.Accepted.Team, s.reservationByID[job.Reservation], stored.FailedDependency
@@ -168,10 +179,72 @@ func (l *loader) job(stored *storedJob) error {
 	if !l.keepJobs {
 		return nil
 	}
-	l.found = append(l.found, entryOf(job))
+	if err := l.entry(entryOf(job)); err != nil {
+		return err
+	}
+	l.relink(job, stored)
+	return nil
+}
+
+// entry takes that of a job, with or without its details.
+func (l *loader) entry(entry *Entry) error {
+	if entry.Ended != "" && entry.Summary == nil {
+		l.ended = append(l.ended, entry)
+	}
+	sub, _ := l.submissionOf(entry.ID)
+	if sub == nil && entry.job != nil && entry.job.Array != "" {
+		return fmt.Errorf("job %s is of an unknown array", entry.ID)
+	} else if sub == nil {
+		l.found = append(l.found, entry)
+		return nil
+	}
+	l.listMember(sub, entry)
+	if entry.Ended != "" {
+		sub.noteEnded(events.IndicesFrom(entry.Index, entry.Index), entry.Ended)
+	}
+	return nil
+}
+
+func (l *loader) submission(stored *storedSubmission) error {
+	sub := new(stored.Submission)
+	if sub.ArrayAccepted, _ = sub.Accepted.Data.(*events.ArrayAccepted); sub.ArrayAccepted == nil || l.arrays[sub.Array] == nil {
+		return errors.New("an array lacks its acceptance or its record")
+	}
+	l.equipSubmission(sub)
+	for i := range stored.Blocks {
+		stored.Blocks[i].Accepted = sub.Accepted
+		block, err := l.restore(&stored.Blocks[i])
+		if err != nil || !block.IsBlock() {
+			return cmp.Or(err, errors.New("a block has no members"))
+		}
+		block.submission, sub.blocks = sub, append(sub.blocks, block)
+		if block.State.Final() {
+			sub.noteEnded(block.Members, block.State)
+		}
+		l.relink(block, &stored.Blocks[i])
+	}
+	entry := entryOf(sub.template)
+	l.entries[entry.ID], l.found = entry, append(l.found, entry)
+	return nil
+}
+
+func (l *loader) summary(entry *Entry) error {
+	if entry.Summary == nil || !entry.Ended.Final() {
+		return errors.New("a summary is of a job that has not finished")
+	} else if !l.keepJobs {
+		return nil
+	}
+	return l.entry(new(*entry))
+}
+
+// relink puts a job or a block back on the lists that it was on.
+func (l *loader) relink(job *Job, stored *storedJob) {
+	if job.submission == nil {
+		job.Within.addJob(job)
+	}
 	switch {
 	case job.State == events.Queued:
-		l.join(job, stored.Alone, stored.RunSince)
+		l.join(job, stored.Early, stored.RunSince)
 	case job.live(len(job.Attempts)) != nil:
 		l.live = append(l.live, job)
 	}
@@ -179,12 +252,11 @@ func (l *loader) job(stored *storedJob) error {
 		l.placed[job.ID] = job
 	}
 	if stored.Abandoned {
-		l.abandoned[job.ID] = job
+		l.abandoned[job.key()] = job
 	}
 	if job.Hold != nil {
 		l.holding[job.ID] = job
 	}
-	return nil
 }
 
 func (l *loader) shelf(stored *storedShelf) error {
@@ -193,15 +265,22 @@ func (l *loader) shelf(stored *storedShelf) error {
 		if entry == nil || !entry.Ended.Final() {
 			return errors.New("a job on a shelf has not finished")
 		}
+		entry.shelf = next
 		// Opening one job tests the checksum of them all.
-		if entry.shelf = next; !l.keepJobs && i == len(stored.Entries)-1 {
-			if _, err := l.takeDown(entry); err != nil {
+		if (l.keepJobs && !l.indexed) || (!l.keepJobs && i == len(stored.Entries)-1) {
+			job, err := l.takeDown(entry)
+			if err != nil {
 				return fmt.Errorf("the shelf with job %s: %w", entry.ID, err)
 			}
+			entry.Index, entry.Sites = job.Index(), job.sites()
 		}
-	}
-	if l.keepJobs {
-		l.found, l.shelved = append(l.found, stored.Entries...), l.shelved+len(stored.Entries)
+		if !l.keepJobs {
+			continue
+		}
+		l.shelved++
+		if err := l.entry(entry); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -216,13 +295,10 @@ func (l *loader) link(head snapshotHead) error {
 	slices.SortFunc(l.sites, compareSites)
 	l.numberSites(0)
 	slices.SortFunc(l.found, func(a, b *Entry) int { return cmp.Compare(a.Sequence, b.Sequence) })
-	l.makeIndexes(len(l.found), len(l.found), len(l.found))
-	for _, entry := range l.found {
-		if l.index(entry); entry.Ended != "" {
-			l.ended = append(l.ended, entry)
-		}
-	}
-	slices.SortFunc(l.ended, func(a, b *Entry) int { return cmp.Compare(a.EndSequence, b.EndSequence) })
+	l.reindex(l.found)
+	slices.SortFunc(l.ended, func(a, b *Entry) int {
+		return cmp.Or(cmp.Compare(a.EndSequence, b.EndSequence), cmp.Compare(a.Index, b.Index))
+	})
 	if slices.ContainsFunc(l.ended[:l.shelved], func(entry *Entry) bool { return entry.shelf == nil }) {
 		return errors.New("a job that is open has finished before one on a shelf")
 	}
@@ -233,6 +309,7 @@ func (l *loader) link(head snapshotHead) error {
 			site.book(Tenant{job, &job.Last().Tasks[i]}, +1)
 		}
 		l.tally(job, +1)
+		l.Entry(job.ID).array.noteStart(job.Last().StartedAt) // format level 1 has no record of that
 	}
 	for _, site := range l.sites {
 		l.count(site, +1)

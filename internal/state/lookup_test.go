@@ -42,7 +42,7 @@ func TestFindJob(t *testing.T) {
 		caller          state.Caller
 		reference, want string
 	}{
-		{member, "abc111", "abc111"}, {member, "abc2", "abc222"}, {member, "train", "abc222"}, {member, "def", "def333"},
+		{member, "abc111", "abc111"}, {member, "abc2", "abc222"}, {member, "train", "ambiguous"}, {member, "def", "def333"},
 		{member, "abc", "ambiguous"}, {member, "def666", "not_found"}, {member, "eval", "not_found"}, {member, "", "not_found"},
 		{admin, "train", "def333"}, {admin, "def6", "def666"}, {admin, "def", "ambiguous"},
 	} {

@@ -39,9 +39,10 @@ type Reservation struct {
 	LastEventID string `json:"last_event_id,omitzero"`
 	TraceParent string `json:"trace_parent,omitzero"`
 
-	promised map[*Site]*events.Machine
-	hours    events.GPUHours
-	jobs     []*Job
+	promised    map[*Site]*events.Machine
+	hours       events.GPUHours
+	jobs        []*Job
+	submissions []*Submission
 }
 
 // Over reports whether the reservation has ended or been released.
@@ -55,6 +56,34 @@ func (r *Reservation) Promised(site *Site) events.Machine { return *r.promised[s
 
 // Jobs returns the jobs that name it, oldest first, but for those on shelves.
 func (r *Reservation) Jobs() []*Job { return r.jobs }
+
+// addJob takes a nil reservation, for a job that names none.
+func (r *Reservation) addJob(job *Job) {
+	if r != nil {
+		at, _ := slices.BinarySearchFunc(r.jobs, job, byAge)
+		r.jobs = slices.Insert(r.jobs, at, job)
+	}
+}
+
+// blocks returns the queued blocks that name the reservation.
+func (r *Reservation) blocks() (blocks []*Job) {
+	for _, sub := range r.submissions {
+		for _, block := range sub.blocks {
+			if block.State == events.Queued {
+				blocks = append(blocks, block)
+			}
+		}
+	}
+	return blocks
+}
+
+// QueuedInBlocks counts the queued members that name it, and are not among Jobs.
+func (r *Reservation) QueuedInBlocks() (members int) {
+	for _, block := range r.blocks() {
+		members += block.Size()
+	}
+	return members
+}
 
 // NodeNames lists its nodes.
 func (r *Reservation) NodeNames() []string { return NamesOf(r.Nodes) }
@@ -293,6 +322,9 @@ func (s *State) close(r *Reservation, at time.Time) {
 		if job.State == events.Queued {
 			s.queueUnlessStranded(job, at)
 		}
+	}
+	for _, block := range r.blocks() {
+		s.queueUnlessStranded(block, at)
 	}
 }
 

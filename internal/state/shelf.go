@@ -58,19 +58,25 @@ func (s *State) Shelve(leaveOpen int) error {
 			entry.job, entry.shelf, entry.Line = nil, next, line
 		}
 		for r := range named {
-			r.jobs = slices.DeleteFunc(r.jobs, func(job *Job) bool { return job.State.Final() && s.entries[job.ID].job == nil })
+			r.jobs = slices.DeleteFunc(r.jobs, func(job *Job) bool { return !s.isOpen(job) })
 		}
 		s.shelved += count
 	}
 	return nil
 }
 
-// Open returns an entry's job, or nil for none. One from a shelf is a new copy each time.
+// Open returns an entry's job, or nil for none. One from a shelf or a summary is a new copy each
+// time. Of a submission it returns the members as they were accepted.
 func (s *State) Open(entry *Entry) *Job {
-	if entry == nil {
+	switch {
+	case entry == nil:
 		return nil
-	} else if entry.job != nil {
+	case entry.job != nil:
 		return entry.job
+	case entry.submission != nil:
+		return entry.submission.template
+	case entry.Summary != nil:
+		return entry.summaryJob()
 	}
 	job, err := s.takeDown(entry)
 	if err != nil {

@@ -57,10 +57,10 @@ func TestShelvingChangesNoAnswer(t *testing.T) {
 }
 
 func answersOf(t *testing.T, st *state.State) string {
-	answers := []any{st.Expired(), st.EndedSpecBytes(), st.Queued(), len(st.ArrayOf(st.Kept()[0]))}
+	answers := []any{st.Expired(), st.HistoryWeight(), st.Queued(), st.Kept()[0].InArray().Size}
 	for _, entry := range st.Kept() {
 		named, _ := st.FindJob(state.Caller{Team: entry.Team, User: entry.User}, entry.Name)
-		answers = append(answers, view.Job(st, st.Job(entry.ID)), st.JobByKey(entry.ID).Accepted, named != nil && named.ID == entry.ID)
+		answers = append(answers, view.Job(st, st.Job(entry.ID)), st.Open(st.EntryByKey(entry.ID)).Accepted, named != nil && named.ID == entry.ID)
 	}
 	text, err := json.Marshal(answers)
 	if err != nil {

@@ -15,13 +15,15 @@ import (
 
 // Snapshot is a copy of a state that later facts leave alone, so that it can be written
 // without holding the fold up. As stored, it is a line of JSON for the head, and then one for
-// each site, reservation, open job, shelf and account. The json tags of this package's types are that format.
+// each site, reservation, submission, open job, shelf, summary and account. The json tags of this package's types are that format.
 // What follows from the rest is left out, and Load works it out again.
 type Snapshot struct {
 	head         snapshotHead
 	sites        []storedSite
 	reservations []storedReservation
+	submissions  []storedSubmission
 	jobs         []storedJob
+	summaries    []*Entry
 	shelves      []storedShelf
 	accounts     []storedAccount
 }
@@ -46,6 +48,15 @@ type snapshotHead struct {
 	Jobs         int               `json:"jobs"`
 	Shelves      int               `json:"shelves,omitzero"`
 	Accounts     int               `json:"accounts,omitzero"`
+	Submissions  int               `json:"submissions,omitzero"`
+	Summaries    int               `json:"summaries,omitzero"`
+
+	Arrays        []Array                   `json:"arrays,omitzero"`
+	Expansions    []expansion               `json:"expansions,omitzero"`
+	PositionsFrom uint64                    `json:"positions_from,omitzero"`
+	Unpublished   map[string][]events.Event `json:"unpublished,omitempty"`
+	// Indexed says that the entries on shelves have their indices and sites. Those of format level 1 may not.
+	Indexed bool `json:"indexed,omitzero"`
 }
 
 type storedSecret struct {
@@ -71,9 +82,14 @@ type storedJob struct {
 	Attempts         []storedAttempt    `json:"attempts,omitzero"`
 	FailedDependency *dependency        `json:"failed_dependency,omitzero"`
 	RunSince         time.Time          `json:"run_since,omitzero"`
-	Alone            bool               `json:"alone,omitzero"`
+	Early            bool               `json:"alone,omitzero"`
 	Placed           bool               `json:"placed,omitzero"`
 	Abandoned        bool               `json:"abandoned,omitzero"`
+}
+
+type storedSubmission struct {
+	Submission
+	Blocks []storedJob `json:"blocks"`
 }
 
 type storedShelf struct {
@@ -96,8 +112,9 @@ func (s *State) Snapshot() *Snapshot {
 	snapshot := &Snapshot{head: snapshotHead{
 		Format: s.level, Sequence: s.Sequence, Clock: s.clock, Policy: s.Policy, Reshaped: s.Reshaped, Freed: s.Freed,
 		LongestGrace: s.LongestGrace, Expired: s.expired, Writers: s.Writers(), Firm: maps.Clone(s.Firm),
-		Sites: len(s.siteByKey), Reservations: len(s.reservations), Jobs: len(s.kept) - s.shelved,
-	}, jobs: make([]storedJob, 0, len(s.kept)-s.shelved)}
+		Sites: len(s.siteByKey), Reservations: len(s.reservations),
+		Expansions: s.expansions, PositionsFrom: s.positionsFrom, Unpublished: s.Unpublished(), Indexed: true,
+	}}
 	head := &snapshot.head
 	for key, secret := range s.secrets {
 		head.Secrets = append(head.Secrets, storedSecret{key.Team, secret})
@@ -122,10 +139,36 @@ func (s *State) Snapshot() *Snapshot {
 	for _, r := range s.reservations {
 		snapshot.reservations = append(snapshot.reservations, r.stored())
 	}
+	s.snapshotJobs(snapshot)
+	for _, account := range slices.SortedFunc(maps.Keys(s.ledger), Account.compare) {
+		snapshot.accounts = append(snapshot.accounts, storedAccount{account, slices.Clone(s.ledger[account])})
+	}
+	head.Submissions, head.Jobs, head.Shelves = len(snapshot.submissions), len(snapshot.jobs), len(snapshot.shelves)
+	head.Summaries, head.Accounts = len(snapshot.summaries), len(snapshot.accounts)
+	return snapshot
+}
+
+func (s *State) snapshotJobs(snapshot *Snapshot) {
+	snapshot.jobs = make([]storedJob, 0, len(s.ended)-s.shelved+len(s.placed))
 	for _, entry := range s.kept {
-		if entry.job != nil {
+		if array := entry.array; array != nil && array.Parts[0] == entry {
+			stored := Array{ID: array.ID, StartedAt: array.StartedAt, Summarised: array.Summarised, Dependents: cloneDependents(array.Dependents)}
+			snapshot.head.Arrays = append(snapshot.head.Arrays, stored)
+		}
+		switch sub := entry.submission; {
+		case entry.Summary != nil:
+			snapshot.summaries = append(snapshot.summaries, entry)
+		case sub != nil:
+			snapshot.submissions = append(snapshot.submissions, s.storedSubmission(sub))
+			for _, job := range sub.liveAmong(sub.Indices) {
+				snapshot.jobs = append(snapshot.jobs, s.stored(job))
+			}
+		case entry.Ended == "":
 			snapshot.jobs = append(snapshot.jobs, s.stored(entry.job))
 		}
+	}
+	for _, entry := range s.ended[s.shelved:] {
+		snapshot.jobs = append(snapshot.jobs, s.stored(entry.job))
 	}
 	for i, entry := range s.ended[:s.shelved] {
 		if i == 0 || entry.shelf != s.ended[i-1].shelf {
@@ -134,11 +177,17 @@ func (s *State) Snapshot() *Snapshot {
 		last := &snapshot.shelves[len(snapshot.shelves)-1]
 		last.Entries = append(last.Entries, entry)
 	}
-	for _, account := range slices.SortedFunc(maps.Keys(s.ledger), Account.compare) {
-		snapshot.accounts = append(snapshot.accounts, storedAccount{account, slices.Clone(s.ledger[account])})
+}
+
+func (s *State) storedSubmission(sub *Submission) storedSubmission {
+	stored := storedSubmission{Submission: *sub}
+	stored.Current = slices.Clone(sub.Current)
+	for _, block := range sub.blocks {
+		copied := s.stored(block)
+		copied.Accepted, copied.Members = events.Event{}, slices.Clone(block.Members)
+		stored.Blocks = append(stored.Blocks, copied)
 	}
-	head.Shelves, head.Accounts = len(snapshot.shelves), len(snapshot.accounts)
-	return snapshot
+	return stored
 }
 
 func (t *Team) clone() *Team {
@@ -160,12 +209,13 @@ func (r *Reservation) stored() storedReservation {
 }
 
 func (s *State) stored(job *Job) storedJob {
-	stored := storedJob{Job: *job, FailedDependency: job.failedDependency, Placed: s.IsPlaced(job.ID), Abandoned: s.abandoned[job.ID] != nil}
-	if job.JobAccepted != job.Accepted.Data {
-		stored.Updated = &events.JobUpdated{Time: job.Spec.Time, Priority: job.Priority()}
+	stored := storedJob{Job: *job, FailedDependency: job.failedDependency, Placed: s.IsPlaced(job.ID), Abandoned: s.abandoned[job.key()] != nil}
+	stored.Dependents = cloneDependents(job.Dependents)
+	if job.isUpdated() {
+		stored.Updated = job.updates()
 	}
 	if job.run != nil {
-		stored.RunSince, stored.Alone = job.run.Since, job.run.key.alone != nil
+		stored.RunSince, stored.Early = job.run.Since, job.run.key.notBefore != 0
 	}
 	for _, attempt := range job.Attempts {
 		copied := storedAttempt{Attempt: *attempt}
@@ -183,7 +233,8 @@ func (s *State) stored(job *Job) storedJob {
 // Records weighs what a snapshot would cost, in sites and open jobs.
 func (s *State) Records() int {
 	const shelvedPerOpen = 8
-	return len(s.siteByKey) + len(s.kept) - s.shelved + s.shelved/shelvedPerOpen
+	open := len(s.ended) - s.shelved + len(s.placed) + s.queued - s.inBlocks
+	return len(s.siteByKey) + open + max(s.shelved, len(s.history))/shelvedPerOpen
 }
 
 // Sequence is that of the newest fact that the snapshot reflects.
@@ -192,8 +243,8 @@ func (s *Snapshot) Sequence() uint64 { return s.head.Sequence }
 // Write gives the same bytes for equal states.
 func (s *Snapshot) Write(w io.Writer) error {
 	encoder := json.NewEncoder(w)
-	return cmp.Or(encoder.Encode(&s.head), encodeEach(encoder, s.sites), encodeEach(encoder, s.reservations), encodeEach(encoder, s.jobs), encodeEach(encoder, s.shelves),
-		encodeEach(encoder, s.accounts))
+	return cmp.Or(encoder.Encode(&s.head), encodeEach(encoder, s.sites), encodeEach(encoder, s.reservations), encodeEach(encoder, s.submissions),
+		encodeEach(encoder, s.jobs), encodeEach(encoder, s.shelves), encodeEach(encoder, s.summaries), encodeEach(encoder, s.accounts))
 }
 
 func encodeEach[T any](encoder *json.Encoder, records []T) error {

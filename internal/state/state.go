@@ -4,7 +4,6 @@ package state
 
 import (
 	"cmp"
-	"fmt"
 	"iter"
 	"maps"
 	"slices"
@@ -14,19 +13,6 @@ import (
 	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/pkg/events"
 )
-
-// Format is the highest format level of the log that this build can fold.
-const Format = 1
-
-// TooNewError says that a newer berth has stored something.
-type TooNewError struct {
-	What  string
-	Level int
-}
-
-func (e TooNewError) Error() string {
-	return fmt.Sprintf("%s is at format level %d, and this berth reads up to level %d; upgrade berth", e.What, e.Level, Format)
-}
 
 // State is what the log says so far. Only Apply and Shelve change it; readers must change nothing
 // that they get from it.
@@ -46,20 +32,28 @@ type State struct {
 	writers map[string]Writer
 	secrets map[SecretKey]events.Secret
 
-	entries      map[string]*Entry
-	entriesByKey map[string]*Entry // those whose ID is not their key
-	kept         []*Entry          // in order of acceptance
-	ended        []*Entry          // in the order in which they finished
-	shelved      int               // how many of those, from the first, are on shelves
-	expired      int               // how many jobs are no longer kept
-	specBytes    map[jobName]int64 // of each user's jobs that have not ended, and under no user of those that have
-	newestByName map[jobName]*Entry
-	runs         map[runKey]*Run
-	queued       int
-	holding      map[string]*Job
-	arrays       map[ArrayKey]int // how many jobs of each are placed
-	placed       map[string]*Job
-	abandoned    map[string]*Job
+	entries       map[string]*Entry
+	entriesByKey  map[string]*Entry // those whose ID is not their key
+	kept          []*Entry          // in order of acceptance
+	ended         []*Entry          // of jobs with their details, members too, in the order in which they finished
+	shelved       int               // how many of those, from the first, are on shelves
+	expired       int
+	history       []*Entry
+	historyWeight Weight
+	specBytes     map[jobName]int64 // of each user's jobs that have not ended
+	newestByName  map[jobName]*Entry
+	runs          map[runKey]*Run
+	queued        int
+	inBlocks      int // of those
+	holding       map[string]*Job
+	arrays        map[string]*Array
+	placedByArray map[ArrayKey]int
+	placed        map[string]*Job
+	abandoned     map[string]*Job
+
+	expansions    []expansion
+	positionsFrom uint64
+	unpublished   map[string][]events.Event
 
 	siteByKey map[siteKey]*Site // removed sites stay, since tasks may still hold their devices
 	sites     []*Site
@@ -91,24 +85,26 @@ type Writer struct {
 // New returns the state of an empty log.
 func New() *State {
 	return &State{
-		Policy:       spec.FillPolicy(events.Policy{}),
-		writers:      map[string]Writer{},
-		secrets:      map[SecretKey]events.Secret{},
-		level:        1,
-		entries:      map[string]*Entry{},
-		entriesByKey: map[string]*Entry{},
-		specBytes:    map[jobName]int64{},
-		newestByName: map[jobName]*Entry{},
-		runs:         map[runKey]*Run{},
-		holding:      map[string]*Job{},
-		arrays:       map[ArrayKey]int{},
-		sortByKey:    map[events.GPU]int{},
-		teams:        map[string]*Team{},
-		ledger:       map[Account][]Spending{},
-		Firm:         map[string]int64{},
-		placed:       map[string]*Job{},
-		abandoned:    map[string]*Job{},
-		siteByKey:    map[siteKey]*Site{},
+		Policy:        spec.FillPolicy(events.Policy{}),
+		writers:       map[string]Writer{},
+		secrets:       map[SecretKey]events.Secret{},
+		level:         1,
+		entries:       map[string]*Entry{},
+		entriesByKey:  map[string]*Entry{},
+		specBytes:     map[jobName]int64{},
+		newestByName:  map[jobName]*Entry{},
+		runs:          map[runKey]*Run{},
+		holding:       map[string]*Job{},
+		arrays:        map[string]*Array{},
+		placedByArray: map[ArrayKey]int{},
+		unpublished:   map[string][]events.Event{},
+		sortByKey:     map[events.GPU]int{},
+		teams:         map[string]*Team{},
+		ledger:        map[Account][]Spending{},
+		Firm:          map[string]int64{},
+		placed:        map[string]*Job{},
+		abandoned:     map[string]*Job{},
+		siteByKey:     map[siteKey]*Site{},
 
 		byQuota:            map[[2]string][]*Site{},
 		reservationByID:    map[string]*Reservation{},
@@ -139,14 +135,15 @@ func (s *State) EachPlaced() iter.Seq[*Job] { return maps.Values(s.placed) }
 // IsPlaced reports whether the job is one of Placed.
 func (s *State) IsPlaced(id string) bool { return s.placed[id] != nil }
 
-// Abandoned returns the jobs that will never run again and have nothing running, oldest first.
+// Abandoned returns the jobs and the blocks that will never run again and have nothing running, oldest first.
 // They can no longer be placed, so intake can finish them without a race.
 func (s *State) Abandoned() []*Job { return oldestFirst(s.abandoned) }
 
-func oldestFirst(jobs map[string]*Job) []*Job {
-	return slices.SortedFunc(maps.Values(jobs), func(a, b *Job) int {
-		return cmp.Compare(a.Accepted.Sequence, b.Accepted.Sequence)
-	})
+func oldestFirst(jobs map[string]*Job) []*Job { return slices.SortedFunc(maps.Values(jobs), byAge) }
+
+func byAge(a, b *Job) int {
+	return cmp.Or(cmp.Compare(a.Accepted.Sequence, b.Accepted.Sequence), cmp.Compare(a.Serial, b.Serial), cmp.Compare(a.Index(), b.Index()),
+		strings.Compare(a.ID, b.ID))
 }
 
 // SecretKey identifies a secret. User is empty for one that a team shares.

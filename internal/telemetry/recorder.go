@@ -48,6 +48,9 @@ func (r *Recorder) Committed(facts []events.Event, phases []Phase, took time.Dur
 	for i := range facts {
 		r.monitor.facts.WithLabelValues(facts[i].Type()).Inc()
 		r.journal.add(&facts[i])
+		if changed, ok := facts[i].Data.(*events.ArrayChanged); ok && changed.Finished != nil {
+			r.monitor.jobsFinished.WithLabelValues(facts[i].Team, string(changed.Finished.State)).Add(float64(changed.Indices.Len()))
+		}
 	}
 	for _, phase := range phases {
 		switch data := phase.fact.Data.(type) {

@@ -17,6 +17,11 @@ func summarize(fact *events.Event) (s summary) {
 	switch data := fact.Data.(type) {
 	case *events.JobAccepted:
 		s.details = []any{"name", data.Name, "user", data.User}
+	case *events.ArrayAccepted:
+		s.details = []any{"name", data.Name, "user", data.User, "members", data.Indices.Len()}
+	case *events.ArrayChanged:
+		s = summarize(&events.Event{Data: data.Of(data.ID)})
+		s.details = append(s.details, "members", data.Indices.Len())
 	case *events.JobRejected:
 		s.addRefusal(data.Refusal)
 	case *events.RequestRejected:
@@ -83,7 +88,7 @@ func levelOf(fact *events.Event) slog.Level {
 	switch data := fact.Data.(type) {
 	case *events.NodeSilent, *events.GPUQuarantined, *events.ReservationDegraded:
 		return slog.LevelWarn
-	case *events.JobAccepted, *events.JobRejected, *events.JobPlaced, *events.JobPreempted, *events.JobFinished, *events.NodeDrained:
+	case *events.JobAccepted, *events.ArrayAccepted, *events.JobRejected, *events.JobPlaced, *events.JobPreempted, *events.JobFinished, *events.NodeDrained:
 		return slog.LevelInfo
 	case *events.AttemptEnded:
 		if data.Requeued {

@@ -95,7 +95,7 @@ func ListQueue(read Reader, caller state.Caller, filter JobFilter, now time.Time
 		for job, at := range match.Order(st, now, rowsPerRun) {
 			var behind []*state.Job
 			if at+1 == rowsPerRun {
-				behind = job.Run().Jobs[rowsPerRun:]
+				behind = job.Run().Jobs[min(rowsPerRun, len(job.Run().Jobs)):]
 			}
 			if filter.Search == "" {
 				line = append(line, place{job, len(behind)})
@@ -110,7 +110,7 @@ func ListQueue(read Reader, caller state.Caller, filter JobFilter, now time.Time
 	})
 	list, selects := newJobList(), filter.selector(read, caller)
 	inTurns(read, line, jobsPerTurn, func(st *state.State, p place) {
-		if p.job.State != events.Queued || !selects(st, st.Entry(p.job.ID)) {
+		if p.job.State != events.Queued || !selects(st, st.Picks(state.Target{Job: p.job.ID})[0].Entry) {
 			return
 		}
 		if list.Counts[events.Queued] += 1 + p.alike; list.countRow(filter) {

@@ -25,6 +25,13 @@ func Job(st *state.State, job *state.Job) events.Job {
 		ID: job.ID, Name: job.Name, Team: job.Team, User: job.User, Spec: job.Spec, Warnings: job.Warnings,
 		State: job.State, ExitCode: job.Outcome.ExitCode, Reason: reason(st, job),
 		SubmittedAt: job.Accepted.Time, FinishedAt: timeOrNil(job.FinishedAt), Attempts: []events.Attempt{},
+		Paused: job.Paused && !job.State.Final(), Replaces: job.Replaces, ArrayID: job.Array, Parameters: job.Parameters,
+	}
+	if entry := st.Entry(job.ID); entry != nil {
+		status.ReplacedBy = entry.ReplacedBy()
+		if array := entry.InArray(); array != nil {
+			status.ArrayID = array.ID
+		}
 	}
 	for _, attempt := range job.Attempts {
 		shown := events.Attempt{
@@ -45,37 +52,19 @@ func Job(st *state.State, job *state.Job) events.Job {
 	return status
 }
 
-// Jobs is a page of the jobs after a sequence that are wanted.
-func Jobs(st *state.State, after uint64, wanted func(*state.Entry) bool) events.JobsPage {
-	page := events.JobsPage{Jobs: []events.Job{}}
-	weight := 0
-	for _, entry := range st.KeptAfter(after) {
-		if !wanted(entry) {
-			continue
+// FitTasks omits tasks, but for those of one attempt and as many before it as fit in so many.
+// From is that attempt's number, or 0 for the newest.
+func FitTasks(job *events.Job, from, most int) {
+	from = cmp.Or(from, len(job.Attempts))
+	for i := len(job.Attempts) - 1; i >= 0; i-- {
+		attempt := &job.Attempts[i]
+		if attempt.Number <= from {
+			most -= len(attempt.Tasks)
 		}
-		if weight >= pageWeight {
-			page.Next = entry.Sequence - 1
-			break
-		}
-		job := st.Open(entry)
-		page.Jobs = append(page.Jobs, Job(st, job))
-		weight += 1 + textBytes(&job.Spec)/1024
-		for _, attempt := range job.Attempts {
-			weight += len(attempt.Tasks)
+		if attempt.Number > from || (attempt.Number < from && most < 0) {
+			attempt.Tasks, attempt.TasksOmitted = []events.Task{}, true
 		}
 	}
-	return page
-}
-
-// textBytes counts the parts of a spec that can be large.
-func textBytes(job *events.JobSpec) (size int) {
-	for _, pool := range append([]events.Pool{{Command: job.Command, Env: job.Env}}, job.Pools...) {
-		size += len(pool.Command.String())
-		for name, value := range pool.Env {
-			size += len(name) + len(value)
-		}
-	}
-	return size
 }
 
 // Why explains a queued job by the matcher's own checks, and says of any other where it stands.
@@ -95,7 +84,9 @@ func reason(st *state.State, job *state.Job) events.Reason {
 	switch {
 	case job.State.Final():
 		return job.Outcome.Reason
-	case job.State == events.Queued && job.Waiting.Code != "":
+	case job.State == events.Queued && job.Paused:
+		return match.Paused
+	case job.State == events.Queued && job.Waiting.Code != "" && job.Waiting.Code != events.CodePaused:
 		return job.Waiting
 	case job.State == events.Queued:
 		return events.Reason{Code: events.CodeQueued, Message: "waiting for the matcher"}

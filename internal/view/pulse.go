@@ -22,9 +22,9 @@ type Pulse struct {
 func PulseOf(st *state.State, caller state.Caller, now time.Time) Pulse {
 	pulse := Pulse{User: caller.User, Team: caller.Team, Admin: caller.Admin, Sequence: st.Sequence, Now: now, Teams: []string{caller.Team}}
 	for run := range st.Runs() {
-		team := run.Jobs[0].Team
+		team := run.First().Team
 		if caller.Sees(team) {
-			pulse.Queued += len(run.Jobs)
+			pulse.Queued += run.Len()
 		}
 		if !slices.Contains(pulse.Teams, team) {
 			pulse.Teams = append(pulse.Teams, team)

@@ -29,6 +29,7 @@ func Reservation(caller state.Caller, r *state.Reservation, now time.Time) event
 	if status.User, status.Spec, status.GPUHours = r.User, &r.Spec, &hours; r.Grant != nil {
 		status.Warnings = r.Grant.Data.(*events.ReservationGranted).Warnings
 	}
+	status.Queued = r.QueuedInBlocks()
 	for _, job := range r.Jobs() {
 		if job.State == events.Queued || job.State == events.Staging {
 			status.Queued++

@@ -14,7 +14,7 @@ import (
 func Teams(st *state.State, caller state.Caller, now time.Time) []events.TeamStatus {
 	queued, running := map[string]int{}, map[string]int{}
 	for run := range st.Runs() {
-		queued[run.Jobs[0].Team] += len(run.Jobs)
+		queued[run.First().Team] += run.Len()
 	}
 	for job := range st.EachPlaced() {
 		running[job.Team]++

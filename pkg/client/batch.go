@@ -18,6 +18,7 @@ const submitWindow = 500
 // the options, a # and its position. It calls accepted for each in turn, and stops at the first
 // refusal, by when some later jobs may have been accepted too; those are reported before it returns.
 func (c *Client) SubmitAll(ctx context.Context, specs []events.JobSpec, options SubmitOptions, accepted func(*events.JobAccepted)) error {
+	options.unkeyed = options.Key == ""
 	key, position := cmp.Or(options.Key, rand.Text()), 0
 	// The first goes alone, since what is wrong with one is mostly wrong with all.
 	for _, window := range slices.AppendSeq([][]events.JobSpec{specs[:min(1, len(specs))]}, slices.Chunk(specs[min(1, len(specs)):], submitWindow)) {

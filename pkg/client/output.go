@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/berth/berth/pkg/events"
 )
@@ -31,7 +32,10 @@ type Printed struct {
 
 // Output calls visit with what a job's tasks have printed, each task's in order and once.
 func (c *Client) Output(ctx context.Context, job string, options OutputOptions, visit func(Printed) error) error {
-	status, err := query[events.Job](ctx, c, events.QueryJob, events.JobQuery{Job: job}, options.Follow)
+	status, err := c.status(ctx, events.JobQuery{Job: job}, options.Follow)
+	if err == nil && status.Counts != nil {
+		return fmt.Errorf("%s is an array, whose members each have their own output; name one, like %s", job, status.ID+"[0]")
+	}
 	if err == nil && !options.Follow && status.State == events.Queued && len(status.Attempts) == 0 && options.Queued != nil {
 		options.Queued(status)
 	}
@@ -41,7 +45,7 @@ func (c *Client) Output(ctx context.Context, job string, options OutputOptions, 
 	}
 	for first := true; err == nil; first, number = false, number+1 {
 		for err == nil && options.Follow && len(status.Attempts) < number && !status.State.Final() {
-			status, err = query[events.Job](ctx, c, events.QueryJob, events.JobQuery{Job: status.ID, Wait: true, Attempt: number}, true)
+			status, err = c.status(ctx, events.JobQuery{Job: status.ID, Wait: true, Attempt: number}, true)
 			if err == nil && status.State == events.Queued && len(status.Attempts) < number && options.Queued != nil {
 				options.Queued(status)
 			}

@@ -6,28 +6,66 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Job returns a job's status. Here and everywhere, a job is named by its ID, a unique
-// prefix of that, or a name, which means the caller's newest job of that name.
+// Job returns a job's status. Here and everywhere, a job or an array is named by its ID, a
+// unique prefix of that, or a name, and members like grid[3-7]. A name means the caller's newest of
+// that name, and is refused as ambiguous while it could as well mean another.
 func (c *Client) Job(ctx context.Context, job string) (events.Job, error) {
-	return query[events.Job](ctx, c, events.QueryJob, events.JobQuery{Job: job}, false)
+	return c.status(ctx, events.JobQuery{Job: job}, false)
 }
 
 // Wait returns a job's status once it has ended.
 func (c *Client) Wait(ctx context.Context, job string) (events.Job, error) {
-	status, err := query[events.Job](ctx, c, events.QueryJob, events.JobQuery{Job: job}, true)
+	status, err := c.status(ctx, events.JobQuery{Job: job, Wait: true}, true)
 	for err == nil && !status.State.Final() {
-		status, err = query[events.Job](ctx, c, events.QueryJob, events.JobQuery{Job: status.ID, Wait: true}, true)
+		status, err = c.status(ctx, events.JobQuery{Job: status.Reference(), Wait: true}, true)
 	}
 	return status, err
+}
+
+// status asks about a job, and then for whatever tasks the answer had no room for.
+func (c *Client) status(ctx context.Context, q events.JobQuery, forever bool) (events.Job, error) {
+	job, err := query[events.Job](ctx, c, events.QueryJob, q, forever)
+	if err == nil {
+		err = c.fillTasks(ctx, &job, forever)
+	}
+	return job, err
+}
+
+func (c *Client) fillTasks(ctx context.Context, job *events.Job, forever bool) error {
+	for i := len(job.Attempts) - 1; i >= 0; i-- {
+		if !job.Attempts[i].TasksOmitted {
+			continue
+		}
+		earlier, err := query[events.Job](ctx, c, events.QueryJob, events.JobQuery{Job: job.ID, TasksFrom: i + 1}, forever)
+		if err != nil {
+			return err
+		}
+		copy(job.Attempts[:i+1], earlier.Attempts)
+	}
+	return nil
 }
 
 // Jobs lists jobs, oldest first.
 func (c *Client) Jobs(ctx context.Context, q events.JobsQuery) ([]events.Job, error) {
 	jobs := []events.Job{}
+	err := c.EachJob(ctx, q, func(job events.Job) error {
+		jobs = append(jobs, job)
+		return nil
+	})
+	return jobs, err
+}
+
+// EachJob is Jobs for a list that may be too long to hold.
+func (c *Client) EachJob(ctx context.Context, q events.JobsQuery, visit func(events.Job) error) error {
 	for {
 		page, err := query[events.JobsPage](ctx, c, events.QueryJobs, q, false)
-		if jobs = append(jobs, page.Jobs...); err != nil || page.Next == 0 {
-			return jobs, err
+		for i := 0; i < len(page.Jobs) && err == nil; i++ {
+			if err = c.fillTasks(ctx, &page.Jobs[i], false); err == nil {
+				err = visit(page.Jobs[i])
+			}
+		}
+		if err != nil || page.Next == 0 {
+			return err
 		}
 		q.After = page.Next
 	}
@@ -85,7 +123,7 @@ func (c *Client) Events(ctx context.Context, q events.EventsQuery, visit func(ev
 		if err != nil {
 			return err
 		}
-		q.Job, follow = job.ID, follow && !job.State.Final()
+		q.Job, follow = job.Reference(), follow && !job.State.Final()
 	}
 	for q.Wait = false; ; q.Wait = follow {
 		page, err := query[events.EventsPage](ctx, c, events.QueryEvents, q, q.Wait)
@@ -99,7 +137,7 @@ func (c *Client) Events(ctx context.Context, q events.EventsQuery, visit func(ev
 			if !follow && fact.Sequence > end {
 				return nil
 			}
-			if err := visit(fact); err != nil || (q.Job != "" && fact.Type() == events.TypeJobFinished) {
+			if err := visit(fact); err != nil || (q.Job == fact.Subject && fact.Type() == events.TypeJobFinished) {
 				return err
 			}
 		}
@@ -108,7 +146,7 @@ func (c *Client) Events(ctx context.Context, q events.EventsQuery, visit func(ev
 		}
 		// The other filters may keep back the fact that says that the job has ended.
 		if follow && q.Job != "" && len(page.Events) == 0 && page.Next >= page.Head {
-			job, err := query[events.Job](ctx, c, events.QueryJob, events.JobQuery{Job: q.Job}, true)
+			job, err := c.status(ctx, events.JobQuery{Job: q.Job}, true)
 			if err != nil {
 				return err
 			}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"time"
 
@@ -25,6 +26,8 @@ type SubmitOptions struct {
 	Environment []string
 	// TraceParent is the W3C trace context that the job's facts continue.
 	TraceParent string
+
+	unkeyed bool // the key is not the caller's
 }
 
 // RejectedError is the error of a job that was not accepted.
@@ -40,19 +43,39 @@ func (e *RejectedError) Error() string { return e.Reason.Message }
 func (e *RejectedError) Unwrap() error { return &e.Refusal }
 
 // Submit returns once the job is on disk. If it is refused, the error is a *RejectedError.
+// Of an array, it returns the acceptance of the whole; SubmitArray also has its members.
 func (c *Client) Submit(ctx context.Context, spec events.JobSpec, options SubmitOptions) (*events.JobAccepted, error) {
 	verdict, err := c.request(ctx, options.event(spec), options.Environment)
 	return c.jobOf(spec, verdict, err)
 }
 
+// SubmitArray submits a spec with a range as its Array, or with a Sweep. It is accepted whole or not at all.
+func (c *Client) SubmitArray(ctx context.Context, spec events.JobSpec, options SubmitOptions) (*events.ArrayAccepted, error) {
+	if !spec.IsArray() {
+		return nil, errors.New("the spec has neither a range of indices nor a sweep; use Submit")
+	}
+	verdict, err := c.request(ctx, options.event(spec), options.Environment)
+	if array, ok := verdict.Data.(*events.ArrayAccepted); ok {
+		return array, nil
+	}
+	_, err = c.jobOf(spec, verdict, err)
+	return nil, err
+}
+
 func (o SubmitOptions) event(spec events.JobSpec) events.Event {
-	return events.Event{ID: o.Key, TraceParent: o.TraceParent, Data: &spec}
+	request := events.Event{ID: o.Key, TraceParent: o.TraceParent, Data: &spec}
+	if o.Key == "" || o.unkeyed {
+		request.Source = events.UnkeyedSource
+	}
+	return request
 }
 
 func (c *Client) jobOf(spec events.JobSpec, verdict events.Event, err error) (*events.JobAccepted, error) {
 	switch data := verdict.Data.(type) {
 	case *events.JobAccepted:
 		return data, nil
+	case *events.ArrayAccepted:
+		return &data.JobAccepted, nil
 	case *events.JobRejected:
 		return nil, &RejectedError{*data, events.Job{
 			ID: data.ID, Name: data.Name, Team: c.team, User: c.user, Spec: spec, State: events.Rejected, Reason: data.Reason,
@@ -62,7 +85,7 @@ func (c *Client) jobOf(spec events.JobSpec, verdict events.Event, err error) (*e
 	return nil, cmp.Or(err, fmt.Errorf("intake answered with %s, which is no verdict on a job", verdict.Type()))
 }
 
-// Cancel asks for a job to be stopped, and returns its ID. It does not wait for the tasks to end.
+// Cancel asks for a job or an array to be stopped, and returns its ID. It does not wait for the tasks to end.
 func (c *Client) Cancel(ctx context.Context, job string) (id string, err error) {
 	verdict, err := c.request(ctx, events.Event{Data: &events.JobCancel{ID: job}}, nil)
 	if err != nil {
@@ -81,7 +104,7 @@ func (c *Client) RemoveSecret(ctx context.Context, secret events.SecretRemove) e
 	return c.do(ctx, &secret)
 }
 
-// Update changes a job's time limit or priority.
+// Update changes the time limit or the priority of a job or an array. UpdateAll takes a selector.
 func (c *Client) Update(ctx context.Context, update events.JobUpdate) (*events.JobUpdated, error) {
 	return verdictOn[events.JobUpdated](ctx, c, events.Event{Data: &update})
 }
@@ -115,7 +138,7 @@ func (c *Client) do(ctx context.Context, data any) error {
 }
 
 func (c *Client) messageOf(request events.Event, environment []string) (*nats.Msg, error) {
-	request.ID, request.Source, request.Time = cmp.Or(request.ID, rand.Text()), Source, time.Now().UTC()
+	request.ID, request.Source, request.Time = cmp.Or(request.ID, rand.Text()), cmp.Or(request.Source, Source), time.Now().UTC()
 	event, err := request.CloudEvent()
 	if err != nil {
 		return nil, err

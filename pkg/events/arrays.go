@@ -32,9 +32,10 @@ func SplitMemberID(id string) (accepted string, index int, ok bool) {
 // A rerun of members has one too, with an ID of its own and the array's in Array.
 type ArrayAccepted struct {
 	JobAccepted
-	Indices Indices `json:"indices"`
-	Limit   int     `json:"limit,omitempty" jsonschema:"the most members that run at once"`
-	Tag     string  `json:"tag" jsonschema:"each member has it as a tag, and as array.name"`
+	Indices  Indices `json:"indices"`
+	Limit    int     `json:"limit,omitempty" jsonschema:"the most members that run at once"`
+	Tag      string  `json:"tag" jsonschema:"each member has it as a tag, and as array.name"`
+	Separate bool    `json:"separate,omitempty" jsonschema:"only in a reply: the key is of an array that was submitted as separate jobs, whose IDs the jobs query gives"`
 }
 
 // Member returns the acceptance of the member with an index.

@@ -102,6 +102,6 @@ type RequestApplied struct {
 	Request  string   `json:"request" jsonschema:"the type of the request"`
 	Changed  int      `json:"changed" jsonschema:"how many jobs it has changed, counting an array's members"`
 	Skipped  int      `json:"skipped" jsonschema:"how many of those selected it does not apply to, or already was true of"`
-	Jobs     []string `json:"jobs,omitempty" jsonschema:"of a rerun: the new jobs, and members like ARRAY[1,4]"`
+	Jobs     []string `json:"jobs,omitempty" jsonschema:"of a rerun: the IDs of the new jobs; for members, one ID stands for all that were accepted together"`
 	Warnings []string `json:"warnings,omitempty"`
 }

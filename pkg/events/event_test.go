@@ -37,6 +37,13 @@ func sampleTasks() []events.Task {
 }
 
 // sampleData has the data of every event type, with nulls wherever berth writes them.
+func sampleSweep() events.JobSpec {
+	return events.JobSpec{
+		Command: events.Command{Script: "true"}, Array: &events.ArrayMember{Range: "%2"}, Warn: events.Warn{Signal: "USR1", Before: 90e9},
+		Sweep: events.Sweep{{Name: "SEED", Values: []string{"1", "2"}}, {Name: "LR", Values: []string{"1e-3", "0.10"}}},
+	}
+}
+
 func sampleData() []any {
 	reason := events.Reason{Code: events.CodeDisk, Message: "too little disk", Need: 1 << 60, Have: 1, Unit: "bytes"}
 	outcome := events.Outcome{State: events.Failed, Reason: reason}
@@ -50,6 +57,19 @@ func sampleData() []any {
 		&events.JobRejected{ID: "j", Refusal: events.Refusal{User: "user-a", Reason: reason, Reasons: []events.Reason{reason}}},
 		&events.RequestRejected{Request: events.TypeJobCancel, Refusal: events.Refusal{Reason: reason}},
 		&events.JobWaiting{Reason: reason},
+		&events.ArrayAccepted{JobAccepted: events.JobAccepted{ID: "a", Spec: sampleSweep()}, Indices: events.IndicesFrom(0, 3), Limit: 2, Tag: "array-a"},
+		events.NewArrayChanged("a", events.IndicesFrom(1, 2), &events.JobFinished{Outcome: outcome}),
+		&events.ArrayPublished{Fact: "f"},
+		&events.JobPause{Target: events.Target{ID: "j"}},
+		&events.JobResume{Target: events.Target{Select: events.Selector{Tag: "t", States: []events.State{events.Queued}}}},
+		&events.JobRequeue{Target: events.Target{ID: "j"}},
+		&events.JobSignal{Target: events.Target{ID: "j"}, Signal: "USR1"},
+		&events.JobRerun{Target: events.Target{ID: "j"}, Failed: true, Changes: []byte(`{"time":"1h"}`)},
+		&events.JobPaused{ID: "j"},
+		&events.JobResumed{ID: "j"},
+		&events.JobRequeueing{ID: "j", Attempt: 1},
+		&events.JobSignalled{ID: "j", Attempt: 1, Signal: "USR1"},
+		&events.RequestApplied{Request: events.TypeJobRerun, Changed: 1, Jobs: []string{"k"}},
 		&events.ReservationSpec{Name: "r", Nodes: new(2), Start: "+2h", For: 3600e9},
 		&events.ReservationExtend{ID: "r", Until: events.At(sampleTime())},
 		&events.ReservationRelease{ID: "r"},

@@ -309,6 +309,8 @@ type Limits struct {
 	OpenCalls         int  `json:"open_calls,omitempty" jsonschema:"one user's unanswered queries and HTTP requests at each gateway; the default is 4096"`
 	QueuedPerUser     int  `json:"queued_per_user,omitempty" jsonschema:"queued jobs; the default is 200000"`
 	QueuedPerTeam     int  `json:"queued_per_team,omitempty" jsonschema:"queued jobs; the default is 500000"`
+	MembersPerUser    int  `json:"members_per_user,omitempty" jsonschema:"queued jobs with each member of an array; the default is queued_per_user if that is set, else 2000000"`
+	MembersPerTeam    int  `json:"members_per_team,omitempty" jsonschema:"likewise; the default is queued_per_team if that is set, else 5000000"`
 	SpecBytesPerUser  Size `json:"spec_bytes_per_user,omitempty" jsonschema:"the specs of one user's jobs that have not ended; the default is 256MB"`
 	RejectionsPerHour int  `json:"rejections_per_hour,omitempty" jsonschema:"one user's rejections that the log stores; the default is 1000"`
 	Output            Size `json:"output,omitempty" jsonschema:"what one task may print, after which the rest is dropped; the default is 1GB"`

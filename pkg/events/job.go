@@ -16,6 +16,11 @@ const (
 	Rejected  State = "rejected"
 )
 
+// States lists those that an accepted job can be in.
+func States() []State {
+	return []State{Queued, Staging, Starting, Running, Stopping, Succeeded, Failed, Cancelled}
+}
+
 // Final reports whether the state can no longer change.
 func (s State) Final() bool {
 	return s == Succeeded || s == Failed || s == Cancelled || s == Rejected

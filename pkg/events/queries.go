@@ -33,16 +33,18 @@ type QueryReply struct {
 // Error makes a refusal an error.
 func (r *Refusal) Error() string { return r.Reason.Message }
 
-// JobQuery names a job by its ID, a unique prefix of it, or its name.
+// JobQuery names a job or an array by its ID, a unique prefix of it, or its name; or members like grid[3-7].
 type JobQuery struct {
 	Job string `json:"job"`
 	// Wait holds the answer back for a few seconds at most while the job has not ended.
 	Wait bool `json:"wait,omitempty"`
 	// Attempt, with Wait, also ends the wait once the job has been placed so many times.
 	Attempt int `json:"attempt,omitempty"`
+	// TasksFrom asks for the tasks of this attempt and the ones before it, which an answer has omitted.
+	TasksFrom int `json:"tasks_from,omitempty"`
 }
 
-// Job is all that is known about a job.
+// Job is all that is known about a job. With Counts, it is about an array or some of its members.
 type Job struct {
 	ID          string     `json:"id"`
 	Name        string     `json:"name"`
@@ -57,28 +59,83 @@ type Job struct {
 	FinishedAt  *time.Time `json:"finished_at"`
 	Attempts    []Attempt  `json:"attempts"`
 	Warnings    []string   `json:"warnings,omitempty"`
+	Paused      bool       `json:"paused,omitempty"`
+	Replaces    string     `json:"replaces,omitempty" jsonschema:"the ID of the job that it is a rerun of"`
+	ReplacedBy  string     `json:"replaced_by,omitempty" jsonschema:"the ID of its rerun"`
+	Namesakes   []string   `json:"namesakes,omitempty" jsonschema:"if it was found by its name: some other jobs of that name that ran beside it"`
+
+	ArrayID    string            `json:"array_id,omitempty" jsonschema:"of a member or an array"`
+	Parameters map[string]string `json:"parameters,omitempty" jsonschema:"of a member: its point in the sweep"`
+	Counts     map[State]int     `json:"counts,omitempty" jsonschema:"of an array: its members by state"`
+	Indices    Indices           `json:"indices,omitempty" jsonschema:"of an array: the members that this is about, unless that is all"`
+	Failed     Indices           `json:"failed,omitempty" jsonschema:"of an array: its failed members, up to 1,000 ranges; the jobs query lists them all"`
+}
+
+// Reference names the same job, array or members in any later query or request.
+func (j *Job) Reference() string {
+	if j.Indices == nil {
+		return j.ID
+	}
+	return j.ID + "[" + j.Indices.String() + "]"
+}
+
+// Size is how many jobs the status is about.
+func (j *Job) Size() (jobs int) {
+	for _, count := range j.Counts {
+		jobs += count
+	}
+	return max(1, jobs)
 }
 
 // Attempt is one placement of a job and what came of it.
 type Attempt struct {
-	Number      int        `json:"number"`
-	State       State      `json:"state"`
-	Backend     string     `json:"backend"`
-	Tasks       []Task     `json:"tasks"`
-	Stage       bool       `json:"stage,omitempty" jsonschema:"it runs the job's stage"`
-	Reservation string     `json:"reservation,omitempty" jsonschema:"the ID of the reservation that it runs in"`
-	Reason      *Reason    `json:"reason,omitempty" jsonschema:"why it stops or has ended"`
-	PlacedAt    time.Time  `json:"placed_at"`
-	StartedAt   *time.Time `json:"started_at"`
-	EndedAt     *time.Time `json:"ended_at"`
+	Number       int        `json:"number"`
+	State        State      `json:"state"`
+	Backend      string     `json:"backend"`
+	Tasks        []Task     `json:"tasks"`
+	TasksOmitted bool       `json:"tasks_omitted,omitempty" jsonschema:"they would make the answer too large; ask for them with tasks_from"`
+	Stage        bool       `json:"stage,omitempty" jsonschema:"it runs the job's stage"`
+	Reservation  string     `json:"reservation,omitempty" jsonschema:"the ID of the reservation that it runs in"`
+	Reason       *Reason    `json:"reason,omitempty" jsonschema:"why it stops or has ended"`
+	PlacedAt     time.Time  `json:"placed_at"`
+	StartedAt    *time.Time `json:"started_at"`
+	EndedAt      *time.Time `json:"ended_at"`
 }
 
-// JobsQuery lists jobs, oldest first.
+// JobsQuery lists jobs, oldest first. Most of its fields are those of a Selector.
 type JobsQuery struct {
-	All   bool   `json:"all,omitempty"` // also those that have ended
-	Tag   string `json:"tag,omitempty"`
-	User  string `json:"user,omitempty"`
-	After uint64 `json:"after,omitempty"` // the Next of the page before
+	All    bool     `json:"all,omitempty"` // also those that have ended, as with Jobs or States
+	Tag    string   `json:"tag,omitempty"`
+	User   string   `json:"user,omitempty"`
+	After  uint64   `json:"after,omitempty"` // the Next of the page before
+	Jobs   []string `json:"jobs,omitempty"`
+	Name   string   `json:"name,omitempty"`
+	States []State  `json:"states,omitempty"`
+	Node   string   `json:"node,omitempty"`
+	Team   string   `json:"team,omitempty"`
+	// Arrays gives one entry for an array, in place of its members.
+	Arrays bool `json:"arrays,omitempty"`
+	// For selects as a wait or a request does: only the caller's jobs, unless User or Team is given, and at least one.
+	For Purpose `json:"for,omitempty"`
+}
+
+// Purpose is what a list of jobs is wanted for.
+type Purpose string
+
+// The purposes.
+const (
+	ForWait   Purpose = "wait"
+	ForChange Purpose = "change"
+)
+
+// Query lists what the selector picks, ended or not.
+func (s Selector) Query(purpose Purpose) JobsQuery {
+	return JobsQuery{All: true, For: purpose, Jobs: s.Jobs, Name: s.Name, Tag: s.Tag, States: s.States, Node: s.Node, User: s.User, Team: s.Team}
+}
+
+// Selector is the part of the query that picks jobs.
+func (q JobsQuery) Selector() Selector {
+	return Selector{Jobs: q.Jobs, Name: q.Name, Tag: q.Tag, States: q.States, Node: q.Node, User: q.User, Team: q.Team}
 }
 
 // JobsPage is part of a list of jobs.

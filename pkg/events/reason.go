@@ -36,6 +36,7 @@ const (
 	CodeAmbiguous      Code = "ambiguous"
 	CodeForbidden      Code = "forbidden"
 	CodeAlreadyEnded   Code = "already_ended"
+	CodeWrongState     Code = "wrong_state" // the job is in no state for that
 	CodeTooLarge       Code = "too_large"
 	CodeStorageFull    Code = "storage_full"
 	CodeRateLimit      Code = "rate_limit" // send it again in a moment

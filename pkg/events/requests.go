@@ -21,6 +21,10 @@ const (
 	TypeSecretRemove = "berth.secret.remove.v1"
 )
 
+// UnkeyedSource is the source of a submit request whose ID only guards against a lost reply.
+// Any other request's key lasts for retention.age, also once its job has expired.
+const UnkeyedSource = "berth-client/unkeyed"
+
 // JobCancel asks to stop jobs.
 type JobCancel struct {
 	ID     string   `json:"id,omitempty" jsonschema:"the job's ID, a unique prefix of it, or its name; the default is the event's subject"`

@@ -131,7 +131,7 @@ func statusOf(code events.Code) int {
 		return http.StatusForbidden
 	case events.CodeNotFound:
 		return http.StatusNotFound
-	case events.CodeKeyConflict, events.CodeAlreadyEnded, events.CodeInUse, events.CodeConflict, events.CodeQuota:
+	case events.CodeKeyConflict, events.CodeAlreadyEnded, events.CodeWrongState, events.CodeInUse, events.CodeConflict, events.CodeQuota:
 		return http.StatusConflict
 	case events.CodeRateLimit, events.CodeQueueLimit:
 		return http.StatusTooManyRequests

@@ -19,7 +19,7 @@ func gauge(name, help string, labels ...string) *telemetry.Gauge {
 // Every process has the state, but only gateways give these, so that most stacks have each figure once.
 var (
 	jobsGauge         = gauge("berth_jobs", "Jobs that have not ended.", "team", "state")
-	oldestWaitGauge   = gauge("berth_queue_oldest_wait_seconds", "The longest wait of a queued job, other than for the jobs that it runs after.", "team")
+	oldestWaitGauge   = gauge("berth_queue_oldest_wait_seconds", "The longest wait of a queued job, other than for other jobs, a pause or its not_before.", "team")
 	teamGPUsGauge     = gauge("berth_team_gpus", "GPUs that a team's jobs hold; a share counts as its fraction.", "team", "model")
 	nodesGauge        = gauge("berth_nodes", "Nodes.", "backend", "health")
 	drainedGauge      = gauge("berth_nodes_drained", "Nodes that take no new work until they are resumed.", "backend")
@@ -77,11 +77,12 @@ func measureJobs(scrape telemetry.Scrape, st *state.State, now time.Time) {
 		}
 	}
 	for _, job := range slices.AppendSeq(st.Abandoned(), st.EachPlaced()) {
-		scrape.Add(jobsGauge, 1, job.Team, string(job.State))
+		scrape.Add(jobsGauge, float64(job.Size()), job.Team, string(job.State))
 	}
 	for run := range st.Runs() {
-		first := run.Jobs[0]
-		if scrape.Add(jobsGauge, float64(len(run.Jobs)), first.Team, string(events.Queued)); first.Awaits == 0 {
+		first := run.First()
+		scrape.Add(jobsGauge, float64(run.Len()), first.Team, string(events.Queued))
+		if !first.IsHeldBack(now) {
 			scrape.Raise(oldestWaitGauge, now.Sub(longestWaiting(run, now)).Seconds(), first.Team)
 		}
 	}
@@ -91,6 +92,9 @@ func measureJobs(scrape telemetry.Scrape, st *state.State, now time.Time) {
 // oldest come first, but one that has been put back has waited less than its age.
 func longestWaiting(run *state.Run, now time.Time) time.Time {
 	since := now
+	if len(run.Blocks) > 0 {
+		since = run.Blocks[0].Accepted.Time
+	}
 	for _, job := range run.Jobs {
 		if job.Hold == nil && !job.Accepted.Time.Before(since) {
 			break

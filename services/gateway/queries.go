@@ -4,9 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"slices"
 	"time"
 
+	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/decide/admit"
 	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/internal/state"
@@ -91,13 +91,13 @@ func run[Query, Result any](ctx context.Context, caller state.Caller, data []byt
 	return query(ctx, caller, q)
 }
 
-// withJob calls read with the job that a reference names.
-func (g *gateway) withJob(caller state.Caller, reference string, read func(*state.State, *state.Job)) (err error) {
+// withTarget calls read with what a reference names.
+func (g *gateway) withTarget(lookup state.Lookup, reference string, read func(*state.State, state.Target)) (err error) {
 	g.Log.Read(func(st *state.State) {
-		if job, refusal := st.FindJob(caller, reference); refusal != nil {
+		if target, refusal := st.Find(lookup, reference); refusal != nil {
 			err = refusal
 		} else {
-			read(st, job)
+			read(st, target)
 		}
 	})
 	return err
@@ -112,30 +112,38 @@ func (g *gateway) waitAWhile(ctx context.Context, holds func(*state.State) bool)
 }
 
 func (g *gateway) job(ctx context.Context, caller state.Caller, q events.JobQuery) (status events.Job, err error) {
-	read := func(st *state.State, job *state.Job) { status = view.Job(st, job) }
-	if err := g.withJob(caller, q.Job, read); err != nil || !q.Wait || status.State.Final() {
+	lookup := state.Lookup{Caller: caller}
+	if q.Wait {
+		lookup.Intent = state.Await
+	}
+	read := func(st *state.State, target state.Target) {
+		status = view.Status(st, target)
+		view.FitTasks(&status, q.TasksFrom, bus.LargestGang(g.Conn)/2)
+	}
+	if err := g.withTarget(lookup, q.Job, read); err != nil || !q.Wait || status.State.Final() {
 		return status, err
 	}
+	reference := status.Reference()
 	g.waitAWhile(ctx, func(st *state.State) bool {
-		job := st.Job(status.ID)
-		return job == nil || job.State.Final() || (q.Attempt > 0 && len(job.Attempts) >= q.Attempt)
+		if job := st.Job(reference); job != nil {
+			return job.State.Final() || (q.Attempt > 0 && len(job.Attempts) >= q.Attempt)
+		}
+		_, _, over := st.Span(st.Exact(reference))
+		return over
 	})
-	err = g.withJob(caller, status.ID, read)
+	err = g.withTarget(lookup, reference, read)
 	return status, err
 }
 
-func (g *gateway) jobs(_ context.Context, caller state.Caller, q events.JobsQuery) (page events.JobsPage, _ error) {
-	g.Log.Read(func(st *state.State) {
-		page = view.Jobs(st, q.After, func(job *state.Entry) bool {
-			return caller.Sees(job.Team) && (q.All || job.Ended == "") &&
-				(q.User == "" || q.User == job.User) && (q.Tag == "" || slices.Contains(job.Tags, q.Tag))
-		})
-	})
-	return page, nil
+func (g *gateway) jobs(_ context.Context, caller state.Caller, q events.JobsQuery) (page events.JobsPage, err error) {
+	g.Log.Read(func(st *state.State) { page, err = view.Jobs(st, caller, q) })
+	return page, err
 }
 
 func (g *gateway) why(_ context.Context, caller state.Caller, q events.JobQuery) (plan events.Plan, err error) {
-	err = g.withJob(caller, q.Job, func(st *state.State, job *state.Job) { plan = view.Why(st, job, time.Now().UTC()) })
+	err = g.withTarget(state.Lookup{Caller: caller}, q.Job, func(st *state.State, target state.Target) {
+		plan = view.WhyOf(st, target, time.Now().UTC())
+	})
 	return plan, err
 }
 

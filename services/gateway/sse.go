@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -25,7 +26,7 @@ func (g *gateway) streamEvents(w http.ResponseWriter, r *http.Request, caller st
 	}
 	if err = g.Log.CatchUp(r.Context()); err == nil && t.Job != "" {
 		// A name must not come to mean a newer job halfway through.
-		err = g.withJob(caller, t.Job, func(_ *state.State, job *state.Job) { t.Job = job.ID })
+		err = g.withTarget(state.Lookup{Caller: caller}, t.Job, func(_ *state.State, target state.Target) { t.Job = cmp.Or(target.Job, target.Reference()) })
 	}
 	var page events.EventsPage
 	if err == nil {
@@ -68,10 +69,10 @@ func tailOf(r *http.Request) (api.Tail, error) {
 	return t, err
 }
 
-func (g *gateway) jobIsOver(id string, sent uint64) (over bool) {
+func (g *gateway) jobIsOver(reference string, sent uint64) (over bool) {
 	g.Log.Read(func(st *state.State) {
-		job := st.Job(id)
-		over = id != "" && (job == nil || (job.State.Final() && job.LastSequence <= sent))
+		_, last, ended := st.Span(st.Exact(reference))
+		over = reference != "" && ended && st.LastPosition(last) <= sent
 	})
 	return over
 }

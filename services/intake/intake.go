@@ -147,11 +147,11 @@ func (in *intake) answer(ctx context.Context, batch []received) error {
 	in.rationRejections(batch, verdicts)
 	var facts []events.Event
 	for i, verdict := range verdicts {
-		if !verdict.Repeat {
-			if err := in.store(ctx, batch[i].Request, verdict.Fact); err != nil {
+		for _, fact := range verdict.Writes() {
+			if err := in.store(ctx, batch[i].Request, fact); err != nil {
 				return err
 			}
-			facts = append(facts, verdict.Fact)
+			facts = append(facts, fact)
 		}
 	}
 	if err := in.term.Commit(ctx, facts); err != nil {
@@ -165,8 +165,9 @@ func (in *intake) answer(ctx context.Context, batch []received) error {
 	defer func() { in.send(replies) }()
 	for i, verdict := range verdicts {
 		if !verdict.Repeat {
-			verdict.Fact, facts = facts[0], facts[1:]
+			verdict.Fact = facts[0]
 		}
+		facts = facts[len(verdict.Writes()):]
 		if verdict.Awaits == nil {
 			replies = append(replies, reply{batch[i].message, verdict.Fact})
 			continue
@@ -208,14 +209,15 @@ func (in *intake) store(ctx context.Context, request *admit.Request, fact events
 		return in.vault.PutSecret(ctx, state.KeyOfSecret(fact.Team, data.Secret), request.Data.(*events.SecretSet).Value)
 	case *events.SecretRemoved:
 		return in.vault.DeleteSecret(ctx, state.KeyOfSecret(fact.Team, data.Secret))
-	case *events.JobAccepted:
-		if len(request.Environment) == 0 {
-			return nil
-		}
-		if data.Environment = in.vault.EnvironmentName(request.Environment); !in.storedEnvironments[data.Environment] {
-			in.storedEnvironments[data.Environment] = true
-			return in.vault.PutEnvironment(ctx, request.Environment)
-		}
 	}
-	return nil
+	accepted := admit.Acceptance(fact)
+	if accepted == nil || len(request.Environment) == 0 {
+		return nil
+	}
+	accepted.Environment = in.vault.EnvironmentName(request.Environment)
+	if in.storedEnvironments[accepted.Environment] {
+		return nil
+	}
+	in.storedEnvironments[accepted.Environment] = true
+	return in.vault.PutEnvironment(ctx, request.Environment)
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// What one user may have waiting for intake. It holds the largest array, sent all at once.
+// What one user may have waiting for intake.
 const (
 	backlogRequests = 100_000
 	backlogBytes    = 128 * events.MB
@@ -63,12 +63,10 @@ func headerOf(message *nats.Msg) http.Header {
 
 // keepQueuesShort turns jobs away that would pass a limit on queued ones.
 func keepQueuesShort(st *state.State, batch []received, verdicts []admit.Verdict) {
-	queued := admit.CountQueued(st, len(batch))
+	queued := admit.CountQueued(st)
 	for i, verdict := range verdicts {
-		if job, accepted := verdict.Fact.Data.(*events.JobAccepted); accepted && !verdict.Repeat {
-			if refusal := queued.Add(batch[i].Caller, job); refusal != nil {
-				verdicts[i] = admit.Verdict{Fact: batch[i].Reject(refusal)}
-			}
+		if refusal := queued.Add(batch[i].Caller, verdict.Writes()); refusal != nil {
+			verdicts[i] = admit.Verdict{Fact: batch[i].Reject(refusal)}
 		}
 	}
 }

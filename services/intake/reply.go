@@ -5,6 +5,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/berth/berth/internal/decide/admit"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -34,13 +35,19 @@ func (in *intake) send(replies []reply) {
 
 // locate adds to an acceptance where it stands in the log.
 func locate(st *state.State, verdict *events.Event) {
-	if accepted, ok := verdict.Data.(*events.JobAccepted); ok {
-		located := *accepted
-		if entry := st.Entry(accepted.ID); entry != nil { // unless a successor has expired it
-			located.Sequence = entry.Sequence
-		}
-		verdict.Data, verdict.Sequence = &located, located.Sequence
+	switch data := verdict.Data.(type) {
+	case *events.JobAccepted:
+		verdict.Data = new(*data)
+	case *events.ArrayAccepted:
+		verdict.Data = new(*data)
+	default:
+		return
 	}
+	accepted := admit.Acceptance(*verdict)
+	if entry := st.Entry(accepted.ID); entry != nil { // unless a successor has expired it
+		accepted.Sequence = st.Position(entry.Sequence)
+	}
+	verdict.Sequence = accepted.Sequence
 }
 
 func respond(env service.Env, request *nats.Msg, verdict events.Event) {

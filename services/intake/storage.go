@@ -53,13 +53,15 @@ func (in *intake) turnAwayIfFull(batch []received, verdicts []admit.Verdict) {
 	}
 	full := in.env.Room()
 	for i := 0; full != nil && i < len(batch); i++ {
-		switch fact := verdicts[i].Fact; fact.Data.(type) {
-		case *events.JobAccepted, *events.SecretStored, *events.ReservationRequested:
-			if !verdicts[i].Repeat {
-				verdicts[i] = unlogged(batch[i].Reject(batch[i].Caller.Refuse(events.CodeStorageFull, "%v", full)))
-			}
+		writes := verdicts[i].Writes()
+		if len(writes) == 0 {
+			continue
+		}
+		switch writes[0].Data.(type) {
+		case *events.JobAccepted, *events.ArrayAccepted, *events.SecretStored, *events.ReservationRequested:
+			verdicts[i] = unlogged(batch[i].Reject(batch[i].Caller.Refuse(events.CodeStorageFull, "%v", full)))
 		case *events.JobRejected, *events.RequestRejected:
-			verdicts[i] = unlogged(fact)
+			verdicts[i] = unlogged(writes[0])
 		}
 	}
 }

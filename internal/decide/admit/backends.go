@@ -3,6 +3,7 @@ package admit
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -40,6 +41,10 @@ func unknownBackends(st *state.State, names []string) (problems spec.Problems) {
 // ObjectionsTo lists what a kind of backend would refuse in a normalized job or its stage. The
 // fields are those of the spec as it was written, which may have had no pools.
 func ObjectionsTo(kind string, job events.JobSpec, hadPools bool) spec.Problems {
+	if point := job.Sweep.At(0); point != nil {
+		maps.Copy(point, job.Env)
+		job.Env = point
+	}
 	problems := spec.Objections(kind, new(spec.WithReducers(job, 1)))
 	for i := range problems {
 		field := &problems[i].Field

@@ -17,9 +17,6 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// maxAfter keeps the IDs in after, which may stand for whole arrays, within maxSpecBytes.
-const maxAfter = 40_000
-
 // Admitted is a spec that the caller may submit, in the form in which it is stored.
 type Admitted struct {
 	Spec     events.JobSpec
@@ -27,6 +24,7 @@ type Admitted struct {
 
 	reservation, reservedOn string
 	specBytes               int64
+	resolved                []events.Resolved
 }
 
 // Check holds a valid spec against the limits, and the backends, secrets, jobs and reservation that it names.
@@ -50,16 +48,25 @@ func Check(st *state.State, caller state.Caller, job events.JobSpec, now time.Ti
 	if len(beyond) > 0 {
 		return Admitted{}, Refuse(caller, events.CodeTeamLimit, beyond)
 	}
-	if job.After, missing = resolveAfter(st, caller, job.After); len(missing) > 0 {
-		return Admitted{}, Refuse(caller, events.CodeUnknownJob, missing)
+	var admitted Admitted
+	if refusal := admitted.resolveDependencies(st, caller, &job); refusal != nil {
+		return Admitted{}, refusal
 	}
-	if len(job.After) > maxAfter {
-		return Admitted{}, caller.Refuse(events.CodeTooLarge, "after: this stands for %d jobs, and at most %d can be stored; use berth wait --tag instead", len(job.After), maxAfter)
+	problems, cautions := checkNodeNames(st, job)
+	if job.NotBefore != "" {
+		at, err := job.NotBefore.Resolve(now, nil)
+		if err != nil {
+			problems.Add("not_before", "%v", err)
+		}
+		job.NotBefore = events.At(at)
+	}
+	if len(problems) > 0 {
+		return Admitted{}, Refuse(caller, events.CodeInvalidSpec, problems)
 	}
 	hadPools := len(job.Pools) > 0
 	job = spec.ApplyDefaults(spec.Normalize(job), st.Policy)
-	encoded, _ := json.Marshal(&job) // a spec that was read always encodes
-	if len(encoded) > maxSpecBytes {
+	size := encodedSize(&job)
+	if size > maxSpecBytes {
 		return Admitted{}, caller.Refuse(events.CodeTooLarge, "with its command copied to each pool, the spec is too large to store; keep long scripts in files")
 	}
 	tasks := job.Reducers.Count
@@ -69,7 +76,8 @@ func Check(st *state.State, caller state.Caller, job events.JobSpec, now time.Ti
 	if limit := st.Policy.Limits.GangSize; tasks > limit {
 		return Admitted{}, caller.Refuse(events.CodeTooLarge, "nodes: the gang has %d tasks, and limits.gang_size in the settings allows %d", tasks, limit)
 	}
-	admitted := Admitted{Spec: job, Warnings: warnings(job), specBytes: int64(len(encoded))}
+	admitted.Spec, admitted.Warnings = job, append(warnings(job), cautions...)
+	admitted.specBytes += int64(size)
 	if job.Reservation != "" {
 		admitted.reservedOn = match.Imagined(st, caller, job).ReservedOn
 	}
@@ -89,6 +97,11 @@ func Check(st *state.State, caller state.Caller, job events.JobSpec, now time.Ti
 	return admitted, refusal
 }
 
+func encodedSize(job *events.JobSpec) int {
+	encoded, _ := json.Marshal(job) // a spec that was read always encodes
+	return len(encoded)
+}
+
 // Plan answers what would become of a valid spec if the caller submitted it now.
 func Plan(st *state.State, caller state.Caller, job events.JobSpec, now time.Time) (events.Plan, *events.Refusal) {
 	admitted, refusal := Check(st, caller, job, now)
@@ -105,14 +118,13 @@ func Plan(st *state.State, caller state.Caller, job events.JobSpec, now time.Tim
 
 // neverFits says why nothing in the fleet could run the job, in a refusal or, if it is to wait for capacity, a warning.
 func (a *Admitted) neverFits(st *state.State, caller state.Caller, now time.Time) *events.Refusal {
-	alone := a.Spec
-	alone.After, alone.Array = nil, nil // so that the summary comes first
-	plan := match.Why(st, match.Imagined(st, caller, alone), now)
-	if len(plan.Reasons) == 0 { // the round itself has found it a place
+	job := match.Imagined(st, caller, spec.Ungated(a.Spec)) // so that the summary comes first
+	if a.Spec.WaitForCapacity {
+		a.Warnings = append(a.Warnings, "the job waits for capacity: it "+match.WhyNever(st, job, now).Message)
 		return nil
 	}
-	if a.Spec.WaitForCapacity {
-		a.Warnings = append(a.Warnings, "the job waits for capacity: it "+plan.Reasons[0].Message)
+	plan := match.Why(st, job, now)
+	if len(plan.Reasons) == 0 { // the round itself has found it a place
 		return nil
 	}
 	// The summary and the nearest miss, for clients that show one line.

@@ -33,46 +33,75 @@ func Unread(caller state.Caller, header http.Header) *Request {
 
 // Queued counts the queued jobs of each team and user, with those that a batch adds.
 type Queued struct {
-	st     *state.State
-	limits events.Limits
-	bytes  map[owner]int64 // that the batch adds
-	counts map[owner]int   // nil if no limit is in reach
+	st    *state.State
+	added map[owner]load
+	total int            // with what the batch adds
+	known map[owner]load // in the state; nil while no limit is in reach
 }
 
 // owner is a user, or without one the whole team.
 type owner struct{ team, user string }
 
-// CountQueued starts the count for a batch of so many requests.
-func CountQueued(st *state.State, batch int) Queued {
-	q := Queued{st: st, limits: st.Policy.Limits, bytes: map[owner]int64{}}
-	if st.Queued()+batch <= min(q.limits.QueuedPerUser, q.limits.QueuedPerTeam) {
-		return q
-	}
-	q.counts = map[owner]int{}
-	for run := range st.Runs() {
-		first := run.Jobs[0]
-		q.counts[owner{first.Team, first.User}] += len(run.Jobs)
-		q.counts[owner{team: first.Team}] += len(run.Jobs)
-	}
-	return q
+// load is what an owner has queued. Members counts those of arrays too, which cost next to nothing until they are placed.
+type load struct {
+	jobs, members int
+	bytes         int64
 }
 
-// Add counts one more job, unless that would pass a limit.
-func (q Queued) Add(caller state.Caller, job *events.JobAccepted) *events.Refusal {
-	user, team := owner{caller.Team, caller.User}, owner{team: caller.Team}
-	switch bytes := q.st.SpecBytesOf(caller.Team, caller.User) + q.bytes[user]; {
-	case bytes+job.SpecBytes > int64(q.limits.SpecBytesPerUser):
-		return caller.Refuse(events.CodeQueueLimit, "the specs of %s's jobs would pass limits.spec_bytes_per_user, which is %s; wait for some to end, or cancel them", caller.User, q.limits.SpecBytesPerUser)
-	case q.counts == nil:
-		q.bytes[user] += job.SpecBytes
-		return nil
-	case q.counts[user] >= q.limits.QueuedPerUser:
-		return caller.Refuse(events.CodeQueueLimit, "%s has %d jobs queued, and limits.queued_per_user is %d; wait for some to start, or cancel them", caller.User, q.counts[user], q.limits.QueuedPerUser)
-	case q.counts[team] >= q.limits.QueuedPerTeam:
-		return caller.Refuse(events.CodeQueueLimit, "the team %s has %d jobs queued, and limits.queued_per_team is %d; wait for some to start, or cancel them", caller.Team, q.counts[team], q.limits.QueuedPerTeam)
+func (l load) plus(other load) load {
+	return load{l.jobs + other.jobs, l.members + other.members, l.bytes + other.bytes}
+}
+
+func addLoad(to map[owner]load, team, user string, more load) {
+	for _, who := range []owner{{team, user}, {team: team}} {
+		to[who] = to[who].plus(more)
 	}
-	q.bytes[user] += job.SpecBytes
-	q.counts[user]++
-	q.counts[team]++
+}
+
+// CountQueued starts the count for a batch.
+func CountQueued(st *state.State) *Queued {
+	return &Queued{st: st, added: map[owner]load{}, total: st.Queued()}
+}
+
+// Add counts what some facts accept, unless that would pass a limit.
+func (q *Queued) Add(caller state.Caller, facts []events.Event) *events.Refusal {
+	var more load
+	for _, fact := range facts {
+		if accepted := Acceptance(fact); accepted != nil {
+			more = more.plus(load{1, max(1, fact.Members().Len()), accepted.SpecBytes})
+		}
+	}
+	if more.jobs == 0 {
+		return nil
+	}
+	limits := q.st.Policy.Limits
+	if q.known == nil && q.total+more.members > min(limits.QueuedPerUser, limits.QueuedPerTeam, limits.MembersPerUser, limits.MembersPerTeam) {
+		q.known = map[owner]load{}
+		for run := range q.st.Runs() {
+			addLoad(q.known, run.First().Team, run.First().User, load{jobs: len(run.Jobs) + len(run.Blocks), members: run.Len()})
+		}
+	}
+	of := func(who owner) load { return q.known[who].plus(q.added[who]) }
+	user, team := of(owner{caller.Team, caller.User}), of(owner{team: caller.Team})
+	if q.st.SpecBytesOf(caller.Team, caller.User)+user.bytes+more.bytes > int64(limits.SpecBytesPerUser) {
+		return caller.Refuse(events.CodeQueueLimit, "the specs of %s's jobs would pass limits.spec_bytes_per_user, which is %s; wait for some to end, or cancel them",
+			caller.User, limits.SpecBytesPerUser)
+	}
+	for _, limit := range []struct {
+		who, key         string
+		has, more, limit int
+	}{
+		{caller.User, "queued_per_user", user.jobs, more.jobs, limits.QueuedPerUser},
+		{"the team " + caller.Team, "queued_per_team", team.jobs, more.jobs, limits.QueuedPerTeam},
+		{caller.User, "members_per_user", user.members, more.members, limits.MembersPerUser},
+		{"the team " + caller.Team, "members_per_team", team.members, more.members, limits.MembersPerTeam},
+	} {
+		if limit.has+limit.more > limit.limit {
+			return caller.Refuse(events.CodeQueueLimit, "%s has %d jobs queued, this adds %d, and limits.%s is %d; wait for some to start, or cancel them",
+				limit.who, limit.has, limit.more, limit.key, limit.limit)
+		}
+	}
+	addLoad(q.added, caller.Team, caller.User, more)
+	q.total += more.members
 	return nil
 }

@@ -35,56 +35,9 @@ func beyondTeam(team *state.Team, priority *int, limit *events.Duration) (proble
 	return problems
 }
 
-// maxSearches bounds the entries of after that are neither an ID nor a name, since each takes a look at every job.
-const maxSearches = 32
-
-// resolveAfter turns names into IDs, so that a later job of the same name changes nothing.
-// The name of an array's job stands for the whole array.
-func resolveAfter(st *state.State, caller state.Caller, references []string) (ids []string, problems spec.Problems) {
-	seen, resolved, searches := map[string]bool{}, map[string]bool{}, 0
-	for i, reference := range references {
-		if resolved[reference] {
-			continue
-		}
-		resolved[reference] = true
-		first, refusal := st.Find(caller, reference)
-		if refusal != nil || (first.ID != reference && first.Name != reference) {
-			if searches++; searches > maxSearches {
-				problems.Add("after", "at most %d entries can be the start of an ID; give whole IDs or names", maxSearches)
-				break
-			}
-		}
-		if refusal != nil {
-			problems.Add(fmt.Sprintf("after[%d]", i), "%s", refusal.Reason.Message)
-			continue
-		}
-		jobs := []*state.Entry{first}
-		if first.Array != "" && first.Name == reference {
-			jobs = st.ArrayOf(first)
-		}
-		for _, job := range jobs {
-			if !seen[job.ID] {
-				seen[job.ID], ids = true, append(ids, job.ID)
-			}
-		}
-	}
-	return ids, problems
-}
-
-func update(st *state.State, r *Request, data *events.JobUpdate, now time.Time) (Verdict, *events.Refusal) {
-	job, refusal := st.FindJob(r.Caller, data.ID)
-	switch {
-	case refusal != nil:
-		return Verdict{}, refusal
-	case data.Time == nil && data.Priority == nil:
-		return Verdict{}, r.Caller.Refuse(events.CodeInvalid, "there is nothing to change; give time or priority")
-	case data.Priority != nil && (*data.Priority < 0 || *data.Priority > 100):
-		return Verdict{}, r.Caller.Refuse(events.CodeInvalid, "priority: %d is out of range; give 0 to 100", *data.Priority)
-	case job.State.Final() || job.CancelledBy != "":
-		return Verdict{}, r.Caller.Refuse(events.CodeAlreadyEnded, "job %s is %s, so it cannot be changed", job.ID, job.State)
-	}
+func updateOne(st *state.State, r *Request, job *state.Job, data *events.JobUpdate, now time.Time) (any, *events.Refusal) {
 	if problems := beyondTeam(st.Team(job.Team), data.Priority, data.Time); len(problems) > 0 {
-		return Verdict{}, Refuse(r.Caller, events.CodeTeamLimit, problems)
+		return nil, Refuse(r.Caller, events.CodeTeamLimit, problems)
 	}
 	updated := &events.JobUpdated{
 		ID: job.ID, Name: job.Name, By: r.Caller.User, Time: *cmp.Or(data.Time, &job.Spec.Time), Priority: *cmp.Or(data.Priority, new(job.Priority())),
@@ -99,9 +52,9 @@ func update(st *state.State, r *Request, data *events.JobUpdate, now time.Time) 
 		}
 	}
 	if refusal := checkNewLimit(st, r.Caller, job, time.Duration(updated.Time), now); refusal != nil {
-		return Verdict{}, refusal
+		return nil, refusal
 	}
-	return r.verdictFor(job.Team, job.ID, updated), nil
+	return updated, nil
 }
 
 // checkNewLimit guards a running job against a slip, and others against one that passed them with a short limit.

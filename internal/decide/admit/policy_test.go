@@ -57,10 +57,11 @@ func TestAfterIsResolvedAtSubmit(t *testing.T) {
 	for i := range 2 {
 		shards = append(shards, d.grant(userA, events.TypeJobSubmit, fmt.Sprintf(`{"name": "shard", "command": "true", "array": {"name": "sweep", "index": %d}}`, i)).Subject)
 	}
+	array := d.State.Entry(shards[0]).InArray().ID
 	for after, want := range map[string][]string{
-		`"shard"`:                      shards,
+		`"shard"`:                      {array},
 		`"` + shards[1] + `"`:          shards[1:],
-		`"` + shards[0] + `", "shard"`: shards,
+		`"` + shards[0] + `", "shard"`: {shards[0], array},
 	} {
 		if got := d.accept(userA, submission(after, `{"command": "true", "after": [`+after+`]}`)).Spec.After; !slices.Equal(got, want) {
 			t.Errorf("after %s stands for %v, want %v", after, got, want)

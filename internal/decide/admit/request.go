@@ -5,11 +5,11 @@ package admit
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/base32"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"net/http"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -42,7 +42,10 @@ type Request struct {
 
 	id     string // of the job, reservation or extension that it asks for
 	digest string // of the job that it asks for
-	body   []byte // it tells apart the rejections of requests with one ID
+	// firstMemberKey is what the first member of its array would have, had each been sent alone.
+	firstMemberKey string
+	unkeyed        bool
+	body           []byte // it tells apart the rejections of requests with one ID
 }
 
 // Read takes a CloudEvent in the structured or the binary mode. NATS and HTTP share
@@ -84,10 +87,15 @@ func (r *Request) Joins(first *Request, keys map[string]bool) bool {
 	key := r.id
 	switch data := r.Data.(type) {
 	case *events.JobSpec:
-		if len(data.After) > 0 && len(keys) > 0 {
+		if spec.HasDependencies(data) && len(keys) > 0 {
 			return false // it may name a job of this batch
 		}
-	case *events.JobUpdate, *events.TeamSet, *events.ReservationSpec, *events.ReservationExtend, *events.ReservationRelease:
+	case *events.JobCancel:
+		if data.ID == "" {
+			key = r.Type // a selector takes a look at every job
+		}
+	case *events.JobPause, *events.JobResume, *events.JobRequeue, *events.JobSignal, *events.JobRerun,
+		*events.JobUpdate, *events.TeamSet, *events.ReservationSpec, *events.ReservationExtend, *events.ReservationRelease:
 		key = r.Type // each changes what the one before has left
 	}
 	if r.Type != first.Type || keys[key] {
@@ -101,6 +109,7 @@ func (r *Request) Joins(first *Request, keys map[string]bool) bool {
 
 func (r *Request) readData(in event.Event) {
 	var err error
+	r.unkeyed = in.Source() == events.UnkeyedSource
 	switch in.Type() {
 	case events.TypeJobSubmit:
 		r.id = deriveID("job", r.Caller.Team, r.Caller.User, in.Source(), in.ID())
@@ -110,24 +119,24 @@ func (r *Request) readData(in event.Event) {
 			return
 		}
 		r.Data, r.digest = &job, digest(spec.Normalize(job))
+		if job.IsArray() && len(job.Sweep) == 0 {
+			r.firstMemberKey = deriveID("job", r.Caller.Team, r.Caller.User, in.Source(), in.ID()+"#0")
+		}
 		r.Environment, err = events.DecodeEnvironment(events.Extension(in, events.ExtensionEnvironment))
 		r.Environment = spec.Inheritable(r.Environment)
-	case events.TypeJobCancel:
-		cancel := &events.JobCancel{}
-		r.Data, err = cancel, readAbout("job", in, cancel, &cancel.ID)
-	case events.TypeJobUpdate:
-		update := &events.JobUpdate{}
-		r.Data, err = update, readAbout("job", in, update, &update.ID)
+	case events.TypeJobCancel, events.TypeJobUpdate, events.TypeJobPause, events.TypeJobResume, events.TypeJobRequeue, events.TypeJobSignal, events.TypeJobRerun:
+		r.id, r.Data = deriveID(in.Type(), r.Caller.Team, r.Caller.User, in.Source(), in.ID()), events.NewData(in.Type())
+		err = readControl(in, r.Data)
 	case events.TypeReservationCreate:
 		r.id, r.Data = deriveID("reservation", r.Caller.Team, r.Caller.User, in.Source(), in.ID()), &events.ReservationSpec{}
 		err = spec.DecodeData(in.Data(), r.Data)
 	case events.TypeReservationExtend:
 		extend := &events.ReservationExtend{}
 		r.id = deriveID("extension", r.Caller.Team, r.Caller.User, in.Source(), in.ID())
-		r.Data, err = extend, readAbout("reservation", in, extend, &extend.ID)
+		r.Data, err = extend, readAboutReservation(in, extend, &extend.ID)
 	case events.TypeReservationRelease:
 		release := &events.ReservationRelease{}
-		r.Data, err = release, readAbout("reservation", in, release, &release.ID)
+		r.Data, err = release, readAboutReservation(in, release, &release.ID)
 	case events.TypeSecretSet:
 		set := &events.SecretSet{}
 		r.Data, err = set, readSecret(in.Data(), set)
@@ -146,11 +155,33 @@ func (r *Request) readData(in event.Event) {
 	}
 }
 
-func readAbout(noun string, in event.Event, data any, id *string) error {
+func readControl(in event.Event, data any) error {
+	if err := spec.DecodeData(in.Data(), data); err != nil {
+		return err
+	}
+	id, selector := targetOf(data)
+	if *id == "" && selector.IsZero() {
+		*id = in.Subject()
+	}
+	switch {
+	case *id == "" && selector.IsZero():
+		return errors.New("no job is named; give its ID as id in the data, or as the event's subject, or give select")
+	case *id != "" && !selector.IsZero():
+		return errors.New("id and select both say which jobs are meant; keep one")
+	}
+	return nil
+}
+
+func targetOf(data any) (id *string, selector *events.Selector) {
+	value := reflect.ValueOf(data).Elem()
+	return value.FieldByName("ID").Addr().Interface().(*string), value.FieldByName("Select").Addr().Interface().(*events.Selector)
+}
+
+func readAboutReservation(in event.Event, data any, id *string) error {
 	*id = in.Subject()
 	err := spec.DecodeData(in.Data(), data)
 	if err == nil && *id == "" {
-		err = errors.New("no " + noun + " is named; give its ID as id in the data, or as the event's subject")
+		err = errors.New("no reservation is named; give its ID as id in the data, or as the event's subject")
 	}
 	return err
 }
@@ -179,17 +210,14 @@ func Refuse(caller state.Caller, code events.Code, err error) *events.Refusal {
 	return refusal
 }
 
-// deriveID gives 70 bits in an alphabet without the letters that are misread.
 func deriveID(parts ...string) string {
 	text := make([]byte, 0, 128)
 	for _, part := range parts {
 		text = append(append(strconv.AppendInt(text, int64(len(part)), 10), ':'), part...)
 	}
 	sum := sha256.Sum256(text)
-	return idEncoding.EncodeToString(sum[:10])[:14]
+	return state.IDEncoding.EncodeToString(sum[:10])[:state.IDLength]
 }
-
-var idEncoding = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz")
 
 // digest identifies a normalized spec. Keys that are added later leave it as it was,
 // because an absent key adds nothing to the JSON.

@@ -162,7 +162,7 @@ func TestBatchHoldsOneTypeAndEachKeyOnce(t *testing.T) {
 		"a repeat must see it":     {[]string{a, b, a}, 2},
 		"a cancel must see it":     {[]string{a, cancel}, 1},
 		"a job must see a secret":  {[]string{secret, secret, a}, 2},
-		"cancels go with the like": {[]string{cancel, cancel, b}, 2},
+		"cancels go with the like": {[]string{cancel, structured(events.TypeJobCancel, "d", `{"id": "y"}`), b}, 2},
 	} {
 		first, keys, size := admit.Read(userA, nil, []byte(test.bodies[0])), map[string]bool{}, 0
 		for size < len(test.bodies) && admit.Read(userA, nil, []byte(test.bodies[size])).Joins(first, keys) {

@@ -27,7 +27,7 @@ func TestEndedJobsExpireByCountAndByAge(t *testing.T) {
 		w.Apply("intake", facts...)
 		w.CheckSnapshot()
 		again, wake := admit.Expire(w.State, w.Now)
-		if kept := len(w.State.Ended()); kept != wantKept || len(again) > 0 || w.State.Job(waiting.ID) == nil {
+		if kept := len(w.State.History()); kept != wantKept || len(again) > 0 || w.State.Job(waiting.ID) == nil {
 			t.Fatalf("%d ended jobs are kept, want %d; a second expiry gives %v", kept, wantKept, again)
 		}
 		return wake
@@ -47,12 +47,12 @@ func TestEndedJobsExpireByCountAndByAge(t *testing.T) {
 func TestEndedJobsExpireByTheSizeOfTheirSpecs(t *testing.T) {
 	w := statetest.New(t, "")
 	for _, id := range []string{"a", "b", "c"} {
-		w.Apply("intake", events.Event{Team: w.Team, Subject: id, Data: &events.JobAccepted{ID: id, User: w.User, SpecBytes: int64(200 * events.MB)}})
+		w.Apply("intake", events.Event{Team: w.Team, Subject: id, Data: &events.JobAccepted{ID: id, User: w.User, Unkeyed: true, SpecBytes: int64(200 * events.MB)}})
 		w.Cancel(w.State.Job(id))
 		w.Apply("intake", admit.FinishAbandoned(w.State)...)
 	}
 	facts, _ := admit.Expire(w.State, w.Now)
-	if w.Apply("intake", facts...); w.State.Job("a") != nil || w.State.EndedSpecBytes() != int64(400*events.MB) {
-		t.Errorf("%d bytes are kept, want those of the two newest", w.State.EndedSpecBytes())
+	if w.Apply("intake", facts...); w.State.Job("a") != nil || w.State.HistoryWeight().SpecBytes != int64(400*events.MB) {
+		t.Errorf("%d bytes are kept, want those of the two newest", w.State.HistoryWeight().SpecBytes)
 	}
 }

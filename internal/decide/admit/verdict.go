@@ -2,10 +2,8 @@ package admit
 
 import (
 	"reflect"
-	"strconv"
 	"time"
 
-	"github.com/berth/berth/internal/decide/match"
 	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -14,11 +12,30 @@ import (
 // Verdict is the answer to a request.
 type Verdict struct {
 	Fact events.Event
-	// Repeat says that the log already has the answer, so nothing is to be written.
+	// Repeat says that Fact is not to be written: the log has it already, or it sums up Facts.
 	Repeat bool
+	// Facts is what a request about several jobs writes.
+	Facts []events.Event
 	// Awaits is set if the last word is the matcher's. The request is then decided again once
 	// it is settled, unless it has been refused.
 	Awaits *Answer
+}
+
+// Writes returns the facts to store before the answer is given.
+func (v Verdict) Writes() []events.Event {
+	if v.Repeat {
+		return v.Facts
+	}
+	return []events.Event{v.Fact}
+}
+
+// Acceptance returns the data of a fact that accepts a job or members of an array, or nil.
+func Acceptance(fact events.Event) *events.JobAccepted {
+	if array, ok := fact.Data.(*events.ArrayAccepted); ok {
+		return &array.JobAccepted
+	}
+	accepted, _ := fact.Data.(*events.JobAccepted)
+	return accepted
 }
 
 // Answer identifies what a request about a reservation waits for.
@@ -59,7 +76,17 @@ func (b *Batch) Decide(st *state.State, r *Request, now time.Time) Verdict {
 		case *events.JobSpec:
 			verdict, refusal = b.submit(st, r, data, now)
 		case *events.JobCancel:
-			verdict, refusal = cancel(st, r, data)
+			verdict, refusal = cancel(st, r, data, now)
+		case *events.JobPause:
+			verdict, refusal = pause(st, r, data, now)
+		case *events.JobResume:
+			verdict, refusal = resume(st, r, data, now)
+		case *events.JobRequeue:
+			verdict, refusal = requeue(st, r, data, now)
+		case *events.JobSignal:
+			verdict, refusal = signal(st, r, data, now)
+		case *events.JobRerun:
+			verdict, refusal = b.rerun(st, r, data, now)
 		case *events.SecretSet:
 			verdict, refusal = setSecret(st, r, data)
 		case *events.SecretRemove:
@@ -110,55 +137,6 @@ func (r *Request) secret(name string, shared bool) events.Secret {
 	return events.Secret{Name: name, User: r.Caller.User, Shared: shared}
 }
 
-func (b *Batch) submit(st *state.State, r *Request, job *events.JobSpec, now time.Time) (Verdict, *events.Refusal) {
-	if first := st.JobByKey(r.id); first != nil {
-		if first.SpecDigest != r.digest || first.Team != r.Caller.Team || first.User != r.Caller.User {
-			return Verdict{}, r.Caller.Refuse(events.CodeKeyConflict,
-				"the key %q already belongs to job %s, which has another spec; use a new key for a new job", r.ID, first.ID)
-		}
-		return Verdict{Fact: first.Accepted, Repeat: true}, nil
-	}
-	admitted, refusal := Check(st, r.Caller, *job, now)
-	if refusal == nil && !b.couldEverFit(st, r.Caller.Team, &admitted.Spec) {
-		refusal = admitted.neverFits(st, r.Caller, now)
-	}
-	if refusal != nil {
-		return Verdict{}, refusal
-	}
-	id, key := r.id, ""
-	if st.Expired() > 0 { // the key may have had a job before, whose output and facts are still about
-		id, key = deriveID("job", r.id, strconv.Itoa(st.Expired())), r.id
-	}
-	return Verdict{Fact: r.fact(id, &events.JobAccepted{
-		ID: id, Key: key, Name: nameOf(admitted.Spec), User: r.Caller.User,
-		Spec: admitted.Spec, SpecBytes: admitted.specBytes, SpecDigest: r.digest, Warnings: admitted.Warnings, Reservation: admitted.reservation, ReservedOn: admitted.reservedOn,
-	})}, nil
-}
-
-func (b *Batch) couldEverFit(st *state.State, team string, job *events.JobSpec) bool {
-	if b.fits != nil && b.team == team && job.Stage == nil && state.SameNeeds(b.fits, job) {
-		return true
-	} else if !match.CouldEverFit(st, team, job) {
-		return false
-	}
-	b.team, b.fits = team, job
-	return true
-}
-
-func cancel(st *state.State, r *Request, data *events.JobCancel) (Verdict, *events.Refusal) {
-	job, refusal := st.FindJob(r.Caller, data.ID)
-	if refusal != nil {
-		return Verdict{}, refusal
-	}
-	if job.State.Final() && job.State != events.Cancelled {
-		return Verdict{}, r.Caller.Refuse(events.CodeAlreadyEnded, "job %s has already %s", job.ID, job.State)
-	}
-	if job.CancelledBy != "" {
-		return Verdict{Fact: *job.Cancellation, Repeat: true}, nil
-	}
-	return r.verdictFor(job.Team, job.ID, &events.JobCancelling{ID: job.ID, Name: job.Name, By: r.Caller.User}), nil
-}
-
 // mostSecrets bounds those that one user's jobs can use, since none ever expires.
 const mostSecrets = 1000
 
@@ -188,7 +166,7 @@ func removeSecret(st *state.State, r *Request, data *events.SecretRemove) (Verdi
 func FinishAbandoned(st *state.State) []events.Event {
 	var facts []events.Event
 	for _, job := range st.Abandoned() {
-		facts = append(facts, job.Fact(&events.JobFinished{Name: job.Name, Outcome: job.AbandonedOutcome()}))
+		facts = append(facts, job.Facts(&events.JobFinished{Name: job.Name, Outcome: job.AbandonedOutcome()})...)
 	}
 	return facts
 }

@@ -41,7 +41,7 @@ func newCalendar(st *state.State, now time.Time) *calendar {
 	}
 	for run := range st.Runs() {
 		// In an open reservation, jobs that cannot spill go first in line, so what they leave is idle.
-		if job := run.Jobs[0]; job.Within != nil && job.Awaits == 0 && !job.NeedsStage() && (job.Spec.Spill || !c.isOpen(job.Within)) {
+		if job := run.First(); job.Within != nil && !job.IsHeldBack(now) && !job.NeedsStage() && (job.Spec.Spill || !c.isOpen(job.Within)) {
 			c.wanted[job.Within] = true
 		}
 	}

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -52,7 +54,7 @@ func why(st *state.State, job *state.Job, now time.Time) events.Plan {
 		return plan
 	}
 	if found != nil {
-		if gated.Code == events.CodeBackoff {
+		if gated.Code == events.CodeBackoff || gated.Code == events.CodeNotBefore {
 			plan.Start = new(job.NotBefore)
 		}
 		return plan
@@ -69,7 +71,7 @@ func why(st *state.State, job *state.Job, now time.Time) events.Plan {
 		f = m.forecast(st, job, now)
 	}
 	// A round makes no hold while there is nothing to keep, so its absence does not make this job the first.
-	mayHold := f.position == 1 || (f.position > 1 && !r.keepsNothing(g) && (job.Run() == nil || job.Run().Jobs[0] == job || job.Hold != nil))
+	mayHold := f.position == 1 || (f.position > 1 && !r.keepsNothing(g) && (seatOf(job).at == 0 || job.Hold != nil))
 	plan.Reasons = append(plan.Reasons, e.reasons(mayHold)...)
 	if e.own != nil {
 		f.start, f.nodes, f.price = e.own.start, e.own.nodes, e.own.price
@@ -91,17 +93,33 @@ func describeGate(st *state.State, job *state.Job, gated events.Reason) events.R
 		return gated
 	}
 	const most = 5
-	var names []string
-	for _, id := range job.Spec.After {
-		if first := st.Entry(id); first != nil && first.Ended != events.Succeeded && len(names) < most {
-			names = append(names, fmt.Sprintf("%s (%s, %s)", first.ID, first.Name, st.Open(first).State))
+	endings := map[spec.DependencyKind]string{spec.After: "to succeed", spec.AfterEach: "to succeed", spec.AfterAny: "to end", spec.AfterFailure: "to fail"}
+	var clauses, names []string
+	awaited := st.Awaited(job, most)
+	for i, one := range awaited {
+		names = append(names, fmt.Sprintf("%.80s (%s, %s)", one.Target.Reference(), one.Name, one.State))
+		if i+1 < len(awaited) && endings[awaited[i+1].Kind] == endings[one.Kind] {
+			continue
 		}
+		if one.Kind == spec.AfterFailure && len(names) > 1 {
+			names[0] = "one of " + names[0]
+		}
+		clauses, names = append(clauses, inWords(names)+" "+endings[one.Kind]), nil
 	}
 	if job.Awaits > most {
-		names = append(names, fmt.Sprintf("%d more", job.Awaits-most))
+		clauses = append(clauses, fmt.Sprintf("%d more", job.Awaits-most))
 	}
-	gated.Message = "waits for " + inWords(names) + " to succeed"
+	if len(clauses) > 0 {
+		gated.Message = "waits for " + strings.Join(clauses, ", and for ")
+	}
 	return gated
+}
+
+// WhyNever is the summary for a job that CouldEverFit has found no place for. It plays no round and
+// learns nothing from past jobs, since neither can change that.
+func WhyNever(st *state.State, job *state.Job, now time.Time) events.Reason {
+	r := (&Matcher{untaught: true}).newRound(st, now)
+	return r.neverFits(r.gangOf(job))
 }
 
 // explanation is why a gang does not fit at its turn.

@@ -35,7 +35,7 @@ func (m *Matcher) forecast(st *state.State, target *state.Job, now time.Time) fo
 		if _, known := rivals[job.Shape]; !known {
 			rivals[job.Shape] = r.competes(r.gangOf(job), own, wanted)
 		}
-		return rivals[job.Shape] && job.Awaits == 0
+		return rivals[job.Shape] && !job.IsHeldBack(now)
 	}
 	// Planning for those at the front is wasted where the budget is far from reaching the target.
 	counted := forecast{position: 1 + r.passAhead(target, isRival, nil)}
@@ -43,11 +43,11 @@ func (m *Matcher) forecast(st *state.State, target *state.Job, now time.Time) fo
 		return counted
 	}
 	f, budget := forecast{position: 1}, forecastBudget
-	ahead := r.passAhead(target, isRival, func(job *state.Job, guess int64) (cost int64) {
+	ahead := r.passAhead(target, isRival, func(t *turn, guess int64) (cost int64) {
 		if budget -= len(st.Sites()); budget <= 0 {
 			return guess
 		}
-		h := r.plan(r.gangOf(job), true)
+		h := r.plan(r.gangOf(t.job()), true)
 		if h == nil {
 			return guess
 		}
@@ -67,18 +67,18 @@ func (m *Matcher) forecast(st *state.State, target *state.Job, now time.Time) fo
 
 // passAhead counts the rivals whose turns come before the target's. Their costs to their
 // teams decide that order; each is a guess from its shape, unless costOf knows better.
-func (r *round) passAhead(target *state.Job, isRival func(*state.Job) bool, costOf func(job *state.Job, guess int64) int64) (ahead int) {
+func (r *round) passAhead(target *state.Job, isRival func(*state.Job) bool, costOf func(t *turn, guess int64) int64) (ahead int) {
 	queue := r.lineWith(target)
-	for turn := queue.pop(); turn != nil && !turn.isOf(target); turn = queue.pop() {
+	for turn := queue.pop(); turn != nil && !turn.isAt(queue.target); turn = queue.pop() {
 		if turn.at == 0 {
-			if turn.run != target.Run() && !isRival(turn.job()) {
+			if turn.run != target.Run() && !isRival(turn.like()) {
 				continue
 			}
-			turn.cost = max(1, r.shapeOf(turn.job()).leastMilli)
+			turn.cost = max(1, r.shapeOf(turn.like()).leastMilli)
 		}
 		cost := turn.cost
 		if ahead++; costOf != nil {
-			cost = costOf(turn.job(), cost)
+			cost = costOf(turn, cost)
 		}
 		queue.advance(turn, cost)
 	}
@@ -98,8 +98,13 @@ func (r *round) competes(g, own *gang, wanted []*state.Site) bool {
 
 // lineWith is the line with a job in it that may be imagined.
 func (r *round) lineWith(job *state.Job) *line {
-	if job.Run() != nil {
-		return newLine(r)
+	target := seatOf(job)
+	var extra []*state.Run
+	if target.run == nil {
+		target.run = state.RunOf(job, r.now)
+		extra = append(extra, target.run)
 	}
-	return newLine(r, &state.Run{Jobs: []*state.Job{job}, Since: r.now})
+	queue := newLine(r, extra...)
+	queue.target = target
+	return queue
 }

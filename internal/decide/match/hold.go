@@ -294,17 +294,29 @@ func (r *round) write(h *hold) {
 	}
 	r.renew(h.job)
 	held, was := &events.JobHeld{Name: h.job.Name, Nodes: h.nodes, Start: h.start, Victims: h.evicted}, h.job.Hold
+	var evictions []events.Event
+	for _, victim := range h.victims {
+		if r.evicted[victim] {
+			evictions = append(evictions, victim.Fact(state.Eviction(victim, h.job)))
+		}
+	}
+	held.Evicts = len(evictions)
 	// A start that is overdue moves with the clock, and is no news.
-	if was == nil || !slices.Equal(was.Nodes, held.Nodes) || !slices.Equal(was.Victims, held.Victims) ||
+	if was == nil || held.Evicts > 0 || !slices.Equal(was.Nodes, held.Nodes) || !slices.Equal(was.Victims, held.Victims) ||
 		was.Start.IsZero() != held.Start.IsZero() || (!was.Start.Equal(held.Start) && held.Start.After(r.now)) {
 		r.facts = append(r.facts, h.job.Fact(held))
 	}
-	for _, victim := range h.victims {
-		if r.evicted[victim] {
-			r.facts = append(r.facts, victim.Fact(&events.JobPreempted{
-				Name: victim.Name, Attempt: len(victim.Attempts), By: h.job.ID,
-				Reason: events.Reason{Code: events.CodePreempted, Message: "evicted for a job of team " + h.job.Team},
-			}))
+	r.facts = append(r.facts, evictions...)
+}
+
+// tellVictims writes the job.preempted that a matcher did not live to write after its hold.
+func (r *round) tellVictims() {
+	for _, holder := range r.holding {
+		for _, id := range state.NewVictims(holder.Hold) {
+			if r.st.IsPlaced(id) && r.st.Job(id).Last().Untold {
+				victim := r.st.Job(id)
+				r.facts = append(r.facts, victim.Fact(victim.Last().Eviction))
+			}
 		}
 	}
 }

@@ -12,9 +12,10 @@ import (
 // share, then by the user's use within the team, then by age. Each placement counts as
 // use at once, so equals take turns.
 type line struct {
-	r     *round
-	teams []*lineTeam // like each list in the line, it has the next last
-	out   *turn       // the last that was handed out, whose user and team must find their places again
+	r      *round
+	teams  []*lineTeam // like each list in the line, it has the next last
+	target seat        // of the job that is being explained
+	out    *turn       // the last that was handed out, whose user and team must find their places again
 }
 
 type lineTeam struct {
@@ -39,14 +40,41 @@ type turn struct {
 	at    int
 	user  *lineUser
 	claim claim
-	age   uint64 // the sequence at which its job was accepted
-	cost  int64  // of each of its jobs, once a forecast has guessed it
+	age   uint64     // the sequence at which its job was accepted
+	known *state.Job // its job, once that has been asked for
+	cost  int64      // of each of its jobs, once a forecast has guessed it
 }
 
-func (t *turn) job() *state.Job { return t.run.Jobs[t.at] }
+// job copies a block's member only when it is needed, since a forecast may pass a million.
+func (t *turn) job() *state.Job {
+	if t.known == nil {
+		t.known = t.run.At(t.at)
+	}
+	return t.known
+}
 
-// isOf goes by the age first, which is at hand.
-func (t *turn) isOf(job *state.Job) bool { return t.age == job.Accepted.Sequence && t.job() == job }
+// like returns the turn's job, or the block that stands for it, for all that a run's jobs share.
+func (t *turn) like() *state.Job {
+	if t.at < len(t.run.Jobs) {
+		return t.run.Jobs[t.at]
+	}
+	return t.run.Blocks[0]
+}
+
+// seat is where a job is in its run.
+type seat struct {
+	run *state.Run
+	at  int
+}
+
+func seatOf(job *state.Job) seat {
+	if job == nil || job.Run() == nil {
+		return seat{}
+	}
+	return seat{job.Run(), job.Run().PositionOf(job)}
+}
+
+func (t *turn) isAt(s seat) bool { return t.run == s.run && t.at == s.at }
 
 // claim is what puts a job ahead whatever its team has used. Lower goes first.
 type claim struct {
@@ -79,7 +107,7 @@ func newLine(r *round, extra ...*state.Run) *line {
 	runs := slices.AppendSeq(extra, r.st.Runs())
 	turns := make([]turn, len(runs))
 	for i, run := range runs {
-		key := [2]string{run.Jobs[0].Team, run.Jobs[0].User}
+		key := [2]string{run.First().Team, run.First().User}
 		if l.byAgeAlone() {
 			key = [2]string{}
 		}
@@ -94,7 +122,7 @@ func newLine(r *round, extra ...*state.Run) *line {
 			users[key], team.users = user, append(team.users, user)
 		}
 		t := &turns[i]
-		*t = turn{run: run, user: user, age: run.Jobs[0].Accepted.Sequence}
+		*t = turn{run: run, user: user, age: run.Age(0)}
 		t.claim, user.turns = l.claimOf(t), append(user.turns, t)
 		if team := user.team; l.isStuck(t) && (team.stuck == nil || t.claim.compare(*team.stuck) < 0) {
 			team.stuck = new(t.claim)
@@ -127,7 +155,7 @@ func (l *line) claimOf(t *turn) claim {
 	if l.byAgeAlone() {
 		return claim{}
 	}
-	job := t.job()
+	job := t.like()
 	c := claim{notEvicting: 1, notBooked: 1, notEntitled: 1, lessPriority: int32(-job.Priority()), standing: ordinary}
 	if hasEvicted(job) {
 		// First, or its victims would have been evicted in vain; and before those whose victims take longer.
@@ -146,14 +174,14 @@ func (l *line) claimOf(t *turn) claim {
 }
 
 func (l *line) hasQuota(t *turn) bool {
-	return len(t.user.team.Quota) > 0 && t.claim.notEntitled == 1 && t.claim.notBooked == 1 && !t.job().Spec.Preemptible
+	return len(t.user.team.Quota) > 0 && t.claim.notEntitled == 1 && t.claim.notBooked == 1 && !t.like().Spec.Preemptible
 }
 
 func (l *line) isStuck(t *turn) bool {
-	if !l.hasQuota(t) || t.claim.standing == ordinary || t.job().Awaits > 0 {
+	if !l.hasQuota(t) || t.claim.standing == ordinary || t.like().IsHeldBack(l.r.now) {
 		return false
 	}
-	g := l.r.gangOf(t.job())
+	g := l.r.gangOf(t.like())
 	return len(l.r.ledger.entitled(g)) == 0 && l.r.present.couldEverFit(g)
 }
 
@@ -161,7 +189,7 @@ func (l *line) isStuck(t *turn) bool {
 // team which is stuck, or small jobs could keep the quota from a large one for ever.
 func (l *line) entitle(t *turn) {
 	stuck := t.user.team.stuck
-	if l.hasQuota(t) && (stuck == nil || t.claim.compare(*stuck) < 0) && len(l.r.ledger.entitled(l.r.gangOf(t.job()))) > 0 {
+	if l.hasQuota(t) && (stuck == nil || t.claim.compare(*stuck) < 0) && len(l.r.ledger.entitled(l.r.gangOf(t.like()))) > 0 {
 		t.claim.notEntitled = 0
 	}
 }
@@ -183,7 +211,11 @@ func later(a, b *turn, useOfA, useOfB float64) int {
 	case useOfA != useOfB:
 		return cmp.Compare(useOfB, useOfA)
 	}
-	return cmp.Compare(b.age, a.age)
+	if a.age != b.age {
+		return cmp.Compare(b.age, a.age)
+	}
+	// Members of one array that have come to differ.
+	return cmp.Compare(b.job().Index(), a.job().Index())
 }
 
 // reseat moves the last of a list to its place in the order, or drops it.
@@ -223,7 +255,8 @@ func (l *line) pop() *turn {
 func (l *line) advance(t *turn, cost int64) {
 	t.user.use += float64(cost)
 	t.user.team.use += float64(cost)
-	if t.at++; t.at == len(t.run.Jobs) {
+	t.at, t.known = t.at+1, nil
+	if t.at == t.run.Len() {
 		return
 	}
 	// Behind an ordinary job of a run all are ordinary, and only a quota that fills can tell them apart.

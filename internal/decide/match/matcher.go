@@ -3,6 +3,7 @@
 package match
 
 import (
+	"math"
 	"time"
 
 	"github.com/berth/berth/internal/state"
@@ -28,6 +29,7 @@ type Matcher struct {
 	NoWaiting bool
 
 	imagining  bool
+	untaught   bool // it packs as if no job had come before
 	exhaustive bool // it takes no shortcut, so that tests can hold those against it
 
 	packer  *packer
@@ -47,6 +49,7 @@ func (m *Matcher) Round(st *state.State, now time.Time) (facts []events.Event, w
 		return nil, time.Time{}
 	}
 	r := m.newRound(st, now)
+	r.tellVictims()
 	r.clearReserved()
 	if st.Queued() > 0 {
 		r.wakeAfterRests()
@@ -69,7 +72,11 @@ func (m *Matcher) learn(st *state.State) {
 		}
 		m.trimMemory()
 	}
-	if lesson := lessonOf(st, m.imagining); m.packer == nil || m.packer.lesson != lesson {
+	lesson := lessonOf(st, m.imagining)
+	if m.untaught {
+		lesson.arrivals = 0
+	}
+	if m.packer == nil || m.packer.lesson != lesson {
 		if m.packer == nil || m.packer.lesson.expired != lesson.expired {
 			m.forgetShapes() // the arrivals have moved up in their list
 		}
@@ -154,10 +161,9 @@ func Imagined(st *state.State, caller state.Caller, spec events.JobSpec) *state.
 		}
 	}
 	job.Reshape()
-	for _, id := range spec.After {
-		if first := st.Entry(id); first != nil && first.Ended != events.Succeeded {
-			job.Awaits++
-		}
+	job.Awaits, job.Paused = len(st.Awaited(job, math.MaxInt)), spec.Paused
+	if spec.NotBefore != "" {
+		job.NotBefore, _ = spec.NotBefore.Resolve(time.Time{}, nil) // admission has made it a fixed time
 	}
 	return job
 }

@@ -15,7 +15,7 @@ func Order(st *state.State, now time.Time, perRun int) iter.Seq2[*state.Job, int
 		queue := newLine(r)
 		for turn := queue.pop(); turn != nil && yield(turn.job(), turn.at); turn = queue.pop() {
 			if turn.at+1 < perRun {
-				queue.advance(turn, max(1, r.shapeOf(turn.job()).leastMilli))
+				queue.advance(turn, max(1, r.shapeOf(turn.like()).leastMilli))
 			}
 		}
 	}

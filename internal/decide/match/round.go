@@ -69,6 +69,7 @@ func (m *Matcher) newRound(st *state.State, now time.Time) *round {
 // play takes the jobs in order. With a target it ends when that job's turn has come, or when
 // one before it in its run must wait.
 func (r *round) play(queue *line, target *state.Job) {
+	without := seatOf(r.without)
 	for {
 		if target == nil && len(r.facts) >= maxFactsPerRound {
 			r.wakeBy(r.now)
@@ -79,10 +80,10 @@ func (r *round) play(queue *line, target *state.Job) {
 			r.releaseOtherHolds()
 			break
 		}
-		if turn.job() == target {
+		if turn.isAt(queue.target) {
 			break
 		}
-		if turn.job() == r.without {
+		if turn.isAt(without) {
 			queue.advance(turn, 0)
 			continue
 		}
@@ -179,11 +180,19 @@ func (r *round) freeFor(g *gang) (milli int64) {
 	return milli
 }
 
+// Paused is why a job that is paused waits.
+var Paused = events.Reason{Code: events.CodePaused, Message: "paused; berth resume lets it start"}
+
 // gate says what keeps a job from asking for nodes at all.
 func (r *round) gate(job *state.Job) events.Reason {
 	switch array := job.ArrayKey(); {
+	case job.Paused:
+		return Paused
 	case job.Awaits > 0:
-		return events.Reason{Code: events.CodeDependency, Message: "waits for the jobs in after to succeed"}
+		return events.Reason{Code: events.CodeDependency, Message: "waits for the jobs that it runs after"}
+	case job.IsHeldBack(r.now):
+		r.wakeBy(job.NotBefore)
+		return events.Reason{Code: events.CodeNotBefore, Message: "waits until " + events.FormatTime(job.NotBefore.UTC())}
 	case job.NotBefore.After(r.now):
 		r.wakeBy(job.NotBefore)
 		last := job.Last()
@@ -247,12 +256,23 @@ func (r *round) tell(job *state.Job, reason events.Reason) {
 	}
 }
 
+// lasting is the reasons that hold for all of a run, and seldom change.
+var lasting = []events.Code{events.CodeNeverFits, events.CodeDependency, events.CodeNotOpen, events.CodePaused, events.CodeNotBefore}
+
 // tellRun tells the first job of a run its reason. The rest get one that lasts, or a sweep
 // would write ten thousand facts each time that the first job's reason flips.
 func (r *round) tellRun(turn *turn, reason events.Reason) {
 	r.tell(turn.job(), reason)
-	if reason.Code != events.CodeNeverFits && reason.Code != events.CodeDependency && reason.Code != events.CodeNotOpen {
+	if !slices.Contains(lasting, reason.Code) {
 		reason = events.Reason{Code: events.CodeInLine, Message: "waits behind its user's earlier jobs of the same kind"}
+	}
+	for _, block := range turn.run.BlocksAfter(turn.at) {
+		if block.Waiting.Code != reason.Code {
+			r.facts = append(r.facts, block.Facts(&events.JobWaiting{Name: block.Name, Reason: reason})...)
+		}
+	}
+	if turn.at >= len(turn.run.Jobs) {
+		return
 	}
 	isUntold := func(job *state.Job) bool { return job.Waiting.Code != reason.Code }
 	rest, untold := turn.run.Jobs[turn.at+1:], len(turn.run.Jobs)-turn.run.Told(reason.Code)

@@ -31,6 +31,7 @@ func withoutStage(job *state.Job) *state.Job {
 	accepted := *job.JobAccepted
 	accepted.Spec.Stage = nil
 	staged := &state.Job{JobAccepted: &accepted, Accepted: job.Accepted, Team: job.Team, Within: job.Within, State: events.Queued, Awaits: job.Awaits}
+	staged.Paused, staged.NotBefore = job.Paused, job.NotBefore
 	staged.Reshape()
 	return staged
 }

@@ -13,6 +13,8 @@ const (
 	// The workload is learnt from so many recent arrivals, and learnt anew after so many more.
 	learningWindow = 2000
 	relearnEvery   = 200
+	// mostPerArray keeps one array from being all that is known of the workload.
+	mostPerArray = learningWindow / 4
 	// mostWants is how many of the commonest shapes count on each sort of device.
 	mostWants = 64
 	// A job for one whole card is expected even before any is seen, as if so many had been.
@@ -76,7 +78,14 @@ type window struct {
 func (m *Matcher) slideWindow(st *state.State, end int) []*gang {
 	w := &m.window
 	for _, entry := range st.Kept()[max(w.end, end-learningWindow):end] {
-		w.gangs = append(w.gangs, m.wholeShapeOf(st.Open(entry)))
+		if entry.Summary != nil {
+			continue
+		}
+		jobs := 1
+		if sub := entry.Submission(); sub != nil {
+			jobs = min(sub.Indices.Len(), mostPerArray)
+		}
+		w.gangs = append(w.gangs, slices.Repeat([]*gang{m.wholeShapeOf(st.Open(entry))}, jobs)...)
 	}
 	w.gangs, w.end = w.gangs[max(0, len(w.gangs)-learningWindow):], end
 	return w.gangs

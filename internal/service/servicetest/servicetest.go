@@ -78,7 +78,7 @@ func (p *Process) Facts(job string) (facts []events.Event) {
 	var head uint64
 	p.Log.Read(func(st *state.State) { head = st.Sequence })
 	for after := uint64(0); after < head; {
-		page, next, err := p.Log.History(ctx, after, head, job)
+		page, next, err := p.Log.History(ctx, after, head, events.NounJob, job)
 		bustest.Must(p.t, err)
 		facts, after = append(facts, page...), next
 	}

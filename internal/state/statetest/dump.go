@@ -55,13 +55,19 @@ func dump(st *state.State) []string {
 func nameOf(value any) string {
 	switch value := value.(type) {
 	case *state.Job:
-		return "job " + value.ID
+		return fmt.Sprint("job ", value.ID, " ", value.Members)
 	case *state.Site:
 		return fmt.Sprint("site ", value.Name, " ", value.IsOffer)
 	case *state.Reservation:
 		return "reservation " + value.ID
 	case *state.Run:
-		return "run of " + value.Jobs[0].ID
+		return "run of " + nameOf(value.First())
+	case *state.Entry:
+		return "entry " + value.ID
+	case *state.Array:
+		return "array " + value.ID
+	case *state.Submission:
+		return "submission " + value.ID
 	}
 	return ""
 }

@@ -135,7 +135,7 @@ func (w *World) Spec(specYAML string) *events.JobSpec {
 func (w *World) Submit(specYAML string) *state.Job {
 	w.t.Helper()
 	w.jobs++
-	accepted := &events.JobAccepted{ID: fmt.Sprintf("job-%04d", w.jobs), User: w.User, Spec: *w.Spec(specYAML)}
+	accepted := &events.JobAccepted{ID: fmt.Sprintf("job-%04d", w.jobs), User: w.User, Spec: *w.Spec(specYAML), Unkeyed: true}
 	accepted.Name = accepted.Spec.Name
 	w.Apply("intake", events.Event{Team: w.Team, Subject: accepted.ID, Data: accepted})
 	return w.State.Job(accepted.ID)
