@@ -11,20 +11,27 @@ const FeatureSignals = "signals"
 
 // Objections lists what a kind of backend would refuse in a normalized job that has been
 // through WithReducers, or in StageOf one. The stage itself is not looked at.
-func Objections(kind string, job *events.JobSpec) Problems {
+func Objections(kind string, job *events.JobSpec) (ps Problems) {
 	switch kind {
 	case KindLepton:
-		return leptonObjections(job)
+		ps = leptonObjections(job)
 	case KindVertex:
-		return vertexObjections(job)
+		ps = vertexObjections(job)
 	}
-	return nil
+	if job.Warn.Signal != "" && kind != events.HostsBackend {
+		ps.Add("warn", "only hosts deliver signals, and a backend of kind %s does not; "+
+			"remove this, and save on SIGTERM or by BERTH_DEADLINE", kind)
+	}
+	return ps
 }
 
-// ObjectedFields tells apart jobs that are alike in all but what some cloud would refuse.
+// ObjectedFields tells apart jobs that are alike in all but what some backend would refuse.
 func ObjectedFields(job *events.JobSpec) (fields string) {
+	if job.Warn.Signal != "" {
+		fields = "/warn"
+	}
 	if len(job.Pools) == 0 || job.Pools[0].Image == "" {
-		return "" // no cloud runs a plain process
+		return fields // no cloud runs a plain process
 	}
 	job = new(WithReducers(*job, 1))
 	for _, problem := range append(leptonObjections(job), vertexObjections(job)...) {
