@@ -53,7 +53,10 @@ func (s *step) wentWithItsNode(index int) bool {
 // isEvidence reports whether hindsight will need how a task ended. The log would keep only its
 // exit code, so its end is left out until the attempt's, and the next launcher asks again.
 func (s *step) isEvidence(index int, outcome *events.Outcome) bool {
-	return outcome != nil && outcome.Reason.Code == events.CodeTaskFailed && (s.tasks[index].GPUFault != "" || s.wentWithItsNode(index))
+	if outcome == nil {
+		return s.gaveWay(s.progress.seen[index])
+	}
+	return outcome.Reason.Code == events.CodeTaskFailed && (s.tasks[index].GPUFault != "" || s.wentWithItsNode(index))
 }
 
 // drainFailing returns the fact that drains a host, if this end is one failed launch too many.

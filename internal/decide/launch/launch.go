@@ -19,6 +19,16 @@ const (
 	Stop    Goal = "stop"
 )
 
+// StopMode is how the goal Stop is reached.
+type StopMode string
+
+// In each mode, a task is dead by the end of its grace period.
+const (
+	Terminate StopMode = ""     // SIGTERM, and SIGKILL after the grace period
+	WarnFirst StopMode = "warn" // the job's warning comes before those
+	Kill      StopMode = "kill" // SIGKILL at once, also for a task that is stopping already
+)
+
 // Phase is how far a task has come. It never goes back.
 type Phase int
 
@@ -38,6 +48,8 @@ type Observation struct {
 	Started  bool      `json:"started,omitempty"`
 	ExitCode *int      `json:"exit_code,omitempty"`
 	ExitedAt time.Time `json:"exited_at,omitzero"`
+	// Warned says that it had had the warning of its time limit when it exited.
+	Warned bool `json:"warned,omitempty"`
 	// Failure, if set, says why the task ended other than by its own exit.
 	Failure events.Code `json:"failure,omitempty"`
 	Detail  string      `json:"detail,omitempty"`
@@ -99,7 +111,8 @@ func (p *Progress) Ports() []int {
 type Decision struct {
 	Facts []events.Event
 	// Goals has one for each task. It is nil once the attempt has ended.
-	Goals []Goal
+	Goals    []Goal
+	StopMode StopMode
 	// Wake is when to decide again even if nothing is heard.
 	Wake time.Time
 }

@@ -15,6 +15,8 @@ func (s *step) outcome() *events.Outcome {
 		return &events.Outcome{State: events.Succeeded, ExitCode: new(0), Reason: events.Reason{Code: events.CodeCompleted, Message: done}}
 	case s.job.CancelledBy != "":
 		return new(s.job.CancelledOutcome())
+	case s.savingUntil(failed).After(s.now):
+		return nil
 	case s.outlasts(failed):
 		return s.outlasted()
 	case s.attempt.Eviction != nil && ((failed < 0 && s.heardOfAll()) || (failed >= 0 && s.tasks[failed].Failure == events.CodeCancelled)):
@@ -77,7 +79,7 @@ func (s *step) failure(index int) *events.Outcome {
 	who := outcome.Reason.Message
 	switch {
 	case seen.Failure == events.CodeTimeLimit:
-		outcome.Reason.Message = fmt.Sprintf("the time limit of %s was reached", s.job.Spec.Time)
+		outcome.Reason.Message = s.timeLimitMessage(seen)
 	case seen.Failure == events.CodeOutOfMemory:
 		outcome.Reason.Message, outcome.ExitCode = who+" ran out of memory", seen.ExitCode
 		if limit := s.attempt.Tasks[index].Booked.MemoryBytes; limit > 0 {

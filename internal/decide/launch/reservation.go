@@ -55,8 +55,16 @@ func (s *step) outlasts(failed int) bool {
 		return !s.now.Before(noticeOf(s.job)) && s.heardOfAll()
 	}
 	seen, limit := s.tasks[failed], time.Duration(s.job.Spec.Time)
-	return seen.Failure == events.CodeTimeLimit && (limit == 0 || SpecOf(s.job).Time < s.job.Spec.Time || (!seen.ExitedAt.IsZero() && seen.ExitedAt.Sub(s.attempt.PlacedAt) < limit))
+	if seen.Warned {
+		limit -= time.Duration(s.job.Spec.Warn.Before)
+	}
+	// An end before the job's own limit was for the reservation's, which an extension has since moved.
+	early := !seen.ExitedAt.IsZero() && seen.ExitedAt.Sub(s.attempt.PlacedAt) < limit
+	return seen.Failure == events.CodeTimeLimit && (s.limitIsCut() || early)
 }
+
+// limitIsCut reports whether the attempt's time limit is its reservation's, and not the job's own.
+func (s *step) limitIsCut() bool { return SpecOf(s.job).Time != s.job.Spec.Time }
 
 // heardOfAll is false while a task may have ended by itself, unseen, as it may have while berth was down.
 func (s *step) heardOfAll() bool {

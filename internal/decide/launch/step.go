@@ -57,6 +57,7 @@ func Step(st *state.State, job *state.Job, progress *Progress, now time.Time) De
 		if attempt.Reservation != nil && noticeOf(job).After(now) {
 			decision.Wake = state.Earliest(decision.Wake, noticeOf(job))
 		}
+		decision.Wake = state.Earliest(decision.Wake, s.savingUntil(s.firstFailure()))
 		if doing, at := s.doing(); doing != "" && at.After(now) {
 			decision.Wake = state.Earliest(decision.Wake, at)
 		} else if doing != "" {
@@ -78,6 +79,7 @@ func Step(st *state.State, job *state.Job, progress *Progress, now time.Time) De
 			write(&events.AttemptStopping{Name: job.Name, Attempt: attempt.Number, Outcome: *outcome})
 		}
 		decision.Goals, decision.Wake = s.stoppingGoals(*outcome)
+		decision.StopMode = s.stopMode(outcome.Reason.Code)
 	}
 	for i, seen := range s.tasks {
 		if isGone(seen) && !attempt.Tasks[i].Ended && !s.isEvidence(i, outcome) {
@@ -108,6 +110,9 @@ func (s *step) gather() {
 			seen.Phase = Gone
 		}
 		seen.Started = seen.Started || !s.attempt.StartedAt.IsZero()
+		if s.gaveWay(*seen) {
+			seen.Failure = events.CodeTimeLimit
+		}
 	}
 }
 
@@ -125,6 +130,7 @@ func notReducer(role events.Role) bool { return role != events.Reducer }
 
 func isReady(seen Observation) bool    { return seen.Phase >= Ready }
 func hasStarted(seen Observation) bool { return seen.Started }
+func hasExited(seen Observation) bool  { return seen.Phase >= Exited }
 func isGone(seen Observation) bool     { return seen.Phase == Gone }
 
 func (s *step) all(role func(events.Role) bool, holds func(Observation) bool) bool {
@@ -197,15 +203,33 @@ func (s *step) stoppingGoals(outcome events.Outcome) (goals []Goal, wake time.Ti
 	for i, seen := range s.tasks {
 		goals[i] = Stop
 		spared := !wake.IsZero() || (isReducer(s.attempt.Tasks[i].Role) && !othersGone)
-		if spared && seen.Phase != Gone {
+		if spared && seen.Phase != Gone && !s.job.Forced {
 			goals[i] = Watch
 		}
 	}
 	return goals, wake
 }
 
-// blameless is the ends of an attempt that count against no limit on further ones.
-var blameless = []events.Code{events.CodeCompleted, events.CodePreempted, events.CodeReservationEnded, events.CodeOutOfStock, events.CodeOutOfQuota}
+// planned is the causes of a stop of which a job is warned.
+var planned = []events.Code{events.CodePreempted, events.CodeRequeued, events.CodeReservationEnded, events.CodeTimeLimit}
+
+func (s *step) stopMode(cause events.Code) StopMode {
+	switch {
+	case s.job.Forced:
+		return Kill
+	case s.job.Spec.Warn.Signal != "" && s.job.CancelledBy == "" && slices.Contains(planned, cause):
+		return WarnFirst
+	}
+	return Terminate
+}
+
+// isBlameless reports whether an attempt's end counts neither as a retry nor as a fault.
+func (s *step) isBlameless(code events.Code) bool {
+	if code == events.CodeTimeLimit {
+		return s.requeuesAtLimit()
+	}
+	return code == events.CodeCompleted || code.IsShortage() || slices.Contains(planned, code)
+}
 
 // end says whether the job gets another attempt.
 func (s *step) end(outcome events.Outcome) *events.AttemptEnded {
@@ -220,6 +244,12 @@ func (s *step) end(outcome events.Outcome) *events.AttemptEnded {
 	case code.IsShortage(): // nothing has run, and the offer's rest is the back-off
 		ended.Requeued = true
 		return ended
+	case code == events.CodeRequeued:
+		ended.Requeued = true
+		return ended
+	case code == events.CodeTimeLimit && s.requeuesAtLimit():
+		ended.Requeued = s.earlierTimeLimits() < maxTimeLimitRequeues
+		return ended
 	case code == events.CodePreempted || code == events.CodeReservationEnded:
 		ended.Requeued = *s.job.Spec.Requeue && (code == events.CodePreempted || s.mayGoOn())
 		return ended
@@ -227,7 +257,7 @@ func (s *step) end(outcome events.Outcome) *events.AttemptEnded {
 	fault := outcome.Reason.Code.IsFault()
 	alike := 0 // earlier attempts that ended in the same way: by a fault, or by the job's own failure
 	for _, earlier := range s.job.Attempts[:len(s.job.Attempts)-1] {
-		if code := earlier.Outcome.Reason.Code; code.IsFault() == fault && !slices.Contains(blameless, code) {
+		if code := earlier.Outcome.Reason.Code; code.IsFault() == fault && !s.isBlameless(code) {
 			alike++
 		}
 	}
