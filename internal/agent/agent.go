@@ -273,8 +273,13 @@ func (a *agent) carryOut(ctx context.Context, order wire.Order) {
 		if ordered.TimeLimit != nil {
 			t.setLimit(ordered.TimeLimit)
 		}
+		if len(ordered.Signals) > len(t.signals) {
+			t.signals = ordered.Signals
+			nudge(t.signalsDue)
+			a.reportSoon(t)
+		}
 		if ordered.Goal == launch.Stop {
-			t.stop()
+			t.stopBy(ordered.StopMode)
 		} else if ordered.Goal == launch.Start && ordered.Launch != nil && !t.launched {
 			t.launched = true
 			t.launch <- ordered.Launch

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -64,13 +65,14 @@ func (a *agent) probeDocker(ctx context.Context) (changed bool) {
 
 // features says what a node can honour, and why it cannot honour the rest.
 func (d daemonState) features(node *events.Node) (supports []string, lacks map[string]string) {
+	supports = []string{events.FeatureProcess, spec.FeatureSignals}
 	if d.trouble != "" {
-		return []string{events.FeatureProcess}, map[string]string{events.FeatureImage: d.trouble}
+		return supports, map[string]string{events.FeatureImage: d.trouble}
 	}
 	if !d.gpus && !node.Simulated && len(node.GPUs) > 0 {
 		lacks = map[string]string{events.FeatureImageGPU: "its Docker has no GPU support; install the NVIDIA Container Toolkit, run nvidia-ctk runtime configure, and restart Docker"}
 	}
-	return []string{events.FeatureProcess, events.FeatureImage, events.FeatureMounts, events.FeatureSHM}, lacks
+	return append(supports, events.FeatureImage, events.FeatureMounts, events.FeatureSHM), lacks
 }
 
 // keepSweeping removes the agent's containers that belong to no live task: those that a crash

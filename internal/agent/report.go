@@ -56,7 +56,8 @@ func (a *agent) takeReports(all bool) map[string][]wire.TaskReport {
 	reports := map[string][]wire.TaskReport{}
 	for t := range a.unreported {
 		if t.dismissed.Err() == nil {
-			reports[t.Node] = append(reports[t.Node], wire.TaskReport{ID: t.ID, Observation: t.seen})
+			report := wire.TaskReport{ID: t.ID, Observation: t.seen, Signals: len(t.signals)}
+			reports[t.Node] = append(reports[t.Node], report)
 		}
 	}
 	a.unreported = map[*task]bool{}

@@ -19,12 +19,15 @@ import (
 // goroutine takes it through its life.
 type task struct {
 	record
-	launch    chan *wire.Launch
-	stopped   context.Context
-	stop      context.CancelFunc
-	dismissed context.Context // its end is in the log, or berth has given up on it
-	dismiss   context.CancelFunc
-	gone      chan struct{} // closed when it has no processes and will start none
+	launch     chan *wire.Launch
+	stopped    context.Context
+	stop       context.CancelFunc
+	killed     context.Context // it is stopped, and gets no grace
+	kill       context.CancelFunc
+	signalsDue chan struct{}
+	dismissed  context.Context // its end is in the log, or berth has given up on it
+	dismiss    context.CancelFunc
+	gone       chan struct{} // closed when it has no processes and will start none
 
 	// Of the task's goroutine.
 	dir          string                 // its supervisor's folder, once it has one
@@ -39,6 +42,8 @@ type task struct {
 	launched  bool
 	misplaced bool // it is on other GPUs than it has since been given
 	process   *supervisor.Task
+	stopMode  launch.StopMode
+	signals   []string // all that have been ordered
 	// limit is the time limit as last ordered, and limitTold as the supervisor is known to have it.
 	limit, limitTold *time.Duration
 }
@@ -56,7 +61,9 @@ func (a *agent) addTask(r record) *task {
 		r.Scratch = filepath.Join(a.Scratch, r.ID.String())
 	}
 	t := &task{record: r, launch: make(chan *wire.Launch, 1), gone: make(chan struct{})}
-	t.stopped, t.stop = context.WithCancel(context.Background())
+	t.signalsDue = make(chan struct{}, 1)
+	t.killed, t.kill = context.WithCancel(context.Background())
+	t.stopped, t.stop = context.WithCancel(t.killed)
 	t.dismissed, t.dismiss = context.WithCancel(context.Background())
 	a.node(r.Node).tasks[r.ID] = t
 	return t
@@ -167,7 +174,7 @@ func (a *agent) spawn(t *task, how *wire.Launch) (_ *supervisor.Task, err error)
 	if err != nil {
 		return nil, err
 	}
-	process.OutputBytes = t.Needs.OutputBytes
+	process.OutputBytes, process.Warning = t.Needs.OutputBytes, a.warningOf(t, how)
 	// The gang has agreed on this port, perhaps with the agent that ran here before.
 	a.mu.Lock()
 	delete(a.ports, t.Port)
@@ -189,7 +196,7 @@ func (a *agent) spawn(t *task, how *wire.Launch) (_ *supervisor.Task, err error)
 // process is left and all the output is stored.
 func (a *agent) follow(ctx context.Context, t *task, process *supervisor.Task) launch.Observation {
 	defer process.Close()
-	defer context.AfterFunc(t.stopped, process.Stop)()
+	defer a.control(ctx, t, process)()
 	a.mu.Lock()
 	t.process = process
 	t.setLimit(t.limit)
@@ -234,6 +241,7 @@ func (a *agent) follow(ctx context.Context, t *task, process *supervisor.Task) l
 
 func observationOf(status supervisor.Status) launch.Observation {
 	seen := launch.Observation{Started: !status.StartedAt.IsZero(), ExitCode: status.ExitCode, ExitedAt: status.EndedAt, Detail: status.Error}
+	seen.Warned = status.Warned
 	switch {
 	case status.Phase == supervisor.Starting:
 		seen.Phase = launch.Ready

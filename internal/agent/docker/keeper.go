@@ -25,6 +25,9 @@ const Command = "keep-container"
 // RetryPause is the time between two tries at a daemon that does not answer.
 const RetryPause = 250 * time.Millisecond
 
+// BeginGrace has a keeper start its container's grace period ahead of SIGTERM.
+const BeginGrace = syscall.SIGUSR1
+
 // exitLost is the exit code that Docker gives a container of which it has lost track.
 const exitLost = 255
 
@@ -44,10 +47,16 @@ func Main(args []string) int {
 		return 2
 	}
 	k := &keeper{client: NewClient(args[0]), name: args[1], stdout: relay{to: os.Stdout}, stderr: relay{to: os.Stderr}}
-	terminated := make(chan os.Signal, 1)
+	terminated, warned := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(terminated, syscall.SIGTERM)
+	signal.Notify(warned, BeginGrace)
 	go func() {
 		<-terminated
+		// A stopped process cannot act on SIGTERM.
+		k.stop(grace, "TERM", "CONT")
+	}()
+	go func() {
+		<-warned
 		k.stop(grace)
 	}()
 	var result Result
@@ -260,14 +269,19 @@ func (k *keeper) catchUp(ctx context.Context) {
 	}
 }
 
-// stop counts the grace from when SIGTERM has arrived. The process's exit ends it.
-func (k *keeper) stop(grace time.Duration) {
+// stop counts the grace from when the first signals have arrived. The process's exit ends it.
+func (k *keeper) stop(grace time.Duration, first ...string) {
 	k.stopping.Store(true)
-	for _, name := range []string{"SIGTERM", "SIGKILL"} {
-		// It is refused while the container has yet to start.
-		for k.client.call(context.Background(), onContainer(http.MethodPost, k.name, "/kill", url.Values{"signal": {name}}), nil) != nil {
-			time.Sleep(RetryPause)
-		}
-		time.Sleep(grace)
+	for _, name := range first {
+		k.send(name)
+	}
+	time.Sleep(grace)
+	k.send("KILL")
+}
+
+// send insists, since a signal is refused while the container has yet to start.
+func (k *keeper) send(signal string) {
+	for k.client.kill(context.Background(), k.name, signal) != nil {
+		time.Sleep(RetryPause)
 	}
 }

@@ -24,11 +24,13 @@ const (
 	idle = "sleep 600 & while :; do wait; sleep 0.01; done"
 )
 
-// TestMain lets the test binary play a supervisor and an agent too.
+// TestMain lets the test binary play a supervisor, an agent and a user's program too.
 func TestMain(m *testing.M) {
 	switch {
 	case len(os.Args) > 1 && os.Args[1] == Command:
 		syscall.Exit(Main()) // os.Exit lingers for a second under the race detector.
+	case len(os.Args) == 2 && os.Args[1] == "program":
+		playProgram()
 	case len(os.Args) == 5 && os.Args[1] == "agent":
 		playAgent(os.Args[2], os.Args[3], os.Args[4])
 	}

@@ -25,14 +25,16 @@ type supervision struct {
 	record record
 	output *outputLog
 	cgroup cgroup.Group
+	warner
 
 	grace       time.Duration
 	exited      bool              // the main process has been reaped
 	interrupted os.Signal         // what stopped the task, if that was a signal to the supervisor
-	killAt      <-chan time.Time  // set once the task's group has had SIGTERM
+	terminated  bool              // the task's group has had SIGTERM
+	killAt      <-chan time.Time  // set once the grace period has begun
 	killDelay   time.Duration     // set once the grace period is over
-	warnAt      <-chan time.Time  // set while a scan for leftovers is due
-	warned      map[identity]bool // leftovers that have had SIGTERM
+	scanAt      <-chan time.Time  // set while a scan for leftovers is due
+	leftovers   map[identity]bool // leftovers that have had SIGTERM
 }
 
 // supervise returns once the task has no process left.
@@ -41,25 +43,36 @@ func (s *supervision) supervise(timeLimit, grace time.Duration) {
 	began := time.Now()
 	var deadline <-chan time.Time
 	setLimit := func(limit time.Duration) {
-		if deadline = nil; limit > 0 && s.killAt == nil {
+		deadline = nil
+		if limit > 0 && s.killAt == nil {
 			deadline = time.After(limit - time.Since(began))
 		}
+		s.scheduleWarning(began, limit)
 	}
 	setLimit(timeLimit)
 	for {
-		act := s.scheduleWarning
+		act := s.scheduleScan
 		select {
 		case <-s.children:
-		case <-s.warnAt:
-			act = s.warnLeftovers
+		case <-s.scanAt:
+			act = s.terminateLeftovers
 		case asked := <-s.requests:
 			switch {
 			case asked.mark != s.record.Mark:
 			case asked.kind == controlLimit:
 				setLimit(asked.limit)
-			case asked.kind == controlStop && !s.record.Stopped:
+			case asked.kind != controlStop || s.record.Stopped:
+			case asked.limit == warnFirst:
+				act = s.warnAndStop
+			default:
 				act = func() { s.stop(&s.record.Stopped) }
 			}
+		case <-s.warnAt:
+			act = s.findHandlers
+		case handlers := <-s.handlers:
+			act = func() { s.warn(handlers) }
+		case <-s.termAt:
+			act = func() { s.terminate(s.grace) }
 		case <-deadline:
 			act = func() { s.stop(&s.record.TimedOut) }
 		case received := <-s.shutdowns:
@@ -97,7 +110,7 @@ func (s *supervision) reap() (alive bool) {
 	// Without leftovers, the final record comes next.
 	if wasRunning && s.exited && alive {
 		s.terminate(min(s.grace, leftoverGrace))
-		s.scheduleWarning()
+		s.scheduleScan()
 		s.save()
 	}
 	return alive
@@ -140,13 +153,16 @@ func (s *supervision) interrupt(received os.Signal) {
 	}
 }
 
-// terminate sends SIGTERM to the task's group and starts the grace period, once.
+// terminate sends SIGTERM to the task's group and starts the grace period, each once.
 // SIGCONT follows, because a stopped process cannot act on SIGTERM.
 func (s *supervision) terminate(grace time.Duration) {
-	if s.killAt != nil {
+	if s.terminated {
 		return
 	}
-	s.killAt = time.After(grace)
+	s.terminated = true
+	if s.killAt == nil {
+		s.killAt = time.After(grace)
+	}
 	main := s.record.Group
 	targets := []int{-main}
 	if group, err := unix.Getpgid(main); !s.exited && err == nil && group != main {
@@ -158,26 +174,26 @@ func (s *supervision) terminate(grace time.Duration) {
 	}
 }
 
-// scheduleWarning does nothing while the main process lives, since a launcher
+// scheduleScan does nothing while the main process lives, since a launcher
 // such as torchrun forwards SIGTERM to its workers itself.
-func (s *supervision) scheduleWarning() {
-	if s.exited && s.warnAt == nil && s.killDelay == 0 {
-		s.warnAt = time.After(min(scanDelay, s.grace/2))
+func (s *supervision) scheduleScan() {
+	if s.exited && s.scanAt == nil && s.killDelay == 0 {
+		s.scanAt = time.After(min(scanDelay, s.grace/2))
 	}
 }
 
-// warnLeftovers sends SIGTERM to descendants outside the task's group. Later
-// calls catch orphans that were forked during the first, but spare what a warned
+// terminateLeftovers sends SIGTERM to descendants outside the task's group. Later
+// calls catch orphans that were forked during the first, but spare what such a
 // process has started in order to clean up.
-func (s *supervision) warnLeftovers() {
-	s.warnAt = nil
-	first := s.warned == nil
+func (s *supervision) terminateLeftovers() {
+	s.scanAt = nil
+	first := s.leftovers == nil
 	if first {
-		s.warned = make(map[identity]bool)
+		s.leftovers = make(map[identity]bool)
 	}
 	for _, p := range s.descendants() {
-		if p.group != s.record.Group && !s.warned[p.identity] && (first || p.parent == s.record.Session) {
-			s.warned[p.identity] = true
+		if p.group != s.record.Group && !s.leftovers[p.identity] && (first || p.parent == s.record.Session) {
+			s.leftovers[p.identity] = true
 			p.signal(unix.SIGTERM, unix.SIGCONT)
 		}
 	}
@@ -196,8 +212,7 @@ func (s *supervision) kill() {
 	s.killAt = time.After(s.killDelay)
 }
 
-// descendants includes zombies, whose groups may hold what they forked last.
 func (s *supervision) descendants() []process {
-	all, _ := listProcesses() // Whatever this misses keeps reap true, and kill repeats.
-	return withDescendants(all, func(p process) bool { return p.parent == s.record.Session })
+	all, _ := descendants(s.record.supervisor()).scan() // Whatever this misses keeps reap true, and kill repeats.
+	return all
 }

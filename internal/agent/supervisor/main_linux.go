@@ -65,6 +65,7 @@ func (p *post) serve() error {
 			s := supervision{
 				post: p, cgroup: launch.Cgroup, output: &outputLog{file: p.outputFile, limit: launch.OutputBytes},
 				record: record{Mark: launch.mark, BootID: boot, Session: self.pid, SinceTicks: self.startTicks},
+				warner: warner{warning: launch.Warning},
 			}
 			if err := s.run(launch); err != nil {
 				s.record.lose("the task's supervisor could not start it: " + err.Error())

@@ -26,6 +26,7 @@ type record struct {
 	Error     string    `json:"error,omitempty"`
 	Stopped   bool      `json:"stopped,omitempty"`
 	TimedOut  bool      `json:"timed_out,omitempty"`
+	Warned    bool      `json:"warned,omitempty"`
 	Lost      bool      `json:"lost,omitempty"`
 	// Final says that no process is left.
 	Final bool `json:"final,omitempty"`

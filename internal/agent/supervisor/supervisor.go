@@ -10,6 +10,7 @@
 //	wake            a FIFO: the supervisor writes a byte after each change, and
 //	                the end of file means that the supervisor is gone
 //	control         a FIFO: the agent writes a line to stop the task or change its time limit
+//	signalled       the agent's own count of the signals that it has delivered, if any
 //	supervisor.log  the supervisor's own stderr, empty unless it had trouble
 package supervisor
 
@@ -17,6 +18,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/agent/cgroup"
+	"github.com/berth/berth/internal/agent/docker"
 )
 
 // Command is the hidden first argument that makes the berth binary a supervisor.
@@ -26,11 +28,12 @@ const Command = "supervise"
 const formatVersion = 1
 
 const (
-	statusName  = "status"
-	outputName  = "output"
-	wakeName    = "wake"
-	controlName = "control"
-	logName     = "supervisor.log"
+	statusName    = "status"
+	outputName    = "output"
+	wakeName      = "wake"
+	controlName   = "control"
+	signalledName = "signalled"
+	logName       = "supervisor.log"
 )
 
 // The bytes of the wake FIFO.
@@ -41,8 +44,9 @@ const (
 
 // request is a line of the control FIFO. Its mark keeps a late one from the next task.
 type request struct {
-	mark  string
-	kind  byte
+	mark string
+	kind byte
+	// limit is the new time limit, or for a stop 0 or warnFirst.
 	limit time.Duration
 }
 
@@ -50,6 +54,8 @@ const (
 	requestFormat = "%s %c %d\n"
 	controlStop   = 'T'
 	controlLimit  = 'L'
+	// warnFirst is no kind of its own, so that a supervisor of the first release still stops its task.
+	warnFirst = 1
 )
 
 // Launch says what a task runs.
@@ -85,6 +91,18 @@ type Confinement struct {
 	Cgroup cgroup.Group `json:"cgroup,omitzero"`
 	// OutputBytes is how much of the output is kept. Zero means all.
 	OutputBytes int64 `json:"output_bytes,omitempty"`
+	// Warning is nil if the task gets none.
+	Warning *Warning `json:"warning,omitempty"`
+}
+
+// Warning is a signal that tells a task that it will soon be stopped. Only processes that handle it get it.
+type Warning struct {
+	// Signal is its name without SIG.
+	Signal string
+	// Before is how long before the time limit it comes, and BeforeStop how long before the SIGTERM of WarnAndStop.
+	Before, BeforeStop time.Duration
+	// Container is where the task's processes are, if its main process is a keeper.
+	Container *docker.Processes
 }
 
 // Account is a Unix account.
@@ -126,6 +144,8 @@ type Status struct {
 	Stopped bool
 	// TimedOut says that its time limit did.
 	TimedOut bool
+	// Warned says that the warning of its time limit did.
+	Warned bool
 	// Lost says that there is no result through berth's or the host's fault.
 	Lost bool
 }

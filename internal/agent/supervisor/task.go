@@ -18,6 +18,7 @@ type Task struct {
 	closed        chan struct{}
 	stopOnce      sync.Once
 	closeOnce     sync.Once
+	signalled     int // how many signals it has been sent; only Signal uses it
 
 	mu     sync.Mutex
 	record record
@@ -38,6 +39,7 @@ func (t *Task) Status() Status {
 		Error:     known.Error,
 		Stopped:   known.Stopped,
 		TimedOut:  known.TimedOut,
+		Warned:    known.Warned,
 		Lost:      known.Lost,
 	}
 	if known.ExitCode != nil {
@@ -60,6 +62,11 @@ func (t *Task) Changed() <-chan struct{} { return t.changed }
 // once. A repeat changes nothing, and neither does a call after Close.
 func (t *Task) Stop() {
 	t.stopOnce.Do(func() { t.ask(controlStop, 0) })
+}
+
+// WarnAndStop is Stop with the task's Warning first. The grace period still begins now.
+func (t *Task) WarnAndStop() {
+	t.stopOnce.Do(func() { t.ask(controlStop, warnFirst) })
 }
 
 // SetTimeLimit replaces the time limit, which still counts from the start. Zero means none.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+
+	"github.com/berth/berth/internal/agent/docker"
 )
 
 func unsupported() error {
@@ -33,5 +35,11 @@ func Adopt(string) (*Task, error) { return nil, unsupported() }
 
 // NeverLaunched has no task to speak of.
 func (*Task) NeverLaunched(context.Context) bool { return false }
+
+// Signal fails, as Spawn does.
+func (*Task) Signal(context.Context, []string, *docker.Processes) error { return unsupported() }
+
+// Kill has no task to kill.
+func (*Task) Kill(context.Context) {}
 
 func syncData(file *os.File) error { return file.Sync() }

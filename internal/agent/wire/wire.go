@@ -130,6 +130,10 @@ func (o Order) Drops() func(bus.TaskID) bool {
 type TaskOrder struct {
 	ID   bus.TaskID  `json:"id"`
 	Goal launch.Goal `json:"goal"`
+	// StopMode goes with the goal Stop. To an agent that does not know it, every stop is alike.
+	StopMode launch.StopMode `json:"stop_mode,omitempty"`
+	// Signals names all that have ever been asked for, in order. The agent delivers each once.
+	Signals []string `json:"signals,omitempty"`
 	// TimeLimit is the limit as it now is, counted from the start. 0 means none.
 	TimeLimit *time.Duration `json:"time_limit,omitempty"`
 	// Needs comes with the goals Prepare and Start, and Launch with Start.
@@ -191,6 +195,9 @@ type Launch struct {
 	InGang    bool          `json:"in_gang,omitempty"`
 	TimeLimit time.Duration `json:"time_limit,omitempty"`
 	Grace     time.Duration `json:"grace"`
+	// WarnSignal, if set, names the signal that comes WarnBefore the time limit.
+	WarnSignal string        `json:"warn_signal,omitempty"`
+	WarnBefore time.Duration `json:"warn_before,omitempty"`
 }
 
 // Report says how tasks on a node stand: those with news, and all of them every few seconds or when asked.
@@ -205,4 +212,6 @@ type Report struct {
 type TaskReport struct {
 	ID bus.TaskID `json:"id"`
 	launch.Observation
+	// Signals counts those that the agent has been told of since it started.
+	Signals int `json:"signals,omitempty"`
 }
