@@ -3,6 +3,7 @@ package backend
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/berth/berth/internal/decide/launch"
@@ -51,6 +52,11 @@ type Attempt struct {
 	launch.Gang
 	Name, Team, User string
 	Goals            []launch.Goal
+	StopMode         launch.StopMode
+	// Signals is all that users have asked for, in order. Each task gets each of them once.
+	Signals []string
+	// Deadline is when the time limit is reached for the tasks that are now to start. It is zero without a limit.
+	Deadline time.Time
 	// Machines has, for each task, its node or offer as reported when the attempt was first seen.
 	Machines []events.Machine
 	// Volumes is those of the settings that this backend has, by name.
@@ -62,6 +68,14 @@ type Attempt struct {
 	Agents []string
 	// Inherited and Secrets are NAME=VALUE, and are set while tasks may still have to start.
 	Inherited, Secrets []string
+}
+
+// DeadlineVariable returns BERTH_DEADLINE as NAME=VALUE, if there is one, for a task that starts without delay.
+func (a *Attempt) DeadlineVariable() []string {
+	if a.Deadline.IsZero() {
+		return nil
+	}
+	return []string{fmt.Sprint("BERTH_DEADLINE=", a.Deadline.Unix())}
 }
 
 // Update is news of one task.

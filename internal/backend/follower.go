@@ -16,7 +16,7 @@ type Follower struct {
 	backend  string
 	takeover uint64
 	followed map[string]*Followed // by job
-	// dependents has the jobs on each node and in each reservation, by its name or ID.
+	// dependents has the jobs on each node, in each reservation and of each array, by its name or ID.
 	dependents map[string]map[string]bool
 	wakes      wakes
 	revisits   map[string]bool
@@ -56,12 +56,26 @@ func (l *Follower) Pass(st *state.State, news []events.Event, updates []Update, 
 		if l.wakes.set(f, decision.Wake); decision.Goals == nil {
 			l.forget(f)
 		}
-		if asked := launch.SpecOf(job); !slices.Equal(decision.Goals, f.Goals) || f.Spec.Time != asked.Time {
-			f.Goals, f.Ports, f.Spec = decision.Goals, f.Progress.Ports(), asked
+		if f.update(job, decision, now) {
 			changed = append(changed, f)
 		}
 	}
 	return facts, changed
+}
+
+// update reports whether there is anything new to tell the backend.
+func (f *Followed) update(job *state.Job, decision launch.Decision, now time.Time) bool {
+	asked, signals := launch.SpecOf(job), job.Last().Signals[len(f.Signals):]
+	sameGoals := slices.Equal(decision.Goals, f.Goals) && decision.StopMode == f.StopMode
+	if sameGoals && f.Spec.Time == asked.Time && len(signals) == 0 {
+		return false
+	}
+	f.Goals, f.StopMode = decision.Goals, decision.StopMode
+	f.Ports, f.Spec, f.Deadline = f.Progress.Ports(), asked, launch.Deadline(job, now)
+	for _, signalled := range signals {
+		f.Signals = append(f.Signals, string(signalled.Signal))
+	}
+	return true
 }
 
 // Revisit has the next pass look at a job.
@@ -73,8 +87,20 @@ func (l *Follower) due(st *state.State, news []events.Event, updates []Update, n
 	l.revisits = map[string]bool{}
 	for _, fact := range news {
 		switch data := fact.Data.(type) {
-		case *events.JobPlaced, *events.JobCancelling, *events.JobPreempted, *events.JobUpdated:
+		case *events.JobPlaced, *events.JobCancelling, *events.JobPreempted, *events.JobUpdated,
+			*events.JobRequeueing, *events.JobSignalled:
 			due[fact.Subject] = true
+		case *events.JobHeld:
+			for _, victim := range data.Victims[max(0, len(data.Victims)-data.Evicts):] {
+				due[victim] = true
+			}
+		case *events.ArrayChanged:
+			for id := range l.dependents[data.ID] {
+				_, index, _ := events.SplitMemberID(id)
+				if data.Indices.Has(index) {
+					due[id] = true
+				}
+			}
 		case *events.NodeSilent:
 			maps.Copy(due, l.dependents[data.Name])
 		case *events.NodeRemoved:
@@ -131,6 +157,9 @@ func (l *Follower) follow(st *state.State, job *state.Job, now time.Time) *Follo
 	}
 	if attempt.Reservation != nil {
 		f.dependsOn = append(f.dependsOn, attempt.Reservation.ID)
+	}
+	if array, _, isMember := events.SplitMemberID(job.ID); isMember {
+		f.dependsOn = append(f.dependsOn, array)
 	}
 	for _, name := range f.dependsOn {
 		if l.dependents[name] == nil {

@@ -35,6 +35,8 @@ type Backend struct {
 	Image string
 	// MergesStreams says that the backend cannot tell stdout from stderr.
 	MergesStreams bool
+	// KeepsGrace says that the backend has no way to cut a grace period short.
+	KeepsGrace bool
 	// Remains names whatever exists of any task on the real component: processes, containers, files.
 	Remains func() []string
 }
@@ -45,7 +47,7 @@ func Run(t *testing.T, b Backend) {
 	if b.Offer == nil {
 		s.probe(t)
 	}
-	for _, c := range cases {
+	for _, c := range slices.Concat(cases, s.controlCases()) {
 		t.Run(c.name, func(t *testing.T) {
 			l := s.newLauncher(t)
 			l.takeOver()

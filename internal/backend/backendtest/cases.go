@@ -13,10 +13,12 @@ import (
 // untilReleased keeps a task alive until the case says so, or has ended.
 const untilReleased = `echo yes >"$SHARED/waiting"; while [ ! -e "$SHARED/release" ] && [ -e "$SHARED/waiting" ]; do sleep 0.05; done`
 
-var cases = []struct {
+type testCase struct {
 	name string
 	run  func(*launcher)
-}{
+}
+
+var cases = []testCase{
 	{"a task runs once and reports its exit code and output", runsOnce},
 	{"long output is whole and in order", longOutput},
 	{"output comes while the task runs", liveOutput},

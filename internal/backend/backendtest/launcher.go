@@ -86,7 +86,9 @@ func (l *launcher) place(tasks int, script string, changes ...func(*events.JobSp
 	}
 	job = spec.Normalize(job)
 	a := &backend.Attempt{Name: "contract", Team: "team-a", User: "user-a"}
-	a.Gang = launch.Gang{Job: strings.ToLower(rand.Text()[:12]), Attempt: 1, Spec: &job, Ports: make([]int, tasks)}
+	// The longest IDs are those of an array's members.
+	id := strings.ToLower(rand.Text()[:14]) + "-2147483647"
+	a.Gang = launch.Gang{Job: id, Attempt: 1, Spec: &job, Ports: make([]int, tasks)}
 	for i := range tasks {
 		task := events.Task{Pool: job.Pools[0].Name, Role: events.Worker, Rank: new(i), Booked: events.Booking{CPUMilli: 100}}
 		var node events.Node
@@ -129,6 +131,9 @@ func (l *launcher) prepare(a *backend.Attempt) {
 func (l *launcher) start(a *backend.Attempt) *backend.Attempt {
 	l.t.Helper()
 	l.prepare(a)
+	if a.Spec.Time > 0 {
+		a.Deadline = time.Now().Add(time.Duration(a.Spec.Time))
+	}
 	l.tell(a, launch.Start)
 	for i := range a.Tasks {
 		if seen := l.await(a, i, launch.Running); !seen.Started {

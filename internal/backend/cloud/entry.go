@@ -50,6 +50,7 @@ const entryScript = `[ -z "${NODE_RANK-}" ] || export PET_NODE_RANK="$NODE_RANK"
 export BERTH_SCRATCH="${BERTH_SCRATCH:-${TMPDIR:-/tmp}/berth-$BERTH_JOB_ID-$BERTH_ATTEMPT-${$}}"
 mkdir -p "$BERTH_SCRATCH" 2>/dev/null
 berth_mark=$1 berth_limit=$2 berth_grace=$3 berth_how=exited
+[ "$berth_limit" = 0 ] || ! berth_now=$(date +%s 2>/dev/null) || export BERTH_DEADLINE=$((berth_now + berth_limit))
 [ -z "$4" ] || cd "$4" || { echo "$berth_mark exited 1" >&2; exit 1; }
 shift 4
 if [ "$1" = script ]; then set -- "$(command -v bash || echo sh)" -c "$2"; else shift; fi

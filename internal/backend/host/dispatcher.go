@@ -16,6 +16,7 @@ type task struct {
 	attempt    backend.Attempt
 	seen       launch.Observation // the newest that has been reported
 	launchSent bool
+	signals    int // how many its agent last said that it knows of
 }
 
 // Dispatcher is the launcher's half of the protocol of orders and reports, during one term.
@@ -68,9 +69,9 @@ func (d *Dispatcher) Sync(sequence uint64, attempts []backend.Attempt) {
 				}
 				d.nodes[node][id], d.agents[id] = &task{attempt: attempt}, node.agent
 			default:
-				was, sameLimit := known.attempt.Goals[i], known.attempt.Spec.Time == attempt.Spec.Time
-				// A task that runs is watched without being told.
-				if known.attempt = attempt; sameLimit && (was == attempt.Goals[i] || attempt.Goals[i] == launch.Watch) {
+				was := known.attempt
+				known.attempt = attempt
+				if !isNews(&was, &attempt, i) {
 					continue
 				}
 			}
@@ -89,6 +90,13 @@ func (d *Dispatcher) Sync(sequence uint64, attempts []backend.Attempt) {
 		}
 	}
 	d.synced = true
+}
+
+// isNews reports whether a change to an attempt calls for an order to one of its tasks.
+func isNews(was, is *backend.Attempt, task int) bool {
+	// A task that runs is watched without being told.
+	newGoal := is.Goals[task] != was.Goals[task] && is.Goals[task] != launch.Watch
+	return newGoal || is.Spec.Time != was.Spec.Time || is.StopMode != was.StopMode || len(is.Signals) != len(was.Signals)
 }
 
 // Tick repeats each order that has not been carried out, and at every so many ticks all of
@@ -111,7 +119,10 @@ func settled(tasks map[bus.TaskID]*task) bool {
 		case launch.Stop:
 			want = launch.Exited
 		}
-		if t.seen.Phase < want {
+		if t.attempt.StopMode == launch.Kill {
+			want = launch.Gone // what it has left behind must not get the grace period either
+		}
+		if t.seen.Phase < want || t.signals < len(t.attempt.Signals) {
 			return false
 		}
 	}
@@ -124,9 +135,13 @@ func (d *Dispatcher) TakeReport(agent string, report wire.Report) {
 	leftovers := false
 	for _, reported := range report.Tasks {
 		id := reported.ID
-		if t := d.nodes[node][id]; t == nil {
+		t := d.nodes[node][id]
+		if t == nil {
 			leftovers = true
-		} else if reported.Supersedes(t.seen) {
+			continue
+		}
+		t.signals = reported.Signals
+		if reported.Supersedes(t.seen) {
 			t.seen = reported.Observation
 			d.observe(backend.Update{Job: id.Job, Attempt: id.Attempt, Task: id.Task, Observation: reported.Observation})
 		}

@@ -48,3 +48,28 @@ func TestAnOrderNamesOnlyWhatHasChangedUnlessItsAgentIsBehind(t *testing.T) {
 		t.Errorf("an agent that is behind got %+v", last)
 	}
 }
+
+func TestASignalAndAKillAreRepeatedUntilTheAgentHasThem(t *testing.T) {
+	var orders int
+	dispatcher := host.NewDispatcher("log", 1, func(string, wire.Order) { orders++ }, func(backend.Update) {})
+	attempt := backend.Attempt{Goals: []launch.Goal{launch.Stop}, Agents: []string{"agent"}}
+	attempt.Job, attempt.Spec, attempt.Tasks = "job", statetest.New(t, "").Spec(""), []events.Task{{Node: "node"}}
+	expect := func(want int, phase launch.Phase, signals int) {
+		t.Helper()
+		orders = 0
+		dispatcher.Sync(7, []backend.Attempt{attempt})
+		report := wire.TaskReport{ID: bus.TaskID{Job: "job"}, Observation: launch.Observation{Phase: phase}, Signals: signals}
+		dispatcher.TakeReport("agent", wire.Report{Node: "node", Tasks: []wire.TaskReport{report}})
+		dispatcher.Tick()
+		if orders != want {
+			t.Errorf("with the report %+v there were %d orders, want %d", report, orders, want)
+		}
+	}
+	expect(1, launch.Exited, 0)
+	attempt.Signals = []string{"USR1"}
+	expect(2, launch.Exited, 0)
+	expect(0, launch.Exited, 1)
+	attempt.StopMode = launch.Kill
+	expect(2, launch.Exited, 1)
+	expect(0, launch.Gone, 1)
+}

@@ -61,9 +61,12 @@ func (d *Dispatcher) send(node nodeKey, order wire.Order, ids []bus.TaskID) {
 
 // order leaves out the launch, without which the goal Start is only Prepare.
 func (t *task) order(id bus.TaskID, goal launch.Goal) wire.TaskOrder {
-	limit := new(time.Duration(t.attempt.Spec.Time))
+	order := wire.TaskOrder{
+		ID: id, Goal: goal, StopMode: t.attempt.StopMode,
+		TimeLimit: new(time.Duration(t.attempt.Spec.Time)), Signals: t.attempt.Signals,
+	}
 	if goal != launch.Prepare && goal != launch.Start {
-		return wire.TaskOrder{ID: id, Goal: goal, TimeLimit: limit}
+		return order
 	}
 	placed := t.attempt.Tasks[id.Task]
 	needs := &wire.Needs{User: t.attempt.User, OutputBytes: int64(t.attempt.OutputLimit), Workdir: t.attempt.Spec.Workdir, DiskBytes: placed.Booked.DiskBytes}
@@ -81,7 +84,8 @@ func (t *task) order(id bus.TaskID, goal launch.Goal) wire.TaskOrder {
 	for _, gpu := range placed.GPUs {
 		needs.GPUs = append(needs.GPUs, gpu.ID)
 	}
-	return wire.TaskOrder{ID: id, Goal: launch.Prepare, Needs: needs, TimeLimit: limit}
+	order.Goal, order.Needs = launch.Prepare, needs
+	return order
 }
 
 // mounts leaves one without an origin if the settings no longer have or allow it, and the agent refuses that.
@@ -102,13 +106,14 @@ func (t *task) launch(index int) *wire.Launch {
 	l := &wire.Launch{
 		Command: a.Pool(index).Command, Port: a.Ports[index], InGang: len(a.Tasks) > 1,
 		TimeLimit: time.Duration(a.Spec.Time), Grace: time.Duration(*a.Spec.Grace),
+		WarnSignal: string(a.Spec.Warn.Signal), WarnBefore: time.Duration(a.Spec.Warn.Before),
 	}
 	inherited := a.Inherited
 	if a.Pool(index).Image != "" {
 		inherited = nil // it is for the plain processes of a mixed gang
 	}
 	l.Inherited = len(inherited)
-	for _, entry := range slices.Concat(inherited, a.Secrets, a.Environment(index)) {
+	for _, entry := range slices.Concat(inherited, a.Secrets, a.Environment(index), a.DeadlineVariable()) {
 		l.Env = append(l.Env, []byte(entry))
 	}
 	return l

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"net"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -153,6 +154,15 @@ func (c *client) patch(ctx context.Context, r resource, at types.NamespacedName,
 // remove deletes an object, if there is one.
 func (c *client) remove(ctx context.Context, r resource, at types.NamespacedName) error {
 	return unlessMissing(c.send(ctx, r.at(c.rest.Delete(), at.Namespace).Name(at.Name).Param("propagationPolicy", "Background"), nil))
+}
+
+// leastGrace is in seconds. With 0, nobody would wait for the kubelet's word that the processes are dead.
+const leastGrace = 1
+
+// kill deletes a pod with the least grace. That also shortens a deletion which is under way.
+func (c *client) kill(ctx context.Context, at types.NamespacedName) error {
+	request := pods.at(c.rest.Delete(), at.Namespace).Name(at.Name)
+	return unlessMissing(c.send(ctx, request.Param("gracePeriodSeconds", strconv.Itoa(leastGrace)), nil))
 }
 
 func unlessMissing(err error) error {

@@ -75,10 +75,10 @@ func (b blueprint) setEnvironment(container *corev1.Container, task int) {
 	container.EnvFrom = append(container.EnvFrom, corev1.EnvFromSource{SecretRef: secret})
 }
 
-// secret returns what lets a task's pod start: the job's secrets, and where the gang meets.
+// secret returns what lets a task's pod start: the job's secrets, its deadline, and where the gang meets.
 func (b blueprint) secret(task int, places []whereabouts) *corev1.Secret {
 	secret := &corev1.Secret{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}, ObjectMeta: b.meta(task), Immutable: new(true), Data: map[string][]byte{}}
-	for _, entry := range b.Secrets {
+	for _, entry := range slices.Concat(b.Secrets, b.DeadlineVariable()) {
 		name, value, _ := strings.Cut(entry, "=")
 		secret.Data[name] = []byte(value)
 	}

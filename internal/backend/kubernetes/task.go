@@ -165,6 +165,8 @@ func (t *task) withPod(ctx context.Context, b blueprint, pod *corev1.Pod) error 
 		t.tell(launch.Observation{Phase: launch.Running, Started: true})
 	}
 	switch goal := b.Goals[t.id.Task]; {
+	case b.StopMode == launch.Kill && *cmp.Or(pod.DeletionGracePeriodSeconds, new(int64)) > leastGrace:
+		return t.api.kill(ctx, t.at)
 	case pod.DeletionTimestamp != nil:
 		return t.awaitKubelet(ctx, pod)
 	case pod.Annotations[annotationStopped] != "":

@@ -71,5 +71,8 @@ func TestJobsKeepTheContract(t *testing.T) {
 	b.Behave(leptontest.Habits{PageSize: 1})
 	offer := b.offer("h100/cpu.small")
 	offer.Supports = []string{events.FeatureImage} // its tasks see the test's folder without a mount
-	backendtest.Run(t, backendtest.Backend{Runner: b.Runner("log", output, quiet()), Output: output, Offer: &offer, Image: "example/any", Remains: b.Remains})
+	backendtest.Run(t, backendtest.Backend{
+		Runner: b.Runner("log", output, quiet()), Output: output, Offer: &offer, Image: "example/any",
+		KeepsGrace: true, Remains: b.Remains,
+	})
 }

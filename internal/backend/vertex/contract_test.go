@@ -33,5 +33,8 @@ func TestCustomJobsKeepTheContract(t *testing.T) {
 	settings := settingsOf(t, server.Settings("cloud"))
 	// A session's goroutines may outlive the test, and so cannot log to it.
 	runner := New(settings, "log").Runner(slog.Default(), output)
-	backendtest.Run(t, backendtest.Backend{Runner: runner, Offer: &offersOf(settings)[0], Output: output, Image: "example/any", Remains: server.Remains})
+	backendtest.Run(t, backendtest.Backend{
+		Runner: runner, Offer: &offersOf(settings)[0], Output: output, Image: "example/any",
+		KeepsGrace: true, Remains: server.Remains,
+	})
 }

@@ -267,9 +267,12 @@ func (w *podWorker) execute(pod *corev1.Pod, command *exec.Cmd) (newest *corev1.
 			_ = command.Process.Kill() // it may have ended
 			<-exited
 			return nil
-		} else if newest.DeletionTimestamp != nil && !warned {
-			// A runtime signals only the container's first process.
-			warned, _ = true, command.Process.Signal(syscall.SIGTERM)
+		} else if newest.DeletionTimestamp != nil {
+			if !warned {
+				// A runtime signals only the container's first process.
+				warned, _ = true, command.Process.Signal(syscall.SIGTERM)
+			}
+			// A later deletion may have shortened the grace period.
 			defer time.AfterFunc(time.Duration(*newest.DeletionGracePeriodSeconds)*time.Second, func() { _ = command.Process.Kill() }).Stop()
 		}
 		select {
