@@ -74,7 +74,8 @@ func (c Processes) run(ctx context.Context, script string, args ...string) (stri
 	if err := client.call(ctx, create, &created); err != nil {
 		return "", err
 	}
-	frames, err := client.open(ctx, request{method: http.MethodPost, path: "/exec/" + created.ID + "/start", body: object{}})
+	start := request{method: http.MethodPost, path: "/exec/" + created.ID + "/start", body: object{}}
+	frames, err := client.open(ctx, start)
 	if err != nil {
 		return "", err
 	}
