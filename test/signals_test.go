@@ -58,6 +58,7 @@ func TestForceEndsAStoppedTaskInItsGracePeriod(t *testing.T) {
 	if err := syscall.Kill(supervisor, syscall.SIGSTOP); err != nil {
 		t.Fatal(err)
 	}
+	defer func() { _ = syscall.Kill(supervisor, syscall.SIGCONT) }() // a stopped one could not be cleared away
 	home.OK("cancel", "--force", id)
 	job := home.AwaitState(id, events.Cancelled)
 	equal(t, "the task's code", job.Attempts[0].Tasks[0].ExitCode, new(128+int(syscall.SIGKILL)))
