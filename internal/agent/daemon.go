@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -65,7 +64,7 @@ func (a *agent) probeDocker(ctx context.Context) (changed bool) {
 
 // features says what a node can honour, and why it cannot honour the rest.
 func (d daemonState) features(node *events.Node) (supports []string, lacks map[string]string) {
-	supports = []string{events.FeatureProcess, spec.FeatureSignals}
+	supports = []string{events.FeatureProcess, events.FeatureSignals}
 	if d.trouble != "" {
 		return supports, map[string]string{events.FeatureImage: d.trouble}
 	}

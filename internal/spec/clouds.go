@@ -6,9 +6,6 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// FeatureSignals marks a machine that delivers signals to tasks, which warn needs too.
-const FeatureSignals = "signals"
-
 // Objections lists what a kind of backend would refuse in a normalized job that has been
 // through WithReducers, or in StageOf one. The stage itself is not looked at.
 func Objections(kind string, job *events.JobSpec) (ps Problems) {

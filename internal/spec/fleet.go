@@ -165,7 +165,7 @@ func (n *FleetNode) Node(name string) events.Node {
 	node := events.Node{Simulated: true, Address: "127.0.0.1", Machine: events.Machine{
 		Name: name, Backend: events.HostsBackend, BackendKind: events.HostsBackend,
 		// An agent takes back what its host lacks.
-		Supports: []string{events.FeatureProcess, events.FeatureImage, events.FeatureMounts, events.FeatureSHM},
+		Supports: []string{events.FeatureProcess, events.FeatureSignals, events.FeatureImage, events.FeatureMounts, events.FeatureSHM},
 		CPUMilli: int64(n.CPU), MemoryBytes: int64(n.Memory), DiskBytes: int64(n.Disk),
 		CUDA: n.CUDA, NetworkMbps: network, Labels: n.Labels,
 	}}

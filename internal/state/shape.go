@@ -57,7 +57,7 @@ func needsOf(job *events.JobSpec) *needs {
 	n := &needs{spec.Ungated(*job), spec.ObjectedFields(job)}
 	job = &n.spec
 	job.Name, job.Tags, job.Command, job.Workdir, job.Env, job.Secrets = "", nil, events.Command{}, "", nil, nil
-	job.Retries, job.Stage, job.OnTimeLimit, job.Warn = 0, nil, "", events.Warn{}
+	job.Retries, job.Stage, job.OnTimeLimit, job.Warn.Before = 0, nil, "", 0
 	job.Pools = slices.Clone(job.Pools)
 	for i := range job.Pools {
 		job.Pools[i].Command, job.Pools[i].Env = events.Command{}, nil

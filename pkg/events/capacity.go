@@ -68,6 +68,8 @@ const (
 	FeatureImage   = "image"
 	FeatureMounts  = "mounts"
 	FeatureSHM     = "shm"
+	// FeatureSignals marks a machine that delivers signals to tasks, which warn needs too.
+	FeatureSignals = "signals"
 	// FeatureReducers marks a machine on which the backend runs a reduction server of its own.
 	FeatureReducers = "reducers"
 	// FeatureImageGPU goes with FeatureImage, unless a machine names it in Lacks.

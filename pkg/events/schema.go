@@ -65,9 +65,8 @@ func buildSchema(root reflect.Type, title string, open bool) (json.RawMessage, e
 	if err != nil {
 		return nil, err
 	}
-	options.TypeSchemas[reflect.TypeFor[ArrayMember]()] = &jsonschema.Schema{
-		AnyOf: []*jsonschema.Schema{{Types: []string{"string", "integer"}}, member},
-	}
+	member.Type, member.Types = "", []string{"string", "integer", "object"}
+	options.TypeSchemas[reflect.TypeFor[ArrayMember]()] = member
 	schema, err := jsonschema.ForType(root, options)
 	if err != nil {
 		return nil, err

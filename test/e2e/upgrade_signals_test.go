@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -28,7 +27,7 @@ func TestSignalsAndForceReachATaskThatTheReleaseStarted(t *testing.T) {
 	node := home.Job(id).Attempts[0].Tasks[0].Node
 	berthtest.Await(t, "the agent's report", func() bool {
 		return slices.ContainsFunc(berthtest.JSON[[]events.NodeStatus](home, "nodes"), func(status events.NodeStatus) bool {
-			return status.Name == node && slices.Contains(status.Supports, spec.FeatureSignals)
+			return status.Name == node && slices.Contains(status.Supports, events.FeatureSignals)
 		})
 	})
 	home.OK("signal", id, "USR1")

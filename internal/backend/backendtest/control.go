@@ -19,7 +19,7 @@ func (s *suite) controlCases() []testCase {
 	if !s.KeepsGrace {
 		all = append(all, testCase{"a forced stop cuts the grace period short", forcedStop})
 	}
-	if s.Offer != nil || !slices.Contains(s.usableNodes()[0].Supports, spec.FeatureSignals) {
+	if s.Offer != nil || !slices.Contains(s.usableNodes()[0].Supports, events.FeatureSignals) {
 		return append(all, testCase{"a job with a warning is refused", warningRefused})
 	}
 	return append(all, []testCase{

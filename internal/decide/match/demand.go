@@ -159,6 +159,9 @@ func featuresOf(job *events.JobSpec, pool *events.Pool) []string {
 	if pool.Resources.SHM > 0 {
 		features = append(features, events.FeatureSHM)
 	}
+	if job.Warn.Signal != "" {
+		features = append(features, events.FeatureSignals)
+	}
 	return features
 }
 
