@@ -44,6 +44,18 @@ tasks:
     cmds:
       - PATH=$(.ci/tools e2e) go test -tags e2e,unfenced -count=1 -timeout 1h -v ./test/chaos -args -jobs 10000 -faults 200 -rate 100 {{.CLI_ARGS}}
 
+  sweep:
+    desc: Run a 200-point PyTorch sweep through a kill, mend its six failures, and follow it (Linux, as root)
+    cmds:
+      - PATH=$(.ci/tools e2e) go test -tags e2e -count=1 -timeout 30m -v -run TorchSweep ./test/e2e -args -sweep-points 200
+
+  bench-array:
+    desc: Measure an array of 100,000 members beside the last release, and one of a million
+    deps: [build]
+    cmds:
+      - PATH=$(.ci/tools e2e) bin/berth bench array --local --against berth-release
+      - bin/berth bench array --local --jobs 1000000
+
   bench-failover:
     desc: Measure how soon a cluster places jobs again after each kind of loss (Linux, as root)
     cmds:

@@ -50,7 +50,7 @@ func TestAnArrayRunsEachIndexWithinItsLimit(t *testing.T) {
 
 func TestABadArraySubmitsNothing(t *testing.T) {
 	home := newStack(t, 1)
-	for _, indices := range []string{"", "9-0", "0-9%0", "1,1", "0-100000"} {
+	for _, indices := range []string{"", "9-0", "0-9%0", "1,1", "0-1000000"} {
 		contains(t, indices, home.Exits(2, "submit", "--array", indices, "--", "true").Stderr, "--array")
 	}
 	home.Exits(3, "submit", "--array", "0-9", "--gpu", "A100", "--", "true")
@@ -73,8 +73,8 @@ func TestAnArraysNameMeansAllOfIt(t *testing.T) {
 	home := newStack(t, 1)
 	home.OK("submit", "--name", "shards", "--array", "0-2", "--command", `exit $((BERTH_ARRAY_INDEX == 1 ? 7 : 0))`)
 	home.Exits(7, "wait", "shards")
-	contains(t, "the listing", home.OK("jobs", "--all"), " shards #0 ", " shards #2 ")
-	contains(t, "the note of logs", home.Exits(0, "logs", "shards").Stderr, "index 2 of an array")
+	contains(t, "the listing", home.OK("jobs", "--all", "--members"), " shards[0] ", " shards[2] ")
+	contains(t, "the headings of logs", home.OK("logs", "shards"), " shards[0] ", " shards[2] ")
 	home.OK("submit", "--name", "idlers", "--array", "0-2%1", "--command", idle)
 	home.OK("cancel", "idlers")
 	equal(t, "the cancelled jobs", strings.Count(home.Exits(125, "wait", "idlers").Stdout, "cancelled"), 3)

@@ -30,6 +30,7 @@ func TestBenchRunsEachScenarioOnAStackOfItsOwn(t *testing.T) {
 		"place --nodes 2 --jobs 9 --window 4":  {"jobs": 9},
 		"place --fleet a.csv --trace pods.csv": {"jobs": 2, "jobs_that_never_fit": 1, "jobs_told_to_wait": 1},
 		"backlog --nodes 2 --jobs 5":           {"jobs": 5},
+		"array --jobs 20":                      {"members": 20},
 		"output --jobs 30000":                  {"lines_read_back": 30000},
 		"agents --nodes 20":                    {"nodes_ready": 20},
 		"history --jobs 5":                     {},

@@ -45,7 +45,7 @@ func TestCompletionOffersTheNamesOfAStack(t *testing.T) {
 		"usage --by team,m":           {"team,model"},
 		"events --type job.pl":        {"job.placed"},
 		"schema open":                 {"openapi"},
-		"status live ":                nil,
+		"status live ":                {live, odd, ended, "ended"},
 		"reserve create ":             nil,
 	} {
 		slices.Sort(want)

@@ -92,7 +92,13 @@ var everyRequest = [][2]string{
 	{events.TypeJobSubmit, `{"name": "long", "command": "sleep 600", "nodes": 2, "resources": {"gpu": "H100:8"}, "time": "1h"}`},
 	{events.TypeJobSubmit, `{"name": "next", "command": ["true"], "resources": {"gpu": 8}}`},
 	{events.TypeJobUpdate, `{"id": "next", "priority": 10}`},
+	{events.TypeJobSubmit, `{"name": "grid", "command": ["true"], "sweep": {"LR": [1e-3, 1e-4]}, "array": "%1", "after": ["next"]}`},
+	{events.TypeJobPause, `{"id": "grid"}`},
+	{events.TypeJobResume, `{"select": {"name": "grid", "states": ["queued"]}}`},
+	{events.TypeJobSignal, `{"select": {"jobs": ["grid"]}, "signal": "USR1"}`},
+	{events.TypeJobRequeue, `{"select": {"jobs": ["grid[0]"]}}`},
 	{events.TypeJobCancel, `{"id": "next"}`},
+	{events.TypeJobRerun, `{"id": "grid", "failed": true, "changes": {"resources": {"memory": "1GB"}}}`},
 	{events.TypeNodeRemove, `{"name": "node-2", "force": true}`},
 }
 
@@ -204,13 +210,13 @@ func TestTheAsyncAPIDocumentDescribesRealTraffic(t *testing.T) {
 		d.check(answer, "channels", "answer."+name, "messages", "answer."+name, "payload")
 		delete(unchecked, "query."+name)
 	}
-	for finished := 0; finished < 2; {
+	for finished := 0; finished < 6; {
 		message, err := facts.NextMsg(berthtest.Deadline)
 		bustest.Must(t, err)
 		fact := berthtest.Decode[events.Event](t, string(message.Data))
 		equal(t, "the subject", message.Subject, address("facts", fact.Team, fact.Noun(), events.SubjectToken(fact.Subject)))
 		d.check(string(message.Data), "channels", "facts", "messages", fact.Type(), "payload")
-		if fact.Type() == events.TypeJobCancelling && finished == 0 {
+		if fact.Type() == events.TypeJobCancelling && fact.Data.(*events.JobCancelling).Name == "next" {
 			home.OK("cancel", "long")
 		}
 		finished += countOf([]events.Event{fact}, events.TypeJobFinished)

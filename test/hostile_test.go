@@ -111,6 +111,6 @@ func TestFilesAndFlagsPastABoundAreRefusedWithItsName(t *testing.T) {
 		home.Write(name, test.content)
 		contains(t, name, home.Exits(2, "plan", "--fleet", "fleet.yaml", "-f", name).Stderr, test.mention)
 	}
-	contains(t, "an array", home.Exits(2, "submit", "--array", "0-2147483647", "--", "true").Stderr, "more than 100000 jobs")
+	contains(t, "an array", home.Exits(2, "submit", "--array", "0-2147483647", "--", "true").Stderr, "more than 1000000 indices")
 	contains(t, "reducers", home.Exits(2, "render", "vertex", "--image", "a", "--reducers", "2147483647", "--", "true").Stderr, "limits.gang_size")
 }

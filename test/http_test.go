@@ -234,7 +234,7 @@ func TestQueriesOverHTTP(t *testing.T) {
 		"no job":        {get(t, home, "/v1/jobs/no-such-job"), http.StatusNotFound, events.CodeNotFound},
 		"no attempt":    {get(t, home, "/v1/jobs/gang/output?attempt=2"), http.StatusNotFound, events.CodeNotFound},
 		"bad value":     {get(t, home, "/v1/jobs?all=maybe"), http.StatusBadRequest, events.CodeInvalid},
-		"bad parameter": {get(t, home, "/v1/jobs?state=failed"), http.StatusBadRequest, events.CodeInvalid},
+		"bad parameter": {get(t, home, "/v1/jobs?status=failed"), http.StatusBadRequest, events.CodeInvalid},
 		"bad query":     {get(t, home, "/v1/jobs?all=true;tag=x"), http.StatusBadRequest, events.CodeInvalid},
 		"bad spec":      {send(t, home, http.MethodPost, "/v1/plan", nil, "{"), http.StatusBadRequest, events.CodeInvalidSpec},
 		"huge spec":     {send(t, home, http.MethodPost, "/v1/plan", nil, strings.Repeat(" ", 1<<20+1)), http.StatusRequestEntityTooLarge, events.CodeTooLarge},

@@ -26,21 +26,21 @@ func TestHistoryIsBoundedAndWhatRunsOutlastsIt(t *testing.T) {
 	home.Settings("storage: {facts: 100}\nretention: {jobs: 10}\n")
 	up := home.Up("--fleet", "fleet.yaml")
 	long := home.Submit("--command", "echo early; "+untilFile("release")+"; exit 7")
-	first := home.With("ONLY_FIRST=1").Submit("--key", "nightly", "--", "echo", "first")
+	first := home.With("ONLY_FIRST=1").Submit("--", "echo", "first")
 	home.OK("wait", first)
 	home.OK("submit", "--array", "1-60", "--tag", "sweep", "--", "true")
 	berthtest.Await(t, "old jobs and facts to go", func() bool {
 		return len(berthtest.JSON[[]events.Job](home, "jobs")) == 1 && home.Facts("--all")[0].Sequence > 100
 	})
-	equal(t, "the jobs that are kept", len(berthtest.JSON[[]events.Job](home, "jobs", "--all")), 11)
+	berthtest.Await(t, "the array to be left as its totals", func() bool { return len(home.Job("true[60]").Attempts) == 0 })
+	equal(t, "the jobs that are kept", idsOf(berthtest.JSON[[]events.Job](home, "jobs", "--all", "--members=false")), []string{long, home.Job("true").ID})
 	contains(t, "an expired job", home.Exits(1, "status", first).Stderr, "there is no job")
 	contains(t, "a tail from the gap", home.Exits(1, "events", "--after", "1").Stderr, "trimmed")
 	equal(t, "the same over HTTP", get(t, home, "/v1/events?after=1&follow=false").status, http.StatusGone)
 
-	// Its key is free, and gives a job that nothing of the old one is taken for.
 	second := home.Submit("--key", "nightly", "--", "echo", "second")
 	home.OK("wait", second)
-	equal(t, "the new job's output and ID", []any{home.OK("logs", second), second == first}, []any{"second\n", false})
+	equal(t, "a later job's output", home.OK("logs", second), "second\n")
 	equal(t, "a tail of a job that came after the gap", get(t, home, "/v1/events?after=1&job="+second).status, http.StatusOK)
 
 	before := home.OK("jobs", "--all", "--json")
@@ -207,4 +207,16 @@ func TestDamagedDataIsRefusedAndLeftAsItIs(t *testing.T) {
 	home.Write(filepath.Join(streams, log), whole+whole[:40])
 	home.Up("--fleet", "fleet.yaml")
 	endedAs(t, home.Job("kept"), events.Succeeded, events.CodeCompleted, 1)
+}
+
+func TestAKeyIsFreeAfterTheAgeOfRetention(t *testing.T) {
+	home := newHome(t, 1)
+	home.Settings("retention: {age: 2s}\n")
+	home.Up("--fleet", "fleet.yaml")
+	first := home.Submit("--key", "nightly", "--", "echo", "first")
+	berthtest.Await(t, "the job to expire", func() bool { return strings.Contains(home.Run("status", first).Stderr, "there is no job") })
+	second := home.Submit("--key", "nightly", "--command", "echo second; "+idle)
+	home.AwaitState(second, events.Running)
+	berthtest.Await(t, "the new job's output alone", func() bool { return home.OK("logs", second) == "second\n" })
+	equal(t, "whether it has the old ID", second == first, false)
 }

@@ -52,8 +52,15 @@ func (s *schemas) hoist(t reflect.Type, schema object) object {
 		}
 	}
 	use := ref("schemas", t.Name())
-	if types, _ := schema["type"].([]any); slices.Contains(types, "null") {
-		use = object{"anyOf": []object{use, {"type": "null"}}}
+	types, _ := schema["type"].([]any)
+	choices := []object{use}
+	for _, other := range types {
+		if other != "object" {
+			choices = append(choices, object{"type": other})
+		}
+	}
+	if len(choices) > 1 {
+		use = object{"anyOf": choices}
 	}
 	if description, has := schema["description"]; has {
 		use["description"] = description

@@ -32,6 +32,7 @@ func Scenarios() []Scenario {
 		{Name: "run", About: "no-op jobs from submit to finished, and from submit to their process", Nodes: 1, Jobs: 2000, Shared: true, node: cpuNodes, run: (*session).runJobs},
 		{Name: "place", About: "one-GPU jobs from submit to placed, in a burst and one at a time", Nodes: 1200, Jobs: 4000, Shared: true, node: gpuNodes, without: "launcher", run: (*session).placeJobs},
 		{Name: "backlog", About: "how soon a freed GPU is reused and why answers, while many jobs wait", Nodes: 1200, Jobs: 100_000, node: gpuNodes, run: (*session).backlog},
+		{Name: "array", About: "submit, jobs, status and cancel of an array of --jobs members, through the command line", Nodes: 4, Jobs: 100_000, node: gpuNodes, run: (*session).array},
 		{Name: "output", About: "placing beside a job that prints --jobs lines, which are then read back", Nodes: 1, Jobs: 13_000_000, Shared: true, node: cpuNodes, run: (*session).output},
 		{Name: "history", About: "memory and the time to restart, as the facts of many jobs go through the log", Nodes: 1, Jobs: 1_000_000, node: gpuNodes, run: (*session).history},
 		{Name: "agents", About: "the server's cost with --nodes agents at rest, each on a connection of its own", Nodes: 1000, without: "agent", run: (*session).agents},

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth/berth/internal/audit"
+	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -124,14 +125,14 @@ func isRefusal(err error, code events.Code) bool {
 	return refused && refusal.Reason.Code == code
 }
 
-var errTrimmed = errors.New("the log has been trimmed, so there is no audit")
+var errTrimmed = errors.New("the log has been trimmed or is too long, so there is no audit")
 
 // audit checks by the facts alone that nothing was overbooked or run twice.
 func (s *session) audit(ctx context.Context) error {
 	s.Progress("auditing the facts")
 	var facts []events.Event
 	err := s.berth.Events(ctx, events.EventsQuery{}, func(fact events.Event) error {
-		if facts = append(facts, fact); facts[0].Sequence > 1 {
+		if facts = append(facts, fact); facts[0].Sequence > 1 || len(facts) > bus.DefaultFacts {
 			return errTrimmed
 		}
 		return nil

@@ -59,9 +59,11 @@ func (l *load) close() { l.conn.Close() }
 // nameOf names the job that was sent in some position.
 func (l *load) nameOf(position int) string { return l.tag + "-" + strconv.Itoa(position) }
 
+func (l *load) jobFacts() string { return "berth.event." + l.config.Team + "." + events.NounJob + ".*" }
+
 // listen has the facts about the team's jobs go to heard.
 func (l *load) listen() (stop func(), err error) {
-	subscription, err := l.conn.ChanSubscribe("berth.event."+l.config.Team+"."+events.NounJob+".*", l.heard)
+	subscription, err := l.conn.ChanSubscribe(l.jobFacts(), l.heard)
 	return func() { _ = subscription.Unsubscribe() }, err
 }
 

@@ -98,7 +98,11 @@ func (s *site) restart(ctx context.Context, signal syscall.Signal, without strin
 
 const anyPort = "127.0.0.1:0"
 
-// command has an environment of its own, so that it can find no other stack.
+// environment is the site's own, so that no command can find another stack.
+func (s *site) environment() []string {
+	return []string{"PATH=" + s.Path, "HOME=" + s.folder, "BERTH_HOME=" + s.home}
+}
+
 func (s *site) command(program string, args ...string) *exec.Cmd {
 	if s.SyncDelay > 0 {
 		// With -D the process stays this one's child.
@@ -106,7 +110,7 @@ func (s *site) command(program string, args ...string) *exec.Cmd {
 		program, args = "strace", slices.Concat([]string{"-D", "-f", "-qq", "--seccomp-bpf", "-o", os.DevNull, "-e", "trace=fsync,fdatasync", "-e", "signal=none", "-e", inject, program}, args)
 	}
 	command := exec.Command(program, args...) //nolint:noctx // close stops the processes in order
-	command.Env, command.WaitDelay = []string{"PATH=" + s.Path, "HOME=" + s.folder, "BERTH_HOME=" + s.home}, time.Second
+	command.Env, command.WaitDelay = s.environment(), time.Second
 	return command
 }
 

@@ -2,8 +2,10 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
 	"slices"
 	"strings"
@@ -22,9 +24,10 @@ import (
 type benchFlags struct {
 	*app
 	bench.Options
-	stack bench.Local
-	local bool
-	trace string
+	stack   bench.Local
+	local   bool
+	trace   string
+	against string
 }
 
 func (a *app) bench() *cobra.Command {
@@ -56,6 +59,7 @@ machine, without its tasks and their supervisors.
 	flags.BoolVar(&b.stack.Cluster, "cluster", false, "with --local: use three servers; needs nats-server")
 	flags.DurationVar(&b.stack.SyncDelay, "sync-delay", 0, "with --local: add this to each disk sync; needs strace")
 	flags.StringVar(&b.stack.Profile, "profile", "", "with --local: write the services' profiles to this `folder`, and skip the audit")
+	flags.StringVar(&b.against, "against", "", "with array: also measure this other berth, a `file`, and compare the two")
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		chosen := slices.Index(names, append(args, names[0])[0])
 		if chosen < 0 {
@@ -70,7 +74,7 @@ machine, without its tasks and their supervisors.
 		}
 		ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
-		report, err := bench.Run(ctx, b.Options)
+		report, err := b.measure(ctx)
 		if err != nil && len(report.Figures) <= 1 {
 			return err
 		}
@@ -86,6 +90,17 @@ machine, without its tasks and their supervisors.
 	return command
 }
 
+func (b *benchFlags) measure(ctx context.Context) (bench.Report, error) {
+	if b.against == "" {
+		return bench.Run(ctx, b.Options)
+	}
+	other, err := exec.LookPath(b.against)
+	if err != nil {
+		return bench.Report{}, usagef("--against: %v", err)
+	}
+	return bench.Compare(ctx, b.Options, other)
+}
+
 func (b *benchFlags) check() error {
 	switch name := b.Scenario.Name; {
 	case min(b.Jobs, b.Nodes, int(b.stack.SyncDelay)) < 0 || min(b.Window, b.Singles, int(b.Rest)) < 1:
@@ -95,7 +110,9 @@ func (b *benchFlags) check() error {
 	case !b.local && (b.stack != bench.Local{} || b.Nodes > 0):
 		return usagef("--nodes, --fleet, --cluster, --sync-delay and --profile shape a throwaway stack; add --local")
 	case b.stack.Fleet != "" && (b.Nodes > 0 || !b.Scenario.Shared):
-		return usagef("--fleet goes neither with --nodes nor with backlog, history or agents")
+		return usagef("--fleet goes neither with --nodes nor with array, backlog, history or agents")
+	case b.against != "" && name != "array":
+		return usagef("--against is for array")
 	case b.trace != "" && name != "run" && name != "place":
 		return usagef("--trace is for run and place")
 	case b.stack.Cluster && (name == "agents" || name == "history"):

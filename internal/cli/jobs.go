@@ -121,6 +121,9 @@ func (a *app) status() *cobra.Command {
 			if i > 0 {
 				a.printf("")
 			}
+			if len(job.Spec.Pools) == 0 {
+				a.warn(job.Warnings) // which say that its details have expired
+			}
 			a.printStatus(job)
 			if err := a.printFailures(ctx, berth, job); err != nil {
 				return err

@@ -48,9 +48,7 @@ func (r *Recorder) Committed(facts []events.Event, phases []Phase, took time.Dur
 	for i := range facts {
 		r.monitor.facts.WithLabelValues(facts[i].Type()).Inc()
 		r.journal.add(&facts[i])
-		if changed, ok := facts[i].Data.(*events.ArrayChanged); ok && changed.Finished != nil {
-			r.monitor.jobsFinished.WithLabelValues(facts[i].Team, string(changed.Finished.State)).Add(float64(changed.Indices.Len()))
-		}
+		r.countMembers(&facts[i])
 	}
 	for _, phase := range phases {
 		switch data := phase.fact.Data.(type) {
@@ -66,5 +64,18 @@ func (r *Recorder) Committed(facts []events.Event, phases []Phase, took time.Dur
 		if exports(r.tracer) {
 			phase.record(r.tracer)
 		}
+	}
+}
+
+// countMembers counts the facts that one about an array stands for.
+func (r *Recorder) countMembers(fact *events.Event) {
+	members := fact.Members()
+	if members == nil {
+		return
+	}
+	each := fact.ForMember(members.First())
+	r.monitor.facts.WithLabelValues(each.Type()).Add(float64(members.Len()))
+	if finished, ok := each.Data.(*events.JobFinished); ok {
+		r.monitor.jobsFinished.WithLabelValues(fact.Team, string(finished.State)).Add(float64(members.Len()))
 	}
 }

@@ -94,7 +94,7 @@ func countOf(picks []state.Pick) (jobs int) {
 func inSafeOrder(picks []state.Pick) []*state.Job {
 	var queued, others []*state.Job
 	for _, pick := range slices.Backward(picks) {
-		for _, job := range pick.Unfinished() {
+		for _, job := range slices.Backward(pick.Unfinished()) {
 			if job.State == events.Queued {
 				queued = append(queued, job)
 			} else {

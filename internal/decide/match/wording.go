@@ -287,6 +287,8 @@ func lackedFeature(feature string) string {
 		return "cannot run images"
 	case events.FeatureReducers:
 		return "bring no reduction server; give reducers a count and a command, like {count: 2, command: ./reduce}"
+	case events.FeatureSignals:
+		return "cannot deliver the signal of warn"
 	case events.FeatureImageGPU:
 		return "cannot give GPUs to a container"
 	}

@@ -1,0 +1,98 @@
+package bench
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// array times the command line on an array whose members wait, since each takes a whole node. A plain
+// subscriber listens throughout, so that the memory includes what sending it every member's facts costs.
+func (s *session) array(ctx context.Context) error {
+	job, err := s.site.sleeper()
+	if err != nil {
+		return err
+	}
+	var finished atomic.Int64
+	subscription, err := s.load.conn.Subscribe(s.load.jobFacts(), func(message *nats.Msg) {
+		if bytes.Contains(message.Data, []byte(events.TypeJobFinished)) {
+			finished.Add(1)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = subscription.Unsubscribe() }()
+
+	s.add("members", float64(s.Jobs))
+	began := time.Now()
+	submit := []string{"submit", "--name", "sweep", "--array", fmt.Sprintf("1-%d", s.Jobs), "--gpu", fmt.Sprint(gpusPerNode), "--workdir", "/", "--"}
+	ids, err := s.timeCommand(ctx, "submit", append(submit, job.Command.Args...)...)
+	if printed := bytes.Count(ids, []byte("\n")); err == nil && printed != s.Jobs {
+		err = fmt.Errorf("submit has printed %d IDs, not %d", printed, s.Jobs)
+	}
+	if err != nil {
+		return err
+	}
+	for _, args := range [][]string{{"jobs"}, {"status", "sweep"}, {"cancel", "sweep"}} {
+		if _, err := s.timeCommand(ctx, args[0], args...); err != nil {
+			return err
+		}
+	}
+	for heard, since := int64(0), time.Now(); heard < int64(s.Jobs); {
+		if now := finished.Load(); now > heard {
+			heard, since = now, time.Now()
+		} else if time.Since(since) > stallAfter {
+			return fmt.Errorf("a subscriber has heard of the end of %d members, and of no more for %s", heard, stallAfter)
+		}
+		s.Progress("a subscriber has heard of the end of %d members", heard)
+		if err := pause(ctx, 20*time.Millisecond); err != nil {
+			return err
+		}
+	}
+	s.add("all_facts_heard_seconds", time.Since(began).Seconds())
+	return nil
+}
+
+// timeCommand runs the stack's own binary as a user would, and returns what it prints.
+func (s *session) timeCommand(ctx context.Context, figure string, args ...string) ([]byte, error) {
+	s.Progress("berth %s", args[0])
+	command := exec.CommandContext(ctx, s.site.Executable, args...)
+	var complaints strings.Builder
+	command.Env, command.Stderr = s.site.environment(), &complaints
+	began := time.Now()
+	output, err := command.Output()
+	if err != nil {
+		return nil, fmt.Errorf("berth %s: %w: %s", args[0], err, complaints.String())
+	}
+	s.add(figure+"_seconds", time.Since(began).Seconds())
+	return output, nil
+}
+
+// Compare runs a scenario with another berth binary too, and adds that one's figures, and how many times this one's they are.
+func Compare(ctx context.Context, options Options, other string) (Report, error) {
+	report, err := Run(ctx, options)
+	if err != nil {
+		return report, err
+	}
+	local := *options.Local
+	local.Executable, options.Local = other, &local
+	others, err := Run(ctx, options)
+	for _, own := range slices.Clone(report.Figures) {
+		at := slices.IndexFunc(others.Figures, func(figure Figure) bool { return figure.Name == own.Name })
+		if at >= 0 && own.Value > 0 && (strings.HasSuffix(own.Name, "_seconds") || strings.HasSuffix(own.Name, "_mib")) {
+			report.add("other_"+own.Name, others.Figures[at].Value)
+			report.add("other_over_own_"+own.Name, others.Figures[at].Value/own.Value)
+		}
+	}
+	return report, err
+}
