@@ -17,9 +17,11 @@ func TestANameOfSeveralJobsIsRefused(t *testing.T) {
 	}
 	for _, command := range []string{"submit --after train -- true", "wait train", "cancel train", "status train", "update train --priority 1", "logs train"} {
 		refused := home.Run(strings.Fields(command)...)
-		contains(t, command, refused.Stderr, append(ids, "ambiguous", "--name train")...)
+		all := map[bool]string{true: "with name=train", false: "with --name train"}[strings.HasPrefix(command, "submit")]
+		contains(t, command, refused.Stderr, append(ids, "ambiguous", all)...)
 		equal(t, "the output of "+command, refused.Stdout, "")
 	}
+	equal(t, "a follower of all", home.Job(home.Submit("--after-any", "name=train", "--", "true")).Spec.AfterAny, ids)
 	home.Write("release", "")
 	home.Exits(3, "wait", "--name", "train")
 	// Had they ended a moment sooner, a script must not have got another answer.

@@ -149,8 +149,10 @@ func (a *app) printStatus(job events.Job) {
 	if !isArray(job) {
 		add("reason", localized(job.Reason.Message))
 		add("array", job.ArrayID)
-	} else if job.Spec.Array != nil {
-		add("indices", shorten(job.Spec.Array.Range))
+	} else if limit := job.Spec.Array.Limit; limit > 0 {
+		add("indices", fmt.Sprintf("%s, at most %d at once", shorten(job.Range), limit))
+	} else {
+		add("indices", shorten(job.Range))
 	}
 	for _, parameter := range job.Spec.Sweep {
 		add("sweep", parameter.Name+"="+summarize(parameter.Values, 12))

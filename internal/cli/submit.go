@@ -71,7 +71,11 @@ func (s *submission) explain(rejected *client.RejectedError) error {
 // sayAccepted shows what each name was taken to mean, since that may be last week's job.
 func (s *submission) sayAccepted(accepted *events.JobAccepted) {
 	s.warn(accepted.Warnings)
-	for _, resolved := range accepted.Resolved {
+	const most = 10
+	if len(accepted.Resolved) > most {
+		defer s.notef("and so on; berth status %s --json has all its dependencies", accepted.ID)
+	}
+	for _, resolved := range accepted.Resolved[:min(most, len(accepted.Resolved))] {
 		what := "job " + resolved.ID
 		if resolved.Members > 0 {
 			what = fmt.Sprintf("%s of the array %s", countJobs(resolved.Members), resolved.ID)

@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"encoding/binary"
 	"iter"
 	"maps"
 	"slices"
@@ -34,6 +35,8 @@ type Entry struct {
 	FinishedAt  time.Time    `json:"finished_at"`
 	EndSequence uint64       `json:"end_sequence"`
 	Sites       []string     `json:"sites,omitzero"` // of its last attempt
+	// Shape is the start of its GangShape, so that of many jobs that are alike only one need be opened.
+	Shape uint64 `json:"shape,omitzero"`
 
 	// It has one of these four.
 	job        *Job
@@ -69,7 +72,8 @@ func entryOf(job *Job) *Entry {
 }
 
 func (e *Entry) noteEnd(job *Job, sequence uint64) {
-	e.Ended, e.FinishedAt, e.EndSequence, e.Sites = job.State, job.FinishedAt, sequence, job.sites()
+	e.Ended, e.FinishedAt, e.EndSequence = job.State, job.FinishedAt, sequence
+	e.Index, e.Sites, e.Shape = job.Index(), job.sites(), binary.BigEndian.Uint64(job.GangShape[:])
 }
 
 // sites lists where the job is, or where it has ended.

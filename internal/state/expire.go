@@ -92,9 +92,9 @@ func (e *Entry) AsEnded() Ended {
 	return ended
 }
 
-// leavesSummary is true of a job with a key of its user's, and of a failure that a wait for its tag must not miss.
+// leavesSummary is true of a job with a key of its user's, and of a failure, which a wait for its tag or its name must not miss.
 func (e *Entry) leavesSummary() bool {
-	return !e.Unkeyed || e.Summary != nil || e.array != nil || (e.Ended == events.Failed && len(e.Tags) > 0)
+	return !e.Unkeyed || e.Summary != nil || e.array != nil || e.Ended == events.Failed
 }
 
 func (w *Weight) add(other Weight, sign int64) {

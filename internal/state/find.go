@@ -19,6 +19,8 @@ type Target struct {
 	// ByName says that a name was looked up, and Namesakes has the IDs of some other jobs of that name that ran beside this one.
 	ByName    bool
 	Namesakes []string
+
+	cost int // about how many entries or ranges it took a look at
 }
 
 // Reference gives the target in a form that can never come to mean another.
@@ -125,6 +127,8 @@ type Lookup struct {
 	OfUser, OfTeam string
 	// NotIn is the ID of an array that no name is to mean, since its own members are asking.
 	NotIn string
+	// ByNameAs is what goes before a name to select all its jobs, where that is not the flag.
+	ByNameAs string
 }
 
 // owns reports whether a team's user is one whose jobs are asked for.
@@ -169,7 +173,7 @@ func (t Target) members() events.Indices {
 
 func (s *State) findID(caller Caller, id string) (Target, bool) {
 	if array := s.arrays[id]; array != nil {
-		return Target{Array: array}, caller.Sees(array.Team())
+		return Target{Array: array, cost: len(array.Parts)}, caller.Sees(array.Team())
 	}
 	entry := s.entries[id]
 	if sub, _ := s.submissionOf(id); sub != nil {
@@ -194,6 +198,7 @@ func (s *State) findMembers(l Lookup, base, text string) (Target, *events.Refusa
 		return Target{}, l.Refuse(events.CodeNotFound, "%.80s is not an array, so it has no members", base)
 	}
 	all := target.Array.Indices
+	target.cost += len(asked)
 	target.Indices = asked.Intersect(all)
 	if target.Indices == nil || asked[len(asked)-1].Last > all[len(all)-1].Last {
 		return Target{}, l.Refuse(events.CodeNotFound, "%.80s has no member %.80s; its indices are %.200s", base, asked.Minus(all), all)
@@ -239,6 +244,11 @@ func (s *State) listName(entry *Entry) {
 	s.newestByName[name] = entry
 }
 
+// HasName reports whether one of the caller's jobs has a name.
+func (s *State) HasName(caller Caller, name string) bool {
+	return s.newestByName[jobName{caller.Team, caller.User, name}] != nil
+}
+
 // named returns the newest entry of a name, of each user that is asked for.
 func (s *State) named(l Lookup, name string) (newest []*Entry) {
 	consider := func(entry *Entry) {
@@ -275,6 +285,12 @@ func (s *State) chooseNamed(l Lookup, named []*Entry) (Target, *events.Refusal) 
 	newest := named[0]
 	target := newest.target()
 	target.ByName = true
+	if target.Array != nil {
+		target.cost = len(target.Array.Parts)
+	}
+	if l.OfUser != "" || l.OfTeam != "" {
+		target.cost += len(s.newestByName)
+	}
 	beside := namesakesOf(newest)
 	if l.Intent != Change {
 		beside = s.withoutPredecessors(newest, beside)
@@ -299,8 +315,8 @@ func (s *State) chooseNamed(l Lookup, named []*Entry) (Target, *events.Refusal) 
 	if more := len(rivals) + 1 - len(listed); more > 0 {
 		listed = append(listed, fmt.Sprintf("%d more", more))
 	}
-	return Target{}, l.Refuse(events.CodeAmbiguous, "the name %s is ambiguous: it could mean %s; give IDs, or select all of them with --name %[1]s",
-		newest.Name, strings.Join(listed, ", "))
+	return Target{}, l.Refuse(events.CodeAmbiguous, "the name %s is ambiguous: it could mean %s; give IDs, or select all of them with %[3]s%[1]s",
+		newest.Name, strings.Join(listed, ", "), cmp.Or(l.ByNameAs, "--name "))
 }
 
 // mostListed bounds the jobs that a message names.

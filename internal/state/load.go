@@ -272,7 +272,7 @@ func (l *loader) shelf(stored *storedShelf) error {
 			if err != nil {
 				return fmt.Errorf("the shelf with job %s: %w", entry.ID, err)
 			}
-			entry.Index, entry.Sites = job.Index(), job.sites()
+			entry.noteEnd(job, entry.EndSequence)
 		}
 		if !l.keepJobs {
 			continue

@@ -21,8 +21,12 @@ type Selection struct {
 	Targets []Target
 }
 
-// mostSearches bounds the references that are neither an ID nor a name, since each takes a look at every job.
-const mostSearches = 32
+const (
+	// MostSearches bounds the references that are neither an ID nor a name, since each takes a look at every job.
+	MostSearches = 32
+	// mostCost keeps the references of one request from holding up the fold for long.
+	mostCost = 5_000_000
+)
 
 // Select resolves a selector's references, so that a slip in one selects nothing. To Read, a selector
 // with neither user nor team takes all that the caller sees; for anything else, only the caller's own.
@@ -46,7 +50,7 @@ func (s *State) Select(caller Caller, intent Intent, selector events.Selector) (
 
 // FindAll finds each reference. With a refusal, it returns the position of the one at fault.
 func (s *State) FindAll(l Lookup, references []string) (targets []Target, at int, refusal *events.Refusal) {
-	known, searches := map[string]Target{}, 0
+	known, searches, cost := map[string]Target{}, 0, 0
 	for at, reference := range references {
 		target, found := known[reference]
 		if !found {
@@ -58,8 +62,11 @@ func (s *State) FindAll(l Lookup, references []string) (targets []Target, at int
 				searches++
 			}
 		}
-		if searches > mostSearches {
-			return nil, at, l.Refuse(events.CodeTooLarge, "at most %d entries can be the start of an ID; give whole IDs or names", mostSearches)
+		if cost += target.cost; cost > mostCost {
+			return nil, at, l.Refuse(events.CodeTooLarge, "these references stand for too many separate members at once; give fewer, or whole arrays")
+		}
+		if searches > MostSearches {
+			return nil, at, l.Refuse(events.CodeTooLarge, "at most %d entries can be the start of an ID; give whole IDs or names", MostSearches)
 		}
 		known[reference], targets = target, append(targets, target)
 	}
@@ -113,6 +120,20 @@ func (s *Selection) Candidates(after uint64) []*Entry {
 	}
 	slices.SortFunc(entries, func(a, b *Entry) int { return cmp.Compare(a.Sequence, b.Sequence) })
 	return entriesAfter(slices.Compact(entries), after)
+}
+
+// Whole returns what is picked as jobs and whole arrays, each once.
+func (s *Selection) Whole() (targets []Target) {
+	seen := map[*Array]bool{}
+	for _, pick := range s.All() {
+		array := pick.Entry.array
+		if pick.Entry.submission == nil {
+			targets = append(targets, Target{Job: pick.Entry.ID})
+		} else if !seen[array] {
+			seen[array], targets = true, append(targets, Target{Array: array})
+		}
+	}
+	return targets
 }
 
 // IsNamed reports whether a reference stands for something of an entry.

@@ -55,7 +55,7 @@ type snapshotHead struct {
 	Expansions    []expansion               `json:"expansions,omitzero"`
 	PositionsFrom uint64                    `json:"positions_from,omitzero"`
 	Unpublished   map[string][]events.Event `json:"unpublished,omitempty"`
-	// Indexed says that the entries on shelves have their indices and sites. Those of format level 1 may not.
+	// Indexed says that the entries on shelves have their indices, sites and shapes. Those of format level 1 may not.
 	Indexed bool `json:"indexed,omitzero"`
 }
 

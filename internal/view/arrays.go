@@ -23,16 +23,19 @@ func Status(st *state.State, target state.Target) (status events.Job) {
 
 // Members is the status of some of an array's members, or of all, as if they were one job.
 func Members(st *state.State, array *state.Array, picks []state.Pick) events.Job {
-	const mostFailedRanges = 1000
+	const mostRanges = 1000
 	first := st.Open(array.Parts[0])
 	byState, counts := state.ByState(picks)
 	failed := byState[events.Failed]
 	status := events.Job{
 		ID: array.ID, ArrayID: array.ID, Name: cmp.Or(array.Name, array.Parts[0].Array), Team: first.Team, User: first.User,
-		Spec: first.Spec, Warnings: first.Warnings, State: state.StateOfAll(counts), Counts: counts, Failed: failed[:min(len(failed), mostFailedRanges)],
+		Spec: first.Spec, Warnings: first.Warnings, State: state.StateOfAll(counts), Counts: counts, Failed: failed[:min(len(failed), mostRanges)],
 		SubmittedAt: first.Accepted.Time, StartedAt: timeOrNil(array.StartedAt), Attempts: []events.Attempt{},
 	}
-	status.Spec.Tags = array.Parts[0].Tags
+	// Readers know the key array of a status as an object.
+	head := array.Parts[0]
+	status.Spec.Tags, status.Spec.Array = head.Tags, &events.ArrayMember{Name: head.Array, Index: array.Indices.First(), Limit: head.ArrayLimit}
+	status.Range = array.Indices[:min(len(array.Indices), mostRanges)].String()
 	if status.Size() < array.Size {
 		for _, indices := range byState {
 			status.Indices = status.Indices.Union(indices)

@@ -65,10 +65,10 @@ func (l *lister) list(entry *state.Entry, given int) bool {
 			indices.Add(pick.Indices)
 		}
 	}
-	switch {
-	case members == array.Size:
+	switch members {
+	case array.Size:
 		return l.add(entry, 0, func() events.Job { return Members(l.st, array, picks) })
-	case members == 1:
+	case 1:
 		return l.add(entry, 0, func() events.Job { return Job(l.st, l.st.JobOf(picks[0], indices.First())) })
 	}
 	for row, chunk := range state.Chunks(indices) {
@@ -140,7 +140,7 @@ func (l *lister) append(job events.Job, entry *state.Entry) {
 	const rangesPerUnit = 64
 	FitTasks(&job, 0, pageWeight/2)
 	l.page.Jobs = append(l.page.Jobs, job)
-	l.weight += 1 + int(entry.SpecBytes)/1024 + (len(job.Indices)+len(job.Failed))/rangesPerUnit + len(job.Attempts)
+	l.weight += 1 + int(entry.SpecBytes)/1024 + (len(job.Indices)+len(job.Failed))/rangesPerUnit + len(job.Range)/1024 + len(job.Attempts)
 	for _, attempt := range job.Attempts {
 		l.weight += len(attempt.Tasks)
 	}

@@ -67,6 +67,7 @@ type Job struct {
 	ArrayID    string            `json:"array_id,omitempty" jsonschema:"of a member or an array"`
 	Parameters map[string]string `json:"parameters,omitempty" jsonschema:"of a member: its point in the sweep"`
 	Counts     map[State]int     `json:"counts,omitempty" jsonschema:"of an array: its members by state"`
+	Range      string            `json:"range,omitempty" jsonschema:"of an array: all its indices, up to 1,000 ranges"`
 	Indices    Indices           `json:"indices,omitempty" jsonschema:"of an array: the members that this is about, unless that is all"`
 	Failed     Indices           `json:"failed,omitempty" jsonschema:"of an array: its failed members, up to 1,000 ranges; the jobs query lists them all"`
 }

@@ -3,6 +3,7 @@ package admit
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/internal/state"
@@ -14,7 +15,7 @@ const mostResolved = 256
 
 // resolveDependencies turns names into IDs, so that a later job of the same name changes nothing.
 func (a *Admitted) resolveDependencies(st *state.State, caller state.Caller, job *events.JobSpec) *events.Refusal {
-	lookup := state.Lookup{Caller: caller, Intent: state.Await}
+	lookup := state.Lookup{Caller: caller, Intent: state.Await, ByNameAs: "name="}
 	if job.Array != nil && !job.IsArray() {
 		lookup.NotIn = state.ArrayKey{Team: caller.Team, User: caller.User, Name: job.Array.Name, Limit: job.Array.Limit}.ID()
 	}
@@ -24,11 +25,13 @@ func (a *Admitted) resolveDependencies(st *state.State, caller state.Caller, job
 			problems.Add(fmt.Sprintf("%s[%d]", list.Kind, at), "%s", message)
 			return Refuse(caller, code, problems)
 		}
-		typed := *list.References
-		targets, at, refusal := st.FindAll(lookup, typed)
+		typed, at, refusal := a.expandSelectors(st, caller, *list.References)
+		var targets []state.Target
+		if refusal == nil {
+			targets, at, refusal = st.FindAll(lookup, typed)
+		}
 		if refusal != nil && refusal.Reason.Code == events.CodeAmbiguous {
-			// No selector stands in a spec.
-			return refuse(at, events.CodeAmbiguous, refusal.Reason.Message+", as in: berth wait --name NAME && berth submit ...")
+			return refuse(at, events.CodeAmbiguous, refusal.Reason.Message)
 		} else if refusal != nil {
 			return refuse(at, events.CodeUnknownJob, refusal.Reason.Message)
 		}
@@ -46,6 +49,33 @@ func (a *Admitted) resolveDependencies(st *state.State, caller state.Caller, job
 		}
 	}
 	return nil
+}
+
+// expandSelectors puts the IDs of all the caller's jobs with a name or a tag in place of name=NAME and tag=TAG.
+func (a *Admitted) expandSelectors(st *state.State, caller state.Caller, references []string) (expanded []string, at int, _ *events.Refusal) {
+	searches := 0
+	for at, reference := range references {
+		key, value, _ := strings.Cut(reference, "=")
+		selector, selects := map[string]events.Selector{"name": {Name: value}, "tag": {Tag: value}}[key]
+		if !selects || value == "" || st.HasName(caller, reference) {
+			expanded = append(expanded, reference)
+			continue
+		}
+		if searches++; searches > state.MostSearches {
+			return nil, at, caller.Refuse(events.CodeTooLarge, "at most %d entries can be selectors", state.MostSearches)
+		}
+		selection, _ := st.Select(caller, state.Await, selector) // it has nothing that could be refused
+		targets := selection.Whole()
+		if len(targets) == 0 {
+			return nil, at, caller.Refuse(events.CodeNotFound, "you have no job with the %s %.200s", key, value)
+		}
+		for _, target := range targets {
+			expanded = append(expanded, target.Reference())
+			target.ByName = true
+			a.noteTarget(st, reference, target)
+		}
+	}
+	return expanded, 0, nil
 }
 
 // checkTarget completes a sentence about a dependency that could never be met, or is empty.

@@ -74,9 +74,10 @@ type window struct {
 	end   int
 }
 
-// slideWindow opens only the jobs that are new to it, since some may have to come off a shelf.
+// slideWindow opens only the jobs that are new to it, and of those that have ended one of each shape,
+// since they may have to come off a shelf.
 func (m *Matcher) slideWindow(st *state.State, end int) []*gang {
-	w := &m.window
+	w, ended := &m.window, map[uint64]*gang{}
 	for _, entry := range st.Kept()[max(w.end, end-learningWindow):end] {
 		if entry.Summary != nil {
 			continue
@@ -85,7 +86,14 @@ func (m *Matcher) slideWindow(st *state.State, end int) []*gang {
 		if sub := entry.Submission(); sub != nil {
 			jobs = min(sub.Indices.Len(), mostPerArray)
 		}
-		w.gangs = append(w.gangs, slices.Repeat([]*gang{m.wholeShapeOf(st.Open(entry))}, jobs)...)
+		g := ended[entry.Shape]
+		if g == nil || entry.Ended == "" {
+			g = m.wholeShapeOf(st.Open(entry))
+			ended[entry.Shape] = g
+		}
+		for range jobs {
+			w.gangs = append(w.gangs, g)
+		}
 	}
 	w.gangs, w.end = w.gangs[max(0, len(w.gangs)-learningWindow):], end
 	return w.gangs

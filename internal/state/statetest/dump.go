@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
 )
 
 // Reload returns the state that a snapshot of this one gives.
@@ -78,6 +79,10 @@ func (d *dumper) walk(path string, v reflect.Value) {
 	}
 	if at, isTime := v.Interface().(time.Time); isTime {
 		d.lines = append(d.lines, path+" = "+at.UTC().Format(time.RFC3339Nano))
+		return
+	}
+	if indices, isSet := v.Interface().(events.Indices); isSet {
+		d.lines = append(d.lines, path+" = "+indices.String())
 		return
 	}
 	switch v.Kind() {
