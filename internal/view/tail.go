@@ -23,6 +23,8 @@ type Tail struct {
 	After uint64
 	// Job is the one job that it follows, if any, and ArrayOfJob that job's array, if it was submitted as one.
 	Job, ArrayOfJob string
+	// Folded leaves out the members' facts that an array's stand for, unless it follows only some members.
+	Folded bool
 
 	reference string // of the job, the array or the members that it follows
 }
@@ -38,6 +40,7 @@ func (t *Tail) Begin(st *state.State, q events.EventsQuery, trimmed uint64) erro
 			return refusal
 		}
 		t.Job, t.reference = target.Job, cmp.Or(target.Job, target.Reference())
+		t.Folded = t.Folded && target.Job == "" && target.Indices == nil
 		if job := st.Job(t.Job); job != nil {
 			t.ArrayOfJob = job.Array
 		}
@@ -52,6 +55,8 @@ func (t *Tail) Begin(st *state.State, q events.EventsQuery, trimmed uint64) erro
 		return t.Caller.Refuse(events.CodeInvalid, "the log ends at %d, so there is nothing after %d to resume from", head, *q.After)
 	case q.After != nil:
 		t.After = max(t.After, *q.After)
+	case q.Last != nil && t.Folded:
+		t.After = max(t.After, st.LastPosition(st.Sequence-min(st.Sequence, *q.Last)))
 	case q.Last != nil:
 		t.After = max(t.After, head-min(head, *q.Last))
 	}
@@ -99,7 +104,12 @@ func (t *Tail) Page(st *state.State, stored []events.Event, next, head uint64) e
 	return page
 }
 
-func (t *Tail) wants(fact events.Event) bool { return len(t.Types) == 0 || t.Types[fact.Type()] }
+func (t *Tail) wants(fact events.Event) bool {
+	if len(t.Types) == 0 || t.Types[fact.Type()] {
+		return true
+	}
+	return t.Folded && fact.Members() != nil && t.wants(fact.ForMember(fact.Members().First()))
+}
 
 // follows reports whether a stored fact is about what the tail follows.
 func (t *Tail) follows(st *state.State, target state.Target, fact events.Event) bool {
@@ -117,7 +127,7 @@ func (t *Tail) follows(st *state.State, target state.Target, fact events.Event) 
 // membersOf returns the members of a fact at a position that the reader wants and has yet to get.
 func (t *Tail) membersOf(target state.Target, fact events.Event, position uint64) events.Indices {
 	members := fact.Members()
-	if members == nil || !t.wants(fact.ForMember(members.First())) {
+	if members == nil || t.Folded || !t.wants(fact.ForMember(members.First())) {
 		return nil
 	}
 	members = members.Slice(int(max(t.After, position)-position), events.MaxArraySize)

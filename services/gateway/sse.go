@@ -15,6 +15,10 @@ import (
 // streamEvents sends facts as server-sent events whose IDs are their sequences. A job's
 // tail starts with its first fact and ends with its last; any other starts now.
 func (g *gateway) streamEvents(w http.ResponseWriter, r *http.Request, caller state.Caller) {
+	g.streamTail(w, r, caller, false)
+}
+
+func (g *gateway) streamTail(w http.ResponseWriter, r *http.Request, caller state.Caller, folded bool) {
 	t, err := tailOf(r)
 	if err != nil {
 		writeRefusal(w, caller.Refuse(events.CodeInvalid, "%v", err))
@@ -22,7 +26,7 @@ func (g *gateway) streamEvents(w http.ResponseWriter, r *http.Request, caller st
 	}
 	nextPage := func() (events.EventsPage, error) {
 		defer work(r.Context())()
-		return g.events(r.Context(), caller, t.EventsQuery)
+		return g.tailPage(r.Context(), caller, t.EventsQuery, folded)
 	}
 	if err = g.Log.CatchUp(r.Context()); err == nil && t.Job != "" {
 		// A name must not come to mean a newer job halfway through.

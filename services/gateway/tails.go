@@ -14,7 +14,11 @@ import (
 
 // events returns a page of facts. A tail is a run of such pages, each asked for by the
 // position at which the last ended, so it resumes on any gateway without a gap.
-func (g *gateway) events(ctx context.Context, caller state.Caller, q events.EventsQuery) (page events.EventsPage, err error) {
+func (g *gateway) events(ctx context.Context, caller state.Caller, q events.EventsQuery) (events.EventsPage, error) {
+	return g.tailPage(ctx, caller, q, false)
+}
+
+func (g *gateway) tailPage(ctx context.Context, caller state.Caller, q events.EventsQuery, folded bool) (page events.EventsPage, err error) {
 	types, err := view.FactTypes(q.Types)
 	since, until, periodErr := view.Period(q.Since, q.Until, time.Now())
 	if err = cmp.Or(err, periodErr); err != nil {
@@ -26,7 +30,7 @@ func (g *gateway) events(ctx context.Context, caller state.Caller, q events.Even
 	if q.After != nil && bus.Replicas(g.Conn) > 1 { // another gateway may have been a moment ahead
 		g.waitAWhile(ctx, func(st *state.State) bool { return st.LastPosition(st.Sequence) >= *q.After })
 	}
-	tail := view.Tail{Caller: caller, Team: q.Team, Types: types}
+	tail := view.Tail{Caller: caller, Team: q.Team, Types: types, Folded: folded}
 	oldest, err := g.Log.Oldest(ctx)
 	if err != nil {
 		return page, err
