@@ -31,7 +31,7 @@ func TestTheDashboardsFilesAreOpenAndItsDataIsNot(t *testing.T) {
 	for _, path := range []string{"/v1/nothing", "/nothing", "/dashboard/files/", "/dashboard/files/pages", "/dashboard/files/none.js"} {
 		equal(t, path, get(t, home, path).status, http.StatusNotFound)
 	}
-	for _, path := range []string{"pulse", "fleet", "nodes/node-1", "jobs", "queue", "jobs/any/tail"} {
+	for _, path := range []string{"pulse", "fleet", "nodes/node-1", "jobs", "queue", "jobs/any", "jobs/any/tail", "events"} {
 		equal(t, path+" without a token", anonymous("/dashboard/"+path, headers{}).status, http.StatusUnauthorized)
 	}
 	for path, cause := range map[string]string{
@@ -60,6 +60,15 @@ func TestTheDashboardTellsAMemberOnlyTheTeamOfOthersJobs(t *testing.T) {
 		lacks(t, path, answer.body, "hidden", running, queued, berthtest.User, `"queued":`, `"held"`)
 	}
 	equal(t, "the owners", berthtest.Decode[view.FleetMap](t, get(t, member, "/dashboard/fleet").body).Owners, []view.Owner{{Team: "default"}})
+	array := admin.Submit("--name", "hidden", "--array", "0-3", "--gpu", "8", "--", "true")
+	for _, path := range []string{"jobs/" + running, "jobs/" + array, "jobs/" + array + "-1", "events?follow=false&job=" + array} {
+		contains(t, path+" for an admin", get(t, admin, "/dashboard/"+path).body, "hidden")
+		equal(t, path, get(t, member, "/dashboard/"+path).status, http.StatusNotFound)
+	}
+	for _, path := range []string{"jobs?q=" + array + "-1", "queue?q=hidden[1]", "events?follow=false&last=100"} {
+		contains(t, path+" for an admin", get(t, admin, "/dashboard/"+path).body, "hidden")
+		lacks(t, path, get(t, member, "/dashboard/"+path).body, "hidden", array)
+	}
 	equal(t, "another team's output", get(t, member, "/dashboard/jobs/"+running+"/tail?attempt=1").status, http.StatusNotFound)
 }
 

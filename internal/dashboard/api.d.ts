@@ -11,6 +11,7 @@ interface Attempt {
   state: string;
   backend: string;
   tasks: Task[];
+  tasks_omitted?: boolean;
   stage?: boolean;
   reservation?: string;
   reason?: Reason;
@@ -108,6 +109,21 @@ interface Job {
   finished_at: string | null;
   attempts: Attempt[];
   warnings?: string[];
+  paused?: boolean;
+  replaces?: string;
+  replaced_by?: string;
+  namesakes?: string[];
+  array_id?: string;
+  parameters?: Record<string, string>;
+  counts?: Record<string, number>;
+  indices?: string;
+  failed?: string;
+}
+interface JobDetail {
+  job: Job;
+  expired?: boolean;
+  array_name?: string;
+  grid?: MemberGrid;
 }
 interface JobList {
   rows: JobRow[];
@@ -125,7 +141,9 @@ interface JobRow {
   reason: Reason;
   needs: string;
   priority: number;
-  array?: ArrayMember;
+  index?: number;
+  size?: number;
+  counts?: Record<string, number>;
   site?: string;
   tasks?: number;
   submitted_at: string;
@@ -147,6 +165,8 @@ interface JobSpec {
   resources?: Resources;
   pools?: Pool[];
   node_labels?: Record<string, string>;
+  node_names?: string[];
+  exclude_nodes?: string[];
   same?: string;
   reducers?: unknown;
   stage?: Stage;
@@ -155,12 +175,20 @@ interface JobSpec {
   done_when?: string;
   time?: string;
   grace?: string;
+  on_time_limit?: string;
+  warn?: string;
   priority?: number;
   preemptible?: boolean;
   retries?: number;
   requeue?: boolean;
   after?: string[];
+  after_any?: string[];
+  after_failure?: string[];
+  after_each?: string[];
+  paused?: boolean;
+  not_before?: string;
   array?: ArrayMember;
+  sweep?: Record<string, string[]>;
   backends?: string[];
   max_price?: number;
   wait_for_capacity?: boolean;
@@ -193,6 +221,20 @@ interface MapNode {
   reservation?: NodeReservation;
   tasks?: number;
   gpus: MapGPU[];
+}
+interface MemberGrid {
+  ranges: MemberRange[];
+  total: number;
+  per_page: number;
+  columns?: number;
+  counts: Record<string, number>;
+}
+interface MemberRange {
+  first: number;
+  last: number;
+  state: string;
+  id: string;
+  separate?: boolean;
 }
 interface Mount {
   volume?: string;

@@ -19,15 +19,15 @@ var update = flag.Bool("update", false, "write api.d.ts anew")
 
 // exchanged is what the page reads and sends.
 var exchanged = []any{
-	view.Pulse{}, view.FleetMap{}, view.NodePage{}, view.JobList{}, events.Job{}, events.Plan{}, events.OutputPage{}, events.OfferStatus{},
-	events.ReservationsPage{}, events.Refusal{}, events.Usage{},
+	view.Pulse{}, view.FleetMap{}, view.NodePage{}, view.JobList{}, view.JobDetail{}, events.Plan{}, events.OutputPage{},
+	events.OfferStatus{}, events.ReservationsPage{}, events.Refusal{}, events.Usage{},
 }
 
 // ownForms are the types that write their own JSON, other than as a string.
 var ownForms = map[reflect.Type]string{
 	reflect.TypeFor[events.Cores](): "number", reflect.TypeFor[events.Price](): "number", reflect.TypeFor[[]byte](): "string",
 	reflect.TypeFor[events.Command](): "string | string[]", reflect.TypeFor[events.GPUChoices](): "string | string[]",
-	reflect.TypeFor[events.Reducers](): "unknown",
+	reflect.TypeFor[events.Reducers](): "unknown", reflect.TypeFor[events.Sweep](): "Record<string, string[]>",
 }
 
 // declarations has the fields of each interface, in TypeScript.

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,7 +14,7 @@ import (
 
 const (
 	rowsPerPage = 50
-	// rowsPerRun keeps a sweep from burying the rest of the queue.
+	// rowsPerRun keeps like jobs from burying the rest of the queue.
 	rowsPerRun = 3
 	// jobsPerTurn is how many jobs a list looks through before the fold gets its turn.
 	jobsPerTurn = 1000
@@ -22,6 +23,7 @@ const (
 // JobFilter selects a page of the dashboard's lists of jobs.
 type JobFilter struct {
 	// Search is words, each of which must begin the ID or be part of the name, the team, the user or a tag.
+	// A word may also name members, like grid[4].
 	Search     string
 	Team, User string
 	// State is queued, running (which stands for all that are placed) or a final state.
@@ -36,126 +38,202 @@ type JobList struct {
 	Rows    []JobRow `json:"rows"`
 	Total   int      `json:"total"` // rows on all pages
 	PerPage int      `json:"per_page"`
-	// Counts has the jobs that the filter would select, by its State.
+	// Counts has the jobs that the filter would select, by its State. Each member of an array counts.
 	Counts map[events.State]int `json:"counts"`
 }
 
-// JobRow is a job in one line.
+// JobRow is a job or an array in one line.
 type JobRow struct {
-	ID          string              `json:"id"`
-	Name        string              `json:"name"`
-	Team        string              `json:"team"`
-	User        string              `json:"user"`
-	Tags        []string            `json:"tags,omitempty"`
-	State       events.State        `json:"state"`
-	Reason      events.Reason       `json:"reason"`
-	Needs       string              `json:"needs"`
-	Priority    int                 `json:"priority"`
-	Array       *events.ArrayMember `json:"array,omitempty"`
-	Site        string              `json:"site,omitempty"`  // of the first task of its newest attempt
-	Tasks       int                 `json:"tasks,omitempty"` // of that attempt
-	SubmittedAt time.Time           `json:"submitted_at"`
-	StartedAt   *time.Time          `json:"started_at,omitempty"` // of its newest attempt
-	FinishedAt  *time.Time          `json:"finished_at,omitempty"`
-	HeldUntil   *time.Time          `json:"held_until,omitempty"` // when the nodes that are held for it will be free
-	Alike       int                 `json:"alike,omitempty"`      // in the queue: how many jobs like it follow, and have no row
+	ID          string               `json:"id"`
+	Name        string               `json:"name"`
+	Team        string               `json:"team"`
+	User        string               `json:"user"`
+	Tags        []string             `json:"tags,omitempty"`
+	State       events.State         `json:"state"` // or paused
+	Reason      events.Reason        `json:"reason"`
+	Needs       string               `json:"needs"`
+	Priority    int                  `json:"priority"`
+	Index       *int                 `json:"index,omitempty"`  // of a member
+	Size        int                  `json:"size,omitempty"`   // of an array
+	Counts      map[events.State]int `json:"counts,omitempty"` // of an array: the members that the search finds
+	Site        string               `json:"site,omitempty"`   // of the first task of its newest attempt
+	Tasks       int                  `json:"tasks,omitempty"`  // of that attempt
+	SubmittedAt time.Time            `json:"submitted_at"`
+	StartedAt   *time.Time           `json:"started_at,omitempty"` // of its newest attempt
+	FinishedAt  *time.Time           `json:"finished_at,omitempty"`
+	HeldUntil   *time.Time           `json:"held_until,omitempty"` // when the nodes that are held for it will be free
+	Alike       int                  `json:"alike,omitempty"`      // in the queue: how many jobs like it follow, and have no row
 }
 
-// ListJobs lists jobs, newest first. It opens only the finished ones that it shows.
+// ListJobs lists jobs and arrays, newest first. It opens only the finished ones that it shows.
 func ListJobs(read Reader, caller state.Caller, filter JobFilter) JobList {
 	var kept []*state.Entry
 	read(func(st *state.State) { kept = slices.Clone(st.Kept()) })
 	slices.Reverse(kept)
-	list, selects := newJobList(), filter.selector(read, caller)
-	inTurns(read, kept, jobsPerTurn, func(st *state.State, entry *state.Entry) {
-		if !selects(st, entry) {
-			return
-		}
-		group := entry.Ended
-		if group == "" {
-			if group = st.Open(entry).State; group != events.Queued {
-				group = events.Running
-			}
-		}
-		if list.Counts[group]++; (filter.State == "" || filter.State == group) && list.countRow(filter) {
-			list.Rows = append(list.Rows, rowOf(st, st.Open(entry)))
-		}
-	})
-	return list
+	list := newListing(read, caller, filter)
+	inTurns(read, kept, jobsPerTurn, func(st *state.State, entry *state.Entry) { list.add(st, place{entry: entry}) })
+	return list.JobList
 }
 
 // ListQueue lists the queued jobs in the order of their turns, with a few rows for each run of like ones.
+// An array has one row, at the turn of its next member.
 func ListQueue(read Reader, caller state.Caller, filter JobFilter, now time.Time) JobList {
-	type place struct {
-		job   *state.Job
-		alike int
-	}
 	var line []place
 	read(func(st *state.State) {
+		listed := map[*state.Array]bool{}
 		for job, at := range match.Order(st, now, rowsPerRun) {
-			var behind []*state.Job
-			if at+1 == rowsPerRun {
-				behind = job.Run().Jobs[min(rowsPerRun, len(job.Run().Jobs)):]
-			}
-			if filter.Search == "" {
-				line = append(line, place{job, len(behind)})
-				continue
-			}
-			// A job far back in its run must be found too. Working out its turn would take too long.
-			line = append(line, place{job: job})
-			for _, later := range behind {
-				line = append(line, place{job: later})
+			entry := partOf(st, job)
+			switch array := entry.InArray(); {
+			case listed[array]:
+			case array != nil:
+				listed[array] = true
+				for _, part := range slices.Backward(array.Parts) {
+					line = append(line, place{entry: part, next: job})
+				}
+			case at+1 < rowsPerRun:
+				line = append(line, place{entry: entry})
+			case filter.Search == "":
+				line = append(line, place{entry: entry, alike: job.Run().Len() - rowsPerRun})
+			default:
+				// A job far back in its run must be found too. Working out its turn would take too long.
+				for _, later := range job.Run().Jobs[at:] {
+					line = append(line, place{entry: st.Entry(later.ID)})
+				}
 			}
 		}
 	})
-	list, selects := newJobList(), filter.selector(read, caller)
-	inTurns(read, line, jobsPerTurn, func(st *state.State, p place) {
-		if p.job.State != events.Queued || !selects(st, st.Picks(state.Target{Job: p.job.ID})[0].Entry) {
-			return
-		}
-		if list.Counts[events.Queued] += 1 + p.alike; list.countRow(filter) {
-			row := rowOf(st, p.job)
-			row.Alike = p.alike
-			list.Rows = append(list.Rows, row)
-		}
-	})
-	return list
+	filter.State = events.Queued
+	list := newListing(read, caller, filter)
+	inTurns(read, line, jobsPerTurn, list.add)
+	return list.JobList
 }
 
-func newJobList() JobList {
-	return JobList{Rows: []JobRow{}, PerPage: rowsPerPage, Counts: map[events.State]int{}}
+// place is a job or a part of an array, as a list comes to it. An array's first part comes last.
+type place struct {
+	entry *state.Entry
+	alike int
+	next  *state.Job // in the queue, the member whose turn comes first
+}
+
+// listing fills a JobList.
+type listing struct {
+	JobList
+	filter JobFilter
+	caller state.Caller
+	words  []word
+	like   *state.Run
+	found  map[*state.Array]*finds
+}
+
+// finds is what a search has found of an array so far.
+type finds struct {
+	counts  map[events.State]int
+	members int
+	last    state.Pick
+}
+
+func newListing(read Reader, caller state.Caller, filter JobFilter) *listing {
+	l := &listing{filter: filter, caller: caller, words: wordsOf(filter.Search), found: map[*state.Array]*finds{}}
+	l.JobList = JobList{Rows: []JobRow{}, PerPage: rowsPerPage, Counts: map[events.State]int{}}
+	read(func(st *state.State) {
+		if like := st.Job(filter.Like); like != nil && caller.Sees(like.Team) {
+			l.like = like.Run()
+		}
+	})
+	return l
+}
+
+func (l *listing) add(st *state.State, p place) {
+	entry, f := p.entry, l.filter
+	switch {
+	case !l.caller.Sees(entry.Team) || cmp.Or(f.Team, entry.Team) != entry.Team || cmp.Or(f.User, entry.User) != entry.User:
+	case f.Like != "" && (l.like == nil || entry.Ended != "" || st.Open(entry).Run() != l.like):
+	case entry.InArray() != nil:
+		l.addPart(st, p)
+	case entry.Summary == nil && !slices.ContainsFunc(l.words, func(w word) bool { return !mentions(entry, w.text) }):
+		standing := entry.Ended
+		if standing == "" {
+			standing = st.Open(entry).State
+		}
+		if l.count(standing, 1+p.alike) && l.countRow() {
+			row := rowOf(st, st.Open(entry))
+			row.Alike = p.alike
+			l.Rows = append(l.Rows, row)
+		}
+	}
+}
+
+// addPart counts members by their ranges, and with an array's first part gives it a row.
+func (l *listing) addPart(st *state.State, p place) {
+	array := p.entry.InArray()
+	if pick := findMembers(p.entry, l.words); pick.Indices != nil {
+		if l.found[array] == nil {
+			l.found[array] = &finds{counts: map[events.State]int{}}
+		}
+		found := l.found[array]
+		found.members, found.last = found.members+pick.Indices.Len(), pick
+		eachStanding(pick, func(standing events.State, indices events.Indices) { found.counts[standing] += indices.Len() })
+	}
+	// An array that has expired since the list began has no parts.
+	found := l.found[array]
+	if found == nil || len(array.Parts) == 0 || array.Parts[0].ID != p.entry.ID {
+		return
+	}
+	wanted := false
+	for standing, members := range found.counts {
+		wanted = l.count(standing, members) || wanted
+	}
+	switch {
+	case !wanted || !l.countRow():
+	case found.members == 1 && array.Size > 1:
+		l.Rows = append(l.Rows, rowOf(st, st.JobOf(found.last, found.last.Indices.First())))
+	default:
+		l.Rows = append(l.Rows, rowOfArray(st, array, found.counts, p.next))
+	}
+}
+
+// count counts jobs, and reports whether the filter wants their state.
+func (l *listing) count(standing events.State, jobs int) bool {
+	group := groupOf(standing)
+	l.Counts[group] += jobs
+	return l.filter.State == "" || l.filter.State == group
 }
 
 // countRow counts a row, and reports whether it is on the page.
-func (l *JobList) countRow(filter JobFilter) bool {
+func (l *listing) countRow() bool {
 	l.Total++
-	return l.Total > filter.Offset && len(l.Rows) < rowsPerPage
+	return l.Total > l.filter.Offset && len(l.Rows) < rowsPerPage
 }
 
-func (f JobFilter) selector(read Reader, caller state.Caller) func(*state.State, *state.Entry) bool {
-	words := strings.Fields(strings.ToLower(f.Search))
-	var run *state.Run
-	read(func(st *state.State) {
-		if like := st.Job(f.Like); like != nil && caller.Sees(like.Team) {
-			run = like.Run()
-		}
-	})
-	return func(st *state.State, job *state.Entry) bool {
-		return caller.Sees(job.Team) && (f.Team == "" || f.Team == job.Team) && (f.User == "" || f.User == job.User) &&
-			(f.Like == "" || (run != nil && job.Ended == "" && st.Open(job).Run() == run)) &&
-			!slices.ContainsFunc(words, func(word string) bool { return !mentions(job, word) })
+func rowOfArray(st *state.State, array *state.Array, counts map[events.State]int, next *state.Job) JobRow {
+	first := st.Open(array.Parts[0])
+	row := JobRow{Needs: needsOf(first.Spec.Pools), Priority: first.Priority()}
+	if next != nil {
+		row = rowOf(st, next)
 	}
+	row.ID, row.Name, row.Team, row.User = array.ID, nameOfArray(array), first.Team, first.User
+	row.Tags, row.Index, row.Size = ownTags(first), nil, array.Size
+	row.State, row.Counts = standingOfAll(counts), counts
+	row.SubmittedAt, row.StartedAt, row.FinishedAt = first.Accepted.Time, timeOrNil(array.StartedAt), nil
+	if array.Unfinished == 0 {
+		row.FinishedAt = timeOrNil(array.FinishedAt)
+	}
+	return row
 }
 
-func mentions(job *state.Entry, word string) bool {
-	has := func(text string) bool { return strings.Contains(strings.ToLower(text), word) }
-	return strings.HasPrefix(job.ID, word) || has(job.Name) || has(job.Team) || has(job.User) || slices.ContainsFunc(job.Tags, has)
+// ownTags leaves out the tag that a job has from its array.
+func ownTags(job *state.Job) []string {
+	return slices.DeleteFunc(slices.Clone(job.Spec.Tags), func(tag string) bool { return tag == job.ArrayKey().Name })
 }
 
 func rowOf(st *state.State, job *state.Job) JobRow {
 	row := JobRow{
-		ID: job.ID, Name: job.Name, Team: job.Team, User: job.User, Tags: job.Spec.Tags, State: job.State, Reason: reason(st, job),
-		Array: job.Spec.Array, Needs: needsOf(job.Spec.Pools), Priority: job.Priority(), SubmittedAt: job.Accepted.Time, FinishedAt: timeOrNil(job.FinishedAt),
+		ID: job.ID, Name: job.Name, Team: job.Team, User: job.User, Tags: ownTags(job),
+		State: standingOf(job), Reason: reason(st, job), Needs: needsOf(job.Spec.Pools), Priority: job.Priority(),
+		SubmittedAt: job.Accepted.Time, FinishedAt: timeOrNil(job.FinishedAt),
+	}
+	if job.Spec.Array != nil {
+		row.Index = new(job.Index())
 	}
 	if attempt := job.Last(); attempt != nil && job.State != events.Queued && len(attempt.Tasks) > 0 {
 		row.Site, row.Tasks, row.StartedAt = attempt.Tasks[0].Site(), len(attempt.Tasks), timeOrNil(attempt.StartedAt)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/klauspost/compress/gzhttp"
 
+	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/dashboard"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/view"
@@ -29,8 +30,10 @@ const (
 func (g *gateway) addDashboard(mux *http.ServeMux) {
 	dashboard.Register(mux)
 	mux.Handle("GET /dashboard/pulse", g.authenticated(g.streamPulses))
+	mux.Handle("GET /dashboard/events", g.authenticated(g.streamFolded))
 	for path, answer := range map[string]pageAnswer{
-		"fleet": g.fleetMap, "nodes/{node}": g.nodePage, "jobs": g.jobList, "queue": g.queueList, "jobs/{job}/tail": g.outputTail,
+		"fleet": g.fleetMap, "nodes/{node}": g.nodePage, "jobs": g.jobList, "queue": g.queueList,
+		"jobs/{job}": g.jobDetail, "jobs/{job}/tail": g.outputTail,
 	} {
 		mux.Handle("GET /dashboard/"+path, gzhttp.GzipHandler(g.authenticated(g.answerPage(answer))))
 	}
@@ -83,6 +86,16 @@ func (g *gateway) queueList(r *http.Request, caller state.Caller) (any, error) {
 	return view.ListQueue(g.Log.Read, caller, filter, time.Now().UTC()), nil
 }
 
+func (g *gateway) jobDetail(r *http.Request, caller state.Caller) (any, error) {
+	filter, err := jobFilterOf(caller, r.URL.Query())
+	if err != nil {
+		return nil, err
+	}
+	detail, err := view.DetailOfJob(g.Log.Read, caller, r.PathValue("job"), filter)
+	view.FitTasks(&detail.Job, 0, bus.LargestGang(g.Conn)/2)
+	return detail, err
+}
+
 func jobFilterOf(caller state.Caller, query url.Values) (view.JobFilter, error) {
 	const longestSearch = 200
 	filter := view.JobFilter{Search: query.Get("q"), Team: query.Get("team"), User: query.Get("user"), State: events.State(query.Get("state")), Like: query.Get("like")}
@@ -94,6 +107,11 @@ func jobFilterOf(caller state.Caller, query url.Values) (view.JobFilter, error) 
 		return filter, caller.Refuse(events.CodeInvalid, "a search can have at most %d bytes", longestSearch)
 	}
 	return filter, nil
+}
+
+// streamFolded is the public tail, with one fact for an array in place of one for each of a million members.
+func (g *gateway) streamFolded(w http.ResponseWriter, r *http.Request, caller state.Caller) {
+	g.streamTail(w, r, caller, true)
 }
 
 // streamPulses says as server-sent events that something has changed, and leaves it to the page to ask what.

@@ -94,12 +94,12 @@ func TestEveryPageOfABusyFleet(t *testing.T) {
 	})
 	visit("the queue", func(b *tab) {
 		b.click(".top a", "Queue")
-		b.counts("tbody tr", 4)
+		b.counts("tbody tr", 2)
 		b.sees("tbody tr:first-child", "llama-70b", "6 × H100:8", "nodes are held for it", "in 1h", "1st in line")
-		b.sees("tbody tr:last-child", "lr-sweep", "and 17 more jobs like it", "4th in line")
+		b.sees("tbody tr:last-child", "lr-sweep", "20 members", "20 queued", "2nd in line")
 		b.fits("queue")
-		b.click("a", "and 17 more")
-		b.counts("tbody tr", 20)
+		b.click("a", "lr-sweep")
+		b.counts("a.member.queued", 20)
 	})
 	visit("the jobs", func(b *tab) {
 		b.open("/jobs")
@@ -114,7 +114,7 @@ func TestEveryPageOfABusyFleet(t *testing.T) {
 		b.isAt("/jobs?state=running&team=vision&q=IMAGE")
 		b.press("x")
 		b.click("button", "Clear the filters")
-		b.counts("tbody tr", 33)
+		b.counts("tbody tr", 14)
 	})
 	visit("a job that runs", func(b *tab) {
 		b.click("a", "vit-pretrain")
@@ -190,7 +190,7 @@ func TestEveryPageOfABusyFleet(t *testing.T) {
 	})
 	visit("the keyboard", func(b *tab) {
 		b.open("/jobs")
-		b.counts("tbody tr", 33)
+		b.counts("tbody tr", 14)
 		b.press("/")
 		b.await(`document.activeElement.name === "q"`)
 		b.fill("q", "whisper") // chromedp types the slash too, even where the page has taken its key
@@ -198,7 +198,7 @@ func TestEveryPageOfABusyFleet(t *testing.T) {
 		b.press(kb.ArrowDown + kb.Enter)
 		b.isAt("/jobs/" + ids["whisper-ft"])
 		b.press("gq")
-		b.counts("tbody tr", 4)
+		b.counts("tbody tr", 2)
 		b.press("jjk" + kb.Enter)
 		b.isAt("/jobs/" + ids["llama-70b"])
 		b.press("?")
@@ -264,7 +264,9 @@ func TestEmptyPagesSayWhatToDoAndThenFill(t *testing.T) {
 	b.counts(".dense .node .gpu.free", 130*8)
 	b.fits("fleet-large")
 
-	home.Submit("--array", "1-60", "--gpu", "L4", "--wait-for-capacity", "--", "true")
+	for range 60 {
+		home.Submit(neverFits...)
+	}
 	b.press("gj")
 	b.sees(".pager", "1–50 of 60")
 	b.click("button", "Next page")
@@ -272,4 +274,6 @@ func TestEmptyPagesSayWhatToDoAndThenFill(t *testing.T) {
 	b.isAt("/jobs?offset=50")
 	b.press("gq")
 	b.sees("tbody", "not on this fleet", "57 more")
+	b.click("a", "and 57 more")
+	b.sees(".pager", "1–50 of 60")
 }

@@ -25,11 +25,11 @@ export function closeDialogs() {
 }
 
 /**
- * Asks before doing what cannot be undone, and stays open to show a refusal.
- * @param {{title: string, text: Child, keep: string, confirm: string}} words
+ * Asks before it acts, and stays open to show a refusal.
+ * @param {{title: string, text: Child, keep: string, confirm: string, harmless?: boolean}} words
  * @param {() => Promise<unknown>} act
  */
-export function confirmThen({ title, text, keep, confirm }, act) {
+export function confirmThen({ title, text, keep, confirm, harmless }, act) {
   let busy = false, problem = "";
   openDialog(title, (dialog) => {
     const onclick = async () => {
@@ -43,7 +43,9 @@ export function confirmThen({ title, text, keep, confirm }, act) {
     return [
       h("p", {}, text),
       problem && h("p.notice.bad", { key: "problem", role: "alert" }, sentence(localised(problem))),
-      h("footer", {}, h("button", { autofocus: true, onclick: dialog.close }, keep), h("button.danger.solid", { "aria-busy": String(busy), onclick }, confirm)),
+      h("footer", {},
+        h("button", { autofocus: true, onclick: dialog.close }, keep),
+        h("button.solid", { class: !harmless && "danger", "aria-busy": String(busy), onclick }, confirm)),
     ];
   });
 }

@@ -2,10 +2,16 @@
 
 import { count, localised, moment, some } from "./format.js";
 
+const mostRanges = 6;
+
 /**
  * The fields that the wording reads, of all the types of fact together.
  * @typedef {object} FactData
+ * @property {string} [id]
  * @property {string} [name]
+ * @property {string} [indices]
+ * @property {string} [replaces]
+ * @property {string} [signal]
  * @property {string} [user]
  * @property {string} [by]
  * @property {string} [state]
@@ -34,24 +40,50 @@ export function shortType(fact) {
   return fact.type.replace(/^berth\.|\.v\d+$/g, "");
 }
 
+/**
+ * What a change to an array says of each of its members. Any other fact stays as it is.
+ * @param {Fact} fact
+ * @returns {Fact}
+ */
+export function ofEachMember(fact) {
+  const change = shortType(fact) === "array.changed" && Object.entries(fact.data).find(([, value]) => typeof value === "object");
+  return change ? { ...fact, type: `job.${change[0]}`, data: /** @type {FactData} */ (change[1]) } : fact;
+}
+
+/** @param {string} [indices] */
+function membersInWords(indices = "") {
+  const ranges = indices.split(",");
+  return `member${/\D/.test(indices) ? "s" : ""} ${ranges.slice(0, mostRanges).join(", ")}${ranges.length > mostRanges ? ", …" : ""}`;
+}
+
 /** @param {Fact} fact */
 export function toneOf(fact) {
+  fact = ofEachMember(fact);
   const type = shortType(fact);
   if (fact.data.state === "failed" || /rejected|refused|silent|quarantined|degraded/.test(type)) return "bad";
-  if (/waiting|held|preempted|drained/.test(type)) return "warn";
+  if (/waiting|held|preempted|drained|paused|requeueing/.test(type)) return "warn";
   return fact.data.state === "succeeded" || /granted|restored|resumed|cleared/.test(type) ? "good" : /placed|job.started|opened/.test(type) ? "active" : "plain";
 }
 
 /**
  * What a fact says beyond its type and its subject.
  * @param {Fact} fact
+ * @returns {string}
  */
 export function describe(fact) {
   const { data } = fact, type = shortType(fact);
   const reason = typeof data.reason === "string" ? data.reason : localised(data.reason?.message ?? data.message ?? "");
   const parts = (/** @type {unknown[]} */ ...each) => each.filter(Boolean).join("; ");
   switch (type) {
-    case "job.accepted": return `submitted by ${data.user}`;
+    case "job.accepted": return `${data.replaces ? "rerun" : "submitted"} by ${data.user}`;
+    case "array.accepted": return `${membersInWords(data.indices)} ${data.id === fact.subject ? "submitted" : "rerun"} by ${data.user}`;
+    case "array.changed": {
+      const each = ofEachMember(fact);
+      return parts(`${membersInWords(data.indices)} ${shortType(each).replace(/^\w+\./, "")}`, each !== fact && describe(each));
+    }
+    case "array.published": return "subscribers have been sent the events of each member";
+    case "job.requeueing": return `attempt ${data.attempt} is stopped to be queued again, by ${data.by}`;
+    case "job.signalled": return `${data.signal} sent to attempt ${data.attempt} by ${data.by}`;
     case "job.placed": return `attempt ${data.attempt} on ${some([...new Set(data.tasks?.map((task) => task.node || task.offer || ""))])}`;
     case "job.started": return `every task of attempt ${data.attempt} runs`;
     case "job.held": return data.nodes?.length ? parts(`${some(data.nodes)} kept for it`, data.start && `free by ${moment(data.start)}`) : "no nodes are kept for it any more";
@@ -59,7 +91,7 @@ export function describe(fact) {
     case "job.preempted": return reason;
     case "task.ended": return `task ${data.task} ended${typeof data.exit_code === "number" ? ` with exit code ${data.exit_code}` : ""}`;
     case "node.reported": return `ready, with ${count(data.gpus?.length ?? 0, "GPU")}`;
-    case "node.silent": return data.health;
+    case "node.silent": return data.health ?? "";
   }
   return parts(
     data.state && !reason.startsWith(data.state) ? `${data.state}: ${reason}` : reason, data.requeued && "queued again", data.service, data.gpu,

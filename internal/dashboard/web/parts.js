@@ -22,6 +22,11 @@ const iconPaths = {
   search: "M7 2.5a4.5 4.5 0 1 0 0 9 4.5 4.5 0 0 0 0-9zM10.3 10.3l3.2 3.2",
   earlier: "M10 3.5L5.5 8l4.5 4.5",
   later: "M6 3.5L10.5 8 6 12.5",
+  running: "M5 3.5v9L12.5 8z",
+  paused: "M5.5 3.5v9M10.5 3.5v9",
+  succeeded: "M3 8.5l3.5 3.5L13 4.5",
+  failed: "M4 4l8 8M12 4l-8 8",
+  cancelled: "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2zM3.8 12.2l8.4-8.4",
 };
 
 /** @param {keyof typeof iconPaths} name */
@@ -68,9 +73,20 @@ export function badge(state) {
   return h("span.badge", { class: tones[state] }, state);
 }
 
-/** @param {string} id */
+/**
+ * The start of an ID, and all that says which members it means.
+ * @param {string} id
+ */
 export function shortID(id) {
-  return id.slice(0, 8);
+  return id.replace(/^(\w{8})\w+/, "$1");
+}
+
+/**
+ * What follows the name of a member. A job that is in no array has nothing.
+ * @param {number | undefined} index
+ */
+export function indexMark(index) {
+  return index === undefined ? "" : `[${index}]`;
 }
 
 /** @param {string} id */
@@ -94,6 +110,14 @@ export function nodePath(name) {
 /** @param {string} name */
 export function nodeLink(name) {
   return h("a", { href: nodePath(name) }, name);
+}
+
+/**
+ * @param {string} name
+ * @param {string} value
+ */
+export function parameter(name, value) {
+  return h("span.parameter", {}, h("span.quiet", {}, `${name}=`), value);
 }
 
 /**

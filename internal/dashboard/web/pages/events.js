@@ -2,7 +2,7 @@
 
 import { address, isFinal, messageOf, Refused, stream } from "../api.js";
 import { h, typed } from "../dom.js";
-import { describe, shortType, toneOf } from "../facts.js";
+import { describe, ofEachMember, shortType, toneOf } from "../facts.js";
 import { moment, number } from "../format.js";
 import { live, pause, repeat } from "../live.js";
 import { empty, heading, jobLink, menu, nodeLink, nothingMatches, shortID, table, team, teamMenu } from "../parts.js";
@@ -19,7 +19,7 @@ const drawGapMs = 250;
 /** @type {[string, string][]} */
 const types = [
   ["", "All types"], ["job", "Jobs"], ["job.accepted", "Jobs accepted"], ["job.rejected", "Jobs rejected"], ["job.placed", "Jobs placed"], ["job.preempted", "Jobs preempted"],
-  ["job.finished", "Jobs finished"], ["attempt", "Attempts"], ["node", "Nodes"], ["gpu", "GPU quarantines"], ["reservation", "Reservations"], ["team", "Teams"], ["service", "Services"],
+  ["job.finished", "Jobs finished"], ["array", "Arrays"], ["attempt", "Attempts"], ["node", "Nodes"], ["gpu", "GPU quarantines"], ["reservation", "Reservations"], ["team", "Teams"], ["service", "Services"],
 ];
 
 /** @param {Page} page */
@@ -42,7 +42,7 @@ export function showEvents(page) {
     const last = given.job || given.since ? "" : filters.some((name) => given[name]) || !live.pulse.admin ? searchedFacts : mostFacts;
     let after = "";
     void repeat(AbortSignal.any([page.signal, tail.signal]), async (signal) => {
-      await stream(address("/v1/events", after ? { ...given, after } : { ...given, last }), signal, (data, lastID) => {
+      await stream(address("/dashboard/events", after ? { ...given, after } : { ...given, last }), signal, (data, lastID) => {
         const wasEmpty = facts.length === 0;
         [facts, after, answered, page.problem] = [facts.concat(data).slice(-mostFacts), lastID || after, true, ""];
         if (wasEmpty) page.draw();
@@ -87,8 +87,8 @@ export function showEvents(page) {
 
 /** @param {Fact} fact */
 function subjectOf(fact) {
-  const { subject = "", data: { name } } = fact, type = shortType(fact);
-  if (/^(job|task|attempt)\./.test(type) && type !== "job.rejected") return h("span.job", {}, jobLink(subject, name), name && h("span.id", {}, shortID(subject)));
+  const { subject = "" } = fact, { name } = ofEachMember(fact).data, type = shortType(fact);
+  if (/^(job|array|task|attempt)\./.test(type) && type !== "job.rejected") return h("span.job", {}, jobLink(subject, name), name && h("span.id", {}, shortID(subject)));
   if (/^(node|gpu)\./.test(type) && type !== "node.removed") return nodeLink(subject);
   return type.startsWith("reservation.") && type !== "reservation.refused" ? h("a.name", { href: address("/reservations", { id: subject }) }, name) : name;
 }

@@ -1,12 +1,15 @@
-// One job: where it stands, why it waits, its timeline, its tasks and its output.
+// One job: where it stands, why it waits, its timeline, its tasks and its output. An array has its members instead.
 
-import { address, get, request } from "../api.js";
-import { confirmThen } from "../dialog.js";
+import { address, get } from "../api.js";
 import { h } from "../dom.js";
 import { expectedStart, Forecasts } from "../forecasts.js";
 import { bytes, count, lasted, localised, moment, number, ordinal, sentence, some } from "../format.js";
-import { badge, card, details, heading, jobLink, jobPath, menu, nodeLink, shortID, table, team } from "../parts.js";
+import {
+  badge, card, details, heading, indexMark, jobLink, jobPath, menu, nodeLink, parameter, shortID, table, team,
+} from "../parts.js";
+import { actions } from "./actions.js";
 import { Logs } from "./logs.js";
+import { members } from "./members.js";
 import { Timeline } from "./timeline.js";
 
 /** @typedef {import("../page.js").Page} Page */
@@ -18,34 +21,50 @@ export function showJob(page) {
   let reference = page.subject, queued = false;
   const timeline = new Timeline(), logs = new Logs(page), forecasts = new Forecasts(page, () => (queued ? [reference] : []));
   const load = async (/** @type {AbortSignal} */ signal) => {
-    /** @type {api.Job} */
-    const job = await get(`/v1/jobs/${encodeURIComponent(reference)}`, signal);
+    const filters = { state: page.filter("state"), offset: page.filter("offset") };
+    /** @type {api.JobDetail} */
+    const detail = await get(address(`/dashboard/jobs/${encodeURIComponent(reference)}`, filters), signal);
+    const { job, grid } = detail;
     // A name would mean another job to someone else, so the address gets the ID.
     if (job.id !== reference && !signal.aborted) history.replaceState(null, "", jobPath(job.id) + location.search);
-    [reference, queued] = [job.id, job.state === "queued"];
-    await timeline.update(job.id, signal);
-    return job;
+    [reference, queued] = [job.id, waits(job)];
+    if (!grid && !detail.expired) await timeline.update(job.id, signal);
+    return detail;
   };
-  page.keepFresh(load, (job) => {
+  page.keepFresh(load, (detail) => {
+    const { job, grid, expired } = detail;
     const attempt = job.attempts[Number(page.filter("attempt")) - 1] ?? job.attempts.at(-1);
     const attempts = job.attempts.length > 1 && menu(page, "attempt", "Attempt", [["", "Newest attempt"], ...job.attempts.map((each) => /** @type {[string, string]} */ ([String(each.number), `Attempt ${each.number}: ${each.state}`]))]);
+    const title = job.name ? job.name + indexMark(grid ? undefined : job.spec.array?.index) : shortID(job.id);
+    const badges = [!(job.paused && job.state === "queued") && badge(job.state), job.paused && badge("paused")];
+    const tellsMore = !grid && job.state !== "queued" && job.state !== "succeeded" && job.reason.message !== "running";
+    const reasons = waits(job) && why(job, forecasts.of(job.id));
     return [
-      heading(job.name || shortID(job.id), [badge(job.state), h("span.id", {}, job.id)], !job.finished_at && h("button.danger", { onclick: () => cancel(job) }, "Cancel job")),
-      job.state !== "queued" && job.state !== "succeeded" && job.reason.message !== "running" && h("p.notice", { key: "reason", class: job.state === "failed" && "bad" }, localised(job.reason.message)),
+      heading(title, [badges, h("span.id", {}, job.id)], actions(detail, title)),
+      tellsMore && h("p.notice", { key: "reason", class: job.state === "failed" && "bad" }, localised(job.reason.message)),
+      expired && !job.warnings && h("p.notice.warn", { key: "expired" }, "its attempts and output have expired"),
       job.warnings?.map((warning) => h("p.notice.warn", { key: warning }, localised(warning))),
-      h("section.card", {}, summary(job)),
-      h("div.columns", {},
-        h("div", {}, job.state === "queued" && why(job, forecasts.of(job.id)), logs.card(job, attempt, attempts), attempt && tasks(page, attempt)),
-        h("div", {}, timeline.card(job), card("Spec", null, h("details", {}, h("summary", {}, "As accepted, with the defaults filled in"), h("pre", {}, JSON.stringify(job.spec, null, 2)))))),
+      h("section.card", {}, summary(detail)),
+      grid ? [members(page, job, grid), reasons, !expired && specCard(job)]
+        : !expired && h("div.columns", {},
+          h("div", {}, reasons, logs.card(job, attempt, attempts), attempt && tasks(page, attempt)),
+          h("div", {}, timeline.card(job), specCard(job))),
     ];
   });
 }
 
+/**
+ * Says whether a job is queued, or any member of an array.
+ * @param {api.Job} job
+ */
+function waits(job) {
+  return job.state === "queued" || Boolean(job.counts?.queued);
+}
+
 /** @param {api.Job} job */
-function cancel(job) {
-  const effect = job.state === "queued" ? " will leave the queue and lose its place." : ` will be stopped. Its tasks have ${job.spec.grace ?? "a moment"} to exit.`;
-  const words = { title: "Cancel this job?", text: [h("b", {}, job.name || shortID(job.id)), ` of ${job.user}${effect}`], keep: "Keep it", confirm: "Cancel job" };
-  confirmThen(words, () => request("berth.job.cancel.v1", { id: job.id }));
+function specCard(job) {
+  return card("Spec", null, h("details", {},
+    h("summary", {}, "As accepted, with the defaults filled in"), h("pre", {}, JSON.stringify(job.spec, null, 2))));
 }
 
 /** @param {api.Pool} pool */
@@ -54,15 +73,19 @@ function needsOf({ nodes = 1, resources: { gpu, min_vram: vram } = {} }) {
   return `${count(nodes, "node")} with ${choices.join(" or ")}${vram ? ` of at least ${vram}` : ""}`;
 }
 
-/** @param {api.Job} job */
-function summary({ spec, ...job }) {
+/** @param {api.JobDetail} detail */
+function summary({ job: { spec, ...job }, grid, expired, array_name: array }) {
   const command = spec.command ?? spec.pools?.[0]?.command, image = spec.image ?? spec.pools?.[0]?.image;
   return [
     details({
-      Owner: team(job.team, job.user), Needs: spec.pools?.map((pool) => h("div", {}, needsOf(pool))),
-      Submitted: moment(job.submitted_at, true), Waited: lasted(job.submitted_at, job.started_at ?? job.finished_at),
-      "Ran for": job.started_at && lasted(job.started_at, job.finished_at), "Time limit": spec.time ?? "none",
-      Priority: `${spec.priority ?? 50}${spec.preemptible ? ", preemptible" : ""}`, "Exit code": job.exit_code !== null && String(job.exit_code),
+      Array: !grid && job.array_id && [jobLink(job.array_id, array), h("div.quiet", {}, `index ${spec.array?.index}`)],
+      Parameters: job.parameters && Object.entries(job.parameters).map(([name, value]) => h("div", {}, parameter(name, value))),
+      "Rerun of": job.replaces && jobLink(job.replaces), "Rerun as": job.replaced_by && jobLink(job.replaced_by),
+      Owner: team(job.team, job.user), [grid ? "Each needs" : "Needs"]: spec.pools?.map((pool) => h("div", {}, needsOf(pool))),
+      Submitted: moment(job.submitted_at, true), Waited: !expired && lasted(job.submitted_at, job.started_at ?? job.finished_at),
+      "Ran for": job.started_at && lasted(job.started_at, job.finished_at), "Time limit": !expired && (spec.time ?? "none"),
+      Priority: !expired && `${spec.priority ?? 50}${spec.preemptible ? ", preemptible" : ""}`,
+      "Exit code": job.exit_code !== null && String(job.exit_code),
       Reservation: spec.reservation, Image: image, After: spec.after?.slice(0, firstTasks).map((id) => h("div", {}, jobLink(id))),
       Tags: spec.tags?.map((tag) => h("a.tag", { href: address("/jobs", { q: tag }), title: tag }, tag)),
     }),
@@ -81,7 +104,7 @@ function quoted(word) {
  */
 function why(job, plan) {
   const [first = job.reason, ...rest] = plan?.reasons ?? [];
-  return card("Why it waits", plan?.position ? `${ordinal(plan.position)} in line for its nodes` : null, h("div.why", {},
+  return card(job.counts ? "Why the next member waits" : "Why it waits", plan?.position ? `${ordinal(plan.position)} in line for its nodes` : null, h("div.why", {},
     h("p.start", {}, "Expected start: ", expectedStart(plan), plan?.expected_nodes && h("span.quiet", {}, ` on ${some(plan.expected_nodes)}`)),
     h("p", {}, sentence(localised(first.message))),
     rest.length > 0 && h("ul", {}, rest.map((reason) => h("li", {}, localised(reason.message)))),

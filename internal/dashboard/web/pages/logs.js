@@ -3,7 +3,7 @@
 import { address, get, messageOf } from "../api.js";
 import { h, render } from "../dom.js";
 import { pause, repeat } from "../live.js";
-import { card, menu, shortID } from "../parts.js";
+import { card, menu } from "../parts.js";
 import { Terminal } from "../terminal.js";
 
 /** After this many full pages in a row the task prints faster than anyone reads, and the page skips to the end. */
@@ -52,7 +52,7 @@ export class Logs {
     const draw = (/** @type {string} */ note) => {
       if (!element || signal.aborted) return;
       const atEnd = element.scrollHeight - element.scrollTop - element.clientHeight < 24;
-      const whole = `berth logs ${shortID(job)} --attempt ${attempt.number}${rank && ` --rank ${rank}`}`;
+      const whole = `berth logs ${job} --attempt ${attempt.number}${rank && ` --rank ${rank}`}`;
       render(element,
         terminal.cut && h("p.note", { key: "cut" }, `Earlier output is not shown. ${whole} prints all that is kept.`),
         terminal.lines.map((line) => (line.view ??= lineView(line, labels[line.task]))),

@@ -5,6 +5,7 @@ import { h } from "../dom.js";
 import { expectedStart, Forecasts } from "../forecasts.js";
 import { count, lasted, localised, ordinal } from "../format.js";
 import { empty, heading, nothingMatches, pager, table, team } from "../parts.js";
+import { progress } from "../states.js";
 import { jobCell, jobFields, jobFilters, jobLoader } from "./jobs.js";
 
 /** @param {import("../page.js").Page} page */
@@ -32,7 +33,8 @@ function queueTable(jobs, forecasts) {
       cells: [
         [jobCell(job), job.alike ? h("a.second", { href: address("/jobs", { like: job.id }) }, `and ${count(job.alike, "more job")} like it`) : null],
         team(job.team, job.user), job.needs, job.priority, lasted(job.submitted_at),
-        [localised((fresh?.reasons[0] ?? job.reason).message), fresh?.remedies[0] && h("span.second.quiet", {}, fresh.remedies[0])],
+        [localised((fresh?.reasons[0] ?? job.reason).message), fresh?.remedies[0] && h("span.second.quiet", {}, fresh.remedies[0]),
+          job.counts && progress(job.counts)],
         h("span", { "data-forecast": job.id }, expectedStart(plan, job.held_until), h("span.second.quiet", {}, plan?.position ? `${ordinal(plan.position)} in line for its nodes` : null)),
       ],
     };

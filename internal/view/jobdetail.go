@@ -1,0 +1,144 @@
+package view
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+const (
+	cellsPerPage = 240
+	// mostColumns is the most values of a sweep's last variable that still read as a table.
+	mostColumns = 40
+)
+
+// JobDetail is the dashboard's page of a job or an array.
+type JobDetail struct {
+	Job       events.Job  `json:"job"`
+	Expired   bool        `json:"expired,omitempty"`    // its attempts are no longer known
+	ArrayName string      `json:"array_name,omitempty"` // of a member
+	Grid      *MemberGrid `json:"grid,omitempty"`       // of an array
+}
+
+// MemberGrid is a page of the members that a filter selects, by index.
+type MemberGrid struct {
+	Ranges  []MemberRange `json:"ranges"`
+	Total   int           `json:"total"` // members on all pages
+	PerPage int           `json:"per_page"`
+	// Columns is how many values the sweep's last variable has, if the members make a table.
+	Columns int `json:"columns,omitempty"`
+	// Counts has all the members, by standing.
+	Counts map[events.State]int `json:"counts"`
+}
+
+// MemberRange is members that follow each other and have one standing.
+type MemberRange struct {
+	First int          `json:"first"`
+	Last  int          `json:"last"`
+	State events.State `json:"state"`
+	// ID is that of the one job if it is Separate, and otherwise that from which the members' derive.
+	ID       string `json:"id"`
+	Separate bool   `json:"separate,omitempty"`
+}
+
+// DetailOfJob describes what a reference names. Several members stand for their whole array,
+// whose grid takes the filter's State and Offset.
+func DetailOfJob(read Reader, caller state.Caller, reference string, filter JobFilter) (detail JobDetail, err error) {
+	read(func(st *state.State) {
+		target, refusal := st.Find(state.Lookup{Caller: caller}, reference)
+		switch {
+		case refusal != nil:
+			err = refusal
+		case target.Job != "":
+			detail = detailOf(st, st.Job(target.Job))
+		default:
+			picks := target.Array.Picks(nil)
+			detail.Job = Members(st, target.Array, picks)
+			detail.Expired = target.Array.Parts[0].Summary != nil
+			detail.Grid = gridOf(picks, filter.State)
+		}
+	})
+	if detail.Grid != nil {
+		detail.Grid.turnTo(filter.Offset, detail.Job.Spec.Sweep) // the fold need not wait for this
+	}
+	return detail, err
+}
+
+func detailOf(st *state.State, job *state.Job) JobDetail {
+	part := partOf(st, job)
+	detail := JobDetail{Job: Job(st, job), Expired: part.Summary != nil}
+	array := part.InArray()
+	if array == nil {
+		return detail
+	}
+	detail.ArrayName = nameOfArray(array)
+	if part.Submission() == nil {
+		return detail
+	}
+	detail.Expired = job.Outcome.Reason.Message == "its details have expired"
+	// A member's reruns are those with its index in the later parts.
+	for _, other := range array.Parts {
+		switch {
+		case other == part || !other.Submission().Indices.Has(job.Index()):
+		case other.Sequence < part.Sequence:
+			detail.Job.Replaces = events.MemberID(other.ID, job.Index())
+		case detail.Job.ReplacedBy == "":
+			detail.Job.ReplacedBy = events.MemberID(other.ID, job.Index())
+		}
+	}
+	return detail
+}
+
+// partOf returns a job's entry, or that of the submission which has brought it.
+func partOf(st *state.State, job *state.Job) *state.Entry {
+	return st.Picks(state.Target{Job: job.ID})[0].Entry
+}
+
+func nameOfArray(array *state.Array) string { return cmp.Or(array.Name, array.Parts[0].Array) }
+
+// gridOf has the ranges of all pages, in no order.
+func gridOf(picks []state.Pick, group events.State) *MemberGrid {
+	grid := &MemberGrid{Counts: map[events.State]int{}}
+	for _, pick := range picks {
+		eachStanding(pick, func(standing events.State, indices events.Indices) {
+			grid.Counts[standing] += indices.Len()
+			if group != "" && group != groupOf(standing) {
+				return
+			}
+			grid.Total += indices.Len()
+			for _, r := range indices {
+				grid.Ranges = append(grid.Ranges, MemberRange{
+					First: int(r.First), Last: int(r.Last), State: standing,
+					ID: pick.Entry.ID, Separate: pick.Entry.Submission() == nil,
+				})
+			}
+		})
+	}
+	return grid
+}
+
+// turnTo keeps the page after so many members. That of a table has whole rows.
+func (g *MemberGrid) turnTo(offset int, sweep events.Sweep) {
+	g.PerPage = cellsPerPage
+	if len(sweep) > 1 && len(sweep[len(sweep)-1].Values) <= mostColumns {
+		g.Columns = len(sweep[len(sweep)-1].Values)
+		g.PerPage -= cellsPerPage % g.Columns
+	}
+	// Separate jobs may share an index.
+	slices.SortFunc(g.Ranges, func(a, b MemberRange) int {
+		return cmp.Or(cmp.Compare(a.First, b.First), cmp.Compare(a.ID, b.ID))
+	})
+	page, room := []MemberRange{}, g.PerPage
+	for _, r := range g.Ranges {
+		size := r.Last - r.First + 1
+		if taken := min(size-offset, room); taken > 0 {
+			r.First += offset
+			r.Last = r.First + taken - 1
+			page, room = append(page, r), room-taken
+		}
+		offset = max(0, offset-size)
+	}
+	g.Ranges = page
+}
