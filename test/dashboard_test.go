@@ -60,12 +60,13 @@ func TestTheDashboardTellsAMemberOnlyTheTeamOfOthersJobs(t *testing.T) {
 		lacks(t, path, answer.body, "hidden", running, queued, berthtest.User, `"queued":`, `"held"`)
 	}
 	equal(t, "the owners", berthtest.Decode[view.FleetMap](t, get(t, member, "/dashboard/fleet").body).Owners, []view.Owner{{Team: "default"}})
-	array := admin.Submit("--name", "hidden", "--array", "0-3", "--gpu", "8", "--", "true")
+	admin.Submit("--name", "hidden-array", "--array", "0-3", "--gpu", "8", "--", "true")
+	array := admin.Job("hidden-array").ID
 	for _, path := range []string{"jobs/" + running, "jobs/" + array, "jobs/" + array + "-1", "events?follow=false&job=" + array} {
 		contains(t, path+" for an admin", get(t, admin, "/dashboard/"+path).body, "hidden")
 		equal(t, path, get(t, member, "/dashboard/"+path).status, http.StatusNotFound)
 	}
-	for _, path := range []string{"jobs?q=" + array + "-1", "queue?q=hidden[1]", "events?follow=false&last=100"} {
+	for _, path := range []string{"jobs?q=" + array + "-1", "queue?q=hidden-array[1]", "events?follow=false&last=100"} {
 		contains(t, path+" for an admin", get(t, admin, "/dashboard/"+path).body, "hidden")
 		lacks(t, path, get(t, member, "/dashboard/"+path).body, "hidden", array)
 	}

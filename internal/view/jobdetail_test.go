@@ -120,7 +120,7 @@ func TestAnArrayIsOneRowOfTheQueue(t *testing.T) {
 
 func detailOf(t *testing.T, w *statetest.World, reference string, filter view.JobFilter) view.JobDetail {
 	t.Helper()
-	detail, err := view.DetailOfJob(readerOf(w), admin, reference, filter)
+	detail, err := view.DetailOfJob(readerOf(w), state.Caller{Team: w.Team, User: w.User}, reference, filter)
 	if err != nil {
 		t.Fatal(err)
 	}

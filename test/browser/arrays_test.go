@@ -33,9 +33,10 @@ func TestASweepIsOneRowThatOpensIntoATable(t *testing.T) {
 	admin.Submit(append([]string{"--name", "hidden", "--array", "0-4"}, neverFits...)...)
 	home := addMember(t, admin, "vision", "user-b")
 	home.AwaitState(home.Submit("--name", "tokenize", "--", "true"), events.Succeeded)
-	id := home.Submit("--name", "grid", "--tags", "study", "--gpu", "2", "--retries", "0",
+	home.Submit("--name", "grid", "--tags", "study", "--gpu", "2", "--retries", "0",
 		"--sweep", "LR=1e-2,1e-3,1e-4,1e-5", "--sweep", "SEED=1,2,3", "--command",
 		`case $LR/$SEED in 1e-2/[12]) [ -e mended ];; 1e-[45]/*) until [ -e go-on ]; do sleep 0.05; done;; esac`)
+	id := home.Job("grid").ID
 
 	b := signedIn(t, home)
 	b.open("/jobs")
@@ -96,7 +97,8 @@ func TestAMillionMembersStayQuick(t *testing.T) {
 	b := signedIn(t, home)
 	b.open("/events")
 	b.sees("tbody", "node.reported")
-	id := home.Submit(append([]string{"--name", "huge", "--array", "0-999999"}, neverFits...)...)
+	home.Submit(append([]string{"--name", "huge", "--array", "0-999999"}, neverFits...)...)
+	id := home.Job("huge").ID
 	home.OK("cancel", "huge[3-5]")
 	for _, path := range []string{"", "/events"} { // as they happen, and afterwards
 		if path != "" {
