@@ -73,6 +73,7 @@ func TestASweepIsOneRowThatOpensIntoATable(t *testing.T) {
 	b.click(".details a", "grid")
 	b.confirm("Resume", "grid of user-b")
 	b.counts("a.member.queued", 4)
+	home.OK("signal", "grid[7]", "CONT")
 	home.OK("requeue", "grid[6]")
 	home.Write("mended", "")
 	b.confirm("Rerun failed", "2 members again")
@@ -88,7 +89,7 @@ func TestASweepIsOneRowThatOpensIntoATable(t *testing.T) {
 	b.sees("main", "grid[1] failed", "Rerun as")
 	b.open("/events?job=" + id)
 	b.sees("tbody", "array.accepted grid", "members 0-11 submitted by user-b", "members 0-1 rerun by user-b",
-		"paused; by user-b", "job.resumed", "attempt 1 is stopped to be queued again")
+		"paused; by user-b", "job.resumed", "CONT sent to attempt 1", "attempt 1 is stopped to be queued again")
 	b.fits("array-events")
 }
 
@@ -124,6 +125,27 @@ func TestAMillionMembersStayQuick(t *testing.T) {
 	b.hasCell("Member 999999, cancelled")
 	b.click("a.member", "999999")
 	b.sees("main", "huge[999999] cancelled", "Accepted", "Finished")
+}
+
+func TestThePagesOfWhatHasExpired(t *testing.T) {
+	t.Parallel()
+	home := berthtest.New(t)
+	home.Settings("retention: {jobs: 1}\n")
+	home.Up("--fleet", home.Write("fleet.yaml", h100s(1)))
+	home.OK("wait", home.Submit("--name", "nightly", "--key", "nightly", "--", "true"))
+	home.Submit("--name", "grid", "--sweep", "SEED=1,2,3", "--", "true")
+
+	b := signedIn(t, home)
+	for _, job := range []string{"nightly", "grid[1]"} {
+		b.open("/jobs/" + job)
+		b.sees("main", job+" succeeded", "have expired")
+		b.lacks("main", "never ran", "Waited")
+	}
+	b.click(".details a", "grid")
+	b.counts("a.member.succeeded", 3)
+	b.press("gj")
+	b.sees(".tabs", "All 3")
+	b.lacks("tbody", "nightly")
 }
 
 func TestOtherShapesOfArray(t *testing.T) {

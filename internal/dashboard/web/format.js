@@ -5,6 +5,7 @@ import { now } from "./live.js";
 export const minuteMs = 60_000, hourMs = 60 * minuteMs, dayMs = 24 * hourMs;
 
 const numbers = [0, 1, 2].map((digits) => new Intl.NumberFormat("en", { maximumFractionDigits: digits }));
+const rounded = new Intl.NumberFormat("en", { notation: "compact" });
 const hundredths = new Intl.NumberFormat("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 const clock = new Intl.DateTimeFormat(undefined, { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
 const fineClock = new Intl.DateTimeFormat(undefined, { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
@@ -16,6 +17,14 @@ const calendar = new Intl.DateTimeFormat(undefined, { month: "short", day: "nume
  */
 export function number(value, digits = 0) {
   return numbers[digits].format(value);
+}
+
+/**
+ * A number for where there is little room, like 12K.
+ * @param {number} value
+ */
+export function roughly(value) {
+  return rounded.format(value);
 }
 
 /**

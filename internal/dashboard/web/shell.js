@@ -2,7 +2,7 @@
 
 import { signOut } from "./api.js";
 import { h } from "./dom.js";
-import { number } from "./format.js";
+import { roughly } from "./format.js";
 import { showKeys } from "./keys.js";
 import { live } from "./live.js";
 import { icon, iconButton } from "./parts.js";
@@ -39,7 +39,7 @@ export function shell() {
       h("a.brand", { href: "/" }, brand()),
       h("nav", { "aria-label": "Sections" }, sections.map((section) =>
         h("a", { href: section.path, "aria-current": section.path === current && "page" },
-          icon(section.icon), h("span", {}, section.title), section.path === "/queue" && queued > 0 && h("span.tally", {}, number(queued))))),
+          icon(section.icon), h("span", {}, section.title), section.path === "/queue" && queued > 0 && h("span.tally", {}, roughly(queued))))),
       h("span.status", { class: live.connected ? "good" : "warn" }, live.connected ? "Live" : "Offline"),
       h("span.user", { title: `${user} of the team ${team}${admin ? ", an admin" : ""}` }, user, h("span.quiet", {}, user && ` · ${admin ? "admin" : team}`)),
       h("span.wide-only", {}, iconButton("keys", "Keyboard shortcuts", () => showKeys(sections))),

@@ -34,7 +34,7 @@ export function progress(counts) {
   return h("span.progress", {},
     h("span.meter.by-state", { "aria-hidden": "true" },
       states.map((state) => h("i", { class: state, style: { "flex-grow": String(counts[state]) } }))),
-    h("span.quiet", {}, states.map((state) => `${number(counts[state])} ${state}`).join(", ")));
+    h("span.quiet", {}, states.map((state) => `${number(counts[state])}\u00a0${state}`).join(", ")));
 }
 
 /**
