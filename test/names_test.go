@@ -132,5 +132,6 @@ func TestAnotherTeamsVolumeChangesNoResult(t *testing.T) {
 	flood(admin)
 	restart(admin, up)
 	check()
-	contains(t, "the status of what is left", admin.Exits(0, "status", once).Stderr, "have expired")
+	contains(t, "the status of what is left", admin.OK("status", once), "have expired")
+	contains(t, "its output", admin.Exits(1, "logs", once).Stderr, "has expired")
 }

@@ -49,7 +49,7 @@ func TestASweepSaysWhichMembersFailedAndARerunMendsThem(t *testing.T) {
 	mended := home.Job("grid[4]")
 	equal(t, "the new member", []any{mended.ID, mended.ArrayID, mended.Spec.Pools[0].Resources.Memory}, []any{again[1], array.ID, 2 * events.GB})
 	equal(t, "its output, with the first submit's variables", home.OK("logs", "grid[4]"), "1e-4 2 yes\n")
-	equal(t, "the old member", home.Job(ids[4]).State, events.Failed)
+	equal(t, "the old member", []any{home.Job(ids[4]).State, home.Job(ids[4]).ReplacedBy, mended.Replaces}, []any{events.Failed, again[1], ids[4]})
 	equal(t, "a second rerun", home.OK("rerun", "grid", "--failed"), "")
 
 	// The follower is mended likewise, and then stands for its name and no longer counts as failed.

@@ -121,9 +121,6 @@ func (a *app) status() *cobra.Command {
 			if i > 0 {
 				a.printf("")
 			}
-			if len(job.Spec.Pools) == 0 {
-				a.warn(job.Warnings) // which say that its details have expired
-			}
 			a.printStatus(job)
 			if err := a.printFailures(ctx, berth, job); err != nil {
 				return err
@@ -158,6 +155,9 @@ func (a *app) printStatus(job events.Job) {
 		add("sweep", parameter.Name+"="+summarize(parameter.Values, 12))
 	}
 	add("parameters", describeParameters(job))
+	if job.Expired {
+		add("details", "its attempts and output have expired; see retention in the settings")
+	}
 	add("rerun of", job.Replaces)
 	add("rerun as", job.ReplacedBy)
 	if job.Paused && job.State != events.Queued {

@@ -49,11 +49,15 @@ jobs, come one after another, each under a heading.`,
 		}
 		options.Later = options.Attempt == 0
 		several := len(rows) > 1 || rows[0].Size() > 1
+		expired := 0
 		print := func(job events.Job) error {
 			printer := a.newPrinter(options.Rank != nil)
 			printer.asJSON = a.json
 			defer printer.flush()
-			if several && len(job.Attempts) < max(1, options.Attempt) && (job.State.Final() || !options.Follow) {
+			if job.Expired {
+				expired++
+				return nil
+			} else if several && len(job.Attempts) < max(1, options.Attempt) && (job.State.Final() || !options.Follow) {
 				return nil // it has nothing to show
 			} else if several && a.json {
 				printer.job = job.ID
@@ -64,9 +68,14 @@ jobs, come one after another, each under a heading.`,
 			return berth.Output(ctx, job.ID, options, printer.print)
 		}
 		if !several && !isArray(rows[0]) {
-			return print(rows[0])
+			err = print(rows[0])
+		} else {
+			err = eachAgain(ctx, berth, rows, false, print)
 		}
-		return eachAgain(ctx, berth, rows, false, print)
+		if err == nil && expired > 0 {
+			err = fmt.Errorf("the output of %s has expired; see retention in the settings", countJobs(expired))
+		}
+		return err
 	})
 	return command
 }

@@ -96,6 +96,7 @@ interface IdleGPU {
   memory_used_mib: number;
 }
 interface Job {
+  expired?: boolean;
   id: string;
   name: string;
   team: string;
@@ -121,7 +122,6 @@ interface Job {
 }
 interface JobDetail {
   job: Job;
-  expired?: boolean;
   array_name?: string;
   grid?: MemberGrid;
 }

@@ -49,7 +49,7 @@ func (e *Entry) summaryJob() *Job {
 	fact := events.Event{ID: "expired-" + e.ID, Source: Source("intake"), Subject: e.ID, Time: e.Summary.SubmittedAt, Team: e.Team, Sequence: e.Sequence, Data: accepted}
 	return &Job{
 		JobAccepted: accepted, Accepted: fact, Team: e.Team, Asks: &accepted.Spec,
-		State: e.Ended, Outcome: e.Summary.Outcome, FinishedAt: e.FinishedAt, LastSequence: e.EndSequence,
+		Expired: true, State: e.Ended, Outcome: e.Summary.Outcome, FinishedAt: e.FinishedAt, LastSequence: e.EndSequence,
 	}
 }
 
@@ -214,7 +214,7 @@ func (s *State) summariseMembers(sub *Submission, keeps func(*Entry) bool) {
 		}
 		block.Outcome.Reason = events.Reason{Code: block.Outcome.Reason.Code, Message: "its details have expired"}
 		sub.Serial++
-		block.Serial = sub.Serial
+		block.Serial, block.Expired = sub.Serial, true
 		sub.blocks = append(sub.blocks, block)
 		s.merge(block)
 		delete(sub.jobs, index)

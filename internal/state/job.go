@@ -38,11 +38,13 @@ type Job struct {
 	Members events.Indices `json:"members,omitzero"`
 	Serial  int            `json:"serial,omitzero"`
 	// Hold is the nodes that are being kept for the job, and HeldSince the sequence from which some have been.
-	Hold       *events.JobHeld `json:"hold,omitzero"`
-	HeldSince  uint64          `json:"held_since,omitzero"`
-	Attempts   []*Attempt      `json:"-"`
-	Outcome    events.Outcome  `json:"outcome,omitzero"` // once the state is final
-	FinishedAt time.Time       `json:"finished_at,omitzero"`
+	Hold      *events.JobHeld `json:"hold,omitzero"`
+	HeldSince uint64          `json:"held_since,omitzero"`
+	Attempts  []*Attempt      `json:"-"`
+	Outcome   events.Outcome  `json:"outcome,omitzero"` // once the state is final
+	// Expired says that this is a summary, without the attempts.
+	Expired    bool      `json:"expired,omitzero"`
+	FinishedAt time.Time `json:"finished_at,omitzero"`
 
 	// The newest fact about the job, which is the cause of the next.
 	LastEventID  string `json:"last_event_id,omitzero"`

@@ -28,8 +28,8 @@ func Members(st *state.State, array *state.Array, picks []state.Pick) events.Job
 	byState, counts := state.ByState(picks)
 	failed := byState[events.Failed]
 	status := events.Job{
-		ID: array.ID, ArrayID: array.ID, Name: cmp.Or(array.Name, array.Parts[0].Array), Team: first.Team, User: first.User,
-		Spec: first.Spec, Warnings: first.Warnings, State: state.StateOfAll(counts), Counts: counts, Failed: failed[:min(len(failed), mostRanges)],
+		ID: array.ID, ArrayID: array.ID, Name: nameOfArray(array), Team: first.Team, User: first.User,
+		Expired: first.Expired, Spec: first.Spec, Warnings: first.Warnings, State: state.StateOfAll(counts), Counts: counts, Failed: failed[:min(len(failed), mostRanges)],
 		SubmittedAt: first.Accepted.Time, StartedAt: timeOrNil(array.StartedAt), Attempts: []events.Attempt{},
 	}
 	// Readers know the key array of a status as an object.

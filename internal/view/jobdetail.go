@@ -17,7 +17,6 @@ const (
 // JobDetail is the dashboard's page of a job or an array.
 type JobDetail struct {
 	Job       events.Job  `json:"job"`
-	Expired   bool        `json:"expired,omitempty"`    // its attempts are no longer known
 	ArrayName string      `json:"array_name,omitempty"` // of a member
 	Grid      *MemberGrid `json:"grid,omitempty"`       // of an array
 }
@@ -56,7 +55,6 @@ func DetailOfJob(read Reader, caller state.Caller, reference string, filter JobF
 		default:
 			picks := target.Array.Picks(nil)
 			detail.Job = Members(st, target.Array, picks)
-			detail.Expired = target.Array.Parts[0].Summary != nil
 			detail.Grid = gridOf(picks, filter.State)
 		}
 	})
@@ -67,26 +65,9 @@ func DetailOfJob(read Reader, caller state.Caller, reference string, filter JobF
 }
 
 func detailOf(st *state.State, job *state.Job) JobDetail {
-	part := partOf(st, job)
-	detail := JobDetail{Job: Job(st, job), Expired: part.Summary != nil}
-	array := part.InArray()
-	if array == nil {
-		return detail
-	}
-	detail.ArrayName = nameOfArray(array)
-	if part.Submission() == nil {
-		return detail
-	}
-	detail.Expired = job.Outcome.Reason.Message == "its details have expired"
-	// A member's reruns are those with its index in the later parts.
-	for _, other := range array.Parts {
-		switch {
-		case other == part || !other.Submission().Indices.Has(job.Index()):
-		case other.Sequence < part.Sequence:
-			detail.Job.Replaces = events.MemberID(other.ID, job.Index())
-		case detail.Job.ReplacedBy == "":
-			detail.Job.ReplacedBy = events.MemberID(other.ID, job.Index())
-		}
+	detail := JobDetail{Job: Job(st, job)}
+	if array := partOf(st, job).InArray(); array != nil {
+		detail.ArrayName = nameOfArray(array)
 	}
 	return detail
 }

@@ -205,7 +205,7 @@ func TestOfSummariesOnlyAnArraysIsListed(t *testing.T) {
 		t.Errorf("the rows (-want +got):\n%s", diff)
 	}
 	for _, reference := range []string{"keyed", "grid[0]", "fold", "fold[0]"} {
-		if !detailOf(t, w, reference, view.JobFilter{}).Expired {
+		if !detailOf(t, w, reference, view.JobFilter{}).Job.Expired {
 			t.Errorf("the page of %s does not say that it has expired", reference)
 		}
 	}

@@ -25,14 +25,9 @@ func Job(st *state.State, job *state.Job) events.Job {
 		ID: job.ID, Name: job.Name, Team: job.Team, User: job.User, Spec: job.Spec, Warnings: job.Warnings,
 		State: job.State, ExitCode: job.Outcome.ExitCode, Reason: reason(st, job),
 		SubmittedAt: job.Accepted.Time, FinishedAt: timeOrNil(job.FinishedAt), Attempts: []events.Attempt{},
-		Paused: job.Paused && !job.State.Final(), Replaces: job.Replaces, ArrayID: job.Array, Parameters: job.Parameters,
+		Expired: job.Expired, Paused: job.Paused && !job.State.Final(), Parameters: job.Parameters,
 	}
-	if entry := st.Entry(job.ID); entry != nil {
-		status.ReplacedBy = entry.ReplacedBy()
-		if array := entry.InArray(); array != nil {
-			status.ArrayID = array.ID
-		}
-	}
+	status.ArrayID, status.Replaces, status.ReplacedBy = kinOf(st, job)
 	for _, attempt := range job.Attempts {
 		shown := events.Attempt{
 			Number: attempt.Number, State: attempt.State, Backend: attempt.Backend, Tasks: slices.Clone(attempt.Tasks), Stage: attempt.Stage,
@@ -50,6 +45,28 @@ func Job(st *state.State, job *state.Job) events.Job {
 		status.Attempts = append(status.Attempts, shown)
 	}
 	return status
+}
+
+// kinOf returns the IDs of a job's array, of the job that it is a rerun of, and of its own rerun.
+func kinOf(st *state.State, job *state.Job) (arrayID, replaces, replacedBy string) {
+	part := partOf(st, job)
+	array := part.InArray()
+	if array != nil {
+		arrayID = array.ID
+	}
+	if part.Submission() == nil {
+		return arrayID, job.Replaces, part.ReplacedBy()
+	}
+	for _, other := range array.Parts {
+		switch {
+		case other == part || !other.Submission().Indices.Has(job.Index()):
+		case other.Sequence < part.Sequence:
+			replaces = events.MemberID(other.ID, job.Index())
+		case replacedBy == "":
+			replacedBy = events.MemberID(other.ID, job.Index())
+		}
+	}
+	return arrayID, replaces, replacedBy
 }
 
 // FitTasks omits tasks, but for those of one attempt and as many before it as fit in so many.

@@ -59,6 +59,7 @@ type Job struct {
 	FinishedAt  *time.Time `json:"finished_at"`
 	Attempts    []Attempt  `json:"attempts"`
 	Warnings    []string   `json:"warnings,omitempty"`
+	Expired     bool       `json:"expired,omitempty" jsonschema:"it has ended, and only a summary of it is kept: no attempts, and no output"`
 	Paused      bool       `json:"paused,omitempty"`
 	Replaces    string     `json:"replaces,omitempty" jsonschema:"the ID of the job that it is a rerun of"`
 	ReplacedBy  string     `json:"replaced_by,omitempty" jsonschema:"the ID of its rerun"`

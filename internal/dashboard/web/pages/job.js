@@ -28,11 +28,12 @@ export function showJob(page) {
     // A name would mean another job to someone else, so the address gets the ID.
     if (job.id !== reference && !signal.aborted) history.replaceState(null, "", jobPath(job.id) + location.search);
     [reference, queued] = [job.id, waits(job)];
-    if (!grid && !detail.expired) await timeline.update(job.id, signal);
+    if (!grid && !job.expired) await timeline.update(job.id, signal);
     return detail;
   };
   page.keepFresh(load, (detail) => {
-    const { job, grid, expired } = detail;
+    const { job, grid } = detail;
+    const { expired } = job;
     const attempt = job.attempts[Number(page.filter("attempt")) - 1] ?? job.attempts.at(-1);
     const attempts = job.attempts.length > 1 && menu(page, "attempt", "Attempt", [["", "Newest attempt"], ...job.attempts.map((each) => /** @type {[string, string]} */ ([String(each.number), `Attempt ${each.number}: ${each.state}`]))]);
     const title = job.name ? job.name + indexMark(grid ? undefined : job.spec.array?.index) : shortID(job.id);
@@ -74,7 +75,7 @@ function needsOf({ nodes = 1, resources: { gpu, min_vram: vram } = {} }) {
 }
 
 /** @param {api.JobDetail} detail */
-function summary({ job: { spec, ...job }, grid, expired, array_name: array }) {
+function summary({ job: { spec, expired, ...job }, grid, array_name: array }) {
   const command = spec.command ?? spec.pools?.[0]?.command, image = spec.image ?? spec.pools?.[0]?.image;
   return [
     details({
