@@ -4,6 +4,7 @@ package audit
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -22,8 +23,11 @@ const (
 	Refinished    Kind = "refinished"     // a job has more than one
 	PromisedTwice Kind = "promised_twice" // two reservations have a node at once
 	Trespass      Kind = "trespass"       // a job is in a reservation where it may not be, or outside its own
+	PastLimit     Kind = "past_limit"     // an array has more jobs placed than its limit
+	TooEarly      Kind = "too_early"      // a job was placed before its dependencies were met, or before its not_before
+	WrongNode     Kind = "wrong_node"     // a job is on a node that its spec rules out
 	Unfenced      Kind = "unfenced"       // an instance wrote after it had been deposed
-	Void          Kind = "void"           // a cancellation or a change to a node overtook a placement
+	Void          Kind = "void"           // a cancellation, a pause or a change to a node overtook a placement
 )
 
 // Finding is one thing that the audit has to say about a job or a reservation.
@@ -54,28 +58,37 @@ type job struct {
 	staged    bool
 	staging   bool
 	cancelled bool
+	paused    bool
 	finishes  int
+	outcome   events.State
+	array     *array
+
+	// These are positions in the stream. From doubtfulFrom on, its array may have gone on without it.
+	acceptedAt, replacedAt, doubtfulFrom int
 }
+
+// never is the position of what has not happened.
+const never = math.MaxInt
 
 type auditor struct {
 	Report
-	nodes map[string]*node
-	jobs  map[string]*job
-	live  int
+	nodes  map[string]*node
+	jobs   map[string]*job
+	arrays map[string]*array
+	live   int
+	// position counts the facts so far, and expiredAt is that of the newest expiry.
+	position, expiredAt int
 
 	bookings []*booking
 }
 
 // Check audits a whole stream, from its first fact until every job should have finished.
+// That is a raw log, a tail, or what a plain subscriber gets.
 func Check(facts []events.Event) Report {
-	a := auditor{nodes: map[string]*node{}, jobs: map[string]*job{}}
+	a := auditor{nodes: map[string]*node{}, jobs: map[string]*job{}, arrays: map[string]*array{}}
 	var accepted []*job
-	seen := map[[2]string]bool{}
-	for _, fact := range facts {
-		if seen[[2]string{fact.Source, fact.ID}] {
-			continue
-		}
-		seen[[2]string{fact.Source, fact.ID}] = true
+	for fact := range eachOnce(facts) {
+		a.position++
 		switch data := fact.Data.(type) {
 		case *events.NodeReported:
 			n := a.node(data.Name)
@@ -99,14 +112,16 @@ func Check(facts []events.Event) Report {
 			a.node(data.Node).quarantined[data.GPU] = true
 		case *events.GPUCleared:
 			delete(a.node(data.Node).quarantined, data.GPU)
+		case *events.HistoryExpired:
+			a.expiredAt = a.position
 		case *events.JobAccepted:
 			if a.jobs[data.ID] != nil {
 				a.fault(OutOfTurn, data.ID, "it was accepted twice")
 				continue
 			}
-			a.jobs[data.ID] = &job{JobAccepted: data}
-			accepted = append(accepted, a.jobs[data.ID])
-		case *events.JobPlaced, *events.JobStarted, *events.JobCancelling, *events.AttemptEnded, *events.JobFinished:
+			accepted = append(accepted, a.accept(fact.Team, data))
+		case *events.JobPlaced, *events.JobStarted, *events.JobCancelling, *events.AttemptEnded, *events.JobFinished,
+			*events.JobPaused, *events.JobResumed:
 			if j := a.jobs[fact.Subject]; j != nil {
 				a.follow(j, fact)
 			} else {
@@ -125,10 +140,26 @@ func Check(facts []events.Event) Report {
 	return a.Report
 }
 
+func (a *auditor) accept(team string, data *events.JobAccepted) *job {
+	j := &job{JobAccepted: data, paused: data.Spec.Paused, acceptedAt: a.position, replacedAt: never, doubtfulFrom: never}
+	if data.Replaces != "" {
+		a.replace(a.jobs[data.Replaces], j)
+	}
+	if data.Spec.Array != nil {
+		a.join(team, j)
+	}
+	a.jobs[data.ID] = j
+	return j
+}
+
 func (a *auditor) follow(j *job, fact events.Event) {
 	switch data := fact.Data.(type) {
 	case *events.JobCancelling:
 		j.cancelled = true
+	case *events.JobPaused:
+		j.paused = true
+	case *events.JobResumed:
+		j.paused = false
 	case *events.JobPlaced:
 		a.place(j, data, fact.Time)
 	case *events.JobStarted:
@@ -142,12 +173,20 @@ func (a *auditor) follow(j *job, fact events.Event) {
 		}
 		book(j.held, -1)
 		j.staged = j.staged || (j.staging && data.State == events.Succeeded)
-		j.live, j.held, a.live = false, nil, a.live-1
+		j.live, j.held = false, nil
+		a.hold(j, -1)
 	case *events.JobFinished:
 		if j.finishes++; j.finishes > 1 {
 			a.fault(Refinished, j.ID, "it finished %d times", j.finishes)
-		} else if j.live {
+			return
+		}
+		if j.live {
 			a.fault(OutOfTurn, j.ID, "it finished while attempt %d held its devices", j.attempts)
+		}
+		j.outcome = data.State
+		if j.array != nil {
+			j.array.unfinished--
+			j.array.endedAt = a.position
 		}
 	}
 }
@@ -166,6 +205,10 @@ func (a *auditor) place(j *job, placed *events.JobPlaced, at time.Time) {
 	for _, shortfall := range shortfalls(spec, placed.Tasks) {
 		a.fault(HalfPlaced, j.ID, "%s", shortfall)
 	}
+	a.checkNodeNames(j, placed)
+	if j.attempts == 0 {
+		a.checkDue(j, at)
+	}
 	if j.cancelled {
 		a.Voided = append(a.Voided, Finding{Void, j.ID, "the job had been cancelled"})
 		return
@@ -179,6 +222,10 @@ func (a *auditor) place(j *job, placed *events.JobPlaced, at time.Time) {
 	}
 	if stranded || (placed.Reservation != "" && a.booking(placed.Reservation) == nil) {
 		a.Voided = append(a.Voided, Finding{Void, j.ID, "its reservation was over"})
+		return
+	}
+	if j.paused {
+		a.Voided = append(a.Voided, Finding{Void, j.ID, "the job had been paused"})
 		return
 	}
 	if placed.Stage != (j.Spec.Stage != nil && !j.staged) {
@@ -197,8 +244,8 @@ func (a *auditor) place(j *job, placed *events.JobPlaced, at time.Time) {
 		return
 	}
 	j.attempts, j.live, j.held, j.staging = placed.Attempt, true, claims, placed.Stage
-	a.Placements, a.live = a.Placements+1, a.live+1
-	a.PeakAttempts = max(a.PeakAttempts, a.live)
+	a.Placements++
+	a.hold(j, +1)
 }
 
 func (a *auditor) fault(kind Kind, job, format string, args ...any) {

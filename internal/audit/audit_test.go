@@ -144,6 +144,7 @@ func TestJobThatNeverFinishesIsFound(t *testing.T) {
 func TestOvertakenPlacementIsVoidUnlessItRuns(t *testing.T) {
 	for mention, overtake := range map[string]func(world, *state.Job){
 		"cancelled":   func(w world, job *state.Job) { w.Cancel(job) },
+		"paused":      func(w world, job *state.Job) { w.Apply("intake", job.Fact(&events.JobPaused{})) },
 		"unreachable": func(w world, _ *state.Job) { w.SetHealth("node-1", events.Unreachable) },
 		"removed":     func(w world, _ *state.Job) { w.Report(statetest.Agent) },
 		"drained":     func(w world, _ *state.Job) { w.administer(&events.NodeDrained{Name: "node-1", By: "admin"}) },

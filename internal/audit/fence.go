@@ -10,7 +10,7 @@ import (
 // taken over from it. A fact's ID begins with the name of its instance.
 func Deposed(facts []events.Event) (findings []Finding) {
 	active := map[string]string{} // by source
-	for _, fact := range facts {
+	for fact := range eachOnce(facts) {
 		switch data := fact.Data.(type) {
 		case *events.ServiceStarted:
 			active[fact.Source] = data.Instance

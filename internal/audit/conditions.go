@@ -1,0 +1,77 @@
+package audit
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// checkNodeNames keeps a job on the nodes that its spec allows.
+func (a *auditor) checkNodeNames(j *job, placed *events.JobPlaced) {
+	for _, task := range placed.Tasks {
+		if only := j.Spec.NodeNames; len(only) > 0 && !slices.Contains(only, task.Site()) {
+			a.fault(WrongNode, j.ID, "it is on %s, which node_names lacks", task.Site())
+		}
+		if slices.Contains(j.Spec.ExcludeNodes, task.Site()) {
+			a.fault(WrongNode, j.ID, "it is on %s, which exclude_nodes has", task.Site())
+		}
+	}
+}
+
+// checkDue holds a job's first placement against all that it was to wait for.
+func (a *auditor) checkDue(j *job, at time.Time) {
+	if due, _ := j.Spec.NotBefore.Resolve(at, nil); at.Before(due) {
+		a.fault(TooEarly, j.ID, "it was placed %s ahead of not_before", due.Sub(at))
+	}
+	succeeded := func(first *job) bool { return first.outcome == events.Succeeded }
+	a.checkAll(j, "after", j.Spec.After, succeeded)
+	a.checkAll(j, "after_any", j.Spec.AfterAny, func(first *job) bool { return first.finishes > 0 })
+	a.checkAll(j, "after_each", j.Spec.AfterEach, succeeded)
+	hasFailure := func(reference string) bool {
+		jobs := a.meant(j, "after_failure", reference)
+		return slices.ContainsFunc(jobs, func(first *job) bool { return first.outcome == events.Failed })
+	}
+	if len(j.Spec.AfterFailure) > 0 && !slices.ContainsFunc(j.Spec.AfterFailure, hasFailure) {
+		a.fault(TooEarly, j.ID, "nothing in after_failure had failed")
+	}
+}
+
+// checkAll passes over jobs that joined an array later, since the dependency may have been met by then.
+func (a *auditor) checkAll(j *job, key string, references []string, meets func(*job) bool) {
+	for _, reference := range references {
+		jobs := a.meant(j, key, reference)
+		if len(jobs) == 0 {
+			a.fault(TooEarly, j.ID, "%s in %s was never accepted", reference, key)
+		}
+		for _, first := range jobs {
+			if first.acceptedAt < j.acceptedAt && first.doubtfulFrom > j.acceptedAt && !meets(first) {
+				a.fault(TooEarly, j.ID, "%s did not meet its %s", first.ID, key)
+				break
+			}
+		}
+	}
+}
+
+// meant returns the jobs that a dependency stands for: a job, an array, or members like ID[3-7].
+// A member that had been rerun by the dependent's acceptance is not among them.
+func (a *auditor) meant(j *job, key, reference string) (jobs []*job) {
+	id, text, _ := strings.Cut(strings.TrimSuffix(reference, "]"), "[")
+	in := a.arrays[id]
+	switch {
+	case a.jobs[reference] != nil:
+		return []*job{a.jobs[reference]}
+	case in == nil:
+	case key == "after_each" && j.Spec.Array != nil:
+		jobs = slices.Clone(in.byIndex[j.Spec.Array.Index])
+	case text == "":
+		jobs = slices.Clone(in.jobs)
+	default:
+		indices, _ := events.ParseIndices(text) // or there are none, which is reported
+		for index := range indices.All() {
+			jobs = append(jobs, in.byIndex[index]...)
+		}
+	}
+	return slices.DeleteFunc(jobs, func(first *job) bool { return first.replacedAt < j.acceptedAt })
+}
