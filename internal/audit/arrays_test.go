@@ -109,6 +109,13 @@ func TestPlantedFaultsOfArraysAndRerunsAreFound(t *testing.T) {
 		{audit.OutOfTurn, "grid-3, which had not ended", func(w world) { w.accept("again", "grid", "array: 0-3") }},
 		{audit.OutOfTurn, "rerun of a job that was never", func(w world) { w.accept("again", "grid", "array: 4") }},
 		{audit.OutOfTurn, "job-0001, which had not ended", func(w world) { w.rerun(w.Submit("").ID) }},
+		{audit.OutOfTurn, "could be met", func(w world) {
+			doomed := endedAs(events.Failed)
+			doomed.Reason.Code = events.CodeDependencyFailed
+			for _, specYAML := range []string{"after: [grid]", "after_failure: [grid-0]", "after: ['grid[0,3]']"} {
+				w.Apply("intake", w.Submit(specYAML).Fact(doomed))
+			}
+		}},
 		{audit.OutOfTurn, "second rerun", func(w world) {
 			w.Succeed(w.run(w.Submit("").ID))
 			w.rerun("job-0001")

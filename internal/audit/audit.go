@@ -183,6 +183,9 @@ func (a *auditor) follow(j *job, fact events.Event) {
 		if j.live {
 			a.fault(OutOfTurn, j.ID, "it finished while attempt %d held its devices", j.attempts)
 		}
+		if data.Reason.Code == events.CodeDependencyFailed {
+			a.checkDoomed(j)
+		}
 		j.outcome = data.State
 		if j.array != nil {
 			j.array.unfinished--

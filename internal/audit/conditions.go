@@ -54,6 +54,23 @@ func (a *auditor) checkAll(j *job, key string, references []string, meets func(*
 	}
 }
 
+// checkDoomed looks for the cause of a job's dependency_failed.
+func (a *auditor) checkDoomed(j *job) {
+	anyOf := func(key string, references []string, is func(*job) bool) bool {
+		return slices.ContainsFunc(references, func(reference string) bool {
+			return slices.ContainsFunc(a.meant(j, key, reference), is)
+		})
+	}
+	fellShort := func(first *job) bool { return first.finishes > 0 && first.outcome != events.Succeeded }
+	mayFail := func(first *job) bool { return first.finishes == 0 && first.acceptedAt < j.acceptedAt }
+	switch {
+	case anyOf("after", j.Spec.After, fellShort), anyOf("after_each", j.Spec.AfterEach, fellShort):
+	case len(j.Spec.AfterFailure) > 0 && !anyOf("after_failure", j.Spec.AfterFailure, mayFail):
+	default:
+		a.fault(OutOfTurn, j.ID, "it was given up although its dependencies could be met")
+	}
+}
+
 // meant returns the jobs that a dependency stands for: a job, an array, or members like ID[3-7].
 // A member that had been rerun by the dependent's acceptance is not among them.
 func (a *auditor) meant(j *job, key, reference string) (jobs []*job) {
