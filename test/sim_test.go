@@ -109,6 +109,29 @@ func TestSimReplaysARealLogWithOtherNodesAndTeams(t *testing.T) {
 	contains(t, "a team without jobs", slip.Stderr, "warning", "other")
 }
 
+func TestSimReplaysEachMemberOfALogWithRerunsPausesAndRequeues(t *testing.T) {
+	home := newStack(t, 1)
+	home.OK("submit", "--name", "grid", "--array", "0-3%2", "--paused", "--command", "test -e mended || test $BERTH_ARRAY_INDEX != 2")
+	home.OK("submit", "--name", "each", "--array", "0-3", "--after-each", "grid", "--", "true")
+	home.OK("submit", "--name", "alarm", "--after-failure", "grid", "--", "true")
+	home.OK("submit", "--name", "unwanted", "--sweep", "LR=1,2", "--paused", "--", "true")
+	home.OK("cancel", "unwanted[0]")
+	home.OK("resume", "grid")
+	home.OK("wait", home.Submit("--after-any", "grid", "--after-any", "each", "--after", "alarm", "--", "true"))
+	home.Write("mended", "")
+	home.OK("rerun", "grid", "--failed")
+	last := home.AwaitState(home.Submit("--after", "grid", "--command", untilFile("release")), events.Running)
+	home.OK("requeue", last.ID)
+	home.Write("release", "")
+	home.OK("wait", last.ID)
+	home.Write("log.jsonl", home.OK("events", "--all"))
+
+	// each[2] fails with grid[2], and unwanted[1] stays paused.
+	result := simulate(home, "--jobs", "log.jsonl")
+	got := []int{result.Jobs, result.Started, result.Dropped, result.Unplaced, result.Rejected, result.Evictions}
+	equal(t, "jobs, started, dropped, unplaced, rejected and evictions", got, []int{14, 11, 1, 2, 0, 0})
+}
+
 func TestTheExamplesInSimsHelpWork(t *testing.T) {
 	home := newStack(t, 1)
 	home.OK("run", "--gpu", "1", "--", "true")

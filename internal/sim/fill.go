@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/decide/survey"
+	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -22,7 +23,12 @@ func Fill(jobs []Arrival, nodes []events.Node, percent int, seed int64) []Arriva
 			}
 		}
 	}
-	byName := slices.DeleteFunc(slices.Clone(jobs), func(arrival Arrival) bool { return arrival.Reservation != nil })
+	var byName []Arrival
+	for _, arrival := range jobs {
+		if arrival.Reservation == nil {
+			byName = append(byName, slices.Repeat([]Arrival{arrival}, arrival.Size())...)
+		}
+	}
 	slices.SortStableFunc(byName, func(a, b Arrival) int { return strings.Compare(a.Spec.Name, b.Spec.Name) })
 	random := rand.New(rand.NewSource(seed))
 	random.Int()
@@ -43,7 +49,8 @@ func Fill(jobs []Arrival, nodes []events.Node, percent int, seed int64) []Arriva
 	for i := range filled {
 		job := &filled[i]
 		job.At, job.Duration, job.CancelAt = epoch.Add(time.Duration(i)*time.Second), Forever, time.Time{}
-		job.Spec.Time, job.Spec.After, job.Spec.Array = 0, nil, nil
+		job.Spec = spec.Ungated(job.Spec)
+		job.Spec.Time = 0
 		job.Spec.Reservation, job.Spec.Spill, job.Spec.Stage = "", false, nil
 	}
 	return filled

@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/berth/berth/internal/decide/admit"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -16,6 +18,7 @@ func readEvents(name string, data []byte) (trace Trace, err error) {
 	st := state.New()
 	var end time.Time
 	var trimmed bool
+	resumed := map[string]time.Time{}
 	err = eachLine(data, func(number int, line []byte) error {
 		var fact events.Event
 		if !json.Valid(line) {
@@ -36,6 +39,7 @@ func readEvents(name string, data []byte) (trace Trace, err error) {
 		if placed, ok := fact.Data.(*events.JobPlaced); ok && trimmed {
 			placeAnywhere(placed)
 		}
+		noteResumed(resumed, fact)
 		fact.Sequence, end = st.Sequence+1, fact.Time
 		if err := st.Apply(fact); err != nil {
 			return problem(name, number, "%v", err)
@@ -63,9 +67,26 @@ func readEvents(name string, data []byte) (trace Trace, err error) {
 	}
 	typical := typicalDuration(st, end)
 	for _, job := range st.Arrivals() {
-		trace.Arrivals = append(trace.Arrivals, arrivalOf(st, job, end, typical))
+		arrival := arrivalOf(st, job, end, typical)
+		if at, isResumed := resumed[job.ID]; isResumed && job.Spec.Paused {
+			due, _ := job.Spec.NotBefore.Resolve(at, nil) // or intake has not written it, and it counts for nothing
+			arrival.Spec.Paused, arrival.Spec.NotBefore = false, events.At(state.Latest(at, due))
+		}
+		trace.Arrivals = append(trace.Arrivals, arrival)
 	}
 	return trace, nil
+}
+
+// noteResumed keeps the time at which each job was first resumed.
+func noteResumed(resumed map[string]time.Time, fact events.Event) {
+	if changed, ok := fact.Data.(*events.ArrayChanged); ok && changed.Resumed != nil {
+		for index := range changed.Indices.All() {
+			noteResumed(resumed, fact.ForMember(index))
+		}
+	}
+	if _, ok := fact.Data.(*events.JobResumed); ok && resumed[fact.Subject].IsZero() {
+		resumed[fact.Subject] = fact.Time
+	}
 }
 
 // anywhere stands in for the nodes and reservations whose facts have been trimmed from a log, without which no placement would hold.
@@ -87,14 +108,17 @@ func bookingOf(r *state.Reservation, end time.Time) Arrival {
 
 // faultOf finds what intake would never have written, and what the cores therefore do not check.
 func faultOf(fact events.Event) string {
-	accepted, isJob := fact.Data.(*events.JobAccepted)
+	accepted := admit.Acceptance(fact)
+	array, isArray := fact.Data.(*events.ArrayAccepted)
 	switch {
 	case fact.Time.IsZero():
 		return "lacks its time"
-	case !isJob:
+	case accepted == nil:
 		return ""
 	case accepted.ID == "" || len(accepted.Spec.Pools) == 0:
 		return "lacks its job's ID or pools"
+	case isArray && (array.Array == "" || array.Tag == "" || strings.Contains(array.ID, "-")):
+		return "lacks its array's ID or tag"
 	case slices.ContainsFunc(accepted.Spec.Pools, func(pool events.Pool) bool { return pool.Size() < 1 }):
 		return "has a pool without nodes"
 	case !events.ValidName(fact.Team) || !events.ValidName(accepted.User):
@@ -136,9 +160,9 @@ func typicalDuration(st *state.State, end time.Time) time.Duration {
 
 // arrivalOf gives a job that never ran the median duration, and lets its owner give up as they did.
 func arrivalOf(st *state.State, job *state.Job, end time.Time, typical time.Duration) Arrival {
-	arrival := Arrival{At: job.Accepted.Time, Team: job.Team, User: job.User, Key: job.ID, Spec: job.Spec, Duration: typical}
+	arrival := Arrival{At: job.Accepted.Time, Team: job.Team, User: job.User, Key: job.ID, Duration: typical}
+	arrival.Spec = withReplayedDependencies(st, job)
 	arrival.Spec.Name, arrival.Spec.Retries = cmp.Or(job.Name, job.Spec.Name), 0
-	arrival.Spec.After = slices.DeleteFunc(slices.Clone(job.Spec.After), func(id string) bool { return st.Job(id) == nil })
 	if job.Within != nil {
 		arrival.Spec.Reservation = job.Within.Name
 	} else if job.Reservation != "" { // its booking has been trimmed from the log
@@ -156,6 +180,11 @@ func arrivalOf(st *state.State, job *state.Job, end time.Time, typical time.Dura
 	}
 	if limit := time.Duration(job.Spec.Time); limit > 0 && !arrival.Fails {
 		arrival.Duration = min(arrival.Duration, limit) // starting and stopping took a moment too
+	}
+	for _, attempt := range job.Attempts[:max(0, len(job.Attempts)-1)] {
+		if goesOn(job, attempt) && attempt.Outcome.Reason.Code == events.CodeTimeLimit {
+			arrival.Duration += time.Duration(job.Spec.Time)
+		}
 	}
 	return arrival
 }

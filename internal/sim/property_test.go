@@ -50,8 +50,8 @@ func TestCeilingsArrayLimitsAndDependenciesAreKept(t *testing.T) {
 				t.Errorf("%s makes %d of an array that is limited to %d", job.ID, inArray, limit)
 			}
 			for _, id := range job.Spec.After {
-				if first := st.Job(id); first.State != events.Succeeded {
-					t.Errorf("%s starts while %s is %s", job.ID, id, first.State)
+				if _, first := st.Standing(st.Exact(id)); first != events.Succeeded {
+					t.Errorf("%s starts while %s is %s", job.ID, id, first)
 				}
 			}
 		})
@@ -237,9 +237,15 @@ func TestEvictorStartsWithinTheGracePeriodAndVictimsLoseNoRetries(t *testing.T) 
 		_, end := s.play(t, func(st *state.State, fact events.Event) {
 			job := st.Job(fact.Subject)
 			switch data := fact.Data.(type) {
+			case *events.JobHeld:
+				for _, id := range state.NewVictims(data) {
+					if victim := st.Job(id); !victim.Spec.Preemptible || victim.State == events.Stopping {
+						t.Errorf("%s is evicted while it is firm or stopping", id)
+					}
+				}
 			case *events.JobPreempted:
-				if evictions++; !job.Spec.Preemptible || job.State == events.Stopping {
-					t.Errorf("%s is evicted while it is firm or stopping", job.ID)
+				if evictions++; !job.Last().Untold {
+					t.Errorf("%s is told of an eviction that no hold has made", job.ID)
 				}
 				if by := st.Job(data.By); since[by].IsZero() {
 					since[by] = fact.Time

@@ -73,14 +73,16 @@ func newScene(t *testing.T, seed uint64, m mix) (s scene) {
 		s.setup.Teams = append(s.setup.Teams, team)
 	}
 	specs, at := statetest.New(t, ""), sceneStart
-	for len(s.arrivals) < 50 {
+	for jobs := 0; jobs < 50; {
 		at = at.Add(roll(d, 0, 7*time.Second, 2*time.Minute, 11*time.Minute))
 		duration := time.Duration(60+d.IntN(5400)) * time.Second
 		arrival := sim.Arrival{
 			At: at, Team: roll(d, s.setup.Teams...).Name, User: roll(d, "user-a", "user-b"),
 			Spec: *specs.Spec(d.spec(m, duration)), Duration: duration, Key: fmt.Sprint("key-", len(s.arrivals)),
 		}
-		s.arrivals = append(s.arrivals, d.chain(m, arrival, s.arrivals)...)
+		for _, chained := range d.chain(m, arrival, s.arrivals) {
+			s.arrivals, jobs = append(s.arrivals, chained), jobs+chained.Size()
+		}
 	}
 	return s
 }
@@ -108,7 +110,7 @@ func (d dice) spec(m mix, duration time.Duration) string {
 	return strings.Join(lines, "\n")
 }
 
-// chain may make an arrival fail, be given up, depend on an earlier one, or be an array.
+// chain may make an arrival fail, be given up, depend on an earlier one, or be an array in either form.
 func (d dice) chain(m mix, arrival sim.Arrival, earlier []sim.Arrival) []sim.Arrival {
 	if !m.chains {
 		return []sim.Arrival{arrival}
@@ -121,7 +123,16 @@ func (d dice) chain(m mix, arrival sim.Arrival, earlier []sim.Arrival) []sim.Arr
 	}
 	if len(earlier) > 0 && d.oneIn(6) {
 		first := roll(d, earlier...)
-		arrival.Team, arrival.Spec.After = first.Team, []string{first.Key}
+		arrival.Team = first.Team
+		*roll(d, &arrival.Spec.After, &arrival.Spec.After, &arrival.Spec.AfterAny, &arrival.Spec.AfterFailure) = []string{first.Key}
+		if first.Spec.IsArray() && d.oneIn(2) {
+			arrival.Spec.Array, arrival.Spec.AfterEach = first.Spec.Array, []string{first.Key}
+			return []sim.Arrival{arrival}
+		}
+	}
+	if d.oneIn(8) {
+		arrival.Spec.Array = &events.ArrayMember{Range: roll(d, "0-4", "0-4%1", "1-9:2%2")}
+		return []sim.Arrival{arrival}
 	}
 	if !d.oneIn(10) {
 		return []sim.Arrival{arrival}
@@ -138,7 +149,7 @@ func (s scene) play(t *testing.T, watchers ...func(*state.State, events.Event)) 
 	t.Helper()
 	end = state.New()
 	s.setup.Fact = func(fact events.Event) error {
-		if log = append(log, fact); len(log) > 100*len(s.arrivals) {
+		if log = append(log, fact); len(log) > 100*max(50, len(s.arrivals)) {
 			return fmt.Errorf("%d facts for %d jobs", len(log), len(s.arrivals))
 		}
 		for _, watch := range watchers {

@@ -230,7 +230,7 @@ func expectLocated(t *testing.T, err error) {
 
 // FuzzReadTrace also plays what was read, since the readers alone stand between a file and the cores.
 func FuzzReadTrace(f *testing.F) {
-	for _, seed := range []string{sampleLines, samplePods, samplePhilly, sampleLog(f)} {
+	for _, seed := range []string{sampleLines, sampleArrays, samplePods, samplePhilly, sampleLog(f)} {
 		f.Add([]byte(seed))
 	}
 	nodes := statetest.Nodes(f, sampleFleet)
@@ -240,12 +240,19 @@ func FuzzReadTrace(f *testing.F) {
 			expectLocated(t, err)
 			return
 		}
+		jobs := 0
+		for _, arrival := range trace.Arrivals {
+			jobs += arrival.Size()
+		}
+		if jobs > 1000 { // a few bytes can ask for a million, which only takes long
+			return
+		}
 		result, err := sim.Run(t.Context(), sim.Setup{Nodes: nodes, Teams: trace.Teams, Settings: trace.Settings}, trace.Arrivals)
 		if err != nil {
 			t.Fatal(err)
 		}
-		if result.Started+result.Dropped+result.Unplaced+result.Rejected != len(trace.Arrivals) {
-			t.Errorf("%d jobs became %+v", len(trace.Arrivals), result)
+		if result.Started+result.Dropped+result.Unplaced+result.Rejected != jobs {
+			t.Errorf("%d jobs became %+v", jobs, result)
 		}
 		if err := result.WriteHTML(io.Discard, "f"); err != nil {
 			t.Error(err)

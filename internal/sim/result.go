@@ -234,7 +234,7 @@ func (m *meter) measureWaits(r *Result, s *simulation) {
 			}
 			milli = counts[events.AnyModel]
 			hours := end.Sub(attempt.PlacedAt).Hours() * float64(milli) / events.WholeGPU
-			if gpuHours += hours; attempt.Eviction != nil {
+			if gpuHours += hours; attempt.Eviction != nil && attempt.RequeueKey == "" {
 				r.Evictions, r.EvictedGPUHours = r.Evictions+1, r.EvictedGPUHours+hours
 			}
 		}

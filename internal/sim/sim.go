@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/internal/decide/book"
 	"github.com/berth/berth/internal/decide/match"
 	"github.com/berth/berth/internal/decide/survey"
+	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -24,7 +25,7 @@ import (
 // Forever is the duration of a job that never ends.
 const Forever time.Duration = -1
 
-// Arrival is a job and what it would do if it ran, or else a request for a reservation.
+// Arrival is a job or an array and what it would do if it ran, or else a request for a reservation.
 type Arrival struct {
 	At         time.Time
 	Team, User string
@@ -35,10 +36,19 @@ type Arrival struct {
 	Fails         bool
 	// CancelAt, if set, is when its owner gives up on it unless it has started.
 	CancelAt time.Time
-	// Key, if set, is how the after of later arrivals names it.
+	// Key, if set, is how the dependencies of later arrivals name it.
 	Key string
 
 	Reservation *events.ReservationSpec
+}
+
+// Size is the number of jobs that the arrival's spec stands for.
+func (a *Arrival) Size() int {
+	if !a.Spec.IsArray() {
+		return 1
+	}
+	indices, _, _ := a.Spec.Members() // the readers have checked it
+	return indices.Len()
 }
 
 // Setup is what to simulate.
@@ -74,6 +84,7 @@ type simulated struct {
 	*Arrival
 	attempt *attempt
 	dropped bool
+	done    time.Duration // of its work, at the time limits that it has reached
 }
 
 // Run plays the arrivals until nothing more happens.
@@ -156,31 +167,52 @@ func (s *simulation) arrive(position int, arrival *Arrival) {
 		s.keepCalendar() // so that a job of the same moment can name it
 		return
 	}
-	spec := arrival.Spec
-	spec.Secrets, spec.After = nil, slices.Clone(spec.After)
-	for i, reference := range spec.After {
-		spec.After[i] = cmp.Or(s.byKey[reference], reference)
+	job := arrival.Spec
+	job.Secrets = nil
+	for _, list := range spec.DependenciesOf(&job) {
+		*list.References = slices.Clone(*list.References)
+		for i, reference := range *list.References {
+			(*list.References)[i] = cmp.Or(s.byKey[reference], reference)
+		}
 	}
 	caller := state.Caller{Team: arrival.Team, User: arrival.User}
-	fact := admit.Decide(s.st, admit.Submission(caller, "sim", strconv.Itoa(position+1), spec), s.now).Fact
+	fact := admit.Decide(s.st, admit.Submission(caller, "sim", strconv.Itoa(position+1), job), s.now).Fact
+	s.write("intake", fact)
 	if refusal := fact.Refusal(); refusal != nil {
-		s.write("intake", fact)
-		s.meter.arrived(arrival, refusal)
+		for range arrival.Size() {
+			s.meter.arrived(arrival, refusal)
+		}
 		return
 	}
-	s.jobs[fact.Subject] = &simulated{Arrival: arrival}
 	if arrival.Key != "" {
 		s.byKey[arrival.Key] = fact.Subject
 	}
-	s.write("intake", fact)
-	job := s.st.Job(fact.Subject)
+	ids := idsOf(fact)
+	for _, id := range ids {
+		s.jobs[id] = &simulated{Arrival: arrival}
+	}
 	if s.DropUnplaced {
 		s.settle()
-		s.giveUp(job)
-	} else if !arrival.CancelAt.IsZero() {
-		s.at(arrival.CancelAt, func() { s.giveUp(job) })
 	}
-	s.meter.arrived(arrival, nil)
+	for _, id := range ids {
+		if s.DropUnplaced {
+			s.giveUp(s.st.Job(id))
+		} else if !arrival.CancelAt.IsZero() {
+			s.at(arrival.CancelAt, func() { s.giveUp(s.st.Job(id)) })
+		}
+		s.meter.arrived(arrival, nil)
+	}
+}
+
+// idsOf lists the jobs that a fact accepts.
+func idsOf(accepted events.Event) (ids []string) {
+	if accepted.Members() == nil {
+		return []string{accepted.Subject}
+	}
+	for index := range accepted.Members().All() {
+		ids = append(ids, events.MemberID(accepted.AcceptanceID(), index))
+	}
+	return ids
 }
 
 func (s *simulation) giveUp(job *state.Job) {

@@ -13,7 +13,8 @@ import (
 // attempt stands in for the processes of one attempt.
 type attempt struct {
 	progress *launch.Progress
-	end      time.Time // zero if they never end by themselves
+	end      time.Time     // zero if they never end by themselves
+	saves    time.Duration // of the work, if they reach the time limit
 	over     bool
 }
 
@@ -25,11 +26,14 @@ func (s *simulation) launch(job *state.Job) {
 	s.report(job, a, launch.Observation{Phase: launch.Running, Started: true})
 
 	result := launch.Observation{ExitCode: new(0)}
-	duration := sim.Duration
+	duration := sim.Duration - sim.done
 	if placed.Stage {
 		duration = sim.StageDuration
 	}
 	if limit := time.Duration(launch.SpecOf(job).Time); limit > 0 && (duration == Forever || duration > limit) {
+		if duration != Forever && goesOn(job, placed) {
+			a.saves = limit
+		}
 		duration, result = limit, launch.Observation{ExitCode: new(sigterm), Failure: events.CodeTimeLimit}
 	} else if sim.Fails && !placed.Stage {
 		result.ExitCode = new(1)
@@ -38,6 +42,11 @@ func (s *simulation) launch(job *state.Job) {
 		a.end = s.now.Add(duration)
 		s.at(a.end, func() { s.end(job, a, result) })
 	}
+}
+
+// goesOn reports whether an attempt's work is kept if it reaches the time limit, as that of a job that asks for more is.
+func goesOn(job *state.Job, attempt *state.Attempt) bool {
+	return job.Spec.OnTimeLimit == events.RequeueOnTimeLimit && !attempt.Stage
 }
 
 const sigterm = 128 + 15
@@ -55,6 +64,9 @@ func (s *simulation) end(job *state.Job, a *attempt, result launch.Observation) 
 	if !a.over {
 		a.over, result.Phase, result.Started, result.ExitedAt = true, launch.Gone, true, s.now
 		s.report(job, a, result)
+		if job.Last().Outcome.Reason.Code == events.CodeTimeLimit {
+			s.jobs[job.ID].done += a.saves
+		}
 	}
 }
 
