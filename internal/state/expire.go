@@ -92,9 +92,10 @@ func (e *Entry) AsEnded() Ended {
 	return ended
 }
 
-// leavesSummary is true of a job with a key of its user's, and of a failure, which a wait for its tag or its name must not miss.
+// leavesSummary is true of a job with a key of its user's, of a failure, which a wait for its tag or its name
+// must not miss, and of a rerun, which alone says that the job before it no longer counts.
 func (e *Entry) leavesSummary() bool {
-	return !e.Unkeyed || e.Summary != nil || e.array != nil || e.Ended == events.Failed
+	return !e.Unkeyed || e.Summary != nil || e.array != nil || e.Ended == events.Failed || e.Replaces != ""
 }
 
 func (w *Weight) add(other Weight, sign int64) {
