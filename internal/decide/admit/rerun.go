@@ -20,6 +20,14 @@ type original struct {
 	*state.Job
 	entry   *state.Entry
 	members events.Indices
+	// unmet says that any of them may have ended without its dependencies being met.
+	unmet bool
+}
+
+// mayNeverHaveRun goes by the outcome too, since a member whose details have expired has no attempts.
+func mayNeverHaveRun(job *state.Job) bool {
+	unplaced := []events.Code{events.CodeDependencyFailed, events.CodeCancelled, events.CodeReservationEnded}
+	return len(job.Attempts) == 0 && slices.Contains(unplaced, job.Outcome.Reason.Code)
 }
 
 // rerun accepts a new job for each one that has ended, and answers with their IDs.
@@ -118,7 +126,8 @@ func firstAccepted(st *state.State, entry *state.Entry) uint64 {
 // groupAlike keeps the time limit and the priority that each member had at its end.
 func groupAlike(st *state.State, pick state.Pick) (groups []original) {
 	if pick.Entry.Submission() == nil {
-		return []original{{Job: st.Open(pick.Entry), entry: pick.Entry}}
+		job := st.Open(pick.Entry)
+		return []original{{Job: job, entry: pick.Entry, unmet: mayNeverHaveRun(job)}}
 	}
 	var alike []original
 	st.EachKind(pick, func(job *state.Job, members events.Indices) {
@@ -129,10 +138,11 @@ func groupAlike(st *state.State, pick state.Pick) (groups []original) {
 			at, alike = len(alike), append(alike, original{Job: job, entry: pick.Entry})
 		}
 		alike[at].members.Add(members)
+		alike[at].unmet = alike[at].unmet || mayNeverHaveRun(job)
 	})
 	for _, group := range alike {
 		for _, members := range state.Chunks(group.members) {
-			groups = append(groups, original{group.Job, group.entry, members})
+			groups = append(groups, original{group.Job, group.entry, members, group.unmet})
 		}
 	}
 	return groups
@@ -155,11 +165,13 @@ func (b *Batch) checkRerun(st *state.State, caller state.Caller, old original, c
 	admitted, refusal := b.check(st, caller, job, now)
 	for i, list := range spec.DependenciesOf(&admitted.Spec) {
 		*list.References = append(*list.References, kept[i]...)
+		// The fold takes a job that has expired to have succeeded.
+		needsOutcome := list.Kind == spec.AfterFailure || (old.unmet && list.Kind != spec.AfterAny)
 		for _, reference := range kept[i] {
 			admitted.specBytes += int64(len(reference))
 			_, standing := st.Standing(st.Exact(reference))
-			if standing == "" && old.Outcome.Reason.Code == events.CodeDependencyFailed && !isRerun(reference, reruns) {
-				message := fmt.Sprintf("%s has expired, so it is not known whether it has been mended; give the rerun its own %s", reference, list.Kind)
+			if standing == "" && needsOutcome && !isRerun(reference, reruns) {
+				message := fmt.Sprintf("%s has expired, so it is not known how it ended; give the rerun its own %s", reference, list.Kind)
 				refusal = cmp.Or(refusal, caller.Refuse(events.CodeUnknownJob, "%s", message))
 			}
 		}

@@ -1,0 +1,45 @@
+package admit_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/pkg/events"
+)
+
+func TestARerunIsRefusedIfItDependsOnHowAnExpiredJobEnded(t *testing.T) {
+	for _, test := range []struct {
+		key     string
+		first   events.State
+		codes   [2]events.Code // with which the two members end
+		refused bool
+	}{
+		{"after", events.Cancelled, [2]events.Code{events.CodeCancelled, events.CodeCancelled}, true},
+		{"after", events.Failed, [2]events.Code{events.CodeTaskFailed, events.CodeDependencyFailed}, true},
+		{"after", events.Succeeded, [2]events.Code{events.CodeTaskFailed, events.CodeTaskFailed}, false},
+		{"after_any", events.Failed, [2]events.Code{events.CodeCancelled, events.CodeCancelled}, false},
+		{"after_failure", events.Failed, [2]events.Code{events.CodeTaskFailed, events.CodeTaskFailed}, true},
+	} {
+		t.Run(fmt.Sprint(test), func(t *testing.T) {
+			d := newDesk(t)
+			first := d.Submit("")
+			array := d.decide(userA, nil, submission("1", fmt.Sprintf(`{"command": "true", "array": "0-1", %q: [%q]}`, test.key, first.ID))).Fact
+			for index, code := range test.codes {
+				finished := &events.JobFinished{Outcome: events.Outcome{State: events.Failed, Reason: events.Reason{Code: code}}}
+				d.Apply("intake", d.State.Job(events.MemberID(array.Subject, index)).Fact(finished))
+			}
+			d.Apply("intake", first.Fact(&events.JobFinished{Outcome: events.Outcome{State: test.first}}))
+			expired := &events.HistoryExpired{Teams: map[string]events.TeamExpiry{d.Team: {Details: d.State.Sequence}}}
+			d.Apply("intake", events.Event{Team: events.FleetTeam, Data: expired})
+
+			request := structured(events.TypeJobRerun, "2", fmt.Sprintf(`{"id": %q}`, array.Subject))
+			verdict := admit.Decide(d.State, admit.Read(userA, nil, []byte(request)), d.Now)
+			if test.refused {
+				d.expectRefusal(verdict, events.CodeUnknownJob, "give the rerun its own "+test.key)
+			} else if len(verdict.Facts) != 1 {
+				t.Errorf("got %s", d.text(verdict.Fact))
+			}
+		})
+	}
+}
