@@ -43,12 +43,13 @@ type report struct {
 }
 
 type task struct {
-	id                 bus.TaskID
-	seen               launch.Observation
-	leftovers          []*task // that must be gone before it is prepared
-	launch             *wire.Launch
-	process            *process
-	stopped, dismissed bool
+	id                         bus.TaskID
+	seen                       launch.Observation
+	leftovers                  []*task // that must be gone before it is prepared
+	launch                     *wire.Launch
+	process                    *process
+	signals                    []string
+	stopped, killed, dismissed bool
 }
 
 func (w *world) agentOf(node string) *agent {
@@ -99,7 +100,7 @@ func (a *agent) report() {
 	report := &report{wire.Report{Node: a.beat.node.Name}, a, a.life}
 	for _, t := range a.tasks {
 		if !t.dismissed {
-			report.Tasks = append(report.Tasks, wire.TaskReport{ID: t.id, Observation: t.seen})
+			report.Tasks = append(report.Tasks, wire.TaskReport{ID: t.id, Observation: t.seen, Signals: len(t.signals)})
 		}
 	}
 	if a.reportDue = false; len(report.Tasks) > 0 && a.connected() {
@@ -150,6 +151,10 @@ func (a *agent) obey(order wire.Order) {
 		if t.process != nil {
 			t.process.setLimit(*ordered.TimeLimit)
 		}
+		if len(ordered.Signals) > len(t.signals) {
+			t.signals, a.reportDue = ordered.Signals, true
+		}
+		t.killed = t.killed || (ordered.Goal == launch.Stop && ordered.StopMode == launch.Kill)
 		if t.stopped = t.stopped || ordered.Goal == launch.Stop; t.launch == nil {
 			t.launch = ordered.Launch
 		}
@@ -164,7 +169,10 @@ func (a *agent) advance() {
 		switch {
 		case t.seen.Phase == launch.Gone:
 		case t.process != nil:
-			if t.stopped {
+			t.process.deliver(t.signals)
+			if t.killed {
+				t.process.kill()
+			} else if t.stopped {
 				t.process.stop()
 			}
 			a.observe(t, t.process.seen)

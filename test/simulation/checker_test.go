@@ -2,6 +2,7 @@ package simulation_test
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/decide/launch"
@@ -25,6 +26,8 @@ const (
 	retryCharged  invariant = "a fault cost a retry"
 	wrongRetries  invariant = "a job did not get its retries"
 	tooEarly      invariant = "a job ran before those that it is after"
+	repeated      invariant = "a request took effect twice"
+	halfEvicted   invariant = "a hold and its evictions do not agree"
 	deposedWrote  invariant = "a deposed instance wrote"
 	auditFailed   invariant = "the audit has a finding"
 	foldsDiffer   invariant = "folds differ"
@@ -53,23 +56,32 @@ func (w *world) must(err error) {
 type checker struct {
 	*world
 	jobs      map[string]*history
-	byKey     map[string]*history
+	keys      map[string]*key
+	units     map[string]*unit
 	processes map[bus.TaskID]*process
 	// writtenOff is the sequence at which each node was last lost or removed.
-	writtenOff     map[string]uint64
-	expiredThrough uint64
+	writtenOff map[string]uint64
+	over       map[string]bool // reservations
+	ends       map[string]time.Time
 }
 
 type history struct {
 	*events.JobAccepted
-	key string
+	key  string
+	unit *unit
 	// placements has the newest for each attempt, since a void one is made again.
 	placements  map[int]events.Event
 	endingUpTo  int // the newest attempt that is stopping or has ended
 	last        *events.AttemptEnded
 	ownFailures int
-	finished    uint64
 	succeeded   bool
+
+	cancelled, forced bool
+	// These are the newest attempt that was evicted or requeued, and the newest with a job.preempted.
+	evictedUpTo, toldUpTo int
+	heldFor               string           // the job whose hold last evicted it
+	signals               map[int][]string // by attempt
+	obeyed                []string         // the requests to signal or requeue it that have taken effect
 }
 
 func (h *history) tasks(attempt int) []events.Task {
@@ -78,8 +90,22 @@ func (h *history) tasks(attempt int) []events.Task {
 
 func (c *checker) see(fact events.Event) {
 	c.counts[fact.Type()]++
+	for index := range fact.Members().All() {
+		member := fact.ForMember(index)
+		member.CausationID = fact.CausationID
+		c.see(member)
+	}
 	job := c.jobs[fact.Subject]
+	c.seeControl(job, fact)
 	switch data := fact.Data.(type) {
+	case *events.ReservationGranted:
+		c.ends[data.ID] = data.End
+	case *events.ReservationExtended:
+		c.ends[data.ID] = data.End
+	case *events.ReservationClosed:
+		c.over[fact.Subject] = c.over[fact.Subject] || data.End.Equal(c.ends[fact.Subject])
+	case *events.ReservationReleased:
+		c.over[fact.Subject] = true
 	case *events.NodeSilent:
 		if data.Health == events.Lost {
 			c.writtenOff[data.Name] = fact.Sequence
@@ -87,16 +113,13 @@ func (c *checker) see(fact events.Event) {
 	case *events.NodeRemoved:
 		c.writtenOff[data.Name] = fact.Sequence
 	case *events.HistoryExpired:
-		c.expiredThrough = max(c.expiredThrough, data.Through)
+		c.expire(data)
 	case *events.JobAccepted:
-		if first := c.byKey[fact.CausationID]; first != nil {
-			if first.finished == 0 || first.finished > c.expiredThrough {
-				c.fail(acceptedTwice, "%s and %s", first.ID, data.ID)
-			}
-			c.counts["keys reused"]++
-		}
-		job = &history{JobAccepted: data, key: fact.CausationID, placements: map[int]events.Event{}}
-		c.jobs[data.ID], c.byKey[job.key] = job, job
+		job = &history{JobAccepted: data, key: fact.CausationID, unit: c.unitOf(data)}
+		job.placements, job.signals = map[int]events.Event{}, map[int][]string{}
+		c.jobs[data.ID] = job
+		c.checkKey(fact, job)
+		job.unit.unfinished++
 	case *events.JobPlaced:
 		job.placements[data.Attempt] = fact
 	case *events.AttemptStopping:
@@ -107,7 +130,8 @@ func (c *checker) see(fact events.Event) {
 		c.checkExitCodes(job, data)
 		c.checkOutcome(job, data)
 	case *events.JobFinished:
-		job.finished, job.succeeded = fact.Sequence, data.State == events.Succeeded
+		job.succeeded = data.State == events.Succeeded
+		job.unit.unfinished, job.unit.ended = job.unit.unfinished-1, fact.Sequence
 		if last := job.last; (job.succeeded && last == nil) || (last != nil && !last.Requeued && (last.State != data.State || codeOf(last.ExitCode) != codeOf(data.ExitCode))) {
 			c.fail(wrongOutcome, "%s finished as %+v after %+v", job.ID, data, last)
 		}
@@ -145,7 +169,7 @@ func (c *checker) spawned(p *process) {
 		c.fail(freedEarly, "%s was spawned after its attempt had ended", p.id)
 	}
 	for _, first := range job.Spec.After {
-		if !c.jobs[first].succeeded {
+		if c.jobs[first] != nil && !c.jobs[first].succeeded { // the audit knows arrays, and the other kinds
 			c.fail(tooEarly, "%s, after %s", p.id, first)
 		}
 	}
@@ -208,7 +232,11 @@ func (c *checker) checkOutcome(job *history, ended *events.AttemptEnded) {
 		c.fail(wrongExit, "no task of attempt %d of %s exited with %d", ended.Attempt, job.ID, *ended.ExitCode)
 	}
 	switch code := ended.Reason.Code; {
-	case ended.State != events.Failed || code == events.CodePreempted || code == events.CodeReservationEnded:
+	case ended.State != events.Failed || code == events.CodePreempted || code == events.CodeReservationEnded || code == events.CodeRequeued:
+	case code == events.CodeTimeLimit && job.Spec.OnTimeLimit == events.RequeueOnTimeLimit:
+		if !ownFailure || (!ended.Requeued && ended.Attempt <= 100) {
+			c.fail(wrongRetries, "attempt %d of %s ended with: %s", ended.Attempt, job.ID, ended.Reason.Message)
+		}
 	case code.IsFault():
 		if *job.Spec.Requeue && !ended.Requeued && ended.Attempt <= 10 {
 			c.fail(retryCharged, "%s ended with the fault of attempt %d", job.ID, ended.Attempt)

@@ -2,6 +2,8 @@ package simulation_test
 
 import (
 	"time"
+
+	"github.com/berth/berth/pkg/events"
 )
 
 type fault int
@@ -14,6 +16,7 @@ const (
 	lostWrite
 	lateWrite
 	lostAck
+	brokenWrite
 	slowFold
 	suspicion
 	crash
@@ -38,6 +41,7 @@ var faults = [faultKinds]struct {
 	lostWrite:    {"writes lost", 0.05},
 	lateWrite:    {"writes that outlasted their timeout", 0.05},
 	lostAck:      {"acks lost", 0.05},
+	brokenWrite:  {"crashes between the parts of a write", 0.1},
 	slowFold:     {"folds delayed", 0.4},
 	suspicion:    {"live instances taken for dead", 0.01},
 	crash:        {"crashes", 0.4},
@@ -54,9 +58,18 @@ var faults = [faultKinds]struct {
 type mix struct {
 	rates             [faultKinds]float64
 	skew, longestTask time.Duration
+	// zeal is how many jobs are arrays, have dependencies, and are the object of one more request.
+	zeal         float64
+	longestWrite int      // in facts
+	controls     []string // the types of the requests about jobs
 
-	gangs, shares, preemption, quotas, failures, limits, cancels, updates bool
-	dependencies, arrays, stages, reservations, administration, expiry    bool
+	gangs, shares, preemption, quotas, failures, limits, conditions    bool
+	dependencies, arrays, stages, reservations, administration, expiry bool
+}
+
+var controls = []string{
+	events.TypeJobCancel, events.TypeJobUpdate, events.TypeJobPause, events.TypeJobResume,
+	events.TypeJobRequeue, events.TypeJobSignal, events.TypeJobRerun,
 }
 
 func (w *world) drawMix() {
@@ -68,8 +81,14 @@ func (w *world) drawMix() {
 	}
 	m.skew = pick(w, 0, 50*time.Millisecond, 3*time.Second)
 	m.longestTask = pick(w, 5*time.Second, 20*time.Second, 90*time.Second)
+	m.zeal, m.longestWrite = pick(w, 0.2, 0.4, 0.65), pick(w, 1, 2, 3, 1000)
+	for _, control := range controls {
+		if w.chance(0.6) {
+			m.controls = append(m.controls, control)
+		}
+	}
 	for _, feature := range []*bool{
-		&m.gangs, &m.shares, &m.preemption, &m.quotas, &m.failures, &m.limits, &m.cancels, &m.updates,
+		&m.gangs, &m.shares, &m.preemption, &m.quotas, &m.failures, &m.limits, &m.conditions,
 		&m.dependencies, &m.arrays, &m.stages, &m.reservations, &m.administration, &m.expiry,
 	} {
 		*feature = w.chance(0.6)

@@ -3,6 +3,7 @@ package simulation_test
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -70,7 +71,6 @@ func (i *instance) crash() {
 	i.tracef("an instance of %s crashes", i.service)
 	if i.term != nil && i.chance(0.2) {
 		i.snapshot = i.snapshotOf(i.st)
-		i.checkSnapshot(i.st)
 	}
 	i.life++
 	i.st, i.term, i.following, i.pausedUntil = nil, nil, false, 0
@@ -194,9 +194,16 @@ func (t *term) every(interval time.Duration, do func()) {
 }
 
 // commit goes on once the facts are in the log and in the fold. A failed write ends the term.
-func (t *term) commit(facts []events.Event, then func()) {
+func (t *term) commit(facts []events.Event, then func()) { t.commitBy(t.mix.longestWrite, facts, then) }
+
+// commitBy takes as many writes as it needs, of at most so many facts each.
+func (t *term) commitBy(most int, facts []events.Event, then func()) {
 	if len(facts) == 0 {
 		then()
+		return
+	}
+	if raise := t.st.Raise(facts); raise != nil {
+		t.commit(raise, func() { t.commitBy(most, facts, then) })
 		return
 	}
 	for n := range facts {
@@ -204,18 +211,27 @@ func (t *term) commit(facts []events.Event, then func()) {
 		facts[n].ID, facts[n].Source, facts[n].Time = t.name+"-"+strconv.Itoa(t.written), state.Source(t.service), t.clock()
 	}
 	t.writing = true
-	t.log.write(t.service, t.fence, facts, func(sequence uint64) {
+	t.write(slices.Collect(slices.Chunk(facts, most)), then)
+}
+
+func (t *term) write(parts [][]events.Event, then func()) {
+	t.log.write(t.service, t.fence, parts[0], func(sequence uint64) {
 		if !t.lasts() {
 			return
 		}
 		t.run(func() {
-			if t.foldTo(sequence); sequence == 0 || t.st.Writer(t.service).Instance != t.name {
+			switch t.foldTo(sequence); {
+			case sequence == 0 || t.st.Writer(t.service).Instance != t.name:
 				t.end()
-				return
+			case len(parts) == 1:
+				t.fence, t.writing = t.st.Writer(t.service).Fence, false
+				then()
+				t.nudge()
+			case t.strikes(brokenWrite):
+				t.crash()
+			default:
+				t.write(parts[1:], then)
 			}
-			t.fence, t.writing = t.st.Writer(t.service).Fence, false
-			then()
-			t.nudge()
 		})
 	})
 }

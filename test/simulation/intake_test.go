@@ -1,6 +1,7 @@
 package simulation_test
 
 import (
+	"math"
 	"slices"
 
 	"github.com/berth/berth/internal/decide/admit"
@@ -55,21 +56,23 @@ func (in *intake) resume(facts []events.Event) {
 func (in *intake) answer() {
 	var verdicts []admit.Verdict
 	var facts []events.Event
+	var together admit.Batch
+	most := in.mix.longestWrite
 	keys := map[string]bool{}
 	for _, c := range in.waiting {
 		if !c.Joins(in.waiting[0].Request, keys) {
 			break
 		}
-		verdict := admit.Decide(in.st, c.Request, in.clock())
-		if verdicts = append(verdicts, verdict); verdict.Repeat {
-			in.counts["repeats recognised"]++
-		} else {
-			facts = append(facts, verdict.Fact)
+		verdict := together.Decide(in.st, c.Request, in.clock())
+		verdicts, facts = append(verdicts, verdict), append(facts, verdict.Writes()...)
+		in.countRepeat(verdict)
+		if c.Type == events.TypeJobRerun {
+			most = math.MaxInt // admit keeps a rerun small enough for one real write
 		}
 	}
 	batch := in.waiting[:len(verdicts)]
 	in.waiting = in.waiting[len(verdicts):]
-	in.commit(facts, func() {
+	in.commitBy(most, facts, func() {
 		for i, verdict := range verdicts {
 			if verdict.Awaits == nil {
 				in.reply(batch[i], verdict.Fact)
@@ -79,6 +82,20 @@ func (in *intake) answer() {
 		}
 		in.due = in.due || len(in.waiting) > 0
 	})
+}
+
+func (in *intake) countRepeat(verdict admit.Verdict) {
+	if len(verdict.Writes()) > 0 {
+		return
+	}
+	request := verdict.Fact.Type()
+	if applied, ok := verdict.Fact.Data.(*events.RequestApplied); ok && applied.Changed > 0 {
+		request = applied.Request
+	}
+	in.counts["repeats recognised: "+request]++
+	if entry := in.st.Entry(verdict.Fact.Subject); entry != nil && entry.Summary != nil {
+		in.counts["repeats answered from a summary"]++
+	}
 }
 
 func (in *intake) reply(c *call, verdict events.Event) {

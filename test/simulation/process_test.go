@@ -1,6 +1,7 @@
 package simulation_test
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -18,6 +19,11 @@ type process struct {
 	placed       events.Task
 	startedAt    time.Duration
 	limit, grace time.Duration
+	warnBefore   time.Duration
+	warned       bool
+	signals      []string // that users have had sent to it
+	// patient makes it wait for what the log has in store for it, so that a run is stuck if that never comes.
+	patient bool
 	// signalled is why it has had SIGTERM, if it has.
 	signalled events.Code
 	// ownFailure says that it failed through nobody's doing but its job's.
@@ -29,6 +35,7 @@ func (p *process) runs() bool { return p.seen.Phase == launch.Running }
 
 func (a *agent) spawn(id bus.TaskID, how *wire.Launch) *process {
 	p := &process{host: a, id: id, startedAt: a.elapsed, grace: how.Grace, seen: launch.Observation{Phase: launch.Running, Started: true}}
+	p.warnBefore, p.patient = how.WarnBefore, a.chance(0.5)
 	a.tracef("%s spawns %s", a.id, id)
 	a.checker.spawned(p)
 	a.processes = append(a.processes, p)
@@ -40,25 +47,67 @@ func (a *agent) spawn(id bus.TaskID, how *wire.Launch) *process {
 	if code == 0 && p.placed.Role == events.Reducer {
 		return p // it serves until it is stopped
 	}
-	a.after(a.between(0, pick(a.world, time.Second, a.mix.longestTask, a.mix.longestTask)), func() {
-		if p.runs() {
-			p.ownFailure = p.ownFailure || code != 0
-			p.exit(code)
-		}
+	p.after(a.between(0, pick(a.world, time.Second, a.mix.longestTask, a.mix.longestTask)), func() {
+		p.ownFailure = p.ownFailure || code != 0
+		p.exit(code)
 	})
 	return p
+}
+
+// after has the process do something, if it still runs then.
+func (p *process) after(delay time.Duration, do func()) {
+	p.host.after(delay, func() {
+		switch {
+		case !p.runs():
+		case p.patient && p.host.checker.owes(p):
+			p.after(time.Second, do)
+		default:
+			do()
+		}
+	})
 }
 
 func (p *process) setLimit(limit time.Duration) {
 	if limit == p.limit {
 		return
 	}
-	if p.limit = limit; limit > 0 {
-		p.host.after(p.startedAt+limit-p.host.elapsed, func() {
+	p.limit = limit
+	ahead := func(lead time.Duration, do func()) {
+		p.host.after(p.startedAt+limit-lead-p.host.elapsed, func() {
 			if p.limit == limit {
-				p.signal(events.CodeTimeLimit)
+				do()
 			}
 		})
+	}
+	if limit > 0 {
+		ahead(0, func() { p.signal(events.CodeTimeLimit) })
+	}
+	if limit > 0 && p.warnBefore > 0 {
+		ahead(p.warnBefore, p.warn)
+	}
+}
+
+// warn may have it give way, as a task does that has saved its work.
+func (p *process) warn() {
+	if p.warned = true; p.runs() && p.signalled == "" && p.host.chance(0.5) {
+		p.ownFailure = true
+		p.exit(85)
+	}
+}
+
+// deliver takes all the signals that have ever been asked for. Its supervisor knows which it has had.
+func (p *process) deliver(signals []string) {
+	if p.runs() && len(signals) > len(p.signals) {
+		p.signals = append(p.signals, signals[len(p.signals):]...)
+		p.host.checker.delivered(p)
+	}
+}
+
+func (p *process) kill() {
+	if p.runs() {
+		p.host.checker.killed(p)
+		p.signalled = cmp.Or(p.signalled, events.CodeCancelled)
+		p.exit(137)
 	}
 }
 
@@ -75,9 +124,9 @@ func (p *process) signal(why events.Code) {
 	}
 	p.signalled, p.ownFailure = why, why == events.CodeTimeLimit
 	if p.host.chance(0.5) {
-		p.host.after(p.grace, func() { p.exit(137) })
+		p.after(p.grace, func() { p.exit(137) })
 	} else {
-		p.host.after(p.host.latency(), func() { p.exit(pick(p.host.world, 0, 143)) })
+		p.after(p.host.latency(), func() { p.exit(pick(p.host.world, 0, 143)) })
 	}
 }
 
@@ -88,6 +137,7 @@ func (p *process) exit(code int) {
 	a := p.host
 	a.tracef("%s exits with %d %s", p.id, code, p.signalled)
 	p.seen.Phase, p.seen.ExitCode, p.seen.ExitedAt, p.seen.Failure = launch.Exited, &code, a.now().Add(a.skew), p.signalled
+	p.seen.Warned = p.warned
 	// Its children or its output may hold it up.
 	if a.chance(0.3) {
 		a.after(a.between(0, 2*time.Second), p.vanish)

@@ -36,12 +36,14 @@ func newWorld(seed uint64, trace io.Writer) *world {
 	w.drawMix()
 	w.log = &factLog{world: w, fences: map[string]uint64{}}
 	w.checker = &checker{
-		world: w, jobs: map[string]*history{}, byKey: map[string]*history{}, processes: map[bus.TaskID]*process{}, writtenOff: map[string]uint64{},
+		world: w, jobs: map[string]*history{}, processes: map[bus.TaskID]*process{}, writtenOff: map[string]uint64{},
+		keys: map[string]*key{}, units: map[string]*unit{}, over: map[string]bool{}, ends: map[string]time.Time{},
 	}
-	w.users = &users{world: w}
+	w.users = &users{world: w, isRerun: map[string]bool{}}
 	w.users.policy.Timeouts = events.Timeouts{Unreachable: events.Duration(unreachableAfter), Lost: events.Duration(lostAfter), Start: events.Duration(lostAfter)}
 	if w.mix.expiry {
 		w.users.policy.Retention.Jobs = 1 + w.IntN(5)
+		w.users.policy.Retention.Age = events.Duration(pick(w, 5*time.Second, 30*time.Second, time.Hour, time.Hour))
 	}
 	return w
 }
@@ -99,6 +101,9 @@ func (w *world) populate() {
 func (w *world) catchUp(st *state.State) {
 	for _, fact := range w.log.facts[st.Sequence:] {
 		w.apply(st, fact)
+		if w.chance(*snapshots) {
+			w.checkSnapshot(st)
+		}
 	}
 }
 
@@ -164,16 +169,21 @@ func (w *world) snapshotOf(st *state.State) []byte {
 	return stored.Bytes()
 }
 
-// checkSnapshot looks at a few, since this is slow.
 func (w *world) checkSnapshot(st *state.State) {
-	if !w.chance(0.05) {
-		return
-	}
 	w.counts["snapshots compared field by field"]++
 	loaded, err := statetest.Reload(st)
 	w.must(err)
 	if difference := statetest.Difference(st, loaded); difference != "" {
 		w.fail(foldsDiffer, "a snapshot: %s", difference)
+	}
+	// A snapshot is written while the fold goes on.
+	taken, before := loaded.Snapshot(), w.snapshotOf(loaded)
+	for _, fact := range w.log.facts[st.Sequence:] {
+		w.apply(loaded, fact)
+	}
+	var after bytes.Buffer
+	if w.must(taken.Write(&after)); !bytes.Equal(before, after.Bytes()) {
+		w.fail(foldsDiffer, "later facts have changed the snapshot at %d", st.Sequence)
 	}
 }
 

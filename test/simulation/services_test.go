@@ -2,6 +2,7 @@ package simulation_test
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -29,6 +30,11 @@ func beginMatcher(t *term) func() {
 		facts, wake := desk.Round(t.st, t.clock()), t.clock()
 		if len(facts) == 0 {
 			facts, wake = matcher.Round(t.st, t.clock())
+		}
+		unpublished := t.st.Unpublished()
+		for _, array := range slices.Sorted(maps.Keys(unpublished)) {
+			oldest := unpublished[array][0]
+			facts = append(facts, events.Event{Team: oldest.Team, Subject: array, Data: &events.ArrayPublished{Fact: oldest.ID}})
 		}
 		t.commit(facts, func() { t.wakeAt(wake) })
 	}

@@ -3,6 +3,7 @@ package simulation_test
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -20,13 +21,17 @@ type users struct {
 	*world
 	policy       events.Policy
 	calls        int
-	unanswered   int
-	jobs, booked []owned // that they have been told of
+	unanswered   int             // or yet to be sent
+	isRerun      map[string]bool // by key
+	jobs, booked []owned         // that they have been told of
 }
 
 type owned struct {
-	id    string
-	owner state.Caller
+	id       string
+	owner    state.Caller
+	name     string
+	members  events.Indices
+	separate bool // its name is that of an array
 }
 
 type call struct {
@@ -36,7 +41,9 @@ type call struct {
 
 func (u *users) ask(caller state.Caller, requestType string, data any) {
 	u.calls++
-	body, err := json.Marshal(object{"specversion": "1.0", "id": strconv.Itoa(u.calls), "source": "/simulation", "type": requestType, "data": data})
+	id, source := strconv.Itoa(u.calls), pick(u.world, "/simulation", events.UnkeyedSource)
+	u.isRerun[id] = requestType == events.TypeJobRerun
+	body, err := json.Marshal(object{"specversion": "1.0", "id": id, "source": source, "type": requestType, "data": data})
 	u.must(err)
 	c := &call{Request: admit.Read(caller, nil, body)}
 	if c.Refusal != nil {
@@ -44,8 +51,9 @@ func (u *users) ask(caller state.Caller, requestType string, data any) {
 	}
 	u.unanswered++
 	u.repeat(c)
-	if requestType == events.TypeJobSubmit && u.chance(0.2) { // as a script that is run again would
-		u.after(u.between(0, stormLength-u.elapsed), func() { u.tell("intake", c) })
+	if (requestType == events.TypeJobSubmit || slices.Contains(controls, requestType)) && u.faulty && u.chance(0.2) {
+		// As a script that is run again would.
+		u.after(u.between(0, max(0, stormLength-u.elapsed)), func() { u.tell("intake", c) })
 	}
 }
 
@@ -57,8 +65,13 @@ func (u *users) repeat(c *call) {
 }
 
 func (u *users) hear(c *call, verdict events.Event) {
-	if accepted, ok := verdict.Data.(*events.JobAccepted); ok {
-		u.checker.acknowledged(c.ID, accepted.ID)
+	switch data := verdict.Data.(type) {
+	case *events.JobAccepted:
+		u.checker.acknowledged(c.ID, data.ID)
+	case *events.ArrayAccepted:
+		for index := range data.Indices.All() {
+			u.checker.acknowledged(c.ID, events.MemberID(data.ID, index))
+		}
 	}
 	if c.answered {
 		return
@@ -66,9 +79,15 @@ func (u *users) hear(c *call, verdict events.Event) {
 	c.answered, u.unanswered = true, u.unanswered-1
 	switch data := verdict.Data.(type) {
 	case *events.JobAccepted:
-		u.jobs = append(u.jobs, owned{data.ID, c.Caller})
+		u.own(owned{id: data.ID, owner: c.Caller, name: data.Name, separate: data.Spec.Array != nil})
+	case *events.ArrayAccepted:
+		u.own(owned{id: data.ID, owner: c.Caller, name: data.Name, members: data.Indices})
+	case *events.RequestApplied:
+		for _, id := range data.Jobs {
+			u.own(owned{id: id, owner: c.Caller, name: pick(u.world, names...)})
+		}
 	case *events.ReservationGranted:
-		u.booked = append(u.booked, owned{data.ID, c.Caller})
+		u.booked = append(u.booked, owned{id: data.ID, owner: c.Caller})
 	}
 }
 
@@ -79,12 +98,8 @@ func (u *users) seconds(least, most int) string { return fmt.Sprint(least+u.IntN
 func (u *users) act() {
 	m, caller := &u.mix, state.Caller{Team: pick(u.world, "a", "b"), User: pick(u.world, "one", "two")}
 	switch choice := u.IntN(20); {
-	case choice < 2 && m.cancels && len(u.jobs) > 0:
-		job := u.recent(u.jobs)
-		u.ask(job.owner, events.TypeJobCancel, object{"id": job.id})
-	case choice == 2 && m.updates && len(u.jobs) > 0:
-		job := u.recent(u.jobs)
-		u.ask(job.owner, events.TypeJobUpdate, pick(u.world, object{"id": job.id, "time": u.seconds(0, 40)}, object{"id": job.id, "priority": u.IntN(51)}))
+	case choice < 3 && len(m.controls) > 0 && len(u.jobs) > 0:
+		u.control(u.recent(u.jobs))
 	case (choice == 3 || choice == 4) && m.reservations:
 		u.ask(caller, events.TypeReservationCreate, object{
 			"name": fmt.Sprint("r", u.calls), "nodes": 1 + u.IntN(2), "start": pick(u.world, "now", "+"+u.seconds(1, 40)),
@@ -122,47 +137,8 @@ func (u *users) administer() {
 	}
 }
 
-func (u *users) submit(caller state.Caller) {
-	m, gpu := &u.mix, pick(u.world, "1", "1", "2", "4", "H100:2")
-	job := object{"command": "train", "grace": pick(u.world, "1s", "5s"), "retries": u.IntN(3), "requeue": u.chance(0.9)}
-	if m.gangs && u.chance(0.4) {
-		job["nodes"], job["done_when"] = 2+u.IntN(2), pick(u.world, "all", "all", "chief")
-		if u.chance(0.25) {
-			job["reducers"] = object{"count": 1, "command": "reduce"}
-		}
-	} else if m.shares && u.chance(0.4) {
-		gpu = pick(u.world, "0.25", "0.5", "0.7")
-	}
-	job["resources"] = object{"gpu": gpu}
-	if m.preemption {
-		job["priority"], job["preemptible"] = pick(u.world, 10, 30, 50), u.chance(0.5)
-	}
-	if m.limits && u.chance(0.6) {
-		job["time"] = u.seconds(2, 40)
-	}
-	if m.stages && u.chance(0.2) {
-		job["stage"] = object{"command": "fetch"}
-	}
-	if m.dependencies && len(u.jobs) > 0 && u.chance(0.2) {
-		first := u.recent(u.jobs)
-		caller, job["after"] = first.owner, []string{first.id}
-	} else if len(u.booked) > 0 && u.chance(0.4) {
-		booked := u.recent(u.booked)
-		caller, job["reservation"], job["spill"] = booked.owner, booked.id, u.chance(0.3)
-	}
-	if !m.arrays || u.chance(0.9) {
-		u.ask(caller, events.TypeJobSubmit, job)
-		return
-	}
-	name, limit := fmt.Sprint("sweep", u.calls), u.IntN(3)
-	for index := range 3 {
-		job["array"] = object{"name": name, "index": index, "limit": limit}
-		u.ask(caller, events.TypeJobSubmit, job)
-	}
-}
-
-// mend puts back in service what the faults have taken out. It lifts the teams' limits only for
-// a job that nothing else keeps waiting.
+// mend puts back in service what the faults have taken out, and resumes or cancels what is paused.
+// It lifts the teams' limits only for a job that nothing else keeps waiting.
 func (u *users) mend(st *state.State) {
 	for _, a := range u.agents {
 		site := st.Node(a.beat.node.Name)
@@ -176,6 +152,11 @@ func (u *users) mend(st *state.State) {
 			if gpu.Quarantine != "" {
 				u.ask(admin, events.TypeGPUClear, object{"node": site.Name, "gpu": gpu.ID})
 			}
+		}
+	}
+	for _, job := range st.Queue() {
+		if job.Paused {
+			u.ask(admin, pick(u.world, events.TypeJobResume, events.TypeJobResume, events.TypeJobCancel), object{"id": job.ID})
 		}
 	}
 	if len(st.Placed()) > 0 || len(st.Calendar()) > 0 || len(st.LimitedTeams()) == 0 {
