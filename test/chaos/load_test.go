@@ -66,6 +66,10 @@ func (s *site) startLoad(seed uint64, perSecond int) *load {
 	})
 	submitting, stop := context.WithCancel(ctx)
 	l.stopSubmitting = stop
+	for range 2 * members {
+		l.room <- struct{}{}
+	}
+	l.submitting.Go(func() { l.submitArrays(ctx) })
 	l.submitting.Go(func() {
 		random := rand.New(rand.NewPCG(seed, 1))
 		for ticks := time.Tick(time.Second / time.Duration(perSecond)); submitting.Err() == nil; <-ticks {
@@ -86,16 +90,51 @@ func (l *load) draw(random *rand.Rand) (events.JobSpec, order) {
 	if asked.nodes == 1 { // a rank that fails would have the other stopped
 		asked.code = pick(0, 0, 0, 3, 42)
 	}
+	return l.specOf(asked, pick(1, 1, 1, 2), float64(pick(0, 0, 0, 0, 0, 0, 1, 1, 2, 10))/10), asked
+}
+
+func (l *load) specOf(asked order, gpus int, seconds float64) events.JobSpec {
 	job, err := spec.DecodeJob(fmt.Appendf(nil, `{"command": %q, "workdir": %q, "nodes": %d, "resources": {"gpu": %d}, "env": {"CODE": "%d", "SLEEP": "%g"}}`,
-		script, l.home.Work, asked.nodes, pick(1, 1, 1, 2), asked.code, float64(pick(0, 0, 0, 0, 0, 0, 1, 1, 2, 10))/10))
+		script, l.home.Work, asked.nodes, gpus, asked.code, seconds))
 	if err != nil {
 		panic(err)
 	}
-	return job, asked
+	return job
+}
+
+var inheriting = client.SubmitOptions{Environment: []string{"PATH=/usr/bin:/bin"}}
+
+// members is the size of each array. They run one at a time, so that they meet the first faults.
+const members = 8
+
+// submitArrays submits an array and one that follows it, and cancels the second half of that.
+func (l *load) submitArrays(ctx context.Context) {
+	submitted := time.Now()
+	job := l.specOf(order{nodes: 1}, 1, 1)
+	job.Array = &events.ArrayMember{Range: fmt.Sprintf("0-%d%%1", members-1)}
+	for _, firstCancelled := range []int{members, members / 2} {
+		array, err := l.berth.SubmitArray(ctx, job, inheriting)
+		if err != nil {
+			if ctx.Err() == nil {
+				l.t.Errorf("submit an array: %v", err)
+			}
+			return
+		}
+		l.mu.Lock()
+		for index := range members {
+			l.orders[events.MemberID(array.ID, index)] = order{nodes: 1, cancelled: index >= firstCancelled, submitted: submitted}
+		}
+		l.mu.Unlock()
+		job.AfterEach = []string{array.ID}
+	}
+	half := events.Selector{Jobs: []string{fmt.Sprintf("%s[%d-%d]", job.AfterEach[0], members/2, members-1)}}
+	if _, err := l.berth.CancelAll(ctx, half, false); err != nil && ctx.Err() == nil {
+		l.t.Errorf("cancel part of an array: %v", err)
+	}
 }
 
 func (l *load) submit(ctx context.Context, job events.JobSpec, asked order) {
-	accepted, err := l.berth.Submit(ctx, job, client.SubmitOptions{Environment: []string{"PATH=/usr/bin:/bin"}})
+	accepted, err := l.berth.Submit(ctx, job, inheriting)
 	if err != nil {
 		if ctx.Err() == nil {
 			l.t.Errorf("submit: %v", err)
