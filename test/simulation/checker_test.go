@@ -77,11 +77,11 @@ type history struct {
 	succeeded   bool
 
 	cancelled, forced bool
-	// These are the newest attempt that was evicted or requeued, and the newest with a job.preempted.
-	evictedUpTo, toldUpTo int
-	heldFor               string           // the job whose hold last evicted it
-	signals               map[int][]string // by attempt
-	obeyed                []string         // the requests to signal or requeue it that have taken effect
+	// These are the newest attempt that was evicted or requeued, that a hold evicted, and with a job.preempted.
+	evictedUpTo, heldUpTo, toldUpTo int
+	heldFor                         string           // the job whose hold last evicted it
+	signals                         map[int][]string // by attempt
+	obeyed                          []string         // the requests to signal or requeue it that have taken effect
 }
 
 func (h *history) tasks(attempt int) []events.Task {

@@ -40,13 +40,7 @@ func (c *checker) seeControl(job *history, fact events.Event) {
 	case *events.JobRequeueing:
 		c.takeOnce(job, fact, job.evict(data.Attempt))
 	case *events.JobHeld:
-		stranded := job.Reservation != "" && !job.Spec.Spill && c.over[job.Reservation]
-		for _, id := range data.Victims[len(data.Victims)-data.Evicts:] {
-			victim := c.jobs[id]
-			if victim.heldFor = job.ID; !job.cancelled && !stranded {
-				victim.evict(len(victim.placements))
-			}
-		}
+		c.seeHold(job, data)
 	case *events.JobPreempted:
 		if job.toldUpTo = max(job.toldUpTo, data.Attempt); c.jobs[data.By] != nil && job.heldFor != data.By {
 			c.fail(halfEvicted, "%s is evicted for %s, whose hold does not say so", job.ID, data.By)
@@ -59,6 +53,22 @@ func (c *checker) seeControl(job *history, fact events.Event) {
 		}
 		if data.Reason.Code == events.CodeRequeued && (job.evictedUpTo != data.Attempt || !data.Requeued) {
 			c.fail(wrongOutcome, "attempt %d of %s ended as requeued: %+v", data.Attempt, job.ID, data)
+		}
+	}
+}
+
+// seeHold evicts the victims there and then. No later matcher may find them still to be evicted.
+func (c *checker) seeHold(holder *history, hold *events.JobHeld) {
+	stranded := !holder.Spec.Spill && c.over[holder.Reservation]
+	for _, id := range hold.Victims[len(hold.Victims)-hold.Evicts:] {
+		victim := c.jobs[id]
+		attempt := len(victim.placements)
+		if victim.heldUpTo == attempt {
+			c.fail(halfEvicted, "a second hold evicts attempt %d of %s", attempt, id)
+		}
+		victim.heldFor = holder.ID
+		if !holder.cancelled && !stranded && victim.evict(attempt) {
+			victim.heldUpTo = attempt
 		}
 	}
 }

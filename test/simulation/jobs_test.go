@@ -3,7 +3,6 @@ package simulation_test
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -137,11 +136,7 @@ func (u *users) reference(job owned) string {
 func (u *users) own(job owned) {
 	u.jobs = append(u.jobs, job)
 	for u.faulty && len(u.mix.controls) > 0 && u.chance(u.mix.zeal) {
-		u.unanswered++
-		u.after(u.between(0, pick(u.world, time.Second, 10*time.Second, time.Minute)), func() {
-			u.unanswered--
-			u.control(job)
-		})
+		u.soon(func() { u.control(job) })
 	}
 }
 

@@ -26,7 +26,7 @@ const (
 var (
 	first     = flag.Uint64("first", 0, "the first seed")
 	seeds     = flag.Uint64("seeds", usualSeeds, "how many seeds to run")
-	snapshots = flag.Float64("snapshots", 0.003, "the share of facts after which a snapshot is compared field by field, which is slow")
+	snapshots = flag.Float64("snapshots", 0.005, "the share of facts after which a snapshot is compared field by field, which is slow")
 	trace     = flag.Bool("trace", false, "print every fact, fault and process")
 )
 

@@ -51,10 +51,19 @@ func (u *users) ask(caller state.Caller, requestType string, data any) {
 	}
 	u.unanswered++
 	u.repeat(c)
-	if (requestType == events.TypeJobSubmit || slices.Contains(controls, requestType)) && u.faulty && u.chance(0.2) {
-		// As a script that is run again would.
-		u.after(u.between(0, max(0, stormLength-u.elapsed)), func() { u.tell("intake", c) })
+	// As a script that is run again would.
+	if (requestType == events.TypeJobSubmit && u.chance(0.2)) || (slices.Contains(controls, requestType) && u.chance(0.5)) {
+		u.soon(func() { u.tell("intake", c) })
 	}
+}
+
+// soon does something within a minute. The run lasts until then.
+func (u *users) soon(do func()) {
+	u.unanswered++
+	u.after(u.between(0, pick(u.world, time.Second, 10*time.Second, time.Minute)), func() {
+		u.unanswered--
+		do()
+	})
 }
 
 func (u *users) repeat(c *call) {
