@@ -124,7 +124,8 @@ func (d dice) chain(m mix, arrival sim.Arrival, earlier []sim.Arrival) []sim.Arr
 	if len(earlier) > 0 && d.oneIn(6) {
 		first := roll(d, earlier...)
 		arrival.Team = first.Team
-		*roll(d, &arrival.Spec.After, &arrival.Spec.After, &arrival.Spec.AfterAny, &arrival.Spec.AfterFailure) = []string{first.Key}
+		job := &arrival.Spec
+		*roll(d, &job.After, &job.After, &job.AfterAny, &job.AfterFailure) = []string{first.Key}
 		if first.Spec.IsArray() && d.oneIn(2) {
 			arrival.Spec.Array, arrival.Spec.AfterEach = first.Spec.Array, []string{first.Key}
 			return []sim.Arrival{arrival}

@@ -122,7 +122,8 @@ func (l *load) submitArrays(ctx context.Context) {
 		}
 		l.mu.Lock()
 		for index := range members {
-			l.orders[events.MemberID(array.ID, index)] = order{nodes: 1, cancelled: index >= firstCancelled, submitted: submitted}
+			asked := order{nodes: 1, cancelled: index >= firstCancelled, submitted: submitted}
+			l.orders[events.MemberID(array.ID, index)] = asked
 		}
 		l.mu.Unlock()
 		job.AfterEach = []string{array.ID}

@@ -232,7 +232,8 @@ func (c *checker) checkOutcome(job *history, ended *events.AttemptEnded) {
 		c.fail(wrongExit, "no task of attempt %d of %s exited with %d", ended.Attempt, job.ID, *ended.ExitCode)
 	}
 	switch code := ended.Reason.Code; {
-	case ended.State != events.Failed || code == events.CodePreempted || code == events.CodeReservationEnded || code == events.CodeRequeued:
+	case ended.State != events.Failed || code == events.CodePreempted || code == events.CodeReservationEnded:
+	case code == events.CodeRequeued:
 	case code == events.CodeTimeLimit && job.Spec.OnTimeLimit == events.RequeueOnTimeLimit:
 		if !ownFailure || (!ended.Requeued && ended.Attempt <= 100) {
 			c.fail(wrongRetries, "attempt %d of %s ended with: %s", ended.Attempt, job.ID, ended.Reason.Message)

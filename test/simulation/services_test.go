@@ -34,7 +34,8 @@ func beginMatcher(t *term) func() {
 		unpublished := t.st.Unpublished()
 		for _, array := range slices.Sorted(maps.Keys(unpublished)) {
 			oldest := unpublished[array][0]
-			facts = append(facts, events.Event{Team: oldest.Team, Subject: array, Data: &events.ArrayPublished{Fact: oldest.ID}})
+			published := &events.ArrayPublished{Fact: oldest.ID}
+			facts = append(facts, events.Event{Team: oldest.Team, Subject: array, Data: published})
 		}
 		t.commit(facts, func() { t.wakeAt(wake) })
 	}

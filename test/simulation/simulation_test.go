@@ -26,7 +26,7 @@ const (
 var (
 	first     = flag.Uint64("first", 0, "the first seed")
 	seeds     = flag.Uint64("seeds", usualSeeds, "how many seeds to run")
-	snapshots = flag.Float64("snapshots", 0.005, "the share of facts after which a snapshot is compared field by field, which is slow")
+	snapshots = flag.Float64("snapshots", 0.005, "the share of facts after which a snapshot is compared")
 	trace     = flag.Bool("trace", false, "print every fact, fault and process")
 )
 
@@ -64,15 +64,19 @@ func TestSeedsKeepTheInvariantsAndRecover(t *testing.T) {
 // mustHappen keeps the simulation from passing because nothing happens in it.
 func mustHappen() []string {
 	wanted := []string{
-		"late writes stored", "writes fenced off", "snapshots loaded", "keys reused", "stale orders ignored", "orders that amend a missed one",
+		"late writes stored", "writes fenced off", "snapshots loaded", "keys reused",
+		"stale orders ignored", "orders that amend a missed one",
 		"waits for leftovers", "GPUs that vanished", "snapshots compared field by field", "placements overtaken", events.TypeJobHeld, events.TypeJobUpdated, events.TypeHistoryExpired,
 		events.TypeNodeRemoved, events.TypeNodeDrained, events.TypeGPUQuarantined, events.TypeTeamChanged,
 		events.TypeReservationExtended, events.TypeReservationReassigned, events.TypeReservationDegraded, events.TypeReservationReleased,
 	}
 	wanted = append(wanted,
 		"repeats answered from a summary", "signals delivered", "tasks killed by force",
-		events.TypeFormatRaised, events.TypeArrayChanged, events.TypeArrayPublished, events.TypeJobPaused, events.TypeJobResumed)
-	for _, answer := range []string{events.TypeJobAccepted, events.TypeArrayAccepted, events.TypeJobRerun, events.TypeJobSignal, events.TypeJobRequeue} {
+		events.TypeFormatRaised, events.TypeArrayChanged, events.TypeArrayPublished,
+		events.TypeJobPaused, events.TypeJobResumed)
+	for _, answer := range []string{
+		events.TypeJobAccepted, events.TypeArrayAccepted, events.TypeJobRerun, events.TypeJobSignal, events.TypeJobRequeue,
+	} {
 		wanted = append(wanted, "repeats recognised: "+answer)
 	}
 	for _, f := range faults {

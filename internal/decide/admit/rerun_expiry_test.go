@@ -24,7 +24,8 @@ func TestARerunIsRefusedIfItDependsOnHowAnExpiredJobEnded(t *testing.T) {
 		t.Run(fmt.Sprint(test), func(t *testing.T) {
 			d := newDesk(t)
 			first := d.Submit("")
-			array := d.decide(userA, nil, submission("1", fmt.Sprintf(`{"command": "true", "array": "0-1", %q: [%q]}`, test.key, first.ID))).Fact
+			specJSON := fmt.Sprintf(`{"command": "true", "array": "0-1", %q: [%q]}`, test.key, first.ID)
+			array := d.decide(userA, nil, submission("1", specJSON)).Fact
 			for index, code := range test.codes {
 				finished := &events.JobFinished{Outcome: events.Outcome{State: events.Failed, Reason: events.Reason{Code: code}}}
 				d.Apply("intake", d.State.Job(events.MemberID(array.Subject, index)).Fact(finished))
