@@ -109,7 +109,7 @@ func (u *users) depend(job object, isArray bool) state.Caller {
 		if awaited.owner.Team == first.owner.Team {
 			key := pick(u.world, "after", "after", "after_any", "after_failure")
 			references, _ := job[key].([]string)
-			job[key] = append(references, u.reference(awaited))
+			job[key] = append(references, pick(u.world, u.reference(awaited), u.reference(awaited), "name="+awaited.name))
 		}
 	}
 	return first.owner

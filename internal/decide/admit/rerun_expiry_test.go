@@ -16,7 +16,7 @@ func TestARerunIsRefusedIfItDependsOnHowAnExpiredJobEnded(t *testing.T) {
 		refused bool
 	}{
 		{"after", events.Cancelled, [2]events.Code{events.CodeCancelled, events.CodeCancelled}, true},
-		{"after", events.Failed, [2]events.Code{events.CodeTaskFailed, events.CodeDependencyFailed}, true},
+		{"after", events.Failed, [2]events.Code{events.CodeDependencyFailed, events.CodeTaskFailed}, true},
 		{"after", events.Succeeded, [2]events.Code{events.CodeTaskFailed, events.CodeTaskFailed}, false},
 		{"after_any", events.Failed, [2]events.Code{events.CodeCancelled, events.CodeCancelled}, false},
 		{"after_failure", events.Failed, [2]events.Code{events.CodeTaskFailed, events.CodeTaskFailed}, true},
@@ -26,13 +26,14 @@ func TestARerunIsRefusedIfItDependsOnHowAnExpiredJobEnded(t *testing.T) {
 			first := d.Submit("")
 			specJSON := fmt.Sprintf(`{"command": "true", "array": "0-1", %q: [%q]}`, test.key, first.ID)
 			array := d.decide(userA, nil, submission("1", specJSON)).Fact
-			for index, code := range test.codes {
-				finished := &events.JobFinished{Outcome: events.Outcome{State: events.Failed, Reason: events.Reason{Code: code}}}
-				d.Apply("intake", d.State.Job(events.MemberID(array.Subject, index)).Fact(finished))
-			}
 			d.Apply("intake", first.Fact(&events.JobFinished{Outcome: events.Outcome{State: test.first}}))
-			expired := &events.HistoryExpired{Teams: map[string]events.TeamExpiry{d.Team: {Details: d.State.Sequence}}}
+			expired := &events.HistoryExpired{Teams: map[string]events.TeamExpiry{d.Team: {Summaries: d.State.Sequence}}}
 			d.Apply("intake", events.Event{Team: events.FleetTeam, Data: expired})
+			for index, code := range test.codes {
+				outcome := events.Outcome{State: events.Failed, Reason: events.Reason{Code: code}}
+				array.Data = events.NewArrayChanged(array.Subject, events.IndicesFrom(index, index), &events.JobFinished{Outcome: outcome})
+				d.Apply("intake", array)
+			}
 
 			request := structured(events.TypeJobRerun, "2", fmt.Sprintf(`{"id": %q}`, array.Subject))
 			verdict := admit.Decide(d.State, admit.Read(userA, nil, []byte(request)), d.Now)
