@@ -89,6 +89,7 @@ func TestABackupOfALiveStackRestoresToTheSameState(t *testing.T) {
 	equal(t, "whether it has left a home", elsewhere.Exists(elsewhere.Path), false)
 	elsewhere.OK("restore", elsewhere.Write("whole", whole))
 	elsewhere.Up("--without", "agent,launcher,matcher")
+	elsewhere.OK("resume", queued)
 	equal(t, "the stack in a new home", views(elsewhere), before)
 
 	bustest.Must(t, os.RemoveAll(filepath.Join(home.Path, "nats")))
@@ -98,6 +99,7 @@ func TestABackupOfALiveStackRestoresToTheSameState(t *testing.T) {
 	awaitDeath(t, pid)
 	home.Exits(1, "status", forgotten)
 	home.Write("release", "")
+	home.OK("resume", queued)
 	home.OK("wait", running, queued)
 	equal(t, "the runs and the output", []string{home.Read("runs"), home.OK("logs", queued)}, []string{"ran\n", "s3cret yes\n"})
 	contains(t, "the calendar", home.OK("reserve", "list"), "later")

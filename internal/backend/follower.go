@@ -173,10 +173,7 @@ func (l *Follower) follow(st *state.State, job *state.Job, now time.Time) *Follo
 	if refused := spec.RefusedMounts(f.HostMounts, f.Spec.Mounts); len(refused) > 0 {
 		f.Progress.Unlaunchable = refused.Error()
 	}
-	for _, name := range job.Spec.Secrets {
-		key, _ := st.FindSecret(job.Team, job.User, name)
-		f.SecretKeys = append(f.SecretKeys, key)
-	}
+	f.SecretKeys = st.SecretsOf(job)
 	l.followed[job.ID] = f
 	return f
 }

@@ -51,6 +51,9 @@ func build(folder string) (err error) {
 		return err
 	}
 	Binary = filepath.Join(folder, "berth")
+	if other := os.Getenv("BERTH_TEST_BINARY"); other != "" { // to see a test fail on an earlier release
+		return os.Symlink(other, Binary)
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		return goBuild("-race", "-o", Binary, "./cmd/berth")
 	}

@@ -180,16 +180,18 @@ func TestRestoreGivesTheSameStateAndOutranksEarlierTakeovers(t *testing.T) {
 	_, _, err = bus.CheckBackup(bytes.NewReader(cut))
 	expectError(t, err, "cut short")
 	// An interrupted restore leaves nothing that a service would take for the whole.
-	expectError(t, bus.Restore(bustest.Context(t), conn, bytes.NewReader(cut)), "cut short")
+	expectError(t, bus.Restore(bustest.Context(t), conn, bytes.NewReader(cut), unamended), "cut short")
 	_, err = bus.Open(bustest.Context(t), conn)
 	expectError(t, err, "a restore has not finished")
 
-	bustest.Must(t, bus.Restore(bustest.Context(t), conn, bytes.NewReader(backup.Bytes())))
+	bustest.Must(t, bus.Restore(bustest.Context(t), conn, bytes.NewReader(backup.Bytes()), unamended))
 	restored := bustest.Open(t, conn)
 	expectSameState(t, live, restored)
 	if restored.ID() != live.ID() || restored.Rank(1) <= live.Rank(1e9) {
 		t.Errorf("the ID is %s, want %s; a takeover ranks %d, want above %d", restored.ID(), live.ID(), restored.Rank(1), live.Rank(1e9))
 	}
 	bustest.Must(t, write(t, takeOver(t, restored, "intake"), jobs("later", 1)...))
-	expectError(t, bus.Restore(bustest.Context(t), conn, bytes.NewReader(backup.Bytes())), "overwrites nothing")
+	expectError(t, bus.Restore(bustest.Context(t), conn, bytes.NewReader(backup.Bytes()), unamended), "overwrites nothing")
 }
+
+func unamended(*state.State, bus.Summary) ([]events.Event, error) { return nil, nil }

@@ -18,6 +18,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
 )
 
 // batchBytes bounds what a restore has in flight.
@@ -65,8 +66,9 @@ func readBackup(r io.Reader, visit func(backupLine) error) (head backupHead, err
 }
 
 // Restore fills a server that has no log with a backup that has passed CheckBackup. Until it has
-// finished, no service opens the log, and it can be run again.
-func Restore(ctx context.Context, conn *nats.Conn, backup io.Reader) error {
+// finished, no service opens the log, and it can be run again. Amend is called with the backup's
+// state once all is there, and returns the facts that are to follow it.
+func Restore(ctx context.Context, conn *nats.Conn, backup io.Reader, amend func(*state.State, Summary) ([]events.Event, error)) error {
 	js, err := jetstream.New(conn, jetstream.WithPublishAsyncTimeout(time.Minute))
 	if err != nil {
 		return err
@@ -91,12 +93,29 @@ func Restore(ctx context.Context, conn *nats.Conn, backup io.Reader) error {
 	if err == nil {
 		err = kept.store(ctx, info.Config.Metadata[idKey], head.Sequence, head.Snapshot)
 	}
+	if err == nil {
+		err = amendRestored(ctx, conn, head, amend)
+	}
 	if err != nil {
 		return err
 	}
 	delete(info.Config.Metadata, restoringKey)
 	info.Config.RePublish = logConfig().RePublish
 	_, err = js.UpdateStream(ctx, info.Config)
+	return err
+}
+
+func amendRestored(ctx context.Context, conn *nats.Conn, head backupHead, amend func(*state.State, Summary) ([]events.Event, error)) error {
+	st, err := unpack(bytes.NewReader(head.Snapshot), state.Load)
+	if err != nil {
+		return err
+	}
+	facts, err := amend(st, head.Summary)
+	for batch := range slices.Chunk(Unled(st, "restore", facts...), maxBatch) {
+		if err == nil {
+			err = AppendUnfenced(ctx, conn, batch)
+		}
+	}
 	return err
 }
 

@@ -115,10 +115,10 @@ func pack(snapshot *state.Snapshot) ([]byte, error) {
 	return packed.Bytes(), err
 }
 
-func unpack(packed io.Reader, read func(io.Reader) (uint64, error)) (sequence uint64, err error) {
+func unpack[T any](packed io.Reader, read func(io.Reader) (T, error)) (none T, err error) {
 	text, err := gzip.NewReader(packed)
 	if err != nil {
-		return 0, err
+		return none, err
 	}
 	return read(text)
 }

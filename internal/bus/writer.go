@@ -81,13 +81,23 @@ func (w *Writer) refence() (moved bool) {
 	return moved
 }
 
-// AppendUnfenced stores facts as one batch, whoever else writes. It is for filling a throwaway log.
+// AppendUnfenced stores facts as one batch, whoever else writes. It is for a log that no service
+// has open, and for facts that hold whatever comes before them.
 func AppendUnfenced(ctx context.Context, conn *nats.Conn, facts []events.Event) error {
 	messages, err := messagesOf(facts)
 	if err == nil {
 		_, err = commit(ctx, conn, messages)
 	}
 	return err
+}
+
+// Unled makes facts of a part that has no leader ready for AppendUnfenced.
+func Unled(st *state.State, part string, facts ...events.Event) []events.Event {
+	facts = append(st.Raise(facts), facts...)
+	for i := range facts {
+		facts[i].ID, facts[i].Source, facts[i].Time = rand.Text(), state.Source(part), time.Now().UTC()
+	}
+	return facts
 }
 
 func messagesOf(facts []events.Event) ([]*nats.Msg, error) {

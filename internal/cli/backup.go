@@ -5,10 +5,12 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/client"
 )
@@ -56,8 +58,8 @@ func (a *app) restore() *cobra.Command {
 		Use:   "restore FILE",
 		Short: "Make a stack from a backup",
 		Long: `Make a stack from a backup, in a BERTH_HOME or on a NATS server that has none. It overwrites nothing.
-The stack is then as it was when the backup was taken: jobs that were queued then will run, and
-tasks that started later are stopped.`,
+The stack is then as it was when the backup was taken, and tasks that started later are stopped. Jobs that
+may have run since are paused. Users and agents stay as the home last knew them.`,
 		Example: `  BERTH_HOME=/srv/berth berth restore /backups/berth-2027-01-04.backup`,
 		Args:    oneArgument("backup"),
 	}
@@ -65,19 +67,49 @@ tasks that started later are stopped.`,
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		// First, since the settings in the backup may name the server.
 		summary, err := stack.RestoreHome(client.Home(a.getenv), args[0])
-		if err == nil && !*homeOnly {
-			err = run(func(ctx context.Context, process stack.Process) error { return stack.Restore(ctx, process, args[0]) })
-		}
 		if err != nil {
 			return err
+		} else if *homeOnly {
+			return a.result(summary, func() { a.printf("restored the credentials and the settings of %s", local(summary.Taken)) })
 		}
-		return a.result(summary, func() {
-			if *homeOnly {
-				a.printf("restored the credentials and the settings of %s", local(summary.Taken))
-			} else {
-				a.printf("restored %d jobs, as of fact %d at %s; start berth now", summary.Jobs, summary.Sequence, local(summary.Taken))
+		return run(func(ctx context.Context, process stack.Process) error {
+			restored, err := stack.Restore(ctx, process, args[0])
+			if err != nil {
+				return err
 			}
+			return a.result(struct {
+				bus.Summary
+				stack.Restored
+			}{summary, restored}, func() { a.printRestored(summary, restored) })
 		})
 	}
 	return command
+}
+
+func (a *app) printRestored(summary bus.Summary, restored stack.Restored) {
+	a.printf("restored %d jobs, as of fact %d at %s; start berth now", summary.Jobs, summary.Sequence, local(summary.Taken))
+	a.printf("Jobs, secrets, reservations, teams' settings and drains are back at that time, and later jobs are forgotten.")
+	a.printRestoredJobs("These may have run since, so they are paused until berth resume or berth cancel:", restored.Paused)
+	a.printRestoredJobs("These ran then. Those that still do are taken up, and the others are paused:", restored.Running)
+	if restored.AccountsAsOf.After(summary.Taken) {
+		printLines(a.Out, "", "Users and agents stay as this home knew them at "+local(restored.AccountsAsOf)+".")
+		return
+	}
+	printLines(a.Out, "", "This home knows of no later change to these accounts. Remove or rotate any that were revoked since:")
+	a.printAccounts(restored.Accounts...)
+}
+
+func (a *app) printRestoredJobs(heading string, jobs []stack.RestoredJob) {
+	const most = 50
+	if len(jobs) == 0 {
+		return
+	}
+	rows := [][]string{{"ID", "NAME", "USER", "JOBS"}}
+	for _, job := range jobs[:min(len(jobs), most)] {
+		rows = append(rows, []string{job.ID, job.Name, job.Team + "/" + job.User, strconv.Itoa(job.Jobs)})
+	}
+	printLines(a.Out, "", heading)
+	if a.table("  ", rows); len(jobs) > most {
+		a.printf("  and %d more, which berth jobs lists", len(jobs)-most)
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -26,17 +27,29 @@ type System struct {
 type app struct {
 	System
 	json bool
+	// zone is nil if TZ cannot be read.
+	zone *time.Location
+	// stdout is Out as the process has it.
+	stdout io.Writer
 }
 
 // Main runs a command line and returns its exit code.
 func Main(ctx context.Context, args []string, system System) int {
-	a := &app{System: system}
+	a, out := &app{System: system, stdout: system.Out}, &watchedWriter{Writer: system.Out}
+	a.Out, a.zone = out, useZone(a.getenv("TZ"))
 	root := a.root()
 	root.SetArgs(append([]string{}, args...))
 	// Cobra's own errors, such as an unknown flag, all come before any command has begun.
 	began := false
-	root.PersistentPreRun = func(*cobra.Command, []string) { began = true }
+	root.PersistentPreRun = func(*cobra.Command, []string) {
+		if began = true; a.zone == nil {
+			a.notef("warning: TZ=%s names no zone, so times are shown in UTC and need an offset; write it like Asia/Tokyo", a.getenv("TZ"))
+		}
+	}
 	command, err := root.ExecuteContextC(ctx)
+	if failed := out.failed.Load(); err == nil && failed != nil {
+		began, err = true, fmt.Errorf("the command has taken effect, but what it printed is lost: %w", *failed)
+	}
 	if err == nil {
 		return exitDone
 	}
@@ -73,7 +86,20 @@ func (a *app) root() *cobra.Command {
 	group("Study:", a.sim(), a.bench(), a.schema())
 	root.AddCommand(a.versionCommand())
 	a.addCompletions(root)
+	refuseUnknownTopics(root)
 	return root
+}
+
+// refuseUnknownTopics fails berth help for a command that does not exist, which cobra would let pass.
+func refuseUnknownTopics(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"}) // it has just been added
+	help.Args = func(_ *cobra.Command, topic []string) error {
+		if _, rest, err := root.Find(topic); err != nil || len(rest) > 0 {
+			return fmt.Errorf("there is no command %q", strings.Join(topic, " "))
+		}
+		return nil
+	}
 }
 
 // parent is a command that only holds others. Unlike cobra's, it refuses an unknown one.
@@ -105,6 +131,7 @@ func (a *app) connected(body func(ctx context.Context, berth *client.Client, arg
 			return err
 		}
 		defer berth.Close()
+		a.warnOfStrangers(command.Context(), berth, givenText(command.Flags(), "team"), givenText(command.Flags(), "user"))
 		return body(command.Context(), berth, args)
 	}
 }
@@ -122,5 +149,6 @@ func (a *app) connect() (*client.Client, error) {
 		return nil, err
 	}
 	berth.Waiting = func(service string) { a.notef("waiting for %s", service) }
+	berth.Moved = func(team string) { a.keepTeam(config, team) }
 	return berth, nil
 }

@@ -34,7 +34,7 @@ oldest. Each CloudEvent has its place in the log as logsequence, from which --af
 	flags.StringVar(&query.Team, "team", "", "only this `team`'s facts; capacity is under fleet")
 	flags.StringVar(&query.Node, "node", "", "only the facts about this `node`, and about what is placed or reserved there")
 	flags.StringSliceVar(&query.Types, "type", nil, "only these `types`, like job.placed or node")
-	resolvePeriod := periodFlags(flags, &query.Since, &query.Until)
+	resolvePeriod := a.periodFlags(flags, &query.Since, &query.Until)
 	readable := flags.Bool("text", false, "print readable lines, also into a pipe or a file")
 	command.RunE = a.connected(func(ctx context.Context, berth *client.Client, _ []string) error {
 		filtered := query.Team != "" || query.Node != "" || len(query.Types) > 0 || query.Until != ""
@@ -53,7 +53,7 @@ oldest. Each CloudEvent has its place in the log as logsequence, from which --af
 		if err := resolvePeriod(); err != nil {
 			return err
 		}
-		encoder, forPeople, found := newEncoder(a.Out), *readable || (!a.json && isTerminal(a.Out)), false
+		encoder, forPeople, found := newEncoder(a.Out), *readable || (!a.json && isTerminal(a.stdout)), false
 		err := berth.Events(ctx, query, func(fact events.Event) error {
 			if found = true; forPeople {
 				_, err := fmt.Fprintln(a.Out, printable(factLine(fact)))

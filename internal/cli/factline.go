@@ -96,6 +96,10 @@ func describeFact(fact events.Event) (name string, details []string) {
 		return about("", d.GPU, by(d.By))
 	case *events.OfferReported:
 		return about("", fmt.Sprintf("up to %d", d.Limit))
+	case *events.UserReplaced:
+		return about(d.Name, "the name goes to a new user")
+	case *events.LogRestored:
+		return about("", "from the backup of "+local(d.Taken))
 	case *events.SecretStored:
 		return about(d.Name, by(d.User))
 	case *events.SecretRemoved:

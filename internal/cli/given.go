@@ -18,6 +18,12 @@ func givenInt(flags *pflag.FlagSet, name string) *int {
 	return &value
 }
 
+// givenText returns the value of a flag that the command may not have.
+func givenText(flags *pflag.FlagSet, name string) string {
+	text, _ := flags.GetString(name)
+	return text
+}
+
 // givenDuration returns a flag's value if it was given. The word none is 0.
 func givenDuration(flags *pflag.FlagSet, name string) (*events.Duration, error) {
 	if !flags.Changed(name) {

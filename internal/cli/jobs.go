@@ -163,6 +163,11 @@ func (a *app) printStatus(job events.Job) {
 	if job.Paused && job.State != events.Queued {
 		add("paused", "yes; what is in the queue, or comes back to it, waits for berth resume")
 	}
+	for _, warning := range job.Warnings {
+		if !job.State.Final() {
+			add("warning", localized(warning))
+		}
+	}
 	add("exit code", number(job.ExitCode))
 	add("command", strings.Join(strings.Fields(job.Spec.Command.String()), " "))
 	add("gpus", askedGPUs(job.Spec))

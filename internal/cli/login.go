@@ -122,3 +122,12 @@ func (a *app) login() *cobra.Command {
 		},
 	}
 }
+
+// keepTeam has later commands, and berth env, use the team to which an admin has moved the user.
+func (a *app) keepTeam(old client.Config, team string) {
+	a.notef("%s is in the team %s, not %s", old.User, team, old.Team)
+	home := client.Home(a.getenv)
+	if kept, err := client.ReadConfig(home); err == nil && kept.Token == old.Token && kept.User == old.User && kept.Team != team {
+		_ = stack.EditLogin(home, func(config *client.Config) { config.Team = team }) // otherwise the next command asks again
+	}
+}

@@ -9,16 +9,16 @@ import (
 )
 
 // periodFlags adds --since and --until, and returns what fixes both in the user's zone, which the server does not know.
-func periodFlags(flags *pflag.FlagSet, since, until *events.When) (resolve func() error) {
+func (a *app) periodFlags(flags *pflag.FlagSet, since, until *events.When) (resolve func() error) {
 	flags.StringVar((*string)(since), "since", "", "from this `time`, like '2027-01-04 09:00', or 7d for so long ago")
 	flags.StringVar((*string)(until), "until", "", "up to this `time`")
 	return func() error {
 		now := time.Now()
 		for i, when := range []*events.When{since, until} {
-			if *when == "" {
+			if *when == "" || *when == "now" {
 				continue
 			}
-			at, err := when.ResolvePast(now, time.Local)
+			at, err := when.ResolvePast(now, a.zone)
 			if err != nil {
 				return usagef("%s: %v", []string{"--since", "--until"}[i], err)
 			}

@@ -8,13 +8,28 @@ import (
 	"io"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"text/tabwriter"
 	"time"
 
 	"github.com/berth/berth/pkg/events"
 )
 
-// printLines is for what a person reads, where a closed pipe is no reason to fail.
+// watchedWriter remembers the first write that failed, so that Main can fail for all who print.
+type watchedWriter struct {
+	io.Writer
+	failed atomic.Pointer[error]
+}
+
+func (w *watchedWriter) Write(data []byte) (int, error) {
+	written, err := w.Writer.Write(data)
+	if err != nil {
+		w.failed.CompareAndSwap(nil, &err)
+	}
+	return written, err
+}
+
+// printLines leaves a failure to watchedWriter.
 func printLines(to io.Writer, lines ...string) {
 	for _, line := range lines {
 		_, _ = fmt.Fprintln(to, printable(line))

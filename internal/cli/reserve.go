@@ -88,7 +88,7 @@ a refusal names the conflict and the next window. The exit code is 3 if the flee
 		if err != nil {
 			return err
 		}
-		asked, positions, err := spec.ReadReservation(name, data, overrides, time.Now(), time.Local)
+		asked, positions, err := spec.ReadReservation(name, data, overrides, time.Now(), a.zone)
 		if err != nil {
 			return err
 		}
@@ -119,7 +119,7 @@ func (a *app) reserveExtend() *cobra.Command {
 			return err
 		}
 		var problems spec.Problems
-		asked := events.ReservationExtend{ID: args[0], Until: spec.InZone(&problems, "until", events.When(*until), time.Now(), time.Local)}
+		asked := events.ReservationExtend{ID: args[0], Until: spec.InZone(&problems, "until", events.When(*until), time.Now(), a.zone)}
 		if length != nil {
 			asked.For = *length
 		}

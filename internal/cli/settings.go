@@ -25,6 +25,9 @@ func (a *app) settingsFlag(command *cobra.Command) func() (settings spec.Setting
 		if err == nil {
 			settings, err = spec.ReadSettings(name, data)
 		}
+		if err == nil {
+			a.warn(spec.UnknownRates(settings.GPURates))
+		}
 		return settings, name, err
 	}
 }

@@ -3,9 +3,6 @@ package cli
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
-	"io"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -16,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/berth/berth/internal/sim"
 	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/pkg/events"
 )
@@ -172,7 +168,7 @@ func (s *specSource) read(args []string) (job events.JobSpec, positions spec.Pos
 	if job, positions, err = spec.ReadJob(name, data, overrides); err != nil {
 		return job, nil, err
 	}
-	job.NotBefore = inOwnZone(job.NotBefore)
+	job.NotBefore = s.inOwnZone(job.NotBefore)
 	if job.Workdir == "" && runsOnHost(job) {
 		if job.Workdir, err = os.Getwd(); err != nil {
 			err = usagef("the current folder cannot be the job's (%v); change to another, or give --workdir", err)
@@ -182,8 +178,8 @@ func (s *specSource) read(args []string) (job events.JobSpec, positions spec.Pos
 }
 
 // inOwnZone gives a wall clock's time the user's offset, which the server does not know.
-func inOwnZone(when events.When) events.When {
-	if at, err := when.Resolve(time.Time{}, time.Local); err == nil && !when.IsRelative() {
+func (a *app) inOwnZone(when events.When) events.When {
+	if at, err := when.Resolve(time.Time{}, a.zone); err == nil && !when.IsRelative() {
 		return events.At(at)
 	}
 	return when
@@ -245,10 +241,10 @@ func (s *specSource) flagOverrides() (overrides []spec.Override, _ error) {
 			}
 		}
 		if f.key == "not_before" {
-			override.Values[0] = string(inOwnZone(events.When(override.Values[0])))
+			override.Values[0] = string(s.inOwnZone(events.When(override.Values[0])))
 		}
 		if f.key == "workdir" && override.Values[0] != "" {
-			absolute, err := filepath.Abs(override.Values[0])
+			absolute, err := s.absolute(override.Values[0])
 			if err != nil {
 				return nil, err
 			}
@@ -257,6 +253,17 @@ func (s *specSource) flagOverrides() (overrides []spec.Override, _ error) {
 		overrides = append(overrides, override)
 	}
 	return overrides, nil
+}
+
+// absolute also reads the ~ that a shell leaves alone in quotes and after --workdir=.
+func (a *app) absolute(path string) (string, error) {
+	switch first, rest, _ := strings.Cut(path, "/"); {
+	case first == "~" && a.getenv("HOME") != "":
+		return filepath.Join(a.getenv("HOME"), rest), nil
+	case strings.HasPrefix(first, "~"), strings.HasPrefix(first, "$"):
+		return "", usagef("--workdir %q begins with what only a shell can read; give the full path, or leave the quotes out", path)
+	}
+	return filepath.Abs(path)
 }
 
 func listOverrides(flag, key string, pairs []string) (overrides []spec.Override, _ error) {
@@ -315,48 +322,4 @@ func (s *specSource) checkStrayWords(args []string) error {
 		return usagef("%q stands before -- and belongs to no flag; remove it, or put a -- before the whole command", args[0])
 	}
 	return nil
-}
-
-// maxFileBytes is far above any fleet or settings, and keeps a slip like -f /dev/zero harmless.
-const maxFileBytes = 64 << 20
-
-// maxSpecFileBytes is above what a request can carry, and little enough to parse at once.
-const maxSpecFileBytes = 4 << 20
-
-// readFile reads a file, or standard input for -, and returns the name to show for it.
-func (a *app) readFile(path string) (name string, data []byte, err error) {
-	return a.readUpTo(path, maxFileBytes)
-}
-
-func (a *app) readUpTo(path string, most int64) (name string, data []byte, err error) {
-	name, from := "<stdin>", a.In
-	if path != "-" {
-		file, err := os.Open(path)
-		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-			return "", nil, usagef("cannot read %q: %v", path, pathErr.Err)
-		}
-		defer func() { _ = file.Close() }()
-		name, from = path, file
-	}
-	if data, err = io.ReadAll(io.LimitReader(from, most+1)); err != nil {
-		return "", nil, usagef("cannot read %s: %v", name, err)
-	}
-	if int64(len(data)) > most {
-		return "", nil, usagef("%s is larger than %s, so it is hardly the file that you meant", name, events.Size(most))
-	}
-	return name, data, nil
-}
-
-func (a *app) readFleet(path string) ([]events.Node, error) { return readWith(a, path, sim.ReadFleet) }
-
-// readWith reads a file, if one is named, with a reader of its format.
-func readWith[T any](a *app, path string, read func(name string, data []byte) (T, error)) (none T, _ error) {
-	if path == "" {
-		return none, nil
-	}
-	name, data, err := a.readFile(path)
-	if err != nil {
-		return none, err
-	}
-	return read(name, data)
 }

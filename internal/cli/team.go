@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
-	"github.com/berth/berth/pkg/gpumodel"
 )
 
 func (a *app) team() *cobra.Command {
@@ -61,14 +61,18 @@ func (a *app) teamSet() *cobra.Command {
 	flags.Int("max-priority", events.DefaultPriority, "the highest priority that its jobs may have: a `number` to 100")
 	flags.String("default-time", "", "the time `limit` of a job that gives none, or none")
 	flags.String("max-time", "", "the longest time `limit` that a job may have, or none")
-	reserved := flags.String("max-reserved-gpu-hours", "", "the most GPU-`hours` that its reservations may have to come, or none")
+	flags.String("max-grace", "", "the longest grace `period` that a job may have (default 15m)")
+	reserved := flags.String("max-reserved-gpu-hours", "", "the most GPU-`hours` that its reservations may have to come, or none (default: three days of the fleet)")
 	command.RunE = a.connected(func(ctx context.Context, berth *client.Client, args []string) error {
 		set := events.TeamSet{Name: args[0], Weight: givenInt(flags, "weight"), MaxPriority: givenInt(flags, "max-priority")}
-		var faults [5]error
+		var faults [6]error
 		set.Quota, faults[0] = parseLimits("--quota", *quota)
 		set.Ceiling, faults[1] = parseLimits("--ceiling", *ceiling)
 		set.DefaultTime, faults[2] = givenDuration(flags, "default-time")
 		set.MaxTime, faults[3] = givenDuration(flags, "max-time")
+		if set.MaxGrace, faults[5] = givenDuration(flags, "max-grace"); set.MaxGrace != nil && *set.MaxGrace == 0 {
+			faults[5] = usagef("--max-grace needs a length, like 1h; give 1ms for next to none")
+		}
 		if hours, isCount := countOrNone(*reserved); isCount {
 			set.MaxReserved = &hours
 		} else if flags.Changed("max-reserved-gpu-hours") {
@@ -77,39 +81,48 @@ func (a *app) teamSet() *cobra.Command {
 		if err := errors.Join(faults[:]...); err != nil {
 			return err
 		}
+		a.warnOfStrangers(ctx, berth, set.Name, "")
 		if err := berth.SetTeam(ctx, set); err != nil {
 			return locate(err, flagPositions(flags))
 		}
-		a.warnOfAbsentModels(ctx, berth, set)
+		a.warnOfLimitsBeyondFleet(ctx, berth, set)
 		return a.showTeam(ctx, berth, set.Name)
 	})
 	return command
 }
 
-// warnOfAbsentModels catches a slip in a model's name, which would leave a limit without effect.
-func (a *app) warnOfAbsentModels(ctx context.Context, berth *client.Client, set events.TeamSet) {
-	absent := map[string]bool{}
-	for _, limits := range []map[string]int{set.Quota, set.Ceiling} {
-		for typed, gpus := range limits {
-			if gpus >= 0 && !strings.EqualFold(typed, events.AnyModel) {
-				absent[gpumodel.Identify(gpumodel.SourceUser, typed).Model] = true
+// warnOfLimitsBeyondFleet catches a slip in a model's name, which would leave a limit without effect, and
+// quotas that promise more than there is.
+func (a *app) warnOfLimitsBeyondFleet(ctx context.Context, berth *client.Client, set events.TeamSet) {
+	given, _ := spec.ChangeTeam(events.Team{}, set) // the server has taken it
+	if len(given.Quota)+len(given.Ceiling) == 0 {
+		return
+	}
+	nodes, nodesErr := berth.Nodes(ctx)
+	teams, err := berth.Teams(ctx)
+	if cmp.Or(nodesErr, err) != nil {
+		return // the change has been made, and this was only advice
+	}
+	installed := map[string]int{}
+	for _, node := range nodes {
+		for _, gpu := range node.GPUs {
+			if gpu.Kind.HandedOut() {
+				installed[gpu.Model]++
+				installed[events.AnyModel]++
 			}
 		}
 	}
-	if len(absent) == 0 {
-		return
-	}
-	nodes, err := berth.Nodes(ctx)
-	if err != nil {
-		return // the change has been made, and this was only advice
-	}
-	for _, node := range nodes {
-		for _, gpu := range node.GPUs {
-			delete(absent, gpu.Model)
+	models := slices.AppendSeq(slices.Collect(maps.Keys(given.Quota)), maps.Keys(given.Ceiling))
+	for _, model := range slices.Compact(slices.Sorted(slices.Values(models))) {
+		promised := 0
+		for _, team := range teams {
+			promised += team.Quota[model]
 		}
-	}
-	for _, model := range slices.Sorted(maps.Keys(absent)) {
-		a.notef("warning: no node has a GPU of the model %s; berth gpus lists the models", model)
+		if installed[model] == 0 && model != events.AnyModel {
+			a.notef("warning: no node has a GPU of the model %s; berth gpus lists the models", model)
+		} else if given.Quota[model] > 0 && promised > installed[model] {
+			a.notef("warning: the teams' quotas come to %s=%d, and the fleet has %d, so they cannot all be kept", model, promised, installed[model])
+		}
 	}
 }
 
@@ -151,12 +164,12 @@ func (a *app) showTeam(ctx context.Context, berth *client.Client, name string) e
 }
 
 func (a *app) printTeams(teams ...events.TeamStatus) {
-	rows := [][]string{{"TEAM", "WEIGHT", "QUOTA", "CEILING", "MAX PRIORITY", "DEFAULT TIME", "MAX TIME", "GPUS NOW", "LATELY", "RUNNING", "QUEUED", "RESERVED GPU-HOURS"}}
+	rows := [][]string{{"TEAM", "WEIGHT", "QUOTA", "CEILING", "MAX PRIORITY", "DEFAULT TIME", "MAX TIME", "MAX GRACE", "GPUS NOW", "LATELY", "RUNNING", "QUEUED", "RESERVED GPU-HOURS"}}
 	for _, team := range teams {
 		delete(team.InUse, events.AnyModel)
 		rows = append(rows, []string{
 			team.Name, strconv.Itoa(team.Weight), byModel(team.Quota), byModel(team.Ceiling), number(team.MaxPriority),
-			limitOrNone(team.DefaultTime), limitOrNone(team.MaxTime), byModel(team.InUse), fmt.Sprintf("%.1f", team.RecentUse),
+			limitOrNone(team.DefaultTime), limitOrNone(team.MaxTime), team.MaxGrace.String(), byModel(team.InUse), fmt.Sprintf("%.1f", team.RecentUse),
 			strconv.Itoa(team.Running), strconv.Itoa(team.Queued), strings.TrimSuffix(fmt.Sprintf("%.0f of %s", team.Reserved, number(team.MaxReserved)), " of -"),
 		})
 	}

@@ -31,7 +31,7 @@ utilisation stays below 5%.`,
 	}
 	var query events.UsageQuery
 	flags := command.Flags()
-	resolvePeriod := periodFlags(flags, &query.Since, &query.Until)
+	resolvePeriod := a.periodFlags(flags, &query.Since, &query.Until)
 	flags.StringSliceVar(&query.By, "by", slices.Clone(view.UsageSplits[:3]), "split by any of these `names`: "+strings.Join(view.UsageSplits, ", "))
 	flags.StringVar(&query.Step, "step", "", "split by time too, in this `unit`: hour, day or week")
 	flags.StringVar(&query.Team, "team", "", "only this `team`'s")
@@ -139,7 +139,10 @@ func idleRows(idle []events.IdleGPU, n notation) [][]string {
 
 func (a *app) printUsage(usage events.Usage, query events.UsageQuery) {
 	period := "from " + local(usage.Since) + " to " + local(usage.Until)
-	if len(usage.Rows) == 0 {
+	if usage.Since.Equal(usage.Until) {
+		a.printf("That period lies within one entry of the ledger, which counts in the period that holds its end; give a longer one.")
+		return
+	} else if len(usage.Rows) == 0 {
 		a.printf("No job held a GPU %s.", period)
 		return
 	}

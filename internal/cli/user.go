@@ -164,7 +164,7 @@ func (a *app) printChange(result changedAccount, change events.AccountChange, is
 		a.printf("%s is revoked; their jobs run on, and berth jobs --user %[1]s lists them", result.Name)
 	case change.Action == events.AccountSet:
 		if a.printAccounts(result.Account); change.Team != "" && !own {
-			a.notef("%s must now set BERTH_TEAM=%s, or log in anew after berth user rotate", result.Name, result.Team)
+			a.notef("%s's commands follow by themselves; programs that publish to NATS directly need BERTH_TEAM=%s", result.Name, result.Team)
 		}
 	case result.Command == "":
 		a.notef("besides a login for the NATS server, %s needs:", result.Name)

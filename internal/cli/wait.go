@@ -38,7 +38,7 @@ func (a *app) wait() *cobra.Command {
 			}
 		}
 		// A script gets a line for each member, and a person one for the array.
-		if err := a.printSelected(ctx, berth, selected, rows, isTerminal(a.Out)); err != nil || failed == nil {
+		if err := a.printSelected(ctx, berth, selected, rows, isTerminal(a.stdout)); err != nil || failed == nil {
 			return err
 		}
 		return jobResult(*failed)

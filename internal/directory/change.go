@@ -61,7 +61,7 @@ func (d *Directory) changeUser(change events.AccountChange, now time.Time) (User
 	case change.Team == events.FleetTeam, !events.ValidName(change.Team) && (change.Team != "" || change.Action == events.AccountAdd):
 		return User{}, refuse(events.CodeInvalid, "%.80q cannot name a team; use up to 64 of a-z, 0-9, _ and -, but not fleet, which is reserved", change.Team)
 	case change.Action == events.AccountAdd && user == nil:
-		d.Users = append(d.Users, User{Name: change.Name})
+		d.Users = append(d.Users, User{Name: change.Name, Added: now})
 		user = &d.Users[len(d.Users)-1]
 	case change.Action == events.AccountAdd && !user.HasPassword(change.Password):
 		return User{}, refuse(events.CodeInUse, "there is a user %s already; berth user rotate gives them new credentials", change.Name)

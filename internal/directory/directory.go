@@ -40,6 +40,8 @@ type User struct {
 	PasswordHash string    `json:"password_hash"`
 	TokenDigest  string    `json:"token_digest,omitempty"`
 	Since        time.Time `json:"since"`
+	// Added tells the user from an earlier one of the same name.
+	Added time.Time `json:"added,omitzero"`
 }
 
 // Agent is an agent, or before it has an ID the invitation to become one.

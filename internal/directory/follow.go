@@ -46,11 +46,15 @@ func (s *Shared) Follow(ctx context.Context, logger *slog.Logger, door *Door, re
 	}
 	defer func() { _ = subscription.Unsubscribe() }()
 	var asking []*nats.Msg
-	var applied *Directory
+	var applied, kept *Directory
 	for failing, retried := false, false; ctx.Err() == nil; {
 		_, _, err := s.read(ctx)
 		if errors.Is(err, ErrUnreadable) {
 			return err
+		}
+		if current := s.Current(); s.Keep != nil && current != kept {
+			s.Keep(current)
+			kept = current
 		}
 		if current := s.Current(); door != nil && current != applied {
 			failed := door.Apply(ctx, current)

@@ -30,6 +30,8 @@ type Shared struct {
 	// Closed says that berth sets the server's accounts, so that nobody else can be calling.
 	// On any other server, a name that is not in the directory is a member's.
 	Closed bool
+	// Keep, if set, is given each new version by Follow, before that is confirmed to whoever has made it.
+	Keep func(*Directory)
 
 	conn   *nats.Conn
 	bucket jetstream.KeyValue

@@ -216,10 +216,22 @@ func (d *decoder) structure(field string, from *value, into reflect.Value) {
 			d.refuse(field, "unknown key; %s", suggestKey(e.key, into.Type()))
 		case e.value.kind == null && e.value.text == "~" && holdsPath(e.key):
 			d.refuse(field, "YAML reads ~ as nothing, not as the home folder; write the full path, or remove the key")
+		case e.value.kind == null && e.value.text == "" && !holdsSeveral(into.FieldByIndex(keys.indexes[i]).Type()):
+			d.refuse(field, "the value is missing; give one, or remove the key")
 		default:
 			d.value(field, e.value, into.FieldByIndex(keys.indexes[i]))
 		}
 	})
+}
+
+// holdsSeveral is true of a section or a list, which is left empty when its entries are commented out. A
+// single value that is left out is a slip, such as a template's variable that was not set.
+func holdsSeveral(t reflect.Type) bool {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	isText := reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+	return slices.Contains([]reflect.Kind{reflect.Struct, reflect.Map, reflect.Slice}, t.Kind()) && !isText && t != reflect.TypeFor[events.GPUChoices]()
 }
 
 func holdsPath(key string) bool {

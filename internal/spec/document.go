@@ -41,6 +41,9 @@ const (
 	// What aliases may add to a document, where each key and value costs its text and an overhead.
 	maxAliasBytes      = 16 << 20
 	aliasOverheadBytes = 32
+	// A parsed value takes some hundred bytes, however few it has in the file. Each comes with one of these marks.
+	valueMarks     = ",:[{?-\n"
+	mostValueMarks = 1_000_000
 )
 
 func tooDeep(at Position) error {
@@ -73,6 +76,13 @@ func parseFile(name string, data []byte) (*value, error) {
 	data, err := toUTF8(name, data)
 	if err != nil {
 		return nil, err
+	}
+	marks := 0
+	for _, mark := range valueMarks {
+		marks += bytes.Count(data, []byte{byte(mark)})
+	}
+	if marks > mostValueMarks {
+		return nil, problemAt(Position{name, 1}, "the file has more than about %d keys, values and lines, which is the limit; in a fleet, give like nodes once with a count", mostValueMarks)
 	}
 	trimmed := bytes.TrimSpace(data)
 	if bytes.HasPrefix(trimmed, []byte("```")) {

@@ -38,3 +38,13 @@ func readRates(ps *Problems, typed map[string]events.Price) map[string]events.Pr
 	}
 	return rates
 }
+
+// UnknownRates warns of the rates whose model the catalogue lacks. It may be a new card, so that is no error.
+func UnknownRates(rates map[string]events.Price) (warnings []string) {
+	for _, model := range slices.Sorted(maps.Keys(rates)) {
+		if model != events.AnyModel && !gpumodel.Identify(gpumodel.SourceUser, model).Known {
+			warnings = append(warnings, "gpu_rates: berth knows no model "+model+", so its rate counts only if berth gpus shows that very name")
+		}
+	}
+	return warnings
+}

@@ -43,9 +43,10 @@ func changeTeam(ps *Problems, field string, team events.Team, set events.TeamSet
 	}
 	if hours := set.MaxReserved; hours != nil {
 		checkRange(ps, child(field, "max_reserved_gpu_hours"), *hours, removesLimit, math.MaxInt32)
-		if team.MaxReserved = hours; *hours == removesLimit {
-			team.MaxReserved = nil
-		}
+		team.MaxReserved = hours
+	}
+	if set.MaxGrace != nil {
+		team.MaxGrace = *set.MaxGrace
 	}
 	if team.MaxTime > 0 && team.DefaultTime > team.MaxTime {
 		ps.Add(child(field, "default_time"), "%s is above the team's max_time of %s; lower one or raise the other", team.DefaultTime, team.MaxTime)

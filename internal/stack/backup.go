@@ -2,7 +2,6 @@ package stack
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -52,48 +51,6 @@ func Backup(ctx context.Context, p Process, path string, withOutput bool) (summa
 		return err
 	})
 	return summary, err
-}
-
-// RestoreHome checks a backup, and gives a home those of its files that it lacks.
-func RestoreHome(home, path string) (bus.Summary, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return bus.Summary{}, err
-	}
-	defer func() { _ = file.Close() }()
-	summary, files, err := bus.CheckBackup(file)
-	if err != nil {
-		return summary, fmt.Errorf("%s cannot be restored: %w", path, err)
-	}
-	var saved Accounts
-	if present, err := readAccounts(home); err == nil && (json.Unmarshal(files["accounts.json"], &saved) != nil || saved.SecretKey != present.SecretKey) {
-		return summary, fmt.Errorf("%s has the credentials of another stack; restore to a new BERTH_HOME", home)
-	}
-	for _, name := range homeFiles {
-		target := filepath.Join(home, name)
-		if _, err := os.Lstat(target); err == nil || files[name] == nil {
-			continue
-		}
-		if err := errors.Join(os.MkdirAll(filepath.Dir(target), 0o700), disk.WriteBytes(target, files[name])); err != nil {
-			return summary, err
-		}
-	}
-	return summary, nil
-}
-
-// Restore fills the server of a home that RestoreHome has prepared.
-func Restore(ctx context.Context, p Process, path string) error {
-	return p.withServer(ctx, func(conn *nats.Conn) error {
-		_, err := patiently(ctx, p, conn, func() (done bool, err error) {
-			file, err := os.Open(path)
-			if err != nil {
-				return false, err
-			}
-			defer func() { _ = file.Close() }()
-			return true, bus.Restore(ctx, conn, file)
-		})
-		return err
-	})
 }
 
 // withServer logs in as the services. If the home is that of a berth up which is not running, it runs the server meanwhile.

@@ -20,8 +20,10 @@ func loginsOf(d *directory.Directory) (logins []login) {
 	for _, user := range d.Users {
 		l := login{
 			user: user.Name, passwordHash: user.PasswordHash, account: "MEMBER_" + user.Name + "_OF_" + user.Team,
-			services: []string{events.RequestSubject(user.Team, user.Name), events.QuerySubject(user.Team, user.Name, "*"), wire.EnrolSubject(user.Team, user.Name)},
-			streams:  []string{"berth.event." + user.Team + ".>", "berth.event." + events.FleetTeam + ".>"},
+			services: []string{
+				events.RequestSubject(user.Team, user.Name), events.QuerySubject(user.Team, user.Name, "*"), events.TeamSubject(user.Name), wire.EnrolSubject(user.Team, user.Name),
+			},
+			streams: []string{"berth.event." + user.Team + ".>", "berth.event." + events.FleetTeam + ".>"},
 		}
 		if user.Admin {
 			l.account, l.streams = "ADMIN_"+user.Name+"_OF_"+user.Team, []string{"berth.event.>"}

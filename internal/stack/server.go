@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"log/slog"
 	"net"
-	"path/filepath"
 	"regexp"
 	"time"
 
@@ -39,7 +38,7 @@ func (e *embedded) start(ctx context.Context) error {
 		return err
 	}
 	known := &directory.Directory{}
-	if err := disk.Read(e.directoryPath(), known); errors.Is(err, fs.ErrNotExist) {
+	if err := disk.Read(directoryPath(e.home), known); errors.Is(err, fs.ErrNotExist) {
 		if err := e.accounts.importInto(known); err != nil {
 			return err
 		}
@@ -78,8 +77,6 @@ func (e *embedded) start(ctx context.Context) error {
 	return nil
 }
 
-func (e *embedded) directoryPath() string { return filepath.Join(e.home, "directory.json") }
-
 func (e *embedded) options() (*server.Options, error) {
 	options := &server.Options{}
 	if err := options.ProcessConfigString(serverConfig(object{"server_name": "berth"}) + accountsConfig(e.accounts, nil)); err != nil {
@@ -103,10 +100,6 @@ func (e *embedded) stop() {
 
 // admit implements directory.Door.Apply.
 func (e *embedded) admit(_ context.Context, d *directory.Directory) error {
-	if err := disk.Write(e.directoryPath(), d); err != nil {
-		// A full disk must not keep anybody from being revoked.
-		e.logger.Warn("the copy of the directory is out of date", "cause", err)
-	}
 	return e.gate.admit(loginsOf(d))
 }
 

@@ -216,11 +216,12 @@ func (w wiring) startServices(r *runner, names []string) error {
 	start(Intake, w.keepCompact, "part", compactor)
 	start(Matcher, matcher.Run)
 	start(Gateway, func(ctx context.Context, env service.Env) error {
+		secrets, vaultErr := openVault()
 		output, err := openOutput()
-		if err != nil {
+		if err = cmp.Or(vaultErr, err); err != nil {
 			return err
 		}
-		return gateway.Run(ctx, env, output, w.users, w.http)
+		return gateway.Run(ctx, env, output, w.users, secrets, w.http)
 	})
 	mirrors := map[string]backend.Mirror{}
 	for _, b := range backends {

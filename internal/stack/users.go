@@ -7,7 +7,10 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/internal/directory"
 	"github.com/berth/berth/internal/disk"
@@ -79,8 +82,28 @@ func (w wiring) followDirectory(r *runner, door *directory.Door) {
 				return err
 			}
 		}
+		w.users.Keep = w.keepDirectory
+		if err := w.tellTeams(ctx); err != nil {
+			return err
+		}
 		return w.users.Follow(ctx, w.Logger, door, ready)
 	})
+}
+
+// tellTeams lets the client of a user who has been moved find their subjects again.
+func (w wiring) tellTeams(ctx context.Context) error {
+	if !w.users.Closed {
+		return nil
+	}
+	subscription, err := w.conn.QueueSubscribe(events.TeamSubject("*"), "directory", func(message *nats.Msg) {
+		if user := w.users.Current().User(strings.TrimPrefix(message.Subject, events.TeamSubject(""))); user != nil {
+			_ = message.Respond([]byte(user.Team)) // the client asks again
+		}
+	})
+	if err == nil {
+		context.AfterFunc(ctx, func() { _ = subscription.Unsubscribe() })
+	}
+	return err
 }
 
 // isStranger is true of an agent that has been revoked, even if a NATS server has yet to hear of that.

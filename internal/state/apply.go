@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -30,6 +31,9 @@ func (s *State) Apply(fact events.Event) error {
 	case *events.FormatRaised:
 		s.level = max(s.level, data.Format)
 	case *events.SettingsChanged:
+		if !maps.Equal(s.Policy.GPURates, data.GPURates) {
+			s.closeRates(fact.Time)
+		}
 		s.Policy, s.Reshaped = spec.FillPolicy(data.Policy), s.Sequence
 		for _, site := range s.siteByKey {
 			s.equip(site)
@@ -39,6 +43,10 @@ func (s *State) Apply(fact events.Event) error {
 		s.secrets[KeyOfSecret(fact.Team, data.Secret)] = data.Secret
 	case *events.SecretRemoved:
 		delete(s.secrets, KeyOfSecret(fact.Team, data.Secret))
+	case *events.UserReplaced:
+		s.replaceUser(data.Name)
+	case *events.LogRestored:
+		s.pauseDoubtful(fact.Time)
 	case *events.TeamChanged:
 		s.setTeam(data.Team, true)
 	case *events.TeamRemoved:
@@ -367,6 +375,9 @@ func (s *State) endAttempt(job *Job, fact events.Event, data *events.AttemptEnde
 		return true
 	}
 	delete(s.placed, job.ID)
+	if code := data.Reason.Code; attempt.Sequence < s.restored && (code == events.CodeTaskLost || code == events.CodeNodeLost) {
+		job.Paused = true
+	}
 	if job.NotBefore = data.NotBefore; attempt.Stage && data.State == events.Succeeded {
 		job.StagedOn = attempt.Backend
 		job.Reshape()

@@ -31,10 +31,12 @@ func (s *State) Raise(facts []events.Event) []events.Event {
 
 func (s *State) needsLevel2(fact events.Event) bool {
 	switch data := fact.Data.(type) {
-	case *events.ArrayAccepted, *events.JobPaused, *events.JobRequeueing, *events.JobSignalled:
+	case *events.ArrayAccepted, *events.JobPaused, *events.JobRequeueing, *events.JobSignalled, *events.UserReplaced, *events.LogRestored:
 		return true
 	case *events.JobCancelling:
 		return data.Force
+	case *events.TeamChanged:
+		return data.MaxGrace > 0 || (data.MaxReserved != nil && *data.MaxReserved < 0)
 	case *events.HistoryExpired:
 		return data.Teams != nil
 	case *events.JobAccepted:

@@ -65,6 +65,22 @@ func (s *State) ReservedHours(now time.Time) map[string]float64 {
 	return byTeam
 }
 
+// BookableHours is how long a team's members can book the whole fleet for, unless the team has a cap of its own.
+const BookableHours = 72
+
+// BookableGPUHours is the default cap on what a team's members can have reserved.
+func (s *State) BookableGPUHours() int { return BookableHours * s.InstalledGPUs(events.AnyModel) }
+
+// InstalledGPUs counts the devices of a model, or of AnyModel, on the fleet's nodes.
+func (s *State) InstalledGPUs(model string) (gpus int) {
+	for _, sort := range s.Sorts() {
+		if sort.GPU.Kind.HandedOut() && (model == events.AnyModel || model == sort.GPU.Model) {
+			gpus += int(sort.Installed / events.WholeGPU)
+		}
+	}
+	return gpus
+}
+
 // Remnant is what a job still has of a reservation that was released under it.
 type Remnant struct {
 	Team  string

@@ -11,8 +11,11 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// hourlyFor is how long the ledger tells hours apart. It covers last month at any time in this one.
-const hourlyFor = 62 * 24
+// How long the ledger tells minutes and hours apart. The latter covers last month at any time in this one.
+const (
+	minutelyFor = 6 * time.Hour
+	hourlyFor   = 62 * 24 * time.Hour
+)
 
 // Account is whose use a line of the ledger counts, and of what.
 type Account struct {
@@ -33,23 +36,37 @@ func (a Account) compare(b Account) int {
 	return -1
 }
 
-// Spending is what an account held in one hour or, once that is long past, in the UTC day that the hour begins.
+// Spending is what an account held in one minute or, once that is past, in the hour or the UTC day that it begins.
 type Spending struct {
 	Hour     int64   `json:"hour"` // since 1970
+	Minute   int64   `json:"minute,omitzero"`
 	GPUHours float64 `json:"gpu_hours,omitzero"`
 	Cost     float64 `json:"cost,omitzero"`
 }
 
-// Start is when its hour begins.
-func (s Spending) Start() time.Time { return time.Unix(s.Hour*3600, 0).UTC() }
+// Start is when it begins.
+func (s Spending) Start() time.Time { return time.Unix(s.minutes()*60, 0).UTC() }
+
+func (s Spending) minutes() int64 { return s.Hour*60 + s.Minute }
+
+func minuteOf(t time.Time) int64 { return t.Unix() / 60 }
 
 func hourOf(t time.Time) int64 { return t.Unix() / 3600 }
+
+// LedgerBound rounds the bound of a period down to what the ledger tells apart. Both ends are rounded alike, so
+// periods that adjoin add up.
+func LedgerBound(at, now time.Time) time.Time {
+	if at.Before(now.Add(-minutelyFor).Truncate(time.Hour)) {
+		return at.Truncate(time.Hour)
+	}
+	return at.Truncate(time.Minute)
+}
 
 // A rate is what an attempt holds on one account.
 type rate struct {
 	Account
 	milli int64
-	price events.Price
+	price float64 // per hour
 }
 
 func (r rate) plus(other rate) rate {
@@ -68,12 +85,25 @@ func (s *State) ratesOf(job *Job, rates []rate) []rate {
 			rates = append(rates, rate{Account: account})
 		}
 		last := &rates[len(rates)-1]
-		last.price += task.Price
+		var milli int64
 		for _, gpu := range task.GPUs {
-			last.milli += int64(gpu.Milli)
+			milli += int64(gpu.Milli)
+		}
+		if last.milli += milli; account.Priced {
+			last.price += task.Price.Units()
+		} else {
+			last.price += s.gpuRate(account.Model) * float64(milli) / events.WholeGPU
 		}
 	}
 	return rates
+}
+
+func (s *State) gpuRate(model string) float64 {
+	rate, isSet := s.Policy.GPURates[model]
+	if !isSet {
+		rate = s.Policy.GPURates[events.AnyModel]
+	}
+	return rate.Units()
 }
 
 // ModelOf names a task's GPUs. A slice of a card is a model of its own, so that it never counts as a whole one.
@@ -90,65 +120,93 @@ func (s *State) ModelOf(task *events.Task) string {
 	return task.GPUs[0].Model
 }
 
-// over spreads the rate over the hours between two times.
-func (r rate) over(from, to time.Time) iter.Seq[Spending] {
+// over spreads the rate over the hours between two times, and from a third on over the minutes.
+func (r rate) over(from, to, minutely time.Time) iter.Seq[Spending] {
 	return func(yield func(Spending) bool) {
-		for from.Before(to) {
-			next := Earliest(to, from.Truncate(time.Hour).Add(time.Hour))
-			hours := next.Sub(from).Hours()
-			if !yield(Spending{hourOf(from), hours * float64(r.milli) / events.WholeGPU, hours * r.price.Units()}) {
+		const minute, hour = int64(time.Minute), int64(time.Hour)
+		for at, end, fine := from.UnixNano(), to.UnixNano(), minutely.UnixNano(); at < end; {
+			width := hour
+			if at >= fine {
+				width = minute
+			}
+			start := at - at%width
+			next := min(end, start+width)
+			hours := float64(next-at) / float64(hour)
+			if !yield(Spending{start / hour, start % hour / minute, hours * float64(r.milli) / events.WholeGPU, hours * r.price}) {
 				return
 			}
-			from = next
+			at = next
 		}
 	}
 }
 
-// settle enters the job's newest attempt in the ledger, which outlasts the job.
-func (s *State) settle(job *Job, ended time.Time) {
+// settle enters the job's newest attempt, up to a time, in the ledger, which outlasts the job.
+func (s *State) settle(job *Job, until time.Time) {
+	minutely := until.Add(-minutelyFor - time.Hour).Truncate(time.Hour) // an hour more, for a reader whose clock is behind
 	for _, r := range s.ratesOf(job, make([]rate, 0, 2)) {
-		line, hours := s.ledger[r.Account], len(s.ledger[r.Account])
-		for spent := range r.over(job.Last().PlacedAt, ended) {
-			line = spend(line, spent)
+		line, at := s.ledger[r.Account], -1
+		entries := len(line)
+		for spent := range r.over(s.unsettledFrom(job), until, minutely) {
+			line, at = spend(line, spent, at+1)
 		}
-		if len(line) > hours {
-			s.ledger[r.Account] = intoDays(line, hourOf(ended)-hourlyFor)
+		if len(line) > entries {
+			s.ledger[r.Account] = coarsen(coarsen(line, minutely, time.Hour), until.Add(-hourlyFor), 24*time.Hour)
 		}
 	}
 }
 
-func findHour(line []Spending, hour int64) (int, bool) {
-	return slices.BinarySearchFunc(line, hour, func(s Spending, hour int64) int { return cmp.Compare(s.Hour, hour) })
+func (s *State) unsettledFrom(job *Job) time.Time { return Latest(job.Last().PlacedAt, s.ratedFrom) }
+
+// closeRates settles what runs before the rates change, so that the past keeps its cost.
+func (s *State) closeRates(at time.Time) {
+	for _, id := range slices.Sorted(maps.Keys(s.placed)) { // in one order, since sums of floats depend on it
+		if job := s.placed[id]; !job.Last().State.Final() {
+			s.settle(job, at)
+		}
+	}
+	s.ratedFrom = Latest(s.ratedFrom, at)
 }
 
-func spend(line []Spending, spent Spending) []Spending {
-	at, found := findHour(line, spent.Hour)
+func findMinute(line []Spending, minute int64) (int, bool) {
+	return slices.BinarySearchFunc(line, minute, func(s Spending, minute int64) int { return cmp.Compare(s.minutes(), minute) })
+}
+
+// spend returns the position that it has added to, and first tries the one that is likely.
+func spend(line []Spending, spent Spending, likely int) ([]Spending, int) {
+	at, found := likely, likely < len(line) && line[likely].minutes() == spent.minutes()
 	if !found {
-		return slices.Insert(line, at, spent)
+		if at, found = findMinute(line, spent.minutes()); !found {
+			return slices.Insert(line, at, spent), at
+		}
 	}
 	line[at].GPUHours += spent.GPUHours
 	line[at].Cost += spent.Cost
-	return line
+	return line, at
 }
 
-// intoDays merges the hours of each day that has ended by a given hour.
-func intoDays(line []Spending, before int64) []Spending {
-	old, _ := findHour(line, before-before%24)
-	var days []Spending
+// coarsen merges the entries of each hour, or each day, that has ended by a given time.
+func coarsen(line []Spending, before time.Time, width time.Duration) []Spending {
+	old, _ := findMinute(line, minuteOf(before.Truncate(width)))
+	minutes := int64(width / time.Minute)
+	merged := line[:0]
 	for _, spent := range line[:old] {
-		spent.Hour -= spent.Hour % 24
-		days = spend(days, spent)
+		spent.Hour, spent.Minute = (spent.minutes()-spent.minutes()%minutes)/60, 0
+		if at := len(merged) - 1; at >= 0 && merged[at].Hour == spent.Hour {
+			merged[at].GPUHours, merged[at].Cost = merged[at].GPUHours+spent.GPUHours, merged[at].Cost+spent.Cost
+		} else {
+			merged = append(merged, spent)
+		}
 	}
-	return slices.Replace(line, 0, old, days...)
+	return append(merged, line[old:]...)
 }
 
-// Spent visits what was held in the hours that begin from one time and before another. Attempts
+// Spent visits what was held in the entries that begin from one time and before another. Attempts
 // that have not ended count up to now.
 func (s *State) Spent(since, until, now time.Time, visit func(Account, Spending)) {
 	for _, account := range slices.SortedFunc(maps.Keys(s.ledger), Account.compare) {
 		line := s.ledger[account]
-		first, _ := findHour(line, hourOf(since))
-		for i := first; i < len(line) && line[i].Hour < hourOf(until); i++ {
+		first, _ := findMinute(line, minuteOf(since))
+		for i := first; i < len(line) && line[i].minutes() < minuteOf(until); i++ {
 			visit(account, line[i])
 		}
 	}
@@ -163,10 +221,10 @@ func (s *State) spending(since, until time.Time, visit func(Account, Spending)) 
 		if job.Last().State.Final() {
 			continue
 		}
-		from := Latest(since, job.Last().PlacedAt)
+		from := Latest(since, s.unsettledFrom(job))
 		whole := from.Add(time.Hour - 1).Truncate(time.Hour)
 		for _, r := range s.ratesOf(job, make([]rate, 0, 2)) {
-			for spent := range r.over(from, Earliest(whole, until)) {
+			for spent := range r.over(from, Earliest(whole, until), until) {
 				visit(r.Account, spent)
 			}
 			if joining[r.Account] == nil {
@@ -180,7 +238,7 @@ func (s *State) spending(since, until time.Time, visit func(Account, Spending)) 
 		for hour := slices.Min(slices.Collect(maps.Keys(joining[account]))); hour <= hourOf(until); hour++ {
 			held = held.plus(joining[account][hour])
 			start := Spending{Hour: hour}.Start()
-			for spent := range held.over(start, Earliest(start.Add(time.Hour), until)) {
+			for spent := range held.over(start, Earliest(start.Add(time.Hour), until), until) {
 				visit(account, spent)
 			}
 		}

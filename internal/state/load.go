@@ -84,6 +84,7 @@ type loader struct {
 	*State
 	keepJobs bool
 	indexed  bool
+	rated    bool
 	found    []*Entry
 	live     []*Job
 }
@@ -96,6 +97,7 @@ func (l *loader) head(head snapshotHead) {
 		l.secrets[KeyOfSecret(secret.Team, secret.Secret)] = secret.Secret
 	}
 	l.expansions, l.positionsFrom, l.unpublished, l.indexed = head.Expansions, head.PositionsFrom, orEmpty(head.Unpublished), head.Indexed
+	l.rated, l.ratedFrom, l.replaced, l.restored = head.Rated, head.RatedFrom, orEmpty(head.Replaced), head.Restored
 	for _, array := range head.Arrays {
 		l.arrays[array.ID] = &array
 	}
@@ -286,6 +288,9 @@ func (l *loader) shelf(stored *storedShelf) error {
 }
 
 func (l *loader) account(stored *storedAccount) error {
+	for i := 0; i < len(stored.Spent) && !l.rated && !stored.Priced; i++ {
+		stored.Spent[i].Cost = stored.Spent[i].GPUHours * l.gpuRate(stored.Model)
+	}
 	l.ledger[stored.Account] = stored.Spent
 	return nil
 }

@@ -57,6 +57,11 @@ type snapshotHead struct {
 	Unpublished   map[string][]events.Event `json:"unpublished,omitempty"`
 	// Indexed says that the entries on shelves have their indices, sites and shapes. Those of format level 1 may not.
 	Indexed bool `json:"indexed,omitzero"`
+	// Rated says that all accounts have their costs. In format level 1, those without a price of their own may not.
+	Rated     bool              `json:"rated,omitzero"`
+	RatedFrom time.Time         `json:"rated_from,omitzero"`
+	Replaced  map[string]uint64 `json:"replaced,omitempty"`
+	Restored  uint64            `json:"restored,omitzero"`
 }
 
 type storedSecret struct {
@@ -114,6 +119,7 @@ func (s *State) Snapshot() *Snapshot {
 		LongestGrace: s.LongestGrace, Expired: s.expired, Writers: s.Writers(), Firm: maps.Clone(s.Firm),
 		Sites: len(s.siteByKey), Reservations: len(s.reservations),
 		Expansions: s.expansions, PositionsFrom: s.positionsFrom, Unpublished: s.Unpublished(), Indexed: true,
+		Rated: true, RatedFrom: s.ratedFrom, Replaced: maps.Clone(s.replaced), Restored: s.restored,
 	}}
 	head := &snapshot.head
 	for key, secret := range s.secrets {

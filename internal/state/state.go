@@ -31,6 +31,11 @@ type State struct {
 	tooNew  error // once set, nothing more is folded
 	writers map[string]Writer
 	secrets map[SecretKey]events.Secret
+	// ratedFrom is when gpu_rates last changed. The ledger has all that was held before.
+	ratedFrom time.Time
+	// replaced is the sequence at which each name was last given to a new user, and restored that of the last restore.
+	replaced map[string]uint64
+	restored uint64
 
 	entries       map[string]*Entry
 	entriesByKey  map[string]*Entry // those whose ID is not their key
@@ -87,6 +92,7 @@ func New() *State {
 	return &State{
 		Policy:        spec.FillPolicy(events.Policy{}),
 		writers:       map[string]Writer{},
+		replaced:      map[string]uint64{},
 		secrets:       map[SecretKey]events.Secret{},
 		level:         1,
 		entries:       map[string]*Entry{},
@@ -144,48 +150,4 @@ func oldestFirst(jobs map[string]*Job) []*Job { return slices.SortedFunc(maps.Va
 func byAge(a, b *Job) int {
 	return cmp.Or(cmp.Compare(a.Accepted.Sequence, b.Accepted.Sequence), cmp.Compare(a.Serial, b.Serial), cmp.Compare(a.Index(), b.Index()),
 		strings.Compare(a.ID, b.ID))
-}
-
-// SecretKey identifies a secret. User is empty for one that a team shares.
-type SecretKey struct{ Team, User, Name string }
-
-// KeyOfSecret returns the key under which a team's secret is kept.
-func KeyOfSecret(team string, secret events.Secret) SecretKey {
-	if secret.Shared {
-		return SecretKey{Team: team, Name: secret.Name}
-	}
-	return SecretKey{team, secret.User, secret.Name}
-}
-
-// HasSecret reports whether exactly this secret is stored.
-func (s *State) HasSecret(key SecretKey) bool {
-	_, found := s.secrets[key]
-	return found
-}
-
-// FindSecret looks for a user's own secret, and then for the team's.
-func (s *State) FindSecret(team, user, name string) (SecretKey, bool) {
-	key := SecretKey{team, user, name}
-	if !s.HasSecret(key) {
-		key.User = ""
-	}
-	return key, s.HasSecret(key)
-}
-
-// Secrets lists by name the secrets that a user's jobs can use.
-func (s *State) Secrets(team, user string) []events.Secret {
-	var keys []SecretKey
-	for key := range s.secrets {
-		if key.Team == team && (key.User == user || key.User == "") {
-			keys = append(keys, key)
-		}
-	}
-	slices.SortFunc(keys, func(a, b SecretKey) int {
-		return cmp.Or(strings.Compare(a.Name, b.Name), strings.Compare(b.User, a.User))
-	})
-	secrets := make([]events.Secret, len(keys))
-	for i, key := range keys {
-		secrets[i] = s.secrets[key]
-	}
-	return secrets
 }

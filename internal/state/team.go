@@ -29,6 +29,12 @@ func (t *Team) FairWeight() int { return max(1, t.Weight) }
 // PriorityCap is the highest priority that the team's jobs may have.
 func (t *Team) PriorityCap() int { return *cmp.Or(t.MaxPriority, new(events.DefaultPriority)) }
 
+// GraceCap is the longest grace period that a team's jobs may have. For that long a job can defy
+// an eviction, its time limit and a cancellation.
+func (s *State) GraceCap(team *Team) events.Duration {
+	return cmp.Or(team.MaxGrace, max(events.Duration(15*time.Minute), s.Policy.Defaults.Grace))
+}
+
 // Team returns a team, with the defaults if nothing is known of it.
 func (s *State) Team(name string) *Team {
 	if team := s.teams[name]; team != nil {

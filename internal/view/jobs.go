@@ -28,6 +28,9 @@ func Job(st *state.State, job *state.Job) events.Job {
 		Expired: job.Expired, Paused: job.Paused && !job.State.Final(), Parameters: job.Parameters,
 	}
 	status.ArrayID, status.Replaces, status.ReplacedBy = kinOf(st, job)
+	if attempt := job.Last(); attempt != nil && attempt.StoppingAt.IsZero() && !attempt.State.Final() {
+		status.Warnings = append(slices.Clip(job.Warnings), match.CutoffWarnings(st, job, attempt.Tasks, attempt.Reservation, attempt.PlacedAt)...)
+	}
 	for _, attempt := range job.Attempts {
 		shown := events.Attempt{
 			Number: attempt.Number, State: attempt.State, Backend: attempt.Backend, Tasks: slices.Clone(attempt.Tasks), Stage: attempt.Stage,

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -26,7 +27,7 @@ func Teams(st *state.State, caller state.Caller, now time.Time) []events.TeamSta
 	if i, found := slices.BinarySearchFunc(teams, caller.Team, func(team *state.Team, name string) int { return strings.Compare(team.Name, name) }); !found {
 		teams = slices.Insert(teams, i, st.Team(caller.Team))
 	}
-	reserved := st.ReservedHours(now)
+	reserved, usualHours := st.ReservedHours(now), st.BookableGPUHours()
 	statuses := make([]events.TeamStatus, len(teams))
 	for i, team := range teams {
 		status := events.TeamStatus{
@@ -35,6 +36,9 @@ func Teams(st *state.State, caller state.Caller, now time.Time) []events.TeamSta
 			Reserved:  math.Round(reserved[team.Name]*1000) / 1000,
 		}
 		status.Weight, status.MaxPriority = team.FairWeight(), new(team.PriorityCap())
+		if status.MaxGrace, status.MaxReserved = st.GraceCap(team), cmp.Or(team.MaxReserved, &usualHours); *status.MaxReserved < 0 {
+			status.MaxReserved = nil
+		}
 		for model, milli := range team.InUse {
 			if milli > 0 {
 				status.InUse[model] = float64(milli) / events.WholeGPU

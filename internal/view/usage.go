@@ -42,11 +42,10 @@ func Usage(st *state.State, caller state.Caller, q events.UsageQuery, loads Load
 	if err != nil {
 		return usage, err
 	}
-	// Both ends are rounded the same way, so that no hour is in two periods that adjoin.
-	if usage.Until = until.Truncate(time.Hour); !until.Before(now) || !usage.Until.After(since) {
-		usage.Until = until.Add(time.Hour - 1).Truncate(time.Hour)
+	if usage.Until = state.LedgerBound(until, now); until.Equal(now) {
+		usage.Until = now.Truncate(time.Minute).Add(time.Minute).UTC()
 	}
-	usage.Since = cmp.Or(since, usage.Until.Add(-usualPeriod)).Truncate(time.Hour)
+	usage.Since = state.LedgerBound(cmp.Or(since, usage.Until.Add(-usualPeriod)), now)
 	wanted := func(team, user string) bool {
 		return caller.Sees(team) && (q.Team == "" || q.Team == team) && (q.User == "" || q.User == user)
 	}
@@ -110,13 +109,6 @@ func usageRows(st *state.State, since, until, now time.Time, step time.Duration,
 	steps(st, since, until, now, step, func(account state.Account, spent state.Spending) {
 		if len(rows) > mostUsageRows || !wanted(account.Team, account.User) {
 			return
-		}
-		if !account.Priced {
-			rate, isSet := st.Policy.GPURates[account.Model]
-			if !isSet {
-				rate = st.Policy.GPURates[events.AnyModel]
-			}
-			spent.Cost = spent.GPUHours * rate.Units()
 		}
 		row := rowOf(account)
 		if step > 0 {

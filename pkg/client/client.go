@@ -15,6 +15,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	jsonv2 "github.com/go-json-experiment/json"
@@ -41,9 +42,12 @@ type Client struct {
 	Patience time.Duration
 	// Waiting, if set, is told the name of a service that keeps a call waiting.
 	Waiting func(service string)
+	// Moved, if set, is told the user's team once that turns out to be another than the config's.
+	Moved func(team string)
 
-	conn       *nats.Conn
-	team, user string
+	conn *nats.Conn
+	user string
+	team atomic.Pointer[string]
 }
 
 // Connect connects to a stack. Options come after those from the config.
@@ -63,7 +67,9 @@ func Connect(config Config, options ...nats.Option) (*Client, error) {
 	case err != nil:
 		return nil, fmt.Errorf("no stack answers at %s; is berth up running? (%w)", config.Servers(), err)
 	}
-	return &Client{Patience: defaultPatience, conn: conn, team: config.Team, user: config.User}, nil
+	c := &Client{Patience: defaultPatience, conn: conn, user: config.User}
+	c.team.Store(&config.Team)
+	return c, nil
 }
 
 func isUntrusted(err error) bool {
@@ -74,6 +80,22 @@ func isUntrusted(err error) bool {
 // User is the user as whom the client acts.
 func (c *Client) User() string { return c.user }
 
+// Team is the user's team, as far as the client knows.
+func (c *Client) Team() string { return *c.team.Load() }
+
+// followMove finds the user's team anew. Only its subjects are open to them, so any other has no responders.
+func (c *Client) followMove(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, requestTry)
+	defer cancel()
+	reply, err := c.conn.RequestWithContext(ctx, events.TeamSubject(c.user), nil)
+	if err != nil || !events.ValidName(string(reply.Data)) {
+		return
+	}
+	if team := string(reply.Data); *c.team.Swap(&team) != team && c.Moved != nil {
+		c.Moved(team)
+	}
+}
+
 // Close ends the connection. Jobs run on.
 func (c *Client) Close() { c.conn.Close() }
 
@@ -81,6 +103,8 @@ func (c *Client) Close() { c.conn.Close() }
 type call struct {
 	service string
 	message *nats.Msg
+	// query names the query. Without it the message is a request.
+	query   string
 	try     time.Duration
 	forever bool
 	// take reads the reply. An *events.Refusal with the code unavailable or rate_limit means: ask again.
@@ -89,8 +113,23 @@ type call struct {
 
 // ask sends the same message until it is answered.
 func (c *Client) ask(ctx context.Context, call call) error {
+	mayHaveArrivedIn := ""
 	for began, noticed := time.Now(), false; ; {
+		team := c.Team()
+		if call.query != "" {
+			call.message.Subject = events.QuerySubject(team, c.user, call.query)
+		} else if call.message.Subject = events.RequestSubject(team, c.user); mayHaveArrivedIn != "" && mayHaveArrivedIn != team {
+			// A key is a team's own, so the request would count twice.
+			return fmt.Errorf("%s was moved to the team %s during the request, which may have taken effect in %s", c.user, team, mayHaveArrivedIn)
+		}
 		err := c.try(ctx, call)
+		if errors.Is(err, nats.ErrNoResponders) {
+			if c.followMove(ctx); c.Team() != team {
+				continue
+			}
+		} else if !errors.Is(err, nats.ErrConnectionReconnecting) {
+			mayHaveArrivedIn = team
+		}
 		if ctx.Err() != nil && err != nil {
 			return ctx.Err()
 		}
@@ -99,7 +138,7 @@ func (c *Client) ask(ctx context.Context, call call) error {
 		}
 		if waited := time.Since(began); !call.forever && waited > c.Patience {
 			return fmt.Errorf("%s has not answered %s/%s for %s; is it running, and are these credentials that user's? (%w)",
-				call.service, c.team, c.user, c.Patience, err)
+				call.service, team, c.user, c.Patience, err)
 		} else if waited > noticeAfter && !noticed && c.Waiting != nil {
 			noticed = true
 			c.Waiting(call.service)
@@ -144,8 +183,7 @@ func query[Result any](ctx context.Context, c *Client, name string, q any, forev
 	if err != nil {
 		return result, err
 	}
-	message := &nats.Msg{Subject: events.QuerySubject(c.team, c.user, name), Data: data}
-	err = c.ask(ctx, call{service: "the gateway", message: message, try: queryTry, forever: forever, take: func(data []byte) error {
+	err = c.ask(ctx, call{service: "the gateway", message: &nats.Msg{Data: data}, query: name, try: queryTry, forever: forever, take: func(data []byte) error {
 		var reply events.QueryReply
 		if err := jsonv2.Unmarshal(data, &reply, lenient); err != nil {
 			return fmt.Errorf("the gateway's answer cannot be read: %w", err)

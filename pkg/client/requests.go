@@ -78,7 +78,7 @@ func (c *Client) jobOf(spec events.JobSpec, verdict events.Event, err error) (*e
 		return &data.JobAccepted, nil
 	case *events.JobRejected:
 		return nil, &RejectedError{*data, events.Job{
-			ID: data.ID, Name: data.Name, Team: c.team, User: c.user, Spec: spec, State: events.Rejected, Reason: data.Reason,
+			ID: data.ID, Name: data.Name, Team: c.Team(), User: c.user, Spec: spec, State: events.Rejected, Reason: data.Reason,
 			SubmittedAt: verdict.Time, FinishedAt: &verdict.Time, Attempts: []events.Attempt{},
 		}}
 	}
@@ -146,7 +146,7 @@ func (c *Client) messageOf(request events.Event, environment []string) (*nats.Ms
 	if len(environment) > 0 {
 		event.SetExtension(events.ExtensionEnvironment, events.EncodeEnvironment(environment))
 	}
-	message := &nats.Msg{Subject: events.RequestSubject(c.team, c.user), Header: nats.Header{"Content-Type": {events.ContentType}}}
+	message := &nats.Msg{Subject: events.RequestSubject(c.Team(), c.user), Header: nats.Header{"Content-Type": {events.ContentType}}}
 	message.Data, err = event.MarshalJSON()
 	return message, err
 }

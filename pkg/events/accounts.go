@@ -59,3 +59,9 @@ type AccountChanged struct {
 	// Warnings name the NATS servers on which the change may not be in force yet.
 	Warnings []string `json:"warnings,omitempty"`
 }
+
+// UserReplaced says that a name goes to a new user. The secrets of the one who had it are erased, and
+// that one's jobs and keys are not the newcomer's.
+type UserReplaced struct {
+	Name string `json:"name"`
+}

@@ -91,6 +91,8 @@ var eventKinds = []eventKind{
 	kind[GPUCleared](TypeGPUCleared, "node"),
 	kind[TeamChanged](TypeTeamChanged, "team"),
 	kind[TeamRemoved](TypeTeamRemoved, "team"),
+	kind[UserReplaced](TypeUserReplaced, "user"),
+	kind[LogRestored](TypeLogRestored, "log"),
 	kind[ReservationRequested](TypeReservationRequested, NounReservation),
 	kind[ReservationGranted](TypeReservationGranted, NounReservation),
 	kind[ReservationRefused](TypeReservationRefused, NounReservation),

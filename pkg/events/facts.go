@@ -24,6 +24,8 @@ const (
 	TypeNodeDrained         = "berth.node.drained.v1"
 	TypeNodeResumed         = "berth.node.resumed.v1"
 	TypeTeamChanged         = "berth.team.changed.v1"
+	TypeUserReplaced        = "berth.user.replaced.v1"
+	TypeLogRestored         = "berth.log.restored.v1"
 	TypeTeamRemoved         = "berth.team.removed.v1"
 	TypeOfferReported       = "berth.offer.reported.v1"
 	TypeSecretStored        = "berth.secret.stored.v1"
@@ -345,6 +347,12 @@ type HistoryExpired struct {
 type TeamExpiry struct {
 	Details   uint64 `json:"details,omitempty" jsonschema:"only a summary stays, and only of those that a key or an array needs"`
 	Summaries uint64 `json:"summaries,omitempty" jsonschema:"nothing stays"`
+}
+
+// LogRestored follows the last fact of a backup. Jobs that may have run since the backup are paused: those
+// that are queued or stopping, and those whose attempt turns out to be lost.
+type LogRestored struct {
+	Taken time.Time `json:"taken" jsonschema:"when the backup was taken"`
 }
 
 // FormatRaised says that the facts after it need a reader of this level.

@@ -65,12 +65,13 @@ type ReservationRelease struct {
 
 // ReservationRequested says that a create request is valid. The matcher then grants or refuses it.
 type ReservationRequested struct {
-	ID    string          `json:"id"`
-	Name  string          `json:"name"`
-	User  string          `json:"user"`
-	Spec  ReservationSpec `json:"spec" jsonschema:"as it was sent"`
-	Start time.Time       `json:"start"`
-	End   time.Time       `json:"end"`
+	ID      string          `json:"id"`
+	Name    string          `json:"name"`
+	User    string          `json:"user"`
+	ByAdmin bool            `json:"by_admin,omitempty"`
+	Spec    ReservationSpec `json:"spec" jsonschema:"as it was sent"`
+	Start   time.Time       `json:"start"`
+	End     time.Time       `json:"end"`
 }
 
 // ReservationGranted is the verdict on a create request that can be kept.
@@ -98,6 +99,7 @@ type ReservationExtending struct {
 	Name      string    `json:"name"`
 	Extension string    `json:"extension" jsonschema:"derived from the request's idempotency key"`
 	By        string    `json:"by"`
+	ByAdmin   bool      `json:"by_admin,omitempty"`
 	For       Duration  `json:"for,omitempty"`
 	Until     time.Time `json:"until,omitzero"`
 }

@@ -11,6 +11,9 @@ const NounJob = "job"
 // RequestSubject is where a user sends requests.
 func RequestSubject(team, user string) string { return "berth.request." + team + "." + user }
 
+// TeamSubject is where a user asks which team they are in. The answer is its name, as plain text.
+func TeamSubject(user string) string { return "berth.query.team." + user }
+
 // QuerySubject is where a user sends the query with this name.
 func QuerySubject(team, user, query string) string {
 	return "berth.query." + team + "." + user + "." + query

@@ -12,7 +12,8 @@ type Team struct {
 	MaxPriority *int           `json:"max_priority,omitempty" jsonschema:"the highest priority that its jobs may have; the default is 50"`
 	DefaultTime Duration       `json:"default_time,omitempty" jsonschema:"the time limit of a job that gives none"`
 	MaxTime     Duration       `json:"max_time,omitempty" jsonschema:"the longest time limit that a job may have"`
-	MaxReserved *int           `json:"max_reserved_gpu_hours,omitempty" jsonschema:"the most GPU-hours that its reservations may have to come"`
+	MaxGrace    Duration       `json:"max_grace,omitempty" jsonschema:"the longest grace period that a job may have; the default is 15m"`
+	MaxReserved *int           `json:"max_reserved_gpu_hours,omitempty" jsonschema:"the most GPU-hours that its reservations may have to come, or -1 for no cap; by default its members can book what the fleet gives in three days"`
 }
 
 // TeamSet asks to create a team or to change the settings that it gives. Only an admin may.
@@ -24,7 +25,8 @@ type TeamSet struct {
 	MaxPriority *int           `json:"max_priority,omitempty"`
 	DefaultTime *Duration      `json:"default_time,omitempty" jsonschema:"0 removes it"`
 	MaxTime     *Duration      `json:"max_time,omitempty" jsonschema:"0 removes it"`
-	MaxReserved *int           `json:"max_reserved_gpu_hours,omitempty" jsonschema:"-1 removes it"`
+	MaxGrace    *Duration      `json:"max_grace,omitempty" jsonschema:"0 brings the default back"`
+	MaxReserved *int           `json:"max_reserved_gpu_hours,omitempty" jsonschema:"-1 removes the cap, the default one too"`
 }
 
 // TeamRemove asks to put a team back to the defaults. Its users and jobs stay. Only an admin may.

@@ -19,8 +19,8 @@ type UsageQuery struct {
 
 // Usage is what jobs have held, from each placement to the end of its attempt or to now.
 type Usage struct {
-	Since    time.Time  `json:"since" jsonschema:"as asked, rounded down to the hour"`
-	Until    time.Time  `json:"until" jsonschema:"as asked, on the hour: rounded down, unless that would leave out the present or leave no hour"`
+	Since    time.Time  `json:"since" jsonschema:"as asked, rounded down to the minute within the last six hours, and else to the hour"`
+	Until    time.Time  `json:"until" jsonschema:"rounded down like since, except that now is rounded up"`
 	Rows     []UsageRow `json:"rows" jsonschema:"by start, and then the most GPU-hours first; what held nothing has no row"`
 	GPUHours float64    `json:"gpu_hours"`
 	Cost     float64    `json:"cost"`
@@ -36,7 +36,7 @@ type UsageRow struct {
 	Model    string    `json:"model,omitempty" jsonschema:"absent for tasks that cost something and have no GPU"`
 	Backend  string    `json:"backend,omitempty"`
 	GPUHours float64   `json:"gpu_hours" jsonschema:"a share counts as its part of a card"`
-	Cost     float64   `json:"cost" jsonschema:"by each machine's price, or else by gpu_rates in the settings"`
+	Cost     float64   `json:"cost" jsonschema:"by each machine's price, or else by gpu_rates as the settings had them then"`
 }
 
 // IdleGPU is a card that a job holds and leaves idle.

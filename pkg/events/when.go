@@ -70,7 +70,7 @@ func (w When) Resolve(now time.Time, zone *time.Location) (time.Time, error) {
 		_, seconds := offset.Zone()
 		return wall.Add(-time.Duration(seconds) * time.Second), nil
 	case zone == nil:
-		return time.Time{}, fmt.Errorf("%s is ambiguous, since the server does not know your zone; give an offset, like %s", text, wall.Format("2006-01-02T15:04:05+01:00"))
+		return time.Time{}, fmt.Errorf("%s is ambiguous, since your zone is not known; give an offset, like %s", text, wall.Format("2006-01-02T15:04:05+01:00"))
 	default:
 		return onWallClock(text, wall, zone, suffix)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/directory"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -22,8 +23,13 @@ func (g *gateway) changeAccount(ctx context.Context, caller state.Caller, change
 		return result, caller.Refuse(events.CodeUnsupported, "berth does not set this NATS server's accounts, so agents share the services' login; see berth init")
 	}
 	changed, err := g.users.Change(ctx, func(d *directory.Directory) (err error) {
+		isNew := !change.Agent && d.User(change.Name) == nil
 		if err = d.CheckAdmin(caller); err == nil {
 			result, err = d.Apply(change, time.Now().UTC())
+		}
+		// On any other server, a name that is not in the directory is a member's already.
+		if err == nil && isNew && g.users.Closed {
+			err = g.clearName(ctx, change.Name)
 		}
 		return err
 	})
@@ -42,4 +48,28 @@ func (g *gateway) changeAccount(ctx context.Context, caller state.Caller, change
 		result.Warnings = g.users.Announce(ctx)
 	}
 	return result, nil
+}
+
+// clearName comes before a user is added, so that they get nothing of one who had that name before.
+func (g *gateway) clearName(ctx context.Context, name string) error {
+	if err := g.Log.CatchUp(ctx); err != nil {
+		return err
+	}
+	var facts []events.Event
+	var secrets []state.SecretKey
+	g.Log.Read(func(st *state.State) {
+		if st.HasLeftAnything(name) {
+			facts = bus.Unled(st, "gateway", events.Event{Team: events.FleetTeam, Subject: name, Data: &events.UserReplaced{Name: name}})
+			secrets = st.OwnSecrets(name)
+		}
+	})
+	if len(facts) == 0 {
+		return nil
+	}
+	for _, key := range secrets {
+		if err := g.vault.DeleteSecret(ctx, key); err != nil {
+			return err
+		}
+	}
+	return bus.AppendUnfenced(ctx, g.Conn, facts)
 }

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"strings"
 	"time"
@@ -71,5 +72,25 @@ func (g *gateway) whileValid(w http.ResponseWriter, r *http.Request, token strin
 	})
 	if handle(w, r.WithContext(ctx), caller); !keep() {
 		<-cut
+		if r.ProtoMajor == 1 { // with HTTP/2 a deadline is the stream's alone
+			g.spent.Store(r.Context().Value(connectionKey{}), true)
+		}
+	}
+}
+
+type connectionKey struct{}
+
+func withConnection(ctx context.Context, conn net.Conn) context.Context {
+	return context.WithValue(ctx, connectionKey{}, conn)
+}
+
+// closeIfSpent ends a connection on which a call was cut off, once its answer is out. The deadline
+// that did that would fail every later request on it, whoever sent it.
+func (g *gateway) closeIfSpent(conn net.Conn, now http.ConnState) {
+	if now == http.StateActive {
+		return
+	}
+	if _, spent := g.spent.LoadAndDelete(conn); spent {
+		_ = conn.Close() // it may have closed
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/throttle"
+	"github.com/berth/berth/internal/vault"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -29,16 +31,18 @@ type gateway struct {
 	service.Env
 	output *bus.Output
 	users  *directory.Shared
+	vault  *vault.Vault
 
 	knownLimits atomic.Pointer[events.Limits]
 	rates       throttle.Rates
 	desks       throttle.Desks
 	loads       loads
+	spent       sync.Map // of net.Conn
 }
 
 // Run serves until ctx ends. Without a listener it serves NATS alone.
-func Run(ctx context.Context, env service.Env, output *bus.Output, users *directory.Shared, listener net.Listener) error {
-	g := &gateway{Env: env, output: output, users: users}
+func Run(ctx context.Context, env service.Env, output *bus.Output, users *directory.Shared, secrets *vault.Vault, listener net.Listener) error {
+	g := &gateway{Env: env, output: output, users: users, vault: secrets}
 	env.Log.Read(g.noteLimits)
 	env.Monitor.OnScrape(g.measure)
 	ctx, fail := context.WithCancelCause(ctx)
@@ -62,7 +66,8 @@ func Run(ctx context.Context, env service.Env, output *bus.Output, users *direct
 		server := &http.Server{
 			Handler: g.monitored(g.routes()), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
 			BaseContext: func(net.Listener) context.Context { return ctx },
-			ErrorLog:    slog.NewLogLogger(env.Logger.Handler(), slog.LevelWarn),
+			ConnContext: withConnection, ConnState: g.closeIfSpent,
+			ErrorLog: slog.NewLogLogger(env.Logger.Handler(), slog.LevelWarn),
 		}
 		defer func() { _ = server.Close() }()
 		go func() { fail(server.Serve(listener)) }()

@@ -193,7 +193,7 @@ func (in *intake) resume(facts []events.Event) (again []received) {
 		delete(in.awaiting, answer)
 		for _, message := range w.messages {
 			if refusal >= 0 {
-				in.send([]reply{{message, facts[refusal]}})
+				in.send([]reply{{message, in.withJobsNamed(facts[refusal], w.request.Caller)}})
 			} else {
 				again = append(again, received{w.request, message})
 			}

@@ -2,10 +2,12 @@ package intake
 
 import (
 	"slices"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/internal/decide/book"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -48,6 +50,15 @@ func locate(st *state.State, verdict *events.Event) {
 		accepted.Sequence = st.Position(entry.Sequence)
 	}
 	verdict.Sequence = accepted.Sequence
+}
+
+func (in *intake) withJobsNamed(verdict events.Event, caller state.Caller) events.Event {
+	if stored, ok := verdict.Data.(*events.ReservationRefused); ok {
+		refused := *stored
+		in.env.Log.Read(func(st *state.State) { refused.Refusal = book.WithJobsNamed(st, caller, stored.Refusal, time.Now()) })
+		verdict.Data = &refused
+	}
+	return verdict
 }
 
 func respond(env service.Env, request *nats.Msg, verdict events.Event) {

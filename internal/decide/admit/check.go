@@ -92,6 +92,7 @@ func Check(st *state.State, caller state.Caller, job events.JobSpec, now time.Ti
 		admitted.reservation, admitted.Warnings = own.ID, append(admitted.Warnings, cautions...)
 	}
 	admitted.Warnings = append(admitted.Warnings, stageWarnings(st, caller, job, now)...)
+	admitted.Warnings = append(admitted.Warnings, match.EarlyCutoffWarnings(st, &job)...)
 	admitted.Warnings = append(admitted.Warnings, reducerWarnings(st, job, nil)...)
 	refusal := admitted.checkBackends(st, caller, hadPools)
 	return admitted, refusal
@@ -108,8 +109,10 @@ func Plan(st *state.State, caller state.Caller, job events.JobSpec, now time.Tim
 	if refusal != nil {
 		return events.Plan{}, refusal
 	}
-	plan := match.Why(st, match.Imagined(st, caller, admitted.Spec), now)
-	plan.Warnings, plan.Backends = admitted.Warnings, planBackends(st, caller, admitted, now)
+	imagined := match.Imagined(st, caller, admitted.Spec)
+	plan := match.Why(st, imagined, now)
+	plan.Warnings = append(admitted.Warnings, match.CutoffWarnings(st, imagined, plan.Tasks, imagined.Within, now)...)
+	plan.Backends = planBackends(st, caller, admitted, now)
 	if sizing := match.SizingOf(st, plan.Tasks); sizing.Placed > 0 && sizing.WorkersMbps > 0 && sizing.ReducerMbps > 0 {
 		plan.Sizing, plan.Warnings = sizing.String(), append(plan.Warnings, reducerWarnings(st, admitted.Spec, plan.Tasks)...)
 	}

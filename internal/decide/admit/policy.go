@@ -21,7 +21,13 @@ func withinTeam(st *state.State, team *state.Team, job events.JobSpec) (events.J
 			job.Time = team.MaxTime
 		}
 	}
-	return job, beyondTeam(team, job.Priority, &job.Time)
+	problems, longest := beyondTeam(team, job.Priority, &job.Time), st.GraceCap(team)
+	if job.Grace == nil && st.Policy.Defaults.Grace > longest {
+		job.Grace = &longest
+	} else if job.Grace != nil && *job.Grace > longest {
+		problems.Add("grace", "team %s may give at most %s; an admin can raise that with: berth team set %[1]s --max-grace %[3]s", team.Name, longest, *job.Grace)
+	}
+	return job, problems
 }
 
 func beyondTeam(team *state.Team, priority *int, limit *events.Duration) (problems spec.Problems) {

@@ -96,6 +96,8 @@ func originalsOf(st *state.State, caller state.Caller, picks []state.Pick, onlyF
 			continue
 		case entry.Team != caller.Team || entry.User != caller.User:
 			return nil, caller.Refuse(events.CodeForbidden, "job %s is %s's, and only they can rerun it, since it runs with their secrets and variables", entry.ID, entry.User)
+		case entry.Sequence < st.Replaced(caller.User):
+			return nil, caller.Refuse(events.CodeForbidden, "job %s is that of an earlier user called %s, and ran with their variables; submit it anew", entry.ID, entry.User)
 		case entry.Summary != nil:
 			return nil, caller.Refuse(events.CodeNotFound, "the spec of job %s has expired; submit it anew", entry.ID)
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/berth/berth/internal/decide/book"
@@ -38,9 +39,26 @@ func reserve(st *state.State, r *Request, asked *events.ReservationSpec, now tim
 		return Verdict{}, r.Caller.Refuse(events.CodeInUse, "team %s has a reservation %s until %s; choose another name, or extend that one",
 			team, asked.Name, events.FormatTime(other.End))
 	}
-	verdict := r.verdictFor(team, r.id, &events.ReservationRequested{ID: r.id, Name: asked.Name, User: r.Caller.User, Spec: *asked, Start: start, End: end})
+	if booked := countBooked(st, team); booked >= mostReservations && !r.Caller.Admin {
+		return Verdict{}, r.Caller.Refuse(events.CodeTeamLimit, "team %s has %d reservations to come, and its members can make %d; release some", team, booked, mostReservations)
+	}
+	verdict := r.verdictFor(team, r.id, &events.ReservationRequested{
+		ID: r.id, Name: asked.Name, User: r.Caller.User, ByAdmin: r.Caller.Admin, Spec: *asked, Start: start, End: end,
+	})
 	verdict.Awaits = &Answer{Reservation: r.id}
 	return verdict, nil
+}
+
+// mostReservations bounds what short reservations, which hardly count towards a cap on hours, add to the calendar.
+const mostReservations = 1000
+
+func countBooked(st *state.State, team string) (count int) {
+	for _, r := range slices.Concat(st.Calendar(), st.Undecided()) {
+		if r.Team == team {
+			count++
+		}
+	}
+	return count
 }
 
 func repeatReserve(r *Request, first *state.Reservation, asked *events.ReservationSpec) (Verdict, *events.Refusal) {
@@ -90,7 +108,9 @@ func extend(st *state.State, r *Request, asked *events.ReservationExtend, now ti
 	case own.Grant == nil:
 		return Verdict{}, r.Caller.Refuse(events.CodeInvalid, "%s has not been granted yet; is the matcher running?", own.Name)
 	}
-	verdict := r.verdictFor(own.Team, own.ID, &events.ReservationExtending{ID: own.ID, Name: own.Name, Extension: r.id, By: r.Caller.User, For: asked.For, Until: until})
+	verdict := r.verdictFor(own.Team, own.ID, &events.ReservationExtending{
+		ID: own.ID, Name: own.Name, Extension: r.id, By: r.Caller.User, ByAdmin: r.Caller.Admin, For: asked.For, Until: until,
+	})
 	verdict.Awaits = answer
 	return verdict, nil
 }
@@ -131,7 +151,7 @@ func PlanReservation(st *state.State, caller state.Caller, query events.Reservat
 		facts = book.Extend(st, planned, fact, now)
 	}
 	if refusal := facts[len(facts)-1].Refusal(); refusal != nil {
-		return nil, refusal
+		return nil, new(book.WithJobsNamed(st, caller, *refusal, now))
 	}
 	return st.Imagine(planned, facts, now), nil
 }

@@ -2,6 +2,7 @@ package admit
 
 import (
 	"reflect"
+	"strconv"
 	"time"
 
 	"github.com/berth/berth/internal/spec"
@@ -71,6 +72,10 @@ type Batch struct {
 // Decide is as the function of that name.
 func (b *Batch) Decide(st *state.State, r *Request, now time.Time) Verdict {
 	verdict, refusal, now := Verdict{}, r.Refusal, now.UTC()
+	if replaced := st.Replaced(r.Caller.User); replaced > 0 { // the keys of an earlier user of that name are not this one's
+		r = new(*r)
+		r.id, r.firstMemberKey = deriveID("successor", r.id, strconv.FormatUint(replaced, 10)), ""
+	}
 	if refusal == nil {
 		switch data := r.Data.(type) {
 		case *events.JobSpec:

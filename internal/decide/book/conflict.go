@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sort"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/internal/decide/match"
@@ -47,7 +48,7 @@ func (q *request) conflict(w window) *events.Refusal {
 	if free > 0 && len(q.Spec.NodeNames) == 0 {
 		fewer := *q
 		fewer.Reservation = withSize(q.Reservation, free)
-		if nodes, _ := fewer.try(w); nodes != nil && q.checkHours(q.Reservation, nodes, w) == nil {
+		if nodes, _ := fewer.try(w); nodes != nil && q.checkHours(q.Reservation, nodes, w, q.ByAdmin) == nil {
 			refusal.Remedies = []string{fmt.Sprintf("it would be granted with --nodes %d", free)}
 		}
 	}
@@ -76,6 +77,29 @@ func (q *request) obstacle(site *state.Site, w window) events.Reason {
 	return events.Reason{}
 }
 
+// WithJobsNamed adds to a refusal the jobs that are in the way, as far as its caller may see them. The
+// stored refusal names none, since the whole of the reservation's team can read it.
+func WithJobsNamed(st *state.State, caller state.Caller, refusal events.Refusal, now time.Time) events.Refusal {
+	refusal.Reasons = slices.Clone(refusal.Reasons)
+	for i, cause := range refusal.Reasons {
+		site := st.Node(cause.Node)
+		if cause.Code != events.CodeBusy || site == nil {
+			continue
+		}
+		var last *state.Job
+		for _, tenant := range site.Tenants {
+			if job := tenant.Job; last == nil || goneIfEvicted(job, now).After(goneIfEvicted(last, now)) {
+				last = job
+			}
+		}
+		if last != nil && caller.Sees(last.Team) {
+			refusal.Reasons[i].Message += fmt.Sprintf(", such as %s's job %s (%s)", last.User, last.ID, last.Name)
+			refusal.Reason.Message = strings.Replace(refusal.Reason.Message, cause.Message, refusal.Reasons[i].Message, 1)
+		}
+	}
+	return refusal
+}
+
 func reservedFor(r *state.Reservation) string {
 	return fmt.Sprintf("reserved for %s (team %s) %s", r.Name, r.Team, windowOf(r))
 }
@@ -87,7 +111,7 @@ func (q *request) withNextWindow(refusal *events.Refusal, w window) *events.Refu
 	starts := q.starts(w)
 	for _, start := range starts[:min(len(starts), maxTries)] {
 		if nodes, _ := q.try(w.from(start)); nodes != nil {
-			if beyond := q.checkHours(q.Reservation, nodes, w.from(start)); beyond != nil {
+			if beyond := q.checkHours(q.Reservation, nodes, w.from(start), q.ByAdmin); beyond != nil {
 				return beyond
 			}
 			refusal.NextStart = start

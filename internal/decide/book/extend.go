@@ -26,7 +26,7 @@ func Extend(st *state.State, r *state.Reservation, request events.Event, now tim
 	e := &extension{planner: newPlanner(st, now), r: r, more: window{r.End, cmp.Or(asked.Until, r.End.Add(time.Duration(asked.For)))}}
 	verdict := r.Fact(&events.ReservationExtended{ID: r.ID, Name: r.Name, Extension: asked.Extension, End: e.more.end})
 	verdict.CausationID, verdict.TraceParent = request.ID, request.TraceParent
-	if refusal := e.decide(); refusal != nil {
+	if refusal := e.decide(asked.ByAdmin); refusal != nil {
 		refusal.User = asked.By
 		verdict.Data = &events.ReservationRefused{ID: r.ID, Name: r.Name, Extension: asked.Extension, Refusal: *refusal}
 		return []events.Event{verdict}
@@ -40,7 +40,7 @@ func Extend(st *state.State, r *state.Reservation, request events.Event, now tim
 	return append(facts, verdict)
 }
 
-func (e *extension) decide() *events.Refusal {
+func (e *extension) decide(byAdmin bool) *events.Refusal {
 	r, refuse := e.r, state.Caller{}.Refuse
 	if !r.End.After(e.now) {
 		return refuse(events.CodeAlreadyEnded, "%s %s; make a new reservation", r.Name, r.HowItEnded())
@@ -51,7 +51,7 @@ func (e *extension) decide() *events.Refusal {
 	if e.more.end.Sub(e.now) > spec.LongestAhead {
 		return refuse(events.CodeInvalid, "for: %s would end at %s, more than 10 years ahead; check the unit", r.Name, events.FormatTime(e.more.end))
 	}
-	if refusal := cmp.Or(e.checkHours(r, r.Nodes, e.more), e.checkShares(r, r.Nodes, e.more)); refusal != nil {
+	if refusal := cmp.Or(e.checkHours(r, r.Nodes, e.more, byAdmin), e.checkShares(r, r.Nodes, e.more)); refusal != nil {
 		return refusal
 	}
 	var first *state.Reservation

@@ -56,10 +56,10 @@ func (q *request) decide() (*events.ReservationGranted, *events.Refusal) {
 		}
 		return nil, q.withNextWindow(refusal, w)
 	}
-	if refusal := q.checkHours(q.Reservation, nodes, w); refusal != nil {
+	if refusal := q.checkHours(q.Reservation, nodes, w, q.ByAdmin); refusal != nil {
 		return nil, refusal
 	}
-	if gpus := state.CountGPUs(nodes); len(q.Spec.NodeNames) == 0 && len(q.Spec.Resources.GPU) == 0 && q.installed(events.AnyModel) > 0 &&
+	if gpus := state.CountGPUs(nodes); len(q.Spec.NodeNames) == 0 && len(q.Spec.Resources.GPU) == 0 && q.st.InstalledGPUs(events.AnyModel) > 0 &&
 		(len(gpus) > 2 || slices.ContainsFunc(nodes, func(site *state.Site) bool { return len(site.GPUs) == 0 })) {
 		warnings = append(warnings, "no GPU was asked for, so it has the smallest nodes, which lack GPUs or differ in them; choose with --gpu")
 	}

@@ -50,6 +50,9 @@ func judge(r *state.Reservation, ailments []ailment) []events.Event {
 		}
 	}
 	message := list(causes) + ", and no like node is free"
+	if len(r.Spec.NodeNames) > 0 {
+		message = list(causes) + ", and the reservation keeps the nodes that it has named"
+	}
 	switch was := r.Degraded; {
 	case len(missing) == 0 && was != nil:
 		return []events.Event{r.Fact(&events.ReservationRestored{ID: r.ID, Name: r.Name})}

@@ -11,18 +11,48 @@ import (
 )
 
 // checkHours holds more time on some nodes against the cap on what a team's reservations have to come.
-func (p *planner) checkHours(r *state.Reservation, nodes []*state.Site, more window) *events.Refusal {
+// The default cap binds only members.
+func (p *planner) checkHours(r *state.Reservation, nodes []*state.Site, more window, byAdmin bool) *events.Refusal {
 	limit := p.st.Team(r.Team).MaxReserved
-	if limit == nil {
+	if limit == nil && !byAdmin {
+		if refusal := p.checkHoursWithoutGPUs(r, nodes, more); refusal != nil {
+			return refusal
+		}
+		limit = new(p.st.BookableGPUHours())
+	}
+	if limit == nil || *limit < 0 {
 		return nil
 	}
 	booked, asked := p.st.ReservedHours(p.now)[r.Team], float64(state.CountGPUs(nodes)[events.AnyModel])*more.length().Hours()
-	if asked == 0 || booked+asked <= float64(*limit)+1e-6 {
+	return beyondCap(r, "GPU-hours", booked, asked, *limit)
+}
+
+// checkHoursWithoutGPUs keeps members from booking for good the nodes that no cap on GPU-hours covers.
+func (p *planner) checkHoursWithoutGPUs(r *state.Reservation, nodes []*state.Site, more window) *events.Refusal {
+	count := func(sites []*state.Site) (bare int) {
+		for _, site := range sites {
+			if len(site.GPUs) == 0 && !site.IsOffer {
+				bare++
+			}
+		}
+		return bare
+	}
+	booked := 0.0
+	for _, other := range p.st.Calendar() {
+		if other.Team == r.Team {
+			booked += float64(count(other.Nodes)) * max(0, other.End.Sub(state.Latest(other.Start, p.now)).Hours())
+		}
+	}
+	return beyondCap(r, "hours of nodes without GPUs", booked, float64(count(nodes))*more.length().Hours(), state.BookableHours*count(p.st.Sites()))
+}
+
+func beyondCap(r *state.Reservation, unit string, booked, asked float64, limit int) *events.Refusal {
+	if asked == 0 || booked+asked <= float64(limit)+1e-6 {
 		return nil
 	}
 	return state.Caller{User: r.User}.Refuse(events.CodeTeamLimit,
-		"team %s may have %d GPU-hours reserved; it has %.1f to come, and this asks for %.1f more; release some, or ask an admin for berth team set --max-reserved-gpu-hours",
-		r.Team, *limit, booked, asked)
+		"team %s may have %d %s reserved; it has %.1f to come, and this asks for %.1f more; release some, or ask an admin for berth team set --max-reserved-gpu-hours",
+		r.Team, limit, unit, booked, asked)
 }
 
 // checkShares keeps a team's reservations under its ceiling, and off what other teams are guaranteed.
@@ -51,7 +81,7 @@ func (p *planner) checkShares(r *state.Reservation, nodes []*state.Site, w windo
 	}
 	slices.SortStableFunc(changes, func(a, b change) int { return cmp.Or(a.at.Compare(b.at), cmp.Compare(a.sign, b.sign)) })
 	for _, model := range slices.Sorted(maps.Keys(asked)) {
-		byTeam, all, installed := map[string]int{}, 0, p.installed(model)
+		byTeam, all, installed := map[string]int{}, 0, p.st.InstalledGPUs(model)
 		for _, c := range changes {
 			if byTeam[c.team], all = byTeam[c.team]+c.sign*c.gpus[model], all+c.sign*c.gpus[model]; c.sign < 0 {
 				continue
@@ -83,13 +113,4 @@ func (p *planner) checkShare(r *state.Reservation, model string, reserved map[st
 		return caller.Refuse(events.CodeQuota, "that would leave %d %s unreserved, and other teams' quotas guarantee them %d", max(0, left), what, guaranteed)
 	}
 	return nil
-}
-
-func (p *planner) installed(model string) (gpus int) {
-	for _, sort := range p.st.Sorts() {
-		if sort.GPU.Kind.HandedOut() && (model == events.AnyModel || model == sort.GPU.Model) {
-			gpus += int(sort.Installed / events.WholeGPU)
-		}
-	}
-	return gpus
 }

@@ -83,23 +83,35 @@ type occupancy struct {
 func (p *planner) occupancyOf(site *state.Site) (o occupancy) {
 	for _, tenant := range site.Tenants {
 		job := tenant.Job
-		// One that is overdue is still there.
-		gone := state.Latest(cmp.Or(job.GoneBy(p.now), never), p.now.Add(time.Millisecond))
-		if o.unaided = state.Latest(o.unaided, gone); job.Spec.Preemptible {
-			gone = state.Earliest(gone, p.now.Add(max(job.Grace(), time.Millisecond)))
-		} else if o.firm = state.Latest(o.firm, gone); gone.Before(never) {
+		gone := goneUnaided(job, p.now)
+		o.unaided, o.evicting = state.Latest(o.unaided, gone), state.Latest(o.evicting, goneIfEvicted(job, p.now))
+		if job.Spec.Preemptible {
+			continue
+		}
+		if o.firm = state.Latest(o.firm, gone); gone.Before(never) {
 			o.timed = state.Latest(o.timed, gone)
 		}
-		o.evicting = state.Latest(o.evicting, gone)
 	}
 	return o
+}
+
+// goneUnaided lies ahead, since a job that is overdue is still there.
+func goneUnaided(job *state.Job, now time.Time) time.Time {
+	return state.Latest(cmp.Or(job.GoneBy(now), never), now.Add(time.Millisecond))
+}
+
+func goneIfEvicted(job *state.Job, now time.Time) time.Time {
+	if !job.Spec.Preemptible {
+		return goneUnaided(job, now)
+	}
+	return state.Earliest(goneUnaided(job, now), now.Add(max(job.Grace(), time.Millisecond)))
 }
 
 // cost ranks the nodes that would do. It is compared from the first element on, and lower is better.
 type cost [5]int64
 
 // costOf prefers the smallest node, one where nobody is evicted or kept waiting, and then one
-// that is booked close by, since any booking keeps jobs without a time limit off a node.
+// that is booked close by, since any booking puts an end to long jobs on a node.
 func (p *planner) costOf(site *state.Site, w window) (c cost) {
 	for i := range site.GPUs {
 		if gpu := &site.GPUs[i]; gpu.Kind.HandedOut() {

@@ -57,12 +57,13 @@ func (p *planner) overstayed(r *state.Reservation, site *state.Site) bool {
 	})
 }
 
-// repair replaces each ailing node for which there is a like one, and touches no other.
+// repair replaces each ailing node for which there is a like one, and touches no other. A node that
+// was asked for by name may have data that no other has, so it stays.
 func (p *planner) repair(r *state.Reservation, ailments []ailment) (fact events.Event, repaired bool) {
 	m, w := p.moving(r), window{state.Latest(r.Start, p.now), r.End}
 	for _, a := range ailments {
 		inUse := slices.ContainsFunc(a.site.Tenants, func(tenant state.Tenant) bool { return tenant.Job.Last().Reservation == r })
-		if w.length() <= 0 || (a.occupied && inUse) {
+		if w.length() <= 0 || (a.occupied && inUse) || len(r.Spec.NodeNames) > 0 {
 			continue
 		}
 		spares := m.spares(a.site, w)

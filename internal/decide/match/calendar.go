@@ -111,9 +111,14 @@ func endsBefore(job *state.Job, start time.Time, r *state.Reservation) bool {
 	return job.Spec.Time > 0 && r.Start.Sub(start) >= time.Duration(job.Spec.Time)+job.Grace()
 }
 
+// farOff is how far ahead a reservation must be for a job without a time limit to start on its nodes.
+// Otherwise an hour that is booked next year would keep all such jobs waiting until then.
+const farOff = 24 * time.Hour
+
 // leavesBefore reports whether it can be evicted in time.
 func leavesBefore(job *state.Job, start time.Time, r *state.Reservation) bool {
-	return job.Spec.Preemptible && r.Start.Sub(start) > job.Grace()+punctuality
+	gap := r.Start.Sub(start)
+	return (job.Spec.Preemptible || (job.Spec.Time == 0 && gap > farOff)) && gap > job.Grace()+punctuality
 }
 
 // earliest is the first time from one on at which the reservations let a gang start on a
@@ -153,7 +158,7 @@ func (t *tenant) endOn(site *state.Site, own *state.Reservation) time.Time {
 		end = state.Earliest(end, t.within.End)
 	}
 	for _, r := range site.Reservations {
-		if t.preemptible && r != t.within && !mayBorrow(t.Job, r) && !r.Start.Before(t.since) {
+		if (t.preemptible || (t.Job.Spec.Time == 0 && !slices.Contains(r.Clearing, site.Name))) && r != t.within && !mayBorrow(t.Job, r) && !r.Start.Before(t.since) {
 			return state.Earliest(end, r.Start)
 		}
 	}
@@ -207,7 +212,7 @@ func (r *round) clearReserved() {
 	}
 }
 
-// overstays can be true of a job that is not preemptible: one that was placed in good time, but started late.
+// overstays can be true of a job that is not preemptible: one without a time limit, or one that started late.
 func (r *round) overstays(job *state.Job, site *state.Site, booked *state.Reservation) bool {
 	attempt, gone := job.Last(), job.GoneBy(r.now)
 	switch {

@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/berth/berth/internal/sim"
+	"github.com/berth/berth/pkg/events"
+)
+
+// maxFileBytes is far above any fleet or settings, and keeps a slip like -f /dev/zero harmless.
+const maxFileBytes = 64 << 20
+
+// maxSpecFileBytes is above what a request can carry, and little enough to parse at once.
+const maxSpecFileBytes = 4 << 20
+
+// maxPipedBytes bounds what has no size to go by, and so is held twice while it is read.
+const maxPipedBytes = 256 << 20
+
+// readFile reads a file, or standard input for -, and returns the name to show for it.
+func (a *app) readFile(path string) (name string, data []byte, err error) {
+	return a.readUpTo(path, maxFileBytes)
+}
+
+func (a *app) readUpTo(path string, most int64) (name string, data []byte, err error) {
+	name, from := "<stdin>", a.In
+	if path != "-" {
+		file, err := os.Open(path)
+		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+			return "", nil, usagef("cannot read %q: %v", path, pathErr.Err)
+		}
+		defer func() { _ = file.Close() }()
+		name, from = path, file
+	}
+	size, isFile := sizeOf(from)
+	if size > most {
+		return "", nil, usagef("%s is larger than %s, so it is hardly the file that you meant", name, events.Size(most))
+	}
+	most = min(most, max(size, maxPipedBytes))
+	if isFile {
+		whole := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+		_, err = whole.ReadFrom(io.LimitReader(from, most+1))
+		data = whole.Bytes()
+	} else {
+		data, err = io.ReadAll(io.LimitReader(from, most+1))
+	}
+	if err != nil {
+		return "", nil, usagef("cannot read %s: %v", name, err)
+	} else if int64(len(data)) > most {
+		return "", nil, usagef("%s is larger than %s, which is the most that berth reads from a pipe or a device", name, events.Size(most))
+	}
+	return name, data, nil
+}
+
+func sizeOf(from io.Reader) (size int64, isFile bool) {
+	if file, ok := from.(*os.File); ok {
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			return info.Size(), true
+		}
+	}
+	return 0, false
+}
+
+func (a *app) readFleet(path string) ([]events.Node, error) { return readWith(a, path, sim.ReadFleet) }
+
+// readWith reads a file, if one is named, with a reader of its format.
+func readWith[T any](a *app, path string, read func(name string, data []byte) (T, error)) (none T, _ error) {
+	if path == "" {
+		return none, nil
+	}
+	name, data, err := a.readFile(path)
+	if err != nil {
+		return none, err
+	}
+	return read(name, data)
+}

@@ -1,0 +1,34 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// Doubtful returns the jobs and blocks that may have started between this state and a later time, unseen by it.
+func (s *State) Doubtful(later time.Time) (jobs []*Job) {
+	for run := range s.Runs() {
+		jobs = append(append(jobs, run.Jobs...), run.Blocks...)
+	}
+	for job := range s.EachPlaced() {
+		if job.State == events.Stopping && job.CancelledBy == "" && !job.Last().State.Final() {
+			jobs = append(jobs, job)
+		}
+	}
+	jobs = slices.DeleteFunc(jobs, func(job *Job) bool { return job.Paused || job.NotBefore.After(later) })
+	slices.SortFunc(jobs, func(a, b *Job) int {
+		return cmp.Or(cmp.Compare(a.Accepted.Sequence, b.Accepted.Sequence), strings.Compare(a.key(), b.key()))
+	})
+	return jobs
+}
+
+func (s *State) pauseDoubtful(at time.Time) {
+	s.restored = s.Sequence
+	for _, job := range s.Doubtful(at) {
+		s.requeue(job, at, func() { job.Paused = true })
+	}
+}
