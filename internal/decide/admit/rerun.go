@@ -58,6 +58,9 @@ func (b *Batch) rerun(st *state.State, r *Request, data *events.JobRerun, now ti
 		}
 		accepted := r.accept(st, keyOf(i), admitted)
 		accepted.Environment = old.Environment
+		if old.entry.InArray() != nil {
+			accepted.Name = old.entry.Name // a name that came from the program must go on meaning the whole array
+		}
 		fact := r.fact(accepted.ID, accepted)
 		if sub := old.entry.Submission(); sub != nil {
 			accepted.Array = sub.Array

@@ -1,0 +1,33 @@
+package admit_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// failedArray returns the ID of an array without a name, whose members 0-2 have failed.
+func (d desk) failedArray() string {
+	array := d.decide(userA, nil, submission("array", `{"command": "false", "array": "0-2"}`)).Fact
+	array.Data = events.NewArrayChanged(array.Subject, events.IndicesFrom(0, 2), &events.JobFinished{Outcome: events.Outcome{State: events.Failed}})
+	d.Apply("intake", array)
+	return array.Subject
+}
+
+func (d desk) rerunWith(reference, changes string) admit.Verdict {
+	request := structured(events.TypeJobRerun, "rerun", fmt.Sprintf(`{"id": %q, "changes": %s}`, reference, changes))
+	return admit.Decide(d.State, admit.Read(userA, nil, []byte(request)), d.Now)
+}
+
+func TestAnArrayKeepsItsNameWhenMembersAreRerunWithAnotherProgram(t *testing.T) {
+	d := newDesk(t)
+	id := d.failedArray()
+	d.Apply("intake", d.rerunWith(id+"[1]", `{"command": "true"}`).Facts...)
+	target, refusal := d.State.Find(state.Lookup{Caller: userA}, "false")
+	if refusal != nil || target.Reference() != id || target.Array == nil || target.Array.Unfinished != 1 {
+		t.Errorf("the name means %+v (%v), want the whole array with its rerun", target, refusal)
+	}
+}
