@@ -24,6 +24,11 @@ type original struct {
 	unmet bool
 }
 
+// isAmong reports whether a target has any of the members, whose places their reruns take.
+func (o original) isAmong(target state.Target) bool {
+	return o.members != nil && target.Array == o.entry.InArray() && (target.Indices == nil || target.Indices.Intersect(o.members) != nil)
+}
+
 // mayNeverHaveRun goes by the outcome too, since a member whose details have expired has no attempts.
 func mayNeverHaveRun(job *state.Job) bool {
 	unplaced := []events.Code{events.CodeDependencyFailed, events.CodeCancelled, events.CodeReservationEnded}
@@ -169,6 +174,9 @@ func (b *Batch) checkRerun(st *state.State, caller state.Caller, old original, c
 	}
 	admitted, refusal := b.check(st, caller, job, now)
 	for i, list := range spec.DependenciesOf(&admitted.Spec) {
+		if slices.ContainsFunc(*list.References, func(reference string) bool { return old.isAmong(st.Exact(reference)) }) {
+			refusal = cmp.Or(refusal, caller.Refuse(events.CodeInvalidSpec, "%s: this has a member that is being rerun, which would wait for itself", list.Kind))
+		}
 		*list.References = append(*list.References, kept[i]...)
 		// The fold takes a job that has expired to have succeeded.
 		needsOutcome := list.Kind == spec.AfterFailure || (old.unmet && list.Kind != spec.AfterAny)

@@ -31,3 +31,14 @@ func TestAnArrayKeepsItsNameWhenMembersAreRerunWithAnotherProgram(t *testing.T) 
 		t.Errorf("the name means %+v (%v), want the whole array with its rerun", target, refusal)
 	}
 }
+
+func TestARerunCannotWaitForItself(t *testing.T) {
+	for _, changes := range []string{`{"after": ["false"]}`, `{"after_any": ["false[0-1]"]}`, `{"after_each": ["false"]}`, `{"after_failure": ["false[1]"]}`} {
+		d := newDesk(t)
+		d.expectRefusal(d.rerunWith(d.failedArray()+"[1-2]", changes), events.CodeInvalidSpec, "wait for itself")
+	}
+	d := newDesk(t)
+	if verdict := d.rerunWith(d.failedArray()+"[1-2]", `{"after_any": ["false[0]"]}`); len(verdict.Facts) != 1 {
+		t.Errorf("a rerun after another member got %s", d.text(verdict.Fact))
+	}
+}
