@@ -54,11 +54,18 @@ func (l *lister) list(entry *state.Entry, given int) bool {
 	}
 	var picks []state.Pick
 	var indices events.Indices
-	members := 0
+	members, rows := 0, 0
+	add := func(status func() events.Job) bool {
+		rows++
+		return rows <= given || l.add(entry, rows-1, status)
+	}
 	for _, part := range array.Parts {
 		pick := l.selection.Pick(part)
-		if rerun := (state.Pick{Entry: part, Indices: pick.Indices.Minus(pick.Current().Indices)}); given == 0 && l.selection.IsNamed(part) {
-			l.addJobs(rerun) // they were asked for by their IDs
+		// Members that have been rerun are listed only if they were asked for by their IDs.
+		for index := range pick.Indices.Minus(pick.Current().Indices).All() {
+			if l.selection.IsNamed(part) && !add(func() events.Job { return Job(l.st, l.st.JobOf(pick, index)) }) {
+				return false
+			}
 		}
 		if pick = pick.Current(); pick.Indices != nil {
 			picks, members = append(picks, pick), members+pick.Indices.Len()
@@ -67,12 +74,12 @@ func (l *lister) list(entry *state.Entry, given int) bool {
 	}
 	switch members {
 	case array.Size:
-		return l.add(entry, 0, func() events.Job { return Members(l.st, array, picks) })
+		return add(func() events.Job { return Members(l.st, array, picks) })
 	case 1:
-		return l.add(entry, 0, func() events.Job { return Job(l.st, l.st.JobOf(picks[0], indices.First())) })
+		return add(func() events.Job { return Job(l.st, l.st.JobOf(picks[0], indices.First())) })
 	}
-	for row, chunk := range state.Chunks(indices) {
-		if row >= given && !l.add(entry, row, func() events.Job { return Members(l.st, array, within(picks, chunk)) }) {
+	for _, chunk := range state.Chunks(indices) {
+		if !add(func() events.Job { return Members(l.st, array, within(picks, chunk)) }) {
 			return false
 		}
 	}
@@ -118,12 +125,6 @@ func (l *lister) listJobs(pick state.Pick, given int) bool {
 		l.append(Job(l.st, l.st.JobOf(pick, index)), pick.Entry)
 	}
 	return true
-}
-
-func (l *lister) addJobs(pick state.Pick) {
-	for index := range pick.Indices.All() {
-		l.append(Job(l.st, l.st.JobOf(pick, index)), pick.Entry)
-	}
 }
 
 // add adds an entry's row with a number, unless the page is full.

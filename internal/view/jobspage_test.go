@@ -69,6 +69,36 @@ func TestNoPageOfJobsPassesTheSmallestPayload(t *testing.T) {
 	}
 }
 
+func TestMembersThatWereRerunArePagedWhenAskedForByID(t *testing.T) {
+	w := statetest.New(t, "nodes: [{name: n, cpu: 8, memory: 8GB}]")
+	caller := state.Caller{Team: w.Team, User: w.User}
+	job := events.JobSpec{Command: events.Command{Script: "true"}, Array: &events.ArrayMember{Range: "0-1199"}}
+	array := w.Apply("intake", admit.Decide(w.State, admit.Submission(caller, "test", "1", job), w.Now).Fact)[0]
+	rerun := *array.Data.(*events.ArrayAccepted)
+	array.Data = events.NewArrayChanged(array.Subject, rerun.Indices, &events.JobFinished{Outcome: events.Outcome{State: events.Failed}})
+	rerun.ID, rerun.Indices = "rerun", events.IndicesFrom(0, 999)
+	w.Apply("intake", array, events.Event{Team: w.Team, Subject: array.Subject, Data: &rerun})
+
+	query := events.JobsQuery{Arrays: true}
+	for index := range 1200 {
+		query.Jobs = append(query.Jobs, events.MemberID(array.Subject, index))
+	}
+	jobs := 0
+	for more := true; more && jobs <= 1200; {
+		page, err := view.Jobs(w.State, caller, query)
+		if err != nil || len(page.Jobs) > 500 {
+			t.Fatalf("a page has %d rows (%v)", len(page.Jobs), err)
+		}
+		for _, job := range page.Jobs {
+			jobs += job.Size()
+		}
+		query.After, more = page.Next, page.Next != 0
+	}
+	if jobs != 1200 {
+		t.Errorf("the pages have %d jobs, want each of 1200 once", jobs)
+	}
+}
+
 func TestAStatusOmitsTheTasksThatDoNotFit(t *testing.T) {
 	for from, want := range map[int]string{0: "[0 0 3 3]", 2: "[3 3 0 0]", 1: "[3 0 0 0]"} {
 		var job events.Job
