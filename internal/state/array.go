@@ -115,7 +115,7 @@ func (s *State) arrayOf(entry *Entry) *Array {
 func (a *Array) listPart(part *Entry) {
 	if len(a.Parts) == 0 {
 		a.Name = part.Name
-	} else if a.Name != part.Name {
+	} else if a.Name != part.Name && part.submission == nil { // only a separate job can stand for a name alone
 		a.Name = ""
 	}
 	a.Parts = append(a.Parts, part)

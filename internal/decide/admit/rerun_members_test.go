@@ -32,6 +32,19 @@ func TestAnArrayKeepsItsNameWhenMembersAreRerunWithAnotherProgram(t *testing.T) 
 	}
 }
 
+func TestNoNameMeansARerunOfMembersAsIfItWereOneJob(t *testing.T) {
+	d := newDesk(t)
+	id := d.failedArray()
+	facts := d.rerunWith(id, `{}`).Facts
+	admit.Acceptance(facts[0]).Name = "other"
+	d.Apply("intake", facts...)
+	for _, name := range []string{"false", "other"} {
+		if target, _ := d.State.Find(state.Lookup{Caller: userA}, name); target.Array != d.State.Array(id) {
+			t.Errorf("%s means %+v, want the array", name, target)
+		}
+	}
+}
+
 func TestARerunCannotWaitForItself(t *testing.T) {
 	for _, changes := range []string{`{"after": ["false"]}`, `{"after_any": ["false[0-1]"]}`, `{"after_each": ["false"]}`, `{"after_failure": ["false[1]"]}`} {
 		d := newDesk(t)
