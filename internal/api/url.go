@@ -34,7 +34,7 @@ func (q Query) Read(r *http.Request) ([]byte, error) {
 		at := slices.Index(known, name)
 		if at < 0 {
 			return nil, fmt.Errorf("the parameter %.40q is not known here; the known ones are: %s", name, cmp.Or(strings.Join(known, ", "), "none"))
-		} else if name == "job" && given.Get(name) == "" {
+		} else if given.Get(name) == "" && (name == "job" || given.Has("for")) {
 			return nil, fmt.Errorf("the parameter %s is empty; leave it out for every job", name)
 		}
 		p := q.Parameters[at]

@@ -142,6 +142,8 @@ func (d *decoder) command(field string, from *value, into *events.Command) {
 func (d *decoder) sweep(field string, from *value, into *events.Sweep) {
 	if from.kind != mapping {
 		d.refuse(field, "this is %s, not a mapping; write each variable like LR: [1e-3, 1e-4]", from.describe())
+	} else if len(from.entries) == 0 {
+		d.refuse(field, "there are no variables here; write each like LR: [1e-3, 1e-4], or remove the key")
 	}
 	d.entries(field, from, func(field string, e entry) {
 		parameter := events.Parameter{Name: e.key}

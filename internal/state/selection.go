@@ -141,6 +141,9 @@ func (s *Selection) IsNamed(entry *Entry) bool { return s.named[entry] != nil }
 
 // Pick returns what is selected of an entry. It has no indices if nothing is.
 func (s *Selection) Pick(entry *Entry) Pick {
+	if l := s.lookup; cmp.Or(l.OfUser, entry.User) != entry.User || cmp.Or(l.OfTeam, entry.Team) != entry.Team {
+		return Pick{Entry: entry}
+	}
 	pick := Pick{entry, s.named[entry]}
 	if !s.isOnlyNamed() && s.matches(entry) {
 		pick.Indices = pick.Indices.Union(entry.currentIndices())

@@ -96,6 +96,9 @@ func (v *Vault) Guarded(guard func(context.Context) error) *Vault {
 // PutSecret stores or replaces a secret.
 func (v *Vault) PutSecret(ctx context.Context, key state.SecretKey, value string) error {
 	revision, err := v.revisionOf(ctx, key)
+	if err == nil && revision > 0 {
+		err = v.keepPrints(ctx, key, value)
+	}
 	if err == nil {
 		_, err = v.bucket.Update(ctx, secretKey(key), v.seal(secretKey(key), value), revision)
 	}
@@ -106,6 +109,8 @@ func (v *Vault) PutSecret(ctx context.Context, key state.SecretKey, value string
 func (v *Vault) DeleteSecret(ctx context.Context, key state.SecretKey) error {
 	revision, err := v.revisionOf(ctx, key)
 	if err != nil || revision == 0 {
+		return err
+	} else if err := v.keepPrints(ctx, key, ""); err != nil {
 		return err
 	}
 	return v.bucket.Purge(ctx, secretKey(key), jetstream.LastRevision(revision))
@@ -181,24 +186,31 @@ func (v *Vault) put(ctx context.Context, key, value string) error {
 }
 
 func (v *Vault) get(ctx context.Context, key, what string) (string, error) {
-	entry, err := v.stream.GetLastMsgForSubject(ctx, subjectPrefix+key)
-	if errors.Is(err, jetstream.ErrMsgNotFound) && bus.Replicas(v.js.Conn()) > 1 {
+	value, found, err := v.find(ctx, key, what)
+	if err == nil && !found && bus.Replicas(v.js.Conn()) > 1 {
 		time.Sleep(time.Second) // a server that is just back from a partition may still take itself for the leader
-		entry, err = v.stream.GetLastMsgForSubject(ctx, subjectPrefix+key)
+		value, found, err = v.find(ctx, key, what)
 	}
+	if err == nil && !found {
+		err = fmt.Errorf("%s %w: it is no longer stored", what, ErrUnreadable)
+	}
+	return value, err
+}
+
+func (v *Vault) find(ctx context.Context, key, what string) (_ string, found bool, _ error) {
+	entry, err := v.stream.GetLastMsgForSubject(ctx, subjectPrefix+key)
 	if errors.Is(err, jetstream.ErrMsgNotFound) || (err == nil && len(entry.Data) == 0) {
-		return "", fmt.Errorf("%s %w: it is no longer stored", what, ErrUnreadable)
-	}
-	if err != nil {
-		return "", fmt.Errorf("read %s: %w", what, err)
+		return "", false, nil
+	} else if err != nil {
+		return "", false, fmt.Errorf("read %s: %w", what, err)
 	}
 	sealed := entry.Data
 	if sealed[0] != sealVersion {
-		return "", fmt.Errorf("%s %w: a newer berth stored it", what, ErrUnreadable)
+		return "", false, fmt.Errorf("%s %w: a newer berth stored it", what, ErrUnreadable)
 	}
 	value, err := v.cipher.Open(nil, nil, sealed[1:], []byte(key))
 	if err != nil {
-		return "", fmt.Errorf("%s %w: it was stored under another key; intake and the launcher need the same BERTH_SECRET_KEY", what, ErrUnreadable)
+		return "", false, fmt.Errorf("%s %w: it was stored under another key; intake, the launcher and the gateway need the same BERTH_SECRET_KEY", what, ErrUnreadable)
 	}
-	return string(value), nil
+	return string(value), true, nil
 }

@@ -71,12 +71,53 @@ func TestUsageCountsSharesSlicesPricesAndRates(t *testing.T) {
 
 	wantRows(t, w, admin, events.UsageQuery{}, "team-b user-b H100 3 21", "team-a user-a A100-1g.5gb 2 0.5", "team-a user-a H100 1 2")
 	wantRows(t, w, state.Caller{Team: "team-b"}, events.UsageQuery{By: []string{"team"}}, "team-b 3 21")
-	wantRows(t, w, admin, events.UsageQuery{By: []string{"model"}, Since: "2030-01-01T14:10Z", Until: "2030-01-01T14:20Z"}, "H100 1.25 7.5", "A100-1g.5gb 0.5 0.125")
-	// The hour in which one period ends is left to the next.
-	wantRows(t, w, admin, events.UsageQuery{By: []string{"model"}, Since: "2030-01-01T14:10Z", Until: "2030-01-01T15:10Z"}, "H100 1.25 7.5", "A100-1g.5gb 0.5 0.125")
+	wantRows(t, w, admin, events.UsageQuery{By: []string{"model"}, Since: "2030-01-01T14:10Z", Until: "2030-01-01T14:40Z"},
+		"H100 0.666666667 3.833333333", "A100-1g.5gb 0.333333333 0.083333333")
 	wantRows(t, w, admin, events.UsageQuery{By: []string{"user"}, User: "user-b", Step: "hour"},
 		"01-01T12 user-b 0.5 3.5", "01-01T13 user-b 1 7", "01-01T14 user-b 1 7", "01-01T15 user-b 0.5 3.5")
 	wantRows(t, w, admin, events.UsageQuery{By: []string{"team"}, Team: "team-b", Step: "day", Since: "2029-12-31T00:00+10:00"}, "12-31T14 team-b 1.5 10.5", "01-01T14 team-b 1.5 10.5")
+}
+
+func TestAChangeOfRatesCountsFromItsMoment(t *testing.T) {
+	w := statetest.New(t, fleet)
+	setRate := func(rate events.Price) {
+		w.Apply("intake", events.Event{Team: events.FleetTeam, Data: &events.SettingsChanged{Policy: events.Policy{GPURates: map[string]events.Price{"H100": rate}}}})
+	}
+	setRate(2_000_000)
+	job := hold(w, 0, 1000, 0)
+	w.Advance(90 * time.Minute)
+	setRate(10_000_000)
+	w.Advance(time.Hour)
+	wantRows(t, w, admin, events.UsageQuery{By: []string{"model"}}, "H100 2.5 13")
+	w.Succeed(job)
+	setRate(1)
+	wantRows(t, w, admin, events.UsageQuery{By: []string{"model"}}, "H100 2.5 13")
+}
+
+func TestPeriodsAddUpWhereverTheyAdjoin(t *testing.T) {
+	w, random := statetest.New(t, fleet), rand.New(rand.NewPCG(3, 4))
+	began := w.Now
+	hold(w, 1, 1000, 0)
+	for range 30 {
+		job := hold(w, 0, 1000, 0)
+		w.Advance(time.Duration(random.Int64N(int64(time.Hour))))
+		w.Succeed(job)
+	}
+	hours := func(since time.Time, until events.When) float64 {
+		usage, err := view.Usage(w.State, admin, events.UsageQuery{Since: events.At(since), Until: until}, noLoads, w.Now)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return usage.GPUHours
+	}
+	for range 200 {
+		first := began.Add(time.Duration(1 + random.Int64N(int64(w.Now.Sub(began)-time.Hour))))
+		second := first.Add(time.Duration(1 + random.Int64N(int64(20*time.Minute))))
+		sum := hours(began, events.At(first)) + hours(first, events.At(second)) + hours(second, "now")
+		if want := 2 * w.Now.Sub(began).Hours(); math.Abs(sum-want) > 1e-6 {
+			t.Fatalf("split at %s and %s, the periods have %v GPU-hours, want %v", first, second, sum, want)
+		}
+	}
 }
 
 func TestUsageOutlastsTheJobsAndAddsUpOverAnyPast(t *testing.T) {

@@ -103,6 +103,8 @@ func sampleData() []any {
 		&events.ServiceCheckpointed{Service: "matcher"},
 		&events.HistoryExpired{Through: 7, Before: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)},
 		&events.FormatRaised{Format: 2},
+		&events.UserReplaced{Name: "user-b"},
+		&events.LogRestored{Taken: time.Unix(1800000000, 0).UTC()},
 		new(sampleSpec()),
 		&events.JobHeld{Name: "n", Nodes: []string{"h100-1"}, Start: time.Unix(100, 0).UTC(), Victims: []string{"v"}},
 		&events.JobPreempted{Name: "n", Attempt: 1, By: "j", Reason: events.Reason{Code: events.CodePreempted, Message: "evicted"}},

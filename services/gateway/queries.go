@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"runtime/debug"
 	"time"
 
 	"github.com/berth/berth/internal/bus"
@@ -19,14 +20,20 @@ import (
 const longestWait = 3 * time.Second
 
 // answer runs a query on a state that has every fact stored before it was asked.
-func (g *gateway) answer(ctx context.Context, caller state.Caller, name string, data []byte) events.QueryReply {
+func (g *gateway) answer(ctx context.Context, caller state.Caller, name string, data []byte) (reply events.QueryReply) {
 	defer work(ctx)()
+	// A query changes nothing, so a fault in one need not take the other services of the process down.
+	defer func() {
+		if fault := recover(); fault != nil {
+			g.Logger.Error("a query has met a fault in berth", "query", name, "cause", fault, "stack", string(debug.Stack()))
+			reply = events.QueryReply{Error: caller.Refuse(events.CodeUnsupported, "this query has met a fault in berth; the gateway's log has the details")}
+		}
+	}()
 	var result any
 	err := g.Log.CatchUp(ctx)
 	if err == nil {
 		result, err = g.dispatch(ctx, caller, name, data)
 	}
-	var reply events.QueryReply
 	if err == nil {
 		reply.Result, err = json.Marshal(result)
 	}
@@ -58,7 +65,7 @@ func (g *gateway) dispatch(ctx context.Context, caller state.Caller, name string
 	case events.QueryOffers:
 		return run(ctx, caller, data, g.offers)
 	case events.QueryOutput:
-		return run(ctx, caller, data, g.readOutput)
+		return run(ctx, caller, data, g.maskedOutput)
 	case events.QueryEvents:
 		return run(ctx, caller, data, g.events)
 	case events.QueryReservation:

@@ -29,6 +29,30 @@ func (o original) isAmong(target state.Target) bool {
 	return o.members != nil && target.Array == o.entry.InArray() && (target.Indices == nil || target.Indices.Intersect(o.members) != nil)
 }
 
+// isAwaitedBy reports whether any of the references has the members, or still waits for them through other jobs.
+func (o original) isAwaitedBy(st *state.State, references []string) bool {
+	seen := map[string]bool{}
+	for pending := slices.Clone(references); len(pending) > 0 && o.members != nil; pending = pending[1:] {
+		if seen[pending[0]] {
+			continue
+		}
+		target := st.Exact(pending[0])
+		if seen[pending[0]] = true; o.isAmong(target) {
+			return true
+		} else if _, standing := st.Standing(target); standing == "" || standing.Final() {
+			continue
+		}
+		for _, pick := range st.Picks(target) {
+			if jobs := pick.Unfinished(); slices.ContainsFunc(jobs, func(job *state.Job) bool { return job.Awaits > 0 }) {
+				for _, list := range spec.DependenciesOf(&jobs[0].Spec) {
+					pending = append(pending, *list.References...)
+				}
+			}
+		}
+	}
+	return false
+}
+
 // mayNeverHaveRun goes by the outcome too, since a member whose details have expired has no attempts.
 func mayNeverHaveRun(job *state.Job) bool {
 	unplaced := []events.Code{events.CodeDependencyFailed, events.CodeCancelled, events.CodeReservationEnded}
@@ -174,8 +198,8 @@ func (b *Batch) checkRerun(st *state.State, caller state.Caller, old original, c
 	}
 	admitted, refusal := b.check(st, caller, job, now)
 	for i, list := range spec.DependenciesOf(&admitted.Spec) {
-		if slices.ContainsFunc(*list.References, func(reference string) bool { return old.isAmong(st.Exact(reference)) }) {
-			refusal = cmp.Or(refusal, caller.Refuse(events.CodeInvalidSpec, "%s: this has a member that is being rerun, which would wait for itself", list.Kind))
+		if refusal == nil && old.isAwaitedBy(st, *list.References) {
+			refusal = caller.Refuse(events.CodeInvalidSpec, "%s: this has or awaits a member that is being rerun, which would wait for itself", list.Kind)
 		}
 		*list.References = append(*list.References, kept[i]...)
 		// The fold takes a job that has expired to have succeeded.

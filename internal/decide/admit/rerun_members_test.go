@@ -55,3 +55,13 @@ func TestARerunCannotWaitForItself(t *testing.T) {
 		t.Errorf("a rerun after another member got %s", d.text(verdict.Fact))
 	}
 }
+
+func TestARerunCannotWaitForAJobThatWaitsForIt(t *testing.T) {
+	d := newDesk(t)
+	array := d.decide(userA, nil, submission("array", `{"name": "first", "command": "false", "array": "0-2"}`)).Fact
+	array.Data = events.NewArrayChanged(array.Subject, events.IndicesFrom(0, 0), &events.JobFinished{Outcome: events.Outcome{State: events.Failed}})
+	d.Apply("intake", array)
+	d.decide(userA, nil, submission("second", `{"name": "second", "command": "true", "after_any": ["first"]}`))
+	d.decide(userA, nil, submission("third", `{"name": "third", "command": "true", "after": ["second"]}`))
+	d.expectRefusal(d.rerunWith("first[0]", `{"after": ["third"]}`), events.CodeInvalidSpec, "wait for itself")
+}

@@ -35,7 +35,7 @@ func TestAReservationAsksForNodesByTheKeysOfAJob(t *testing.T) {
 	s.refused("name: r, for: 4000d", events.CodeInvalid, "more than 10 years")
 	s.refused(&events.ReservationExtend{ID: "r0", For: 4000 * 24 * 3600e9}, events.CodeInvalid, "more than 10 years")
 	s.refused("name: r, for: 1h, team: b", events.CodeForbidden)
-	s.refused(&events.ReservationSpec{Name: "r", For: 1e9, Start: "2030-02-01 09:00"}, events.CodeInvalid, "does not know your zone")
+	s.refused(&events.ReservationSpec{Name: "r", For: 1e9, Start: "2030-02-01 09:00"}, events.CodeInvalid, "your zone is not known")
 }
 
 func TestRunningJobsCountByTheirTimeLimits(t *testing.T) {
@@ -224,7 +224,7 @@ func TestABusyLikeNodeIsClearedForAReservationWithoutEvictingFirmWork(t *testing
 func TestAReplacementIsLikeTheNodeAsItWasPromised(t *testing.T) {
 	fleet := []string{nodes("cpu", 1), nodes("n", 1, h100, "labels: {rack: r1}"), nodes("o", 1, h100, "labels: {rack: r2}"), nodes("p", 1, h100, "labels: {rack: r1}")}
 	s := newStack(t, fleet...)
-	r := s.reserve("name: run, node_names: [n-1], resources: {gpu: 8}, same: rack, start: +1d, for: 1d", "n-1")
+	r := s.reserve("name: run, resources: {gpu: 8}, same: rack, start: +1d, for: 1d", "n-1")
 	reported := statetest.Nodes(t, "nodes:\n"+fmt.Sprint(fleet[0], fleet[1], fleet[2], fleet[3]))
 	reported[1].GPUs[3].Fault = "it has fallen off the bus"
 	s.Report(statetest.Agent, reported...)

@@ -38,6 +38,22 @@ func TestOtherJobsStayOffUnlessTheyEndInTime(t *testing.T) {
 	s.wantAt(gang, "n-1 n-2")
 }
 
+func TestAJobWithoutALimitRunsUntilAFarOffOpening(t *testing.T) {
+	s := newStack(t, nodes("n", 1, h100))
+	s.reserve("name: run, start: +25h, for: 1h", "n-1")
+	job := s.submit(wholeNode+"grace: 10m", "n-1")
+	s.wantTexts(fmt.Sprint(view.Job(s.State, job).Warnings), "reserved for run", "2030-01-02 12:50 UTC", "queued again")
+	s.pass(24*time.Hour + 49*time.Minute)
+	if job.State != events.Running {
+		t.Errorf("before its grace period it is %s", job.State)
+	}
+	s.pass(11 * time.Minute)
+	s.wantAt(job, "")
+	s.submit(wholeNode+"reservation: run, time: 10m", "n-1")
+	s.pass(time.Hour)
+	s.wantAt(job, "n-1")
+}
+
 func TestAJobThatStartedLateIsEvictedForTheReservation(t *testing.T) {
 	s := newStack(t, nodes("n", 1, h100))
 	s.reserve("name: run, start: +2h, for: 1h", "n-1")
@@ -225,6 +241,7 @@ func TestTheGangFollowsItsStageToOneBackend(t *testing.T) {
 func TestAJobWithALongGraceBorrowsNothingThatIsOpen(t *testing.T) {
 	s := newStack(t, nodes("n", 2, h100))
 	s.reserve("name: r, nodes: 2, start: +2h, for: 1h, lend_idle: true", "n-1 n-2")
+	s.setTeam(events.Team{Name: "team-a", MaxGrace: events.Duration(time.Hour)})
 	slow, quick := s.submit(wholeNode+"preemptible: true, grace: 1h", "n-1"), s.submit(wholeNode+"preemptible: true", "n-2")
 	s.pass(2*time.Hour + time.Minute)
 	s.wantAt(slow, "")
