@@ -56,6 +56,13 @@ tasks:
       - PATH=$(.ci/tools e2e) bin/berth bench array --local --against berth-release
       - bin/berth bench array --local --jobs 1000000
 
+  bench-release:
+    desc: Measure placing and short jobs beside the last release
+    deps: [build]
+    cmds:
+      - PATH=$(.ci/tools e2e) bin/berth bench place --local --against berth-release
+      - PATH=$(.ci/tools e2e) bin/berth bench run --local --against berth-release
+
   bench-failover:
     desc: Measure how soon a cluster places jobs again after each kind of loss (Linux, as root)
     cmds:

@@ -89,7 +89,8 @@ func Compare(ctx context.Context, options Options, other string) (Report, error)
 	others, err := Run(ctx, options)
 	for _, own := range slices.Clone(report.Figures) {
 		at := slices.IndexFunc(others.Figures, func(figure Figure) bool { return figure.Name == own.Name })
-		if at >= 0 && own.Value > 0 && (strings.HasSuffix(own.Name, "_seconds") || strings.HasSuffix(own.Name, "_mib")) {
+		isCost := slices.ContainsFunc([]string{"seconds", "_mib", "_p50_ms", "_per_job"}, func(unit string) bool { return strings.HasSuffix(own.Name, unit) })
+		if at >= 0 && own.Value > 0 && isCost {
 			report.add("other_"+own.Name, others.Figures[at].Value)
 			report.add("other_over_own_"+own.Name, others.Figures[at].Value/own.Value)
 		}

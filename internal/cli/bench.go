@@ -59,7 +59,7 @@ machine, without its tasks and their supervisors.
 	flags.BoolVar(&b.stack.Cluster, "cluster", false, "with --local: use three servers; needs nats-server")
 	flags.DurationVar(&b.stack.SyncDelay, "sync-delay", 0, "with --local: add this to each disk sync; needs strace")
 	flags.StringVar(&b.stack.Profile, "profile", "", "with --local: write the services' profiles to this `folder`, and skip the audit")
-	flags.StringVar(&b.against, "against", "", "with array: also measure this other berth, a `file`, and compare the two")
+	flags.StringVar(&b.against, "against", "", "with --local: also measure this other berth, a `file`, and compare the two")
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		chosen := slices.Index(names, append(args, names[0])[0])
 		if chosen < 0 {
@@ -111,8 +111,8 @@ func (b *benchFlags) check() error {
 		return usagef("--nodes, --fleet, --cluster, --sync-delay and --profile shape a throwaway stack; add --local")
 	case b.stack.Fleet != "" && (b.Nodes > 0 || !b.Scenario.Shared):
 		return usagef("--fleet goes neither with --nodes nor with array, backlog, history or agents")
-	case b.against != "" && name != "array":
-		return usagef("--against is for array")
+	case b.against != "" && (!b.local || !slices.Contains([]string{"run", "place", "array"}, name)):
+		return usagef("--against is for run, place and array, with --local")
 	case b.trace != "" && name != "run" && name != "place":
 		return usagef("--trace is for run and place")
 	case b.stack.Cluster && (name == "agents" || name == "history"):
