@@ -13,9 +13,9 @@ func TestOthersSeeAJobsSecretsAndVariablesMasked(t *testing.T) {
 	owner.Reading("hf_own-token").OK("secret", "set", "HF_TOKEN")
 	teammate.Reading("shared-value").OK("secret", "set", "SHARED", "--shared")
 	hidden := []string{"hf_own-token", "shared-value", "/wJalrXUtnFEMI", "u:hunter2@db"}
-	owner.With("AWS_SECRET_ACCESS_KEY=/wJalrXUtnFEMI", "DATABASE_URL=postgres://u:hunter2@db").OK(
-		"submit", "--name", "leaky", "--secret", "HF_TOKEN,SHARED", "--array", "0-1", "--command", "env; printf hf_own >&2; sleep 0.2; echo -token >&2; pwd")
-	id := owner.Job("leaky[1]").ID
+	ids := owner.With("AWS_SECRET_ACCESS_KEY=/wJalrXUtnFEMI", "DATABASE_URL=postgres://u:hunter2@db").OK(
+		"submit", "--secret", "HF_TOKEN,SHARED", "--array", "0-1", "--command", "env; printf hf_own >&2; sleep 0.2; echo -token >&2; pwd")
+	id := strings.Fields(ids)[1]
 	owner.OK("wait", id)
 	expectMasked := func(readers ...*berthtest.Home) {
 		t.Helper()

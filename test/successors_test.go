@@ -22,7 +22,7 @@ func TestANewUserGetsNothingOfTheOneWhoHadTheName(t *testing.T) {
 	old.Reading("shared-secret").OK("secret", "set", "SHARED", "--shared")
 	ended := old.With("CLOUD_KEY=old-variable").Submit("--key", "nightly", "--workdir", admin.Work, "--", "true")
 	old.OK("wait", ended)
-	left := old.Submit("--paused", "--secret", "TOKEN", "--command", "echo $TOKEN > taken")
+	left := old.Submit("--after", old.Submit("--command", untilFile("release")), "--secret", "TOKEN", "--command", "echo $TOKEN > taken")
 	changeUser(t, admin, "remove", "user-b")
 
 	newcomer := logIn(t, changeUser(t, admin, "add", "user-b", "--team", "team-b"))
@@ -37,7 +37,7 @@ func TestANewUserGetsNothingOfTheOneWhoHadTheName(t *testing.T) {
 
 	newcomer.Reading("new-secret").OK("secret", "set", "TOKEN")
 	equal(t, "the new secret", newcomer.OK("run", "--secret", "TOKEN", "--command", "echo $TOKEN"), "new-secret\n")
-	admin.OK("resume", left)
+	old.Write("release", "")
 	admin.AwaitState(left, events.Failed)
 	equal(t, "whether the old user's job has got it", old.Exists("taken"), false)
 }
