@@ -48,6 +48,7 @@ type intake struct {
 	rejections         *throttle.Rates
 	storedEnvironments map[string]bool
 	awaiting           map[admit.Answer]*awaited
+	applied            applications
 	sending            sync.WaitGroup
 }
 
@@ -136,7 +137,11 @@ func (in *intake) answer(ctx context.Context, batch []received) error {
 	err := in.term.Read(func(st *state.State) {
 		var together admit.Batch
 		for i, request := range batch {
-			verdicts[i] = together.Decide(st, request.Request, time.Now())
+			if first, found := in.applied.find(request, time.Now()); found {
+				verdicts[i] = admit.Verdict{Fact: first, Repeat: true}
+			} else {
+				verdicts[i] = together.Decide(st, request.Request, time.Now())
+			}
 		}
 		keepQueuesShort(st, batch, verdicts)
 	})
@@ -168,6 +173,7 @@ func (in *intake) answer(ctx context.Context, batch []received) error {
 			verdict.Fact = facts[0]
 		}
 		facts = facts[len(verdict.Writes()):]
+		in.applied.note(batch[i], verdict, time.Now())
 		if verdict.Awaits == nil {
 			replies = append(replies, reply{batch[i].message, verdict.Fact})
 			continue

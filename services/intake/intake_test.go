@@ -153,3 +153,17 @@ func TestSecretsAndEnvironmentsGoToTheVaultAndNotTheLog(t *testing.T) {
 		t.Errorf("the secret is still %q", value)
 	}
 }
+
+func TestARequestWithASelectorThatIsSentAgainGetsItsFirstVerdict(t *testing.T) {
+	d := open(t, bustest.Start(t))
+	const queued = `{"select": {"states": ["queued"]}}`
+	d.ask(request(events.TypeJobSubmit, "first", spec))
+	first := d.ask(request(events.TypeJobCancel, "cancel", queued))
+	d.ask(request(events.TypeJobSubmit, "later", spec))
+	for _, id := range []string{"cancel", "another"} {
+		verdict := d.ask(request(events.TypeJobCancel, id, queued))
+		if applied, ok := verdict.Data.(*events.RequestApplied); !ok || applied.Changed != 1 || (verdict.ID == first.ID) != (id == "cancel") {
+			t.Errorf("the request %s got %+v", id, verdict.Data)
+		}
+	}
+}

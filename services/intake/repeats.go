@@ -1,0 +1,45 @@
+package intake
+
+import (
+	"crypto/sha256"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/pkg/events"
+)
+
+// rememberFor outlasts a client's patience.
+const rememberFor = time.Minute
+
+// applications is the verdicts on recent requests with a selector, which the log does not have. A client sends
+// its request again while it waits, and a second decision would find nothing left, or select newer jobs.
+type applications struct {
+	newer, older map[[sha256.Size]byte]events.Event
+	turnedAt     time.Time
+}
+
+func keyOf(request received) [sha256.Size]byte {
+	return sha256.Sum256(slices.Concat([]byte(request.message.Subject+" "+request.Type+" "+request.ID+" "), request.message.Data))
+}
+
+func (a *applications) find(request received, now time.Time) (verdict events.Event, found bool) {
+	if len(a.newer)+len(a.older) == 0 || request.Type == events.TypeJobSubmit {
+		return verdict, false
+	}
+	key := keyOf(request)
+	if verdict, found = a.newer[key]; !found {
+		verdict, found = a.older[key]
+	}
+	return verdict, found && now.Sub(verdict.Time) < rememberFor
+}
+
+func (a *applications) note(request received, verdict admit.Verdict, now time.Time) {
+	if _, bySelector := verdict.Fact.Data.(*events.RequestApplied); !bySelector || len(verdict.Facts) == 0 {
+		return
+	}
+	if now.Sub(a.turnedAt) > rememberFor {
+		a.newer, a.older, a.turnedAt = map[[sha256.Size]byte]events.Event{}, a.newer, now
+	}
+	a.newer[keyOf(request)] = verdict.Fact
+}
