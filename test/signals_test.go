@@ -50,7 +50,7 @@ func TestEachSignalArrivesOnceAcrossARestart(t *testing.T) {
 
 func TestForceEndsAStoppedTaskInItsGracePeriod(t *testing.T) {
 	home := newStack(t, 1)
-	id := home.Submit("--grace", "1h", "--command",
+	id := home.Submit("--grace", "15m", "--command",
 		"trap 'touch warned' TERM; "+saveNumber("$PPID", "supervisor")+"; while :; do "+idle+"; done")
 	supervisor := awaitNumber(t, home, "supervisor")
 	home.OK("cancel", id)

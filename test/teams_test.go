@@ -17,6 +17,7 @@ func TestATeamsSettingsAreKeptUntilRemoved(t *testing.T) {
 	want := events.Team{
 		Name: "vision", Weight: 3, Quota: map[string]int{"H100": 4}, Ceiling: map[string]int{"any": 16}, MaxPriority: new(80),
 		DefaultTime: events.Duration(time.Hour), MaxTime: events.Duration(48 * time.Hour),
+		MaxGrace: events.Duration(15 * time.Minute), MaxReserved: new(8 * 72),
 	}
 	equal(t, "after set", changed.Team, want)
 	for _, bad := range []string{"--weight 0", "--quota H100", "--quota H100=-1", "--quota H100=17", "--quota H100=1,H100=2", "--max-priority 101", "--max-time 1m", "--max-time soon"} {

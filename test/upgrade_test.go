@@ -92,7 +92,7 @@ func writeHome(t *testing.T, home *berthtest.Home) {
 	})
 	home.OK("team", "set", "vision", "--weight", "3")
 	home.Reading("s3cret").OK("secret", "set", "TOKEN")
-	home.OK("reserve", "create", "later", "--node", "node-3", "--start", "+3000d", "--for", "1d")
+	home.OK("reserve", "create", "later", "--node", "node-3", "--start", "+1h", "--for", "3000d")
 
 	// Most of these expire, so only the usage tells of them.
 	member.OK("submit", "--name", "sweep", "--array", "1-16", "--gpu", "1",
@@ -279,11 +279,25 @@ func ranAfter(t *testing.T, later, earlier []events.Job) {
 	}
 }
 
+// withQueuePaused returns the notes as a restore leaves them true.
+func withQueuePaused(t *testing.T, notes homeNotes) homeNotes {
+	notes = berthtest.Decode[homeNotes](t, string(encode(t, notes)))
+	for _, view := range notes.Views {
+		items, _ := view.([]any)
+		for _, item := range items {
+			if job, _ := item.(map[string]any); job["state"] == string(events.Queued) {
+				job["paused"], job["reason"] = true, map[string]any{"code": string(events.CodePaused)}
+			}
+		}
+	}
+	return notes
+}
+
 func checkHome(t *testing.T, home *berthtest.Home) {
 	notes := berthtest.Decode[homeNotes](t, home.Read(filepath.Join(home.Path, "notes.json")))
 	restored := berthtest.New(t)
 	restored.OK("restore", filepath.Join(home.Path, "stack.backup"))
-	checkViews(t, restored, notes)
+	checkViews(t, restored, withQueuePaused(t, notes))
 	checkViews(t, home, notes)
 
 	// From here on no job expires, since its key would go with it.

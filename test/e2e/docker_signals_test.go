@@ -31,7 +31,7 @@ func TestSignalsInContainers(t *testing.T) {
 	})
 
 	h.step("force ends a container that has had SIGSTOP", func(t *testing.T, h dockerHost) {
-		id := h.Submit(h.job(`trap '' TERM; echo $$ >pid; echo ready; exec sleep 600`, "--grace", "1h")...)
+		id := h.Submit(h.job(`trap '' TERM; echo $$ >pid; echo ready; exec sleep 600`, "--grace", "15m")...)
 		awaitOutput(h, id, "ready")
 		h.AwaitState(id, events.Running)
 		h.OK("signal", id, "STOP")
