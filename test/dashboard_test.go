@@ -43,7 +43,12 @@ func TestTheDashboardsFilesAreOpenAndItsDataIsNot(t *testing.T) {
 	}
 
 	config := home.Config()
-	equal(t, "berth dashboard", berthtest.JSON[map[string]string](home, "dashboard"), map[string]string{"url": config.HTTPURL, "sign_in_url": config.HTTPURL + "/#token=" + config.Token})
+	link := berthtest.JSON[map[string]string](home, "dashboard")
+	pass, isLink := strings.CutPrefix(link["sign_in_url"], config.HTTPURL+"/#token=")
+	equal(t, "berth dashboard", []any{link["url"], isLink}, []any{config.HTTPURL, true})
+	lacks(t, "the link", pass, config.Token)
+	equal(t, "the pass as a token", get(t, home.With("BERTH_TOKEN="+pass), "/v1/jobs").status, http.StatusUnauthorized)
+	contains(t, "what it gives the page", send(t, home.With("BERTH_TOKEN="+pass), http.MethodPost, "/dashboard/pass", nil, "").body, config.Token)
 	contains(t, "berth dashboard without a gateway", berthtest.New(t).With("NATS_URL="+config.NATSURL).Exits(1, "dashboard").Stderr, "BERTH_HTTP_URL")
 }
 

@@ -203,6 +203,7 @@ func TestTheAsyncAPIDocumentDescribesRealTraffic(t *testing.T) {
 		"nodes": `{}`, "offers": `{}`, "teams": `{}`, "secrets": `{}`, "accounts": `{}`, "usage": `{}`, "events": `{"job": "done"}`,
 		"reservations": `{}`, "reservation": `{"reservation": "autumn"}`, "reservation-plan": `{"release": {"id": "autumn"}}`,
 		"account-change": fmt.Sprintf(`{"action": "add", "name": "user-b", "team": "vision", "password": %q, "token": %q}`, rand.Text(), rand.Text()),
+		"pass":           fmt.Sprintf(`{"token": %q}`, home.Config().Token),
 	} {
 		d.check(query, "channels", "query."+name, "messages", "query."+name, "payload")
 		answer := ask("query."+name, query)

@@ -90,5 +90,6 @@ var Queries = []Query{
 	query[struct{}, []events.Secret](events.QuerySecrets, "GET /v1/secrets", "List the names of the secrets that the caller's jobs can use"),
 	query[struct{}, []events.Account](events.QueryAccounts, "GET /v1/accounts", "List the users and agents, for an admin"),
 	query[events.AccountChange, events.AccountChanged](events.QueryAccountChange, "", "Add, change or remove a user or an agent"),
+	query[events.Token, events.Token](events.QueryPass, "", "Get a pass that signs a browser in to the dashboard"),
 	Events,
 }

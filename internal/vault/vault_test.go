@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -118,5 +119,20 @@ func TestAWriterThatWasPausedOverwritesNoSuccessor(t *testing.T) {
 	stored, removed := paused.PutSecret(t.Context(), token, "older"), paused.DeleteSecret(t.Context(), token)
 	if value, err := successor.Secret(t.Context(), token); stored == nil || removed == nil || value != "newer" {
 		t.Errorf("the secret is %q (%v) after the errors %v and %v", value, err, stored, removed)
+	}
+}
+
+func TestAPassOpensOnlyUnderItsKeyAndForAWhile(t *testing.T) {
+	server, now := bustest.Start(t), time.Now()
+	v := open(t, server, "key")
+	pass := v.Pass("the-token", now)
+	if opened, valid := v.OpenPass(pass, now.Add(4*time.Minute)); !valid || opened != "the-token" {
+		t.Errorf("it opens as %q", opened)
+	}
+	_, late := v.OpenPass(pass, now.Add(6*time.Minute))
+	_, foreign := open(t, server, "other").OpenPass(pass, now)
+	_, cut := v.OpenPass(pass[:len(pass)-4], now)
+	if late || foreign || cut {
+		t.Errorf("it opens late: %t, under another key: %t, cut short: %t", late, foreign, cut)
 	}
 }

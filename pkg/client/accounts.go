@@ -18,6 +18,12 @@ func (c *Client) ChangeAccount(ctx context.Context, change events.AccountChange)
 	return query[events.AccountChanged](ctx, c, events.QueryAccountChange, change, false)
 }
 
+// Pass returns what stands for the user's token in a link to the dashboard.
+func (c *Client) Pass(ctx context.Context, token string) (string, error) {
+	pass, err := query[events.Token](ctx, c, events.QueryPass, events.Token{Token: token}, false)
+	return pass.Token, err
+}
+
 // WithNewCredentials returns the change with a random password and token. The stack keeps only their hashes.
 func WithNewCredentials(change events.AccountChange) events.AccountChange {
 	if change.Password = rand.Text(); !change.Agent {

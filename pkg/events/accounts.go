@@ -9,6 +9,14 @@ const (
 	QueryAccountChange = "account-change" // AccountChange gives AccountChanged
 )
 
+// QueryPass trades the caller's Token for one that only signs a browser in to the dashboard, and only for five minutes.
+const QueryPass = "pass"
+
+// Token is a bearer token, or a pass.
+type Token struct {
+	Token string `json:"token"`
+}
+
 // The kinds of account.
 const (
 	AccountUser  = "user"

@@ -82,6 +82,8 @@ func (g *gateway) dispatch(ctx context.Context, caller state.Caller, name string
 		return run(ctx, caller, data, g.accounts)
 	case events.QueryAccountChange:
 		return run(ctx, caller, data, g.changeAccount)
+	case events.QueryPass:
+		return run(ctx, caller, data, g.pass)
 	case events.QuerySecrets:
 		return run(ctx, caller, data, g.secrets)
 	}

@@ -19,12 +19,17 @@ export function signedIn() {
 }
 
 /**
- * Keeps a token if the gateway knows it.
+ * Keeps a token, or the one that a link's pass stands for, if the gateway knows it.
  * @param {string} token
  */
 export async function signIn(token) {
   const refused = new Error("That token is not known here. Run berth dashboard for a link that signs you in.");
   if (!/^[!-~]+$/.test(token)) throw refused;
+  if (token.startsWith("pass.")) {
+    const redeemed = await fetch("/dashboard/pass", { method: "POST", headers: { Authorization: `Bearer ${token}` } }).catch(() => null);
+    if (redeemed?.status === 401) throw new Error("That link has expired. Run berth dashboard for a new one.");
+    if (redeemed?.ok) token = (await redeemed.json()).token;
+  }
   const answer = await fetch("/v1/teams", { headers: { Authorization: `Bearer ${token}` } }).catch(() => null);
   if (answer?.status === 401) throw refused;
   if (!answer?.ok) throw new Error("The gateway does not answer. Try again in a moment.");
