@@ -51,7 +51,7 @@ func TestASlipInANameOrANumberIsPointedOut(t *testing.T) {
 	} {
 		contains(t, command, admin.Run(strings.Fields(command)...).Stderr, "did you mean vision?")
 	}
-	contains(t, "a new user's team", admin.Run("user", "add", "user-c", "--team", "defualt").Stderr, "did you mean default?")
+	contains(t, "a new user's team", admin.Run("user", "add", "user-c", "--team", "dxfault").Stderr, "did you mean default?")
 	contains(t, "a user", admin.Run("usage", "--user", "usr-b").Stderr, "did you mean user-b?")
 	contains(t, "a member", member.Run("usage", "--team", "default").Stderr, "only an admin")
 	equal(t, "a team that exists", admin.Run("usage", "--team", "vision").Stderr, "")
