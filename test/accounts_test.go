@@ -25,7 +25,9 @@ func newTeams(t *testing.T) (admin, member *berthtest.Home) {
 // newUsers is newTeams with the member in any team.
 func newUsers(t *testing.T, team string) (admin, member *berthtest.Home) {
 	t.Helper()
-	admin = newStack(t, 1)
+	admin = newHome(t, 1)
+	admin.Settings(berthtest.SharedAccount)
+	admin.Up("--fleet", "fleet.yaml")
 	return admin, logIn(t, changeUser(t, admin, "add", "user-b", "--team", team))
 }
 

@@ -90,7 +90,9 @@ func TestRestoreAndRevocationOnAClusterWithTLS(t *testing.T) {
 	equal(t, "an earlier job's output", admin.OK("logs", "earlier"), "printed\n")
 	admin.OK("node", "remove", "node-1")
 
-	agent := join(berthtest.New(t), changeUser(t, admin, "add", "--agent", "gpu-7"), "gpu-7").AwaitReady()
+	host := berthtest.New(t)
+	host.Settings(berthtest.SharedAccount)
+	agent := join(host, changeUser(t, admin, "add", "--agent", "gpu-7"), "gpu-7").AwaitReady()
 	member := logIn(t, changeUser(t, admin, "add", "user-b", "--team", "team-b"))
 	equal(t, "the servers", strings.Count(member.Config().NATSURL, "tls://"), 3)
 	equal(t, "the output", member.OK("run", "--", "echo", "ran"), "ran\n")

@@ -16,7 +16,7 @@ import (
 func newLimited(t *testing.T, limits string) (admin, member *berthtest.Home) {
 	t.Helper()
 	admin = newHome(t, 1)
-	admin.Settings("limits: {" + limits + "}")
+	admin.Settings(berthtest.SharedAccount + "limits: {" + limits + "}")
 	admin.Up("--fleet", "fleet.yaml")
 	return admin, logIn(t, changeUser(t, admin, "add", "user-b", "--team", "team-b"))
 }

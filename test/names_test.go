@@ -101,7 +101,7 @@ func TestSelectorsTakeOnesOwnJobsUnlessToldOtherwise(t *testing.T) {
 
 func TestAnotherTeamsVolumeChangesNoResult(t *testing.T) {
 	admin := newHome(t, 1)
-	admin.Settings("retention: {jobs: 20}\n")
+	admin.Settings(berthtest.SharedAccount + "retention: {jobs: 20}\n")
 	up := admin.Up("--fleet", "fleet.yaml")
 	member := logIn(t, changeUser(t, admin, "add", "user-b", "--team", "vision"))
 	failed := strings.Fields(admin.OK("submit", "--name", "shards", "--array", "0-2", "--command", "echo shard; [ $BERTH_ARRAY_INDEX != 1 ]"))[1]

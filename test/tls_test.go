@@ -45,6 +45,7 @@ func TestWithTLSNothingIsTakenInTheClear(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			admin := newHome(t, 1)
+			admin.Settings(berthtest.SharedAccount)
 			up := admin.Up(append(flags(t, admin), "--fleet", "fleet.yaml")...)
 			contains(t, "berth env", admin.OK("env"), "NATS_URL=tls://", "NATS_CA=", "BERTH_HTTP_URL=https://")
 			member := logIn(t, changeUser(t, admin, "add", "user-b"))

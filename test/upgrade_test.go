@@ -74,7 +74,11 @@ func inheriting(home *berthtest.Home) *berthtest.Home {
 // writeHome leaves a home as a crash does: with snapshots, a trimmed log, and tasks that have ended unseen.
 func writeHome(t *testing.T, home *berthtest.Home) {
 	home = inheriting(home)
-	home.Settings("storage: {facts: 100}\nretention: {jobs: 8, age: 18000d}\ngpu_rates: {H100: 2}\n")
+	settings := "storage: {facts: 100}\nretention: {jobs: 8, age: 18000d}\ngpu_rates: {H100: 2}\n"
+	if *writtenBy == "" { // the first release does not know that key
+		settings += berthtest.SharedAccount
+	}
+	home.Settings(settings)
 	up := home.Up("--fleet", "fleet.yaml", "--without", "matcher")
 	matcher := home.Serve("matcher")
 	notes := homeNotes{Views: map[string]any{}, Submits: map[string]keyedSubmit{}}
@@ -301,7 +305,7 @@ func checkHome(t *testing.T, home *berthtest.Home) {
 	checkViews(t, home, notes)
 
 	// From here on no job expires, since its key would go with it.
-	home.Settings("storage: {facts: 100}\nretention: {age: 18000d}\n")
+	home.Settings(berthtest.SharedAccount + "storage: {facts: 100}\nretention: {age: 18000d}\n")
 	up := home.Up("--fleet", "fleet.yaml", "--without", "matcher")
 	// It comes before anything is placed, so the old work runs on in whatever format the new needs.
 	home.OK("submit", "--name", "newcomers", "--array", "0-1", "--after", "shards", "--", "true")

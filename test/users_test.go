@@ -84,6 +84,7 @@ func expectCutOff(t *testing.T, member *berthtest.Home, change func()) {
 
 func TestARevokedUserIsOutAtOnceAndStaysOut(t *testing.T) {
 	admin := newHome(t, 1)
+	admin.Settings(berthtest.SharedAccount)
 	up := admin.Up("--fleet", "fleet.yaml")
 	first := logIn(t, changeUser(t, admin, "add", "user-b", "--team", "team-b"))
 	id := first.Submit("--command", untilFile("release"))
@@ -192,6 +193,7 @@ func TestAccountsFromBeforeTheDirectoryAreTakenInOnce(t *testing.T) {
 	host := berthtest.New(t)
 	host.Write(filepath.Join(host.Path, "agents", "old", "agent.json"), `{"version": 1, "id": "aaaaaaaaaaaaaaaa", "nats_url": "`+home.Config().NATSURL+`",
 		"nats_user": "agent.aaaaaaaaaaaaaaaa", "nats_password": "password-c"}`)
+	host.Settings(berthtest.SharedAccount)
 	startAgent(host, "old")
 	member := berthtest.New(t).With(home.Credentials()...).With("NATS_USER=user-b", "NATS_PASSWORD=password-b", "BERTH_TEAM=team-b", "BERTH_USER=user-b")
 	member.OK("run", "--", "true")

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/internal/agent/supervisor"
+	"github.com/berth/berth/pkg/events"
 )
 
 const (
@@ -109,7 +110,8 @@ func (a *agent) announceAccounts() error {
 	}
 	switch {
 	case !isRoot():
-		a.Logger.Info("this agent is not root, so every user's plain processes run as its own Unix account, and can read its files and each other's secrets")
+		a.Logger.Info("this agent is not root, so it runs plain processes only for its owner and those of hosts.share_with",
+			"users", strings.Join(a.processUsers(), ","))
 	case a.owner != "" && a.Rules.Accounts[a.owner] == "":
 		a.Logger.Info("tasks of the user who set this agent up run as root; hosts.accounts in the settings changes that", "user", a.owner)
 	}
@@ -121,10 +123,39 @@ func accountVariables(account *supervisor.Account, home string) []string {
 	return []string{"HOME=" + home, "USER=" + account.Name, "LOGNAME=" + account.Name}
 }
 
-// describesCaller reports whether an inherited variable is wrong for any other account than the caller's.
-func describesCaller(entry []byte) bool {
-	name, _, _ := strings.Cut(string(entry), "=")
-	return slices.Contains([]string{"HOME", "USER", "LOGNAME", "XDG_RUNTIME_DIR"}, name)
+// hasHome reports whether the account of a plain process has a home folder.
+func hasHome(t *task) bool {
+	if t.account != nil {
+		return t.account.Home != ""
+	}
+	return os.Getenv("HOME") != ""
+}
+
+// processUsers lists whose plain processes an agent without root runs. Those can read its files,
+// which under berth up are enough to act as an admin.
+func (a *agent) processUsers() []string {
+	users := append([]string{a.owner, a.invitedFor}, a.Rules.ShareWith...)
+	slices.Sort(users)
+	return slices.DeleteFunc(slices.Compact(users), func(name string) bool { return name == "" })
+}
+
+const whyNoProcesses = "its agent is not root, so it runs plain processes only for its owner; " +
+	"give the job an image, run the agent as root, or name the user under hosts.share_with in the agent's settings"
+
+// restrictProcesses keeps the plain processes of other users from being placed on a node.
+func (a *agent) restrictProcesses(node *events.Node) {
+	if isRoot() {
+		return
+	}
+	node.ProcessUsers = a.processUsers()
+	if len(node.ProcessUsers) == 0 {
+		node.ProcessUsers = nil
+		node.Supports = slices.DeleteFunc(node.Supports, func(name string) bool { return name == events.FeatureProcess })
+	}
+	if node.Lacks == nil {
+		node.Lacks = map[string]string{}
+	}
+	node.Lacks[events.FeatureProcess] = whyNoProcesses
 }
 
 // checkWorkdir looks with the rights that the task will have.

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -51,23 +52,27 @@ type Config struct {
 
 type agent struct {
 	Config
-	id             string
-	lifecycles     sync.WaitGroup
-	supervisors    *supervisor.Pool
-	reportsDue     chan struct{}
-	outputSlots    chan struct{}
-	sweepsDue      chan struct{}
-	surveysDue     chan struct{}
-	since          time.Time // its first start
-	owner          string
-	cgroups        *cgroup.Tree // nil if they are off
-	scratchIsGiven bool
-	warnOfXIDs     sync.Once
-	warnOfCgroups  sync.Once
-	engine         *docker.Client // nil if Docker is off
-	images         docker.Images
-	daemon         daemonState          // the surveys own it
-	idleSince      map[string]time.Time // likewise, by GPU
+	id          string
+	lifecycles  sync.WaitGroup
+	supervisors *supervisor.Pool
+	reportsDue  chan struct{}
+	outputSlots chan struct{}
+	sweepsDue   chan struct{}
+	surveysDue  chan struct{}
+	since       time.Time // its first start
+	owner       string
+	invitedFor  string
+	// keptBytes is what kept results can free of the scratch disk, and unwrittenBytes what bookings may yet take.
+	keptBytes, unwrittenBytes atomic.Int64
+	openFiles                 atomic.Pointer[uint64] // what Docker may grant, once that is known
+	cgroups                   *cgroup.Tree           // nil if they are off
+	scratchIsGiven            bool
+	warnOfXIDs                sync.Once
+	warnOfCgroups             sync.Once
+	engine                    *docker.Client // nil if Docker is off
+	images                    docker.Images
+	daemon                    daemonState          // the surveys own it
+	idleSince                 map[string]time.Time // likewise, by GPU
 
 	mu      sync.Mutex
 	offered map[string]events.Node
@@ -76,8 +81,9 @@ type agent struct {
 	// unreported is the tasks that the next reports tell of.
 	unreported map[*task]bool
 	// strays are the ends of adopted tasks on nodes that are no longer offered, as after a change of name.
-	strays   []<-chan struct{}
-	lastUsed map[string]time.Time // when a task last let go of each GPU
+	strays    []<-chan struct{}
+	lastUsed  map[string]time.Time // when a task last let go of each GPU
+	newlyKept []*keptResults       // on their way to expireResults
 }
 
 // node is the tasks on one of the agent's nodes.
@@ -92,7 +98,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		Config: config, id: config.Folder.Identity.ID, reportsDue: make(chan struct{}, 1), outputSlots: make(chan struct{}, outputInFlight),
 		nodes: map[string]*node{}, ports: map[int]bool{}, unreported: map[*task]bool{}, lastUsed: map[string]time.Time{},
 		surveysDue: make(chan struct{}, 1), since: config.Folder.Identity.Since, owner: config.Folder.Identity.Owner,
-		scratchIsGiven: config.Scratch != "",
+		scratchIsGiven: config.Scratch != "", invitedFor: config.Folder.Identity.InvitedFor,
 	}
 	if a.sweepsDue = make(chan struct{}, 1); a.Docker.Address != "" {
 		a.engine = docker.NewClient(a.Docker.Address)
@@ -136,6 +142,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	group.Go(func() error { return a.sendReports(working) })
 	group.Go(func() error { return a.watchSimulatedErrors(working) })
 	group.Go(func() error { return a.keepSweeping(working) })
+	group.Go(func() error { return a.expireResults(working) })
 	group.Go(func() error { return a.keepSurveying(working, inventories) })
 	group.Go(func() error { return a.sendHeartbeats(working, inventories) })
 	if err := group.Wait(); ctx.Err() == nil {
@@ -163,6 +170,7 @@ func (a *agent) adopt(ctx context.Context) error {
 		}
 		if process.NeverLaunched(deciding) && errors.Join(r.Cgroup.Remove(), RemoveTree(r.Scratch), os.RemoveAll(dir)) == nil {
 			process.Close()
+			_ = os.Remove(r.Results) // it is empty, if there is one
 			continue
 		}
 		t := a.addTask(r)

@@ -41,6 +41,9 @@ func (a *agent) planConfinement(t *task) error {
 			a.mu.Unlock()
 		}
 	}
+	if t.Needs.Workdir == "" || !hasHome(t) {
+		a.planResults(t, filepath.Dir(t.Scratch))
+	}
 	if a.cgroups == nil {
 		return nil
 	}
@@ -54,8 +57,13 @@ func (a *agent) planConfinement(t *task) error {
 	return nil
 }
 
-// confine gives a plain process its scratch folder and its cgroup.
+// confine gives a plain process its folders and its cgroup.
 func (a *agent) confine(t *task) error {
+	if t.Results != "" {
+		if err := makeResults(t); err != nil {
+			return err
+		}
+	}
 	if t.account != nil {
 		if err := os.Lchown(t.Scratch, int(t.account.UID), int(t.account.GID)); err != nil {
 			return err

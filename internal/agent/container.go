@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/ulimit"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -24,7 +26,11 @@ const (
 	agentLabel = "berth.agent"
 	// containerScratch is where a container finds its scratch space.
 	containerScratch = "/berth/scratch"
-	removeTimeout    = time.Minute
+	// containerHome is the HOME of a container that runs as its user's account.
+	containerHome = "/berth/home"
+	// sharedFolder is the part of a task's folder that its container mounts.
+	sharedFolder  = "container"
+	removeTimeout = time.Minute
 	// logOverhead allows for the 70 bytes or so that Docker's log adds to each line.
 	logOverhead = 4
 )
@@ -50,7 +56,34 @@ func (a *agent) prepareContainer(ctx context.Context, t *task) launch.Observatio
 	} else if err != nil {
 		return failure(events.CodeImagePull, err.Error())
 	}
+	if a.openFiles.Load() == nil {
+		a.findOpenFiles(ctx, t)
+	}
 	return a.tryContainer(ctx, t)
+}
+
+// findOpenFiles learns how many open files the daemon may grant, which it tells only by refusing.
+// Its default can be as low as 1,024, and that stays if this fails.
+func (a *agent) findOpenFiles(ctx context.Context, t *task) {
+	trial := docker.Container{
+		Name: a.containerName(t), Labels: map[string]string{agentLabel: a.id}, Image: t.Needs.Container.Image,
+		User: "0", Command: events.Command{Args: []string{"/berth/nothing"}},
+	}
+	for _, trial.OpenFiles = range []uint64{ulimit.MostOpenFiles, ulimit.OpenFiles(), 0} {
+		if a.create(ctx, t, trial).Failure != "" {
+			return // the trouble shows again at the real start
+		}
+		err := a.engine.RunToEnd(ctx, trial.Name)
+		if a.engine.Remove(ctx, trial.Name) != nil {
+			return
+		}
+		if err == nil {
+			a.openFiles.Store(&trial.OpenFiles)
+		}
+		if err == nil || !strings.Contains(err.Error(), "rlimit") {
+			return
+		}
+	}
 }
 
 // tryContainer asks what only the daemon can tell, with a container that runs nothing. The agent
@@ -79,20 +112,23 @@ func (a *agent) tryContainer(ctx context.Context, t *task) launch.Observation {
 
 // createContainer makes the task's container. Only its keeper starts it.
 func (a *agent) createContainer(ctx context.Context, t *task, how *wire.Launch) launch.Observation {
-	// The image's user may be anyone, and the outer folder keeps the host's users out.
-	inner := filepath.Join(t.Scratch, "container")
-	if err := cmp.Or(os.MkdirAll(inner, 0o700), os.Chmod(inner, 0o777)); err != nil {
+	inner, err := makeShared(t.Scratch)
+	if err != nil {
 		return failure(events.CodeLaunchFailed, err.Error())
 	}
 	// A link may have been put in place during a long pull.
-	var err error
 	if t.mounts, err = a.checkMounts(t.Needs.Container.Mounts); err != nil {
 		return failure(events.CodeStartFailed, err.Error())
 	}
 	container := a.describeContainer(t)
 	container.Command, container.Env = how.Command, a.environment(t, how, containerScratch)
 	if t.account != nil {
-		container.Env = append(accountVariables(t.account, containerScratch), container.Env...)
+		home, err := a.makeContainerHome(t)
+		if err != nil {
+			return failure(events.CodeLaunchFailed, err.Error())
+		}
+		container.Env = append(accountVariables(t.account, containerHome), container.Env...)
+		container.Mounts = append(container.Mounts, docker.Mount{Path: home, Target: containerHome})
 	}
 	container.Mounts = append(container.Mounts, docker.Mount{Path: inner, Target: containerScratch})
 	return a.create(ctx, t, container)
@@ -143,6 +179,9 @@ func (a *agent) describeContainer(t *task) docker.Container {
 		Image: needs.Image, Workdir: t.Needs.Workdir, CPUMilli: needs.CPUMilli, LimitCPU: needs.LimitCPU, MemoryBytes: needs.MemoryBytes,
 		// Docker's 64 MB crash NCCL and data loaders. Only what is used takes memory, and a host's own is half of that too.
 		SHMBytes: cmp.Or(needs.SHMBytes, needs.MemoryBytes, node.MemoryBytes/2),
+	}
+	if granted := a.openFiles.Load(); granted != nil {
+		container.OpenFiles = *granted
 	}
 	container.LogBytes = logOverhead * t.Needs.OutputBytes
 	for _, mount := range t.mounts {
@@ -213,17 +252,44 @@ func (a *agent) removeContainer(ctx context.Context, t *task, result launch.Obse
 	}
 }
 
-// removeScratchAsRoot removes what the container's user left that the agent's may not touch.
-// It takes an image with a shell.
-func (a *agent) removeScratchAsRoot(ctx context.Context, t *task) error {
-	engine, cleaner := docker.NewClient(t.Docker), docker.Container{
-		Name: a.containerName(t), Labels: map[string]string{agentLabel: a.id}, Image: t.Needs.Container.Image, User: "0", Workdir: containerScratch,
-		Command: events.Command{Args: []string{"/bin/sh", "-c", "rm -rf ./* ./.[!.]* ./..?*"}},
-		Mounts:  []docker.Mount{{Path: filepath.Join(t.Scratch, "container"), Target: containerScratch}},
+// taskFolder is a folder that a task has filled. With an image, that task ran in a container.
+type taskFolder struct {
+	Path   string `json:"path"`
+	Docker string `json:"docker,omitempty"`
+	Image  string `json:"image,omitempty"`
+	// Container is a name that is free for a container which empties the folder.
+	Container string `json:"container,omitempty"`
+}
+
+func (a *agent) folderOf(t *task, path string) taskFolder {
+	if !t.hasContainer {
+		return taskFolder{Path: path}
 	}
-	err := engine.Create(ctx, cleaner)
+	return taskFolder{Path: path, Docker: t.Docker, Image: t.Needs.Container.Image, Container: a.containerName(t)}
+}
+
+// removeFolder has Docker remove what a container's user left that the agent's may not touch.
+// That takes an image with a shell.
+func (a *agent) removeFolder(ctx context.Context, folder taskFolder) error {
+	err := RemoveTree(folder.Path)
+	if !errors.Is(err, fs.ErrPermission) || folder.Image == "" {
+		return err
+	}
+	engine, cleaner := docker.NewClient(folder.Docker), docker.Container{
+		Name: folder.Container, Labels: map[string]string{agentLabel: a.id},
+		Image: folder.Image, User: "0", Workdir: containerScratch,
+		Command: events.Command{Args: []string{"/bin/sh", "-c", "rm -rf ./* ./.[!.]* ./..?*"}},
+		Mounts:  []docker.Mount{{Path: filepath.Join(folder.Path, sharedFolder), Target: containerScratch}},
+	}
+	err = engine.Create(ctx, cleaner)
 	if err == nil {
 		err = errors.Join(engine.RunToEnd(ctx, cleaner.Name), engine.Remove(ctx, cleaner.Name))
 	}
-	return errors.Join(err, RemoveTree(t.Scratch))
+	return errors.Join(err, RemoveTree(folder.Path))
+}
+
+// makeShared makes a folder for a container whose user may be anyone. The outer one keeps the host's users out.
+func makeShared(outer string) (string, error) {
+	inner := filepath.Join(outer, sharedFolder)
+	return inner, cmp.Or(os.MkdirAll(inner, 0o700), os.Chmod(inner, 0o777))
 }

@@ -26,6 +26,7 @@ import (
 //	faults              made-up errors of simulated GPUs, if any
 //	tasks/NAME/         a supervisor's files: the record of its task, the output and the exit code
 //	scratch/ID/         the task's scratch space, unless that is elsewhere
+//	kept/NAME.json      where an ended task's results are
 type Folder struct {
 	path     string
 	unlock   func()
@@ -43,8 +44,10 @@ type Identity struct {
 	Since time.Time `json:"since,omitzero"`
 	// Owner is the berth user who set it up, and whose tasks run as its own Unix account.
 	Owner string `json:"owner,omitempty"`
-	// Invited says that it has joined with a token, and so never gets an owner.
+	// Invited says that it has joined with a token, and so never gets an Owner.
 	Invited bool `json:"invited,omitempty"`
+	// InvitedFor is the owner that its token named. They get its account only if that is not root.
+	InvitedFor string `json:"invited_for,omitempty"`
 	// Its own account on the embedded server.
 	NATSURL      string `json:"nats_url,omitempty"`
 	NATSUser     string `json:"nats_user,omitempty"`
@@ -61,6 +64,8 @@ type record struct {
 	Needs   wire.Needs `json:"needs"`
 	Port    int        `json:"port"`
 	Scratch string     `json:"scratch"`
+	// Results is its home or working folder, if it needs one from the agent. It is kept after the task.
+	Results string `json:"results,omitempty"`
 	// Docker is the daemon that has its container, which a later agent may not be told of.
 	Docker string       `json:"docker,omitempty"`
 	Cgroup cgroup.Group `json:"cgroup,omitzero"`

@@ -161,11 +161,11 @@ func TestDiskThatIsFreedDuringAReadingIsNotCountedTwice(t *testing.T) {
 func TestTaskGetsItsOwnEnvironmentAndNotTheAgents(t *testing.T) {
 	t.Setenv("NATS_PASSWORD", "the agent's")
 	r := newRig(t)
-	task := r.starting("job", `printf '%s|' "${NATS_PASSWORD-unset}" "$RAW" "$LANG" "$GLOO_SOCKET_IFNAME" "$PWD" "$BERTH_SCRATCH"`)
+	task := r.starting("job", `printf '%s|' "${NATS_PASSWORD-unset}" "$RAW" "$LANG" "$GLOO_SOCKET_IFNAME" "${PWD%/*}" "$BERTH_SCRATCH"`)
 	task.Needs.Workdir, task.Launch.InGang = "", true
 	task.Launch.Env = [][]byte{[]byte("RAW=\xff"), []byte("LANG=first"), []byte("LANG=C")}
 	scratch := filepath.Join(r.scratch, idOf("job").String())
-	if got, want := r.run(task), strings.Join([]string{"unset", "\xff", "C", "lo", scratch, scratch, ""}, "|"); got != want {
+	if got, want := r.run(task), strings.Join([]string{"unset", "\xff", "C", "lo", r.scratch, scratch, ""}, "|"); got != want {
 		t.Errorf("the task has %q, want %q", got, want)
 	}
 }

@@ -54,6 +54,7 @@ func (a *agent) survey(ctx context.Context, inventories chan []events.Node) erro
 	offered := make(map[string]events.Node, len(nodes))
 	for i := range nodes {
 		nodes[i].Supports, nodes[i].Lacks = a.daemon.features(&nodes[i])
+		a.restrictProcesses(&nodes[i])
 		offered[nodes[i].Name] = nodes[i]
 	}
 	a.mu.Lock()
@@ -121,27 +122,39 @@ func (a *agent) readHost(ctx context.Context) (events.Node, error) {
 	return node, nil
 }
 
-// scratchCapacity is the free space plus what tasks have written of their bookings. The
-// matcher takes the bookings off it, and so counts no byte twice.
+// scratchCapacity is the free space, what kept results would give up, and what tasks have written of their
+// bookings. The matcher takes the bookings off it, and so counts no byte twice.
 func (a *agent) scratchCapacity() (int64, error) {
 	// Space that is freed or filled while the folders are measured must not count as both.
 	before, err := a.Host.FreeDisk(a.Scratch)
 	if err != nil {
 		return 0, err
 	}
-	var written int64
-	for _, t := range a.liveTasks() {
-		if t.Needs.DiskBytes > 0 {
-			a.mu.Lock()
-			scratch := t.Scratch
-			a.mu.Unlock()
-			written += min(t.Needs.DiskBytes, hardware.UsedDisk(scratch))
-		}
-	}
+	kept := a.keptBytes.Load()
+	booked, written := a.bookedDisk()
+	a.unwrittenBytes.Store(booked - written)
 	free, err := a.Host.FreeDisk(a.Scratch)
 	// Rounded, so that a quiet disk reads the same each time.
 	const step = int64(64 * events.MB)
-	return (min(before, free) + written) / step * step, err
+	return (min(before, free) + written + min(kept, a.keptBytes.Load())) / step * step, err
+}
+
+// bookedDisk returns what the live tasks have booked, and how much of that they have written.
+func (a *agent) bookedDisk() (booked, written int64) {
+	for _, t := range a.liveTasks() {
+		if t.Needs.DiskBytes > 0 {
+			a.mu.Lock()
+			scratch, results := t.Scratch, t.Results
+			a.mu.Unlock()
+			used := hardware.UsedDisk(scratch)
+			if results != "" {
+				used += hardware.UsedDisk(results)
+			}
+			booked += t.Needs.DiskBytes
+			written += min(t.Needs.DiskBytes, used)
+		}
+	}
+	return booked, written
 }
 
 // usedSince returns the GPUs on which any use since a time may have been berth's own.

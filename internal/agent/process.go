@@ -21,8 +21,9 @@ func (a *agent) describeProcess(t *task, how *wire.Launch) (supervisor.Launch, e
 	if err := a.planConfinement(t); err != nil {
 		return supervisor.Launch{}, err
 	}
-	process := supervisor.Launch{Argv: how.Command.Args, Dir: cmp.Or(t.Needs.Workdir, t.Scratch), TimeLimit: how.TimeLimit, Grace: how.Grace}
-	process.Account, process.Cgroup = t.account, t.Cgroup
+	process := supervisor.Launch{Argv: how.Command.Args, TimeLimit: how.TimeLimit, Grace: how.Grace}
+	process.Dir = cmp.Or(t.Needs.Workdir, t.Results)
+	process.Account, process.Cgroup, process.Limits = t.account, t.Cgroup, callersLimits(how)
 	if len(process.Argv) == 0 {
 		process.Argv, process.Shell = []string{how.Command.Script}, true
 	}
@@ -40,7 +41,10 @@ func (a *agent) describeProcess(t *task, how *wire.Launch) (supervisor.Launch, e
 		}
 	}
 	if t.account != nil {
-		process.Env = append(process.Env, accountVariables(t.account, cmp.Or(t.account.Home, t.Scratch))...)
+		process.Env = append(process.Env, accountVariables(t.account, t.account.Home)...)
+	}
+	if !hasHome(t) {
+		set("HOME", t.Results)
 	}
 	process.Env = append(process.Env, a.environment(t, how, t.Scratch)...)
 	set("PWD", process.Dir)
@@ -59,7 +63,7 @@ func (a *agent) environment(t *task, how *wire.Launch, scratch string) []string 
 		}
 	}
 	for i, entry := range how.Env {
-		if t.account == nil || i >= how.Inherited || !describesCaller(entry) {
+		if i >= how.Inherited || holdsHere(t, string(entry)) {
 			env = append(env, string(entry))
 		}
 	}

@@ -2,10 +2,9 @@ package agent
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -141,6 +140,9 @@ func (a *agent) prepare(ctx context.Context, t *task) launch.Observation {
 		if t.account, err = a.accountOf(t.Needs.User); err != nil {
 			return failure(events.CodeStartFailed, err.Error())
 		}
+	} else if !slices.Contains(a.processUsers(), t.Needs.User) {
+		// The job was placed before the node said so, or by a matcher that does not heed it.
+		return failure(events.CodeStartFailed, "it has no image, and "+whyNoProcesses)
 	}
 	if t.Needs.Container != nil {
 		if failed := a.prepareContainer(ctx, t); failed.Failure != "" {
@@ -275,13 +277,10 @@ func (a *agent) finish(ctx context.Context, t *task, result launch.Observation) 
 		a.Logger.Warn("a cgroup could not be removed", "task", t.ID, "cause", err)
 	}
 	// The disk is booked until the task is gone, so it must be free by then.
-	err := RemoveTree(t.Scratch)
-	if errors.Is(err, fs.ErrPermission) && t.hasContainer {
-		err = a.removeScratchAsRoot(ctx, t)
-	}
-	if err != nil {
+	if err := a.removeFolder(ctx, a.folderOf(t, t.Scratch)); err != nil {
 		a.Logger.Warn("scratch space could not be freed", "task", t.ID, "cause", err)
 	}
+	result.Kept = a.keepResults(t)
 	a.mu.Lock()
 	delete(a.ports, t.Port)
 	for _, gpu := range t.Needs.GPUs {

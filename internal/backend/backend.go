@@ -4,6 +4,8 @@ package backend
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/internal/decide/launch"
@@ -68,6 +70,14 @@ type Attempt struct {
 	Agents []string
 	// Inherited and Secrets are NAME=VALUE, and are set while tasks may still have to start.
 	Inherited, Secrets []string
+}
+
+// Threads leaves out the variables that the job has as secrets, which some backends give less weight.
+func (a *Attempt) Threads(task int) []string {
+	return slices.DeleteFunc(a.Gang.Threads(task), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains(a.Spec.Secrets, name)
+	})
 }
 
 // DeadlineVariable returns BERTH_DEADLINE as NAME=VALUE, if there is one, for a task that starts without delay.

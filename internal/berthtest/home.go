@@ -3,6 +3,7 @@ package berthtest
 import (
 	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,6 +15,9 @@ import (
 
 // User is the first user of every stack that a Home starts.
 const User = "user-a"
+
+// SharedAccount is a line of settings that lets members run jobs when the tests do not run as root.
+const SharedAccount = "hosts: {share_with: [user-b, user-c, user-d]}\n"
 
 // Home is one user's place on one machine: a BERTH_HOME, a working folder and an environment.
 type Home struct {
@@ -31,6 +35,8 @@ type Home struct {
 	binary string
 	prefix []string
 	stdin  string
+	// withoutRoot says that commands run as nobody.
+	withoutRoot bool
 }
 
 // New returns a home that knows no stack. For a second machine or user, make another and
@@ -97,6 +103,30 @@ func (h *Home) Under(prefix ...string) *Home {
 	return &changed
 }
 
+// WithoutRoot returns the same home with commands that do not run as root, whoever runs the test.
+func (h *Home) WithoutRoot() *Home {
+	h.t.Helper()
+	if os.Geteuid() != 0 {
+		return h
+	}
+	if err := os.Chmod(filepath.Dir(Binary), 0o755); err != nil {
+		h.t.Fatal(err)
+	}
+	changed := h.Under("setpriv", "--reuid", nobody, "--regid", nobody, "--clear-groups", "--pdeathsig", "keep")
+	changed.withoutRoot = true
+	changed.giveAway()
+	return changed
+}
+
+const nobody = "65534"
+
+// giveAway makes what the test has written the commands' own.
+func (h *Home) giveAway() {
+	if h.withoutRoot {
+		_ = exec.Command("chown", "-R", nobody, h.root).Run() // a file may go meanwhile; a command tells of any other trouble
+	}
+}
+
 // Using returns the same home with another berth binary for commands, such as an earlier release's.
 func (h *Home) Using(binary string) *Home {
 	changed := *h
@@ -146,6 +176,7 @@ func (h *Home) Write(name, content string) string {
 	if err != nil {
 		h.t.Fatal(err)
 	}
+	h.giveAway()
 	return path
 }
 

@@ -190,5 +190,10 @@ func (a *app) printStatus(job events.Job) {
 		}
 		printLines(a.Out, "", heading)
 		a.printTasks(attempt.Tasks, true)
+		for _, task := range attempt.Tasks {
+			if kept := task.Kept; kept.Path != "" {
+				printLines(a.Out, fmt.Sprintf("  files kept until %s in %s:%s", local(kept.Until), task.Node, kept.Path))
+			}
+		}
 	}
 }

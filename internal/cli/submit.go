@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth/berth/internal/decide/admit"
 	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/ulimit"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -43,9 +44,13 @@ func (s *submission) prepare(args []string) (err error) {
 
 func (s *submission) options() client.SubmitOptions {
 	options := client.SubmitOptions{Key: s.key, TraceParent: s.getenv("TRACEPARENT")}
-	if !s.cleanEnv && runsOnHost(s.job) {
+	if !runsOnHost(s.job) {
+		return options
+	}
+	if !s.cleanEnv {
 		options.Environment = spec.Inheritable(s.Environ)
 	}
+	options.Environment = append(options.Environment, ulimit.Variable+"="+ulimit.Describe())
 	return options
 }
 

@@ -60,6 +60,8 @@ func (a *app) accountCommand(action, short, example string) *cobra.Command {
 	var address string
 	if action == events.AccountAdd || action == events.AccountRotate {
 		flags.StringVar(&address, "nats", "", "the `URL` of NATS to put in the token, if its owner reaches the stack by another address")
+		flags.StringVar(&change.Owner, "owner", "",
+			"the `user` whose plain processes the agent runs if it is not root (default: its present owner, else you)")
 	}
 	if action == events.AccountAdd || action == events.AccountSet {
 		flags.StringVar(&change.Team, "team", "", "the user's `team`; without it, a new user is in the team "+client.DefaultTeam)
@@ -74,6 +76,8 @@ func (a *app) accountCommand(action, short, example string) *cobra.Command {
 			return usagef("--team is empty")
 		case change.Agent && (change.Team != "" || change.Admin != nil):
 			return usagef("an agent takes neither --team nor --admin")
+		case flags.Changed("owner") && (!change.Agent || change.Owner == ""):
+			return usagef("--owner names a user, and goes with --agent")
 		case action == events.AccountSet && change.Team == "" && change.Admin == nil:
 			return usagef("give --team, --admin or --admin=false")
 		case action == events.AccountAdd && !change.Agent:
@@ -143,6 +147,7 @@ func (r *changedAccount) present(ticket stack.Ticket, change events.AccountChang
 	}
 	if change.Agent {
 		ticket.Agent, login.HTTPURL, ticket.HTTPCA = r.Node, "", ""
+		ticket.Owner = r.Owner
 		if r.Token, r.Command = ticket.String(), "berth agent"; r.Node != "" {
 			r.Command += " --name " + shellQuote(r.Node)
 		}

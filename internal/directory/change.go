@@ -100,10 +100,13 @@ func (d *Directory) changeAgent(change events.AccountChange, now time.Time) (Age
 		return !agent.Revoked() && change.Name != "" && (agent.Name == change.Name || agent.ID == change.Name)
 	}
 	invited := Agent{Name: change.Name, OwnNodeOnly: true, Invitation: digest("invitation " + change.Password)[:16], Since: now}
+	invited.Owner = change.Owner
 	known := find(d.Agents, named)
 	switch {
 	case change.Action == events.AccountSet || change.Team != "" || change.Admin != nil:
 		return Agent{}, refuse(events.CodeInvalid, "an agent has no team, and cannot be an admin")
+	case change.Owner != "" && d.User(change.Owner) == nil:
+		return Agent{}, refuse(events.CodeNotFound, "there is no user %.80q to own it; berth user list shows them", change.Owner)
 	case known != nil && known.Name == BuiltInAgent:
 		return Agent{}, refuse(events.CodeInUse, "that agent is part of berth up; to be rid of it, start that with --without agent")
 	case known != nil && known.Invitation == invited.Invitation && change.Action != events.AccountRemove:

@@ -48,6 +48,8 @@ type User struct {
 type Agent struct {
 	Name string `json:"name"`
 	ID   string `json:"id,omitempty"`
+	// Owner is the user whom its token names as that.
+	Owner string `json:"owner,omitempty"`
 	// OwnNodeOnly keeps it to the node of its name. Otherwise it may offer a simulated fleet.
 	OwnNodeOnly bool `json:"own_node_only,omitempty"`
 	// PasswordHash is empty once it is revoked. The entry stays, so that no other takes its ID.
@@ -134,7 +136,7 @@ func (u User) account() events.Account {
 }
 
 func (a Agent) account() events.Account {
-	account := events.Account{Name: a.Name, Kind: events.AccountAgent, ID: a.ID, Since: a.Since}
+	account := events.Account{Name: a.Name, Kind: events.AccountAgent, ID: a.ID, Owner: a.Owner, Since: a.Since}
 	if a.OwnNodeOnly {
 		account.Node = a.Name
 	}

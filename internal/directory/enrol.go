@@ -30,6 +30,15 @@ func (d *Directory) Enrol(agent Agent, password string, now time.Time) (err erro
 	return err
 }
 
+// DefaultOwner returns the owner for an agent's next token: the one that it has, else the admin who asks.
+func (d *Directory) DefaultOwner(name, admin string) string {
+	known := find(d.Agents, func(agent Agent) bool { return !agent.Revoked() && (agent.Name == name || agent.ID == name) })
+	if known != nil && d.User(known.Owner) != nil {
+		return known.Owner
+	}
+	return admin
+}
+
 // Join uses up an invitation. So two hosts can never share an ID, and with it their tasks.
 func (d *Directory) Join(invitation, id, password string, now time.Time) error {
 	if err := checkSecrets(password); err != nil {

@@ -17,6 +17,9 @@ type HostSettings struct {
 	Fallback  string            `json:"fallback,omitempty" jsonschema:"the account for the rest; the default is a user ID for each that nothing else has"`
 	Cgroups   string            `json:"cgroups,omitempty" jsonschema:"auto (the default; not on simulated nodes), always or off"`
 	Processes int               `json:"processes,omitempty" jsonschema:"the processes and threads of one plain task; the default is 65536"`
+
+	ShareWith   []string        `json:"share_with,omitempty" jsonschema:"the users besides its owner whose plain processes an agent without root runs; they can read its files"`
+	KeepResults events.Duration `json:"keep_results,omitempty" jsonschema:"how long a task's own home or working folder is kept; the default is 7d"`
 }
 
 // The values of hosts.cgroups.
@@ -30,6 +33,11 @@ func checkHosts(ps *Problems, hosts HostSettings) {
 	for _, user := range slices.Sorted(maps.Keys(hosts.Accounts)) {
 		if !events.ValidName(user) || hosts.Accounts[user] == "" {
 			ps.Add("hosts.accounts."+user, "give a berth user and a Unix account, like {user-a: account-a} or {user-a: \"2001:2001\"}")
+		}
+	}
+	for i, user := range hosts.ShareWith {
+		if !events.ValidName(user) {
+			ps.Add(element("hosts.share_with", i), "%q cannot name a berth user", user)
 		}
 	}
 	if !slices.Contains([]string{"", CgroupsAuto, CgroupsAlways, CgroupsOff}, hosts.Cgroups) {

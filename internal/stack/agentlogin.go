@@ -97,7 +97,9 @@ func (l agentLogin) open(ctx context.Context) (*nats.Conn, error) {
 		return nil, fmt.Errorf("get an account for this agent: %w", err)
 	}
 	identity.NATSURL, identity.NATSUser, identity.NATSPassword = server.NATSURL, account.User, account.Password
-	identity.Invited = identity.Invited || l.offer.Join != nil
+	if l.offer.Join != nil {
+		identity.Invited, identity.InvitedFor = true, l.offer.Join.Owner
+	}
 	if err := errors.Join(l.folder.SaveIdentity(), keepAuthority(l.path, server.NATSCA)); err != nil {
 		return nil, err
 	}

@@ -205,6 +205,7 @@ func (o InitOptions) enrol(accounts *Accounts, name, path string) error {
 	if err != nil {
 		return err
 	}
+	folder.Identity.InvitedFor = accounts.Users[0].Name
 	folder.Identity.NATSURL, folder.Identity.NATSUser, folder.Identity.NATSPassword = o.NATSURL, directory.Agent{ID: account.ID}.NATSUser(), account.Password
 	return folder.SaveIdentity()
 }

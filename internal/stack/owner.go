@@ -3,7 +3,7 @@ package stack
 import "github.com/berth/berth/internal/agent"
 
 // claimAgent gives an agent to the user with whose own credentials it was started, who has its Unix
-// account in any case. One that got in by other means belongs to nobody.
+// account in any case. One that joins with a token has the owner whom that names.
 func (p Process) claimAgent(folder *agent.Folder, offer Offer) error {
 	if offer.Join != nil {
 		return nil

@@ -24,6 +24,8 @@ type Ticket struct {
 	Config client.Config `json:"config"`
 	// Agent is the name of the agent that may join with it.
 	Agent string `json:"agent,omitempty"`
+	// Owner is the user who owns that agent.
+	Owner string `json:"owner,omitempty"`
 	// NATSCA and HTTPCA are certificates, in PEM. An HTTPCA that is the same is left out.
 	NATSCA string `json:"nats_ca,omitempty"`
 	HTTPCA string `json:"http_ca,omitempty"`

@@ -218,6 +218,7 @@ func (s *State) changeJob(job *Job, fact events.Event) bool {
 	case *events.TaskEnded:
 		if attempt := job.live(data.Attempt); attempt != nil && data.Task >= 0 && data.Task < len(attempt.Tasks) && !attempt.Tasks[data.Task].Ended {
 			attempt.Tasks[data.Task].Ended, attempt.Tasks[data.Task].ExitCode = true, data.ExitCode
+			attempt.Tasks[data.Task].Kept = data.Kept
 			return true
 		}
 	case *events.AttemptStopping:
@@ -367,6 +368,7 @@ func (s *State) endAttempt(job *Job, fact events.Event, data *events.AttemptEnde
 		task := &attempt.Tasks[i]
 		if task.Ended = true; i < len(data.Tasks) {
 			task.ExitCode = cmp.Or(task.ExitCode, data.Tasks[i].ExitCode)
+			task.Kept = cmp.Or(task.Kept, data.Tasks[i].Kept)
 		}
 	}
 	attempt.State, attempt.Outcome, attempt.EndedAt = data.State, &data.Outcome, fact.Time

@@ -43,6 +43,9 @@ func (j *Job) shapeContext() string {
 	if j.Spec.Reservation != "" || len(j.Spec.Backends) > 0 {
 		context += "/" + j.Team // it may be on a backend that not every team can use
 	}
+	if j.Spec.Stage != nil || slices.ContainsFunc(j.Spec.Pools, func(pool events.Pool) bool { return pool.Image == "" }) {
+		context += "/" + j.User // a host may run plain processes only for some
+	}
 	return context
 }
 
@@ -65,7 +68,7 @@ func needsOf(job *events.JobSpec) *needs {
 	return n
 }
 
-// SameNeeds reports whether the gangs of two normalized specs of one team fit in the same places.
+// SameNeeds reports whether the gangs of two normalized specs of one user fit in the same places.
 func SameNeeds(a, b *events.JobSpec) bool { return reflect.DeepEqual(needsOf(a), needsOf(b)) }
 
 // shapeOf tells normalized specs apart, and equal ones by their context.

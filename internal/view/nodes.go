@@ -35,6 +35,9 @@ func Nodes(st *state.State, caller state.Caller, after string, loads Loads, now 
 		node := events.NodeStatus{Node: site.Node, State: site.Health, Booked: site.Use.Booking, Tasks: site.Use.Tasks, GPUs: []events.GPUStatus{}}
 		node.Drained, node.DrainReason, node.HeldFor = site.Drained, site.DrainReason, heldFor[site.Name]
 		node.Reservation, node.Quarantines = nextReservation(site, now), maps.Clone(site.Quarantines)
+		if !caller.Admin {
+			node.ProcessUsers = nil // they may be of other teams
+		}
 		loadOf := loads(site)
 		for i, gpu := range site.GPUs {
 			status := events.GPUStatus{GPU: gpu, Node: site.Name, Simulated: site.Simulated, Jobs: []string{}, Reservation: node.Reservation, Load: loadOf[gpu.ID]}

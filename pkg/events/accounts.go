@@ -31,6 +31,8 @@ type Account struct {
 	Admin bool   `json:"admin"`
 	// Node is the one node that an agent may offer. Without it, the agent may offer any that no other has.
 	Node string `json:"node,omitempty"`
+	// Owner is the user whose plain processes an agent runs if it is not root.
+	Owner string `json:"owner,omitempty"`
 	// ID is that of an agent that has joined. Until then, JoinBy says when its token expires.
 	ID     string    `json:"id,omitempty"`
 	JoinBy time.Time `json:"join_by,omitzero"`
@@ -54,6 +56,8 @@ type AccountChange struct {
 	Agent  bool   `json:"agent,omitempty"`
 	Team   string `json:"team,omitempty"`
 	Admin  *bool  `json:"admin,omitempty"`
+	// Owner is for an agent. The default is the one that it has, else the caller.
+	Owner string `json:"owner,omitempty"`
 	// Password, and for a user Token, come with add and rotate: 26 to 72 random characters each.
 	Password string `json:"password,omitempty"`
 	Token    string `json:"token,omitempty"`

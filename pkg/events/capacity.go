@@ -99,6 +99,8 @@ type Machine struct {
 	WholeGPUs   bool              `json:"whole_gpus,omitempty" jsonschema:"it cannot share a device, so a share takes a whole one"`
 	StartWithin Duration          `json:"start_within,omitempty" jsonschema:"the time that a gang has to start here, instead of timeouts.start"`
 	Terms       Terms             `json:"terms,omitzero"`
+
+	ProcessUsers []string `json:"process_users,omitempty" jsonschema:"the only users who may run a command without an image; absent: all"`
 }
 
 // Node is a machine that exists.

@@ -158,6 +158,7 @@ type TaskEnded struct {
 	Attempt  int    `json:"attempt"`
 	Task     int    `json:"task" jsonschema:"the position in the placement's tasks"`
 	ExitCode *int   `json:"exit_code"`
+	Kept     Kept   `json:"kept,omitzero"`
 }
 
 // AttemptStarting says what a placed gang is waiting for, such as an image that is being pulled.

@@ -1,5 +1,7 @@
 package events
 
+import "time"
+
 // State is where a job, an attempt or a task stands.
 type State string
 
@@ -40,6 +42,14 @@ type Task struct {
 	Price     Price     `json:"price,omitempty" jsonschema:"per hour, on a machine that has one"`
 	Ended     bool      `json:"ended,omitempty" jsonschema:"its processes are gone"`
 	ExitCode  *int      `json:"exit_code" jsonschema:"128+N for signal N; null while it runs, or if it has none"`
+
+	Kept Kept `json:"kept,omitzero" jsonschema:"its own home or working folder, if it left something there"`
+}
+
+// Kept is a folder on a task's node that outlasts the task.
+type Kept struct {
+	Path  string    `json:"path"`
+	Until time.Time `json:"until" jsonschema:"it goes sooner if the disk runs short"`
 }
 
 // Site is the name of the node or the offer that the task is on.

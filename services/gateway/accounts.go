@@ -24,6 +24,9 @@ func (g *gateway) changeAccount(ctx context.Context, caller state.Caller, change
 	}
 	changed, err := g.users.Change(ctx, func(d *directory.Directory) (err error) {
 		isNew := !change.Agent && d.User(change.Name) == nil
+		if change.Agent && change.Owner == "" {
+			change.Owner = d.DefaultOwner(change.Name, caller.User)
+		}
 		if err = d.CheckAdmin(caller); err == nil {
 			result, err = d.Apply(change, time.Now().UTC())
 		}

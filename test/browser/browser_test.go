@@ -35,6 +35,7 @@ func newStack(t *testing.T, nodes int) (*berthtest.Home, *berthtest.Process) {
 	t.Helper()
 	t.Parallel()
 	home := berthtest.New(t)
+	home.Settings(berthtest.SharedAccount)
 	return home, home.Up("--fleet", home.Write("fleet.yaml", h100s(nodes)))
 }
 

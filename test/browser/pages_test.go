@@ -23,7 +23,7 @@ const training = `echo "rank $NODE_RANK of $NNODES has joined"; for step in 100 
 // busyFleet is a stack in which four teams have jobs in every state, and reservations.
 func busyFleet(t *testing.T) (admin, vision *berthtest.Home, ids map[string]string) {
 	admin = berthtest.New(t)
-	admin.Settings("version: 1\ndefaults: {time: 4h, grace: 1s}\ngpu_rates: {H100: 2.5, any: 1}\n")
+	admin.Settings("version: 1\ndefaults: {time: 4h, grace: 1s}\ngpu_rates: {H100: 2.5, any: 1}\n" + berthtest.SharedAccount)
 	admin.Up("--fleet", admin.Write("fleet.yaml", h100s(12)+otherModels))
 	vision = addMember(t, admin, "vision", "user-b")
 	speech, robotics := addMember(t, admin, "speech", "user-c"), addMember(t, admin, "robotics", "user-d")

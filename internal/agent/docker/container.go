@@ -43,6 +43,8 @@ type Container struct {
 	RDMA string
 	// UnlimitedMemlock extends that right to a user other than root.
 	UnlimitedMemlock bool
+	// OpenFiles, unless 0, is its limit on those.
+	OpenFiles uint64
 }
 
 // Mount puts a Path of the host, or else a Volume of Docker's, at Target.
@@ -161,9 +163,14 @@ func (container Container) hostConfig() object {
 		config["Devices"] = []object{{"PathOnHost": container.RDMA, "PathInContainer": "/dev/infiniband", "CgroupPermissions": "rw"}}
 		config["CapAdd"] = []string{"IPC_LOCK"}
 	}
+	var limits []object
 	if container.UnlimitedMemlock {
-		config["Ulimits"] = []object{{"Name": "memlock", "Soft": -1, "Hard": -1}}
+		limits = append(limits, object{"Name": "memlock", "Soft": -1, "Hard": -1})
 	}
+	if container.OpenFiles > 0 {
+		limits = append(limits, object{"Name": "nofile", "Soft": container.OpenFiles, "Hard": container.OpenFiles})
+	}
+	config["Ulimits"] = limits
 	var mounts []object
 	for _, mount := range container.Mounts {
 		kind := "bind"

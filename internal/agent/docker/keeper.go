@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/berth/berth/internal/agent/signals"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -27,6 +28,9 @@ const RetryPause = 250 * time.Millisecond
 
 // BeginGrace has a keeper start its container's grace period ahead of SIGTERM.
 const BeginGrace = syscall.SIGUSR1
+
+// stopStepTimeout keeps a container that is too busy to list its processes from holding up its stop.
+const stopStepTimeout = 10 * time.Second
 
 // exitLost is the exit code that Docker gives a container of which it has lost track.
 const exitLost = 255
@@ -52,12 +56,14 @@ func Main(args []string) int {
 	signal.Notify(warned, BeginGrace)
 	go func() {
 		<-terminated
-		// A stopped process cannot act on SIGTERM.
-		k.stop(grace, "TERM", "CONT")
+		k.stopping.Store(true)
+		k.terminate()
+		k.killAfter(grace)
 	}()
 	go func() {
 		<-warned
-		k.stop(grace)
+		k.stopping.Store(true)
+		k.killAfter(grace)
 	}()
 	var result Result
 	store, err := reserveResult(args[2])
@@ -269,12 +275,33 @@ func (k *keeper) catchUp(ctx context.Context) {
 	}
 }
 
-// stop counts the grace from when the first signals have arrived. The process's exit ends it.
-func (k *keeper) stop(grace time.Duration, first ...string) {
-	k.stopping.Store(true)
-	for _, name := range first {
-		k.send(name)
+// terminate returns once the first processes have had SIGTERM, which is when the grace begins.
+func (k *keeper) terminate() {
+	stop := signals.Stop{Table: Processes{Address: k.client.address, Container: k.name, withWrapper: true}}
+	try := func(step func(context.Context) (bool, error)) (bool, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), stopStepTimeout)
+		defer cancel()
+		return step(ctx)
 	}
+	handled, err := try(stop.Begin)
+	for errors.Is(err, ErrUnreachable) && k.client.Ping(context.Background()) != nil {
+		time.Sleep(RetryPause)
+		handled, err = try(stop.Begin)
+	}
+	if !handled || err != nil {
+		k.send("TERM")
+		k.send("CONT") // a stopped process cannot act on SIGTERM
+		return
+	}
+	go func() {
+		for done := false; !done; done, _ = try(stop.Continue) { // after an error, it is tried again
+			time.Sleep(2 * RetryPause)
+		}
+	}()
+}
+
+// killAfter is cut short by the keeper's exit.
+func (k *keeper) killAfter(grace time.Duration) {
 	time.Sleep(grace)
 	k.send("KILL")
 }

@@ -15,7 +15,11 @@ import (
 
 // Processes is the signals.Table of a container. It works through the image's shell, since the
 // agent may be in a container itself, or have no right to signal the container's user.
-type Processes struct{ Address, Container string }
+type Processes struct {
+	Address, Container string
+	// withWrapper also lists the shell that berth has put around a script.
+	withWrapper bool
+}
 
 // initPID is Docker's init, which passes each signal on to the command's whole process group.
 const initPID = 1
@@ -45,7 +49,7 @@ func (c Processes) List(ctx context.Context) (task []signals.Process, err error)
 	}
 	// What docker exec has started does not descend from init.
 	for queue := children[initPID]; len(queue) > 0; queue = append(queue[1:], children[queue[0].PID]...) {
-		if !strings.Contains(queue[0].Command, shell) {
+		if c.withWrapper || !strings.Contains(queue[0].Command, shell) {
 			task = append(task, queue[0])
 		}
 	}

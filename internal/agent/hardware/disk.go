@@ -1,6 +1,7 @@
 package hardware
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
@@ -17,6 +18,14 @@ func FreeDisk(dir string) (int64, error) {
 		return 0, fmt.Errorf("reading the free space in %s: %w", dir, err)
 	}
 	return int64(stat.Bavail) * blockBytes(&stat), nil
+}
+
+// DiskSize returns the size of the file system that holds dir, and its device number.
+func DiskSize(dir string) (size int64, device uint64, _ error) {
+	var stat unix.Statfs_t
+	var file unix.Stat_t
+	err := errors.Join(unix.Statfs(dir, &stat), unix.Stat(dir, &file))
+	return int64(stat.Blocks) * blockBytes(&stat), uint64(file.Dev), err //nolint:unconvert // its type differs by system
 }
 
 // UsedDisk returns the bytes allocated under dir, as du -x would: holes in

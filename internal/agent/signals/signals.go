@@ -15,7 +15,7 @@ import (
 
 // Table is the processes of one task, on the host or in a container.
 type Table interface {
-	// List leaves out those that berth has put around the command.
+	// List has parents before their children.
 	List(ctx context.Context) ([]Process, error)
 	// Send takes a signal's name without SIG.
 	Send(ctx context.Context, signal string, to []Process) error
@@ -66,6 +66,17 @@ func (p Process) isShell() bool {
 	return slices.Contains([]string{"sh", "bash", "dash", "ash", "ksh", "zsh"}, path.Base(program))
 }
 
+// handles is false for a shell. A program that blocks a signal reads it in some other way.
+func (p Process) handles(signal unix.Signal) bool {
+	return !p.isShell() && (p.Caught.has(signal) || p.Blocked.has(signal))
+}
+
+// traps is for a shell. With a trap on EXIT, bash catches every fatal signal, only to run that and die.
+// Nobody traps SIGVTALRM.
+func (p Process) traps(signal unix.Signal) bool {
+	return p.Caught.has(signal) && !p.Caught.has(unix.SIGVTALRM)
+}
+
 // inBackground goes by a shell's habit of having what it starts with & ignore these two.
 // A program may then handle one, and bash itself always ignores SIGQUIT.
 func (p Process) inBackground() bool {
@@ -75,7 +86,15 @@ func (p Process) inBackground() bool {
 // Handlers returns the outermost processes that handle a signal. Those are the user's programs,
 // since a helper that has inherited a handler is below one of them.
 func Handlers(all []Process, name string) (found []Process) {
-	w := walk{signal: unix.SignalNum("SIG" + name), children: map[int][]Process{}}
+	w, roots := newWalk(all, name)
+	for _, root := range roots {
+		found = append(found, w.handlers(root)...)
+	}
+	return found
+}
+
+func newWalk(all []Process, name string) (w walk, roots []Process) {
+	w = walk{signal: unix.SignalNum("SIG" + name), children: map[int][]Process{}}
 	listed := map[int]bool{}
 	for _, p := range all {
 		listed[p.PID] = true
@@ -83,10 +102,10 @@ func Handlers(all []Process, name string) (found []Process) {
 	}
 	for _, p := range all {
 		if !listed[p.Parent] {
-			found = append(found, w.handlers(p)...)
+			roots = append(roots, p)
 		}
 	}
-	return found
+	return w, roots
 }
 
 type walk struct {
@@ -95,14 +114,14 @@ type walk struct {
 }
 
 func (w walk) handlers(p Process) (found []Process) {
-	caught := p.Caught.has(w.signal)
-	// A program that blocks a signal reads it in some other way.
-	if !p.isShell() && (caught || p.Blocked.has(w.signal)) {
+	if p.handles(w.signal) {
 		return []Process{p}
 	}
-	// With a trap on EXIT, bash catches every fatal signal, only to run that and die. Nobody traps this one.
-	trapped := caught && !p.Caught.has(unix.SIGVTALRM)
+	caught, trapped := p.Caught.has(w.signal), p.traps(w.signal)
 	for _, child := range w.children[p.PID] {
+		if trapped && w.isFreshFork(child, p) {
+			continue
+		}
 		// A trap may pass the signal on to the background, but does not run before the foreground has ended.
 		if !trapped || !child.inBackground() {
 			found = append(found, w.handlers(child)...)
@@ -112,6 +131,12 @@ func (w walk) handlers(p Process) (found []Process) {
 		found = append(found, p)
 	}
 	return found
+}
+
+// isFreshFork finds a shell's child that has yet to run its command, and so seems to have the shell's traps.
+func (w walk) isFreshFork(child, shell Process) bool {
+	unchanged := child.Command == shell.Command || child.Command == ""
+	return unchanged && child.Caught&^shell.Caught == 0 && len(w.children[child.PID]) == 0
 }
 
 // Recipients returns the processes that get a signal which a user has asked for. One that

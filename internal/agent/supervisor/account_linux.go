@@ -18,6 +18,11 @@ func (a *Account) CheckFolder(dir string) error {
 	})
 }
 
+// CanWrite reports whether the account may write to a file or a folder.
+func (a *Account) CanWrite(path string) bool {
+	return a.looking(func() error { return unix.Faccessat(unix.AT_FDCWD, path, unix.W_OK, unix.AT_EACCESS) }) == nil
+}
+
 // looking calls look with the account's rights to files. The kernel keeps those for each thread.
 func (a *Account) looking(look func() error) error {
 	if a == nil {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/internal/agent/cgroup"
+	"github.com/berth/berth/internal/ulimit"
 )
 
 // The exit codes that shells give to a command that cannot run.
@@ -66,6 +67,8 @@ func startTask(launch Launch, mark string, stdout, stderr int) (pid int, err err
 	if err := launch.Account.adopt(attributes.Sys, stdout, stderr); err != nil {
 		return 0, err
 	}
+	// A child can only inherit these.
+	defer ulimit.Apply(launch.Limits)()
 	return fork(path, argv, attributes, launch.Cgroup)
 }
 

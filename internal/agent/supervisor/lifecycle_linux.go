@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/internal/agent/cgroup"
+	"github.com/berth/berth/internal/agent/signals"
 )
 
 // leftoverGrace caps the grace period of processes that a task left behind when
@@ -28,9 +30,11 @@ type supervision struct {
 	warner
 
 	grace       time.Duration
-	exited      bool              // the main process has been reaped
-	interrupted os.Signal         // what stopped the task, if that was a signal to the supervisor
-	terminated  bool              // the task's group has had SIGTERM
+	exited      bool      // the main process has been reaped
+	interrupted os.Signal // what stopped the task, if that was a signal to the supervisor
+	terminated  bool      // SIGTERM has been sent
+	stopping    signals.Stop
+	continueAt  <-chan time.Time  // set while helpers are spared for a program that has had SIGTERM
 	killAt      <-chan time.Time  // set once the grace period has begun
 	killDelay   time.Duration     // set once the grace period is over
 	scanAt      <-chan time.Time  // set while a scan for leftovers is due
@@ -56,6 +60,8 @@ func (s *supervision) supervise(timeLimit, grace time.Duration) {
 		case <-s.children:
 		case <-s.scanAt:
 			act = s.terminateLeftovers
+		case <-s.continueAt:
+			act = s.continueStop
 		case asked := <-s.requests:
 			switch {
 			case asked.mark != s.record.Mark:
@@ -153,7 +159,8 @@ func (s *supervision) interrupt(received os.Signal) {
 	}
 }
 
-// terminate sends SIGTERM to the task's group and starts the grace period, each once.
+// terminate sends SIGTERM and starts the grace period, each once. Unless a program handles
+// the signal, it goes to the task's group, which no fork escapes.
 // SIGCONT follows, because a stopped process cannot act on SIGTERM.
 func (s *supervision) terminate(grace time.Duration) {
 	if s.terminated {
@@ -162,6 +169,13 @@ func (s *supervision) terminate(grace time.Duration) {
 	s.terminated = true
 	if s.killAt == nil {
 		s.killAt = time.After(grace)
+	}
+	if !s.exited {
+		s.stopping = signals.Stop{Table: descendants(s.record.supervisor())}
+		if handled, _ := s.stopping.Begin(context.Background()); handled { // without /proc, the group gets it
+			s.continueAt = time.After(scanDelay)
+			return
+		}
 	}
 	main := s.record.Group
 	targets := []int{-main}
@@ -174,10 +188,19 @@ func (s *supervision) terminate(grace time.Duration) {
 	}
 }
 
+func (s *supervision) continueStop() {
+	s.continueAt = nil
+	if done, _ := s.stopping.Continue(context.Background()); done { // after an error, it is tried again
+		s.scheduleScan()
+	} else if s.killDelay == 0 {
+		s.continueAt = time.After(2 * scanDelay)
+	}
+}
+
 // scheduleScan does nothing while the main process lives, since a launcher
-// such as torchrun forwards SIGTERM to its workers itself.
+// may forward SIGTERM to its workers itself, nor while a program is saving its work.
 func (s *supervision) scheduleScan() {
-	if s.exited && s.scanAt == nil && s.killDelay == 0 {
+	if s.exited && s.scanAt == nil && s.continueAt == nil && s.killDelay == 0 {
 		s.scanAt = time.After(min(scanDelay, s.grace/2))
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -98,9 +100,36 @@ func (d descendants) scan() ([]process, error) {
 	return withDescendants(all, func(p process) bool { return p.parent == d.pid }), err
 }
 
+// walk reads only the task's own part of /proc, so that to stop a thousand tasks is not to scan it a thousand times.
+func (d descendants) walk() (found []process, _ error) {
+	_, err := os.Stat(procPath(d.pid, fmt.Sprintf("task/%d/children", d.pid)))
+	if err != nil || !identity(d).signal() {
+		return d.scan() // not every kernel has that file
+	}
+	for queue := childrenOf(d.pid); len(queue) > 0; queue = queue[1:] {
+		if p, err := readProcess(queue[0]); err == nil {
+			found = append(found, p)
+			queue = append(queue, childrenOf(p.pid)...)
+		}
+	}
+	return found, nil
+}
+
+func childrenOf(pid int) (children []int) {
+	threads, _ := os.ReadDir(procPath(pid, "task")) // here and below, what has gone has no children
+	for _, thread := range threads {
+		list, _ := os.ReadFile(procPath(pid, "task/"+thread.Name()+"/children"))
+		for field := range strings.FieldsSeq(string(list)) {
+			child, _ := strconv.Atoi(field)
+			children = append(children, child)
+		}
+	}
+	return children
+}
+
 // List implements signals.Table.
 func (d descendants) List(context.Context) (task []signals.Process, err error) {
-	all, err := d.scan()
+	all, err := d.walk()
 	for _, found := range all {
 		// Either fails only if the process has gone.
 		command, _ := os.ReadFile(procPath(found.pid, "cmdline"))

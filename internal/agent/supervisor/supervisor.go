@@ -91,6 +91,8 @@ type Confinement struct {
 	Cgroup cgroup.Group `json:"cgroup,omitzero"`
 	// OutputBytes is how much of the output is kept. Zero means all.
 	OutputBytes int64 `json:"output_bytes,omitempty"`
+	// Limits is the umask and the resource limits of the job's caller, as ulimit.Describe gives them.
+	Limits string `json:"limits,omitempty"`
 	// Warning is nil if the task gets none.
 	Warning *Warning `json:"warning,omitempty"`
 }

@@ -27,6 +27,9 @@ func Spawn(string, string) (*Supervisor, error) { return nil, unsupported() }
 // Start fails, as Spawn does.
 func (*Supervisor) Start(Launch) (*Task, error) { return nil, unsupported() }
 
+// CanWrite is of no use without a task.
+func (*Account) CanWrite(string) bool { return false }
+
 // CheckFolder finds no fault, and leaves the refusal to Spawn.
 func (*Account) CheckFolder(string) error { return nil }
 

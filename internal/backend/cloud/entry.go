@@ -32,7 +32,8 @@ func Environment(attempt *backend.Attempt, task int) (env []string) {
 	if _, chosen := attempt.Spec.Env["PET_LOCAL_ADDR"]; chosen || attempt.Pool(task).Env["PET_LOCAL_ADDR"] != "" {
 		seen["PET_LOCAL_ADDR"] = false
 	}
-	for _, entry := range slices.Backward(slices.Concat([]string{"PYTHONUNBUFFERED=1"}, gang.Environment(task))) {
+	all := slices.Concat([]string{"PYTHONUNBUFFERED=1"}, attempt.Threads(task), gang.Environment(task))
+	for _, entry := range slices.Backward(all) {
 		if name, _, _ := strings.Cut(entry, "="); !seen[name] && entry != "TRACEPARENT=" && entry != "BERTH_REDUCER_PORTS=" {
 			seen[name], env = true, append(env, entry)
 		}
@@ -46,7 +47,8 @@ func Environment(attempt *backend.Attempt, task int) (env []string) {
 // this is the last line whichever of them is collected later. A shell that SIGTERM ends at once
 // may have children that are still saving their work, and the grace period is theirs too.
 // Its variables are prefixed so as to spare the job's, and it reads the same after Literal.
-const entryScript = `[ -z "${NODE_RANK-}" ] || export PET_NODE_RANK="$NODE_RANK" PET_MASTER_ADDR="$MASTER_ADDR"
+const entryScript = backend.StopScript + `[ "$(ulimit -n)" != 1024 ] || ulimit -Sn "$(ulimit -Hn)"
+[ -z "${NODE_RANK-}" ] || export PET_NODE_RANK="$NODE_RANK" PET_MASTER_ADDR="$MASTER_ADDR"
 export BERTH_SCRATCH="${BERTH_SCRATCH:-${TMPDIR:-/tmp}/berth-$BERTH_JOB_ID-$BERTH_ATTEMPT-${$}}"
 mkdir -p "$BERTH_SCRATCH" 2>/dev/null
 berth_mark=$1 berth_limit=$2 berth_grace=$3 berth_how=exited
@@ -55,9 +57,10 @@ berth_mark=$1 berth_limit=$2 berth_grace=$3 berth_how=exited
 shift 4
 if [ "$1" = script ]; then set -- "$(command -v bash || echo sh)" -c "$2"; else shift; fi
 stop() {
-  berth_how=$1; trap '' TERM USR1; kill -TERM 0
+  berth_how=$1; trap '' TERM USR1
   { sleep "$berth_grace"; kill -KILL $task; } >/dev/null 2>&1 &
   killer=$!
+  berth_term $task $killer || kill -TERM 0
 }
 lingers() {
   for stat in /proc/[0-9]*/stat; do

@@ -51,6 +51,12 @@ func TestTheEntryScriptSaysHowATaskEnded(t *testing.T) {
 		"a stop not heeded":  {job: events.JobSpec{Command: script(`trap '' TERM; ` + forever), Grace: new(events.Duration(time.Second))}, terminate: true, stdout: "ready\n", end: "stopped 137", code: 143},
 		"a child that saves": {job: events.JobSpec{Command: script(`(trap 'sleep 0.3; echo saved; exit' TERM; ` + forever + `); echo on`)}, terminate: true, stdout: "ready\nsaved\n", end: "stopped 143", code: 143},
 		"a child that stays": {job: events.JobSpec{Command: script(`(trap '' TERM; ` + forever + `); echo on`), Grace: new(events.Duration(time.Second))}, terminate: true, stdout: "ready\n", end: "stopped 143", code: 143},
+		// The copy of bash under another name stands for a program, whose helper must outlive its handler.
+		"a program with a helper": {
+			job: events.JobSpec{Command: script(`(exec -a trainer bash -c 'sleep 600 &
+				trap "sleep 0.3; kill $! && echo saved; exit" TERM; ` + forever + `'); echo on`)},
+			terminate: true, stdout: "ready\nsaved\n", end: "stopped 143", code: 143,
+		},
 		"text and variables": {
 			job: events.JobSpec{
 				Command: events.Command{Args: []string{"sh", "-c", `echo "$0"; echo "$limit $task $code"`, text}},

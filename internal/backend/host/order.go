@@ -3,6 +3,7 @@ package host
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/berth/berth/internal/agent/wire"
@@ -113,7 +114,11 @@ func (t *task) launch(index int) *wire.Launch {
 		inherited = nil // it is for the plain processes of a mixed gang
 	}
 	l.Inherited = len(inherited)
-	for _, entry := range slices.Concat(inherited, a.Secrets, a.Environment(index), a.DeadlineVariable()) {
+	threads := slices.DeleteFunc(a.Threads(index), func(entry string) bool {
+		name := entry[:strings.Index(entry, "=")+1]
+		return slices.ContainsFunc(inherited, func(own string) bool { return strings.HasPrefix(own, name) })
+	})
+	for _, entry := range slices.Concat(inherited, threads, a.Secrets, a.Environment(index), a.DeadlineVariable()) {
 		l.Env = append(l.Env, []byte(entry))
 	}
 	return l

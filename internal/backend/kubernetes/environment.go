@@ -42,7 +42,7 @@ func (b blueprint) variables(task int, places []whereabouts) map[string]string {
 	}
 	// Python holds back what it prints to a pipe, which would leave the logs empty for hours.
 	variables := map[string]string{"PYTHONUNBUFFERED": "1"}
-	for _, entry := range gang.Environment(task) {
+	for _, entry := range slices.Concat(b.Threads(task), gang.Environment(task)) {
 		name, value, _ := strings.Cut(entry, "=")
 		variables[name] = value
 	}

@@ -25,9 +25,11 @@ const (
 )
 
 // scriptRunner runs its argument in bash, else sh. The kubelet signals only a container's
-// first process, so this passes SIGTERM to the whole group, and stays until that has left.
-const scriptRunner = `others() { for p in /proc/[0-9]*/stat; do read -r s <"$p" && set -- ${s##*) } && [ "$3" = $$ ] && [ "$1" != Z ] && [ "$p" != /proc/$$/stat ] && return; done 2>/dev/null; return 1; }
-trap 'trap "" TERM; kill -TERM 0; wait $!; code=$?; while others; do sleep 1; done; exit $code' TERM
+// first process, so this passes SIGTERM on, and stays until the whole group has left.
+// A runtime's limit on open files can be as low as 1,024.
+const scriptRunner = backend.StopScript + `[ "$(ulimit -n)" != 1024 ] || ulimit -Sn "$(ulimit -Hn)"
+others() { for p in /proc/[0-9]*/stat; do read -r s <"$p" && set -- ${s##*) } && [ "$3" = $$ ] && [ "$1" != Z ] && [ "$p" != /proc/$$/stat ] && return; done 2>/dev/null; return 1; }
+trap 'trap "" TERM; berth_term $! $$ || kill -TERM 0; wait $!; code=$?; while others; do sleep 1; done; exit $code' TERM
 "$(command -v bash || echo sh)" -c "$1" &
 wait $!`
 

@@ -200,7 +200,7 @@ func cloudReservationWarnings(st *state.State, job events.JobSpec, now time.Time
 }
 
 func stageWarnings(st *state.State, caller state.Caller, job events.JobSpec, now time.Time) []string {
-	if job.Stage == nil || len(st.Calendar()) == 0 || !match.CouldEverFit(st, caller.Team, &job) || match.StageHasRoom(st, match.Imagined(st, caller, job), now) {
+	if job.Stage == nil || len(st.Calendar()) == 0 || !match.CouldEverFit(st, caller, &job) || match.StageHasRoom(st, match.Imagined(st, caller, job), now) {
 		return nil
 	}
 	return []string{"the stage takes no reserved node, and every node that could run it is reserved before it would end; give the job a shorter time limit, or leave a node unreserved"}

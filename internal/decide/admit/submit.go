@@ -42,19 +42,19 @@ func (b *Batch) submit(st *state.State, r *Request, job *events.JobSpec, now tim
 // check is Check, and whether the job could ever fit.
 func (b *Batch) check(st *state.State, caller state.Caller, job events.JobSpec, now time.Time) (Admitted, *events.Refusal) {
 	admitted, refusal := Check(st, caller, job, now)
-	if refusal == nil && !b.couldEverFit(st, caller.Team, &admitted.Spec) {
+	if refusal == nil && !b.couldEverFit(st, caller, &admitted.Spec) {
 		refusal = admitted.neverFits(st, caller, now)
 	}
 	return admitted, refusal
 }
 
-func (b *Batch) couldEverFit(st *state.State, team string, job *events.JobSpec) bool {
-	if b.fits != nil && b.team == team && job.Stage == nil && state.SameNeeds(b.fits, job) {
+func (b *Batch) couldEverFit(st *state.State, caller state.Caller, job *events.JobSpec) bool {
+	if b.fits != nil && b.caller == caller && job.Stage == nil && state.SameNeeds(b.fits, job) {
 		return true
-	} else if !match.CouldEverFit(st, team, job) {
+	} else if !match.CouldEverFit(st, caller, job) {
 		return false
 	}
-	b.team, b.fits = team, new(*job)
+	b.caller, b.fits = caller, new(*job)
 	return true
 }
 

@@ -65,8 +65,8 @@ func Decide(st *state.State, r *Request, now time.Time) Verdict { return new(Bat
 
 // Batch decides requests on one state, and remembers the last job that could fit there.
 type Batch struct {
-	team string
-	fits *events.JobSpec
+	caller state.Caller
+	fits   *events.JobSpec
 }
 
 // Decide is as the function of that name.

@@ -1,12 +1,14 @@
 package launch
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -23,6 +25,26 @@ type Gang struct {
 // Pool returns the pool of a task.
 func (g *Gang) Pool(task int) *events.Pool {
 	return &g.Spec.Pools[slices.IndexFunc(g.Spec.Pools, func(pool events.Pool) bool { return pool.Name == g.Tasks[task].Pool })]
+}
+
+// Threads returns the variables that fit a task's thread pools to its booking. Any other source of variables wins.
+func (g *Gang) Threads(index int) (env []string) {
+	task, pool := g.Tasks[index], g.Pool(index)
+	// A machine that is had for one task is all that task's, whatever it has booked.
+	if task.Booked.CPUMilli == 0 || (task.Offer != "" && pool.Resources.CPU == nil) {
+		return nil
+	}
+	// Each process that torchrun starts has pools of this size.
+	processes, err := strconv.Atoi(cmp.Or(pool.Env["NPROC_PER_NODE"], g.Spec.Env["NPROC_PER_NODE"]))
+	if err != nil {
+		processes = len(task.GPUs)
+	}
+	cores := int((task.Booked.CPUMilli + 999) / 1000)
+	threads := strconv.Itoa(max(1, cores/max(1, processes)))
+	for _, name := range spec.ThreadVariables() {
+		env = append(env, name+"="+threads)
+	}
+	return env
 }
 
 // Environment returns a task's variables as NAME=VALUE, the same on every backend.

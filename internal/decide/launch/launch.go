@@ -55,6 +55,8 @@ type Observation struct {
 	Detail  string      `json:"detail,omitempty"`
 	// GPUFault is what broke on one of its GPUs while it ran, if it did not succeed.
 	GPUFault string `json:"gpu_fault,omitempty"`
+	// Kept comes with the phase Gone.
+	Kept events.Kept `json:"kept,omitzero"`
 	// Doing is what a task that has not started is busy with, like "pulling example/train:1, 40%".
 	// Each change is progress, and gives the gang its whole time to start anew.
 	Doing string `json:"doing,omitempty"`

@@ -86,7 +86,9 @@ func Step(st *state.State, job *state.Job, progress *Progress, now time.Time) De
 	}
 	for i, seen := range s.tasks {
 		if isGone(seen) && !attempt.Tasks[i].Ended && !s.isEvidence(i, outcome) {
-			write(&events.TaskEnded{Name: job.Name, Attempt: attempt.Number, Task: i, ExitCode: seen.ExitCode})
+			write(&events.TaskEnded{
+				Name: job.Name, Attempt: attempt.Number, Task: i, ExitCode: seen.ExitCode, Kept: seen.Kept,
+			})
 		}
 	}
 	return decision
@@ -101,6 +103,7 @@ func (s *step) gather() {
 		case task.Ended:
 			// One that could not start may have an exit code too, but then the attempt is stopping.
 			*seen = Observation{Phase: Gone, Started: seen.Started || s.attempt.Outcome == nil, ExitCode: task.ExitCode, GPUFault: seen.GPUFault}
+			seen.Kept = task.Kept
 		case site.IsOffer || (!site.Removed && site.Health != events.Lost):
 		case seen.Phase == Unheard && s.progress.mayRun[i] && site.BackendKind != events.HostsBackend && !site.Retired:
 			// Its backend outlives the node, and may know that the task ended before that went.
@@ -239,6 +242,7 @@ func (s *step) end(outcome events.Outcome) *events.AttemptEnded {
 	ended := &events.AttemptEnded{Name: s.job.Name, Attempt: s.attempt.Number, Outcome: outcome, Tasks: slices.Clone(s.attempt.Tasks)}
 	for i, seen := range s.tasks {
 		ended.Tasks[i].Ended, ended.Tasks[i].ExitCode = true, seen.ExitCode
+		ended.Tasks[i].Kept = seen.Kept
 	}
 	switch code := outcome.Reason.Code; {
 	case outcome.State != events.Failed:

@@ -141,7 +141,7 @@ func BenchmarkPlacingTheAlibabaTrace(b *testing.B) {
 		b.Run(list+"/could ever fit", func(b *testing.B) {
 			r := newRig(b, nodes)
 			for i := 0; b.Loop(); i++ {
-				match.CouldEverFit(r.st, "team-0", jobs[i%len(jobs)])
+				match.CouldEverFit(r.st, state.Caller{Team: "team-0"}, jobs[i%len(jobs)])
 			}
 		})
 		b.Run(list+"/half", func(b *testing.B) { benchPlacing(b, nodes, jobs[:len(jobs)/2]) })

@@ -64,6 +64,7 @@ type demand struct {
 	names    *nodeNames
 	labels   map[string]string
 	same     string
+	user     string // empty for a reservation
 	features []string
 	mounts   []events.Mount
 	choices  []choice
@@ -86,6 +87,9 @@ type choice struct {
 
 func newGangOf(job *state.Job) *gang {
 	g := newGang(job.Asks)
+	for _, d := range g.pools {
+		d.user = job.User
+	}
 	if g.stage, g.team = job.NeedsStage(), job.Team; !g.stage {
 		g.within, g.reservedOn, g.spills = job.Within, job.ReservedOn, job.Spec.Spill
 	}

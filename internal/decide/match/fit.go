@@ -168,6 +168,9 @@ func (d *demand) checkSite(r room) refusal {
 			return refusal{code: events.CodeFeature, detail: feature}
 		}
 	}
+	if d.Image == "" && d.user != "" && len(r.ProcessUsers) > 0 && !slices.Contains(r.ProcessUsers, d.user) {
+		return refusal{code: events.CodeFeature, detail: events.FeatureProcess}
+	}
 	if d.Image != "" && len(d.choices) > 0 && r.Lacks[events.FeatureImageGPU] != "" {
 		return refusal{code: events.CodeFeature, detail: events.FeatureImageGPU}
 	}

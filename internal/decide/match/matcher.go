@@ -168,11 +168,11 @@ func Imagined(st *state.State, caller state.Caller, spec events.JobSpec) *state.
 	return job
 }
 
-// CouldEverFit reports whether a team's normalized spec would fit if the fleet were empty and well.
-func CouldEverFit(st *state.State, team string, spec *events.JobSpec) bool {
-	job := &state.Job{JobAccepted: &events.JobAccepted{Spec: *spec}, Team: team, Asks: spec}
+// CouldEverFit reports whether a caller's normalized spec would fit if the fleet were empty and well.
+func CouldEverFit(st *state.State, caller state.Caller, spec *events.JobSpec) bool {
+	job := &state.Job{JobAccepted: &events.JobAccepted{User: caller.User, Spec: *spec}, Team: caller.Team, Asks: spec}
 	if spec.Reservation != "" || spec.Stage != nil {
-		job = Imagined(st, state.Caller{Team: team}, *spec)
+		job = Imagined(st, state.Caller{Team: caller.Team, User: caller.User}, *spec)
 	}
 	ideal := newFleet(st, true)
 	fits := func(job *state.Job) bool {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/decide/match"
+	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/pkg/events"
 )
@@ -40,7 +41,7 @@ func TestWhyCountsTheNodesThatNamesRuleOut(t *testing.T) {
 	w.wantRefused(tooFew, events.Never, events.CodeNeverFits, "(not on n-1, n-2, n-3 and 2 more)")
 	w.wantRefused(tooFew, events.Never, events.CodeNodeNames, "5 nodes: in exclude_nodes")
 	// One node's refusal by name says nothing about the others of its build.
-	if !match.CouldEverFit(w.State, w.Team, w.Spec(gpus("1")+except("n-1"))) {
+	if !match.CouldEverFit(w.State, state.Caller{Team: w.Team}, w.Spec(gpus("1")+except("n-1"))) {
 		t.Error("a job that excludes the first node never fits")
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/berth/berth/internal/decide/match"
+	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -200,7 +201,7 @@ func TestPlanSaysNowExactlyWhenARoundWouldPlaceTheJobAlone(t *testing.T) {
 		for range 25 {
 			text := d.anyJob()
 			plan, job := w.plan(text), w.Submit(text)
-			if placed := plan.Verdict == events.Now; placed && !match.CouldEverFit(w.State, job.Team, &job.Spec) || !placed && len(plan.Reasons) < 2 {
+			if placed := plan.Verdict == events.Now; placed && !match.CouldEverFit(w.State, state.Caller{Team: job.Team}, &job.Spec) || !placed && len(plan.Reasons) < 2 {
 				t.Fatalf("%s fits now but never could, or is refused without a reason: %+v", text, plan)
 			}
 			w.round()

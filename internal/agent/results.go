@@ -1,0 +1,207 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/berth/berth/internal/agent/hardware"
+	"github.com/berth/berth/internal/disk"
+	"github.com/berth/berth/pkg/events"
+)
+
+// A task that has no home or no workdir gets a folder for both, which is kept after it.
+
+const (
+	defaultKeepResults = 7 * 24 * time.Hour
+	// A disk is short below a tenth of its size or mostReserve, whichever is less.
+	mostReserve = int64(2 * events.GB)
+	// To remove less than worthRemoving would lose a result and free nothing.
+	worthRemoving = int64(events.MB)
+	expireEvery   = time.Second
+	removeRetry   = 10 * time.Minute
+)
+
+// keptResults is an entry of the agent's index of them.
+type keptResults struct {
+	Version int `json:"version"`
+	taskFolder
+	Since time.Time `json:"since"`
+
+	bytes   int64
+	retryAt time.Time
+}
+
+func (a *agent) keptFor() time.Duration {
+	return cmp.Or(time.Duration(a.Rules.KeepResults), defaultKeepResults)
+}
+
+func (a *agent) indexPath(name string) string { return filepath.Join(a.Folder.path, "kept", name) }
+
+// planResults picks a name that nobody can guess, since anyone may be able to write to the parent.
+func (a *agent) planResults(t *task, parent string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	t.Results = filepath.Join(parent, "berth-results-"+t.ID.String()+"-"+strings.ToLower(rand.Text()[:12]))
+}
+
+func makeResults(t *task) error {
+	err := os.Mkdir(t.Results, 0o700)
+	if err == nil && t.account != nil && isRoot() {
+		err = os.Lchown(t.Results, int(t.account.UID), int(t.account.GID))
+	}
+	return err
+}
+
+// makeContainerHome returns the folder to mount, which is where its user can get at it afterwards.
+func (a *agent) makeContainerHome(t *task) (string, error) {
+	if isRoot() && !a.scratchIsGiven && t.account.CheckFolder(a.Scratch) != nil {
+		a.planResults(t, openScratch)
+	} else {
+		a.planResults(t, a.Scratch)
+	}
+	if err := makeResults(t); err != nil || isRoot() {
+		return t.Results, err
+	}
+	return makeShared(t.Results) // without root, the agent cannot give it away
+}
+
+// keepResults removes a task's folder if that is empty, and else enters it in the index.
+func (a *agent) keepResults(t *task) events.Kept {
+	if t.Results == "" {
+		return events.Kept{}
+	}
+	path := t.Results
+	if t.hasContainer && !isRoot() {
+		path = filepath.Join(path, sharedFolder)
+		_ = os.Remove(path) // the outer folder then tells whether it was empty
+	}
+	if err := os.Remove(t.Results); err == nil || errors.Is(err, fs.ErrNotExist) {
+		return events.Kept{}
+	}
+	entry := keptResults{Version: disk.Version, taskFolder: a.folderOf(t, t.Results), Since: time.Now().UTC()}
+	// An archive that is unpacked there may have opened it. The task's account owns it, and may have put a link there.
+	if folder, err := os.OpenFile(t.Results, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_DIRECTORY, 0); err == nil {
+		_, _ = folder.Chmod(0o700), folder.Close()
+	}
+	a.mu.Lock()
+	a.newlyKept = append(a.newlyKept, &entry)
+	a.mu.Unlock()
+	_ = os.Mkdir(a.indexPath(""), 0o700) // the write tells of any trouble
+	if err := disk.Write(a.indexPath(filepath.Base(t.Results)+".json"), entry); err != nil {
+		a.Logger.Warn("results could not be noted on disk, so after a restart they stay", "path", path, "cause", err)
+	}
+	return events.Kept{Path: path, Until: entry.Since.Add(a.keptFor())}
+}
+
+// readKept returns what earlier agents have kept, oldest first.
+func (a *agent) readKept() (kept []*keptResults) {
+	files, _ := os.ReadDir(a.indexPath("")) // there is none until something is kept
+	for _, file := range files {
+		if filepath.Ext(file.Name()) != ".json" {
+			continue // a write that is under way, or was cut short
+		}
+		entry := &keptResults{}
+		if err := disk.Read(a.indexPath(file.Name()), entry); err != nil {
+			a.Logger.Warn("a note of kept results cannot be read, so they stay", "cause", err)
+		} else {
+			kept = append(kept, entry)
+		}
+	}
+	slices.SortFunc(kept, func(x, y *keptResults) int { return x.Since.Compare(y.Since) })
+	return kept
+}
+
+// expireResults removes results when their time is up, and sooner, oldest first, from a disk that is short.
+func (a *agent) expireResults(ctx context.Context) error {
+	var kept []*keptResults
+	for arrived := a.readKept(); ; {
+		seen := map[string]bool{}
+		if len(arrived) > 0 {
+			for _, entry := range kept {
+				seen[entry.Path] = true
+			}
+		}
+		for _, entry := range arrived {
+			// A task that had ended before this agent's start is entered twice.
+			if !seen[entry.Path] {
+				seen[entry.Path], entry.bytes = true, hardware.UsedDisk(entry.Path)
+				kept = append(kept, entry)
+			}
+		}
+		kept = a.removeDue(ctx, kept)
+		select {
+		case <-time.After(expireEvery):
+		case <-ctx.Done():
+			return nil
+		}
+		a.mu.Lock()
+		arrived, a.newlyKept = a.newlyKept, nil
+		a.mu.Unlock()
+	}
+}
+
+// diskRoom is how a file system with kept results stands.
+type diskRoom struct{ short, hasScratch bool }
+
+func (a *agent) roomIn(dir string) diskRoom {
+	size, device, err := hardware.DiskSize(dir)
+	_, scratchDevice, scratchErr := hardware.DiskSize(a.Scratch)
+	free, freeErr := hardware.FreeDisk(dir)
+	if errors.Join(err, scratchErr, freeErr) != nil {
+		return diskRoom{} // nothing is removed on a guess
+	}
+	wanted := min(size/10, mostReserve)
+	if device == scratchDevice {
+		wanted = max(wanted, a.unwrittenBytes.Load())
+	}
+	return diskRoom{short: free < wanted, hasScratch: device == scratchDevice}
+}
+
+// removeDue returns the results that are left.
+func (a *agent) removeDue(ctx context.Context, kept []*keptResults) (left []*keptResults) {
+	var freeable int64
+	rooms, now := map[string]diskRoom{}, time.Now()
+	for _, entry := range kept {
+		parent := filepath.Dir(entry.Path)
+		room, known := rooms[parent]
+		if !known {
+			room = a.roomIn(parent)
+			rooms[parent] = room
+		}
+		expired, large := now.Sub(entry.Since) > a.keptFor(), entry.bytes >= worthRemoving
+		if (expired || (room.short && large)) && now.After(entry.retryAt) {
+			clear(rooms)
+			if a.removeResults(ctx, entry, expired) {
+				continue
+			}
+			entry.retryAt = now.Add(removeRetry)
+		}
+		left = append(left, entry)
+		if room.hasScratch && large {
+			freeable += entry.bytes
+		}
+	}
+	a.keptBytes.Store(freeable)
+	return left
+}
+
+func (a *agent) removeResults(ctx context.Context, entry *keptResults, expired bool) (removed bool) {
+	if err := a.removeFolder(ctx, entry.taskFolder); err != nil {
+		a.Logger.Warn("kept results could not be removed; that will be tried again", "path", entry.Path, "cause", err)
+		return false
+	}
+	if !expired {
+		a.Logger.Warn("kept results were removed early, since the disk is short", "path", entry.Path)
+	}
+	_ = os.Remove(a.indexPath(filepath.Base(entry.Path) + ".json")) // if it stays, the next agent removes it
+	return true
+}
