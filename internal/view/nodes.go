@@ -12,6 +12,13 @@ import (
 // Loads gives the loads that are known on a node, by GPU ID. The caller does not change them.
 type Loads func(*state.Site) map[string]*events.GPULoad
 
+// hideUsers keeps the names of a node's users from a member, since they may be of other teams.
+func hideUsers(node *events.Node, caller state.Caller) {
+	if !caller.Admin {
+		node.ProcessUsers = nil
+	}
+}
+
 // Nodes is a page of the nodes after a name.
 func Nodes(st *state.State, caller state.Caller, after string, loads Loads, now time.Time) events.NodesPage {
 	heldFor := map[string][]string{}
@@ -35,9 +42,7 @@ func Nodes(st *state.State, caller state.Caller, after string, loads Loads, now 
 		node := events.NodeStatus{Node: site.Node, State: site.Health, Booked: site.Use.Booking, Tasks: site.Use.Tasks, GPUs: []events.GPUStatus{}}
 		node.Drained, node.DrainReason, node.HeldFor = site.Drained, site.DrainReason, heldFor[site.Name]
 		node.Reservation, node.Quarantines = nextReservation(site, now), maps.Clone(site.Quarantines)
-		if !caller.Admin {
-			node.ProcessUsers = nil // they may be of other teams
-		}
+		hideUsers(&node.Node, caller)
 		loadOf := loads(site)
 		for i, gpu := range site.GPUs {
 			status := events.GPUStatus{GPU: gpu, Node: site.Name, Simulated: site.Simulated, Jobs: []string{}, Reservation: node.Reservation, Load: loadOf[gpu.ID]}
