@@ -1,40 +1,11 @@
 package test
 
 import (
-	"fmt"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/berth/berth/pkg/events"
 )
-
-func TestOutputPastTheLimitIsCutAndTheTaskRunsOn(t *testing.T) {
-	home := newHome(t, 1)
-	home.Settings("limits: {output: 1MB}\nstorage: {output: 8MB}")
-	home.Up("--fleet", "fleet.yaml")
-	home.OK("run", "--name", "quiet", "--", "echo", "kept")
-	const limit = 1 << 20
-	exact := home.Exits(0, "run", "--", "head", "-c", fmt.Sprint(limit), "/dev/zero")
-	lacks(t, "at the limit", exact.Stderr, "limits.output")
-
-	id := home.Submit("--command", "head -c 30M /dev/zero; touch printed; "+untilFile("go")+"; exit 3")
-	home.AwaitFile("printed")
-	files, _ := filepath.Glob(home.Path + "/agents/_up/tasks/*/output") // the pattern is valid
-	size := 0
-	for _, file := range files {
-		size = max(size, len(home.Read(file)))
-	}
-	if size == 0 || size > 2*limit {
-		t.Errorf("the host keeps %d bytes", size)
-	}
-	home.Write("go", "")
-	home.Exits(3, "wait", id)
-	logs := home.Exits(0, "logs", id)
-	equal(t, "the bytes kept", len(logs.Stdout), limit)
-	contains(t, "logs", logs.Stderr, "limits.output allows", fmt.Sprint(29*limit, " bytes of output past limits.output were dropped"))
-	equal(t, "another job's output", home.OK("logs", "quiet"), "kept\n")
-}
 
 func TestAHostPathMustBeAllowedAtSubmit(t *testing.T) {
 	home := newHome(t, 1)

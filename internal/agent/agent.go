@@ -40,6 +40,8 @@ type Config struct {
 	// Scratch holds the tasks' scratch folders. The default is inside Folder.
 	Scratch string
 	Rules   spec.HostSettings
+	// DiskReserve is the free space that tasks' output leaves on the disk of Folder.
+	DiskReserve events.Size
 	// Private is more paths with credentials in them, which no job may mount.
 	Private []string
 	// Executable is the berth binary, which supervises each task.
@@ -57,6 +59,7 @@ type agent struct {
 	supervisors *supervisor.Pool
 	reportsDue  chan struct{}
 	outputSlots chan struct{}
+	drainSlots  chan struct{}
 	sweepsDue   chan struct{}
 	surveysDue  chan struct{}
 	since       time.Time // its first start
@@ -99,6 +102,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		nodes: map[string]*node{}, ports: map[int]bool{}, unreported: map[*task]bool{}, lastUsed: map[string]time.Time{},
 		surveysDue: make(chan struct{}, 1), since: config.Folder.Identity.Since, owner: config.Folder.Identity.Owner,
 		scratchIsGiven: config.Scratch != "", invitedFor: config.Folder.Identity.InvitedFor,
+		drainSlots: make(chan struct{}, mostDraining),
 	}
 	if a.sweepsDue = make(chan struct{}, 1); a.Docker.Address != "" {
 		a.engine = docker.NewClient(a.Docker.Address)

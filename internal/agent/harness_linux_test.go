@@ -230,6 +230,8 @@ func (r *rig) expectExit(job string, code int) {
 	r.t.Helper()
 	if seen := r.await(job, launch.Gone); seen.ExitCode == nil || *seen.ExitCode != code || seen.Failure != "" || !seen.Started {
 		r.t.Fatalf("%s ended as %+v, want exit code %d; it printed %q", job, seen, code, r.printed(job))
+	} else if seen.Written.Unsent {
+		bustest.Eventually(r.t, "the output", func() bool { return int64(len(r.printed(job))) == seen.Written.Bytes })
 	}
 }
 

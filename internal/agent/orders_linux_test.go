@@ -84,19 +84,19 @@ func TestResultAndOutputSurviveWhileNoAgentRuns(t *testing.T) {
 	}
 }
 
-func TestTaskIsNotGoneUntilItsOutputIsStored(t *testing.T) {
+func TestTaskIsGoneBeforeItsOutputIsStored(t *testing.T) {
 	r := newRig(t)
 	r.locked(func() { r.refusing = true })
 	r.order(r.starting("job", "echo last words"))
-	r.await("job", launch.Exited)
-	r.eventually("the output to be offered again", func() bool { return r.refusals > 1 })
-	if seen := r.await("job", launch.Exited); seen.Phase != launch.Exited {
+	if seen := r.await("job", launch.Gone); seen.Written != (events.Written{Bytes: 11, Unsent: true}) {
 		t.Errorf("the task is reported as %+v", seen)
 	}
+	// The output outlasts both the task's end in the log and the agent.
+	r.order()
+	r.restart()
+	r.order()
 	r.locked(func() { r.refusing = false })
-	if r.expectExit("job", 0); r.printed("job") != "last words\n" {
-		t.Errorf("the stream has %q", r.printed("job"))
-	}
+	bustest.Eventually(t, "the output", func() bool { return r.printed("job") == "last words\n" })
 }
 
 func TestStaleOrdersAreIgnored(t *testing.T) {

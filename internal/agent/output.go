@@ -24,38 +24,103 @@ const (
 	restFactor     = 2
 	longestRest    = 50 * time.Millisecond
 	requestTimeout = 5 * time.Second
+	// lastWordsWait lets most tasks end with their output stored, so that no reader has to wait for it.
+	lastWordsWait = 50 * time.Millisecond
+	// mostDraining bounds the tasks that are gone and still have output here. Any more keep their
+	// devices meanwhile, or a long queue could fill the disk while the stream takes nothing.
+	mostDraining = 32
 )
 
-// shipper sends a task's output from its file to the stream. After a restart it begins at
+// shipper sends a task's output from its files to the stream. After a restart it begins at
 // the start, and the first reply says where the stream really is.
 type shipper struct {
 	*agent
 	task    *task
 	process *supervisor.Task
-	cursor  bus.Cursor
-	pending []byte // an encoded wire.Output
-	broken  bool
-	warned  bool
+	// due says that there may be more. done is closed once all is stored, or none is wanted.
+	due, done chan struct{}
+
+	cursor bus.Cursor
+	warned bool
 }
 
-// load reports whether there is output to ship.
-func (s *shipper) load() bool {
-	if s.broken || s.task.dismissed.Err() != nil {
-		return false
+var errUnwanted = errors.New("the output is not wanted")
+
+func (a *agent) startShipping(ctx context.Context, t *task, process *supervisor.Task) *shipper {
+	s := &shipper{agent: a, task: t, process: process, due: make(chan struct{}, 1), done: make(chan struct{})}
+	a.lifecycles.Go(func() { s.run(ctx) })
+	return s
+}
+
+// run takes every error for a passing one.
+func (s *shipper) run(ctx context.Context) {
+	for {
+		ended := s.process.Status().Phase == supervisor.Ended
+		shipped, err := s.ship(ctx)
+		due, retry := s.due, (<-chan time.Time)(nil)
+		switch {
+		case errors.Is(err, errUnwanted), err == nil && !shipped && ended:
+			close(s.done)
+			return
+		case shipped:
+			continue
+		case err != nil:
+			due, retry = nil, time.After(outputRetry) // a chatty task must not hasten the retries
+		}
+		select {
+		case <-due:
+		case <-retry:
+		case <-ctx.Done():
+			return
+		}
 	}
-	if s.pending != nil {
-		return true
-	}
-	chunks, next, err := s.process.ReadOutput(s.cursor.File, outputBytes)
+}
+
+// ship reports whether there was more output, which is now in the stream.
+func (s *shipper) ship(ctx context.Context) (bool, error) {
+	from := supervisor.Position{File: s.cursor.File, Bytes: s.cursor.Bytes}
+	batch, err := s.process.ReadOutput(from, outputBytes)
 	if err != nil {
-		s.Logger.Warn("the rest of a task's output is lost", "task", s.task.ID, "cause", err)
-		s.broken = true
+		s.warn(err.Error())
+		return false, err
 	}
-	if len(chunks) == 0 {
-		return false
+	if batch.To == from {
+		return false, nil
 	}
-	output := wire.Output{ID: s.task.ID, From: s.cursor, FileEnd: next}
-	for _, chunk := range chunks {
+	message := s.encode(batch)
+	select {
+	case s.outputSlots <- struct{}{}:
+	case <-ctx.Done():
+		return false, ctx.Err()
+	}
+	var reply wire.OutputReply
+	began := time.Now()
+	err = s.request(ctx, wire.TopicOutput, message, &reply)
+	<-s.outputSlots
+	switch {
+	case err != nil:
+		return false, err
+	case reply.Unwanted && s.task.dismissed.Err() != nil:
+		return false, errUnwanted
+	case reply.Error != "":
+		s.warn(reply.Error)
+		return false, errors.New(reply.Error)
+	}
+	s.cursor = reply.Next
+	if from.File > 0 {
+		// After an error, the next call or the task's end frees it.
+		_ = s.process.FreeOutput(supervisor.Position{File: s.cursor.File})
+	}
+	if len(message) > outputBytes/2 {
+		time.Sleep(min(restFactor*time.Since(began), longestRest))
+	}
+	return true, nil
+}
+
+func (s *shipper) encode(batch supervisor.Batch) []byte {
+	output := wire.Output{ID: s.task.ID, From: s.cursor, FileEnd: batch.To.File}
+	output.From.Bytes = batch.From.Bytes
+	for _, chunk := range batch.Chunks {
 		parts, stderr := output.Output, chunk.Stream == supervisor.Stderr
 		if last := len(parts) - 1; last >= 0 && parts[last].Stderr == stderr {
 			parts[last].Data = append(parts[last].Data, chunk.Data...)
@@ -63,35 +128,41 @@ func (s *shipper) load() bool {
 			output.Output = append(parts, events.Output{Stderr: stderr, Data: slices.Clip(chunk.Data)})
 		}
 	}
-	s.pending = output.Encode()
-	return true
+	return output.Encode()
 }
 
-// ship reports whether the loaded output is now in the stream.
-func (s *shipper) ship(ctx context.Context) bool {
-	select {
-	case s.outputSlots <- struct{}{}:
-	case <-ctx.Done():
-		return false
+func (s *shipper) warn(cause string) {
+	if !s.warned {
+		s.Logger.Warn("output waits on this host", "task", s.task.ID, "cause", cause)
 	}
-	var reply wire.OutputReply
-	began := time.Now()
-	err := s.request(ctx, wire.TopicOutput, s.pending, &reply)
-	if <-s.outputSlots; err != nil {
-		return false
+	s.warned = true
+}
+
+// written says how the output of a task without processes stands, when that can be reported as gone.
+// Unless it is all stored, the task has one of the agent's drainSlots.
+func (s *shipper) written(ctx context.Context) events.Written {
+	status := s.process.Status()
+	written := events.Written{Bytes: status.OutputBytes, Cut: status.Lost && !status.StartedAt.IsZero()}
+	var slots chan struct{}
+	// Without the size, as from a supervisor that has died, a reader could not tell when it has all.
+	var brief <-chan time.Time
+	if written.Bytes > 0 {
+		brief = time.After(lastWordsWait)
 	}
-	if reply.Error != "" {
-		if !s.warned {
-			s.Logger.Warn("output waits on this host", "task", s.task.ID, "cause", reply.Error)
+	for {
+		select {
+		case <-s.done:
+			written.Bytes = max(written.Bytes, s.cursor.Bytes)
+			return written
+		case <-brief:
+			slots = s.drainSlots
+		case slots <- struct{}{}:
+			written.Unsent = true
+			return written
+		case <-ctx.Done():
+			return written
 		}
-		s.warned = true
-		return false
 	}
-	if len(s.pending) > outputBytes/2 {
-		time.Sleep(min(restFactor*time.Since(began), longestRest))
-	}
-	s.cursor, s.pending = reply.Next, nil
-	return true
 }
 
 func (a *agent) request(ctx context.Context, topic string, data []byte, reply any) error {

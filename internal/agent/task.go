@@ -31,6 +31,7 @@ type task struct {
 	// Of the task's goroutine.
 	dir          string                 // its supervisor's folder, once it has one
 	supervisor   *supervisor.Supervisor // nil if an earlier agent spawned that
+	shipper      *shipper               // nil unless it was spawned
 	account      *supervisor.Account    // nil for the agent's own, or the image's
 	mounts       []wire.Mount           // as checked
 	hasContainer bool                   // one may exist
@@ -177,6 +178,7 @@ func (a *agent) spawn(t *task, how *wire.Launch) (_ *supervisor.Task, err error)
 		return nil, err
 	}
 	process.OutputBytes, process.Warning = t.Needs.OutputBytes, a.warningOf(t, how)
+	process.DiskReserve = int64(a.DiskReserve)
 	// The gang has agreed on this port, perhaps with the agent that ran here before.
 	a.mu.Lock()
 	delete(a.ports, t.Port)
@@ -194,8 +196,8 @@ func (a *agent) spawn(t *task, how *wire.Launch) (_ *supervisor.Task, err error)
 	return t.supervisor.Start(process)
 }
 
-// follow reports on a spawned task and ships its output, and returns its result once no
-// process is left and all the output is stored.
+// follow reports on a spawned task and has its output shipped, and returns its result once no
+// process is left.
 func (a *agent) follow(ctx context.Context, t *task, process *supervisor.Task) launch.Observation {
 	defer process.Close()
 	defer a.control(ctx, t, process)()
@@ -203,10 +205,11 @@ func (a *agent) follow(ctx context.Context, t *task, process *supervisor.Task) l
 	t.process = process
 	t.setLimit(t.limit)
 	a.mu.Unlock()
-	shipper := shipper{agent: a, task: t, process: process}
+	t.shipper = a.startShipping(ctx, t, process)
 	inquest := sync.OnceValue(func() string { return a.inquest(ctx, t) })
 	for {
 		status := process.Status()
+		nudge(t.shipper.due)
 		seen := observationOf(status)
 		if t.Needs.Container != nil && seen.Phase == launch.Exited {
 			seen = a.withContainerResult(t, seen)
@@ -216,25 +219,13 @@ func (a *agent) follow(ctx context.Context, t *task, process *supervisor.Task) l
 				seen.Failure = events.CodeOutOfMemory
 			}
 		}
-		// A short task is reported once, when it is gone, unless its output holds that up.
-		behind := shipper.load()
-		if status.Phase == supervisor.Ended && !behind {
+		// A short task is reported once, when it is gone.
+		if status.Phase == supervisor.Ended {
 			return seen
 		}
 		a.observe(t, seen)
-		var retry <-chan time.Time
-		if behind {
-			if shipper.ship(ctx) {
-				continue
-			}
-			retry = time.After(outputRetry)
-		}
 		select {
 		case <-process.Changed():
-			if retry != nil {
-				<-retry // a chatty task must not hasten the retries
-			}
-		case <-retry:
 		case <-ctx.Done():
 			return seen
 		}
@@ -265,7 +256,8 @@ func observationOf(status supervisor.Status) launch.Observation {
 	return seen
 }
 
-// finish reports a task as gone, and keeps its record until its end is in the log.
+// finish reports a task as gone, and keeps its record until its end is in the log and its
+// output in the stream.
 func (a *agent) finish(ctx context.Context, t *task, result launch.Observation) {
 	if t.hasContainer && ctx.Err() == nil {
 		a.removeContainer(ctx, t, result)
@@ -288,9 +280,23 @@ func (a *agent) finish(ctx context.Context, t *task, result launch.Observation) 
 	}
 	a.mu.Unlock()
 	close(t.gone)
+	if t.shipper != nil {
+		result.Written = t.shipper.written(ctx)
+	}
+	if ctx.Err() != nil {
+		return
+	}
 	result.Phase = launch.Gone
 	a.observe(t, result)
 
+	if result.Written.Unsent {
+		select {
+		case <-t.shipper.done:
+			<-a.drainSlots
+		case <-ctx.Done():
+			return
+		}
+	}
 	select {
 	case <-t.dismissed.Done():
 	case <-ctx.Done():

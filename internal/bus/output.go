@@ -1,13 +1,17 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
+	"net/url"
 	"strconv"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -37,6 +41,21 @@ func (id TaskID) String() string {
 	return fmt.Sprintf("%s.%d.%d", events.SubjectToken(id.Job), id.Attempt, id.Task)
 }
 
+func (id TaskID) subject() string { return "berth.output." + id.String() }
+
+// taskOfSubject undoes subject.
+func taskOfSubject(subject string) (id TaskID, ok bool) {
+	tokens := strings.Split(subject, ".")
+	if len(tokens) != 5 {
+		return id, false
+	}
+	var errs [3]error
+	id.Job, errs[0] = url.PathUnescape(tokens[2])
+	id.Attempt, errs[1] = strconv.Atoi(tokens[3])
+	id.Task, errs[2] = strconv.Atoi(tokens[4])
+	return id, errors.Join(errs[:]...) == nil
+}
+
 // Cursor is how much of a task's output the stream has.
 type Cursor struct {
 	File     int64  `json:"file"`     // an offset in the file on the task's host
@@ -44,18 +63,22 @@ type Cursor struct {
 	Sequence uint64 `json:"sequence"` // of the task's newest message
 }
 
-// Output is the capped stream of what tasks print.
+// Output is the stream of what tasks print. When it is full it refuses more, and Trim makes room.
 type Output struct {
-	// Room, if set, keeps output on its host while it returns an error.
-	Room func() error
+	// Disk is the server's, if this process can see it.
+	Disk func() (Disk, bool)
 
 	conn   *nats.Conn
 	js     jetstream.JetStream
 	stream jetstream.Stream
-	limit  int64 // for each task, unless 0
+	size   int64 // as in the settings, or 0 to leave the stream's own
+	// appended wakes Trim, and heldBack is its word on whose output must wait for the disk.
+	appended chan struct{}
+	heldBack atomic.Pointer[func(TaskID) bool]
 }
 
-// OpenOutput creates the stream if there is none. A maxBytes above 0 becomes its size.
+// OpenOutput creates the stream if there is none. A maxBytes above 0 becomes its size:
+// at once if that is larger, and otherwise once Trim has made the output fit.
 func OpenOutput(ctx context.Context, conn *nats.Conn, maxBytes events.Size) (*Output, error) {
 	js, err := jetstream.New(conn)
 	if err != nil {
@@ -63,45 +86,48 @@ func OpenOutput(ctx context.Context, conn *nats.Conn, maxBytes events.Size) (*Ou
 	}
 	config := jetstream.StreamConfig{
 		Name:        OutputStream,
-		Description: "What tasks print; the oldest is dropped to make room",
+		Description: "What tasks print",
 		Subjects:    []string{"berth.output.>"},
 		Storage:     jetstream.FileStorage,
-		MaxBytes:    int64(DefaultOutputBytes),
+		MaxBytes:    int64(cmp.Or(maxBytes, DefaultOutputBytes)),
+		// The server would drop the oldest, whoever has filled the stream.
+		Discard: jetstream.DiscardNew,
 		// This wakes followers once the output is stored, and not before.
 		RePublish: &jetstream.RePublish{Source: "berth.output.>", Destination: "berth.printed.>", HeadersOnly: true},
 	}
-	if maxBytes > 0 {
-		config.MaxBytes = int64(maxBytes)
-	}
 	stream, err := ensureStream(ctx, js, config)
-	if err == nil && maxBytes > 0 && stream.CachedInfo().Config.MaxBytes != config.MaxBytes {
-		resized := stream.CachedInfo().Config
-		resized.MaxBytes = config.MaxBytes
-		stream, err = js.UpdateStream(ctx, resized)
+	if err == nil {
+		changed := stream.CachedInfo().Config
+		grows := changed.MaxBytes > 0 && changed.MaxBytes < int64(maxBytes)
+		if grows {
+			changed.MaxBytes = int64(maxBytes)
+		}
+		if grows || changed.Discard != config.Discard {
+			changed.Discard, changed.Description = config.Discard, config.Description
+			stream, err = js.UpdateStream(ctx, changed)
+		}
 	}
 	if code := errorCode(err); code == 10047 || code == 10113 { // the server or the account has less room
 		err = fmt.Errorf("%w; lower storage.output in the settings from %s", err, events.Size(config.MaxBytes))
 	}
-	return &Output{conn: conn, js: js, stream: stream}, err
+	return &Output{conn: conn, js: js, stream: stream, size: int64(maxBytes), appended: make(chan struct{}, 1)}, err
 }
 
 // Append stores output that follows from and ends at a file offset, exactly once. It returns
 // where the sender should go on, which after a restart or a lost reply may be further.
+// A sender that has lost some output adds its size to from.Bytes.
 func (o *Output) Append(ctx context.Context, task TaskID, from Cursor, fileEnd int64, output []events.Output) (Cursor, error) {
-	if o.Room != nil {
-		if err := o.Room(); err != nil {
-			return from, err
+	defer func() {
+		select {
+		case o.appended <- struct{}{}:
+		default:
 		}
+	}()
+	if err := o.admit(task); err != nil {
+		return from, err
 	}
-	to := Cursor{File: fileEnd, Bytes: from.Bytes}
-	if o.limit > 0 && from.Bytes > o.limit {
-		to.Sequence = from.Sequence
-		return to, nil
-	}
-	output = o.withinLimit(from.Bytes, output)
-	to.Bytes += bytesIn(output)
-	header := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{outputVersion}, uint64(to.File)), uint64(to.Bytes))
-	subject, data := "berth.output."+task.String(), AppendFrames(header, output)
+	to := Cursor{File: fileEnd, Bytes: from.Bytes + bytesIn(output)}
+	subject, data := task.subject(), encodeOutput(to, output)
 
 	ack, err := o.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(from.Sequence))
 	if isFenced(err) {
@@ -121,14 +147,20 @@ func (o *Output) Append(ctx context.Context, task TaskID, from Cursor, fileEnd i
 
 // Stored returns how much of a task's output the stream has. It is zero if none.
 func (o *Output) Stored(ctx context.Context, task TaskID) (Cursor, error) {
-	newest, err := o.stream.GetLastMsgForSubject(ctx, "berth.output."+task.String())
+	stored, _, err := o.Newest(ctx, task)
+	return stored, err
+}
+
+// Newest is Stored with the time at which the last of it came.
+func (o *Output) Newest(ctx context.Context, task TaskID) (Cursor, time.Time, error) {
+	newest, err := o.stream.GetLastMsgForSubject(ctx, task.subject())
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		return Cursor{}, nil
+		return Cursor{}, time.Time{}, nil
 	} else if err != nil {
-		return Cursor{}, err
+		return Cursor{}, time.Time{}, err
 	}
 	stored, _, err := decodeOutput(newest)
-	return stored, err
+	return stored, newest.Time, err
 }
 
 // Read returns a page of an attempt's output after a sequence: of one task, or with a
@@ -159,11 +191,20 @@ func filterOf(id TaskID) string {
 	return id.String()
 }
 
+// encodeOutput gives a message without output one empty frame, whose offset shows a reader the gap before it.
+func encodeOutput(end Cursor, output []events.Output) []byte {
+	if len(output) == 0 {
+		output = []events.Output{{}}
+	}
+	header := binary.BigEndian.AppendUint64([]byte{outputVersion}, uint64(end.File))
+	return AppendFrames(binary.BigEndian.AppendUint64(header, uint64(end.Bytes)), output)
+}
+
 func decodeOutput(message *jetstream.RawStreamMsg) (Cursor, []events.Output, error) {
 	damaged := fmt.Errorf("message %d of the output stream is damaged, or a newer berth wrote it", message.Sequence)
 	data := message.Data
-	task, err := strconv.Atoi(message.Subject[strings.LastIndexByte(message.Subject, '.')+1:])
-	if err != nil || len(data) < outputHeaderBytes || data[0] != outputVersion {
+	id, named := taskOfSubject(message.Subject)
+	if !named || len(data) < outputHeaderBytes || data[0] != outputVersion {
 		return Cursor{}, nil, damaged
 	}
 	end := Cursor{File: int64(binary.BigEndian.Uint64(data[1:])), Bytes: int64(binary.BigEndian.Uint64(data[9:])), Sequence: message.Sequence}
@@ -173,7 +214,7 @@ func decodeOutput(message *jetstream.RawStreamMsg) (Cursor, []events.Output, err
 	}
 	offset := end.Bytes - bytesIn(output)
 	for i := range output {
-		output[i].Task, output[i].Offset = task, offset
+		output[i].Task, output[i].Offset = id.Task, offset
 		offset += int64(len(output[i].Data))
 	}
 	return end, output, nil

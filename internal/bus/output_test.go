@@ -98,25 +98,6 @@ func TestOutputIsStoredOnceAndResumed(t *testing.T) {
 	}
 }
 
-func TestCapDropsTheOldestOutputAndTasksGoOn(t *testing.T) {
-	server := bustest.Start(t)
-	openOutput(t, server, 0)
-	p := openOutput(t, server, events.MB)
-	quiet := p.print(taskA, bus.Cursor{}, "early")
-	var chatty bus.Cursor
-	for range 20 {
-		chatty = p.print(taskB, chatty, strings.Repeat("x", 100<<10))
-	}
-	kept := p.read(taskB)
-	if size := int64(len(p.text(taskB))); size > int64(events.MB) || size < int64(events.MB)/2 || kept[0].Offset+size != chatty.Bytes {
-		t.Errorf("%d bytes are kept from offset %d, want the last of %d up to the cap", size, kept[0].Offset, chatty.Bytes)
-	}
-	p.print(taskA, quiet, "late")
-	if diff := cmp.Diff([]events.Output{{Data: []byte("late"), Offset: 5}}, p.read(taskA)); diff != "" {
-		t.Error(diff)
-	}
-}
-
 func TestDamagedOutputIsAnError(t *testing.T) {
 	server := bustest.Start(t)
 	p, conn := openOutput(t, server, 0), server.Connect()

@@ -128,8 +128,11 @@ func (p *printer) print(printed client.Printed) error {
 		}
 	}
 	p.attempt = printed.Attempt
-	if printed.Dropped > 0 {
-		p.notef("%s of output before this has been dropped to make room; see storage.output in the settings", events.Size(printed.Dropped).Rounded())
+	if printed.Dropped > 0 || printed.Cut {
+		p.sayMissing(printed)
+	}
+	if len(printed.Data) == 0 {
+		return nil
 	}
 	stream := outputStream{printed.Task, printed.Stderr}
 	if !p.asJSON && (p.oneTask || len(p.attempt.Tasks) == 1) {
@@ -147,6 +150,30 @@ func (p *printer) print(printed client.Printed) error {
 	}
 	p.partial[stream] = pending[whole:]
 	return p.writeLines(stream, pending[:whole])
+}
+
+// sayMissing first ends the task's lines, so that none is joined across the gap.
+func (p *printer) sayMissing(printed client.Printed) {
+	for _, stream := range []outputStream{{printed.Task, false}, {printed.Task, true}} {
+		_ = p.writeLines(stream, p.partial[stream]) // as in flush
+		delete(p.partial, stream)
+	}
+	label := ""
+	if len(p.attempt.Tasks) > 1 {
+		label = labelOf(p.attempt.Tasks, printed.Task)
+	}
+	size := fmt.Sprintf("%s%d bytes of output", label, printed.Dropped)
+	if printed.Dropped >= int64(events.MB) {
+		size += fmt.Sprintf(" (%s)", events.Size(printed.Dropped).Rounded())
+	}
+	if printed.Unsent {
+		p.notef("%s are missing here: they have not arrived from %s", size, p.attempt.Tasks[printed.Task].Site())
+	} else if printed.Dropped > 0 {
+		p.notef("%s are missing here: they were past limits.output, or dropped to make room (storage.output)", size)
+	}
+	if printed.Cut {
+		p.notef("%sberth lost sight of the task, so whatever it printed after this is missing", label)
+	}
 }
 
 // flush prints the lines that were never ended.

@@ -50,7 +50,8 @@ func TestPrinter(t *testing.T) {
 		},
 		"a gap is reported": {
 			printed: []client.Printed{afterGap(out(alone, 0, "rest"))}, stdout: "rest",
-			stderr: "berth: 2MB of output before this has been dropped to make room; see storage.output in the settings\n",
+			stderr: "berth: 2097152 bytes of output (2MB) are missing here: " +
+				"they were past limits.output, or dropped to make room (storage.output)\n",
 		},
 		"JSON keeps a split character whole, and puts both streams in one": {
 			printed: []client.Printed{onStderr(out(alone, 0, "b")), out(alone, 0, "\xc3"), out(alone, 0, "\xa9\r<")}, json: true,

@@ -96,7 +96,6 @@ interface IdleGPU {
   memory_used_mib: number;
 }
 interface Job {
-  expired?: boolean;
   id: string;
   name: string;
   team: string;
@@ -110,6 +109,7 @@ interface Job {
   finished_at: string | null;
   attempts: Attempt[];
   warnings?: string[];
+  expired?: boolean;
   paused?: boolean;
   replaces?: string;
   replaced_by?: string;
@@ -117,6 +117,7 @@ interface Job {
   array_id?: string;
   parameters?: Record<string, string>;
   counts?: Record<string, number>;
+  range?: string;
   indices?: string;
   failed?: string;
 }
@@ -306,11 +307,18 @@ interface Output {
   data: string;
   offset: number;
 }
+interface OutputEnd {
+  task: number;
+  bytes: number;
+  unsent?: boolean;
+  cut?: boolean;
+}
 interface OutputPage {
   output: Output[];
   next: number;
   more: boolean;
   done: boolean;
+  ends?: OutputEnd[];
 }
 interface Owner {
   team: string;
@@ -441,6 +449,7 @@ interface Task {
   price?: number;
   ended?: boolean;
   exit_code: number | null;
+  written?: Written;
 }
 interface TaskGPU {
   id: string;
@@ -487,5 +496,10 @@ interface VertexOptions {
   labels?: Record<string, string>;
   flex_start?: boolean;
   chief_wait?: string;
+}
+interface Written {
+  bytes?: number;
+  unsent?: boolean;
+  cut?: boolean;
 }
 }

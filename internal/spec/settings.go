@@ -29,7 +29,7 @@ type NATSSettings struct {
 
 // StorageSettings shape the streams.
 type StorageSettings struct {
-	Output  events.Size `json:"output,omitempty" jsonschema:"the room for all tasks' output, after which the oldest is dropped; the default is 4GB"`
+	Output  events.Size `json:"output,omitempty" jsonschema:"the room for all tasks' output, after which the team that holds most loses some; the default is 4GB"`
 	Facts   int         `json:"facts,omitempty" jsonschema:"how many of the newest facts the log keeps at least; the default is 500000"`
 	Reserve events.Size `json:"reserve,omitempty" jsonschema:"with less than this free on the embedded server's disk, new work is refused; the default is 128MB"`
 }

@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"context"
 	"log/slog"
 
 	"github.com/berth/berth/internal/backend"
@@ -29,7 +30,8 @@ func (w wiring) backends() ([]backendParts, error) {
 			return host.Prober{Conn: w.conn, Logger: logger, Ignores: w.isStranger, Objection: w.objectionToNode}
 		},
 		runner: func(logger *slog.Logger, output *bus.Output) backend.Runner {
-			return host.Runner{Conn: w.conn, LogID: w.log.ID(), Output: output, Logger: logger}
+			hosts := host.Runner{Conn: w.conn, LogID: w.log.ID(), Output: output, Jobs: w.log, Logger: logger}
+			return trimming{hosts}
 		},
 	}}
 	for _, declared := range w.Settings.Backends {
@@ -65,13 +67,15 @@ func (w wiring) backends() ([]backendParts, error) {
 			all = append(all, backendParts{name: declared.Name, prober: region.Prober, runner: region.Runner})
 		}
 	}
-	// A host cuts output itself, before it fills the disk there.
-	for i, parts := range all[1:] {
-		all[1+i].runner = func(logger *slog.Logger, output *bus.Output) backend.Runner {
-			return parts.runner(logger, output.Limited(w.Settings.Limits.Output))
-		}
-	}
 	return all, nil
+}
+
+// trimming has the launcher for hosts make room for every backend's output, since a stack has one that is active.
+type trimming struct{ host.Runner }
+
+func (r trimming) Open(ctx context.Context, takeover uint64, observe func(backend.Update)) (backend.Session, error) {
+	go r.Output.Trim(ctx, r.Jobs, func(err error) { r.Logger.Warn("no room can be made for output", "cause", err) })
+	return r.Runner.Open(ctx, takeover, observe)
 }
 
 func (w wiring) backendNames() []string {

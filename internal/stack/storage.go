@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/store"
+	"github.com/berth/berth/pkg/events"
 )
 
 // patiently waits out a restart of the server or a cluster's election, so that processes can start in any order.
@@ -59,7 +60,7 @@ func (p Process) openLog(ctx context.Context, conn *nats.Conn) (*bus.Log, error)
 func (w wiring) openOutput(ctx context.Context) (*bus.Output, error) {
 	output, err := patiently(ctx, w.Process, w.conn, func() (*bus.Output, error) { return bus.OpenOutput(ctx, w.conn, w.Settings.Storage.Output) })
 	if err == nil {
-		output.Room = w.room
+		output.Disk = func() (bus.Disk, bool) { return store.In(w.Home).Disk(w.reserve()) }
 	}
 	return output, err
 }
@@ -78,8 +79,10 @@ func (w wiring) keepCompact(ctx context.Context, env service.Env) error {
 }
 
 // room knows only of the embedded server's disk.
-func (p Process) room() error {
-	return store.In(p.Home).Room(cmp.Or(p.Settings.Storage.Reserve, store.DefaultReserve))
+func (p Process) room() error { return store.In(p.Home).Room(p.reserve()) }
+
+func (p Process) reserve() events.Size {
+	return cmp.Or(p.Settings.Storage.Reserve, store.DefaultReserve)
 }
 
 var errWriteFailed = errors.New("the server must start again after a failed write")

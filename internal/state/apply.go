@@ -219,6 +219,7 @@ func (s *State) changeJob(job *Job, fact events.Event) bool {
 		if attempt := job.live(data.Attempt); attempt != nil && data.Task >= 0 && data.Task < len(attempt.Tasks) && !attempt.Tasks[data.Task].Ended {
 			attempt.Tasks[data.Task].Ended, attempt.Tasks[data.Task].ExitCode = true, data.ExitCode
 			attempt.Tasks[data.Task].Kept = data.Kept
+			attempt.Tasks[data.Task].Written = data.Written
 			return true
 		}
 	case *events.AttemptStopping:
@@ -369,6 +370,7 @@ func (s *State) endAttempt(job *Job, fact events.Event, data *events.AttemptEnde
 		if task.Ended = true; i < len(data.Tasks) {
 			task.ExitCode = cmp.Or(task.ExitCode, data.Tasks[i].ExitCode)
 			task.Kept = cmp.Or(task.Kept, data.Tasks[i].Kept)
+			task.Written = data.Tasks[i].Written
 		}
 	}
 	attempt.State, attempt.Outcome, attempt.EndedAt = data.State, &data.Outcome, fact.Time

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"time"
 
@@ -50,6 +51,23 @@ func (f Folder) Room(reserve events.Size) error {
 			bus.ErrFull, free/events.MB*events.MB, reserve)
 	}
 	return nil
+}
+
+// Disk describes the folder's disk to the output stream, and reports whether anything is known of it.
+func (f Folder) Disk(reserve events.Size) (bus.Disk, bool) {
+	free, size := f.Space()
+	return bus.Disk{Size: int64(size), Free: int64(free), Reserve: int64(reserve), Taken: f.outputBytes}, size > 0
+}
+
+func (f Folder) outputBytes() (total int64) {
+	pattern := path.Join("jetstream", "*", "streams", bus.OutputStream, "msgs", "*")
+	names, _ := fs.Glob(os.DirFS(string(f)), pattern) // the pattern is valid
+	for _, name := range names {
+		if info, err := os.Stat(filepath.Join(string(f), name)); err == nil {
+			total += info.Size()
+		}
+	}
+	return total
 }
 
 // mark is how far the log has been known to go. A log that has lost its end looks whole without it.

@@ -3,6 +3,8 @@ package client
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/berth/berth/pkg/events"
 )
@@ -26,8 +28,13 @@ type OutputOptions struct {
 type Printed struct {
 	events.Output
 	Attempt *events.Attempt
-	// Dropped is how many bytes before these are no longer kept.
+	// Dropped is how many bytes before these are missing. At the end of a task's output, or
+	// where none of it is kept, that comes without any Data.
 	Dropped int64
+	// Unsent says that those bytes have not arrived from the task's node, and still may.
+	Unsent bool
+	// Cut says that berth lost sight of the task, so it may have printed more than this.
+	Cut bool
 }
 
 // Output calls visit with what a job's tasks have printed, each task's in order and once.
@@ -64,25 +71,48 @@ func (c *Client) Output(ctx context.Context, job string, options OutputOptions, 
 func (c *Client) attemptOutput(ctx context.Context, job *events.Job, number int, options OutputOptions, visit func(Printed) error) error {
 	q := events.OutputQuery{Job: job.ID, Attempt: number, Rank: options.Rank, Wait: options.Follow}
 	seen := map[int]int64{} // bytes, by task
+	ends := map[int]events.OutputEnd{}
 	for {
 		page, err := query[events.OutputPage](ctx, c, events.QueryOutput, q, options.Follow)
 		if err != nil || number > len(job.Attempts) {
 			return err
 		}
+		attempt := &job.Attempts[number-1]
 		for _, output := range page.Output {
 			// An agent sends output again if the stream has meanwhile dropped all of it.
 			repeated := min(max(0, seen[output.Task]-output.Offset), int64(len(output.Data)))
 			if output.Data, output.Offset = output.Data[repeated:], output.Offset+repeated; len(output.Data) == 0 {
+				ends[output.Task] = events.OutputEnd{Task: output.Task, Bytes: output.Offset}
 				continue
 			}
-			if err := visit(Printed{output, &job.Attempts[number-1], output.Offset - seen[output.Task]}); err != nil {
+			if err := visit(Printed{Output: output, Attempt: attempt, Dropped: output.Offset - seen[output.Task]}); err != nil {
 				return err
 			}
 			seen[output.Task] = output.Offset + int64(len(output.Data))
 		}
 		if page.Done || (!options.Follow && !page.More) {
-			return nil
+			for _, end := range page.Ends {
+				end.Bytes = max(end.Bytes, ends[end.Task].Bytes)
+				ends[end.Task] = end
+			}
+			return visitEnds(attempt, ends, seen, visit)
 		}
 		q.After = page.Next
 	}
+}
+
+// visitEnds tells of what is missing after each task's last output.
+func visitEnds(attempt *events.Attempt, ends map[int]events.OutputEnd, seen map[int]int64, visit func(Printed) error) error {
+	for _, task := range slices.Sorted(maps.Keys(ends)) {
+		end := ends[task]
+		last := Printed{Attempt: attempt, Dropped: max(0, end.Bytes-seen[task]), Unsent: end.Unsent, Cut: end.Cut}
+		last.Task, last.Offset = task, seen[task]+last.Dropped
+		if last.Dropped == 0 && !last.Cut {
+			continue
+		}
+		if err := visit(last); err != nil {
+			return err
+		}
+	}
+	return nil
 }

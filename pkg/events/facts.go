@@ -154,11 +154,12 @@ type JobCancelling struct {
 
 // TaskEnded says that one task's processes are gone while others of its gang are not.
 type TaskEnded struct {
-	Name     string `json:"name"`
-	Attempt  int    `json:"attempt"`
-	Task     int    `json:"task" jsonschema:"the position in the placement's tasks"`
-	ExitCode *int   `json:"exit_code"`
-	Kept     Kept   `json:"kept,omitzero"`
+	Name     string  `json:"name"`
+	Attempt  int     `json:"attempt"`
+	Task     int     `json:"task" jsonschema:"the position in the placement's tasks"`
+	ExitCode *int    `json:"exit_code"`
+	Kept     Kept    `json:"kept,omitzero"`
+	Written  Written `json:"written,omitzero"`
 }
 
 // AttemptStarting says what a placed gang is waiting for, such as an image that is being pulled.
@@ -316,7 +317,7 @@ type Limits struct {
 	MembersPerTeam    int  `json:"members_per_team,omitempty" jsonschema:"likewise; the default is queued_per_team if that is set, else 5000000"`
 	SpecBytesPerUser  Size `json:"spec_bytes_per_user,omitempty" jsonschema:"the specs of one user's jobs that have not ended; the default is 256MB"`
 	RejectionsPerHour int  `json:"rejections_per_hour,omitempty" jsonschema:"one user's rejections that the log stores; the default is 1000"`
-	Output            Size `json:"output,omitempty" jsonschema:"what one task may print, after which the rest is dropped; the default is 1GB"`
+	Output            Size `json:"output,omitempty" jsonschema:"how much of one task's output is kept: its start and its end; the default is 1GB"`
 }
 
 // SettingsChanged puts new settings in force.

@@ -42,14 +42,21 @@ type Task struct {
 	Price     Price     `json:"price,omitempty" jsonschema:"per hour, on a machine that has one"`
 	Ended     bool      `json:"ended,omitempty" jsonschema:"its processes are gone"`
 	ExitCode  *int      `json:"exit_code" jsonschema:"128+N for signal N; null while it runs, or if it has none"`
-
-	Kept Kept `json:"kept,omitzero" jsonschema:"its own home or working folder, if it left something there"`
+	Written   Written   `json:"written,omitzero" jsonschema:"its output, once it has ended"`
+	Kept      Kept      `json:"kept,omitzero" jsonschema:"its own home or working folder, if it left something there"`
 }
 
 // Kept is a folder on a task's node that outlasts the task.
 type Kept struct {
 	Path  string    `json:"path"`
 	Until time.Time `json:"until" jsonschema:"it goes sooner if the disk runs short"`
+}
+
+// Written is how a task's output stood when its processes were gone.
+type Written struct {
+	Bytes  int64 `json:"bytes,omitempty" jsonschema:"on both streams together"`
+	Unsent bool  `json:"unsent,omitempty" jsonschema:"some of it had yet to leave its node"`
+	Cut    bool  `json:"cut,omitempty" jsonschema:"berth lost sight of the task, so it may have written more"`
 }
 
 // Site is the name of the node or the offer that the task is on.

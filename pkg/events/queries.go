@@ -279,17 +279,30 @@ type OutputQuery struct {
 type OutputPage struct {
 	Output []Output `json:"output"`
 	Next   uint64   `json:"next"`
-	More   bool     `json:"more"` // more can be read at once
+	More   bool     `json:"more"` // more can be read at once, or is on its way from a task that has ended
 	Done   bool     `json:"done"` // the attempt has ended, and this is the last of its output
+	// Ends comes with Done. What lies between a task's last output and its end is missing.
+	Ends []OutputEnd `json:"ends,omitempty"`
+}
+
+// OutputEnd is where the output of a task that has ended stops.
+type OutputEnd struct {
+	Task  int   `json:"task"`
+	Bytes int64 `json:"bytes" jsonschema:"how much it is known to have written"`
+	// Unsent and Cut are as in Written.
+	Unsent bool `json:"unsent,omitempty" jsonschema:"the last of that has not arrived from its node, and still may"`
+	Cut    bool `json:"cut,omitempty" jsonschema:"berth lost sight of the task, so it may have written more"`
 }
 
 // Output is a run of bytes that one task wrote. It may begin or end in the middle of a line.
+// One without data only marks the end of a gap.
 type Output struct {
 	Task   int    `json:"task"` // the position in the attempt's tasks
 	Stderr bool   `json:"stderr,omitempty"`
 	Data   []byte `json:"data"`
 	// Offset counts the bytes that the task wrote before, on both streams together. A jump
-	// in it means that the output in between has been dropped to make room.
+	// in it means that the output in between is missing: it was past limits.output, or dropped
+	// to make room.
 	Offset int64 `json:"offset"`
 }
 

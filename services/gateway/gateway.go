@@ -32,6 +32,7 @@ type gateway struct {
 	output *bus.Output
 	users  *directory.Shared
 	vault  *vault.Vault
+	since  time.Time
 
 	knownLimits atomic.Pointer[events.Limits]
 	rates       throttle.Rates
@@ -42,7 +43,7 @@ type gateway struct {
 
 // Run serves until ctx ends. Without a listener it serves NATS alone.
 func Run(ctx context.Context, env service.Env, output *bus.Output, users *directory.Shared, secrets *vault.Vault, listener net.Listener) error {
-	g := &gateway{Env: env, output: output, users: users, vault: secrets}
+	g := &gateway{Env: env, output: output, users: users, vault: secrets, since: time.Now()}
 	env.Log.Read(g.noteLimits)
 	env.Monitor.OnScrape(g.measure)
 	ctx, fail := context.WithCancelCause(ctx)

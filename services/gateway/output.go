@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/state"
@@ -20,27 +21,82 @@ func (g *gateway) readOutput(ctx context.Context, caller state.Caller, q events.
 		job := st.Job(of.Job)
 		return job == nil || len(job.Attempts) < of.Attempt || job.Attempts[of.Attempt-1].State.Final()
 	}
+	var arriving bool
 	read := func() {
-		// An attempt ends only once its output is stored, so look at the state first.
+		// Output may come until its attempt has ended and all is sent, so look at those first.
 		var complete bool
+		var ends []events.OutputEnd
 		g.Log.Read(func(st *state.State) { complete = ended(st) })
+		if complete {
+			if ends, arriving, err = g.outputEnds(ctx, of); err != nil {
+				return
+			}
+		}
 		page, err = g.output.Read(ctx, of, q.After)
-		page.Done = complete && !page.More
+		page.More = page.More || arriving
+		if page.Done = complete && !page.More; page.Done {
+			page.Ends = ends
+		}
 	}
 	waiting, printed := context.WithCancel(ctx)
 	defer printed()
-	if q.Wait {
-		stop, err := g.output.Notify(of, printed)
-		if err != nil {
+	if !q.Wait {
+		if read(); err != nil || !arriving || len(page.Output) > 0 {
 			return page, err
 		}
-		defer stop()
 	}
-	if read(); err == nil && q.Wait && !page.Done && len(page.Output) == 0 {
-		g.waitAWhile(waiting, ended)
+	stop, err := g.output.Notify(of, printed)
+	if err != nil {
+		return page, err
+	}
+	defer stop()
+	if read(); err == nil && !page.Done && len(page.Output) == 0 {
+		g.waitAWhile(waiting, func(st *state.State) bool { return !arriving && ended(st) })
 		read()
 	}
 	return page, err
+}
+
+// agentsReturn is how long the agents may take to find a stack that has been down.
+const agentsReturn = 10 * time.Second
+
+// outputEnds says where the output of an ended attempt stops, and whether some is still on its way.
+// It waits for that as long as berth does for a silent node.
+func (g *gateway) outputEnds(ctx context.Context, of bus.TaskID) (ends []events.OutputEnd, arriving bool, err error) {
+	var endedAt time.Time
+	var patience time.Duration
+	reachable := map[int]bool{}
+	g.Log.Read(func(st *state.State) {
+		job := st.Job(of.Job)
+		if job == nil || len(job.Attempts) < of.Attempt {
+			return
+		}
+		attempt := job.Attempts[of.Attempt-1]
+		endedAt, patience = attempt.EndedAt, time.Duration(st.Policy.Timeouts.Lost)
+		for i, task := range attempt.Tasks {
+			if written := task.Written; written != (events.Written{}) && (of.Task < 0 || of.Task == i) {
+				ends = append(ends, events.OutputEnd{Task: i, Bytes: written.Bytes, Unsent: written.Unsent, Cut: written.Cut})
+				site := st.SiteOf(task)
+				reachable[i] = site != nil && !site.Removed && site.Health != events.Lost
+			}
+		}
+	})
+	for i := range ends {
+		end := &ends[i]
+		if !end.Unsent {
+			continue
+		}
+		stored, at, err := g.output.Newest(ctx, bus.TaskID{Job: of.Job, Attempt: of.Attempt, Task: end.Task})
+		if err != nil {
+			return nil, false, err
+		}
+		end.Unsent = stored.Bytes < end.Bytes
+		recent := min(time.Since(at), time.Since(endedAt)) < patience || time.Since(g.since) < agentsReturn
+		if end.Unsent && reachable[end.Task] && recent {
+			return nil, true, nil
+		}
+	}
+	return ends, false, nil
 }
 
 func (g *gateway) outputOf(caller state.Caller, q events.OutputQuery) (of bus.TaskID, err error) {

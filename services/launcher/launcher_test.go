@@ -52,7 +52,7 @@ func (r *rig) start() (stop func()) {
 	output, err := bus.OpenOutput(r.t.Context(), r.Conn, 0)
 	bustest.Must(r.t, err)
 	return r.Run(func(ctx context.Context, env service.Env) error {
-		return launcher.Run(ctx, env, r.vault, host.Runner{Conn: env.Conn, LogID: env.Log.ID(), Output: output, Logger: env.Logger})
+		return launcher.Run(ctx, env, r.vault, host.Runner{Conn: env.Conn, LogID: env.Log.ID(), Output: output, Jobs: env.Log, Logger: env.Logger})
 	})
 }
 

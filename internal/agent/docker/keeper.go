@@ -272,6 +272,8 @@ func (k *keeper) catchUp(ctx context.Context) {
 	}
 	if err != nil {
 		k.note("the end of this output may be missing: %v", err)
+	} else if k.stdout.skip != (position{}) || k.stderr.skip != (position{}) {
+		k.note("the end of this output may be missing: Docker has emptied its copy")
 	}
 }
 

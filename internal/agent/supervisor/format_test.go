@@ -2,84 +2,82 @@ package supervisor
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
-	"math"
+	"fmt"
+	"hash/crc32"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/berth/berth/internal/frame"
 )
 
 func frames(texts ...string) (file []byte) {
 	for _, text := range texts {
-		file = appendFrame(file, Stdout, []byte(text))
+		file = frame.Append(file, false, []byte(text))
 	}
 	return file
 }
 
-// readAll follows a file as the agent does, and returns the frames re-encoded.
-func readAll(t *testing.T, file []byte, offset int64, maxBytes int) (read []byte, err error) {
+// readAll follows a folder's files as the agent does, and returns their text with [N] for each gap.
+func readAll(t *testing.T, files map[string][]byte, known record) (text string) {
 	t.Helper()
-	for {
-		chunks, next, err := readFrames(bytes.NewReader(file), int64(len(file)), offset, maxBytes)
-		before := len(read)
-		for _, chunk := range chunks {
-			read = appendFrame(read, chunk.Stream, chunk.Data)
+	task := newTask(t.TempDir(), known)
+	for name, content := range files {
+		if err := os.WriteFile(task.path(name), content, 0o600); err != nil {
+			t.Fatal(err)
 		}
-		size := len(read) - before
-		if next != offset+int64(size) || (len(chunks) > 1 && size > maxBytes) {
-			t.Fatalf("%d frames of %d bytes took the offset from %d to %d, with a limit of %d", len(chunks), size, offset, next, maxBytes)
+	}
+	for at := (Position{}); ; {
+		batch, err := task.ReadOutput(at, 1)
+		if err != nil {
+			t.Fatal(err)
+		} else if batch.To == at {
+			return text
 		}
-		if err != nil || next == offset {
-			return read, err
+		if batch.From != at {
+			text += fmt.Sprintf("[%d]", batch.From.Bytes-at.Bytes)
 		}
-		offset = next
+		for _, chunk := range batch.Chunks {
+			text += string(chunk.Data)
+		}
+		at = batch.To
 	}
 }
 
-func TestReadFramesWithAnyLimit(t *testing.T) {
-	file := frames("a", strings.Repeat("b", maxFrameBytes), "c", "d")
-	for _, maxBytes := range []int{-1, 0, 1, 11, 25, maxFrameBytes, len(file), math.MaxInt} {
-		if read, err := readAll(t, file, 0, maxBytes); err != nil || !bytes.Equal(read, file) {
-			t.Errorf("a limit of %d gave %d of %d bytes, %v", maxBytes, len(read), len(file), err)
-		}
-	}
-}
-
-func TestTornLastFrameIsTolerated(t *testing.T) {
-	whole, file := frames("first"), frames("first", "second")
-	for length := len(whole); length < len(file); length++ {
-		for _, zeros := range []int{0, 100} {
-			torn := append(file[:length:length], make([]byte, zeros)...)
-			if read, err := readAll(t, torn, 0, 1000); err != nil || !bytes.Equal(read, whole) {
-				t.Errorf("%d bytes and %d zeros gave %q, %v", length, zeros, read, err)
-			}
-		}
-	}
-}
-
-func TestDamageBeforeTheLastFrameIsAnError(t *testing.T) {
-	whole, file := frames("first"), frames("first", "second", "third")
-	file[len(whole)+headerBytes] ^= 1
-	for _, maxBytes := range []int{1, len(frames("second")), 1000} {
-		if read, err := readAll(t, file, 0, maxBytes); !errors.Is(err, errDamaged) || !bytes.Equal(read, whole) {
-			t.Errorf("a limit of %d gave %q, %v", maxBytes, read, err)
+func TestReadingCountsWhatIsMissing(t *testing.T) {
+	long := strings.Repeat("b", maxFrameBytes)
+	old := "\x01\x01\x03\x00\x00\x00"
+	old += string(binary.LittleEndian.AppendUint32(nil, crc32.ChecksumIEEE([]byte(old+"old")))) + "old"
+	type files = map[string][]byte
+	for name, c := range map[string]struct {
+		files files
+		known record
+		want  string
+	}{
+		"the largest frame":   {files: files{"output": frames("a", long, "c")}, want: "a" + long + "c"},
+		"a torn frame":        {files: files{"output": frames("one", "two")[:14]}, want: "one"},
+		"zeros at the end":    {files: files{"output": append(frames("one"), make([]byte, 99)...)}, want: "one"},
+		"segments in a row":   {files: files{"output": frames("one"), "output.8.3": frames("two")}, want: "onetwo"},
+		"a segment is gone":   {files: files{"output": frames("one"), "output.100.50": frames("two")}, want: "one[47]two"},
+		"a segment is torn":   {files: files{"output": frames("one", "two")[:14], "output.16.6": frames("x")}, want: "one[3]x"},
+		"the end had no room": {files{"output": frames("one")}, record{OutputEnd: Position{100, 50}}, "one[47]"},
+		"the first release's": {files{"output": []byte(old + old)}, record{Note: "!", NoteOffset: 26}, "oldold!"},
+	} {
+		if got := readAll(t, c.files, c.known); got != c.want {
+			t.Errorf("%s: got %.40q, want %.40q", name, got, c.want)
 		}
 	}
 }
 
 func FuzzReadFrames(f *testing.F) {
-	f.Add(frames("one", "two", "three"), int64(0), 20)
-	f.Add(frames("one", "two")[:20], int64(13), 0)
-	f.Add(appendFrame(frames("\x00"), Stderr, nil), int64(-1), 100)
-	f.Add([]byte{1, 1, 0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0}, int64(0), math.MaxInt)
-	f.Fuzz(func(t *testing.T, file []byte, offset int64, maxBytes int) {
-		read, err := readAll(t, file, offset, maxBytes)
-		if len(read) > 0 && !bytes.HasPrefix(file[offset:], read) {
+	f.Add(frames("one", "two", "three"))
+	f.Add([]byte{1, 1, 0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0})
+	f.Fuzz(func(t *testing.T, file []byte) {
+		if read := readAll(t, map[string][]byte{"output": file}, record{}); len(read) > len(file) {
 			t.Fatalf("read %q, which is not in the file", read)
-		}
-		if atOnce, errAtOnce := readAll(t, file, offset, math.MaxInt); !bytes.Equal(read, atOnce) || (err == nil) != (errAtOnce == nil) {
-			t.Fatalf("the limit changed the result from %q, %v to %q, %v", atOnce, errAtOnce, read, err)
 		}
 	})
 }

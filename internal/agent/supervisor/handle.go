@@ -40,7 +40,8 @@ func (s *Supervisor) vacate() bool {
 	s.task = nil
 	// Without the sync, a power failure could leave the next opening torn under this task's mark.
 	_, err := s.status.WriteAt([]byte{0}, openingAt)
-	return err == nil && syncData(s.status) == nil && emptyForGood(filepath.Join(s.Dir, outputName)) == nil
+	return err == nil && syncData(s.status) == nil && removeLaterSegments(s.Dir) == nil &&
+		emptyForGood(filepath.Join(s.Dir, outputName)) == nil
 }
 
 // emptyForGood syncs, so that not even a power failure makes one task's output the next one's.

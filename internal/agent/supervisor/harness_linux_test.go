@@ -196,13 +196,13 @@ func (f *fixture) expectEnd(want string) Status {
 
 func (f *fixture) chunks() (all []Chunk) {
 	f.t.Helper()
-	for offset := int64(0); ; {
-		chunks, next, err := f.ReadOutput(offset, 100_000)
+	for at := (Position{}); ; {
+		batch, err := f.ReadOutput(at, 100_000)
 		must(f.t, err)
-		if next == offset {
+		if batch.To == at {
 			return all
 		}
-		all, offset = append(all, chunks...), next
+		all, at = append(all, batch.Chunks...), batch.To
 	}
 }
 

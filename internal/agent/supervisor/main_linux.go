@@ -63,7 +63,7 @@ func (p *post) serve() error {
 				return nil
 			}
 			s := supervision{
-				post: p, cgroup: launch.Cgroup, output: &outputLog{file: p.outputFile, limit: launch.OutputBytes},
+				post: p, cgroup: launch.Cgroup, output: newOutputLog(p.outputFile, launch),
 				record: record{Mark: launch.mark, BootID: boot, Session: self.pid, SinceTicks: self.startTicks},
 				warner: warner{warning: launch.Warning},
 			}

@@ -6,8 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -78,20 +76,6 @@ func TestFullDisk(t *testing.T) {
 		limit.Cur = min(size, limit.Max)
 		must(f.t, unix.Prlimit(f.supervisor().pid, unix.RLIMIT_FSIZE, &limit, nil))
 	}
-	// Every byte is either kept or counted in a note.
-	expectAccounted := func(f *fixture, total int) {
-		f.t.Helper()
-		notes := regexp.MustCompile(`berth: (\d+) bytes of output were dropped here: file too large`).FindAllStringSubmatch(f.output(Stderr), -1)
-		sum := len(f.output(Stdout))
-		for _, note := range notes {
-			dropped, err := strconv.Atoi(note[1])
-			must(f.t, err)
-			sum += dropped
-		}
-		if len(notes) == 0 || sum != total {
-			f.t.Errorf("%d of %d bytes are accounted for; stderr: %q", sum, total, f.output(Stderr))
-		}
-	}
 	script := fmt.Sprintf("head -c %d /dev/zero; echo; %s; head -c %d /dev/zero; echo $$ > flooded; %s; echo last; exit 6",
 		room, until("go"), flood, until("finish"))
 	for name, after := range map[string]uint64{"to the end": room, "for a while": unix.RLIM_INFINITY} {
@@ -105,9 +89,31 @@ func TestFullDisk(t *testing.T) {
 			f.touch("finish")
 			f.expectEnd("6")
 			f.adopt()
-			expectAccounted(f, room+len("\n")+flood+len("last\n"))
-			if resumed := strings.HasSuffix(f.output(Stdout), "last\n"); resumed != (after > room) {
-				t.Errorf("output resumed: %v", resumed)
+			total, kept := room+len("\n")+flood+len("last\n"), f.output(Stdout)
+			if counted := f.Status().OutputBytes; counted != int64(total) {
+				t.Errorf("%d of %d bytes are counted", counted, total)
+			}
+			if whole := len(kept) == total && strings.HasSuffix(kept, "last\n"); whole != (after > room) {
+				t.Errorf("%d of %d bytes are kept", len(kept), total)
+			}
+		})
+	}
+}
+
+func TestUnsentOutputKeepsItsStartAndItsEnd(t *testing.T) {
+	const limit, flood = 1 << 20, 20 << 20
+	for name, confine := range map[string]func(*Launch){
+		"past the limit":  func(launch *Launch) { launch.OutputBytes = limit },
+		"on a short disk": func(launch *Launch) { launch.DiskReserve = 1 << 60 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			launch := shell(f.work, fmt.Sprintf("echo first; head -c %d /dev/zero; echo last", flood))
+			confine(&launch)
+			f.start(launch).expectEnd("0")
+			kept := f.output(Stdout)
+			if len(kept) > 2*limit || !strings.HasPrefix(kept, "first\n") || !strings.HasSuffix(kept, "last\n") {
+				t.Errorf("%d bytes are kept, from %.9q", len(kept), kept)
 			}
 		})
 	}

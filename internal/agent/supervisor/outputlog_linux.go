@@ -1,93 +1,154 @@
 package supervisor
 
 import (
-	"errors"
-	"fmt"
+	"math"
 	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth/berth/internal/frame"
 )
 
-// outputLog appends frames to the output file. What the disk refuses, or is past the
-// limit, is dropped with a note in its place, so that the task runs on.
-type outputLog struct {
-	file    *os.File
-	size    int64 // of the whole frames
-	dropped int64 // bytes that no note has told of yet
-	cause   error
-	buffer  []byte
+const (
+	// The first segment and the last two are always kept, so a segment is small where room is short.
+	smallSegmentBytes = 64 << 10
+	largeSegmentBytes = 1 << 20
+	// backlogBytes is how much waits in memory while the disk refuses it.
+	backlogBytes = 1 << 20
+	// agentPatience is how long a task on a short disk waits for the agent to take some output away.
+	agentPatience = 2 * time.Second
+)
 
-	limit, printed int64 // no limit if 0
+// outputLog appends frames to the segments of the output. What has not been sent and is past
+// the limit, or has no room on the disk, is dropped from the middle, so that the task runs on.
+type outputLog struct {
+	dir            string
+	limit, reserve int64 // no limit if 0
+
+	first, file  *os.File // file is the newest segment
+	start        Position // of that
+	segmentBytes int64
+	written      Position // the end of the files, which the backlog follows
+	end          Position
+	backlog      []byte
+	hasGap       bool // some of the backlog has been dropped, so the rest needs a new segment
+	// stalledAt is the oldest segment as of when the agent was last found to take none.
+	stalledAt Position
+}
+
+func newOutputLog(first *os.File, launch Launch) *outputLog {
+	return &outputLog{
+		dir: launch.OutputDir, limit: launch.OutputBytes, reserve: launch.DiskReserve,
+		first: first, file: first, segmentBytes: smallSegmentBytes,
+	}
 }
 
 func (l *outputLog) write(stream Stream, data []byte) {
-	room := l.limit - l.printed
-	if l.printed += int64(len(data)); l.limit == 0 || l.printed <= l.limit {
-		l.store(stream, data)
+	l.backlog = frame.Append(l.backlog, stream == Stderr, data)
+	l.end.File += int64(frame.HeaderBytes + len(data))
+	l.end.Bytes += int64(len(data))
+	if l.flush() {
 		return
 	}
-	if room > 0 {
-		l.store(stream, data[:room])
-	}
-	if room >= 0 {
-		l.store(Stderr, fmt.Appendf(nil, "\nberth: this task has printed the %d bytes that limits.output allows; it runs on, and the rest is dropped\n", l.limit))
-	}
-}
-
-func (l *outputLog) store(stream Stream, data []byte) {
-	if l.dropped > 0 {
-		// A note fits where data does not. Without this trial, notes would use
-		// up the last of the room. Zeros read as the end of the file.
-		trial := make([]byte, 2*headerBytes+maxTextBytes+len(data))
-		if _, err := l.file.WriteAt(trial, l.size); err == nil {
-			l.writeNote()
-		} else {
-			_ = l.cutOff()
-		}
-	}
-	if l.dropped > 0 || !l.writeFrame(stream, data) {
-		l.dropped += int64(len(data))
+	for len(l.backlog) > backlogBytes {
+		_, text, size := frame.Parse(l.backlog)
+		l.backlog, l.hasGap = l.backlog[size:], true
+		l.written.File += int64(size)
+		l.written.Bytes += int64(len(text))
 	}
 }
 
-func (l *outputLog) writeFrame(stream Stream, data []byte) bool {
-	l.buffer = appendFrame(l.buffer[:0], stream, data)
-	if _, err := l.file.WriteAt(l.buffer, l.size); err != nil {
-		l.cause = errors.Unwrap(err)
-		_ = l.cutOff() // If this fails, writeNote tries again before it appends.
+// flush reports whether the backlog is on disk. The next try writes the same bytes in the same
+// place, so a part that is there already does no harm.
+func (l *outputLog) flush() bool {
+	if len(l.backlog) == 0 {
+		return true
+	}
+	if l.hasGap || l.written.File-l.start.File >= l.segmentBytes {
+		l.startSegment()
+	}
+	if l.hasGap {
 		return false
 	}
-	l.size += int64(len(l.buffer))
+	if _, err := l.file.WriteAt(l.backlog, l.written.File-l.start.File); err != nil {
+		return false
+	}
+	l.backlog, l.written = l.backlog[:0], l.end
 	return true
 }
 
-// cutOff removes whatever follows the last whole frame.
-func (l *outputLog) cutOff() error { return l.file.Truncate(l.size) }
-
-func (l *outputLog) note() string {
-	return fmt.Sprintf("\nberth: %d bytes of output were dropped here: %v\n", l.dropped, l.cause)
+// startSegment leaves the last one to grow if it cannot make another.
+func (l *outputLog) startSegment() {
+	room := l.makeRoom()
+	file, err := os.OpenFile(segmentPath(l.dir, l.written), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return
+	}
+	if l.file != l.first {
+		if isEmpty(l.file) {
+			_ = os.Remove(l.file.Name()) // it must not pass for the end that is kept
+		}
+		release(l.file)
+	}
+	l.file, l.start, l.hasGap = file, l.written, false
+	l.segmentBytes = min(max(room/16, smallSegmentBytes), largeSegmentBytes)
 }
 
-func (l *outputLog) writeNote() {
-	if l.cutOff() == nil && l.writeFrame(Stderr, []byte(l.note())) {
-		l.dropped = 0
+func isEmpty(file *os.File) bool {
+	info, err := file.Stat()
+	return err == nil && info.Size() == 0
+}
+
+// makeRoom returns how much may wait here. While the disk is what is short and the agent is
+// sending, the task waits for that, as it would for any reader of a pipe.
+func (l *outputLog) makeRoom() (room int64) {
+	var oldest Position
+	for deadline := time.Now(); ; time.Sleep(5 * time.Millisecond) {
+		later, _ := laterSegments(l.dir) // after an error, the next segment makes up for it
+		share := l.diskShare()
+		if room = share; l.limit > 0 {
+			room = min(share, l.limit)
+		}
+		if len(later) < 2 || l.written.File-later[0].File <= room {
+			return room
+		}
+		if later[0] != oldest {
+			oldest, deadline = later[0], time.Now().Add(agentPatience)
+		}
+		if room == share && oldest != l.stalledAt && time.Now().Before(deadline) {
+			wakeAgent(wakeOutput)
+			continue
+		}
+		for ; len(later) > 1 && l.written.File-later[0].File > room; later = later[1:] {
+			_ = os.Remove(segmentPath(l.dir, later[0])) // the agent may have been first
+		}
+		l.stalledAt = later[0]
+		return room
 	}
 }
 
-// finish syncs the file. If a note is due and has no room, it returns the note
-// and its offset, for the status file to keep.
-func (l *outputLog) finish() (note string, offset int64) {
-	if cut := l.printed - l.limit; l.limit > 0 && cut > 0 {
-		l.store(Stderr, fmt.Appendf(nil, "berth: %d bytes of output past limits.output were dropped\n", cut))
+// diskShare is a part of what is free. So it shrinks for all tasks alike as the disk fills, and
+// those that hold most reach it first. It leaves a server on the same disk room to take the output.
+func (l *outputLog) diskShare() int64 {
+	var stat unix.Statfs_t
+	if unix.Fstatfs(int(l.first.Fd()), &stat) != nil || stat.Blocks == 0 {
+		return math.MaxInt64
 	}
-	if l.dropped > 0 {
-		l.writeNote()
-	}
-	if l.size > 0 {
+	free := int64(stat.Bavail) * int64(stat.Frsize) //nolint:unconvert // it is narrower on 32-bit systems
+	return max(0, free-l.reserve-l.reserve/4) / 4
+}
+
+// finish syncs the newest segment and returns the output's end, which shows what the disk has refused to the last.
+func (l *outputLog) finish() Position {
+	l.flush()
+	if l.written.File > 0 {
 		if err := l.file.Sync(); err != nil {
 			logTrouble(err)
 		}
 	}
-	if l.dropped > 0 {
-		return l.note(), l.size
+	if l.file != l.first {
+		release(l.file)
 	}
-	return "", 0
+	return l.end
 }

@@ -31,8 +31,10 @@ type record struct {
 	// Final says that no process is left.
 	Final bool `json:"final,omitempty"`
 
-	// Note is a last line of stderr that the output file had no room for, and
-	// NoteOffset is where it would have gone.
+	// OutputEnd comes with Final.
+	OutputEnd Position `json:"output_end,omitzero"`
+	// Note is a last line of stderr that a supervisor of the first release had no room
+	// for, and NoteOffset is where it would have gone.
 	Note       string `json:"note,omitempty"`
 	NoteOffset int64  `json:"note_offset,omitempty"`
 

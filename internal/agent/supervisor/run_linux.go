@@ -48,7 +48,7 @@ func (s *supervision) save() {
 
 // finish makes the output and then the result durable.
 func (s *supervision) finish() error {
-	s.record.Note, s.record.NoteOffset = s.output.finish()
+	s.record.OutputEnd = s.output.finish()
 	s.record.Final = true
 	// A copy-on-write file system that is full can refuse even a reserved slot.
 	// Then the result waits here for room.

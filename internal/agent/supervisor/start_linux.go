@@ -82,6 +82,7 @@ func (s *Supervisor) Start(launch Launch) (*Task, error) {
 		return nil, err
 	}
 	launch.mark = rand.Text()
+	launch.OutputDir = s.Dir
 	message, err := encodeLaunch(launch)
 	if err == nil {
 		err = s.open(launch)

@@ -6,7 +6,7 @@
 // All else goes through the files in its folder, so a later agent can carry on:
 //
 //	status          which task it has, and that task's progress and result
-//	output          stdout and stderr, as checksummed frames in arrival order
+//	output          stdout and stderr, as frames in arrival order; output.* are its later segments
 //	wake            a FIFO: the supervisor writes a byte after each change, and
 //	                the end of file means that the supervisor is gone
 //	control         a FIFO: the agent writes a line to stop the task or change its time limit
@@ -24,7 +24,7 @@ import (
 // Command is the hidden first argument that makes the berth binary a supervisor.
 const Command = "supervise"
 
-// formatVersion covers the status file, the output frames and what travels through the FIFOs.
+// formatVersion covers the status file and what travels through the FIFOs.
 const formatVersion = 1
 
 const (
@@ -89,10 +89,13 @@ type Confinement struct {
 	Account *Account `json:"account,omitempty"`
 	// Cgroup has been made by the caller, who also removes it.
 	Cgroup cgroup.Group `json:"cgroup,omitzero"`
-	// OutputBytes is how much of the output is kept. Zero means all.
+	// OutputBytes is how much of the output may wait to be sent. Zero means all.
 	OutputBytes int64 `json:"output_bytes,omitempty"`
 	// Limits is the umask and the resource limits of the job's caller, as ulimit.Describe gives them.
 	Limits string `json:"limits,omitempty"`
+	// OutputDir is the supervisor's folder, which Start fills in. Output leaves DiskReserve free there.
+	OutputDir   string `json:"output_dir,omitempty"`
+	DiskReserve int64  `json:"disk_reserve,omitempty"`
 	// Warning is nil if the task gets none.
 	Warning *Warning `json:"warning,omitempty"`
 }
@@ -150,6 +153,8 @@ type Status struct {
 	Warned bool
 	// Lost says that there is no result through berth's or the host's fault.
 	Lost bool
+	// OutputBytes is how much it has printed. It is set at the end, unless its supervisor died first.
+	OutputBytes int64
 }
 
 // Stream names one of a task's two outputs.

@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -41,6 +40,8 @@ func (t *Task) Status() Status {
 		TimedOut:  known.TimedOut,
 		Warned:    known.Warned,
 		Lost:      known.Lost,
+
+		OutputBytes: known.OutputEnd.Bytes,
 	}
 	if known.ExitCode != nil {
 		status.ExitCode = new(*known.ExitCode)
@@ -86,32 +87,6 @@ func (t *Task) Close() {
 		close(t.closed)
 		release(t.wake, t.control)
 	})
-}
-
-// ReadOutput returns whole frames from a byte offset in the output file, which
-// is 0 or an earlier next, and the offset after them. It reads at most maxBytes,
-// but at least one frame if there is one. When next equals offset there is
-// nothing more for now; if the task had already Ended, there never will be.
-func (t *Task) ReadOutput(offset int64, maxBytes int) (chunks []Chunk, next int64, err error) {
-	if known, _ := t.snapshot(); known.Note != "" && offset == known.NoteOffset {
-		return []Chunk{{Stream: Stderr, Data: []byte(known.Note)}}, offset + headerBytes + int64(len(known.Note)), nil
-	}
-	info, err := os.Stat(t.path(outputName))
-	if errors.Is(err, os.ErrNotExist) || (err == nil && info.Size() == offset) {
-		return nil, offset, nil
-	}
-	if err != nil {
-		return nil, offset, err
-	}
-	file, err := os.Open(t.path(outputName))
-	if err != nil {
-		return nil, offset, err
-	}
-	defer release(file)
-	if chunks, next, err = readFrames(file, info.Size(), offset, maxBytes); err != nil {
-		return nil, offset, fmt.Errorf("read %s: %w", file.Name(), err)
-	}
-	return chunks, next, nil
 }
 
 func (t *Task) path(name string) string { return filepath.Join(t.dir, name) }

@@ -22,6 +22,8 @@ type Output struct {
 type OutputReply struct {
 	Next  bus.Cursor `json:"next"`
 	Error string     `json:"error,omitempty"`
+	// Unwanted says that the log knows of no such task on this agent, as after its job has expired.
+	Unwanted bool `json:"unwanted,omitempty"`
 }
 
 // Encode gives the message.

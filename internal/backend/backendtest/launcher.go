@@ -175,6 +175,12 @@ func (l *launcher) expectFailure(a *backend.Attempt, code events.Code) {
 
 func (l *launcher) printed(a *backend.Attempt, task int) (stdout, stderr string) {
 	l.t.Helper()
+	if written := l.heard.of(idOf(a, task)).Written; written.Unsent {
+		bustest.Eventually(l.t, "the rest of the output", func() bool {
+			stored, err := l.Output.Stored(l.t.Context(), idOf(a, task))
+			return err == nil && stored.Bytes == written.Bytes
+		})
+	}
 	for page := (events.OutputPage{More: true}); page.More; {
 		var err error
 		page, err = l.Output.Read(l.t.Context(), idOf(a, task), page.Next)
@@ -190,7 +196,7 @@ func (l *launcher) printed(a *backend.Attempt, task int) (stdout, stderr string)
 	return stdout, stderr
 }
 
-// expectOutput does not wait, since a task is gone only once its output is stored.
+// expectOutput is for a task that is gone, or has been heard to print all this.
 func (l *launcher) expectOutput(a *backend.Attempt, task int, wantOut, wantErr string) {
 	l.t.Helper()
 	stdout, stderr := l.printed(a, task)

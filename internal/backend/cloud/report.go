@@ -40,6 +40,9 @@ func (r *run) report() {
 			if seen.Phase, seen.Started = launch.Gone, started; started && seen.Failure.IsShortage() {
 				seen.Failure = events.CodeEvicted // it has run, so that requeue has a say
 			}
+			if started {
+				seen.Written = r.transcripts[i].written()
+			}
 		case end != nil && end.how != "stopped": // who stopped it shows only in how the job ends
 			seen = r.resultOf(i, end, culprit)
 			seen.Phase, seen.Started = launch.Exited, true

@@ -45,6 +45,7 @@ type Transcript struct {
 	endedAt  time.Time // when berth learnt that the job has ended
 	readAsOf time.Time
 	printed  bool
+	bytes    int64 // that the task has printed, as far as they are stored
 }
 
 // ending is what a task's last line says.
@@ -130,6 +131,7 @@ func (t *Transcript) Store(ctx context.Context, lines []Line) error {
 	}
 	t.mu.Lock()
 	isNews := (end != nil && t.end == nil) || (len(lines) > 0 && !t.printed)
+	t.bytes = t.cursor.Bytes
 	if t.cursor.File > before {
 		t.grewAt = time.Now()
 	}
@@ -169,6 +171,13 @@ func (t *Transcript) CaughtUp(began time.Time) {
 	if ended {
 		t.news()
 	}
+}
+
+// written says how the output stands once no more is expected.
+func (t *Transcript) written() events.Written {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return events.Written{Bytes: t.bytes, Cut: t.end == nil && t.readAsOf.Before(t.endedAt)}
 }
 
 // logPatience is how long an ended job waits for output that cannot be read at all.

@@ -28,6 +28,7 @@ func TestProcessesKeepTheContract(t *testing.T) {
 func startHosts(t *testing.T, config agent.Config) backendtest.Backend {
 	server, path, logger := bustest.Start(t), t.TempDir(), slog.New(slog.NewTextHandler(t.Output(), nil))
 	conn := server.Connect()
+	log := bustest.Open(t, conn)
 	output, err := bus.OpenOutput(t.Context(), conn, 0)
 	bustest.Must(t, err)
 	config.Fleet, err = spec.ReadFleet("fleet.yaml", []byte("nodes: [{name: node, count: 2, cpu: 8, memory: 8GB}]"))
@@ -43,7 +44,7 @@ func startHosts(t *testing.T, config agent.Config) backendtest.Backend {
 		bustest.Must(t, bustest.Receive(t, ended))
 	})
 	return backendtest.Backend{
-		Runner: host.Runner{Conn: conn, LogID: "log", Output: output, Logger: logger},
+		Runner: host.Runner{Conn: conn, LogID: "log", Output: output, Jobs: log, Logger: logger},
 		Prober: host.Prober{Conn: conn, Logger: logger},
 		Output: output,
 		// The agent keeps a task's folders until its last process is dead.

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -25,6 +26,7 @@ type Runner struct {
 	Conn   *nats.Conn
 	LogID  string
 	Output *bus.Output
+	Jobs   bus.Jobs
 	Logger *slog.Logger
 }
 
@@ -92,21 +94,34 @@ func (s *session) takeReport(message *nats.Msg) {
 }
 
 func (s *session) takeOutput(ctx context.Context, message *nats.Msg) {
-	output, err := wire.DecodeOutput(message.Data)
-	s.mu.Lock()
-	own := s.dispatcher.agents[output.ID] == wire.AgentOf(message.Subject)
-	s.mu.Unlock()
-	if err != nil || !own {
-		respond(message, wire.OutputReply{Error: "that is not output of a task that this agent should run"})
-		return
-	}
 	ctx, cancel := context.WithTimeout(ctx, outputWriteLimit)
 	defer cancel()
+	output, err := wire.DecodeOutput(message.Data)
+	if err != nil || !s.hasRun(wire.AgentOf(message.Subject), output.ID) {
+		// The log is asked again, since a launcher that has been replaced may not know of the task yet.
+		unwanted := err == nil && s.Jobs.CatchUp(ctx) == nil && !s.hasRun(wire.AgentOf(message.Subject), output.ID)
+		respond(message, wire.OutputReply{Error: "that is not output of a task that this agent should run", Unwanted: unwanted})
+		return
+	}
 	var reply wire.OutputReply
 	if reply.Next, err = s.Output.Append(ctx, output.ID, output.From, output.FileEnd, output.Output); err != nil {
 		reply.Error = err.Error()
 	}
 	respond(message, reply)
+}
+
+// hasRun asks the log too, since output may come after its attempt has ended.
+func (s *session) hasRun(agent string, id bus.TaskID) bool {
+	s.mu.Lock()
+	runs := s.dispatcher.agents[id] == agent
+	s.mu.Unlock()
+	if !runs {
+		s.Jobs.Read(func(st *state.State) {
+			task := bus.TaskIn(st, id)
+			runs = task != nil && st.SiteOf(*task) != nil && st.SiteOf(*task).Agent == agent
+		})
+	}
+	return runs
 }
 
 func (s *session) publish(agent string, order wire.Order) {

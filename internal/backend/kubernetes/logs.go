@@ -30,6 +30,7 @@ type logCopy struct {
 	running context.Context
 	end     context.CancelFunc
 	done    atomic.Bool
+	isCut   bool // the kubelet has not handed over the end
 }
 
 func (t *task) copyLogs(ctx context.Context) *logCopy {
@@ -54,13 +55,18 @@ func (c *logCopy) copy(ctx context.Context) {
 	logger := c.Logger.With("pod", c.at.String())
 	var trouble alarm
 	var refusedSince time.Time
+	var followedToEnd bool
 	for pause := firstPause; ctx.Err() == nil; {
 		last := c.running.Err() != nil
 		refused, err := c.read(ctx, !last)
+		followedToEnd = followedToEnd || (!last && err == nil)
 		switch {
 		case errors.Is(err, errOvertaken):
 			continue
-		case last && (err == nil || apierrors.IsNotFound(err) || apierrors.IsBadRequest(err)): // the container has been removed
+		case last && err == nil:
+			return
+		case last && (apierrors.IsNotFound(err) || apierrors.IsBadRequest(err)): // the container has been removed
+			c.isCut = !followedToEnd
 			return
 		case !last || !refused:
 			refusedSince = time.Time{}
@@ -68,6 +74,7 @@ func (c *logCopy) copy(ctx context.Context) {
 			refusedSince = time.Now()
 		case time.Since(refusedSince) > logPatience:
 			logger.Warn("the end of a task's output may be missing", "cause", err)
+			c.isCut = true
 			return
 		}
 		if ctx.Err() == nil {

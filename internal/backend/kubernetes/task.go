@@ -222,6 +222,9 @@ func (t *task) finish(ctx context.Context, pod *corev1.Pod) error {
 		}
 		gone := t.seen
 		gone.Phase, t.goneAt = launch.Gone, time.Now()
+		if t.logs != nil {
+			gone.Written = events.Written{Bytes: t.logs.cursor.Bytes, Cut: t.logs.isCut}
+		}
 		t.tell(gone)
 	}
 	// The rest of its gang may run for days, and whoever drains the node should not wait for that.

@@ -6,6 +6,7 @@ import { bytes } from "./format.js";
 const mostLines = 5000;
 const mostCharacters = 1 << 20;
 const longestLine = 4000;
+const dropped = "they were past limits.output, or dropped to make room";
 
 /** A whole escape sequence, or a control character other than a tab. */
 const control = /\x1b(?:\[([0-?]*)[ -/]*([@-~])|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])|[\x00-\x08\x0a-\x1f\x7f]/g;
@@ -26,13 +27,41 @@ export class Terminal {
   /** @type {Map<number, number>} how many bytes each task has written */
   #offsets = new Map();
 
+  #skipped;
+
+  /** @param {boolean} skipped whether reading begins after the start */
+  constructor(skipped = false) {
+    this.#skipped = this.cut = skipped;
+  }
+
+  /**
+   * Says what is missing after each task's last output.
+   * @param {api.OutputEnd[]} ends
+   */
+  end(ends) {
+    for (const { task, bytes: written, unsent, cut } of ends) {
+      const missing = written - (this.#offsets.get(task) ?? (this.#skipped ? written : 0));
+      if (missing > 0) this.#note(task, `${bytes(missing)} of output are missing here: ${unsent ? "they have not arrived from the node" : dropped}`);
+      if (cut) this.#note(task, "berth lost sight of the task, so whatever it printed after this is missing");
+    }
+  }
+
+  /**
+   * @param {number} task
+   * @param {string} text
+   */
+  #note(task, text) {
+    Object.assign(this.newLine(task), { isNote: true, runs: [{ text, style: "" }] });
+    for (const key of [`${task} true`, `${task} undefined`]) this.#writers.delete(key); // no line goes on across a gap
+  }
+
   /** @param {api.Output[]} output */
   write(output) {
     for (const { task, stderr, data, offset } of output) {
       const chunk = Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0)), expected = this.#offsets.get(task), key = `${task} ${stderr}`;
-      if (expected === undefined) this.cut ||= offset > 0;
-      else if (offset > expected) Object.assign(this.newLine(task), { isNote: true, runs: [{ text: `${bytes(offset - expected)} of output were dropped to make room`, style: "" }] });
-      this.#offsets.set(task, offset + chunk.length);
+      if (expected === undefined && this.#skipped) this.cut ||= offset > 0;
+      else if (offset > (expected ?? 0)) this.#note(task, `${bytes(offset - (expected ?? 0))} of output are missing here: ${dropped}`);
+      this.#offsets.set(task, Math.max(expected ?? 0, offset + chunk.length));
       const writer = this.#writers.get(key) ?? new Writer(() => this.newLine(task));
       this.#writers.set(key, writer);
       writer.write(chunk);

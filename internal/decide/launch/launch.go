@@ -37,7 +37,7 @@ const (
 	Unheard Phase = iota
 	Ready
 	Running
-	Exited // its result is known, but it may have left processes or unsent output
+	Exited // its result is known, but it may have left processes
 	Gone
 )
 
@@ -57,6 +57,8 @@ type Observation struct {
 	GPUFault string `json:"gpu_fault,omitempty"`
 	// Kept comes with the phase Gone.
 	Kept events.Kept `json:"kept,omitzero"`
+	// Written comes with the phase Gone.
+	Written events.Written `json:"written,omitzero"`
 	// Doing is what a task that has not started is busy with, like "pulling example/train:1, 40%".
 	// Each change is progress, and gives the gang its whole time to start anew.
 	Doing string `json:"doing,omitempty"`

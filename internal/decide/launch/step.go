@@ -87,7 +87,7 @@ func Step(st *state.State, job *state.Job, progress *Progress, now time.Time) De
 	for i, seen := range s.tasks {
 		if isGone(seen) && !attempt.Tasks[i].Ended && !s.isEvidence(i, outcome) {
 			write(&events.TaskEnded{
-				Name: job.Name, Attempt: attempt.Number, Task: i, ExitCode: seen.ExitCode, Kept: seen.Kept,
+				Name: job.Name, Attempt: attempt.Number, Task: i, ExitCode: seen.ExitCode, Kept: seen.Kept, Written: seen.Written,
 			})
 		}
 	}
@@ -104,16 +104,18 @@ func (s *step) gather() {
 			// One that could not start may have an exit code too, but then the attempt is stopping.
 			*seen = Observation{Phase: Gone, Started: seen.Started || s.attempt.Outcome == nil, ExitCode: task.ExitCode, GPUFault: seen.GPUFault}
 			seen.Kept = task.Kept
+			seen.Written = task.Written
 		case site.IsOffer || (!site.Removed && site.Health != events.Lost):
 		case seen.Phase == Unheard && s.progress.mayRun[i] && site.BackendKind != events.HostsBackend && !site.Retired:
 			// Its backend outlives the node, and may know that the task ended before that went.
 		case seen.Phase < Exited:
 			seen.Phase, seen.Failure, seen.Detail = Gone, events.CodeNodeLost, "its node was silent for too long"
+			seen.Written.Cut = seen.Started || !s.attempt.StartedAt.IsZero()
 			if site.Removed {
 				seen.Detail = "its node was removed"
 			}
-		default:
-			seen.Phase = Gone
+		case seen.Phase < Gone:
+			seen.Phase, seen.Written.Cut = Gone, true
 		}
 		seen.Started = seen.Started || !s.attempt.StartedAt.IsZero()
 		if s.gaveWay(*seen) {
@@ -243,6 +245,7 @@ func (s *step) end(outcome events.Outcome) *events.AttemptEnded {
 	for i, seen := range s.tasks {
 		ended.Tasks[i].Ended, ended.Tasks[i].ExitCode = true, seen.ExitCode
 		ended.Tasks[i].Kept = seen.Kept
+		ended.Tasks[i].Written = seen.Written
 	}
 	switch code := outcome.Reason.Code; {
 	case outcome.State != events.Failed:

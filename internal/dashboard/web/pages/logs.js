@@ -64,14 +64,15 @@ export class Logs {
       if (behind >= mostPagesBehind) {
         /** @type {number} */
         const tail = await get(address(`/dashboard/jobs/${id}/tail`, of), shown);
-        if (tail > after) [terminal, after] = [Object.assign(new Terminal(), { cut: true }), tail];
+        if (tail > after) [terminal, after] = [new Terminal(true), tail];
       }
       /** @type {api.OutputPage} */
       const page = await get(address(`/v1/jobs/${id}/output`, { ...of, after, wait: behind === 0 }), shown);
       terminal.write(page.output);
+      terminal.end(page.ends ?? []);
       [after, behind] = [page.next, page.more ? (behind % mostPagesBehind) + 1 : 0];
-      if (page.more && behind > 1) return false;
-      draw(terminal.lines.length > 0 ? "" : page.done ? "This attempt printed nothing, or its output is no longer kept." : "No output yet.");
+      if (page.more && behind > 1 && page.output.length > 0) return false;
+      draw(terminal.lines.length > 0 ? "" : page.done ? "This attempt printed nothing." : "No output yet.");
       if (!page.more) await pause(restMs, shown);
       return page.done;
     }, (error) => draw(messageOf(error)));
