@@ -131,7 +131,7 @@ func TestAFullDiskLosesNoExitCode(t *testing.T) {
 	expectOutput(t, home.Exits(125, "run", "--requeue=false", "--", "true").Stderr, "no space left")
 	home.Write("go", "")
 	home.Exits(7, "wait", id)
-	expectOutput(t, home.Exits(0, "logs", id).Stderr, "were dropped here: no space left")
+	expectOutput(t, home.Exits(0, "logs", id).Stderr, "are missing here")
 	bustest.Must(t, os.Remove(filler))
 	expectOutput(t, home.OK("run", "--", "echo", "again"), "again")
 }
@@ -147,7 +147,11 @@ func TestContainersAreNotRootAndMountOnlyWhatIsAllowed(t *testing.T) {
 		return h.Submit(append(flags, "-f", h.Write("mounts.yaml", spec))...)
 	}
 	expectOutput(t, h.run(0, h.job(`touch $HOME/file made; id -u; grep NoNewPrivs /proc/self/status`)...).Stdout, "2001\n", "NoNewPrivs:\t1")
-	expectOutput(t, h.run(0, h.job("head -c 8000000 /dev/zero")...).Stderr, "limits.output")
+	flood, size := berthtest.Flood(8 << 20)
+	loud := h.Submit(h.job(flood)...)
+	h.OK("wait", loud)
+	berthtest.Await(t, "the middle to go", func() bool { return h.Exits(0, "logs", loud).Missing() > 0 })
+	h.Exits(0, "logs", loud).ExpectEnds(t, size)
 
 	bustest.Must(t, os.Symlink(h.Temp, filepath.Join(h.Work, "out")))
 	bustest.Must(t, os.Symlink(".", filepath.Join(h.Work, "in")))

@@ -1,0 +1,100 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/berth/berth/internal/berthtest"
+	"github.com/berth/berth/pkg/events"
+)
+
+// upOnASmallDisk starts a stack with the default settings, whose server and agent share 400 MB.
+func upOnASmallDisk(t *testing.T) *berthtest.Home {
+	t.Helper()
+	t.Parallel()
+	home := berthtest.New(t)
+	const mount = `mkdir -p "$0/disk" && mount -t tmpfs -o size=400m berth "$0/disk" && for part in nats agents; do
+		mkdir "$0/$part" "$0/disk/$part" && mount --bind "$0/disk/$part" "$0/$part" || exit
+	done && exec "$@"`
+	fleet := home.Write("fleet.yaml", "nodes: [{name: node, cpu: 16, memory: 64GB, gpus: [{name: NVIDIA H100 80GB HBM3, count: 8}]}]")
+	up := home.Under(need(t, "unshare"), "--mount", "sh", "-c", mount, home.Path).Up("--fleet", fleet)
+	t.Cleanup(func() {
+		if strings.Contains(up.Stderr(), "a write to the disk has failed") {
+			t.Error("the disk has been full")
+		}
+	})
+	return home
+}
+
+func TestOutputNeverFillsASmallDisk(t *testing.T) {
+	home := upOnASmallDisk(t)
+	script, size := berthtest.Flood(200 << 20)
+	id := home.Submit("--command", script)
+	berthtest.Await(t, "the job to end", func() bool {
+		home.OK("submit", "--", "true")
+		return home.Job(id).State == events.Succeeded
+	})
+	home.Exits(0, "logs", id).ExpectEnds(t, size)
+	expectOutput(t, home.OK("run", "--", "echo", "still here"), "still here")
+}
+
+func TestThreeTeamsShareASmallDiskWhileOneFloodsIt(t *testing.T) {
+	admin := upOnASmallDisk(t)
+	member := func(team string) *berthtest.Home {
+		machine := berthtest.New(t)
+		machine.OK(strings.Fields(admin.OK("user", "add", "user-of-"+team, "--team", team))[1:]...)
+		return machine
+	}
+	flooder, others := member("team-a"), []*berthtest.Home{member("team-b"), member("team-c")}
+
+	// The others print before, during and after the flood, and each submit must be taken.
+	type quietJob struct {
+		home       *berthtest.Home
+		id, output string
+	}
+	var quiet []quietJob
+	work := func(lines int) {
+		var want strings.Builder
+		for line := range lines {
+			fmt.Fprintln(&want, line+1)
+		}
+		for _, home := range others {
+			id := home.Submit("--gpu", "1", "--", "seq", fmt.Sprint(lines))
+			home.OK("wait", id)
+			quiet = append(quiet, quietJob{home, id, want.String()})
+		}
+	}
+	work(500_000)
+
+	long, longBytes := berthtest.Flood(150 << 20)
+	short, shortBytes := berthtest.Flood(300 << 10)
+	flooder.OK("submit", "--name", "long", "--array", "1-3", "--gpu", "1", "--command", long)
+	flooder.OK("submit", "--name", "short", "--array", "1-200", "--gpu", "1", "--command", short)
+	work(500_000)
+	for flood := flooder.Start("wait", "long", "short"); flood.Running(); {
+		work(1000)
+	}
+	flooder.OK("wait", "long", "short")
+	for job, size := range map[string]int{"long": 3 * longBytes, "short": 200 * shortBytes} {
+		logs := flooder.Exits(0, "logs", job)
+		printed := len(logs.Stdout)
+		for line := range strings.Lines(logs.Stdout) {
+			if strings.HasPrefix(line, "==> ") {
+				printed -= len(line)
+			}
+		}
+		if printed+logs.Missing() != size {
+			t.Errorf("of the %d bytes of %s, %d are printed and %d said to be missing", size, job, printed, logs.Missing())
+		}
+	}
+	work(500_000)
+
+	for _, job := range quiet {
+		if logs := job.home.Exits(0, "logs", job.id); logs.Stdout != job.output || logs.Stderr != "" {
+			t.Errorf("job %s has %d of its %d bytes: %s", job.id, len(logs.Stdout), len(job.output), logs.Stderr)
+		}
+	}
+}
