@@ -8,4 +8,4 @@ timeouts:
   lost: 10m                     # and after this long, its attempts fail
   start: 2m                     # a gang that has not started by then is rolled back
 storage:
-  output: 4GB                   # beyond this, the oldest output is dropped
+  output: 4GB                   # near this, the team that holds most loses some

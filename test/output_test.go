@@ -143,3 +143,14 @@ func TestALostNodesOutputIsSaidToBeCut(t *testing.T) {
 	contains(t, "logs", home.Exits(0, "logs", id, "--follow", "--attempt", "1").Stderr, "lost sight of the task")
 	home.Write("go", "")
 }
+
+func TestACloudTaskPastItsLimitKeepsItsStartAndItsEnd(t *testing.T) {
+	home, _ := leptonHome(t)
+	home.Settings(home.Read(home.Path+"/config.yaml") + "limits: {output: 1MB}\n")
+	home.Up("--fleet", "fleet.yaml")
+	const lines, lineBytes = 3000, 1001
+	id := submitToLepton(home, "--command", fmt.Sprintf("echo first; seq -f %%0%d.0f %d; echo last", lineBytes-1, lines))
+	home.OK("wait", id)
+	berthtest.Await(t, "the middle to go", func() bool { return home.Exits(0, "logs", id).Missing() > 0 })
+	home.Exits(0, "logs", id).ExpectEnds(t, lines*lineBytes+len("first\nlast\n"))
+}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/berth/berth/internal/frame"
 	"github.com/berth/berth/internal/state"
 )
 
@@ -22,7 +23,7 @@ func FuzzOutputMessages(f *testing.F) {
 		}
 		size, offset := outputHeaderBytes, end.Bytes
 		for i := len(output) - 1; i >= 0; i-- {
-			size, offset = size+frameHeaderBytes+len(output[i].Data), offset-int64(len(output[i].Data))
+			size, offset = size+frame.HeaderBytes+len(output[i].Data), offset-int64(len(output[i].Data))
 			if output[i].Offset != offset {
 				t.Errorf("part %d is at %d, and not at %d", i, output[i].Offset, offset)
 			}

@@ -287,11 +287,10 @@ type OutputPage struct {
 
 // OutputEnd is where the output of a task that has ended stops.
 type OutputEnd struct {
-	Task  int   `json:"task"`
-	Bytes int64 `json:"bytes" jsonschema:"how much it is known to have written"`
-	// Unsent and Cut are as in Written.
-	Unsent bool `json:"unsent,omitempty" jsonschema:"the last of that has not arrived from its node, and still may"`
-	Cut    bool `json:"cut,omitempty" jsonschema:"berth lost sight of the task, so it may have written more"`
+	Task   int   `json:"task"`
+	Bytes  int64 `json:"bytes" jsonschema:"how much it is known to have written"`
+	Unsent bool  `json:"unsent,omitempty" jsonschema:"the last of that has not arrived from its node, and still may"`
+	Cut    bool  `json:"cut,omitempty" jsonschema:"berth lost sight of the task, so it may have written more"`
 }
 
 // Output is a run of bytes that one task wrote. It may begin or end in the middle of a line.

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth/berth/internal/berthtest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -77,4 +78,19 @@ func TestLogsReadAsOnATerminal(t *testing.T) {
 	b.choose("attempt", "1")
 	b.sees(".logs", "attempt 1 speaks")
 	b.sees(".tasks", "failed")
+}
+
+func TestLogsSayWhatIsMissing(t *testing.T) {
+	t.Parallel()
+	home := berthtest.New(t)
+	home.Settings("storage: {output: 1MB}")
+	home.Up("--fleet", home.Write("fleet.yaml", h100s(1)))
+	b := signedIn(t, home)
+	gone := home.Submit("--", "seq", "10000")
+	home.OK("wait", gone)
+	home.OK("submit", "--name", "many", "--array", "1-15", "--", "seq", "10000")
+	home.OK("wait", "many")
+	berthtest.Await(t, "the oldest output to go", func() bool { return home.OK("logs", gone) == "" })
+	b.open("/jobs/" + gone)
+	b.sees(".logs .note", "KB of output are missing here")
 }

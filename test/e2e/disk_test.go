@@ -33,7 +33,9 @@ func TestAFullDiskRefusesNewWorkAndRecovers(t *testing.T) {
 	quiet, loud := home.Submit("--key", "quiet", "--command", waitFor("first")), home.Submit("--command", waitFor("second")+"; echo printed; exit 3")
 	// Their ends need more than the page that the log's file may have left.
 	home.OK("submit", "--array", "1-6", "--tag", "many", "--command", waitFor("second"))
-	berthtest.Await(t, "the jobs to run", func() bool { return strings.Count(home.OK("jobs"), "running") == 8 })
+	berthtest.Await(t, "the jobs to run", func() bool {
+		return len(berthtest.JSON[[]events.Job](home, "jobs", "--state", "running")) == 8
+	})
 
 	// The reserve is for the work that has been accepted.
 	bustest.Must(t, os.WriteFile(filler, make([]byte, 26<<20), 0o600))

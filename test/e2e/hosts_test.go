@@ -123,7 +123,7 @@ func TestAFullDiskLosesNoExitCode(t *testing.T) {
 		Agent("--fleet", host.Write("fleet.yaml", smallFleet))
 	filler := fmt.Sprintf("/proc/%d/root%s/filler", agent.PID(), host.Path)
 
-	id := home.Submit("--command", "echo before; "+untilGo+"; head -c 1M /dev/zero; exit 7")
+	id := home.Submit("--command", "echo before; "+untilGo+"; head -c 2M /dev/zero; echo last words; exit 7")
 	berthtest.Await(t, "the first line", func() bool { return home.Run("logs", id).Stdout == "before\n" })
 	if err := os.WriteFile(filler, make([]byte, 4<<20), 0o600); err == nil {
 		t.Fatal("the disk did not fill")
@@ -131,7 +131,9 @@ func TestAFullDiskLosesNoExitCode(t *testing.T) {
 	expectOutput(t, home.Exits(125, "run", "--requeue=false", "--", "true").Stderr, "no space left")
 	home.Write("go", "")
 	home.Exits(7, "wait", id)
-	expectOutput(t, home.Exits(0, "logs", id).Stderr, "are missing here")
+	logs := home.Exits(0, "logs", id)
+	expectOutput(t, logs.Stderr, "are missing here")
+	expectOutput(t, logs.Stdout, "last words")
 	bustest.Must(t, os.Remove(filler))
 	expectOutput(t, home.OK("run", "--", "echo", "again"), "again")
 }

@@ -1,8 +1,10 @@
 package supervisor
 
 import (
+	"errors"
 	"math"
 	"os"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +18,8 @@ const (
 	largeSegmentBytes = 1 << 20
 	// backlogBytes is how much waits in memory while the disk refuses it.
 	backlogBytes = 1 << 20
+	// spareBytes is set aside for the end of the output, in case the disk is full by then.
+	spareBytes = 2 * maxFrameBytes
 	// agentPatience is how long a task on a short disk waits for the agent to take some output away.
 	agentPatience = 2 * time.Second
 )
@@ -38,6 +42,12 @@ type outputLog struct {
 }
 
 func newOutputLog(first *os.File, launch Launch) *outputLog {
+	// The spare stays from task to task until it is used. Without one, only a full disk loses more.
+	spare, err := os.OpenFile(filepath.Join(launch.OutputDir, spareName), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err == nil {
+		_ = unix.Fallocate(int(spare.Fd()), 0, 0, spareBytes)
+		release(spare)
+	}
 	return &outputLog{
 		dir: launch.OutputDir, limit: launch.OutputBytes, reserve: launch.DiskReserve,
 		first: first, file: first, segmentBytes: smallSegmentBytes,
@@ -48,10 +58,13 @@ func (l *outputLog) write(stream Stream, data []byte) {
 	l.backlog = frame.Append(l.backlog, stream == Stderr, data)
 	l.end.File += int64(frame.HeaderBytes + len(data))
 	l.end.Bytes += int64(len(data))
-	if l.flush() {
-		return
+	if !l.flush() {
+		l.shortenBacklog(backlogBytes)
 	}
-	for len(l.backlog) > backlogBytes {
+}
+
+func (l *outputLog) shortenBacklog(most int) {
+	for len(l.backlog) > most {
 		_, text, size := frame.Parse(l.backlog)
 		l.backlog, l.hasGap = l.backlog[size:], true
 		l.written.File += int64(size)
@@ -139,9 +152,26 @@ func (l *outputLog) diskShare() int64 {
 	return max(0, free-l.reserve-l.reserve/4) / 4
 }
 
-// finish syncs the newest segment and returns the output's end, which shows what the disk has refused to the last.
+// useSpare makes a last segment of the end of the backlog.
+func (l *outputLog) useSpare() error {
+	l.shortenBacklog(spareBytes)
+	spare, err := os.OpenFile(filepath.Join(l.dir, spareName), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer release(spare)
+	if _, err := spare.Write(l.backlog); err != nil {
+		return errors.Join(err, os.Remove(spare.Name())) // no later task may find these bytes in it
+	}
+	last := segmentPath(l.dir, l.written)
+	return errors.Join(os.Rename(spare.Name(), last), unlessGone(os.Remove(spare.Name())))
+}
+
+// finish syncs the newest segment, and returns the output's end.
 func (l *outputLog) finish() Position {
-	l.flush()
+	if !l.flush() {
+		_ = l.useSpare() // the end that is returned shows the reader what is missing
+	}
 	if l.written.File > 0 {
 		if err := l.file.Sync(); err != nil {
 			logTrouble(err)

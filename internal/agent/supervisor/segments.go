@@ -29,9 +29,6 @@ type Position struct {
 // each later one output.FILE.BYTES after its position. So removing one frees its room, and the
 // name of the next says how much is missing.
 func segmentPath(dir string, start Position) string {
-	if start.File == 0 {
-		return filepath.Join(dir, outputName)
-	}
 	return filepath.Join(dir, fmt.Sprintf("%s.%d.%d", outputName, start.File, start.Bytes))
 }
 
@@ -44,7 +41,7 @@ func laterSegments(dir string) (starts []Position, err error) {
 		var start Position
 		start.File, _ = strconv.ParseInt(file, 10, 64)
 		start.Bytes, _ = strconv.ParseInt(bytes, 10, 64)
-		if isSegment && start.File > 0 {
+		if isSegment {
 			starts = append(starts, start)
 		}
 	}
@@ -76,7 +73,11 @@ func (t *Task) ReadOutput(from Position, maxBytes int) (Batch, error) {
 		if start.File > from.File {
 			from = start
 		}
-		batch, err := readSegment(segmentPath(t.dir, start), from.File-start.File, from, maxBytes)
+		path := segmentPath(t.dir, start)
+		if i == 0 {
+			path = t.path(outputName)
+		}
+		batch, err := readSegment(path, from.File-start.File, from, maxBytes)
 		if err != nil || len(batch.Chunks) > 0 {
 			return batch, err
 		}

@@ -7,6 +7,7 @@
 //
 //	status          which task it has, and that task's progress and result
 //	output          stdout and stderr, as frames in arrival order; output.* are its later segments
+//	spare           room for the last segment, in case the disk is full
 //	wake            a FIFO: the supervisor writes a byte after each change, and
 //	                the end of file means that the supervisor is gone
 //	control         a FIFO: the agent writes a line to stop the task or change its time limit
@@ -30,6 +31,7 @@ const formatVersion = 1
 const (
 	statusName    = "status"
 	outputName    = "output"
+	spareName     = "spare"
 	wakeName      = "wake"
 	controlName   = "control"
 	signalledName = "signalled"

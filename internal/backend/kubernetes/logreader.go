@@ -25,6 +25,8 @@ type logReader struct {
 	stamp         []byte // the start of a line, until its time is whole
 	// In a line that has no time, it is the kubelet that speaks and not the task.
 	inLine, foreign bool
+	// rotated says that the log now begins after the line that was read last.
+	rotated bool
 }
 
 func newLogReader(from int64) *logReader { return &logReader{from: from} }
@@ -68,6 +70,7 @@ func (r *logReader) takeStamp(data []byte) (rest []byte) {
 	at, err := time.Parse(time.RFC3339Nano, string(stamp))
 	r.stamp, r.inLine, r.foreign = r.stamp[:0], data[end] == ' ', err != nil || len(stamp) == maxStampBytes || at.Unix() > maxSecond
 	if !r.foreign && at.Unix() > r.second {
+		r.rotated = r.rotated || (r.from > 0 && r.second == 0 && at.Unix() > r.from>>countBits)
 		r.second, r.count = at.Unix(), 0
 	}
 	return data[end+1:]

@@ -36,7 +36,7 @@ func TestALogResumesFromAnyByteWithNoLossOrRepeat(t *testing.T) {
 		}
 		after := newLogReader(position)
 		rest, _ := kubeletLog(0, after.since())
-		if got += string(after.take([]byte(rest))); got != want {
+		if got += string(after.take([]byte(rest))); got != want || after.rotated {
 			t.Fatalf("cut at %d, got %q", cut, got)
 		}
 	}
@@ -47,8 +47,9 @@ func TestALogResumesAfterItsStartIsRotatedAway(t *testing.T) {
 	before := newLogReader(0)
 	before.take([]byte(whole[:strings.Index(whole, "same again")]))
 	rest, want := kubeletLog(6, time.Time{})
-	if got := string(newLogReader(before.position()).take([]byte(rest))); got != want {
-		t.Errorf("got %q, want %q", got, want)
+	after := newLogReader(before.position())
+	if got := string(after.take([]byte(rest))); got != want || !after.rotated {
+		t.Errorf("got %q, want %q; the gap was noticed: %v", got, want, after.rotated)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,9 @@ const (
 	// logBatchBytes is the most that goes in one message of the output stream.
 	logBatchBytes = 128 << 10
 )
+
+// rotatedNote has no size, since the kubelet does not tell it.
+const rotatedNote = "berth: output may be missing here: the kubelet rotated the log before berth had read it\n"
 
 var errOvertaken = errors.New("the output stream has more than this reader knew")
 
@@ -124,7 +128,7 @@ func (c *logCopy) read(ctx context.Context, follow bool) (refused bool, err erro
 		wait()
 		n, readErr := stream.Read(buffer)
 		waitingSince.Store(nil)
-		if err := c.store(ctx, lines.take(buffer[:n]), lines.position()); err != nil {
+		if err := c.store(ctx, lines.take(buffer[:n]), lines); err != nil {
 			return false, err
 		}
 		if readErr == io.EOF {
@@ -138,13 +142,18 @@ func (c *logCopy) read(ctx context.Context, follow bool) (refused bool, err erro
 	}
 }
 
-func (c *logCopy) store(ctx context.Context, data []byte, position int64) error {
+func (c *logCopy) store(ctx context.Context, data []byte, lines *logReader) error {
 	if len(data) == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	next, err := c.Output.Append(ctx, c.id, c.cursor, position, []events.Output{{Data: data}})
+	position, output := lines.position(), []events.Output{{Data: data}}
+	if lines.rotated {
+		lines.rotated = false
+		output = slices.Insert(output, 0, events.Output{Stderr: true, Data: []byte(rotatedNote)})
+	}
+	next, err := c.Output.Append(ctx, c.id, c.cursor, position, output)
 	if c.cursor = next; err == nil && next.File != position {
 		return errOvertaken
 	}
