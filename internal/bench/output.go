@@ -3,7 +3,9 @@ package bench
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
+	"math"
 	"strconv"
 	"time"
 
@@ -30,10 +32,10 @@ func (s *session) output(ctx context.Context) error {
 		return err
 	}
 	var loud []time.Duration
-	for status := (events.Job{}); !status.State.Final(); {
+	for stored := false; !stored; {
 		took, err := single()
 		if loud = append(loud, took); err == nil {
-			status, err = s.berth.Job(ctx, printer)
+			stored, err = s.isStored(ctx, printer)
 		}
 		if err != nil {
 			return err
@@ -43,6 +45,25 @@ func (s *session) output(ctx context.Context) error {
 	s.addTimes("placed_before", quiet)
 	s.addTimes("placed_meanwhile", loud)
 	return s.checkLines(ctx, printer)
+}
+
+// isStored asks for what follows the end of a job's output. The job itself ends before that is stored.
+func (s *session) isStored(ctx context.Context, job string) (bool, error) {
+	q, _ := json.Marshal(events.OutputQuery{Job: job, After: math.MaxInt64}) // strings and numbers always encode
+	answer, err := s.load.conn.RequestWithContext(ctx, events.QuerySubject(s.Config.Team, s.Config.User, events.QueryOutput), q)
+	if err != nil {
+		return false, err
+	}
+	var reply struct {
+		Result events.OutputPage
+		Error  *events.Refusal
+	}
+	if err := json.Unmarshal(answer.Data, &reply); err != nil {
+		return false, err
+	} else if reply.Error != nil {
+		return false, reply.Error
+	}
+	return reply.Result.Done, nil
 }
 
 func (s *session) checkLines(ctx context.Context, job string) error {

@@ -22,6 +22,8 @@ import (
 // DefaultOutputBytes is the room for all tasks' output unless the settings give another.
 const DefaultOutputBytes = 4 * events.GB
 
+const outputDescription = "What tasks print"
+
 // A message of the output stream is outputVersion, the cursor after it as two big-endian
 // 64-bit numbers (file, bytes), and then frames.
 const (
@@ -86,7 +88,7 @@ func OpenOutput(ctx context.Context, conn *nats.Conn, maxBytes events.Size) (*Ou
 	}
 	config := jetstream.StreamConfig{
 		Name:        OutputStream,
-		Description: "What tasks print",
+		Description: outputDescription,
 		Subjects:    []string{"berth.output.>"},
 		Storage:     jetstream.FileStorage,
 		MaxBytes:    int64(cmp.Or(maxBytes, DefaultOutputBytes)),
@@ -96,15 +98,11 @@ func OpenOutput(ctx context.Context, conn *nats.Conn, maxBytes events.Size) (*Ou
 		RePublish: &jetstream.RePublish{Source: "berth.output.>", Destination: "berth.printed.>", HeadersOnly: true},
 	}
 	stream, err := ensureStream(ctx, js, config)
-	if err == nil {
-		changed := stream.CachedInfo().Config
-		grows := changed.MaxBytes > 0 && changed.MaxBytes < int64(maxBytes)
-		if grows {
-			changed.MaxBytes = int64(maxBytes)
-		}
-		if grows || changed.Discard != config.Discard {
-			changed.Discard, changed.Description = config.Discard, config.Description
-			stream, err = js.UpdateStream(ctx, changed)
+	if err == nil && stream.CachedInfo().Config.MaxBytes < int64(maxBytes) {
+		resized := stream.CachedInfo().Config
+		resized.MaxBytes = int64(maxBytes)
+		if stream.CachedInfo().State.Bytes <= uint64(maxBytes) { // a stream without a size may hold more
+			stream, err = js.UpdateStream(ctx, resized)
 		}
 	}
 	if code := errorCode(err); code == 10047 || code == 10113 { // the server or the account has less room

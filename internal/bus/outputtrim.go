@@ -127,11 +127,8 @@ func (t *trimmer) look(ctx context.Context) error {
 		budget = min(budget, size-min(size/2, max(size/16, int64(events.MB))))
 	}
 	t.holdBack(behind)
-	if t.size > 0 && t.size != info.Config.MaxBytes && held <= budget {
-		info.Config.MaxBytes = t.size
-		if _, err := t.js.UpdateStream(ctx, info.Config); err != nil {
-			return err
-		}
+	if err := t.configure(ctx, info.Config, held <= budget); err != nil {
+		return err
 	}
 	var limit int64
 	t.jobs.Read(func(st *state.State) { limit = cmp.Or(int64(st.Policy.Limits.Output), budget) })
@@ -147,6 +144,21 @@ func (t *trimmer) look(ctx context.Context) error {
 	}
 	// A little more than is needed, so that the next message does not call for all this again.
 	return t.makeRoom(ctx, held-freed-budget+budget/32)
+}
+
+// configure makes the changes that need a trimmer: until there is one, a stream of the first
+// release must go on dropping its oldest messages, and a smaller size would do the same.
+func (t *trimmer) configure(ctx context.Context, config jetstream.StreamConfig, fits bool) error {
+	size := config.MaxBytes
+	if fits {
+		size = cmp.Or(t.size, size)
+	}
+	if config.MaxBytes == size && config.Discard == jetstream.DiscardNew {
+		return nil
+	}
+	config.MaxBytes, config.Discard, config.Description = size, jetstream.DiscardNew, outputDescription
+	_, err := t.js.UpdateStream(ctx, config)
+	return err
 }
 
 // holdBack has the largest team's output wait while the server frees the disk.

@@ -62,7 +62,7 @@ func TestLogsReadAsOnATerminal(t *testing.T) {
 	b.sees(".logs .ansi-1.bold", "red")
 
 	id = home.Submit("--", "bash", "-c", `head -c 300000 /dev/zero | tr '\0' x; seq 2000000`)
-	home.AwaitState(id, events.Succeeded)
+	home.OK("logs", "--follow", id)
 	b.open("/jobs/" + id)
 	b.sees(".logs > :last-child", "2000000")
 	b.sees(".logs > :first-child", "Earlier output is not shown")
