@@ -106,7 +106,7 @@ func readSegment(path string, offset int64, from Position, maxBytes int) (Batch,
 	defer release(file)
 	data := make([]byte, min(info.Size()-offset, int64(max(maxBytes, oldHeaderBytes+maxFrameBytes))))
 	n, err := file.ReadAt(data, offset)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return batch, err
 	}
 	for data = data[:n]; ; {
