@@ -45,12 +45,16 @@ func (g *gateway) maskedOutput(ctx context.Context, caller state.Caller, q event
 // hide looks at each stream of each task as a whole, since a value may have been written in parts.
 func hide(output []events.Output, hidden *mask.Mask) {
 	type stream struct {
-		task   int
-		stderr bool
+		task, gaps int
+		stderr     bool
 	}
-	runs := map[stream][]*events.Output{}
+	runs, gaps, ends := map[stream][]*events.Output{}, map[int]int{}, map[int]int64{}
 	for i, run := range output {
-		runs[stream{run.Task, run.Stderr}] = append(runs[stream{run.Task, run.Stderr}], &output[i])
+		if run.Offset != ends[run.Task] { // a value may have been cut there
+			gaps[run.Task]++
+		}
+		of := stream{run.Task, gaps[run.Task], run.Stderr}
+		runs[of], ends[run.Task] = append(runs[of], &output[i]), run.Offset+int64(len(run.Data))
 	}
 	for _, parts := range runs {
 		var text []byte

@@ -71,6 +71,20 @@ func TestThreeTeamsShareASmallDiskWhileOneFloodsIt(t *testing.T) {
 
 	long, longBytes := berthtest.Flood(150 << 20)
 	short, shortBytes := berthtest.Flood(300 << 10)
+	flooder.Exits(1, "reserve", "create", "all-year", "--for", "365d")
+	granted := 0
+	for day := range 100 {
+		if flooder.Run("reserve", "create", fmt.Sprint("day-", day), "--start", fmt.Sprintf("+%dd", day+2), "--for", "1h").Code == 0 {
+			granted++
+		}
+	}
+	if granted != 72 {
+		t.Errorf("%d hours of the fleet were granted, want three days", granted)
+	}
+	for i, home := range others {
+		home.OK("reserve", "create", "own", "--start", fmt.Sprintf("+%dh", 50+i), "--for", "1h")
+	}
+	flooder.OK("submit", "--name", "backlog", "--array", "1-100000", "--paused", "--", "true")
 	flooder.OK("submit", "--name", "long", "--array", "1-3", "--gpu", "1", "--command", long)
 	flooder.OK("submit", "--name", "short", "--array", "1-200", "--gpu", "1", "--command", short)
 	work(500_000)

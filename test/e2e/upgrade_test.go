@@ -216,7 +216,7 @@ func TestAnUpgradeOfOneProcessAtATimeDisturbsNoTask(t *testing.T) {
 	broker.AwaitOutput("Server is ready")
 	keeper := u.old.Start("doorkeeper", "--server-config", "nats.conf").AwaitReady()
 
-	services := []string{"intake", "probe", "matcher", "reservations", "launcher"}
+	services := []string{"probe", "matcher", "reservations", "launcher", "intake"}
 	var active, standbys, gateways, agents []*berthtest.Process
 	for _, service := range services {
 		active = append(active, u.old.Serve(service))
