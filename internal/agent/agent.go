@@ -55,6 +55,7 @@ type Config struct {
 type agent struct {
 	Config
 	id          string
+	spares      spares
 	lifecycles  sync.WaitGroup
 	supervisors *supervisor.Pool
 	reportsDue  chan struct{}

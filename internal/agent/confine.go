@@ -60,7 +60,7 @@ func (a *agent) planConfinement(t *task) error {
 // confine gives a plain process its folders and its cgroup.
 func (a *agent) confine(t *task) error {
 	if t.Results != "" {
-		if err := makeResults(t); err != nil {
+		if err := a.makeResults(t); err != nil {
 			return err
 		}
 	}

@@ -53,8 +53,8 @@ func (a *agent) planResults(t *task, parent string) {
 	t.Results = filepath.Join(parent, "berth-results-"+t.ID.String()+"-"+strings.ToLower(rand.Text()[:12]))
 }
 
-func makeResults(t *task) error {
-	err := os.Mkdir(t.Results, 0o700)
+func (a *agent) makeResults(t *task) error {
+	err := a.makeFolder(t, t.Results)
 	if err == nil && t.account != nil && isRoot() {
 		err = os.Lchown(t.Results, int(t.account.UID), int(t.account.GID))
 	}
@@ -68,7 +68,7 @@ func (a *agent) makeContainerHome(t *task) (string, error) {
 	} else {
 		a.planResults(t, a.Scratch)
 	}
-	if err := makeResults(t); err != nil || isRoot() {
+	if err := a.makeResults(t); err != nil || isRoot() {
 		return t.Results, err
 	}
 	return makeShared(t.Results) // without root, the agent cannot give it away
@@ -76,7 +76,7 @@ func (a *agent) makeContainerHome(t *task) (string, error) {
 
 // keepResults removes a task's folder if that is empty, and else enters it in the index.
 func (a *agent) keepResults(t *task) events.Kept {
-	if t.Results == "" {
+	if t.Results == "" || a.spareFolder(t, t.Results) {
 		return events.Kept{}
 	}
 	path := t.Results
@@ -122,6 +122,7 @@ func (a *agent) readKept() (kept []*keptResults) {
 
 // expireResults removes results when their time is up, and sooner, oldest first, from a disk that is short.
 func (a *agent) expireResults(ctx context.Context) error {
+	defer a.spares.dropAfter(0)
 	var kept []*keptResults
 	for arrived := a.readKept(); ; {
 		seen := map[string]bool{}
@@ -138,6 +139,7 @@ func (a *agent) expireResults(ctx context.Context) error {
 			}
 		}
 		kept = a.removeDue(ctx, kept)
+		a.spares.dropAfter(expireEvery)
 		select {
 		case <-time.After(expireEvery):
 		case <-ctx.Done():

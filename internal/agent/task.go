@@ -187,7 +187,7 @@ func (a *agent) spawn(t *task, how *wire.Launch) (_ *supervisor.Task, err error)
 	t.OldErrors = a.nodeOf(t).GPUErrors
 	process.Label = t.record
 	process.Labelled = func() error {
-		err := os.MkdirAll(t.Scratch, 0o700)
+		err := a.makeFolder(t, t.Scratch)
 		if err == nil && t.Needs.Container == nil {
 			err = a.confine(t)
 		}
@@ -269,8 +269,10 @@ func (a *agent) finish(ctx context.Context, t *task, result launch.Observation) 
 		a.Logger.Warn("a cgroup could not be removed", "task", t.ID, "cause", err)
 	}
 	// The disk is booked until the task is gone, so it must be free by then.
-	if err := a.removeFolder(ctx, a.folderOf(t, t.Scratch)); err != nil {
-		a.Logger.Warn("scratch space could not be freed", "task", t.ID, "cause", err)
+	if !a.spareFolder(t, t.Scratch) {
+		if err := a.removeFolder(ctx, a.folderOf(t, t.Scratch)); err != nil {
+			a.Logger.Warn("scratch space could not be freed", "task", t.ID, "cause", err)
+		}
 	}
 	result.Kept = a.keepResults(t)
 	a.mu.Lock()

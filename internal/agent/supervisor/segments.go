@@ -61,11 +61,14 @@ type Batch struct {
 func (t *Task) ReadOutput(from Position, maxBytes int) (Batch, error) {
 	known, _ := t.snapshot()
 	// The list comes first, so that a segment with another after it is read when it is complete.
-	later, err := laterSegments(t.dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return Batch{}, err
+	starts := []Position{{}}
+	if !known.Final || known.Lost || known.OutputEnd.File > 0 {
+		later, err := laterSegments(t.dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return Batch{}, err
+		}
+		starts = append(starts, later...)
 	}
-	starts := append([]Position{{}}, later...)
 	for i, start := range starts {
 		if i+1 < len(starts) && starts[i+1].File <= from.File {
 			continue
