@@ -10,7 +10,7 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Shape is equal for jobs that fit in exactly the same places.
+// Shape is equal for jobs that fit in exactly the same places, but for hosts that serve only some users.
 type Shape [sha256.Size]byte
 
 // NeedsStage reports whether the job has a stage that has yet to succeed.
@@ -42,9 +42,6 @@ func (j *Job) shapeContext() string {
 	context := j.Reservation + "/" + j.ReservedOn
 	if j.Spec.Reservation != "" || len(j.Spec.Backends) > 0 {
 		context += "/" + j.Team // it may be on a backend that not every team can use
-	}
-	if j.Spec.Stage != nil || slices.ContainsFunc(j.Spec.Pools, func(pool events.Pool) bool { return pool.Image == "" }) {
-		context += "/" + j.User // a host may run plain processes only for some
 	}
 	return context
 }

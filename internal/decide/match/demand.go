@@ -85,10 +85,10 @@ type choice struct {
 	kind  events.GPUKind
 }
 
-func newGangOf(job *state.Job) *gang {
+func newGangOf(job *state.Job, user string) *gang {
 	g := newGang(job.Asks)
 	for _, d := range g.pools {
-		d.user = job.User
+		d.user = user
 	}
 	if g.stage, g.team = job.NeedsStage(), job.Team; !g.stage {
 		g.within, g.reservedOn, g.spills = job.Within, job.ReservedOn, job.Spec.Spill

@@ -39,9 +39,11 @@ func (o *overlay) set(site *state.Site, use state.Use) {
 
 // layout is what holds of the sites until the state's Reshaped moves.
 type layout struct {
-	reshaped   uint64
-	exhaustive bool          // as its matcher is
-	offers     []*state.Site // only where a matcher has made it
+	// listedUsers is those whom a host names as the only ones for its plain processes.
+	listedUsers map[string]bool
+	reshaped    uint64
+	exhaustive  bool          // as its matcher is
+	offers      []*state.Site // only where a matcher has made it
 	// Found on first use.
 	models  map[string][]string // by backend
 	grouped map[grouping][]group

@@ -30,12 +30,13 @@ func (m *Matcher) forecast(st *state.State, target *state.Job, now time.Time) fo
 			wanted = append(wanted, site)
 		}
 	}
-	rivals := map[state.Shape]bool{}
+	rivals := map[kind]bool{}
 	isRival := func(job *state.Job) bool {
-		if _, known := rivals[job.Shape]; !known {
-			rivals[job.Shape] = r.competes(r.gangOf(job), own, wanted)
+		key := r.kindOf(job.Shape, job.User)
+		if _, known := rivals[key]; !known {
+			rivals[key] = r.competes(r.gangOf(job), own, wanted)
 		}
-		return rivals[job.Shape] && !job.IsHeldBack(now)
+		return rivals[key] && !job.IsHeldBack(now)
 	}
 	// Planning for those at the front is wasted where the budget is far from reaching the target.
 	counted := forecast{position: 1 + r.passAhead(target, isRival, nil)}

@@ -34,7 +34,7 @@ type Matcher struct {
 
 	packer  *packer
 	window  window
-	gangs   map[state.Shape]*gang
+	gangs   map[kind]*gang
 	layout  *layout
 	indexes indexes
 	roll    roll
@@ -64,8 +64,11 @@ const maxRemembered = 500_000
 // learn brings the packing up to date with the jobs that have arrived, and the layout with the fleet.
 func (m *Matcher) learn(st *state.State) {
 	if m.layout == nil || m.layout.reshaped != st.Reshaped {
-		m.layout = &layout{reshaped: st.Reshaped, exhaustive: m.exhaustive}
+		m.layout = &layout{reshaped: st.Reshaped, exhaustive: m.exhaustive, listedUsers: map[string]bool{}}
 		for _, site := range st.Sites() {
+			for _, user := range site.ProcessUsers {
+				m.layout.listedUsers[user] = true
+			}
 			if site.IsOffer {
 				m.layout.offers = append(m.layout.offers, site)
 			}
@@ -96,14 +99,31 @@ func (m *Matcher) trimMemory() {
 	}
 }
 
-func (m *Matcher) forgetShapes() { m.gangs, m.window = map[state.Shape]*gang{}, window{} }
+func (m *Matcher) forgetShapes() { m.gangs, m.window = map[kind]*gang{}, window{} }
 
-// shapeOf returns what all jobs of a shape ask for.
+// kind is equal for jobs that fit in exactly the same places.
+type kind struct {
+	shape state.Shape
+	user  string
+}
+
+// anyUser stands for all whom no host names, so that their jobs share what is known of a shape.
+const anyUser = "?"
+
+func (m *Matcher) kindOf(shape state.Shape, user string) kind {
+	if m.layout != nil && !m.layout.listedUsers[user] {
+		user = anyUser
+	}
+	return kind{shape, user}
+}
+
+// shapeOf returns what all jobs of a kind ask for.
 func (m *Matcher) shapeOf(job *state.Job) *gang {
-	g := m.gangs[job.Shape]
+	key := m.kindOf(job.Shape, job.User)
+	g := m.gangs[key]
 	if g == nil {
-		if g = newGangOf(job); m.gangs != nil {
-			m.gangs[job.Shape] = g
+		if g = newGangOf(job, key.user); m.gangs != nil {
+			m.gangs[key] = g
 		}
 	}
 	return g
@@ -111,9 +131,10 @@ func (m *Matcher) shapeOf(job *state.Job) *gang {
 
 // wholeShapeOf is what the job's gang asks for, however far its stage has come.
 func (m *Matcher) wholeShapeOf(job *state.Job) *gang {
-	if job.Spec.Stage != nil && m.gangs[job.GangShape] != nil {
-		return m.gangs[job.GangShape]
-	} else if job.Spec.Stage != nil {
+	if job.Spec.Stage != nil {
+		if known := m.gangs[m.kindOf(job.GangShape, job.User)]; known != nil {
+			return known
+		}
 		job = withoutStage(job)
 	}
 	return m.shapeOf(job)

@@ -38,8 +38,8 @@ type round struct {
 }
 
 type stoppedKey struct {
-	shape state.Shape
-	team  string // only where quotas and ceilings make teams differ
+	kind
+	team string // only where quotas and ceilings make teams differ
 }
 
 func (m *Matcher) newRound(st *state.State, now time.Time) *round {
@@ -109,7 +109,7 @@ func (r *round) take(job *state.Job) (cost int64, waits events.Reason) {
 	if reason := r.gate(job); reason.Code != "" {
 		return 0, reason
 	}
-	key := stoppedKey{shape: job.Shape}
+	key := stoppedKey{kind: r.kindOf(job.Shape, job.User)}
 	if r.ledger.matters() {
 		key.team = job.Team
 	}
