@@ -48,6 +48,8 @@ type Config struct {
 	Executable string
 	// Patient has the agent wait for nodes that are refused at its start, rather than end.
 	Patient bool
+	// Unleased says that the agent shares its process with the only NATS server, so that it cannot be cut off.
+	Unleased bool
 	// Ready is called once the log has the agent's nodes.
 	Ready func()
 }
@@ -77,6 +79,8 @@ type agent struct {
 	images                    docker.Images
 	daemon                    daemonState          // the surveys own it
 	idleSince                 map[string]time.Time // likewise, by GPU
+
+	leaseholder
 
 	mu      sync.Mutex
 	offered map[string]events.Node
@@ -121,6 +125,10 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err := a.announceAccounts(); err != nil {
 		return err
 	}
+	if err := a.openLease(); err != nil {
+		return err
+	}
+	defer func() { _ = a.leaseFile.Close() }()
 	a.openCgroups()
 	a.supervisors = supervisor.NewPool(a.Executable, a.Folder.tasksPath())
 	defer a.supervisors.Close()
@@ -259,6 +267,9 @@ func (a *agent) carryOut(ctx context.Context, order wire.Order) {
 	leftovers := slices.Clone(a.strays)
 	for id, t := range n.tasks {
 		if drops(id) {
+			if t.Leased {
+				t.kill() // its next attempt does not wait for a grace period
+			}
 			t.stop()
 			t.dismiss()
 		}
@@ -283,6 +294,7 @@ func (a *agent) carryOut(ctx context.Context, order wire.Order) {
 			}
 			a.lifecycles.Go(func() { a.finish(ctx, t, a.live(ctx, t, ordered.Goal, leftovers)) })
 		}
+		a.vouch(t, order, ordered.Goal)
 		if ordered.TimeLimit != nil {
 			t.setLimit(ordered.TimeLimit)
 		}
@@ -293,7 +305,7 @@ func (a *agent) carryOut(ctx context.Context, order wire.Order) {
 		}
 		if ordered.Goal == launch.Stop {
 			t.stopBy(ordered.StopMode)
-		} else if ordered.Goal == launch.Start && ordered.Launch != nil && !t.launched {
+		} else if ordered.Goal == launch.Start && ordered.Launch != nil && !t.launched && a.mayStart(t, ordered.Launch) {
 			t.launched = true
 			t.launch <- ordered.Launch
 		}

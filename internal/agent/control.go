@@ -27,6 +27,7 @@ func (a *agent) control(ctx context.Context, t *task, process *supervisor.Task) 
 	var working sync.WaitGroup
 	working.Go(func() { a.passStops(ctx, t, process) })
 	working.Go(func() { a.passSignals(ctx, t, process) })
+	working.Go(func() { a.watchSupervisor(ctx, t, process) })
 	return func() {
 		cancel()
 		working.Wait()
@@ -42,9 +43,9 @@ func (a *agent) passStops(ctx context.Context, t *task, process *supervisor.Task
 	a.mu.Lock()
 	mode := t.stopMode
 	a.mu.Unlock()
-	switch mode {
-	case launch.Kill:
-	case launch.WarnFirst:
+	switch {
+	case t.killed.Err() != nil:
+	case mode == launch.WarnFirst:
 		process.WarnAndStop()
 	default:
 		process.Stop()

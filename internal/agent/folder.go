@@ -23,6 +23,7 @@ import (
 //
 //	agent.json          its identity
 //	obeyed.json         how far its orders have come
+//	lease               until when its tasks may run
 //	faults              made-up errors of simulated GPUs, if any
 //	tasks/NAME/         a supervisor's files: the record of its task, the output and the exit code
 //	scratch/ID/         the task's scratch space, unless that is elsewhere
@@ -69,6 +70,9 @@ type record struct {
 	// Docker is the daemon that has its container, which a later agent may not be told of.
 	Docker string       `json:"docker,omitempty"`
 	Cgroup cgroup.Group `json:"cgroup,omitzero"`
+	// Leased says that its supervisor freezes it when the lease lapses.
+	Leased bool          `json:"leased,omitempty"`
+	Grace  time.Duration `json:"grace,omitempty"`
 	// OldErrors is what the node's cards showed before the task began.
 	OldErrors []events.GPUError `json:"old_errors,omitempty"`
 }

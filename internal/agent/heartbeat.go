@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/pkg/events"
 )
@@ -32,9 +33,10 @@ func (a *agent) sendHeartbeats(ctx context.Context, inventories <-chan []events.
 		reply, failed := a.heartbeat(ctx, revision, nodes)
 		switch {
 		case failed != nil:
+			a.seekEvidence(ctx, revision)
 			pause = min(2*pause, slowestRetry)
 			if !warned && time.Since(answeredAt) > quietFor {
-				a.Logger.Warn("the probe service does not answer; tasks run on meanwhile", "cause", failed)
+				a.Logger.Warn("the probe service does not answer; tasks run on while the lease lasts, or berth is seen to be down", "cause", failed)
 				warned = true
 			}
 		case !joined && len(reply.Complaints) >= len(nodes) && !a.Patient:
@@ -66,7 +68,12 @@ func (a *agent) heartbeat(ctx context.Context, revision string, nodes []events.N
 		if err != nil {
 			return err
 		}
-		return a.request(ctx, wire.TopicHeartbeat, data, &reply)
+		sent := lease.Now()
+		reply = wire.HeartbeatReply{}
+		if err = a.request(ctx, wire.TopicHeartbeat, data, &reply); err == nil {
+			a.confirmLease(reply.Lease, sent)
+		}
+		return err
 	}
 	if err := send(nil); err != nil || reply.Current {
 		return reply, err

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth/berth/internal/agent/supervisor"
@@ -26,6 +27,7 @@ type task struct {
 	signalsDue chan struct{}
 	dismissed  context.Context // its end is in the log, or berth has given up on it
 	dismiss    context.CancelFunc
+	outlasted  atomic.Bool   // the agent itself has killed it for its time limit
 	gone       chan struct{} // closed when it has no processes and will start none
 
 	// Of the task's goroutine.
@@ -46,6 +48,8 @@ type task struct {
 	signals   []string // all that have been ordered
 	// limit is the time limit as last ordered, and limitTold as the supervisor is known to have it.
 	limit, limitTold *time.Duration
+	// leaseBegan names the lease under which the launcher has last vouched for it, and leaseTold is as limitTold.
+	leaseBegan, leaseTold time.Duration
 }
 
 // setLimit passes a changed time limit on. The agent's lock is held.
@@ -185,6 +189,7 @@ func (a *agent) spawn(t *task, how *wire.Launch) (_ *supervisor.Task, err error)
 	a.ports[how.Port], t.Port, t.limitTold = true, how.Port, &how.TimeLimit
 	a.mu.Unlock()
 	t.OldErrors = a.nodeOf(t).GPUErrors
+	process.Lease, t.Grace = a.leaseFor(t, how), how.Grace
 	process.Label = t.record
 	process.Labelled = func() error {
 		err := a.makeFolder(t, t.Scratch)
@@ -204,12 +209,14 @@ func (a *agent) follow(ctx context.Context, t *task, process *supervisor.Task) l
 	a.mu.Lock()
 	t.process = process
 	t.setLimit(t.limit)
+	t.passLease()
 	a.mu.Unlock()
 	t.shipper = a.startShipping(ctx, t, process)
 	inquest := sync.OnceValue(func() string { return a.inquest(ctx, t) })
 	for {
 		status := process.Status()
 		nudge(t.shipper.due)
+		status.TimedOut = status.TimedOut || t.outlasted.Load()
 		seen := observationOf(status)
 		if t.Needs.Container != nil && seen.Phase == launch.Exited {
 			seen = a.withContainerResult(t, seen)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/decide/launch"
 	"github.com/berth/berth/internal/decide/survey"
 	"github.com/berth/berth/pkg/events"
@@ -24,6 +25,8 @@ type Registry interface {
 	// Heard notes that a source of nodes is alive. It returns whether the report with this
 	// revision still stands, and how often the source should make itself heard.
 	Heard(source, revision string) (current bool, every time.Duration)
+	// Grant says for how long a source that has just been heard will not be lost.
+	Grant() lease.Grant
 	// Report replaces all the nodes of a source, and returns once that is in the log. The
 	// complaints say which nodes were not taken. After an error, Probe must return.
 	Report(ctx context.Context, source, revision string, nodes []events.Node) (complaints []string, err error)

@@ -26,13 +26,14 @@ type Offer struct {
 	// Join gets the agent an account, if it has none that works.
 	Join *Ticket
 
-	patient bool
+	patient, unleased bool
 }
 
 func (o Offer) run(ctx context.Context, p Process, folder *agent.Folder, conn *nats.Conn, local net.Addr, ready func()) error {
 	config := agent.Config{Folder: folder, Conn: conn, Logger: p.Logger.With("service", Agent), Docker: o.Docker, Scratch: o.Scratch, Patient: o.patient, Ready: ready}
 	config.Rules, config.Private = p.Settings.Hosts, []string{p.Home, p.Settings.NATS.Credentials}
 	config.DiskReserve = p.reserve()
+	config.Unleased = o.unleased
 	// This name keeps working after the binary has been replaced or, by go run, removed.
 	config.Executable = "/proc/self/exe"
 	address := cmp.Or(o.Advertise, advertised(local))

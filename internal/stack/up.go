@@ -107,6 +107,7 @@ func runUp(ctx context.Context, options UpOptions) error {
 	}
 	if !u.lacks(Agent) {
 		options.patient = u.hasOrphanedNodes()
+		options.unleased = u.server != nil
 		// Without a probe here, the nodes may join only much later.
 		r.start(Agent, !u.lacks(Probe), func(ctx context.Context, ready func()) error {
 			return options.run(ctx, u.Process, u.folder, u.agentConn, u.address, ready)

@@ -34,8 +34,12 @@ func (s *State) Apply(fact events.Event) error {
 		if !maps.Equal(s.Policy.GPURates, data.GPURates) {
 			s.closeRates(fact.Time)
 		}
+		formerLost := s.Policy.Timeouts.Lost
 		s.Policy, s.Reshaped = spec.FillPolicy(data.Policy), s.Sequence
 		for _, site := range s.siteByKey {
+			if site.BackendKind == events.HostsBackend && formerLost > s.Policy.Timeouts.Lost {
+				site.FormerLost = max(site.FormerLost, formerLost)
+			}
 			s.equip(site)
 			s.touch(site)
 		}

@@ -75,6 +75,7 @@ func (s *State) reportSite(key siteKey, node events.Node, limit int) {
 		site.Removed = site.Retired || (key.isOffer && limit <= 0)
 		s.listQuota(site, -1)
 		site.Node, site.Limit, site.Health, site.Revision = node, limit, events.Ready, s.Sequence
+		site.FormerLost = 0
 		s.listQuota(site, +1)
 		site.markQuarantined()
 		site.Sorts = s.sortsOf(node.GPUs)

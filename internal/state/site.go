@@ -33,6 +33,8 @@ type Site struct {
 	// Quarantines has the reason for each quarantined device by its ID, even one that is no longer reported.
 	Quarantines    map[string]string `json:"quarantines,omitzero"`
 	LaunchFailures LaunchFailures    `json:"launch_failures,omitzero"`
+	// FormerLost is a longer timeouts.lost that was in force since its newest report, under which its lease may still run.
+	FormerLost events.Duration `json:"former_lost,omitzero"`
 	// Retired says that an admin has removed it, so that its agent's reports do not bring it back.
 	Retired bool `json:"retired,omitzero"`
 

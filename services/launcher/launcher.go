@@ -19,7 +19,7 @@ import (
 func Run(ctx context.Context, env service.Env, secrets *vault.Vault, runner backend.Runner) error {
 	return env.Lead(ctx, "launcher-"+runner.Name(), func(ctx context.Context, term *service.Term) error {
 		l := &launcher{
-			term: term, vault: secrets, feed: env.Log.Feed(), news: make(chan struct{}, 1),
+			term: term, log: env.Log, vault: secrets, feed: env.Log.Feed(), news: make(chan struct{}, 1),
 			follower: backend.NewFollower(runner.Name(), term.Takeover),
 		}
 		defer l.feed.Close()
@@ -45,6 +45,7 @@ func Run(ctx context.Context, env service.Env, secrets *vault.Vault, runner back
 
 type launcher struct {
 	term     *service.Term
+	log      *bus.Log
 	vault    *vault.Vault
 	follower *backend.Follower
 	feed     *bus.Feed
@@ -100,6 +101,6 @@ func (l *launcher) pass(ctx context.Context, session backend.Session) error {
 	if err := l.term.Read(func(st *state.State) { sequence = st.Sequence }); err != nil {
 		return err
 	}
-	session.Sync(sequence, attempts)
+	session.Sync(l.log.Rank(sequence), attempts)
 	return nil
 }

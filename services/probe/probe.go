@@ -24,7 +24,8 @@ const (
 // the backends in the settings, the hosts' probe also retires the capacity of any other.
 func Run(ctx context.Context, env service.Env, backendName string, prober backend.Prober, configured ...string) error {
 	return env.Lead(ctx, "probe-"+backendName, func(ctx context.Context, term *service.Term) error {
-		r := &registry{env: env, term: term, backend: backendName, sources: map[string]*source{}}
+		r := &registry{env: env, term: term, backend: backendName, sources: map[string]*source{}, activeAt: time.Now()}
+		r.reconnects, r.lost = env.Conn.Stats().Reconnects, r.timeouts().Lost
 		if backendName == events.HostsBackend {
 			r.configured = configured
 		}
@@ -51,6 +52,11 @@ type registry struct {
 	// The fleet needs no look while the log stays at checked, until listened reaches checkAt.
 	checked uint64
 	checkAt time.Duration
+
+	activeAt   time.Time     // when the log's leader last had this probe as the active one
+	countsFrom time.Duration // no silence is older than this
+	reconnects uint64
+	lost       events.Duration // the timeout under which the sources have reported
 }
 
 type source struct {
@@ -62,15 +68,24 @@ func (r *registry) hear(name string) *source {
 	if r.sources[name] == nil {
 		r.sources[name] = &source{}
 	}
-	r.sources[name].heardAt, r.heardAt = r.listened, r.listened
+	// The tick that is under way does not count, or a node could be lost before its lease has ended.
+	r.sources[name].heardAt, r.heardAt = r.listened+tick, r.listened
 	return r.sources[name]
 }
 
 func (r *registry) Heard(name, revision string) (current bool, every time.Duration) {
-	r.env.Log.Read(func(st *state.State) { every = min(slowestHeartbeat, time.Duration(st.Policy.Timeouts.Unreachable)/5) })
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.hear(name).revision == revision, every
+	return r.hear(name).revision == revision, heartbeatEvery(r.timeouts())
+}
+
+func heartbeatEvery(timeouts events.Timeouts) time.Duration {
+	return min(slowestHeartbeat, time.Duration(timeouts.Unreachable)/5)
+}
+
+func (r *registry) timeouts() (timeouts events.Timeouts) {
+	r.env.Log.Read(func(st *state.State) { timeouts = st.Policy.Timeouts })
+	return timeouts
 }
 
 func (r *registry) Report(ctx context.Context, name, revision string, nodes []events.Node) (complaints []string, err error) {
@@ -101,18 +116,18 @@ func (r *registry) Amend(ctx context.Context, name, revision string, change surv
 }
 
 func (r *registry) watchSilence(ctx context.Context) error {
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-ticker.C:
+		case <-time.After(tick): // a ticker would make up for one that was late
 		}
-		if r.env.Conn.IsConnected() {
-			if err := r.checkSilence(ctx); err != nil {
-				return err
-			}
+		active, err := r.confirmTerm(ctx)
+		if active {
+			err = r.checkSilence(ctx)
+		}
+		if err != nil {
+			return err
 		}
 	}
 }
@@ -121,6 +136,7 @@ func (r *registry) checkSilence(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.listened += tick
+	r.honourLeases()
 	return r.term.Decide(ctx, func(st *state.State) (facts []events.Event) {
 		if st.Sequence == r.checked && r.listened < r.checkAt {
 			return nil
@@ -128,9 +144,9 @@ func (r *registry) checkSilence(ctx context.Context) error {
 		r.checked, r.checkAt = st.Sequence, r.nextTimeout(st.Policy.Timeouts)
 		silences := survey.Silence(st, func(name string) time.Duration {
 			if known := r.sources[name]; known != nil {
-				return r.listened - known.heardAt
+				return r.listened - max(known.heardAt, r.countsFrom)
 			}
-			return r.listened
+			return r.listened - r.countsFrom
 		})
 		for _, fact := range silences {
 			site := st.Node(fact.Subject)
@@ -169,7 +185,7 @@ func (r *registry) nextTimeout(timeouts events.Timeouts) time.Duration {
 			}
 		}
 	}
-	consider(0) // for those not heard from in this term
+	consider(r.countsFrom) // for those not heard from since
 	for _, source := range r.sources {
 		consider(source.heardAt)
 	}

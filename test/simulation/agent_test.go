@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/decide/launch"
@@ -19,6 +20,7 @@ type agent struct {
 	// What outlasts the agent's process.
 	beat      *heartbeat
 	takeover  uint64
+	lease     lease.Lease
 	processes []*process // those that it has a record of
 
 	life      int
@@ -49,6 +51,7 @@ type task struct {
 	launch                     *wire.Launch
 	process                    *process
 	signals                    []string
+	leaseBegan                 time.Duration
 	stopped, killed, dismissed bool
 }
 
@@ -90,7 +93,7 @@ func (a *agent) start() {
 
 func (a *agent) pulse() {
 	if a.connected() {
-		a.tell("probe", a.beat)
+		a.sendHeartbeat()
 		a.report()
 	}
 	a.later(unreachableAfter/5, a.pulse)
@@ -148,6 +151,7 @@ func (a *agent) obey(order wire.Order) {
 			}
 		}
 		t := a.tasks[at]
+		a.vouch(t, order, ordered.Goal)
 		if t.process != nil {
 			t.process.setLimit(*ordered.TimeLimit)
 		}
@@ -155,7 +159,7 @@ func (a *agent) obey(order wire.Order) {
 			t.signals, a.reportDue = ordered.Signals, true
 		}
 		t.killed = t.killed || (ordered.Goal == launch.Stop && ordered.StopMode == launch.Kill)
-		if t.stopped = t.stopped || ordered.Goal == launch.Stop; t.launch == nil {
+		if t.stopped = t.stopped || ordered.Goal == launch.Stop; t.launch == nil && a.mayStart(t, ordered.Launch) {
 			t.launch = ordered.Launch
 		}
 	}
@@ -175,6 +179,9 @@ func (a *agent) advance() {
 			} else if t.stopped {
 				t.process.stop()
 			}
+			if t.dismissed && t.process.leased {
+				t.process.exit(137)
+			}
 			a.observe(t, t.process.seen)
 		case t.stopped:
 			a.observe(t, launch.Observation{Phase: launch.Gone, Failure: events.CodeCancelled})
@@ -182,6 +189,8 @@ func (a *agent) advance() {
 			a.counts["waits for leftovers"]++
 		case t.seen.Phase == launch.Unheard && a.strikes(failedLaunch):
 			a.observe(t, launch.Observation{Phase: launch.Gone, Failure: events.CodeLaunchFailed})
+		case !a.mayStart(t, t.launch):
+			a.observe(t, launch.Observation{Phase: launch.Gone, Failure: events.CodeTaskLost})
 		case t.launch == nil:
 			a.observe(t, launch.Observation{Phase: launch.Ready})
 		default:

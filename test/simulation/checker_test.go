@@ -61,6 +61,7 @@ type checker struct {
 	processes map[bus.TaskID]*process
 	// writtenOff is the sequence at which each node was last lost or removed.
 	writtenOff map[string]uint64
+	removed    map[string]uint64
 	over       map[string]bool // reservations
 	ends       map[string]time.Time
 }
@@ -111,7 +112,7 @@ func (c *checker) see(fact events.Event) {
 			c.writtenOff[data.Name] = fact.Sequence
 		}
 	case *events.NodeRemoved:
-		c.writtenOff[data.Name] = fact.Sequence
+		c.writtenOff[data.Name], c.removed[data.Name] = fact.Sequence, fact.Sequence
 	case *events.HistoryExpired:
 		c.expire(data)
 	case *events.JobAccepted:
@@ -175,6 +176,7 @@ func (c *checker) spawned(p *process) {
 	}
 	c.counts["processes"]++
 	c.processes[p.id], p.placed = p, job.tasks(p.id.Attempt)[p.id.Task]
+	c.checkAlone(p)
 	milli := map[string]int{}
 	for _, a := range c.agents {
 		for _, other := range a.processes {

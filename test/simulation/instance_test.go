@@ -78,6 +78,10 @@ func (i *instance) crash() {
 }
 
 func (i *instance) start() {
+	if i.outage {
+		i.later(10*time.Second, i.start)
+		return
+	}
 	i.skew = i.between(-i.mix.skew, i.mix.skew)
 	i.standBy()
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/decide/launch"
@@ -29,6 +30,10 @@ type process struct {
 	// ownFailure says that it failed through nobody's doing but its job's.
 	ownFailure bool
 	seen       launch.Observation
+
+	leased, frozen bool
+	held           lease.Lease
+	alarm          time.Duration
 }
 
 func (p *process) runs() bool { return p.seen.Phase == launch.Running }
@@ -39,6 +44,8 @@ func (a *agent) spawn(id bus.TaskID, how *wire.Launch) *process {
 	a.tracef("%s spawns %s", a.id, id)
 	a.checker.spawned(p)
 	a.processes = append(a.processes, p)
+	p.leased, p.held = how.Leased && !a.unleased, a.lease
+	p.keepLease()
 	p.setLimit(how.TimeLimit)
 	code := 0
 	if a.mix.failures && a.chance(0.2) {
@@ -59,7 +66,7 @@ func (p *process) after(delay time.Duration, do func()) {
 	p.host.after(delay, func() {
 		switch {
 		case !p.runs():
-		case p.patient && p.host.checker.owes(p):
+		case p.frozen || p.host.outage || (p.patient && p.host.checker.owes(p)):
 			p.after(time.Second, do)
 		default:
 			do()
@@ -89,7 +96,7 @@ func (p *process) setLimit(limit time.Duration) {
 
 // warn may have it give way, as a task does that has saved its work.
 func (p *process) warn() {
-	if p.warned = true; p.runs() && p.signalled == "" && p.host.chance(0.5) {
+	if p.warned = true; p.runs() && !p.frozen && p.signalled == "" && p.host.chance(0.5) {
 		p.ownFailure = true
 		p.exit(85)
 	}
@@ -123,7 +130,9 @@ func (p *process) signal(why events.Code) {
 		return
 	}
 	p.signalled, p.ownFailure = why, why == events.CodeTimeLimit
-	if p.host.chance(0.5) {
+	if p.frozen {
+		p.exit(137)
+	} else if p.host.chance(0.5) {
 		p.after(p.grace, func() { p.exit(137) })
 	} else {
 		p.after(p.host.latency(), func() { p.exit(pick(p.host.world, 0, 143)) })

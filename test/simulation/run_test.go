@@ -37,7 +37,8 @@ func newWorld(seed uint64, trace io.Writer) *world {
 	w.log = &factLog{world: w, fences: map[string]uint64{}}
 	w.checker = &checker{
 		world: w, jobs: map[string]*history{}, processes: map[bus.TaskID]*process{}, writtenOff: map[string]uint64{},
-		keys: map[string]*key{}, units: map[string]*unit{}, over: map[string]bool{}, ends: map[string]time.Time{},
+		removed: map[string]uint64{},
+		keys:    map[string]*key{}, units: map[string]*unit{}, over: map[string]bool{}, ends: map[string]time.Time{},
 	}
 	w.users = &users{world: w, isRerun: map[string]bool{}}
 	w.users.policy.Timeouts = events.Timeouts{Unreachable: events.Duration(unreachableAfter), Lost: events.Duration(lostAfter), Start: events.Duration(lostAfter)}
@@ -61,6 +62,9 @@ func (w *world) run() (found *violation) {
 	}()
 	w.populate()
 	w.pass(stormLength)
+	for w.outage {
+		w.pass(time.Minute)
+	}
 	w.faulty = false
 	w.tracef("the faults stop")
 	st := state.New()
@@ -110,6 +114,7 @@ func (w *world) catchUp(st *state.State) {
 // recover demands that everything ends, and that the log then stays as it is for longer than any timeout.
 func (w *world) recover(st *state.State) {
 	const stride = 10 * time.Second
+	limit := w.elapsed + recoveryLimit
 	for quiet := time.Duration(0); quiet <= lostAfter; {
 		head := w.log.head()
 		w.pass(stride)
@@ -119,7 +124,7 @@ func (w *world) recover(st *state.State) {
 		if quiet += stride; busy != "" || w.log.head() > head {
 			quiet = 0
 		}
-		if late := w.elapsed > stormLength+recoveryLimit; late && busy != "" {
+		if late := w.elapsed > limit; late && busy != "" {
 			w.fail(stuck, "%s", busy)
 		} else if late {
 			w.fail(spinning, "the log goes on growing")

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/host"
@@ -51,14 +52,22 @@ func beginReservations(t *term) func() {
 }
 
 func beginProbe(t *term) func() {
-	var inbox []*heartbeat
+	var inbox []call
 	var listened time.Duration
 	heardAt, revisions, ticked := map[string]time.Duration{}, map[string]int{}, false
+	activeAt := t.elapsed
+	answer := func(beat call) {
+		beat.answer(lease.Grant{Term: lease.TermOf(lostAfter), Age: t.elapsed - activeAt, Log: "log", Sequence: t.st.Sequence})
+	}
 	t.receive = func(message any) {
-		inbox = append(inbox, message.(*heartbeat))
+		inbox = append(inbox, message.(call))
 		t.nudge()
 	}
 	t.every(time.Second, func() {
+		if t.elapsed-activeAt >= unreachableAfter/5 && !t.writing {
+			t.foldTo(t.log.head()) // the nudge then ends the term, if it is over
+			activeAt = t.elapsed
+		}
 		ticked = true
 		t.nudge()
 	})
@@ -66,12 +75,17 @@ func beginProbe(t *term) func() {
 		t.takeFeed()
 		for len(inbox) > 0 && !t.writing {
 			beat := inbox[0]
-			if inbox, heardAt[beat.agent] = inbox[1:], listened; revisions[beat.agent] != beat.revision {
+			if inbox, heardAt[beat.agent] = inbox[1:], listened+time.Second; revisions[beat.agent] == beat.revision {
+				answer(beat)
+			} else {
 				facts, complaints := survey.Report(t.st, beat.agent, []events.Node{beat.node})
 				if len(complaints) > 0 {
 					t.fail(unexpected, "the probe complains: %q", complaints)
 				}
-				t.commit(facts, func() { revisions[beat.agent] = beat.revision })
+				t.commit(facts, func() {
+					revisions[beat.agent] = beat.revision
+					answer(beat)
+				})
 			}
 		}
 		if ticked && !t.writing {

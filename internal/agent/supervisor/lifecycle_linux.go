@@ -28,6 +28,7 @@ type supervision struct {
 	output *outputLog
 	cgroup cgroup.Group
 	warner
+	freezer
 
 	grace       time.Duration
 	exited      bool      // the main process has been reaped
@@ -54,6 +55,7 @@ func (s *supervision) supervise(timeLimit, grace time.Duration) {
 		s.scheduleWarning(began, limit)
 	}
 	setLimit(timeLimit)
+	s.setAlarm()
 	for {
 		act := s.scheduleScan
 		select {
@@ -67,12 +69,18 @@ func (s *supervision) supervise(timeLimit, grace time.Duration) {
 			case asked.mark != s.record.Mark:
 			case asked.kind == controlLimit:
 				setLimit(asked.limit)
+			case asked.kind == controlLease && s.lease != nil:
+				s.lease.Held.Began, act = asked.limit, s.keepLease
 			case asked.kind != controlStop || s.record.Stopped:
 			case asked.limit == warnFirst:
 				act = s.warnAndStop
 			default:
 				act = func() { s.stop(&s.record.Stopped) }
 			}
+		case <-s.alarm.rings:
+			act = s.keepLease
+		case sought := <-s.refusals:
+			s.takeRefusals(sought)
 		case <-s.warnAt:
 			act = s.findHandlers
 		case handlers := <-s.handlers:
@@ -164,6 +172,10 @@ func (s *supervision) interrupt(received os.Signal) {
 // SIGCONT follows, because a stopped process cannot act on SIGTERM.
 func (s *supervision) terminate(grace time.Duration) {
 	if s.terminated {
+		return
+	}
+	if s.frozen || s.lapsed() {
+		s.killFrozen()
 		return
 	}
 	s.terminated = true

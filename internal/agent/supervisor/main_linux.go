@@ -38,6 +38,7 @@ type post struct {
 	status, outputFile  *os.File
 	shutdowns, children chan os.Signal
 	requests            chan request
+	alarm               alarm
 }
 
 // serve runs one task after another, until the agent lets go or a signal comes between two.
@@ -49,6 +50,9 @@ func (p *post) serve() error {
 	boot, bootErr := bootID()
 	if err := errors.Join(err, bootErr); err != nil {
 		return fmt.Errorf("read /proc: %w", err)
+	}
+	if p.alarm, err = newAlarm(); err != nil {
+		return err
 	}
 	launches := make(chan Launch)
 	p.requests = make(chan request)
@@ -65,7 +69,7 @@ func (p *post) serve() error {
 			s := supervision{
 				post: p, cgroup: launch.Cgroup, output: newOutputLog(p.outputFile, launch),
 				record: record{Mark: launch.mark, BootID: boot, Session: self.pid, SinceTicks: self.startTicks},
-				warner: warner{warning: launch.Warning},
+				warner: warner{warning: launch.Warning}, freezer: freezer{lease: launch.Lease},
 			}
 			if err := s.run(launch); err != nil {
 				s.record.lose("the task's supervisor could not start it: " + err.Error())

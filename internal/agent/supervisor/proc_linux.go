@@ -24,6 +24,8 @@ type process struct {
 	parent, group, session int
 	// dead means a zombie, which holds nothing but its pid.
 	dead bool
+	// stopped means by a signal or by a debugger.
+	stopped bool
 }
 
 func procPath(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
@@ -74,6 +76,7 @@ func parseStat(pid int, stat string) (process, error) {
 		parent:   int(number(parent)),
 		group:    int(number(group)),
 		session:  int(number(session)),
+		stopped:  fields[state] == "T" || fields[state] == "t",
 		// A process shows as a zombie once its first thread has exited.
 		dead: (fields[state] == "Z" || fields[state] == "X") && number(threads) <= 1,
 	}

@@ -19,6 +19,9 @@ func (s *supervision) run(launch Launch) error {
 	if err := s.record.append(s.status); err != nil {
 		return err
 	}
+	if s.lapsed() {
+		return errLapsed
+	}
 	pid, err := startTask(launch, s.record.Mark, pipes.stdout, pipes.stderr)
 	if refusal, ok := errors.AsType[*launchError](err); ok {
 		s.record.EndedAt, s.record.Error, s.record.ExitCode = time.Now().UTC(), shorten(refusal.message), refusal.exitCode

@@ -62,7 +62,7 @@ const sendTimeout = 10 * time.Second
 // Kill sends SIGKILL to all the task's processes, again and again until ctx ends.
 func (t *Task) Kill(ctx context.Context) {
 	for delay := scanDelay; ; delay = nextRetryDelay(delay) {
-		known, _ := t.snapshot()
+		known := t.withSupervisor()
 		main, err := readProcess(known.Group)
 		// The group alone is mostly enough, and takes no scan.
 		if known.supervisor().signal() && err == nil && main.parent == known.Session {
@@ -77,6 +77,22 @@ func (t *Task) Kill(ctx context.Context) {
 		all, _ := descendants(known.supervisor()).scan() // the next round gets what this one misses
 		killAll(all, func(p process) bool { return p.group != known.Session })
 	}
+}
+
+// Rouse continues the task's supervisor, and reports whether that had been stopped.
+func (t *Task) Rouse() bool {
+	known := t.withSupervisor()
+	found, err := readProcess(known.Session)
+	return err == nil && found.stopped && known.supervisor().signal(unix.SIGCONT)
+}
+
+// withSupervisor returns a record that names the supervisor, even one that was stopped before it could wake the agent.
+func (t *Task) withSupervisor() record {
+	known, _ := t.snapshot()
+	if known.Session == 0 {
+		t.reload(&known)
+	}
+	return known
 }
 
 func (r *record) supervisor() identity { return identity{r.Session, r.SinceTicks} }

@@ -10,7 +10,7 @@
 //	spare           room for the last segment, in case the disk is full
 //	wake            a FIFO: the supervisor writes a byte after each change, and
 //	                the end of file means that the supervisor is gone
-//	control         a FIFO: the agent writes a line to stop the task or change its time limit
+//	control         a FIFO: the agent writes a line to stop the task, or to change its time limit or its lease
 //	signalled       the agent's own count of the signals that it has delivered, if any
 //	supervisor.log  the supervisor's own stderr, empty unless it had trouble
 package supervisor
@@ -20,6 +20,7 @@ import (
 
 	"github.com/berth/berth/internal/agent/cgroup"
 	"github.com/berth/berth/internal/agent/docker"
+	"github.com/berth/berth/internal/agent/lease"
 )
 
 // Command is the hidden first argument that makes the berth binary a supervisor.
@@ -48,7 +49,7 @@ const (
 type request struct {
 	mark string
 	kind byte
-	// limit is the new time limit, or for a stop 0 or warnFirst.
+	// limit is the new time limit, or when the new lease began, or for a stop 0 or warnFirst.
 	limit time.Duration
 }
 
@@ -56,6 +57,7 @@ const (
 	requestFormat = "%s %c %d\n"
 	controlStop   = 'T'
 	controlLimit  = 'L'
+	controlLease  = 'R'
 	// warnFirst is no kind of its own, so that a supervisor of the first release still stops its task.
 	warnFirst = 1
 )
@@ -100,6 +102,17 @@ type Confinement struct {
 	DiskReserve int64  `json:"disk_reserve,omitempty"`
 	// Warning is nil if the task gets none.
 	Warning *Warning `json:"warning,omitempty"`
+	// Lease is nil if the task runs whether or not its host is heard.
+	Lease *Lease `json:"lease,omitempty"`
+}
+
+// Lease has a task frozen while its host may have been given up for lost.
+type Lease struct {
+	// Held is the lease under which the task starts, and Path the file in which the agent renews it.
+	Held lease.Lease
+	Path string
+	// Container is as in Warning.
+	Container *docker.Processes
 }
 
 // Warning is a signal that tells a task that it will soon be stopped. Only processes that handle it get it.

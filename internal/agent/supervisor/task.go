@@ -74,6 +74,9 @@ func (t *Task) WarnAndStop() {
 // It comes too late for a task that is being stopped.
 func (t *Task) SetTimeLimit(limit time.Duration) { t.ask(controlLimit, limit) }
 
+// SetLease puts the task under the lease that began at a time, which thaws it if that holds.
+func (t *Task) SetLease(began time.Duration) { t.ask(controlLease, began) }
+
 // ask fails only once the task has ended or been closed. A write this small is never torn.
 func (t *Task) ask(kind byte, limit time.Duration) {
 	known, _ := t.snapshot()

@@ -41,7 +41,7 @@ func (s *supervision) scheduleWarning(began time.Time, limit time.Duration) {
 
 // warnAndStop begins the grace period with the warning, and leaves SIGTERM for later.
 func (s *supervision) warnAndStop() {
-	if s.warning == nil || s.killAt != nil {
+	if s.warning == nil || s.killAt != nil || s.frozen {
 		s.stop(&s.record.Stopped)
 		return
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/decide/launch"
 	"github.com/berth/berth/pkg/events"
@@ -76,6 +77,7 @@ type HeartbeatReply struct {
 	Current    bool          `json:"current"`
 	Every      time.Duration `json:"every"`
 	Complaints []string      `json:"complaints,omitempty"`
+	Lease      lease.Grant   `json:"lease,omitzero"`
 }
 
 // Load is a reading of how hard a host's GPUs work. It leaves out those that do not say.
@@ -99,6 +101,8 @@ type Order struct {
 	Log      string `json:"log"`
 	Takeover uint64 `json:"takeover"`
 	Sequence uint64 `json:"sequence"`
+	// AsOf is how far the launcher has read the log. Sequence can be ahead of that.
+	AsOf uint64 `json:"as_of,omitempty"`
 
 	Node  string      `json:"node"`
 	Tasks []TaskOrder `json:"tasks"`
@@ -195,6 +199,8 @@ type Launch struct {
 	InGang    bool          `json:"in_gang,omitempty"`
 	TimeLimit time.Duration `json:"time_limit,omitempty"`
 	Grace     time.Duration `json:"grace"`
+	// Leased says that the job could be placed elsewhere, so that the task may run only under its host's lease.
+	Leased bool `json:"leased,omitempty"`
 	// WarnSignal, if set, names the signal that comes WarnBefore the time limit.
 	WarnSignal string        `json:"warn_signal,omitempty"`
 	WarnBefore time.Duration `json:"warn_before,omitempty"`
@@ -204,7 +210,7 @@ type Launch struct {
 type Report struct {
 	Node  string       `json:"node"`
 	Tasks []TaskReport `json:"tasks"`
-	// Behind asks for a whole order, since one has been missed.
+	// Behind asks for a whole order, since one has been missed or a new lease has begun.
 	Behind bool `json:"behind,omitempty"`
 }
 

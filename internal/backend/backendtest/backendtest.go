@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/bus/bustest"
@@ -91,6 +92,9 @@ func (s *suite) Heard(source, revision string) (current bool, every time.Duratio
 	defer s.mu.Unlock()
 	return s.sources[source] == revision, time.Second
 }
+
+// Grant implements backend.Registry.
+func (*suite) Grant() lease.Grant { return lease.Grant{} }
 
 // Report implements backend.Registry.
 func (s *suite) Report(ctx context.Context, source, revision string, nodes []events.Node) ([]string, error) {

@@ -29,6 +29,7 @@ type Dispatcher struct {
 
 	synced    bool // until then, nothing can be called a leftover
 	sequence  uint64
+	asOf      uint64
 	ticks     int
 	nodes     map[nodeKey]map[bus.TaskID]*task
 	changedAt map[nodeKey]uint64 // the sequence of each node's last change
@@ -50,7 +51,7 @@ func (d *Dispatcher) Sync(sequence uint64, attempts []backend.Attempt) {
 	if len(attempts) > 0 {
 		d.sequence++
 	}
-	d.sequence = max(d.sequence, sequence)
+	d.sequence, d.asOf = max(d.sequence, sequence), sequence
 	changed := map[nodeKey][]bus.TaskID{}
 	for _, attempt := range attempts {
 		for i, placed := range attempt.Tasks {

@@ -24,6 +24,7 @@ func (d *Dispatcher) sendWhole(node nodeKey, wantReport bool) {
 // send fills an order in with these tasks.
 func (d *Dispatcher) send(node nodeKey, order wire.Order, ids []bus.TaskID) {
 	order.Log, order.Takeover, order.Sequence, order.Node = d.log, d.takeover, d.sequence, node.name
+	order.AsOf = d.asOf
 	var starting []int
 	for _, id := range ids {
 		t := d.nodes[node][id]
@@ -108,6 +109,7 @@ func (t *task) launch(index int) *wire.Launch {
 		Command: a.Pool(index).Command, Port: a.Ports[index], InGang: len(a.Tasks) > 1,
 		TimeLimit: time.Duration(a.Spec.Time), Grace: time.Duration(*a.Spec.Grace),
 		WarnSignal: string(a.Spec.Warn.Signal), WarnBefore: time.Duration(a.Spec.Warn.Before),
+		Leased: launch.NeedsLease(a.Spec),
 	}
 	inherited := a.Inherited
 	if a.Pool(index).Image != "" {

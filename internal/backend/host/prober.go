@@ -53,11 +53,16 @@ func (p Prober) Probe(ctx context.Context, registry backend.Registry, ready func
 		}
 		var reply wire.HeartbeatReply
 		reply.Current, reply.Every = registry.Heard(agent, heartbeat.Revision)
-		if nodes, whole := collect(pages, agent, heartbeat.Page); whole {
+		nodes, whole := collect(pages, agent, heartbeat.Page)
+		if whole {
 			if reply.Complaints, err = p.report(ctx, registry, agent, heartbeat.Revision, nodes); err != nil {
 				return err
 			}
 			reply.Current = len(reply.Complaints) == 0
+		}
+		reply.Lease = registry.Grant()
+		if !reply.Current && !whole {
+			reply.Lease.Sequence = 0 // the nodes may be lost until they have been reported
 		}
 		respond(message, reply)
 	}

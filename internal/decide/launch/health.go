@@ -30,6 +30,11 @@ func (s *step) gpuFault() *events.Outcome {
 // inHindsight lays a crash to a fault that was heard of only while the gang stopped. The first
 // rank to be seen dying is often not the one with the bad card, and never the one on the dead host.
 func (s *step) inHindsight(outcome *events.Outcome) *events.Outcome {
+	for i := range s.tasks {
+		if s.mayOutliveRequeue(i, outcome) {
+			return s.failure(i)
+		}
+	}
 	if outcome.Reason.Code != events.CodeTaskFailed {
 		return outcome
 	}
@@ -55,6 +60,9 @@ func (s *step) wentWithItsNode(index int) bool {
 func (s *step) isEvidence(index int, outcome *events.Outcome) bool {
 	if outcome == nil {
 		return s.gaveWay(s.progress.seen[index])
+	}
+	if s.mayOutliveRequeue(index, outcome) {
+		return true
 	}
 	return outcome.Reason.Code == events.CodeTaskFailed && (s.tasks[index].GPUFault != "" || s.wentWithItsNode(index))
 }

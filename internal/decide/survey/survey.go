@@ -47,7 +47,8 @@ func Amend(st *state.State, agent string, change Change) (facts []events.Event, 
 			node.GPUs = aroundBookings(node.GPUs, known)
 		}
 		node.GPUErrors = standingErrors(node, known)
-		if known == nil || (known.Removed && !known.Retired) || known.Health != events.Ready || differs(known.Node, node) {
+		outdated := known == nil || (known.Removed && !known.Retired) || known.Health != events.Ready || known.FormerLost > 0
+		if outdated || differs(known.Node, node) {
 			facts = append(facts, fleetFact(node.Name, &events.NodeReported{Node: node}))
 			facts = append(facts, quarantines(node, known)...)
 		}
@@ -130,7 +131,7 @@ func Silence(st *state.State, silentFor func(agent string) time.Duration) []even
 		}
 		health := site.Health
 		switch silence := events.Duration(silentFor(site.Agent)); {
-		case silence >= st.Policy.Timeouts.Lost && site.BackendKind == events.HostsBackend:
+		case silence >= max(st.Policy.Timeouts.Lost, site.FormerLost) && site.BackendKind == events.HostsBackend:
 			health = events.Lost
 		case silence >= st.Policy.Timeouts.Unreachable:
 			health = events.Unreachable
