@@ -15,8 +15,8 @@ const (
 	shortTimeouts = "timeouts: {unreachable: 2s, lost: 4s}"
 )
 
-// writer appends its attempt to a ledger until it is released, also on SIGTERM and from a session of its own.
-var writer = saveNumber("$$", "pid-$BERTH_ATTEMPT") + `; trap 'echo $BERTH_ATTEMPT >>ledger; exit' TERM
+// ledgerWriter appends its attempt to a ledger until it is released, also on SIGTERM and from a session of its own.
+var ledgerWriter = saveNumber("$$", "pid-$BERTH_ATTEMPT") + `; trap 'echo $BERTH_ATTEMPT >>ledger; exit' TERM
 setsid bash -c 'until [ -e release ]; do echo $BERTH_ATTEMPT >>ledger; sleep 0.05; done' & wait $!`
 
 // startWriter returns once the writer runs on an agent of its own.
@@ -25,7 +25,7 @@ func startWriter(t *testing.T, timeouts string, args ...string) (home *berthtest
 	home = newHome(t, 1)
 	home.Settings(timeouts)
 	up, agent = home.Up("--without", "agent"), startAgent(home, "first")
-	job = home.Submit(append(args, "--command", writer)...)
+	job = home.Submit(append(args, "--command", ledgerWriter)...)
 	home.AwaitState(job, events.Running)
 	home.AwaitFile("ledger")
 	return home, up, agent, job

@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"cmp"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -21,7 +22,7 @@ func (s *site) fleet(name string) string {
 
 // single is berth up on one machine, with standbys for all its services and a second agent on the others.
 func (s *site) single() {
-	s.home.Settings(settings)
+	s.home.Settings(cmp.Or(s.settings, settings))
 	first := s.machines[0]
 	s.run("up", first, s.home, s.binary, "up", "--tls", "--listen", first.address+":4222", "--http", "127.0.0.1:0", "--fleet", s.fleet("near")).awaitReady()
 	s.run("standby", s.machines[1], s.home, append([]string{s.binary, "serve"}, stack.Services()...)...)
@@ -31,7 +32,7 @@ func (s *site) single() {
 
 // cluster is a NATS server on each machine, each service on two of them, and two agents.
 func (s *site) cluster() {
-	s.home.Settings(settings)
+	s.home.Settings(cmp.Or(s.settings, settings))
 	args := []string{"init", "--tls", "--server-config", "nats", "--agent", "m1=" + s.home.Path, "--agent", "m2=" + s.home.Path}
 	for _, m := range s.machines {
 		args = append(args, "--server", m.name+"="+m.address+":4222:6222")

@@ -44,6 +44,7 @@ type site struct {
 	machines       []*machine
 	daemons        []*daemon
 	binary, bridge string
+	settings       string // if not the usual
 }
 
 // machine is a network namespace.

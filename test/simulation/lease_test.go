@@ -11,8 +11,8 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// call is a heartbeat on its way to a probe.
-type call struct {
+// question is a heartbeat on its way to a probe.
+type question struct {
 	*heartbeat
 	answer func(lease.Grant)
 }
@@ -24,7 +24,7 @@ func (a *agent) sendHeartbeat() {
 		a.lease.Extend(a.elapsed, a.elapsed)
 	}
 	sent, life := a.elapsed, a.life
-	a.tell("probe", call{a.beat, func(grant lease.Grant) {
+	a.tell("probe", question{a.beat, func(grant lease.Grant) {
 		a.send(func() {
 			if a.life == life && a.connected() {
 				a.confirm(grant, sent)

@@ -52,15 +52,15 @@ func beginReservations(t *term) func() {
 }
 
 func beginProbe(t *term) func() {
-	var inbox []call
+	var inbox []question
 	var listened time.Duration
 	heardAt, revisions, ticked := map[string]time.Duration{}, map[string]int{}, false
 	activeAt := t.elapsed
-	answer := func(beat call) {
+	answer := func(beat question) {
 		beat.answer(lease.Grant{Term: lease.TermOf(lostAfter), Age: t.elapsed - activeAt, Log: "log", Sequence: t.st.Sequence})
 	}
 	t.receive = func(message any) {
-		inbox = append(inbox, message.(call))
+		inbox = append(inbox, message.(question))
 		t.nudge()
 	}
 	t.every(time.Second, func() {
