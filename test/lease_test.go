@@ -140,11 +140,11 @@ func TestATaskThatStopsItsSupervisorStillEnds(t *testing.T) {
 	const script = "trap '' TERM; while :; do kill -STOP $PPID; touch $BERTH_JOB_ID; sleep 0.01; done"
 	limited := home.Submit("--time", "2s", "--grace", "1s", "--command", script)
 	cancelled := home.Submit("--grace", "1s", "--command", script)
-	evicted := home.Submit("--gpu", "8", "--preemptible", "--grace", "1s", "--command", "[ $BERTH_ATTEMPT = 2 ] && exit; "+script)
+	evicted := home.Submit("--gpu", "8", "--preemptible", "--priority", "10", "--grace", "1s", "--command", "[ $BERTH_ATTEMPT = 2 ] && exit; "+script)
 	home.AwaitFile(cancelled)
 	home.AwaitFile(evicted)
 	home.OK("cancel", cancelled)
-	home.OK("run", "--gpu", "8", "--priority", "10", "--", "true")
+	home.OK("run", "--gpu", "8", "--", "true")
 	home.AwaitState(cancelled, events.Cancelled)
 	endedAs(t, home.AwaitState(limited, events.Failed), events.Failed, events.CodeTimeLimit, 1)
 }

@@ -37,6 +37,14 @@ func (w *writers) startOn(other string) {
 	w.home.OK("node", "resume", other+"-2")
 }
 
+// rejoin returns once an agent has been restarted and a probe has answered it.
+func (w *writers) rejoin(agent *daemon) {
+	agent.kill()
+	w.home.Write(agent.log, "")
+	agent.start()
+	agent.awaitReady()
+}
+
 func (w *writers) awaitWriting(attempt string) {
 	w.t.Helper()
 	before := len(w.home.Read("ledger"))
@@ -71,7 +79,9 @@ func TestAttemptsNeverOverlapAndAnOutageStopsNone(t *testing.T) {
 				w.settings = fmt.Sprintf("timeouts: {unreachable: 5s, lost: %s}\n", layout.lost)
 				layout.layOut(w.site)
 				w.startOn(layout.spare)
-				test(w, w.withRole("agent")[0])
+				agent := w.withRole("agent")[0]
+				w.rejoin(agent) // it may have joined before the settings were in the log, and have the default's lease
+				test(w, agent)
 			})
 		}
 		run("a paused agent", func(w *writers, agent *daemon) {
@@ -85,10 +95,7 @@ func TestAttemptsNeverOverlapAndAnOutageStopsNone(t *testing.T) {
 			// In a cluster, the active probe is then the one beside the agent.
 			if probes := w.withRole("probe"); len(probes) > 0 {
 				killed := kill(probes[1])
-				agent.kill()
-				w.home.Write(agent.log, "")
-				agent.start()
-				agent.awaitReady() // which takes a probe
+				w.rejoin(agent)
 				killed.heal()
 			}
 			cut := w.partition(agent.machine)
@@ -102,6 +109,7 @@ func TestAttemptsNeverOverlapAndAnOutageStopsNone(t *testing.T) {
 			for _, d := range w.daemons {
 				if d != agent {
 					stopped = append(stopped, kill(d))
+					w.home.Write(d.log, "")
 				}
 			}
 			// Nothing could thaw a task that froze meanwhile.
@@ -111,6 +119,7 @@ func TestAttemptsNeverOverlapAndAnOutageStopsNone(t *testing.T) {
 			for _, f := range stopped {
 				f.heal()
 			}
+			w.awaitReady()
 			w.finish(1)
 		})
 	}
