@@ -4,17 +4,28 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"time"
 )
+
+// stopAllTimeout keeps a container that is too busy to start a shell from holding up its pause.
+const stopAllTimeout = 2 * time.Second
 
 // Pause freezes the container, or thaws it. It is false if the daemon has not answered. A refusal is
 // taken to mean that there was nothing to do, as for a container that is paused already or does not run.
 func (c Processes) Pause(ctx context.Context, frozen bool) (answered bool) {
-	action := "/unpause"
-	if frozen {
-		action = "/pause"
+	post := func(action string) error {
+		return NewClient(c.Address).call(ctx, onContainer(http.MethodPost, c.Container, action, nil), nil)
 	}
-	err := NewClient(c.Address).call(ctx, onContainer(http.MethodPost, c.Container, action, nil), nil)
-	return !errors.Is(err, ErrUnreachable)
+	if !frozen {
+		err := post("/unpause")
+		_, unsent := c.run(ctx, "kill -CONT -1")
+		return !errors.Is(errors.Join(err, unsent), ErrUnreachable)
+	}
+	// To kill a paused container, Docker thaws it, and all but its init would run for a moment.
+	stopping, cancel := context.WithTimeout(ctx, stopAllTimeout)
+	defer cancel()
+	_, _ = c.run(stopping, "kill -STOP -1") // the image may have no shell
+	return !errors.Is(post("/pause"), ErrUnreachable)
 }
 
 // Kill ends the container, even a paused one.

@@ -189,7 +189,9 @@ func adoptsEnded(l *launcher) {
 }
 
 func leftovers(l *launcher) {
-	l.start(l.place(1, `trap 'echo yes >"$SHARED/removed"; exit' TERM; `+untilReleased))
+	// On a host, one that may have been placed again gets no SIGTERM.
+	pinned := func(job *events.JobSpec) { job.Requeue = new(false) }
+	l.start(l.place(1, `trap 'echo yes >"$SHARED/removed"; exit' TERM; `+untilReleased, pinned))
 	l.awaitFile("waiting")
 	kept := l.start(l.place(1, untilReleased))
 	if len(l.Remains()) == 0 {
