@@ -135,7 +135,8 @@ func (s *supervision) freeze() {
 	// A process can fork until the signal has reached it.
 	for seen, more := map[identity]bool{}, true; more; {
 		more = false
-		for _, p := range s.descendants() {
+		all, _ := descendants(s.record.supervisor()).walk() // the next look gets what this one misses
+		for _, p := range all {
 			if p.dead || p.stopped || seen[p.identity] {
 				continue
 			}
