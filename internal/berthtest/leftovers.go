@@ -47,8 +47,12 @@ func (h *Home) supervises(pid int) bool {
 func (h *Home) endLeftovers() {
 	Await(h.t, "the tasks and their supervisors to end", func() bool {
 		left := h.Leftovers()
-		for _, pid := range slices.DeleteFunc(slices.Clone(left), h.supervises) {
-			_ = syscall.Kill(pid, syscall.SIGKILL) // it may have ended
+		for _, pid := range left {
+			signal := syscall.SIGKILL
+			if h.supervises(pid) {
+				signal = syscall.SIGCONT // its task may have stopped it
+			}
+			_ = syscall.Kill(pid, signal) // it may have ended
 		}
 		return len(left) == 0
 	})
