@@ -65,11 +65,15 @@ func (m *Mask) AddPrints(prints []Print) { m.prints = append(m.prints, prints...
 // AddSecret hides a secret's value.
 func (m *Mask) AddSecret(name, value string) {
 	if m.values = append(m.values, piecesOf(value, shortestSecret)...); value != "" && len(strings.TrimSpace(value)) < shortestSecret {
-		if m.named == nil {
-			m.named = map[string]int{}
-		}
-		m.named[name+"="+value] = len(name) + 1
+		m.hideAfterName(name, value)
 	}
+}
+
+func (m *Mask) hideAfterName(name, value string) {
+	if m.named == nil {
+		m.named = map[string]int{}
+	}
+	m.named[name+"="+value] = len(name) + 1
 }
 
 var (
@@ -86,7 +90,7 @@ var (
 func (m *Mask) AddVariable(entry string) {
 	name, value, _ := strings.Cut(entry, "=")
 	switch {
-	case soundsSecret().MatchString(name) && len(value) >= shortestSecret:
+	case soundsSecret().MatchString(name):
 		m.AddSecret(name, value)
 	case !strings.HasPrefix(value, "/") && !saysWhoOrHow().MatchString(name):
 		m.values = append(m.values, piecesOf(value, shortestVariable)...)

@@ -43,3 +43,11 @@ func TestAValueThatIsCutInTwoShowsFiveBytesAtMost(t *testing.T) {
 		}
 	}
 }
+
+func TestAShortInheritedPasswordIsHiddenAfterItsName(t *testing.T) {
+	var m mask.Mask
+	m.AddVariable("DB_PASS=abc")
+	if got := string(m.Apply([]byte("DB_PASS=abc abc"), false)); got != "DB_PASS=*** abc" {
+		t.Errorf("it shows as %q", got)
+	}
+}
