@@ -80,6 +80,10 @@ var (
 	soundsSecret = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`(?i)KEY|TOKEN|SECRET|PASS|CREDENTIAL|PRIVATE|(^|_)(PW|PIN|AUTH)($|_)|_PWD$`)
 	})
+	// isSetting finds a switch or a count, as in TOKENIZERS_PARALLELISM=false, whose value ordinary text has too.
+	isSetting = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?i)^(\w+=(true|false|none|null)|\w*TOKENS\w*=\d{1,7})$`)
+	})
 	saysWhoOrHow = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`^(USER|LOGNAME|LANG|LANGUAGE|LC_\w+|TZ|TERM|COLORTERM|EDITOR|CONDA_DEFAULT_ENV|BERTH_(TEAM|USER)|\w*PATH)$`)
 	})
@@ -90,6 +94,8 @@ var (
 func (m *Mask) AddVariable(entry string) {
 	name, value, _ := strings.Cut(entry, "=")
 	switch {
+	case soundsSecret().MatchString(name) && isSetting().MatchString(entry):
+		m.hideAfterName(name, value)
 	case soundsSecret().MatchString(name):
 		m.AddSecret(name, value)
 	case !strings.HasPrefix(value, "/") && !saysWhoOrHow().MatchString(name):

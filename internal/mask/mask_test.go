@@ -51,3 +51,13 @@ func TestAShortInheritedPasswordIsHiddenAfterItsName(t *testing.T) {
 		t.Errorf("it shows as %q", got)
 	}
 }
+
+func TestASettingThatOnlySoundsSecretLeavesResultsReadable(t *testing.T) {
+	var m mask.Mask
+	for _, entry := range []string{"TOKENIZERS_PARALLELISM=false", "MAX_NEW_TOKENS=4096", "TOKEN=7391"} {
+		m.AddVariable(entry)
+	}
+	if got := string(m.Apply([]byte("converged: false, loss: 0.4096, 7391"), false)); got != "converged: false, loss: 0.4096, ****" {
+		t.Errorf("it shows as %q", got)
+	}
+}
