@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"io"
@@ -45,7 +46,12 @@ func (a *app) readUpTo(path string, most int64) (name string, data []byte, err e
 		_, err = whole.ReadFrom(io.LimitReader(from, most+1))
 		data = whole.Bytes()
 	} else {
-		data, err = io.ReadAll(io.LimitReader(from, most+1))
+		// Reading /dev/zero up to the limit would take more than a cap on address space leaves.
+		buffered, zeros := bufio.NewReader(from), make([]byte, 64)
+		if start, _ := buffered.Peek(len(zeros)); bytes.Equal(start, zeros) {
+			return "", nil, usagef("%s begins with NUL bytes, so it is hardly the file that you meant", name)
+		}
+		data, err = io.ReadAll(io.LimitReader(buffered, most+1))
 	}
 	if err != nil {
 		return "", nil, usagef("cannot read %s: %v", name, err)
