@@ -102,3 +102,7 @@ func TestHugeInputIsRefusedWithinTwoGigabytes(t *testing.T) {
 	contains(t, "no end", capped.Exits(2, "sim", "--fleet", "fleet.yaml", "--jobs", "/dev/urandom").Stderr, "larger than")
 	contains(t, "only zeros", capped.Exits(2, "sim", "--fleet", "fleet.yaml", "--jobs", "/dev/zero").Stderr, "NUL bytes")
 }
+
+func TestALoginFromAnEndlessStreamEnds(t *testing.T) {
+	newHome(t, 1).Under("bash", "-c", `exec timeout 20 "$@" < /dev/zero`, "bash").Exits(2, "login", "-")
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"slices"
 	"time"
@@ -90,6 +91,9 @@ It needs the home of the stack, which must be running, and no login. NAME defaul
 	return command
 }
 
+// maxLoginBytes is far above a token with a whole bundle of certificates in it.
+const maxLoginBytes = 1 << 20
+
 func (a *app) login() *cobra.Command {
 	return &cobra.Command{
 		Use:     "login TOKEN",
@@ -98,10 +102,10 @@ func (a *app) login() *cobra.Command {
 		Example: "  berth login - < token.txt",
 		Args:    oneArgument("token"),
 		RunE: func(_ *cobra.Command, args []string) error {
-			text := args[0]
+			text, in := args[0], io.LimitReader(a.In, maxLoginBytes)
 			// Standard input may have the whole line that berth user add has printed.
 			for args[0] == "-" && slices.Contains([]string{"-", "berth", "login"}, text) {
-				if _, err := fmt.Fscan(a.In, &text); err != nil {
+				if _, err := fmt.Fscan(in, &text); err != nil {
 					return usagef("standard input has no token")
 				}
 			}
