@@ -106,3 +106,12 @@ func TestHugeInputIsRefusedWithinTwoGigabytes(t *testing.T) {
 func TestALoginFromAnEndlessStreamEnds(t *testing.T) {
 	newHome(t, 1).Under("bash", "-c", `exec timeout 20 "$@" < /dev/zero`, "bash").Exits(2, "login", "-")
 }
+
+func TestAnEmptyFlagIsPointedOutUnlessItTakesAKeyOutOfAFile(t *testing.T) {
+	home := newStack(t, 1)
+	for _, flag := range []string{"--image", "--reservation", "--not-before", "--workdir"} {
+		contains(t, flag, home.Exits(0, "submit", flag, "", "--", "true").Stderr, flag+" is empty")
+	}
+	contains(t, "a start", home.Exits(0, "reserve", "create", "r", "--start", "", "--for", "1h", "--dry-run").Stderr, "--start is empty")
+	equal(t, "beside a file", home.Exits(0, "submit", "--image", "", "-f", home.Write("job.yaml", "command: 'true'\nimage: busybox\n")).Stderr, "")
+}

@@ -92,6 +92,7 @@ a refusal names the conflict and the next window. The exit code is 3 if the flee
 		if err != nil {
 			return err
 		}
+		source.warnOfEmptyFlags()
 		return a.changeReservation(command, *dryRun, events.ReservationPlanQuery{Create: &asked}, positions, func(ctx context.Context, berth *client.Client) (string, error) {
 			granted, err := berth.Reserve(ctx, asked, *key)
 			if err != nil {

@@ -168,6 +168,7 @@ func (s *specSource) read(args []string) (job events.JobSpec, positions spec.Pos
 	if job, positions, err = spec.ReadJob(name, data, overrides); err != nil {
 		return job, nil, err
 	}
+	s.warnOfEmptyFlags()
 	job.NotBefore = s.inOwnZone(job.NotBefore)
 	if job.Workdir == "" && runsOnHost(job) {
 		if job.Workdir, err = os.Getwd(); err != nil {
@@ -175,6 +176,15 @@ func (s *specSource) read(args []string) (job events.JobSpec, positions spec.Pos
 		}
 	}
 	return job, positions, err
+}
+
+// warnOfEmptyFlags catches a script's variable that was not set. Beside a file, an empty flag takes its key out.
+func (s *specSource) warnOfEmptyFlags() {
+	for _, f := range s.table {
+		if flag := s.flags.Lookup(f.name()); flag.Changed && flag.Value.String() == "" && !s.flags.Changed("file") {
+			s.notef("warning: --%s is empty, so it counts as not given", flag.Name)
+		}
+	}
 }
 
 // inOwnZone gives a wall clock's time the user's offset, which the server does not know.
