@@ -26,7 +26,7 @@ func TestAResultThatCannotBeWrittenIsAnError(t *testing.T) {
 
 func TestAKeyWithoutAValueIsRefused(t *testing.T) {
 	home := newHome(t, 1)
-	for text, field := range map[string]string{"resources:\n  gpu:\n": "resources.gpu", "time:\n": "time", "image:\n": "image", "nodes:\n": "nodes"} {
+	for text, field := range map[string]string{"resources:\n  gpu:\n": "resources.gpu", "time:\n": "time", "image:\n": "image", "after:\n": "after"} {
 		result := home.Exits(2, "plan", "--fleet", "fleet.yaml", "-f", home.Write("job.yaml", "command: 'true'\n"+text))
 		contains(t, field, result.Stderr, field+": the value is missing")
 	}

@@ -113,3 +113,20 @@ func TestARestoreRunsNothingTwiceAndLetsNobodyBackIn(t *testing.T) {
 	home.OK("resume", queued)
 	home.OK("wait", queued)
 }
+
+func TestANewUserGetsNeitherTheUserIDNorTheAgentOfTheOneWhoHadTheName(t *testing.T) {
+	operator := newHome(t, 1)
+	operator.Up("--fleet", "fleet.yaml")
+	admin := logIn(t, changeUser(t, operator, "add", "user-c", "--admin"))
+	ask := []string{"run", "--workdir", "/", "--", "id", "-u"}
+	for name, old := range map[string]*berthtest.Home{berthtest.User: operator, "user-b": logIn(t, changeUser(t, admin, "add", "user-b"))} {
+		before := old.Run(ask...)
+		changeUser(t, admin, "remove", name)
+		// Without root there is one user ID, and whoever may not have it is refused.
+		if after := logIn(t, changeUser(t, admin, "add", name)).Run(ask...); after.Code == 0 && after.Stdout == before.Stdout {
+			t.Errorf("the new %s runs as the user ID %s too", name, after.Stdout)
+		} else if isRoot := os.Geteuid() == 0; isRoot && (before.Code != 0 || after.Code != 0) {
+			t.Errorf("%s: %s, and then %s", name, before, after)
+		}
+	}
+}

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/internal/agent/supervisor"
+	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -27,11 +28,12 @@ const (
 func isRoot() bool { return os.Geteuid() == 0 }
 
 // accountOf returns the account for a berth user's tasks, or nil for the agent's own.
-func (a *agent) accountOf(name string) (*supervisor.Account, error) {
+func (a *agent) accountOf(needs wire.Needs) (*supervisor.Account, error) {
+	name := needs.User
 	if mapped := a.Rules.Accounts[name]; mapped != "" {
 		return lookUpAccount(mapped)
 	}
-	if name != "" && name == a.owner {
+	if name != "" && name == a.owner && a.knows(needs) {
 		return nil, nil
 	}
 	if a.Rules.SameName {
@@ -48,9 +50,25 @@ func (a *agent) accountOf(name string) (*supervisor.Account, error) {
 		return lookUpAccount(a.Rules.Fallback)
 	}
 	// Users who shared one account could read each other's secrets in /proc.
-	sum := sha256.Sum256([]byte(name))
+	sum := sha256.Sum256([]byte(personOf(needs)))
 	id := firstOwnUID + binary.BigEndian.Uint32(sum[:])%ownUIDs
 	return &supervisor.Account{Name: name, UID: id, GID: id}, nil
+}
+
+// personOf differs for a new user who has got the name of one who was removed.
+func personOf(needs wire.Needs) string {
+	if needs.UserSince.IsZero() {
+		return needs.User
+	}
+	return fmt.Sprint(needs.User, " ", needs.UserSince.UnixNano())
+}
+
+// knows reports whether a task's user had their name when this agent was set up, and so can be its owner.
+func (a *agent) knows(needs wire.Needs) bool { return !needs.UserSince.After(a.since) }
+
+// servesWithoutRoot is the last word on processUsers.
+func (a *agent) servesWithoutRoot(needs wire.Needs) bool {
+	return slices.Contains(a.Rules.ShareWith, needs.User) || (slices.Contains(a.processUsers(), needs.User) && a.knows(needs))
 }
 
 // lookUpAccount takes a name, or UID:GID.

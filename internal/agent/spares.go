@@ -89,7 +89,7 @@ func (a *agent) makeFolder(t *task, path string) error {
 	if t.Needs.Container != nil {
 		return os.MkdirAll(path, 0o700)
 	}
-	return a.spares.make(path, t.Needs.User)
+	return a.spares.make(path, personOf(t.Needs))
 }
 
 // spareFolder is only for a busy agent, so that a lone task leaves nothing behind.
@@ -97,5 +97,5 @@ func (a *agent) spareFolder(t *task, path string) bool {
 	a.mu.Lock()
 	isBusy := len(a.ports) > 4
 	a.mu.Unlock()
-	return isBusy && t.Needs.Container == nil && a.spares.keep(path, t.Needs.User)
+	return isBusy && t.Needs.Container == nil && a.spares.keep(path, personOf(t.Needs))
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -142,10 +141,10 @@ func (a *agent) prepare(ctx context.Context, t *task) launch.Observation {
 	// Docker can run a container as anyone, whoever asks.
 	if isRoot() || t.Needs.Container != nil {
 		var err error
-		if t.account, err = a.accountOf(t.Needs.User); err != nil {
+		if t.account, err = a.accountOf(t.Needs); err != nil {
 			return failure(events.CodeStartFailed, err.Error())
 		}
-	} else if !slices.Contains(a.processUsers(), t.Needs.User) {
+	} else if !a.servesWithoutRoot(t.Needs) {
 		// The job was placed before the node said so, or by a matcher that does not heed it.
 		return failure(events.CodeStartFailed, "it has no image, and "+whyNoProcesses)
 	}

@@ -56,8 +56,10 @@ type Session interface {
 type Attempt struct {
 	launch.Gang
 	Name, Team, User string
-	Goals            []launch.Goal
-	StopMode         launch.StopMode
+	// UserSince tells the user from an earlier one of the same name. It is zero for the first.
+	UserSince time.Time
+	Goals     []launch.Goal
+	StopMode  launch.StopMode
 	// Signals is all that users have asked for, in order. Each task gets each of them once.
 	Signals []string
 	// Deadline is when the time limit is reached for the tasks that are now to start. It is zero without a limit.

@@ -173,7 +173,7 @@ func (l *Follower) follow(st *state.State, job *state.Job, now time.Time) *Follo
 	if refused := spec.RefusedMounts(f.HostMounts, f.Spec.Mounts); len(refused) > 0 {
 		f.Progress.Unlaunchable = refused.Error()
 	}
-	f.SecretKeys = st.SecretsOf(job)
+	f.SecretKeys, f.UserSince = st.SecretsOf(job), st.NamedSince(job)
 	l.followed[job.ID] = f
 	return f
 }

@@ -69,6 +69,9 @@ func (d *Directory) changeUser(change events.AccountChange, now time.Time) (User
 		return User{}, refuse(events.CodeNotFound, "there is no user %s; berth user list shows them, and an agent takes --agent", change.Name)
 	case change.Action == events.AccountRemove:
 		removed := *user
+		if !slices.Contains(d.Removed, removed.Name) {
+			d.Removed = append(d.Removed, removed.Name)
+		}
 		d.Users = slices.DeleteFunc(d.Users, func(other User) bool { return other.Name == removed.Name })
 		return removed, nil
 	}

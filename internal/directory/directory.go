@@ -30,6 +30,8 @@ type Directory struct {
 	// Imported has a digest of each entry of an accounts.json that has been taken in, so
 	// that one which is revoked does not come back from there.
 	Imported []string `json:"imported,omitempty"`
+	// Removed is the names of former users.
+	Removed []string `json:"removed,omitempty"`
 }
 
 // User is one person. The name is also the NATS user.

@@ -218,7 +218,7 @@ func (d *decoder) structure(field string, from *value, into reflect.Value) {
 			d.refuse(field, "unknown key; %s", suggestKey(e.key, into.Type()))
 		case e.value.kind == null && e.value.text == "~" && holdsPath(e.key):
 			d.refuse(field, "YAML reads ~ as nothing, not as the home folder; write the full path, or remove the key")
-		case e.value.kind == null && e.value.text == "" && !holdsSeveral(into.FieldByIndex(keys.indexes[i]).Type()):
+		case e.value.kind == null && e.value.text == "" && (narrows(e.key) || !holdsSeveral(into.FieldByIndex(keys.indexes[i]).Type())):
 			d.refuse(field, "the value is missing; give one, or remove the key")
 		default:
 			d.value(field, e.value, into.FieldByIndex(keys.indexes[i]))
@@ -233,7 +233,12 @@ func holdsSeveral(t reflect.Type) bool {
 		t = t.Elem()
 	}
 	isText := reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
-	return slices.Contains([]reflect.Kind{reflect.Struct, reflect.Map, reflect.Slice}, t.Kind()) && !isText && t != reflect.TypeFor[events.GPUChoices]()
+	return slices.Contains([]reflect.Kind{reflect.Struct, reflect.Map, reflect.Slice}, t.Kind()) && !isText
+}
+
+// narrows is true of the lists without which a job would still run, but elsewhere, sooner or as another program.
+func narrows(key string) bool {
+	return key == "gpu" || key == "command" || key == "node_names" || strings.HasPrefix(key, "after")
 }
 
 func holdsPath(key string) bool {

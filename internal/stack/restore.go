@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -111,7 +112,7 @@ func (r *Restored) keepAccounts(ctx context.Context, conn *nats.Conn, st *state.
 	}
 	if known.Directory != nil && known.At.After(r.AccountsAsOf) {
 		for _, user := range known.Directory.Users {
-			if user.Added.After(r.AccountsAsOf) && st.HasLeftAnything(user.Name) {
+			if user.Added.After(r.AccountsAsOf) && (slices.Contains(known.Directory.Removed, user.Name) || st.HasLeftAnything(user.Name)) {
 				facts = append(facts, events.Event{Team: events.FleetTeam, Subject: user.Name, Data: &events.UserReplaced{Name: user.Name}})
 			}
 		}

@@ -48,7 +48,7 @@ func (s *State) Apply(fact events.Event) error {
 	case *events.SecretRemoved:
 		delete(s.secrets, KeyOfSecret(fact.Team, data.Secret))
 	case *events.UserReplaced:
-		s.replaceUser(data.Name)
+		s.replaceUser(data.Name, fact.Time)
 	case *events.LogRestored:
 		s.pauseDoubtful(fact.Time)
 	case *events.TeamChanged:

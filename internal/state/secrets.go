@@ -69,21 +69,3 @@ func (s *State) SecretsOf(job *Job) (keys []SecretKey) {
 func (s *State) OwnSecrets(user string) []SecretKey {
 	return slices.DeleteFunc(slices.Collect(maps.Keys(s.secrets)), func(key SecretKey) bool { return key.User != user })
 }
-
-func (s *State) replaceUser(name string) {
-	s.replaced[name] = s.Sequence
-	maps.DeleteFunc(s.secrets, func(key SecretKey, _ events.Secret) bool { return key.User != "" && key.User == name })
-}
-
-// Replaced is the sequence at which a name last went to a new user, or 0.
-func (s *State) Replaced(user string) uint64 { return s.replaced[user] }
-
-// IsPredecessors reports whether a job's user has been removed, and their name given to another.
-func (s *State) IsPredecessors(job *Job) bool {
-	return s.replaced[job.User] > 0 && s.Entry(job.ID).Sequence < s.replaced[job.User]
-}
-
-// HasLeftAnything reports whether a user has secrets, or jobs that are still kept.
-func (s *State) HasLeftAnything(user string) bool {
-	return len(s.OwnSecrets(user)) > 0 || slices.ContainsFunc(s.Kept(), func(entry *Entry) bool { return entry.User == user && entry.Sequence > s.replaced[user] })
-}

@@ -58,10 +58,10 @@ type snapshotHead struct {
 	// Indexed says that the entries on shelves have their indices, sites and shapes. Those of format level 1 may not.
 	Indexed bool `json:"indexed,omitzero"`
 	// Rated says that all accounts have their costs. In format level 1, those without a price of their own may not.
-	Rated     bool              `json:"rated,omitzero"`
-	RatedFrom time.Time         `json:"rated_from,omitzero"`
-	Replaced  map[string]uint64 `json:"replaced,omitempty"`
-	Restored  uint64            `json:"restored,omitzero"`
+	Rated     bool                     `json:"rated,omitzero"`
+	RatedFrom time.Time                `json:"rated_from,omitzero"`
+	Replaced  map[string][]replacement `json:"replaced,omitempty"`
+	Restored  uint64                   `json:"restored,omitzero"`
 }
 
 type storedSecret struct {

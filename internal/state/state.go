@@ -33,9 +33,9 @@ type State struct {
 	secrets map[SecretKey]events.Secret
 	// ratedFrom is when gpu_rates last changed. The ledger has all that was held before.
 	ratedFrom time.Time
-	// replaced is the sequence at which each name was last given to a new user, and restored that of the last restore.
-	replaced map[string]uint64
-	restored uint64
+	// replaced is each time that a name went to a new user, in order.
+	replaced map[string][]replacement
+	restored uint64 // the sequence of the last restore
 
 	entries       map[string]*Entry
 	entriesByKey  map[string]*Entry // those whose ID is not their key
@@ -92,7 +92,7 @@ func New() *State {
 	return &State{
 		Policy:        spec.FillPolicy(events.Policy{}),
 		writers:       map[string]Writer{},
-		replaced:      map[string]uint64{},
+		replaced:      map[string][]replacement{},
 		secrets:       map[SecretKey]events.Secret{},
 		level:         1,
 		entries:       map[string]*Entry{},

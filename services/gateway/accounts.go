@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/berth/berth/internal/bus"
@@ -32,7 +33,7 @@ func (g *gateway) changeAccount(ctx context.Context, caller state.Caller, change
 		}
 		// On any other server, a name that is not in the directory is a member's already.
 		if err == nil && isNew && g.users.Closed {
-			err = g.clearName(ctx, change.Name)
+			err = g.clearName(ctx, change.Name, slices.Contains(d.Removed, change.Name))
 		}
 		return err
 	})
@@ -54,14 +55,14 @@ func (g *gateway) changeAccount(ctx context.Context, caller state.Caller, change
 }
 
 // clearName comes before a user is added, so that they get nothing of one who had that name before.
-func (g *gateway) clearName(ctx context.Context, name string) error {
+func (g *gateway) clearName(ctx context.Context, name string, wasRemoved bool) error {
 	if err := g.Log.CatchUp(ctx); err != nil {
 		return err
 	}
 	var facts []events.Event
 	var secrets []state.SecretKey
 	g.Log.Read(func(st *state.State) {
-		if st.HasLeftAnything(name) {
+		if wasRemoved || st.HasLeftAnything(name) { // the directory has not always listed the removed
 			facts = bus.Unled(st, "gateway", events.Event{Team: events.FleetTeam, Subject: name, Data: &events.UserReplaced{Name: name}})
 			secrets = st.OwnSecrets(name)
 		}

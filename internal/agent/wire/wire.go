@@ -152,6 +152,8 @@ type Needs struct {
 	DiskBytes int64    `json:"disk_bytes,omitempty"`
 	// User is the berth user who submitted the job.
 	User string `json:"user,omitempty"`
+	// UserSince is when they got that name, if another had it before.
+	UserSince time.Time `json:"user_since,omitzero"`
 	// OutputBytes is how much of its output is kept. 0 means all.
 	OutputBytes int64   `json:"output_bytes,omitempty"`
 	Process     Process `json:"process,omitzero"`

@@ -72,6 +72,7 @@ func (t *task) order(id bus.TaskID, goal launch.Goal) wire.TaskOrder {
 	}
 	placed := t.attempt.Tasks[id.Task]
 	needs := &wire.Needs{User: t.attempt.User, OutputBytes: int64(t.attempt.OutputLimit), Workdir: t.attempt.Spec.Workdir, DiskBytes: placed.Booked.DiskBytes}
+	needs.UserSince = t.attempt.UserSince
 	if pool := t.attempt.Pool(id.Task); pool.Image != "" {
 		needs.Container = &wire.Container{
 			Image: pool.Image, Mounts: t.mounts(), SHMBytes: int64(pool.Resources.SHM),
