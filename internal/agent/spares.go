@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
@@ -38,23 +37,19 @@ func (s *spares) make(path, user string) error {
 	return os.MkdirAll(path, 0o700)
 }
 
-// keep takes a folder out of its place if it is as make left it, and tasks are starting.
+// keep takes a folder for the next task if it is as make left it, and tasks are starting.
 func (s *spares) keep(path, user string) (kept bool) {
-	s.mu.Lock()
-	wanted := time.Since(s.takenAt) < expireEvery
-	s.mu.Unlock()
-	key := spareKey{filepath.Dir(path), user}
-	// Anyone may be able to write to the parent, so nobody must be able to guess the name.
-	spare := filepath.Join(key.parent, ".berth-spare-"+rand.Text())
-	if !wanted || !isUntouched(path) || syscall.Rename(path, spare) != nil {
-		return false
-	}
+	untouched := isUntouched(path)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if !untouched || time.Since(s.takenAt) > expireEvery {
+		return false
+	}
 	if s.paths == nil {
 		s.paths = map[spareKey][]string{}
 	}
-	s.paths[key] = append(s.paths[key], spare)
+	key := spareKey{filepath.Dir(path), user}
+	s.paths[key] = append(s.paths[key], path)
 	return true
 }
 

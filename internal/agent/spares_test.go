@@ -35,7 +35,7 @@ func TestOnlyAnUntouchedFolderIsUsedAgainAndOnlyByItsUser(t *testing.T) {
 	s.takenAt = time.Now().Add(time.Hour)
 	s.keep(at("user-b"), "user-b")
 	s.dropAfter(-2 * time.Hour)
-	if left, _ := filepath.Glob(at(".berth-*")); len(left) > 0 {
-		t.Errorf("%v are left", left)
+	if _, err := os.Stat(at("user-b")); err == nil {
+		t.Error("a spare is left")
 	}
 }

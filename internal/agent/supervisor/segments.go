@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/frame"
@@ -62,7 +63,7 @@ func (t *Task) ReadOutput(from Position, maxBytes int) (Batch, error) {
 	known, _ := t.snapshot()
 	// The list comes first, so that a segment with another after it is read when it is complete.
 	starts := []Position{{}}
-	if !known.Final || known.Lost || known.OutputEnd.File > 0 {
+	if from.File > 0 || t.mayHavePrinted(known) {
 		later, err := laterSegments(t.dir)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return Batch{}, err
@@ -93,6 +94,18 @@ func (t *Task) ReadOutput(from Position, maxBytes int) (Batch, error) {
 		from = known.OutputEnd
 	}
 	return Batch{From: from, To: from}, nil
+}
+
+// mayHavePrinted spares a short, silent task the listing of its folder. Only a full disk leaves the first
+// segment empty before others, and those are then found a moment later.
+func (t *Task) mayHavePrinted(known record) bool {
+	if known.Final {
+		return known.Lost || known.OutputEnd.File > 0
+	} else if !known.StartedAt.IsZero() && time.Since(known.StartedAt) > time.Second {
+		return true
+	}
+	first, err := os.Stat(t.path(outputName))
+	return err != nil || first.Size() > 0
 }
 
 // readSegment stops at a frame that is not whole: it is being written, or a full disk or a power cut has torn it.
