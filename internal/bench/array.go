@@ -22,9 +22,9 @@ func (s *session) array(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var finished atomic.Int64
+	var facts, finished atomic.Int64
 	subscription, err := s.load.conn.Subscribe(s.load.jobFacts(), func(message *nats.Msg) {
-		if bytes.Contains(message.Data, []byte(events.TypeJobFinished)) {
+		if facts.Add(1); bytes.Contains(message.Data, []byte(events.TypeJobFinished)) {
 			finished.Add(1)
 		}
 	})
@@ -48,13 +48,13 @@ func (s *session) array(ctx context.Context) error {
 			return err
 		}
 	}
-	for heard, since := int64(0), time.Now(); heard < int64(s.Jobs); {
-		if now := finished.Load(); now > heard {
+	for heard, since := int64(0), time.Now(); finished.Load() < int64(s.Jobs); {
+		if now := facts.Load(); now > heard {
 			heard, since = now, time.Now()
 		} else if time.Since(since) > stallAfter {
-			return fmt.Errorf("a subscriber has heard of the end of %d members, and of no more for %s", heard, stallAfter)
+			return fmt.Errorf("a subscriber has heard %d facts, and no more for %s", heard, stallAfter)
 		}
-		s.Progress("a subscriber has heard of the end of %d members", heard)
+		s.Progress("a subscriber has heard %d facts", heard)
 		if err := pause(ctx, 20*time.Millisecond); err != nil {
 			return err
 		}
