@@ -129,6 +129,9 @@ func (a *agent) createContainer(ctx context.Context, t *task, how *wire.Launch) 
 		}
 		container.Env = append(accountVariables(t.account, containerHome), container.Env...)
 		container.Mounts = append(container.Mounts, docker.Mount{Path: home, Target: containerHome})
+	} else {
+		a.planResults(t, a.Scratch)
+		t.Salvages = true
 	}
 	container.Mounts = append(container.Mounts, docker.Mount{Path: inner, Target: containerScratch})
 	return a.create(ctx, t, container)
@@ -233,7 +236,9 @@ func (a *agent) removeContainer(ctx context.Context, t *task, result launch.Obse
 	mayRun := result.Phase != launch.Unheard
 	if mayRun {
 		_, noResult := docker.ReadResult(t.dir)
-		mayRun = noResult != nil
+		if mayRun = noResult != nil; !mayRun && result.Started {
+			a.salvage(ctx, t)
+		}
 	}
 	for engine, warned := docker.NewClient(t.Docker), false; ; warned = true {
 		removing, cancel := context.WithTimeout(ctx, removeTimeout)

@@ -67,6 +67,8 @@ type record struct {
 	Scratch string     `json:"scratch"`
 	// Results is its home or working folder, if it needs one from the agent. It is kept after the task.
 	Results string `json:"results,omitempty"`
+	// Salvages says that Results is filled from its container, once that has ended.
+	Salvages bool `json:"salvages,omitempty"`
 	// Docker is the daemon that has its container, which a later agent may not be told of.
 	Docker string       `json:"docker,omitempty"`
 	Cgroup cgroup.Group `json:"cgroup,omitzero"`

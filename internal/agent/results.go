@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/berth/berth/internal/agent/docker"
 	"github.com/berth/berth/internal/agent/hardware"
 	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/pkg/events"
@@ -72,6 +73,25 @@ func (a *agent) makeContainerHome(t *task) (string, error) {
 		return t.Results, err
 	}
 	return makeShared(t.Results) // without root, the agent cannot give it away
+}
+
+// salvageWithin bounds how long a container's results keep its GPUs.
+const salvageWithin = 15 * time.Minute
+
+// salvage is for a container that has the image's own user and home. The others' homes are mounted.
+func (a *agent) salvage(ctx context.Context, t *task) {
+	if !t.Salvages {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, salvageWithin)
+	defer cancel()
+	folder := t.Results
+	if !isRoot() {
+		folder = filepath.Join(folder, sharedFolder)
+	}
+	if err := docker.NewClient(t.Docker).Salvage(ctx, a.containerName(t), folder); err != nil {
+		a.Logger.Warn("not all that a container wrote could be kept", "task", t.ID, "cause", err)
+	}
 }
 
 // keepResults removes a task's folder if that is empty, and else enters it in the index.

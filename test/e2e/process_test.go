@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -87,6 +88,40 @@ func TestAContainersProcessAndHome(t *testing.T) {
 		expectPrivate(t, kept.Path, 2001)
 		expectOutput(t, h.Read(kept.Path+"/model.pt"), "3 1\n")
 	})
+}
+
+func TestWhatTheOwnersContainerWritesToItsHomeAndWorkdirIsKept(t *testing.T) {
+	t.Parallel()
+	daemon := dockertest.New(t)
+	daemon.Start()
+	daemon.BuildImage()
+	h := newDockerHost(t, daemon)
+	h.Settings(fmt.Sprintf("host_mounts: [{path: %q}]", h.Work))
+	h.up()
+	run := func(keys, script string) events.Kept {
+		mounts := fmt.Sprintf("[{source: %q, target: /project/data}]", h.Work)
+		spec := fmt.Sprintf("{image: %s, mounts: %s, command: %q, %s}", dockertest.Image, mounts, script, keys)
+		return h.expectEnd(h.Submit("-f", h.Write("job.yaml", spec)), events.CodeCompleted).Attempts[0].Tasks[0].Kept
+	}
+	for keys, workdir := range map[string]string{"": "", "workdir: /project": "/project"} {
+		kept := run(keys, `mkdir -p out /root/.cache /tmp; echo weights >out/model.pt; ln -s model.pt out/last; echo notes >/root/notes
+			echo no >/root/.cache/blob; echo no >/tmp/junk; echo no >/project/data/mounted`)
+		expectPrivate(t, kept.Path, 0)
+		var files []string
+		bustest.Must(t, filepath.WalkDir(kept.Path, func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && !entry.IsDir() {
+				files = append(files, strings.TrimPrefix(path, kept.Path)+"="+strings.TrimSpace(h.Read(path)))
+			}
+			return err
+		}))
+		want := workdir + "/out/last=weights " + workdir + "/out/model.pt=weights /root/notes=notes"
+		if got := strings.Join(files, " "); got != want {
+			t.Errorf("with %q it has kept %s, want %s", keys, got, want)
+		}
+	}
+	if kept := run("", "true"); kept.Path != "" {
+		t.Errorf("of nothing, it has kept %s", kept.Path)
+	}
 }
 
 func expectPrivate(t *testing.T, path string, uid uint32) {

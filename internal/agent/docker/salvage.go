@@ -1,0 +1,142 @@
+package docker
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path"
+	"slices"
+	"strings"
+)
+
+// change is an entry of what a container has changed in its image.
+type change struct {
+	Path string
+	Kind int
+}
+
+const modified, added = 0, 1
+
+// Salvage copies into a folder, by their paths in the container, the files that a container which has
+// ended has written to its working folder and its home. The folder is made only if there are any.
+func (c *Client) Salvage(ctx context.Context, name, folder string) error {
+	var inspected struct {
+		Config struct {
+			WorkingDir string
+			Env        []string
+		}
+		Mounts []struct{ Destination string }
+	}
+	var changes []change
+	err := c.call(ctx, onContainer(http.MethodGet, name, "/json", nil), &inspected)
+	if err == nil {
+		err = c.call(ctx, onContainer(http.MethodGet, name, "/changes", nil), &changes)
+	}
+	if hasStatus(err, http.StatusNotFound) {
+		return nil
+	}
+	places, mounts := []string{path.Clean("/" + inspected.Config.WorkingDir), "/root", "/home"}, []string{}
+	for _, entry := range inspected.Config.Env {
+		if home, isHome := strings.CutPrefix(entry, "HOME=/"); isHome {
+			places = append(places, path.Clean("/"+home))
+		}
+	}
+	for _, mount := range inspected.Mounts {
+		mounts = append(mounts, path.Clean(mount.Destination))
+	}
+	for _, written := range worthKeeping(changes, places, mounts) {
+		err = errors.Join(err, c.copyOut(ctx, name, written, folder))
+	}
+	return err
+}
+
+func isWithin(inner, outer string) bool {
+	return inner == outer || strings.HasPrefix(inner, strings.TrimSuffix(outer, "/")+"/")
+}
+
+// systemFolders are where Docker and NVIDIA's hook put files of their own, even if the image has none there.
+var systemFolders = []string{"/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/tmp", "/usr", "/var"}
+
+func isCache(name string) bool {
+	return slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool {
+		return slices.Contains([]string{".cache", ".nv", ".triton", "__pycache__"}, part)
+	})
+}
+
+// worthKeeping leaves out caches, which may be huge, and what has a mount in it, which Docker would copy too.
+func worthKeeping(changes []change, places, mounts []string) (kept []change) {
+	slices.SortFunc(changes, func(a, b change) int { return strings.Compare(a.Path+"/", b.Path+"/") })
+	covered := ""
+	for i, next := range changes {
+		inPlace := slices.ContainsFunc(places, func(place string) bool {
+			if place == "/" {
+				return path.Dir(next.Path) == "/" && next.Kind == added && !slices.Contains(systemFolders, next.Path)
+			}
+			return isWithin(next.Path, place)
+		})
+		nearMount := slices.ContainsFunc(mounts, func(mount string) bool { return isWithin(mount, next.Path) || isWithin(next.Path, mount) })
+		isLeaf := i+1 == len(changes) || !isWithin(changes[i+1].Path, next.Path)
+		if !inPlace || isCache(next.Path) || nearMount || (covered != "" && isWithin(next.Path, covered)) {
+			continue
+		}
+		if next.Kind == added || (next.Kind == modified && isLeaf) {
+			kept, covered = append(kept, next), next.Path
+		}
+	}
+	return kept
+}
+
+// copyOut takes files and links alone, and gives none of them a special bit.
+func (c *Client) copyOut(ctx context.Context, name string, written change, folder string) error {
+	body, err := c.open(ctx, onContainer(http.MethodGet, name, "/archive", url.Values{"path": {written.Path}}))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = body.Close() }()
+	for archive := tar.NewReader(body); ; {
+		header, err := archive.Next()
+		switch {
+		case errors.Is(err, io.EOF), err == nil && header.Typeflag == tar.TypeDir && written.Kind == modified:
+			return nil
+		case err == nil && !isCache(header.Name) && slices.Contains([]byte{tar.TypeReg, tar.TypeLink, tar.TypeSymlink}, header.Typeflag):
+			err = extract(folder, path.Dir(written.Path)[1:], header, archive)
+		}
+		if err != nil {
+			return fmt.Errorf("copy %s: %w", written.Path, err)
+		}
+	}
+}
+
+// extract goes through a root, so that no link of the container's leads out of the folder.
+func extract(folder, parent string, header *tar.Header, content io.Reader) error {
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(folder)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = root.Close() }()
+	name := path.Join(parent, header.Name)
+	if err := root.MkdirAll(path.Dir(name), 0o755); err != nil {
+		return err
+	}
+	_ = root.Remove(name) // an agent that was stopped may have begun it
+	switch header.Typeflag {
+	case tar.TypeSymlink:
+		return root.Symlink(header.Linkname, name)
+	case tar.TypeLink:
+		return root.Link(path.Join(parent, header.Linkname), name)
+	}
+	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, header.FileInfo().Mode().Perm()|0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.CopyN(file, content, header.Size)
+	return errors.Join(err, file.Close())
+}
