@@ -100,7 +100,7 @@ func TestHugeInputIsRefusedWithinTwoGigabytes(t *testing.T) {
 		contains(t, name, capped.Exits(2, "sim", "--jobs", "jobs.jsonl", "--fleet", home.Write(name, text)).Stderr, "which is the limit")
 	}
 	contains(t, "no end", capped.Exits(2, "sim", "--fleet", "fleet.yaml", "--jobs", "/dev/urandom").Stderr, "larger than")
-	contains(t, "only zeros", capped.Exits(2, "sim", "--fleet", "fleet.yaml", "--jobs", "/dev/zero").Stderr, "NUL bytes")
+	contains(t, "no end", capped.Exits(2, "sim", "--fleet", "fleet.yaml", "--jobs", "/dev/zero").Stderr, "larger than")
 }
 
 func TestALoginFromAnEndlessStreamEnds(t *testing.T) {

@@ -1,9 +1,9 @@
 package cli
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -18,8 +18,8 @@ const maxFileBytes = 64 << 20
 // maxSpecFileBytes is above what a request can carry, and little enough to parse at once.
 const maxSpecFileBytes = 4 << 20
 
-// maxPipedBytes bounds what has no size to go by, and so is held twice while it is read.
-const maxPipedBytes = 256 << 20
+// maxPipedBytes bounds what has no size to go by.
+const maxPipedBytes = 1 << 30
 
 // readFile reads a file, or standard input for -, and returns the name to show for it.
 func (a *app) readFile(path string) (name string, data []byte, err error) {
@@ -37,26 +37,29 @@ func (a *app) readUpTo(path string, most int64) (name string, data []byte, err e
 		name, from = path, file
 	}
 	size, isFile := sizeOf(from)
+	if !isFile && most > maxSpecFileBytes {
+		// On disk, a stream without an end is found out before it has taken the memory.
+		spool, err := os.CreateTemp("", "berth-")
+		if err != nil {
+			return "", nil, fmt.Errorf("cannot read %s: %w", name, err)
+		}
+		defer func() { _ = spool.Close() }()
+		_ = os.Remove(spool.Name()) // it is read through its handle
+		most = min(most, maxPipedBytes)
+		if size, err = io.Copy(spool, io.LimitReader(from, most+1)); err != nil {
+			return "", nil, usagef("cannot read %s: %v", name, err)
+		}
+		from = io.NewSectionReader(spool, 0, size)
+	}
+	if size <= most {
+		whole := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+		if size, err = whole.ReadFrom(io.LimitReader(from, most+1)); err != nil {
+			return "", nil, usagef("cannot read %s: %v", name, err)
+		}
+		data = whole.Bytes()
+	}
 	if size > most {
 		return "", nil, usagef("%s is larger than %s, so it is hardly the file that you meant", name, events.Size(most))
-	}
-	most = min(most, max(size, maxPipedBytes))
-	if isFile {
-		whole := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
-		_, err = whole.ReadFrom(io.LimitReader(from, most+1))
-		data = whole.Bytes()
-	} else {
-		// Reading /dev/zero up to the limit would take more than a cap on address space leaves.
-		buffered, zeros := bufio.NewReader(from), make([]byte, 64)
-		if start, _ := buffered.Peek(len(zeros)); bytes.Equal(start, zeros) {
-			return "", nil, usagef("%s begins with NUL bytes, so it is hardly the file that you meant", name)
-		}
-		data, err = io.ReadAll(io.LimitReader(buffered, most+1))
-	}
-	if err != nil {
-		return "", nil, usagef("cannot read %s: %v", name, err)
-	} else if int64(len(data)) > most {
-		return "", nil, usagef("%s is larger than %s, which is the most that berth reads from a pipe or a device", name, events.Size(most))
 	}
 	return name, data, nil
 }
