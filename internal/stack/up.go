@@ -19,6 +19,7 @@ import (
 	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/directory"
 	"github.com/berth/berth/internal/disk"
+	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/store"
 	"github.com/berth/berth/pkg/client"
@@ -110,6 +111,7 @@ func runUp(ctx context.Context, options UpOptions) error {
 		options.unleased = u.server != nil
 		// Without a probe here, the nodes may join only much later.
 		r.start(Agent, !u.lacks(Probe), func(ctx context.Context, ready func()) error {
+			u.awaitOwnTimeouts(ctx)
 			return options.run(ctx, u.Process, u.folder, u.agentConn, u.address, ready)
 		})
 	}
@@ -133,6 +135,18 @@ type up struct {
 	undo      []func()
 	// writeFailed is nil with an external server.
 	writeFailed <-chan error
+}
+
+// awaitOwnTimeouts gives intake a moment to put the settings in force. A node that joined before would
+// keep a longer timeouts.lost until its next report.
+func (u *up) awaitOwnTimeouts(ctx context.Context) {
+	if u.lacks(Intake) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second) // another intake may be the active one
+	defer cancel()
+	own := spec.FillPolicy(u.Settings.Policy).Timeouts.Lost
+	_ = u.log.Wait(ctx, func(st *state.State) bool { return st.Policy.Timeouts.Lost <= own })
 }
 
 // hasOrphanedNodes reports whether a host's agent is no longer known, as after a restore to a new home.
