@@ -52,6 +52,11 @@ func (a *auditor) followBooking(fact events.Event) {
 		a.bookings = slices.DeleteFunc(a.bookings, func(other *booking) bool { return other == b })
 		return
 	}
+	switch fact.Data.(type) {
+	case *events.ReservationGranted, *events.ReservationReassigned, *events.ReservationExtended:
+	default:
+		return // it promises nothing new, and its time is by another clock than the matcher's
+	}
 	for _, other := range a.bookings {
 		overlaps := other != b && other.start.Before(b.end) && b.start.Before(other.end) && b.end.After(fact.Time) && other.end.After(fact.Time)
 		if i := slices.IndexFunc(b.nodes, func(node string) bool { return overlaps && slices.Contains(other.nodes, node) }); i >= 0 {
