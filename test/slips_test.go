@@ -2,7 +2,6 @@ package test
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -15,9 +14,6 @@ import (
 
 func TestAResultThatCannotBeWrittenIsAnError(t *testing.T) {
 	home := newStack(t, 1)
-	if _, err := os.Stat("/dev/full"); err != nil {
-		t.Skip("this system has no /dev/full")
-	}
 	for _, command := range []string{"submit -- true", "jobs --all", "env", "version", "user add user-b", "team list", "--help"} {
 		result := home.Under("bash", "-c", `exec "$@" > /dev/full`, "bash").Exits(1, strings.Fields(command)...)
 		contains(t, command, result.Stderr, "no space left")
