@@ -38,7 +38,8 @@ func TestNobodyGetsInWithoutCredentials(t *testing.T) {
 		"anonymous": nats.Name("anonymous"), "no password": nats.UserInfo(config.NATSUser, ""), "the HTTP token": nats.UserInfo(config.NATSUser, config.Token),
 	} {
 		conn, err := nats.Connect(config.NATSURL, login)
-		if conn.Close(); !errors.Is(err, nats.ErrAuthorization) {
+		conn.Close()
+		if !errors.Is(err, nats.ErrAuthorization) {
 			t.Errorf("%s: want a refusal, got %v", what, err)
 		}
 	}

@@ -101,7 +101,8 @@ func TestLongListsComeWhole(t *testing.T) {
 
 	byFirstLetter := map[byte]int{}
 	for id := range distinct {
-		if byFirstLetter[id[0]]++; byFirstLetter[id[0]] == 2 {
+		byFirstLetter[id[0]]++
+		if byFirstLetter[id[0]] == 2 {
 			contains(t, "a prefix of several", home.Exits(1, "status", id[:1]).Stderr, "give more of the ID")
 			break
 		}

@@ -29,7 +29,8 @@ func TestEveryCommandHasAnExampleInItsHelp(t *testing.T) {
 		contains(t, "the examples of "+path, examples, path)
 		contains(t, "the help of "+path, help, "--json")
 		for _, child := range listed.FindAllStringSubmatch(help, -1) {
-			if seen[path+" "+child[1]] = true; child[1] != "help" {
+			seen[path+" "+child[1]] = true
+			if child[1] != "help" {
 				paths = append(paths, path+" "+child[1])
 			}
 		}

@@ -42,7 +42,8 @@ func (d document) at(path ...string) object {
 	d.t.Helper()
 	here := d.root
 	for _, key := range path {
-		if here, _ = here[key].(object); here == nil {
+		here, _ = here[key].(object)
+		if here == nil {
 			d.t.Fatalf("the document has no %q", path)
 		}
 		if target, _ := here["$ref"].(string); target != "" && !strings.HasPrefix(target, "#/$defs") {
@@ -146,7 +147,8 @@ func TestTheOpenAPIDocumentDescribesRealTraffic(t *testing.T) {
 		}
 	}
 	for i, request := range everyRequest {
-		if call(http.StatusOK, "post", "/v1/events", "/v1/events", requestOf(i, request[0], request[1])); request[0] == events.TypeJobUpdate {
+		call(http.StatusOK, "post", "/v1/events", "/v1/events", requestOf(i, request[0], request[1]))
+		if request[0] == events.TypeJobUpdate {
 			call(http.StatusOK, "get", "/v1/jobs/{job}/why", "/v1/jobs/next/why", "")
 			call(http.StatusOK, "get", "/v1/nodes", "/v1/nodes", "")
 		}

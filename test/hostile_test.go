@@ -75,7 +75,8 @@ func TestHostileTextReachesNoSubjectShellOrTerminal(t *testing.T) {
 		{"secret", "remove", hostileText}, {"user", "add", hostileText}, {"user", "add", "--agent", hostileText},
 	} {
 		result := home.Run(args...)
-		if harmless(t, fmt.Sprintf("%+q", args), result.Stdout+result.Stderr); result.Code == 0 {
+		harmless(t, fmt.Sprintf("%+q", args), result.Stdout+result.Stderr)
+		if result.Code == 0 {
 			t.Errorf("%+q was accepted", args)
 		}
 	}

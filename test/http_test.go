@@ -76,7 +76,8 @@ func readFacts(t *testing.T, stream *http.Response, last func(events.Event) bool
 		case "data":
 			fact := berthtest.Decode[events.Event](t, value)
 			equal(t, "the event's ID", id, fmt.Sprint(fact.Sequence))
-			if facts = append(facts, fact); last != nil && last(fact) {
+			facts = append(facts, fact)
+			if last != nil && last(fact) {
 				return facts
 			}
 		}

@@ -38,7 +38,8 @@ func submitEvent(id string, spec any) object {
 
 func with(attributes object, name string, value any) object {
 	changed := maps.Clone(attributes)
-	if changed[name] = value; value == nil {
+	changed[name] = value
+	if value == nil {
 		delete(changed, name)
 	}
 	return changed
@@ -83,7 +84,8 @@ func (u natsUser) subscribe(subject string) (readUntil func(last func(events.Eve
 			if err != nil {
 				u.t.Fatalf("after %d messages on %s: %v", len(messages), subject, err)
 			}
-			if messages = append(messages, message); last(berthtest.Decode[events.Event](u.t, string(message.Data))) {
+			messages = append(messages, message)
+			if last(berthtest.Decode[events.Event](u.t, string(message.Data))) {
 				return messages
 			}
 		}

@@ -79,7 +79,8 @@ func TestOneTraceFollowsAJobThroughSeparateProcesses(t *testing.T) {
 	expectConnected(t, spans)
 	want := servicesOfAJob()
 	want["POST /v1/events"] = "berth-gateway"
-	if equal(t, "the spans", servicesBySpan(spans), want); t.Failed() {
+	equal(t, "the spans", servicesBySpan(spans), want)
+	if t.Failed() {
 		return
 	}
 	equal(t, "intake's parent", named(spans, events.TypeJobAccepted)[0].parent, named(spans, "POST /v1/events")[0].id)

@@ -72,7 +72,8 @@ func expectCutOff(t *testing.T, member *berthtest.Home, change func()) {
 			t.Errorf("the connection to %s is still open", server)
 		}
 		again, err := logIn(server)
-		if again.Close(); !errors.Is(err, nats.ErrAuthorization) {
+		again.Close()
+		if !errors.Is(err, nats.ErrAuthorization) {
 			t.Errorf("%s: want a refusal, got %v", server, err)
 		}
 	}
@@ -129,7 +130,8 @@ func TestAChangeOfAccountsRefusesNobodyWhoIsLoggingIn(t *testing.T) {
 	bustest.Must(t, err)
 	_, _ = fmt.Fprintf(halfway, "CONNECT {\"verbose\":false,\"user\":%q,\"pass\":%q}\r\nPING\r\n", config.NATSUser, config.NATSPassword)
 	// A server waits only so long for a login, which on a busy machine may pass first.
-	if lines.Scan(); lines.Text() != "PONG" && !strings.Contains(lines.Text(), "Authentication Timeout") {
+	lines.Scan()
+	if lines.Text() != "PONG" && !strings.Contains(lines.Text(), "Authentication Timeout") {
 		t.Errorf("the login got %q", lines.Text())
 	}
 }
@@ -234,7 +236,8 @@ func TestRepliesReachOnlyTheirCaller(t *testing.T) {
 	// The listener hears itself, and so two messages for that inbox; a third would be the caller's answer.
 	heard := 0
 	for _, message := range drain(overheard) {
-		if lacks(t, "a subject", message.Subject, "user-a.jobs"); message.Subject == inbox.Subject {
+		lacks(t, "a subject", message.Subject, "user-a.jobs")
+		if message.Subject == inbox.Subject {
 			heard++
 		}
 	}

@@ -87,7 +87,8 @@ func (a *apiServer) watchBindings(ctx context.Context, bound chan<- struct{}) er
 				break
 			}
 			kind, name, at := readEvent(event)
-			if version = at; kind == "ERROR" {
+			version = at
+			if kind == "ERROR" {
 				version = "0" // it no longer has the events since then, and will list all pods
 			} else if !seen[name] {
 				seen[name] = true

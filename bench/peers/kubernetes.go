@@ -77,7 +77,8 @@ func measureKubernetes(ctx context.Context, nodes, pods, singles int) (figures, 
 		if _, err := place("first", 1); err != nil {
 			return found, err
 		}
-		if found.Median, err = medianOf(singles, func(i int) (time.Duration, error) { return place(fmt.Sprint("single-", i), 1) }); err != nil {
+		found.Median, err = medianOf(singles, func(i int) (time.Duration, error) { return place(fmt.Sprint("single-", i), 1) })
+		if err != nil {
 			return found, err
 		}
 		took, err := place("burst", pods)

@@ -68,7 +68,8 @@ func main() {
 	}
 	err := measure(ctx, o, os.Stdout)
 	cancel()
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "peers:", err)
 		os.Exit(1)
 	}

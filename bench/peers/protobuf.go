@@ -65,7 +65,8 @@ func find(message []byte, path ...uint64) []byte {
 		if keyBytes <= 0 || valueBytes <= 0 {
 			return nil
 		}
-		switch message = message[keyBytes+valueBytes:]; {
+		message = message[keyBytes+valueBytes:]
+		switch {
 		case key&7 == varintField:
 		case key&7 != bytesField || value > uint64(len(message)):
 			return nil

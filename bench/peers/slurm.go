@@ -86,10 +86,12 @@ func reportIsolatedSlurm(ctx context.Context, o options, out io.Writer) error {
 		if err := s.startCluster(ctx); err != nil {
 			return found, err
 		}
-		if found.Median, err = medianOf(o.starts, func(int) (time.Duration, error) { return s.timeToProcess(ctx, "sbatch", "clock.job") }); err != nil {
+		found.Median, err = medianOf(o.starts, func(int) (time.Duration, error) { return s.timeToProcess(ctx, "sbatch", "clock.job") })
+		if err != nil {
 			return found, err
 		}
-		if found.AttachedMedian, err = medianOf(o.starts, func(int) (time.Duration, error) { return s.timeToProcess(ctx, "srun", "date", clockFormat) }); err != nil {
+		found.AttachedMedian, err = medianOf(o.starts, func(int) (time.Duration, error) { return s.timeToProcess(ctx, "srun", "date", clockFormat) })
+		if err != nil {
 			return found, err
 		}
 		took, err := s.run(ctx, o.noops, "sbatch", "--output=/dev/null", "--array=1-"+strconv.Itoa(o.noops), "noop.job")
@@ -184,7 +186,8 @@ func (s *slurm) run(ctx context.Context, jobs int, program string, args ...strin
 		var lines []byte
 		err := await(ctx, 10*time.Millisecond, func() error {
 			added, err := io.ReadAll(io.NewSectionReader(log, s.logged, 1<<20))
-			if lines = added[:bytes.LastIndexByte(added, '\n')+1]; err == nil && len(lines) == 0 {
+			lines = added[:bytes.LastIndexByte(added, '\n')+1]
+			if err == nil && len(lines) == 0 {
 				err = fmt.Errorf("%d jobs have not finished", jobs)
 			}
 			return err
@@ -194,7 +197,8 @@ func (s *slurm) run(ctx context.Context, jobs int, program string, args ...strin
 		}
 		s.logged += int64(len(lines))
 		for line := range bytes.Lines(lines) {
-			if jobs--; !bytes.Contains(line, []byte(" JobState=COMPLETED ")) {
+			jobs--
+			if !bytes.Contains(line, []byte(" JobState=COMPLETED ")) {
 				return 0, fmt.Errorf("a job has not succeeded: %s", line)
 			}
 		}

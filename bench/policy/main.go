@@ -82,7 +82,8 @@ func packing(nodesPath, podsPath string, seeds int) error {
 		for seed := range int64(seeds) {
 			began := time.Now()
 			setup := sim.Setup{Nodes: nodes, Policy: policy, DropUnplaced: true}
-			if result, err = sim.Run(context.Background(), setup, sim.Fill(pods, nodes, fillPercent, firstSeed+seed)); err != nil {
+			result, err = sim.Run(context.Background(), setup, sim.Fill(pods, nodes, fillPercent, firstSeed+seed))
+			if err != nil {
 				return err
 			}
 			allocations, sum, slowest = append(allocations, result.ByDemand[100]), sum+result.ByDemand[100], max(slowest, time.Since(began))

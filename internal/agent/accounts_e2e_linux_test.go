@@ -91,7 +91,8 @@ func TestATaskCannotReadOrSignalAnotherUsers(t *testing.T) {
 grep -qs planted /proc/$pid/environ && echo environment; grep -qs planted $scratch/note && echo scratch; kill -0 $pid 2>/dev/null && echo signal; true`
 	for user, want := range map[string]string{"user-b": "environment\nscratch\nsignal\n", "user-c": ""} {
 		r.order(goal("holder", launch.Watch), r.as(user, user, look))
-		if r.expectExit(user, 0); r.printed(user) != want {
+		r.expectExit(user, 0)
+		if r.printed(user) != want {
 			t.Errorf("a task of %s got at %q, want %q", user, r.printed(user), want)
 		}
 	}

@@ -109,14 +109,16 @@ func Run(ctx context.Context, config Config) (err error) {
 		scratchIsGiven: config.Scratch != "", invitedFor: config.Folder.Identity.InvitedFor,
 		drainSlots: make(chan struct{}, mostDraining),
 	}
-	if a.sweepsDue = make(chan struct{}, 1); a.Docker.Address != "" {
+	a.sweepsDue = make(chan struct{}, 1)
+	if a.Docker.Address != "" {
 		a.engine = docker.NewClient(a.Docker.Address)
 		a.images.Client, a.images.Logins = a.engine, a.Docker.Logins
 	}
 	if a.Scratch == "" {
 		a.Scratch = filepath.Join(a.Folder.path, "scratch")
 	}
-	if a.Scratch, err = filepath.Abs(a.Scratch); err == nil {
+	a.Scratch, err = filepath.Abs(a.Scratch)
+	if err == nil {
 		err = os.MkdirAll(a.Scratch, 0o755)
 	}
 	if err != nil {

@@ -45,7 +45,8 @@ func (a *agent) prepareContainer(ctx context.Context, t *task) launch.Observatio
 	}
 	t.Docker = a.Docker.Address
 	var err error
-	if t.mounts, err = a.checkMounts(t.Needs.Container.Mounts); err != nil {
+	t.mounts, err = a.checkMounts(t.Needs.Container.Mounts)
+	if err != nil {
 		return failure(events.CodeStartFailed, err.Error())
 	}
 	err = a.despiteOutage(ctx, t, func() error {
@@ -117,7 +118,8 @@ func (a *agent) createContainer(ctx context.Context, t *task, how *wire.Launch) 
 		return failure(events.CodeLaunchFailed, err.Error())
 	}
 	// A link may have been put in place during a long pull.
-	if t.mounts, err = a.checkMounts(t.Needs.Container.Mounts); err != nil {
+	t.mounts, err = a.checkMounts(t.Needs.Container.Mounts)
+	if err != nil {
 		return failure(events.CodeStartFailed, err.Error())
 	}
 	container := a.describeContainer(t)
@@ -236,14 +238,16 @@ func (a *agent) removeContainer(ctx context.Context, t *task, result launch.Obse
 	mayRun := result.Phase != launch.Unheard
 	if mayRun {
 		_, noResult := docker.ReadResult(t.dir)
-		if mayRun = noResult != nil; !mayRun && result.Started {
+		mayRun = noResult != nil
+		if !mayRun && result.Started {
 			a.salvage(ctx, t)
 		}
 	}
 	for engine, warned := docker.NewClient(t.Docker), false; ; warned = true {
 		removing, cancel := context.WithTimeout(ctx, removeTimeout)
 		err := engine.Remove(removing, a.containerName(t))
-		if cancel(); err == nil || ctx.Err() != nil {
+		cancel()
+		if err == nil || ctx.Err() != nil {
 			return
 		}
 		if !warned {

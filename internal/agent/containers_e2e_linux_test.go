@@ -61,7 +61,8 @@ func TestContainerGetsItsGPUsByUUID(t *testing.T) {
 	var state struct{ Bundle string }
 	bustest.Must(t, json.Unmarshal([]byte(r.read("hook")), &state))
 	config, err := os.ReadFile(filepath.Join(state.Bundle, "config.json"))
-	if bustest.Must(t, err); !strings.Contains(string(config), `"NVIDIA_VISIBLE_DEVICES=GPU-c,GPU-b"`) {
+	bustest.Must(t, err)
+	if !strings.Contains(string(config), `"NVIDIA_VISIBLE_DEVICES=GPU-c,GPU-b"`) {
 		t.Errorf("the hook was not asked for the two GPUs:\n%s", config)
 	}
 	r.release()
@@ -97,7 +98,8 @@ func TestTaskWaitsForDockerBeforeItStarts(t *testing.T) {
 	}
 	daemon.Start()
 	for _, job := range []string{"ready", "unprepared"} {
-		if r.expectExit(job, 0); r.printed(job) != "ran\n" {
+		r.expectExit(job, 0)
+		if r.printed(job) != "ran\n" {
 			t.Errorf("%s printed %q", job, r.printed(job))
 		}
 	}

@@ -48,7 +48,8 @@ func (a *agent) probeDocker(ctx context.Context) (changed bool) {
 	if ctx.Err() != nil {
 		return false
 	}
-	if a.daemon = (daemonState{gpus: found.GPUs, describedAt: time.Now()}); err != nil {
+	a.daemon = (daemonState{gpus: found.GPUs, describedAt: time.Now()})
+	if err != nil {
 		a.daemon.trouble = err.Error()
 	} else {
 		nudge(a.sweepsDue)

@@ -82,19 +82,23 @@ type record struct {
 // OpenFolder creates or opens an agent's folder, and keeps other agents out of it.
 func OpenFolder(path string) (_ *Folder, err error) {
 	f := &Folder{}
-	if f.path, err = filepath.Abs(path); err != nil {
+	f.path, err = filepath.Abs(path)
+	if err != nil {
 		return nil, err
 	}
-	if f.unlock, err = disk.Lock(filepath.Join(f.path, "lock"), false); errors.Is(err, disk.ErrLocked) {
+	f.unlock, err = disk.Lock(filepath.Join(f.path, "lock"), false)
+	if errors.Is(err, disk.ErrLocked) {
 		return nil, fmt.Errorf("another agent is using %s; stop it, or choose another --name", f.path)
 	} else if err != nil {
 		return nil, err
 	}
-	if err = disk.Read(f.identityPath(), &f.Identity); errors.Is(err, fs.ErrNotExist) {
+	err = disk.Read(f.identityPath(), &f.Identity)
+	if errors.Is(err, fs.ErrNotExist) {
 		f.Identity = Identity{Version: disk.Version, ID: strings.ToLower(rand.Text()[:16]), Since: time.Now().UTC()}
 		err = f.SaveIdentity()
 	}
-	if err = errors.Join(err, os.MkdirAll(f.tasksPath(), 0o700), f.openObeyed()); err != nil {
+	err = errors.Join(err, os.MkdirAll(f.tasksPath(), 0o700), f.openObeyed())
+	if err != nil {
 		f.Close()
 		return nil, err
 	}

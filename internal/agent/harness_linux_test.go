@@ -74,7 +74,8 @@ func newRig(t *testing.T, gpus ...events.GPU) *rig {
 	bustest.Must(t, err)
 	serve(r, wire.TopicHeartbeat, func(beat wire.Heartbeat) any {
 		if beat.Page != nil {
-			if r.node = beat.Page.Nodes[0]; r.firstNode.Name == "" {
+			r.node = beat.Page.Nodes[0]
+			if r.firstNode.Name == "" {
 				r.firstNode = r.node
 			}
 		}

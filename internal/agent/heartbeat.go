@@ -70,7 +70,8 @@ func (a *agent) heartbeat(ctx context.Context, revision string, nodes []events.N
 		}
 		sent := lease.Now()
 		reply = wire.HeartbeatReply{}
-		if err = a.request(ctx, wire.TopicHeartbeat, data, &reply); err == nil {
+		err = a.request(ctx, wire.TopicHeartbeat, data, &reply)
+		if err == nil {
 			a.confirmLease(reply.Lease, sent)
 		}
 		return err

@@ -99,7 +99,8 @@ func (a *agent) readHost(ctx context.Context) (events.Node, error) {
 		return node, fmt.Errorf("read this host's CPUs and memory: %w", err)
 	}
 	node.CPUMilli, node.MemoryBytes = host.CPUMilli, host.MemoryBytes
-	if node.DiskBytes, err = a.scratchCapacity(); err != nil {
+	node.DiskBytes, err = a.scratchCapacity()
+	if err != nil {
 		return node, fmt.Errorf("read the free space in %s: %w", a.Scratch, err)
 	}
 	began := time.Now()
@@ -107,7 +108,8 @@ func (a *agent) readHost(ctx context.Context) (events.Node, error) {
 	if ctx.Err() != nil {
 		return node, ctx.Err()
 	}
-	if node.GPUErrors = a.recentErrors(gpus); err != nil {
+	node.GPUErrors = a.recentErrors(gpus)
+	if err != nil {
 		// The node still joins, for work that needs no GPU, and says why it has none.
 		node.ProbeError = err.Error()
 		return node, nil //nolint:nilerr // the node carries it

@@ -24,7 +24,8 @@ func (a *agent) sendLoads(loads []hardware.Load) {
 		}
 		message.GPUs = append(message.GPUs, gpu)
 	}
-	if a.idleSince = idleSince; len(loads) > 0 {
+	a.idleSince = idleSince
+	if len(loads) > 0 {
 		a.tell(wire.TopicLoad, message)
 	}
 }

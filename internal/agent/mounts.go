@@ -18,7 +18,8 @@ func (a *agent) checkMounts(mounts []wire.Mount) (checked []wire.Mount, err erro
 			return nil, fmt.Errorf("the settings no longer have or allow what is to be mounted at %s", mount.Target)
 		}
 		if mount.Under != "" {
-			if mount.Path, err = a.checkSource(filepath.Clean(mount.Path), filepath.Clean(mount.Under)); err != nil {
+			mount.Path, err = a.checkSource(filepath.Clean(mount.Path), filepath.Clean(mount.Under))
+			if err != nil {
 				return nil, err
 			}
 		}

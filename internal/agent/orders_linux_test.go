@@ -176,7 +176,8 @@ func TestTaskWhoseAgentDiedBeforeTheSpawnStartsOnce(t *testing.T) {
 		Argv: []string{"true"}, Label: map[string]any{"id": idOf("job"), "node": nodeName, "scratch": t.TempDir()},
 		Labelled: func() error { return errors.New("the agent dies here") },
 	})
-	if pool.Close(); err == nil || r.taskFolder("job") == "" {
+	pool.Close()
+	if err == nil || r.taskFolder("job") == "" {
 		t.Fatalf("the crash has left no record (%v)", err)
 	}
 	r.start()
@@ -275,7 +276,8 @@ func TestFolderServesOneAgentAndKeepsItsID(t *testing.T) {
 		t.Errorf("a second agent in the folder got %v", err)
 	}
 	before := r.id
-	if r.restart(); r.id != before {
+	r.restart()
+	if r.id != before {
 		t.Errorf("the agent was %s and is now %s", before, r.id)
 	}
 }

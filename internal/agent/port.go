@@ -41,7 +41,8 @@ func portIsFree(port int) bool {
 		err = syscall.SetsockoptInt(socket, syscall.IPPROTO_IPV6, syscall.IPV6_V6ONLY, 0)
 	} else {
 		address = &syscall.SockaddrInet4{Port: port}
-		if socket, err = syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0); err != nil {
+		socket, err = syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+		if err != nil {
 			return false
 		}
 	}

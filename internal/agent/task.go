@@ -53,7 +53,8 @@ type task struct {
 
 // setLimit passes a changed time limit on. The agent's lock is held.
 func (t *task) setLimit(limit *time.Duration) {
-	if t.limit = limit; limit != nil && t.process != nil && (t.limitTold == nil || *t.limitTold != *limit) {
+	t.limit = limit
+	if limit != nil && t.process != nil && (t.limitTold == nil || *t.limitTold != *limit) {
 		t.process.SetTimeLimit(*limit)
 		t.limitTold = limit
 	}
@@ -78,7 +79,8 @@ func (a *agent) observe(t *task, seen launch.Observation) {
 	if t.misplaced && seen.Failure == events.CodeCancelled {
 		seen.Failure, seen.Detail = events.CodeTaskLost, "it had started on other GPUs before a restore"
 	}
-	if seen.Port = t.Port; seen.Supersedes(t.seen) {
+	seen.Port = t.Port
+	if seen.Supersedes(t.seen) {
 		t.seen = seen
 		a.reportSoon(t)
 	}
@@ -141,7 +143,8 @@ func (a *agent) prepare(ctx context.Context, t *task) launch.Observation {
 	// Docker can run a container as anyone, whoever asks.
 	if isRoot() || t.Needs.Container != nil {
 		var err error
-		if t.account, err = a.accountOf(t.Needs); err != nil {
+		t.account, err = a.accountOf(t.Needs)
+		if err != nil {
 			return failure(events.CodeStartFailed, err.Error())
 		}
 	} else if !a.servesWithoutRoot(t.Needs) {
@@ -168,7 +171,8 @@ func (a *agent) prepare(ctx context.Context, t *task) launch.Observation {
 
 // spawn syncs the record first, so that whatever crashes, the task is never started again.
 func (a *agent) spawn(t *task, how *wire.Launch) (_ *supervisor.Task, err error) {
-	if t.supervisor, err = a.supervisors.Take(); err != nil {
+	t.supervisor, err = a.supervisors.Take()
+	if err != nil {
 		return nil, err
 	}
 	t.dir = t.supervisor.Dir
@@ -221,7 +225,8 @@ func (a *agent) follow(ctx context.Context, t *task, process *supervisor.Task) l
 			seen = a.withContainerResult(t, seen)
 		}
 		if seen.Phase == launch.Exited && (seen.Failure != "" || seen.ExitCode == nil || *seen.ExitCode != 0) {
-			if seen.GPUFault = inquest(); seen.Failure == "" && t.Cgroup.RanOutOfMemory() {
+			seen.GPUFault = inquest()
+			if seen.Failure == "" && t.Cgroup.RanOutOfMemory() {
 				seen.Failure = events.CodeOutOfMemory
 			}
 		}

@@ -26,7 +26,8 @@ func text(description string) object { return object{"type": "string", "descript
 func (s *schemas) of(t reflect.Type) object {
 	data, err := events.OpenSchema(t)
 	var schema object
-	if s.err = cmp.Or(s.err, err, json.Unmarshal(data, &schema)); s.err != nil {
+	s.err = cmp.Or(s.err, err, json.Unmarshal(data, &schema))
+	if s.err != nil {
 		return nil
 	}
 	delete(schema, "$schema")
@@ -34,7 +35,8 @@ func (s *schemas) of(t reflect.Type) object {
 }
 
 func (s *schemas) hoist(t reflect.Type, schema object) object {
-	if t = bare(t); t == reflect.TypeFor[events.Event]() {
+	t = bare(t)
+	if t == reflect.TypeFor[events.Event]() {
 		return s.anyOf("Fact", events.FactTypes())
 	}
 	for _, key := range []string{"items", "additionalProperties"} {

@@ -176,7 +176,8 @@ func (a *auditor) follow(j *job, fact events.Event) {
 		j.live, j.held = false, nil
 		a.hold(j, -1)
 	case *events.JobFinished:
-		if j.finishes++; j.finishes > 1 {
+		j.finishes++
+		if j.finishes > 1 {
 			a.fault(Refinished, j.ID, "it finished %d times", j.finishes)
 			return
 		}
@@ -239,7 +240,8 @@ func (a *auditor) place(j *job, placed *events.JobPlaced, at time.Time) {
 	book(claims, +1)
 	if finding := judge(claims); finding.Kind != "" {
 		book(claims, -1)
-		if finding.Job = j.ID; finding.Kind == Void {
+		finding.Job = j.ID
+		if finding.Kind == Void {
 			a.Voided = append(a.Voided, finding)
 		} else {
 			a.Faults = append(a.Faults, finding)

@@ -65,7 +65,8 @@ func TestWhatTheMatcherPlacesPasses(t *testing.T) {
 		facts, _ := new(match.Matcher).Round(w.State, w.Now)
 		w.Apply("matcher", facts...)
 		for _, job := range w.State.Placed() {
-			if w.Start(job); round == 0 {
+			w.Start(job)
+			if round == 0 {
 				w.Requeue(job, events.Reason{Code: events.CodeTaskFailed}, 0)
 			} else {
 				w.Succeed(job)
@@ -164,7 +165,8 @@ func TestOvertakenPlacementIsVoidUnlessItRuns(t *testing.T) {
 			overtake(w, job)
 			w.place(job, worker(0, "node-1", 1000))
 			report := audit.Check(w.Log)
-			if expectOne(t, report.Voided, audit.Void, mention); len(apartFromUnfinished(report)) > 0 || len(job.Attempts) > 0 {
+			expectOne(t, report.Voided, audit.Void, mention)
+			if len(apartFromUnfinished(report)) > 0 || len(job.Attempts) > 0 {
 				t.Errorf("the fold has %d attempts, and the report is %+v", len(job.Attempts), report)
 			}
 			w.Apply("launcher", job.Fact(&events.JobStarted{Attempt: 1}))

@@ -46,7 +46,8 @@ func TestAReleaseThatFinishesAJobVoidsItsPlacement(t *testing.T) {
 	w.aboutReservation(&events.ReservationReleased{ID: "r"})
 	w.Apply("intake", job.Fact(&events.JobFinished{Outcome: job.AbandonedOutcome()}))
 	report := w.placeInside(job)
-	if expectOne(t, report.Voided, audit.Void, "reservation was over"); len(report.Faults) > 0 {
+	expectOne(t, report.Voided, audit.Void, "reservation was over")
+	if len(report.Faults) > 0 {
 		t.Errorf("found %q", report.Faults)
 	}
 }

@@ -53,7 +53,8 @@ func (l *Follower) Pass(st *state.State, news []events.Event, updates []Update, 
 		f := l.follow(st, job, now)
 		decision := launch.Step(st, job, f.Progress, now)
 		facts = append(facts, decision.Facts...)
-		if l.wakes.set(f, decision.Wake); decision.Goals == nil {
+		l.wakes.set(f, decision.Wake)
+		if decision.Goals == nil {
 			l.forget(f)
 		}
 		if f.update(job, decision, now) {
@@ -181,7 +182,8 @@ func (l *Follower) follow(st *state.State, job *state.Job, now time.Time) *Follo
 func (l *Follower) forget(f *Followed) {
 	delete(l.followed, f.Job)
 	for _, name := range f.dependsOn {
-		if delete(l.dependents[name], f.Job); len(l.dependents[name]) == 0 {
+		delete(l.dependents[name], f.Job)
+		if len(l.dependents[name]) == 0 {
 			delete(l.dependents, name)
 		}
 	}

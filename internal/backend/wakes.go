@@ -13,7 +13,8 @@ func (w *wakes) set(f *Followed, wake time.Time) {
 	if !f.wake.IsZero() {
 		heap.Remove(w, f.wakeIndex)
 	}
-	if f.wake = wake; !wake.IsZero() {
+	f.wake = wake
+	if !wake.IsZero() {
 		heap.Push(w, f)
 	}
 }

@@ -24,7 +24,8 @@ func (s *session) array(ctx context.Context) error {
 	}
 	var facts, finished atomic.Int64
 	subscription, err := s.load.conn.Subscribe(s.load.jobFacts(), func(message *nats.Msg) {
-		if facts.Add(1); bytes.Contains(message.Data, []byte(events.TypeJobFinished)) {
+		facts.Add(1)
+		if bytes.Contains(message.Data, []byte(events.TypeJobFinished)) {
 			finished.Add(1)
 		}
 	})

@@ -77,7 +77,8 @@ func (s *session) timeToReuse(ctx context.Context, job string) (time.Duration, e
 		return 0, err
 	}
 	defer stop()
-	if err = s.load.conn.Flush(); err == nil {
+	err = s.load.conn.Flush()
+	if err == nil {
 		_, err = s.berth.Cancel(ctx, job)
 	}
 	var freed time.Time
@@ -103,7 +104,8 @@ func (s *session) timeToReuse(ctx context.Context, job string) (time.Duration, e
 // sleeper returns a job that runs until the site is closed or this process is gone, since tasks outlive their stack.
 func (s *site) sleeper() (job events.JobSpec, err error) {
 	path := filepath.Join(s.folder, "running")
-	if err = syscall.Mkfifo(path, 0o600); err == nil {
+	err = syscall.Mkfifo(path, 0o600)
+	if err == nil {
 		s.running, err = os.OpenFile(path, os.O_RDWR, 0)
 	}
 	return command("cat", path), err

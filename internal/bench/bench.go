@@ -81,7 +81,8 @@ func Run(ctx context.Context, options Options) (report Report, err error) {
 	if options.Local != nil {
 		s.Progress("starting a stack")
 		began := time.Now()
-		if s.site, err = options.Local.start(ctx, options.Scenario, options.Nodes); err != nil {
+		s.site, err = options.Local.start(ctx, options.Scenario, options.Nodes)
+		if err != nil {
 			return report, err
 		}
 		defer func() { err = errors.Join(err, s.site.close()) }()
@@ -90,18 +91,21 @@ func Run(ctx context.Context, options Options) (report Report, err error) {
 	} else if options.PID != 0 {
 		s.pids = []int{options.PID}
 	}
-	if s.berth, err = client.Connect(s.Config); err != nil {
+	s.berth, err = client.Connect(s.Config)
+	if err != nil {
 		return report, err
 	}
 	defer s.berth.Close()
-	if s.load, err = openLoad(s.Config, s.Window, s.Progress); err != nil {
+	s.load, err = openLoad(s.Config, s.Window, s.Progress)
+	if err != nil {
 		return report, err
 	}
 	defer s.load.close()
 	if s.site == nil {
 		defer func() { err = errors.Join(err, s.cancelLeftovers(context.WithoutCancel(ctx))) }()
 	}
-	if err = options.Scenario.run(s, ctx); err != nil {
+	err = options.Scenario.run(s, ctx)
+	if err != nil {
 		return report, err
 	}
 	if used, known := usageOf(s.pids); known {

@@ -43,7 +43,8 @@ func (s *session) history(ctx context.Context) error {
 	for done, step := s.Jobs, min(jobsPerRestart, s.Jobs); ; done += step {
 		for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
 			ready, err := s.site.restart(ctx, signal, "")
-			if took[signal] = append(took[signal], ready); err == nil {
+			took[signal] = append(took[signal], ready)
+			if err == nil {
 				_, err = s.berth.Job(ctx, nameOfCopy(done-1))
 			}
 			if err != nil {
@@ -53,7 +54,8 @@ func (s *session) history(ctx context.Context) error {
 		if len(took[syscall.SIGKILL]) == min(restarts, s.Singles) {
 			break
 		}
-		if _, err = s.site.restart(ctx, syscall.SIGTERM, wouldRunThem); err == nil {
+		_, err = s.site.restart(ctx, syscall.SIGTERM, wouldRunThem)
+		if err == nil {
 			err = s.appendCopies(ctx, model, done, done+step)
 		}
 		if err != nil {

@@ -132,7 +132,8 @@ func (s *session) audit(ctx context.Context) error {
 	s.Progress("auditing the facts")
 	var facts []events.Event
 	err := s.berth.Events(ctx, events.EventsQuery{}, func(fact events.Event) error {
-		if facts = append(facts, fact); facts[0].Sequence > 1 || len(facts) > bus.DefaultFacts {
+		facts = append(facts, fact)
+		if facts[0].Sequence > 1 || len(facts) > bus.DefaultFacts {
 			return errTrimmed
 		}
 		return nil

@@ -44,11 +44,13 @@ type load struct {
 
 func openLoad(config client.Config, window int, progress func(string, ...any)) (_ *load, err error) {
 	l := &load{config: config, window: window, progress: progress, tag: "bench-" + strings.ToLower(rand.Text()[:8]), heard: make(chan *nats.Msg, 1<<18)}
-	if l.conn, err = config.Dial(nats.NoReconnect()); err != nil {
+	l.conn, err = config.Dial(nats.NoReconnect())
+	if err != nil {
 		return nil, err
 	}
 	l.inbox = l.conn.NewInbox() + "."
-	if _, err = l.conn.ChanSubscribe(l.inbox+"*", l.heard); err != nil {
+	_, err = l.conn.ChanSubscribe(l.inbox+"*", l.heard)
+	if err != nil {
 		l.close()
 	}
 	return l, err
@@ -105,7 +107,8 @@ func (l *load) send(ctx context.Context, specs []events.JobSpec, goal goal) (*bu
 			}
 			news = time.Now()
 		case <-ticks:
-			if l.progress("%d of %d jobs %s", b.settled, len(specs), goal); time.Since(news) > stallAfter {
+			l.progress("%d of %d jobs %s", b.settled, len(specs), goal)
+			if time.Since(news) > stallAfter {
 				return nil, fmt.Errorf("the stack has said nothing for %s, and %d jobs are not %s; berth why %s may tell why", stallAfter, len(specs)-b.settled, goal, l.nameOf(l.sent-1))
 			}
 		case <-ctx.Done():
@@ -156,7 +159,8 @@ func (b *burst) hear(message *nats.Msg) error {
 
 func (b *burst) hearVerdict(message *nats.Msg, position string) error {
 	name := b.tag + "-" + position
-	if b.answered++; mentions(message, events.TypeJobAccepted) {
+	b.answered++
+	if mentions(message, events.TypeJobAccepted) {
 		if b.goal == accepted {
 			b.settle(name, true)
 		}

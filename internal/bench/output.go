@@ -34,7 +34,8 @@ func (s *session) output(ctx context.Context) error {
 	var loud []time.Duration
 	for stored := false; !stored; {
 		took, err := single()
-		if loud = append(loud, took); err == nil {
+		loud = append(loud, took)
+		if err == nil {
 			stored, err = s.isStored(ctx, printer)
 		}
 		if err != nil {

@@ -75,7 +75,8 @@ func (s *session) countReady(ctx context.Context) error {
 			ready++
 		}
 	}
-	if s.add("nodes_ready", float64(ready)); err == nil && ready != s.Nodes {
+	s.add("nodes_ready", float64(ready))
+	if err == nil && ready != s.Nodes {
 		err = fmt.Errorf("only %d of %d nodes are ready", ready, s.Nodes)
 	}
 	return err

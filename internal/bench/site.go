@@ -59,7 +59,8 @@ type site struct {
 
 func (l *Local) start(ctx context.Context, scenario Scenario, nodes int) (_ *site, err error) {
 	s := &site{Local: l}
-	if s.folder, err = os.MkdirTemp("", "berth-bench-"); err != nil {
+	s.folder, err = os.MkdirTemp("", "berth-bench-")
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -164,7 +165,8 @@ func (s *site) close() (err error) {
 	}
 	// Supervisors go on writing there until their tasks have ended.
 	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
-		if err = os.RemoveAll(s.folder); err == nil || time.Since(began) > stallAfter {
+		err = os.RemoveAll(s.folder)
+		if err == nil || time.Since(began) > stallAfter {
 			return err
 		}
 	}

@@ -17,7 +17,8 @@ func TestNoProcessOutlivesATest(t *testing.T) {
 		home.Submit("--", "bash", "-c", "setsid sleep 600 & touch forked; wait")
 		home.AwaitFile("forked")
 		up.Kill(syscall.SIGKILL)
-		if started = home.Leftovers(); len(started) < 3 {
+		started = home.Leftovers()
+		if len(started) < 3 {
 			t.Errorf("want a supervisor, a shell and its child, got the processes %v", started)
 		}
 		started = append(started, home.Up("--fleet", berthtest.Example("fleet.yaml")).PID())

@@ -47,7 +47,8 @@ func Main(m *testing.M) {
 }
 
 func build(folder string) (err error) {
-	if Repository, err = moduleRoot(); err != nil {
+	Repository, err = moduleRoot()
+	if err != nil {
 		return err
 	}
 	Binary = filepath.Join(folder, "berth")

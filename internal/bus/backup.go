@@ -98,7 +98,8 @@ func (l *Log) Backup(ctx context.Context, w io.Writer, files map[string][]byte, 
 			continue
 		}
 		var stream jetstream.Stream
-		if stream, err = FromLeader(ctx, l.js, name); err == nil {
+		stream, err = FromLeader(ctx, l.js, name)
+		if err == nil {
 			_, err = copyStream(ctx, lines, stream, 0, 0)
 		}
 	}
@@ -124,7 +125,8 @@ func streamNames(ctx context.Context, js jetstream.JetStream) (names []string, e
 func copyStream(ctx context.Context, lines *json.Encoder, stream jetstream.Stream, first, last uint64) (count uint64, err error) {
 	config, after := stream.CachedInfo().Config, first-1
 	isBucket := strings.HasPrefix(config.Name, "KV_")
-	if config.FirstSeq, config.AllowDirect = first, isBucket; first == 0 {
+	config.FirstSeq, config.AllowDirect = first, isBucket
+	if first == 0 {
 		after, last = 0, stream.CachedInfo().State.LastSeq
 	}
 	visit := func(message *jetstream.RawStreamMsg) error {

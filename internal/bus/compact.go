@@ -33,7 +33,8 @@ func (l *Log) KeepCompact(ctx context.Context, keep int, warn func(error)) {
 	}
 	for l.Wait(ctx, isDue) == nil {
 		var err error
-		if newest, err = l.Compact(ctx, uint64(keep), every); err != nil && ctx.Err() == nil {
+		newest, err = l.Compact(ctx, uint64(keep), every)
+		if err != nil && ctx.Err() == nil {
 			warn(err)
 			select {
 			case <-time.After(compactRetry):
@@ -59,7 +60,8 @@ func (l *Log) Compact(ctx context.Context, keep, every uint64) (newest uint64, e
 		var snapshot *state.Snapshot
 		l.Read(func(st *state.State) { snapshot = st.Snapshot() })
 		var packed []byte
-		if packed, err = pack(snapshot); err == nil {
+		packed, err = pack(snapshot)
+		if err == nil {
 			err = kept.store(ctx, l.id, snapshot.Sequence(), packed)
 		}
 		if err == nil {

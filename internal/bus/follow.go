@@ -81,7 +81,8 @@ func (l *Log) fetch(ctx context.Context) error {
 		if err != nil || l.Sequence() > folded {
 			continue
 		}
-		if stored, err = l.stored(ctx); err == nil && stored.NumDeleted > 0 {
+		stored, err = l.stored(ctx)
+		if err == nil && stored.NumDeleted > 0 {
 			l.end(fmt.Errorf("fact %d is missing from the log; %s", folded+1, restoreAdvice))
 			return l.Err()
 		} else if err == nil && stored.FirstSeq <= folded+1 {
@@ -101,7 +102,8 @@ func (l *Log) replay(ctx context.Context, after, upTo uint64) (err error) {
 	go func() {
 		defer close(ahead)
 		err = scan(ctx, l.stream, after, upTo, func(message *jetstream.RawStreamMsg) error {
-			if after++; message.Sequence != after || l.Err() != nil {
+			after++
+			if message.Sequence != after || l.Err() != nil {
 				return errStop
 			}
 			fact, err := decodeFact(message.Data, message.Sequence)
@@ -146,7 +148,8 @@ func (l *Log) announce() {
 }
 
 func decodeFact(data []byte, sequence uint64) (fact events.Event, err error) {
-	if err = fact.UnmarshalJSON(data); err != nil {
+	err = fact.UnmarshalJSON(data)
+	if err != nil {
 		err = fmt.Errorf("fact %d of the log is damaged: %w", sequence, err)
 	}
 	fact.Sequence = sequence

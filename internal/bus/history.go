@@ -28,7 +28,8 @@ func (l *Log) History(ctx context.Context, after, head uint64, noun, id string) 
 	next, more, err := readPage(ctx, l.stream, filter, after, head, func(message *jetstream.RawStreamMsg) error {
 		fact, err := decodeFact(message.Data, message.Sequence)
 		facts = append(facts, fact)
-		if members += fact.Members().Len(); err == nil && members >= pageMessages {
+		members += fact.Members().Len()
+		if err == nil && members >= pageMessages {
 			return errStop // the facts that these stand for fill a page
 		}
 		return err

@@ -53,7 +53,8 @@ func Open(ctx context.Context, conn *nats.Conn) (*Log, error) {
 		state: state.New(), changed: make(chan struct{}), feeds: map[*Feed]bool{},
 	}
 	l.ended, l.end = context.WithCancelCause(context.Background())
-	if err = l.loadSnapshot(ctx); err == nil {
+	err = l.loadSnapshot(ctx)
+	if err == nil {
 		err = l.fetch(ctx)
 	}
 	if err == nil {
@@ -129,7 +130,8 @@ func (l *Log) CatchUp(ctx context.Context) error {
 		// They are on their way, unless a server went down or the connection dropped.
 		underWay, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 		stalled := l.WaitFor(underWay, stored.LastSeq) != nil && l.Sequence() == folded
-		if cancel(); stalled {
+		cancel()
+		if stalled {
 			err = l.fetch(ctx)
 		}
 	}

@@ -130,7 +130,8 @@ func (o *Output) Append(ctx context.Context, task TaskID, from Cursor, fileEnd i
 	ack, err := o.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(from.Sequence))
 	if isFenced(err) {
 		var stored Cursor
-		if stored, err = o.Stored(ctx, task); err == nil && stored.Sequence > 0 {
+		stored, err = o.Stored(ctx, task)
+		if err == nil && stored.Sequence > 0 {
 			return stored, nil
 		} else if err == nil { // all that came before has been dropped
 			ack, err = o.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(0))

@@ -88,7 +88,8 @@ type arrival struct {
 }
 
 func (t *trimmer) run(ctx context.Context) (err error) {
-	if t.own, err = t.js.Stream(ctx, OutputStream); err != nil {
+	t.own, err = t.js.Stream(ctx, OutputStream)
+	if err != nil {
 		return err
 	}
 	t.since, t.granted = t.own.CachedInfo().State.LastSeq, int64(t.own.CachedInfo().State.Bytes)
@@ -337,7 +338,8 @@ func (t *trimmer) cut(ctx context.Context, h *holding, middle span) error {
 		if err != nil {
 			return err
 		}
-		if sequence = next.Sequence; sequence > middle.last {
+		sequence = next.Sequence
+		if sequence > middle.last {
 			return errors.New("something else has deleted output")
 		}
 	}
@@ -352,7 +354,8 @@ func (t *trimmer) drop(ctx context.Context, h *holding) (err error) {
 		marked = task != nil && h.printed > 0 && (task.Written.Bytes == 0 || task.Written.Unsent)
 	})
 	if marked {
-		if end, err = t.Stored(ctx, h.id); err != nil {
+		end, err = t.Stored(ctx, h.id)
+		if err != nil {
 			return err
 		}
 	}

@@ -180,7 +180,8 @@ func (r *restorer) create(ctx context.Context, config jetstream.StreamConfig) er
 
 func (r *restorer) flush(ctx context.Context) (err error) {
 	messages := r.pending
-	if r.pending, r.bytes = nil, 0; len(messages) > 0 && r.stream == LogStream {
+	r.pending, r.bytes = nil, 0
+	if len(messages) > 0 && r.stream == LogStream {
 		_, err = commit(ctx, r.js.Conn(), messages)
 		return err
 	}

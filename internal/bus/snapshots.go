@@ -72,7 +72,8 @@ func (s snapshots) list(ctx context.Context) (manifests []manifest, err error) {
 
 func (s snapshots) read(ctx context.Context, m manifest) (st *state.State, err error) {
 	err = s.open(ctx, m, func(text io.Reader) (sequence uint64, err error) {
-		if st, err = state.Load(text); err == nil {
+		st, err = state.Load(text)
+		if err == nil {
 			sequence = st.Sequence
 		}
 		return sequence, err
@@ -165,7 +166,8 @@ func (l *Log) adoptNewest(ctx context.Context) error {
 		return err
 	}
 	kept, manifests := snapshots{js: l.js}, []manifest(nil)
-	if kept.stream, err = l.js.Stream(ctx, SnapshotStream); err == nil {
+	kept.stream, err = l.js.Stream(ctx, SnapshotStream)
+	if err == nil {
 		manifests, err = kept.list(ctx)
 	}
 	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {

@@ -92,7 +92,8 @@ func ensureStream(ctx context.Context, js jetstream.JetStream, config jetstream.
 	config.Metadata[idKey] = rand.Text()
 	stream, err := js.Stream(ctx, config.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		if stream, err = js.CreateStream(ctx, config); errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
+		stream, err = js.CreateStream(ctx, config)
+		if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
 			stream, err = js.Stream(ctx, config.Name) // another service was first
 		}
 	}

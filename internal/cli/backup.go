@@ -21,7 +21,8 @@ func (a *app) asServices(command *cobra.Command) func(func(context.Context, stac
 	url := command.Flags().String("nats", "", "the `URL` of an external NATS server")
 	return func(body func(context.Context, stack.Process) error) (err error) {
 		process := stack.Process{Home: client.Home(a.getenv), NATSURL: *url, Getenv: a.getenv, Logger: a.logger(slog.LevelInfo)}
-		if process.Settings, _, err = readSettings(); err != nil {
+		process.Settings, _, err = readSettings()
+		if err != nil {
 			return err
 		}
 		ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
@@ -109,7 +110,8 @@ func (a *app) printRestoredJobs(heading string, jobs []stack.RestoredJob) {
 		rows = append(rows, []string{job.ID, job.Name, job.Team + "/" + job.User, strconv.Itoa(job.Jobs)})
 	}
 	printLines(a.Out, "", heading)
-	if a.table("  ", rows); len(jobs) > most {
+	a.table("  ", rows)
+	if len(jobs) > most {
 		a.printf("  and %d more, which berth jobs lists", len(jobs)-most)
 	}
 }

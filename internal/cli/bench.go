@@ -143,7 +143,8 @@ func (b *benchFlags) read() (err error) {
 		}
 	}
 	if !b.local {
-		if b.Config, err = client.LoadConfig(b.getenv); err != nil {
+		b.Config, err = client.LoadConfig(b.getenv)
+		if err != nil {
 			return fmt.Errorf("%w\nTo measure a throwaway stack: berth bench --local", err)
 		}
 		b.PID = stack.ProcessOf(client.Home(b.getenv), b.Config)

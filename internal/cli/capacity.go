@@ -31,7 +31,8 @@ func (a *app) gpus() *cobra.Command {
 				a.notef("the GPUs of %s could not be read: %s", node.Name, node.ProbeError)
 			}
 			for _, gpu := range node.GPUs {
-				if total++; gpu.State == events.GPUFree {
+				total++
+				if gpu.State == events.GPUFree {
 					free++
 				} else if gpu.State == events.GPUReserved {
 					reserved++
@@ -168,7 +169,8 @@ func (a *app) printNodes(nodes []events.NodeStatus) {
 		node.Booked = node.Booked.Plus(node.Outside)
 		if node.Drained {
 			state = strings.TrimPrefix(state+", drained", string(events.Ready)+", ")
-			if notes = append(notes, cmp.Or(node.DrainReason, "takes no new work")); node.Tasks > 0 {
+			notes = append(notes, cmp.Or(node.DrainReason, "takes no new work"))
+			if node.Tasks > 0 {
 				notes = append(notes, "still has "+countTasks(node.Tasks))
 			} else {
 				notes = append(notes, "empty")
@@ -191,7 +193,8 @@ func freeGPUs(node events.NodeStatus) string {
 	free, total := map[string]int{}, map[string]int{}
 	for _, gpu := range node.GPUs {
 		if name := gpu.Spelling(); gpu.Kind.HandedOut() {
-			if total[name]++; gpu.State == events.GPUFree {
+			total[name]++
+			if gpu.State == events.GPUFree {
 				free[name]++
 			}
 		}

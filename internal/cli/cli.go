@@ -42,7 +42,8 @@ func Main(ctx context.Context, args []string, system System) int {
 	// Cobra's own errors, such as an unknown flag, all come before any command has begun.
 	began := false
 	root.PersistentPreRun = func(*cobra.Command, []string) {
-		if began = true; a.zone == nil {
+		began = true
+		if a.zone == nil {
 			a.notef("warning: TZ=%s names no zone, so times are shown in UTC and need an offset; write it like Asia/Tokyo", a.getenv("TZ"))
 		}
 	}

@@ -194,7 +194,8 @@ func (a *app) listQuickly(ctx context.Context, listers []lister) []string {
 	for listed := []string(nil); ; {
 		select {
 		case list, more := <-lists:
-			if listed = append(listed, list...); !more {
+			listed = append(listed, list...)
+			if !more {
 				return listed
 			}
 		case <-ctx.Done():

@@ -57,7 +57,8 @@ func nodeModels(ctx context.Context, berth *client.Client) (models []string) {
 	for _, node := range nodes {
 		for _, gpu := range node.GPUs {
 			if !seen[gpu.Name] && gpu.Kind.HandedOut() {
-				if seen[gpu.Name] = true; gpu.Kind == events.KindCard {
+				seen[gpu.Name] = true
+				if gpu.Kind == events.KindCard {
 					models = append(models, gpu.Model)
 				}
 				models = append(models, gpu.Spelling())

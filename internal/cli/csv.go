@@ -16,7 +16,8 @@ var (
 func (a *app) printCSV(rows [][]string) error {
 	for _, row := range rows {
 		for i, cell := range row {
-			if row[i] = hiddenFormula.ReplaceAllString(printable(cell), ";'$1"); formula.MatchString(row[i]) {
+			row[i] = hiddenFormula.ReplaceAllString(printable(cell), ";'$1")
+			if formula.MatchString(row[i]) {
 				row[i] = "'" + row[i]
 			}
 		}

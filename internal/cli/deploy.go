@@ -35,7 +35,8 @@ Running init again keeps the credentials.`,
 	agents := flags.StringArray("agent", nil, "give an agent an account: its --name and its BERTH_HOME, as `NAME=FOLDER`")
 	command.RunE = func(*cobra.Command, []string) (err error) {
 		if len(*servers) > 0 {
-			if options.Cluster, err = stack.PlanCluster(*servers, options.ServerConfig); err != nil {
+			options.Cluster, err = stack.PlanCluster(*servers, options.ServerConfig)
+			if err != nil {
 				return usagef("%v", err)
 			}
 			options.NATSURL = cmp.Or(options.NATSURL, stack.ClusterURLs(options.Cluster))
@@ -109,7 +110,8 @@ func readJoin(token string, name *string) (*stack.Ticket, error) {
 		return nil, nil
 	}
 	ticket, err := stack.ParseTicket(token)
-	switch *name = cmp.Or(*name, ticket.Agent); {
+	*name = cmp.Or(*name, ticket.Agent)
+	switch {
 	case err != nil:
 		return nil, usagef("--join: %v", err)
 	case !ticket.IsForAgent():

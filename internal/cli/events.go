@@ -55,7 +55,8 @@ oldest. Each CloudEvent has its place in the log as logsequence, from which --af
 		}
 		encoder, forPeople, found := newEncoder(a.Out), *readable || (!a.json && isTerminal(a.stdout)), false
 		err := berth.Events(ctx, query, func(fact events.Event) error {
-			if found = true; forPeople {
+			found = true
+			if forPeople {
 				_, err := fmt.Fprintln(a.Out, printable(factLine(fact)))
 				return err
 			}

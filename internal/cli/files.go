@@ -46,14 +46,16 @@ func (a *app) readUpTo(path string, most int64) (name string, data []byte, err e
 		defer func() { _ = spool.Close() }()
 		_ = os.Remove(spool.Name()) // it is read through its handle
 		most = min(most, maxPipedBytes)
-		if size, err = io.Copy(spool, io.LimitReader(from, most+1)); err != nil {
+		size, err = io.Copy(spool, io.LimitReader(from, most+1))
+		if err != nil {
 			return "", nil, usagef("cannot read %s: %v", name, err)
 		}
 		from = io.NewSectionReader(spool, 0, size)
 	}
 	if size <= most {
 		whole := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
-		if size, err = whole.ReadFrom(io.LimitReader(from, most+1)); err != nil {
+		size, err = whole.ReadFrom(io.LimitReader(from, most+1))
+		if err != nil {
 			return "", nil, usagef("cannot read %s: %v", name, err)
 		}
 		data = whole.Bytes()

@@ -56,7 +56,8 @@ func (a *app) withLocalStack(ctx context.Context, offered *offerFlags, job event
 	}
 	process := stack.Process{Home: home, Settings: settings, Getenv: getenv, Logger: a.logger(slog.LevelWarn)}
 	// The variables may be meant for the job, so what berth cannot use of them does not stop it.
-	if process.Tracing, err = telemetry.OpenTracing(process.Logger); err != nil {
+	process.Tracing, err = telemetry.OpenTracing(process.Logger)
+	if err != nil {
 		a.notef("no spans are exported: %v", err)
 	}
 	defer process.Tracing.Close()

@@ -37,7 +37,8 @@ func (a *app) followOwnChange(ctx context.Context, config client.Config, change 
 			try, cancelTry := context.WithTimeout(ctx, oneTry)
 			result, err := berth.ChangeAccount(try, change)
 			cancelTry()
-			if berth.Close(); err == nil {
+			berth.Close()
+			if err == nil {
 				return result, nil
 			}
 		}
@@ -75,7 +76,8 @@ It needs the home of the stack, which must be running, and no login. NAME defaul
 	readSettings := a.settingsFlag(command)
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		process := stack.Process{Home: client.Home(a.getenv), Getenv: a.getenv, Logger: a.logger(slog.LevelWarn)}
-		if process.Settings, _, err = readSettings(); err != nil {
+		process.Settings, _, err = readSettings()
+		if err != nil {
 			return err
 		}
 		result, err := stack.Recover(command.Context(), process, cmp.Or(args...))

@@ -206,7 +206,8 @@ func (p *printer) writeLines(stream outputStream, text []byte) error {
 			continue
 		}
 		out.WriteString(prefix)
-		if out.Write(line); !bytes.ContainsAny(line[len(line)-1:], "\r\n") {
+		out.Write(line)
+		if !bytes.ContainsAny(line[len(line)-1:], "\r\n") {
 			out.WriteByte('\n')
 		}
 	}

@@ -46,7 +46,8 @@ func (a *app) untilStopped(command *cobra.Command, body func(context.Context, st
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 		return run(func(ctx context.Context, process stack.Process) (err error) {
 			process.Logger = a.logger(level)
-			if process.Tracing, err = telemetry.OpenTracing(process.Logger); err != nil {
+			process.Tracing, err = telemetry.OpenTracing(process.Logger)
+			if err != nil {
 				return usagef("%v", err)
 			}
 			defer process.Tracing.Close()
@@ -118,7 +119,8 @@ func (o *offerFlags) dockerToUse() (agent.Docker, error) {
 func (o *offerFlags) offer() (offer stack.Offer, err error) {
 	offer = stack.Offer{Name: o.name, Scratch: o.scratch, Labels: map[string]string{}}
 	if offer.Name == "" {
-		if offer.Name, _ = os.Hostname(); !spec.ValidNodeName(offer.Name) {
+		offer.Name, _ = os.Hostname()
+		if !spec.ValidNodeName(offer.Name) {
 			offer.Name = "localhost"
 		}
 	} else if !spec.ValidNodeName(offer.Name) {
@@ -139,7 +141,8 @@ func (o *offerFlags) offer() (offer stack.Offer, err error) {
 	if o.fleet != "" && len(o.labels) > 0 {
 		return offer, usagef("--label is for this machine; simulated nodes get their labels in the fleet file")
 	}
-	if offer.Docker, err = o.dockerToUse(); err != nil {
+	offer.Docker, err = o.dockerToUse()
+	if err != nil {
 		return offer, err
 	}
 	offer.Fleet, err = o.readFleet(o.fleet)
@@ -183,12 +186,14 @@ func (a *app) up() *cobra.Command {
 		if err := options.TLS.Check(listening...); err != nil {
 			return usagef("%v", err)
 		}
-		if options.Offer, err = offered.offer(); err != nil {
+		options.Offer, err = offered.offer()
+		if err != nil {
 			return err
 		}
 		options.Process, options.Health = process, *health
 		options.Ready = func(running stack.Running) {
-			if a.announce("berth", running.Config); options.HTTP != "" && !slices.Contains(options.Without, stack.Gateway) && !a.json {
+			a.announce("berth", running.Config)
+			if options.HTTP != "" && !slices.Contains(options.Without, stack.Gateway) && !a.json {
 				a.printf("the dashboard is at %s; berth dashboard prints a link that signs you in", running.Config.HTTPURL)
 			}
 		}
@@ -249,7 +254,8 @@ Tasks run on when the agent stops, and it takes them up again when it is back.`,
 		ticket, joinErr := readJoin(*token, &offered.name)
 		offer, err := offered.offer()
 		offer.Join = ticket
-		if err = cmp.Or(joinErr, err, checkAddress("--health", *health)); err != nil {
+		err = cmp.Or(joinErr, err, checkAddress("--health", *health))
+		if err != nil {
 			return err
 		}
 		err = stack.RunAgent(ctx, process, offer, *health, func() { a.announce("agent "+offer.Name, client.Config{}) })

@@ -132,7 +132,8 @@ func (s *simFlags) read() (setup sim.Setup, arrivals []sim.Arrival, err error) {
 	if err := s.readPolicy(&setup, trace); err != nil {
 		return setup, nil, err
 	}
-	if setup.DropUnplaced, arrivals = s.dropUnplaced || s.fill > 0, trace.Arrivals; s.fill > 0 {
+	setup.DropUnplaced, arrivals = s.dropUnplaced || s.fill > 0, trace.Arrivals
+	if s.fill > 0 {
 		arrivals = sim.Fill(arrivals, setup.Nodes, s.fill, s.seed)
 	}
 	s.warnOfIdleTeams(setup.Teams[len(trace.Teams):], arrivals)
@@ -154,7 +155,8 @@ func (s *simFlags) readPolicy(setup *sim.Setup, trace sim.Trace) error {
 		setup.Policy = match.Policy(s.policy)
 	}
 	settings, err := readWith(s.app, s.config, spec.ReadSettings)
-	if setup.Settings = trace.Settings; s.config != "" {
+	setup.Settings = trace.Settings
+	if s.config != "" {
 		setup.Settings = settings.Policy
 	}
 	if err != nil {

@@ -165,13 +165,15 @@ func (s *specSource) read(args []string) (job events.JobSpec, positions spec.Pos
 	if err != nil {
 		return job, nil, err
 	}
-	if job, positions, err = spec.ReadJob(name, data, overrides); err != nil {
+	job, positions, err = spec.ReadJob(name, data, overrides)
+	if err != nil {
 		return job, nil, err
 	}
 	s.warnOfEmptyFlags()
 	job.NotBefore = s.inOwnZone(job.NotBefore)
 	if job.Workdir == "" && runsOnHost(job) {
-		if job.Workdir, err = os.Getwd(); err != nil {
+		job.Workdir, err = os.Getwd()
+		if err != nil {
 			err = usagef("the current folder cannot be the job's (%v); change to another, or give --workdir", err)
 		}
 	}

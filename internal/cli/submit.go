@@ -109,7 +109,8 @@ func (a *app) submit() *cobra.Command {
 		}
 		var job events.Job
 		if a.json {
-			if job, err = berth.Job(ctx, accepted.ID); err != nil {
+			job, err = berth.Job(ctx, accepted.ID)
+			if err != nil {
 				a.notef("job %s was accepted, but its status cannot be read", accepted.ID)
 				return err
 			}

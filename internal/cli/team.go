@@ -70,7 +70,8 @@ func (a *app) teamSet() *cobra.Command {
 		set.Ceiling, faults[1] = parseLimits("--ceiling", *ceiling)
 		set.DefaultTime, faults[2] = givenDuration(flags, "default-time")
 		set.MaxTime, faults[3] = givenDuration(flags, "max-time")
-		if set.MaxGrace, faults[5] = givenDuration(flags, "max-grace"); set.MaxGrace != nil && *set.MaxGrace == 0 {
+		set.MaxGrace, faults[5] = givenDuration(flags, "max-grace")
+		if set.MaxGrace != nil && *set.MaxGrace == 0 {
 			faults[5] = usagef("--max-grace needs a length, like 1h; give 1ms for next to none")
 		}
 		if hours, isCount := countOrNone(*reserved); isCount {
@@ -135,7 +136,8 @@ func parseLimits(flag string, pairs []string) (map[string]int, error) {
 			return nil, usagef("%s has %s twice; keep one", flag, model)
 		}
 		var isCount bool
-		if limits[model], isCount = countOrNone(text); !isCount {
+		limits[model], isCount = countOrNone(text)
+		if !isCount {
 			return nil, usagef("%s %q cannot be read; write it like H100=16, any=64 or H100=none", flag, pair)
 		}
 	}

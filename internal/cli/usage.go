@@ -40,7 +40,8 @@ utilisation stays below 5%.`,
 	idleFor := flags.String("idle-for", "10m", "list a GPU once it has been idle for this `duration`")
 	asCSV := flags.Bool("csv", false, "print CSV")
 	command.RunE = a.connected(func(ctx context.Context, berth *client.Client, _ []string) error {
-		if query.IdleFor = new(events.Duration); *asCSV && a.json {
+		query.IdleFor = new(events.Duration)
+		if *asCSV && a.json {
 			return usagef("--csv and --json both say how to print; keep one")
 		} else if err := query.IdleFor.UnmarshalText([]byte(*idleFor)); err != nil {
 			return usagef("--idle-for: %v", err)

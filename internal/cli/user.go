@@ -68,7 +68,8 @@ func (a *app) accountCommand(action, short, example string) *cobra.Command {
 		flags.BoolVar(&admin, "admin", false, "the user sees and may change everything")
 	}
 	command.RunE = func(command *cobra.Command, args []string) error {
-		if change.Name = args[0]; flags.Changed("admin") {
+		change.Name = args[0]
+		if flags.Changed("admin") {
 			change.Admin = &admin
 		}
 		switch {
@@ -148,14 +149,16 @@ func (r *changedAccount) present(ticket stack.Ticket, change events.AccountChang
 	if change.Agent {
 		ticket.Agent, login.HTTPURL, ticket.HTTPCA = r.Node, "", ""
 		ticket.Owner = r.Owner
-		if r.Token, r.Command = ticket.String(), "berth agent"; r.Node != "" {
+		r.Token, r.Command = ticket.String(), "berth agent"
+		if r.Node != "" {
 			r.Command += " --name " + shellQuote(r.Node)
 		}
 		r.Command += " --join " + r.Token
 		return
 	}
 	login.Team, login.User, login.Token = r.Team, r.Name, change.Token
-	if r.Variables, _ = variablesOf(*login); r.NATSUser != "" {
+	r.Variables, _ = variablesOf(*login)
+	if r.NATSUser != "" {
 		r.Token = ticket.String()
 		r.Command = "berth login " + r.Token
 	}
@@ -168,7 +171,8 @@ func (a *app) printChange(result changedAccount, change events.AccountChange, is
 	case change.Action == events.AccountRemove:
 		a.printf("%s is revoked; their jobs run on, and berth jobs --user %[1]s lists them", result.Name)
 	case change.Action == events.AccountSet:
-		if a.printAccounts(result.Account); change.Team != "" && !own {
+		a.printAccounts(result.Account)
+		if change.Team != "" && !own {
 			a.notef("%s's commands follow by themselves; programs that publish to NATS directly need BERTH_TEAM=%s", result.Name, result.Team)
 		}
 	case result.Command == "":
@@ -180,7 +184,8 @@ func (a *app) printChange(result changedAccount, change events.AccountChange, is
 		} else {
 			a.notef("this logs %s in on any machine; it has their credentials, and is not shown again:", result.Name)
 		}
-		if a.printf("%s", result.Command); isLocal {
+		a.printf("%s", result.Command)
+		if isLocal {
 			a.notef("its address is on loopback, so it works on this machine only; see --listen of berth up, or give --nats")
 		}
 	}

@@ -15,7 +15,8 @@ func (a *app) versionCommand() *cobra.Command {
 		RunE: func(*cobra.Command, []string) error {
 			build := version.Current()
 			return a.result(build, func() {
-				if a.printf("berth %s", build.Version); build.Commit != "" {
+				a.printf("berth %s", build.Version)
+				if build.Commit != "" {
 					a.printf("commit %s", build.Commit)
 				}
 				cgo := "without cgo"

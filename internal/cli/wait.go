@@ -30,7 +30,8 @@ func (a *app) wait() *cobra.Command {
 		var failed *events.Job
 		for i := range rows {
 			job := &rows[i]
-			if *job, err = a.await(ctx, berth, *job); err != nil {
+			*job, err = a.await(ctx, berth, *job)
+			if err != nil {
 				return err
 			}
 			if job.State != events.Succeeded && (failed == nil || job.FinishedAt.Before(*failed.FinishedAt)) {

@@ -91,7 +91,8 @@ func (d *Directory) setCredentials(user *User, password, token string, now time.
 	if token != "" && slices.ContainsFunc(d.Users, func(other User) bool { return other.Name != user.Name && other.TokenDigest == tokenDigest }) {
 		return refuse(events.CodeInvalid, "%s cannot have the token of another user", user.Name)
 	}
-	if user.TokenDigest = tokenDigest; !user.HasPassword(password) {
+	user.TokenDigest = tokenDigest
+	if !user.HasPassword(password) {
 		user.Since = now
 		user.PasswordHash, err = hashPassword(password)
 	}

@@ -71,7 +71,8 @@ func (s *Shared) Follow(ctx context.Context, logger *slog.Logger, door *Door, re
 			ready()
 		}
 		// A server answers no read while it reloads, so one failure is not yet worth a report.
-		if retried = err != nil && !retried; !retried {
+		retried = err != nil && !retried
+		if !retried {
 			if door != nil {
 				door.confirm(asking, err)
 			}
@@ -125,7 +126,8 @@ func (s *Shared) Announce(ctx context.Context) (warnings []string) {
 	for err == nil && len(confirmed) < servers {
 		var reply *nats.Msg
 		var answer confirmation
-		if reply, err = replies.NextMsgWithContext(ctx); err == nil && json.Unmarshal(reply.Data, &answer) == nil {
+		reply, err = replies.NextMsgWithContext(ctx)
+		if err == nil && json.Unmarshal(reply.Data, &answer) == nil {
 			confirmed[answer.Server], servers = answer.Error, max(servers, answer.Servers)
 		}
 	}

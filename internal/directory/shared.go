@@ -56,12 +56,14 @@ func Open(ctx context.Context, conn *nats.Conn) (*Shared, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.leader, err = conn.JetStream(); err != nil {
+	s.leader, err = conn.JetStream()
+	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*callTimeout)
 	defer cancel()
-	if s.bucket, err = js.KeyValue(ctx, Bucket); errors.Is(err, jetstream.ErrBucketNotFound) {
+	s.bucket, err = js.KeyValue(ctx, Bucket)
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
 		s.bucket, err = js.CreateKeyValue(ctx, jetstream.KeyValueConfig{
 			Bucket: Bucket, Description: "Users and agents, with hashes of their credentials", Metadata: bus.FormatMetadata(), Replicas: bus.Replicas(conn),
 		})
@@ -110,13 +112,15 @@ func (s *Shared) read(ctx context.Context) (stored []byte, revision uint64, err 
 		return stored, revision, nil
 	}
 	next := &view{stored: stored, byName: map[string]state.Caller{}, byToken: map[string]state.Caller{}, outdated: make(chan struct{})}
-	if next.Directory, err = decode(stored); err != nil {
+	next.Directory, err = decode(stored)
+	if err != nil {
 		return nil, 0, err
 	}
 	for _, user := range next.Users {
 		next.byName[user.Name], next.byToken[user.TokenDigest] = user.Caller(), user.Caller()
 	}
-	if s.view.Store(next); old != nil {
+	s.view.Store(next)
+	if old != nil {
 		close(old.outdated)
 	}
 	return stored, revision, nil

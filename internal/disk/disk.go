@@ -39,7 +39,8 @@ func WriteFrom(path string, write func(io.Writer) error) error {
 	if err != nil {
 		return fmt.Errorf("cannot write in %s: %w", filepath.Dir(path), errors.Unwrap(err)) // without the temporary file's name
 	}
-	if err = errors.Join(write(file), file.Sync(), file.Close()); err == nil {
+	err = errors.Join(write(file), file.Sync(), file.Close())
+	if err == nil {
 		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {
@@ -64,7 +65,8 @@ func Read(path string, into any) error {
 		return err
 	}
 	var header struct{ Version int }
-	if err = json.Unmarshal(data, &header); err == nil && header.Version < 1 {
+	err = json.Unmarshal(data, &header)
+	if err == nil && header.Version < 1 {
 		err = errors.New("it has no version")
 	} else if err == nil && header.Version != Version {
 		return fmt.Errorf("%s has version %d, and this berth reads version %d; upgrade berth", path, header.Version, Version)

@@ -48,11 +48,13 @@ func PrintsOf(secret string) (prints []Print) {
 // piecesOf has each line of a key on its own too, since a program may indent them or change their ends.
 func piecesOf(value string, shortest int) (pieces [][]byte) {
 	const mostLines = 128
-	if value = strings.TrimSpace(value); len(value) >= shortest {
+	value = strings.TrimSpace(value)
+	if len(value) >= shortest {
 		pieces = append(pieces, []byte(value))
 	}
 	for line := range strings.Lines(value) {
-		if line = strings.TrimSpace(line); line != value && len(line) >= shortestVariable && len(pieces) < mostLines {
+		line = strings.TrimSpace(line)
+		if line != value && len(line) >= shortestVariable && len(pieces) < mostLines {
 			pieces = append(pieces, []byte(line))
 		}
 	}
@@ -64,7 +66,8 @@ func (m *Mask) AddPrints(prints []Print) { m.prints = append(m.prints, prints...
 
 // AddSecret hides a secret's value.
 func (m *Mask) AddSecret(name, value string) {
-	if m.values = append(m.values, piecesOf(value, shortestSecret)...); value != "" && len(strings.TrimSpace(value)) < shortestSecret {
+	m.values = append(m.values, piecesOf(value, shortestSecret)...)
+	if value != "" && len(strings.TrimSpace(value)) < shortestSecret {
 		m.hideAfterName(name, value)
 	}
 }

@@ -63,7 +63,8 @@ func (e Env) Lead(ctx context.Context, service string, work func(context.Context
 		case fmt.Sprint(err) != told || time.Since(began) > steadyAfter:
 			e.Logger.Warn("starting again", "cause", err)
 		}
-		if told = fmt.Sprint(err); time.Since(began) > steadyAfter {
+		told = fmt.Sprint(err)
+		if time.Since(began) > steadyAfter {
 			pause = firstPause
 		}
 		if e.Failed != nil {

@@ -40,7 +40,8 @@ func playFile(t *testing.T, setup sim.Setup, file string) (result *sim.Result, e
 		}
 		return json.NewEncoder(&lines).Encode(fact)
 	}
-	if result, err = sim.Run(t.Context(), setup, trace.Arrivals); err != nil {
+	result, err = sim.Run(t.Context(), setup, trace.Arrivals)
+	if err != nil {
 		t.Fatal(err)
 	}
 	return result, ends, lines.String()

@@ -188,7 +188,8 @@ func TestOldestHoldStartsWhenItWasPromised(t *testing.T) {
 					}
 				case *events.JobPlaced:
 					if start := promised[job]; !start.IsZero() {
-						if promises++; fact.Time.After(start) {
+						promises++
+						if fact.Time.After(start) {
 							t.Errorf("%s was to start at %s, and started at %s", job.ID, start.Format(time.TimeOnly), fact.Time.Format(time.TimeOnly))
 						}
 					}
@@ -244,7 +245,8 @@ func TestEvictorStartsWithinTheGracePeriodAndVictimsLoseNoRetries(t *testing.T) 
 					}
 				}
 			case *events.JobPreempted:
-				if evictions++; !job.Last().Untold {
+				evictions++
+				if !job.Last().Untold {
 					t.Errorf("%s is told of an eviction that no hold has made", job.ID)
 				}
 				if by := st.Job(data.By); since[by].IsZero() {
@@ -289,7 +291,8 @@ func TestEveryVictimIsNeeded(t *testing.T) {
 				}
 				return left < by.Spec.Pools[0].Resources.GPU[0].Count
 			}
-			if judged++; !slices.ContainsFunc(by.Hold.Nodes, isShort) {
+			judged++
+			if !slices.ContainsFunc(by.Hold.Nodes, isShort) {
 				t.Errorf("at %s, %s has room without evicting %s", fact.Time.Format(time.TimeOnly), by.ID, victim.ID)
 			}
 		})

@@ -115,7 +115,8 @@ func (d dice) chain(m mix, arrival sim.Arrival, earlier []sim.Arrival) []sim.Arr
 	if !m.chains {
 		return []sim.Arrival{arrival}
 	}
-	if arrival.Fails = d.oneIn(8); arrival.Fails {
+	arrival.Fails = d.oneIn(8)
+	if arrival.Fails {
 		arrival.Spec.Retries = d.IntN(2)
 	}
 	if d.oneIn(10) {
@@ -150,7 +151,8 @@ func (s scene) play(t *testing.T, watchers ...func(*state.State, events.Event)) 
 	t.Helper()
 	end = state.New()
 	s.setup.Fact = func(fact events.Event) error {
-		if log = append(log, fact); len(log) > 100*max(50, len(s.arrivals)) {
+		log = append(log, fact)
+		if len(log) > 100*max(50, len(s.arrivals)) {
 			return fmt.Errorf("%d facts for %d jobs", len(log), len(s.arrivals))
 		}
 		for _, watch := range watchers {

@@ -37,7 +37,8 @@ func problem(name string, line int, format string, args ...any) error {
 // the CSV of a published trace. gpusPerNode splits jobs whose trace gives only a total. An
 // error is spec.Problems.
 func ReadTrace(name string, data []byte, gpusPerNode int) (trace Trace, err error) {
-	if data, err = spec.Text(name, data); err != nil {
+	data, err = spec.Text(name, data)
+	if err != nil {
 		return trace, err
 	}
 	first, _, _ := bytes.Cut(bytes.TrimSpace(data), []byte("\n"))
@@ -64,7 +65,8 @@ func ReadTrace(name string, data []byte, gpusPerNode int) (trace Trace, err erro
 func eachLine(data []byte, visit func(number int, line []byte) error) error {
 	number := 0
 	for line := range bytes.Lines(data) {
-		if number++; len(bytes.TrimSpace(line)) > 0 {
+		number++
+		if len(bytes.TrimSpace(line)) > 0 {
 			if err := visit(number, line); err != nil {
 				return err
 			}

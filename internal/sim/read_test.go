@@ -206,7 +206,8 @@ func TestFillCutsOrTopsUpToTheDemand(t *testing.T) {
 	}
 	order := func(percent int, seed int64) (names []string) {
 		for _, job := range sim.Fill(jobs, nodes, percent, seed) {
-			if names = append(names, job.Spec.Name); job.Duration != sim.Forever {
+			names = append(names, job.Spec.Name)
+			if job.Duration != sim.Forever {
 				t.Errorf("job %s ends", job.Spec.Name)
 			}
 		}

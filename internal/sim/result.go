@@ -189,7 +189,8 @@ func (m *meter) measureAllocation(r *Result) {
 			area += p.allocated * m.timeline[i+1].at.Sub(p.at).Seconds()
 		}
 	}
-	if r.MeanAllocation = m.timeline[0].allocated; m.last.After(m.first) {
+	r.MeanAllocation = m.timeline[0].allocated
+	if m.last.After(m.first) {
 		r.MeanAllocation = area / m.last.Sub(m.first).Seconds()
 	}
 }
@@ -229,12 +230,14 @@ func (m *meter) measureWaits(r *Result, s *simulation) {
 		var gpuHours float64
 		for _, attempt := range job.Attempts {
 			counts, end := map[string]int64{}, attempt.EndedAt
-			if state.AddGPUs(counts, attempt.Tasks, +1); end.IsZero() {
+			state.AddGPUs(counts, attempt.Tasks, +1)
+			if end.IsZero() {
 				end = s.now
 			}
 			milli = counts[events.AnyModel]
 			hours := end.Sub(attempt.PlacedAt).Hours() * float64(milli) / events.WholeGPU
-			if gpuHours += hours; attempt.Eviction != nil && attempt.RequeueKey == "" {
+			gpuHours += hours
+			if attempt.Eviction != nil && attempt.RequeueKey == "" {
 				r.Evictions, r.EvictedGPUHours = r.Evictions+1, r.EvictedGPUHours+hours
 			}
 		}

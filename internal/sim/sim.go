@@ -133,7 +133,8 @@ func (s *simulation) setUp(arrivals []Arrival) {
 		}
 	}
 	facts, complaints := survey.Report(s.st, "sim", s.Nodes)
-	if s.write("probe-hosts", facts...); len(complaints) > 0 {
+	s.write("probe-hosts", facts...)
+	if len(complaints) > 0 {
 		s.err = errors.New(complaints[0])
 	}
 }
@@ -232,7 +233,8 @@ func (s *simulation) settle() {
 			continue
 		}
 		due := s.keepCalendar()
-		if s.wake = due; s.st.Queued() == 0 && len(s.st.Calendar()) == 0 {
+		s.wake = due
+		if s.st.Queued() == 0 && len(s.st.Calendar()) == 0 {
 			return
 		}
 		if len(s.st.Abandoned()) > 0 {
@@ -240,7 +242,8 @@ func (s *simulation) settle() {
 		}
 		facts, s.wake = s.matcher.Round(s.st, s.now)
 		s.wake = state.Earliest(s.wake, due)
-		if s.write("matcher", facts...); !s.wake.Equal(s.now) {
+		s.write("matcher", facts...)
+		if !s.wake.Equal(s.now) {
 			return
 		}
 	}
@@ -251,7 +254,8 @@ func (s *simulation) keepCalendar() (wake time.Time) {
 	for s.err == nil {
 		service, facts := "matcher", s.desk.Round(s.st, s.now)
 		if len(facts) == 0 {
-			if facts, wake = s.keeper.Step(s.st, s.now); len(facts) == 0 {
+			facts, wake = s.keeper.Step(s.st, s.now)
+			if len(facts) == 0 {
 				break
 			}
 			service = "reservations"

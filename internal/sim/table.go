@@ -32,7 +32,8 @@ func openTable(name string, data []byte) *table {
 	t.reader.FieldsPerRecord, t.reader.TrimLeadingSpace = -1, t.reader.Comma != '\t'
 	if t.next() {
 		for _, column := range t.row {
-			if column = strings.ToLower(strings.TrimSpace(column)); column != "" && t.has(column) {
+			column = strings.ToLower(strings.TrimSpace(column))
+			if column != "" && t.has(column) {
 				t.fail("the header has the column %.40q twice; keep one", column)
 			}
 			t.columns = append(t.columns, column)
@@ -112,7 +113,8 @@ func (t *table) refuseThousands(column string) {
 
 func (t *table) whole(column string, most float64) int64 {
 	value := t.number(column, most)
-	if t.refuseThousands(column); value != float64(int64(value)) {
+	t.refuseThousands(column)
+	if value != float64(int64(value)) {
 		t.fail("%s: %s is not a whole number", column, t.text(column))
 	}
 	return int64(value)

@@ -56,7 +56,8 @@ func (t *table) alibabaPod() Arrival {
 		choice = events.GPUChoice{Milli: milli}
 	}
 	for model := range strings.SplitSeq(t.text("gpu_spec"), "|") {
-		if choice.Model = strings.TrimSpace(model); choice.Model == "" && t.text("gpu_spec") != "" {
+		choice.Model = strings.TrimSpace(model)
+		if choice.Model == "" && t.text("gpu_spec") != "" {
 			t.fail("gpu_spec: %.40q has an empty model; write it like T4|P100, or leave it empty for any", t.text("gpu_spec"))
 		} else if choice.Devices() > 0 {
 			arrival.Spec.Resources.GPU = append(arrival.Spec.Resources.GPU, choice)
@@ -66,11 +67,13 @@ func (t *table) alibabaPod() Arrival {
 		return arrival
 	}
 	start := t.number("creation_time", mostSeconds)
-	if arrival.At = epoch.Add(seconds(start)); t.text("scheduled_time") != "" {
+	arrival.At = epoch.Add(seconds(start))
+	if t.text("scheduled_time") != "" {
 		start = t.number("scheduled_time", mostSeconds)
 	}
 	if t.text("deletion_time") != "" {
-		if arrival.Duration = seconds(t.number("deletion_time", mostSeconds) - start); arrival.Duration < 0 {
+		arrival.Duration = seconds(t.number("deletion_time", mostSeconds) - start)
+		if arrival.Duration < 0 {
 			t.fail("deletion_time: the pod is deleted before it starts")
 		}
 	}
@@ -89,7 +92,8 @@ func (t *table) phillyJob(gpusPerNode int) Arrival {
 		Spec: events.JobSpec{Name: fmt.Sprintf("line-%d", t.line), Command: noCommand},
 	}
 	if cluster := strings.ToLower(t.text("cluster")); cluster != "" {
-		if arrival.Team = cluster; !events.ValidName(cluster) || cluster == events.FleetTeam {
+		arrival.Team = cluster
+		if !events.ValidName(cluster) || cluster == events.FleetTeam {
 			t.fail("cluster: %.40q cannot name a team; use a-z, 0-9, _ and -", cluster)
 		}
 	}

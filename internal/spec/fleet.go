@@ -62,11 +62,13 @@ func ReadFleet(name string, data []byte) ([]events.Node, error) {
 	for i, declared := range fleet.Nodes {
 		field := element("nodes", i)
 		faults := len(ps)
-		if declared.check(&ps, field); len(ps) > faults || ps.full() {
+		declared.check(&ps, field)
+		if len(ps) > faults || ps.full() {
 			continue
 		}
 		count := countOf(declared.Count)
-		if devices += count * declared.devices(); len(nodes)+count > maxFleetNodes || devices > maxFleetGPUs {
+		devices += count * declared.devices()
+		if len(nodes)+count > maxFleetNodes || devices > maxFleetGPUs {
 			ps.Add(child(field, "count"), "the fleet is too large; keep it to %d nodes and %d GPUs", maxFleetNodes, maxFleetGPUs)
 			break
 		}

@@ -51,7 +51,8 @@ func checkHosts(ps *Problems, hosts HostSettings) {
 func checkHostMounts(ps *Problems, allowed []events.HostMount) {
 	for i, entry := range allowed {
 		field := element("host_mounts", i)
-		if checkPath(ps, child(field, "path"), entry.Path); goesUp(entry.Path) {
+		checkPath(ps, child(field, "path"), entry.Path)
+		if goesUp(entry.Path) {
 			ps.Add(child(field, "path"), "%q has .. in it; give the path itself", entry.Path)
 		}
 		for _, other := range allowed {
@@ -76,7 +77,8 @@ func AllowMount(allowed []events.HostMount, mount events.Mount) (under, refusal 
 	}
 	var paths []string
 	for _, entry := range allowed {
-		switch paths = append(paths, entry.Path); {
+		paths = append(paths, entry.Path)
+		switch {
 		case !PathWithin(mount.Source, entry.Path):
 		case entry.ReadOnly && !mount.ReadOnly:
 			refusal = fmt.Sprintf("host_mounts in the settings allows %s only for reading; add read_only: true", entry.Path)

@@ -26,8 +26,10 @@ func ReadJob(name string, data []byte, overrides []Override) (events.JobSpec, Po
 }
 
 func parseWith(name string, data []byte, overrides []Override) (root *value, err error) {
-	if root = (&value{}); name != "" {
-		if root, err = parseFile(name, data); err != nil {
+	root = (&value{})
+	if name != "" {
+		root, err = parseFile(name, data)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -88,7 +88,8 @@ func (p *jsonParser) parse(depth int) (*value, error) {
 	for p.decoder.PeekKind() != ']' && p.decoder.PeekKind() != '}' {
 		var key string
 		if parent.kind == mapping {
-			if token, at, err = p.token(); err != nil {
+			token, at, err = p.token()
+			if err != nil {
 				return nil, err
 			}
 			key = token.String()

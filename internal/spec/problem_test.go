@@ -38,7 +38,8 @@ func jobError(name string, data []byte) error {
 // afterACommand puts each case below lines that are fine, so that its line is not the first.
 func afterACommand(cases []badInput) []badInput {
 	for i := range cases {
-		if cases[i].text = "# a job\ncommand: x\n" + cases[i].text; !strings.Contains(cases[i].text, fault) {
+		cases[i].text = "# a job\ncommand: x\n" + cases[i].text
+		if !strings.Contains(cases[i].text, fault) {
 			cases[i].text += fault
 		}
 		cases[i].text += "\n\nlepton: {}\n"

@@ -98,7 +98,8 @@ func checkEnd(ps *Problems, length events.Duration, until events.When) {
 // Window returns the start and the end of a valid request that is read now.
 func Window(asked *events.ReservationSpec, now time.Time) (start, end time.Time, ps Problems) {
 	start = ahead(&ps, "start", asked.Start, now)
-	if end = start.Add(time.Duration(asked.For)); asked.Until != "" {
+	end = start.Add(time.Duration(asked.For))
+	if asked.Until != "" {
 		end = ahead(&ps, "until", asked.Until, now)
 	}
 	if len(ps) == 0 && !end.After(start) {
@@ -112,7 +113,8 @@ func Window(asked *events.ReservationSpec, now time.Time) (start, end time.Time,
 
 // NewEnd returns the end that an extension gives as until, or zero if it gives a length.
 func NewEnd(extend *events.ReservationExtend, now time.Time) (until time.Time, ps Problems) {
-	if checkEnd(&ps, extend.For, extend.Until); len(ps) == 0 && extend.Until != "" {
+	checkEnd(&ps, extend.For, extend.Until)
+	if len(ps) == 0 && extend.Until != "" {
 		until = ahead(&ps, "until", extend.Until, now)
 	}
 	return until, ps

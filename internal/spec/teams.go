@@ -24,7 +24,8 @@ func ChangeTeam(team events.Team, set events.TeamSet) (events.Team, error) {
 }
 
 func changeTeam(ps *Problems, field string, team events.Team, set events.TeamSet) events.Team {
-	if team.Name = set.Name; !events.ValidName(set.Name) || set.Name == events.FleetTeam {
+	team.Name = set.Name
+	if !events.ValidName(set.Name) || set.Name == events.FleetTeam {
 		ps.Add(child(field, "name"), "%q cannot name a team; use a-z, 0-9, _ and -, and not fleet, which is reserved", set.Name)
 	}
 	if set.Weight != nil {
@@ -73,7 +74,8 @@ func changeLimits(ps *Problems, field string, limits, changes map[string]int) ma
 		model := events.AnyModel
 		if !strings.EqualFold(typed, model) {
 			gpu := gpumodel.Identify(gpumodel.SourceUser, typed)
-			if model = gpu.Model; model == "" {
+			model = gpu.Model
+			if model == "" {
 				ps.Add(child(field, typed), "this names no GPU model; write it like H100, or any for all models together")
 			} else if gpu.String() != gpumodel.Identify(gpumodel.SourceUser, model).String() {
 				ps.Add(child(field, typed), "limits count a model whatever its size or slice; write %s", model)
@@ -84,7 +86,8 @@ func changeLimits(ps *Problems, field string, limits, changes map[string]int) ma
 		}
 		spellings[model] = typed
 		checkRange(ps, child(field, typed), changes[typed], removesLimit, maxTeamGPUs)
-		if changed[model] = changes[typed]; changes[typed] == removesLimit {
+		changed[model] = changes[typed]
+		if changes[typed] == removesLimit {
 			delete(changed, model)
 		}
 	}

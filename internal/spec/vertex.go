@@ -74,7 +74,8 @@ func checkVertexPools(ps *Problems, job *events.JobSpec) {
 	for i := range job.Pools {
 		pool, field := &job.Pools[i], element("pools", i)
 		alike := slices.DeleteFunc(slices.Clone(earlier), func(other *events.Pool) bool { return other.Role != pool.Role })
-		switch earlier = append(earlier, pool); {
+		earlier = append(earlier, pool)
+		switch {
 		case pool.Role == events.Worker && (len(alike) > 1 || len(alike) == 1 && alike[0].Size() > 1):
 			ps.Add(field, "on Vertex AI all the workers but rank 0 are alike; give one pool of workers, or a pool of one and then another")
 		case pool.Role != events.Worker && len(alike) > 0:
@@ -161,7 +162,8 @@ func checkReservedPools(ps *Problems, job *events.JobSpec) {
 	var first *events.Resources
 	for i, pool := range job.Pools {
 		asked := pool.Resources
-		if asked.Disk, asked.SHM = 0, 0; job.Vertex.MachineType != "" {
+		asked.Disk, asked.SHM = 0, 0
+		if job.Vertex.MachineType != "" {
 			asked.CPU, asked.Memory = nil, 0
 		}
 		switch {

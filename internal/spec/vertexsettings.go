@@ -69,7 +69,8 @@ func checkVertexCapacity(ps *Problems, field string, backend *BackendSettings) {
 	accelerators := append(vertexNames(func(m VertexMachine) string { return m.Accelerator }), VertexCPUQuota)
 	for _, name := range slices.Sorted(maps.Keys(backend.Quota)) {
 		at := child(child(field, "quota"), name)
-		if checkAmong(ps, at, name, "an accelerator type", accelerators); backend.Quota[name] < 0 {
+		checkAmong(ps, at, name, "an accelerator type", accelerators)
+		if backend.Quota[name] < 0 {
 			ps.Add(at, "this is below 0; give the most that may be used at once")
 		}
 	}

@@ -139,7 +139,8 @@ func (a *Accounts) importInto(d *directory.Directory) (err error) {
 
 // config is how the user reaches a server. On one whose accounts berth does not set, the login for NATS stays as it is.
 func (u UserAccount) config(server client.Config, ownServer bool) client.Config {
-	if server.OwnServer = ownServer; ownServer {
+	server.OwnServer = ownServer
+	if ownServer {
 		server.NATSUser, server.NATSPassword = u.Name, u.Password
 	}
 	server.Version, server.Team, server.User, server.Token = disk.Version, u.Team, u.Name, u.Token

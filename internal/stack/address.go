@@ -18,7 +18,8 @@ const (
 
 // SplitAddress reads a flag's HOST:PORT, or a port alone, which is on loopback.
 func SplitAddress(flag, address string) (host, port string, err error) {
-	if host, port, err = net.SplitHostPort(address); err != nil {
+	host, port, err = net.SplitHostPort(address)
+	if err != nil {
 		host, port = "127.0.0.1", address
 	}
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil {

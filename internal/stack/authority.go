@@ -49,7 +49,8 @@ func openAuthority(home string) (a authority, err error) {
 		Certificate string `json:"certificate"`
 		Key         string `json:"key"`
 	}{Version: disk.Version}
-	if err = disk.Read(path, &stored); errors.Is(err, fs.ErrNotExist) {
+	err = disk.Read(path, &stored)
+	if errors.Is(err, fs.ErrNotExist) {
 		a.Certificate, err = sign(&x509.Certificate{
 			Subject: pkix.Name{CommonName: "berth authority"}, IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
 		}, authorityLife, nil)
@@ -63,7 +64,8 @@ func openAuthority(home string) (a authority, err error) {
 	if err != nil {
 		return a, err
 	}
-	if a.Certificate, err = tls.X509KeyPair([]byte(stored.Certificate), []byte(stored.Key)); err != nil {
+	a.Certificate, err = tls.X509KeyPair([]byte(stored.Certificate), []byte(stored.Key))
+	if err != nil {
 		return a, fmt.Errorf("%s is damaged: %w", path, err)
 	}
 	a.path, err = saveCertificates(filepath.Join(home, authorityFile), stored.Certificate)

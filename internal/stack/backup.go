@@ -66,7 +66,8 @@ func (p Process) withServer(ctx context.Context, use func(*nats.Conn) error) err
 		if unlock, lockErr := disk.Lock(upLock(p.Home), false); lockErr == nil {
 			defer unlock()
 			server := &embedded{home: p.Home, accounts: w.accounts, logger: p.Logger}
-			if err = server.start(ctx); err != nil {
+			err = server.start(ctx)
+			if err != nil {
 				return err
 			}
 			defer server.stop()

@@ -28,7 +28,8 @@ func TestTheWrittenSettingsFormACluster(t *testing.T) {
 	for _, planned := range cluster {
 		settings, err := server.ProcessConfigFile(planned.ConfigFile)
 		bustest.Must(t, err)
-		if settings.NoSigs = true; !settings.SyncAlways || settings.Cluster.Password == "" {
+		settings.NoSigs = true
+		if !settings.SyncAlways || settings.Cluster.Password == "" {
 			t.Errorf("%s does not sync every write, or takes any peer", planned.Name)
 		}
 		broker, err := server.NewServer(settings)

@@ -66,7 +66,8 @@ func keepDoor(ctx context.Context, options DoorkeeperOptions) error {
 		return err
 	}
 	// Through any server, so that the file is current by the time that its own is back.
-	if w.conn, err = w.connect(ctx, doorkeeper, login); err != nil {
+	w.conn, err = w.connect(ctx, doorkeeper, login)
+	if err != nil {
 		return err
 	}
 	defer w.conn.Close()
@@ -151,7 +152,8 @@ func (w wiring) keepImporting(ctx context.Context) error {
 			imported = info.ModTime()
 			w.Logger.Warn("accounts.json is left out", "cause", err)
 		} else if changed, err := w.users.Change(ctx, accounts.importInto); err == nil {
-			if imported = info.ModTime(); changed {
+			imported = info.ModTime()
+			if changed {
 				w.users.Announce(ctx)
 			}
 		}

@@ -111,13 +111,15 @@ func (w wiring) enrol(ctx context.Context, batch []*applicant) {
 		})
 	}
 	isRefused := func(a *applicant) bool { return a.refusal != nil }
-	if batch = answer(isRefused); len(batch) == 0 {
+	batch = answer(isRefused)
+	if len(batch) == 0 {
 		return
 	}
 	_, err := w.users.Change(ctx, func(d *directory.Directory) error {
 		for _, a := range batch {
 			before := slices.Clone(d.Agents)
-			if a.refusal = a.enter(d); a.refusal != nil {
+			a.refusal = a.enter(d)
+			if a.refusal != nil {
 				d.Agents = before
 			}
 		}

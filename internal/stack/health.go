@@ -14,7 +14,8 @@ import (
 
 // openMonitor also serves it at the address of --health, unless that is empty. It asks for no token there.
 func (p Process) openMonitor(address string) (monitor *telemetry.Monitor, stop func(), err error) {
-	if monitor = telemetry.NewMonitor(p.Tracing); address == "" {
+	monitor = telemetry.NewMonitor(p.Tracing)
+	if address == "" {
 		return monitor, func() {}, nil
 	}
 	listener, err := listen("--health", address, "")

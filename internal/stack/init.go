@@ -55,7 +55,8 @@ func (o InitOptions) plan() (servers []ClusterServer, hosts []string, err error)
 		}
 		hosts, listen = append(hosts, parsed.Hostname()), cmp.Or(listen, net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), strconv.Itoa(nats.DefaultPort))))
 	}
-	if servers = slices.Clone(o.Cluster); len(servers) == 0 {
+	servers = slices.Clone(o.Cluster)
+	if len(servers) == 0 {
 		host, port, err := SplitAddress("--listen", listen)
 		if err != nil {
 			return nil, nil, err
@@ -163,7 +164,8 @@ func (o InitOptions) certificateFiles(server ClusterServer, protected protection
 		// In place, where whatever renews them will find them.
 		certificate, certErr := filepath.Abs(o.TLS.Cert)
 		key, keyErr := filepath.Abs(o.TLS.Key)
-		if files = (object{"cert_file": certificate, "key_file": key}); protected.authority != "" {
+		files = (object{"cert_file": certificate, "key_file": key})
+		if protected.authority != "" {
 			files["ca_file"] = protected.authority
 		}
 		return files, errors.Join(certErr, keyErr)
@@ -183,7 +185,8 @@ func (o InitOptions) certificateFiles(server ClusterServer, protected protection
 	}
 	certificate, key, err := encodePair(pair)
 	trusted, readErr := readCertificates(issuer.path)
-	if err = errors.Join(err, readErr); err != nil {
+	err = errors.Join(err, readErr)
+	if err != nil {
 		return nil, err
 	}
 	files["ca_file"] = base + ".ca.pem"

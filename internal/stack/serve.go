@@ -40,16 +40,19 @@ func serve(ctx context.Context, options ServeOptions) error {
 	if err != nil {
 		return err
 	}
-	if w.accounts, err = openAccounts(w.Home, target.User); err != nil {
+	w.accounts, err = openAccounts(w.Home, target.User)
+	if err != nil {
 		return err
 	}
 	login := w.serviceLogin(target)
 	ownStack := login.OwnServer
-	if w.conn, err = w.connect(ctx, "services", login); err != nil {
+	w.conn, err = w.connect(ctx, "services", login)
+	if err != nil {
 		return err
 	}
 	defer w.conn.Close()
-	if w.log, err = w.openLog(ctx, w.conn); err != nil {
+	w.log, err = w.openLog(ctx, w.conn)
+	if err != nil {
 		if _, isExternal := w.external(); !ownStack && !isExternal {
 			err = fmt.Errorf("%w\nTo join a berth up, use its BERTH_HOME: what berth env prints is a user's login, not a service's", err)
 		}
@@ -76,7 +79,8 @@ func serve(ctx context.Context, options ServeOptions) error {
 			address = "127.0.0.1:0"
 		}
 		previous, _ := client.ReadConfig(w.Home) // it only suggests a port
-		if w.http, err = protected.listenHTTP(address, previous.HTTPURL); err != nil {
+		w.http, err = protected.listenHTTP(address, previous.HTTPURL)
+		if err != nil {
 			return err
 		}
 		defer func() { _ = w.http.Close() }()

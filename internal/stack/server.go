@@ -86,7 +86,8 @@ func (e *embedded) options() (*server.Options, error) {
 	options.StoreDir, options.CustomClientAuthentication = string(store.In(e.home)), &e.gate
 	// Every write is synced anyway. This is how soon the room of deleted output is free again.
 	options.SyncInterval = 5 * time.Second
-	if options.DontListen = e.address == nil; e.address != nil {
+	options.DontListen = e.address == nil
+	if e.address != nil {
 		options.Host, options.Port = "0.0.0.0", e.address.Port
 		if e.address.IP != nil {
 			options.Host = e.address.IP.String()

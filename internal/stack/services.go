@@ -184,7 +184,8 @@ func (w wiring) startServices(r *runner, names []string) error {
 	if err != nil {
 		return err
 	}
-	if w.monitor.OnScrape(w.measureLog); slices.Contains(names, Gateway) {
+	w.monitor.OnScrape(w.measureLog)
+	if slices.Contains(names, Gateway) {
 		w.monitor.OnScrape(w.measureStorage)
 	}
 	openVault := sync.OnceValues(func() (*vault.Vault, error) {
@@ -218,7 +219,8 @@ func (w wiring) startServices(r *runner, names []string) error {
 	start(Gateway, func(ctx context.Context, env service.Env) error {
 		secrets, vaultErr := openVault()
 		output, err := openOutput()
-		if err = cmp.Or(vaultErr, err); err != nil {
+		err = cmp.Or(vaultErr, err)
+		if err != nil {
 			return err
 		}
 		return gateway.Run(ctx, env, output, w.users, secrets, w.http)
@@ -234,7 +236,8 @@ func (w wiring) startServices(r *runner, names []string) error {
 		start(Launcher, func(ctx context.Context, env service.Env) error {
 			secrets, vaultErr := openVault()
 			output, err := openOutput()
-			if err = cmp.Or(vaultErr, err); err != nil {
+			err = cmp.Or(vaultErr, err)
+			if err != nil {
 				return err
 			}
 			return launcher.Run(ctx, env, secrets, b.runner(env.Logger, output))

@@ -34,7 +34,8 @@ type Ticket struct {
 // NewTicket takes the addresses and the certificates of a config, and none of its credentials.
 func NewTicket(from client.Config) (ticket Ticket, err error) {
 	ticket.Config = client.Config{Version: disk.Version, NATSURL: publicURLs(from.NATSURL, from.PublicHost), HTTPURL: publicURLs(from.HTTPURL, from.PublicHTTPHost)}
-	if ticket.NATSCA, err = readCertificates(from.NATSCA); err == nil && from.HTTPCA != from.NATSCA {
+	ticket.NATSCA, err = readCertificates(from.NATSCA)
+	if err == nil && from.HTTPCA != from.NATSCA {
 		ticket.HTTPCA, err = readCertificates(from.HTTPCA)
 	}
 	return ticket, err
@@ -47,7 +48,8 @@ func publicURLs(list, host string) string {
 			text = "nats://" + strings.TrimSpace(text)
 		}
 		if parsed, err := url.Parse(strings.TrimSpace(text)); err == nil && text != "" {
-			if parsed.User = nil; host != "" && isLoopback(parsed.Hostname()) {
+			parsed.User = nil
+			if host != "" && isLoopback(parsed.Hostname()) {
 				parsed.Host = net.JoinHostPort(host, parsed.Port())
 			}
 			urls = append(urls, parsed.String())
@@ -90,7 +92,8 @@ func ParseTicket(text string) (ticket Ticket, err error) {
 // unpack writes the certificates into a folder, and returns the config with their paths.
 func (t Ticket) unpack(folder string) (config client.Config, err error) {
 	config = t.Config
-	if config.NATSCA, err = saveCertificates(filepath.Join(folder, authorityFile), t.NATSCA); err == nil {
+	config.NATSCA, err = saveCertificates(filepath.Join(folder, authorityFile), t.NATSCA)
+	if err == nil {
 		config.HTTPCA, err = saveCertificates(filepath.Join(folder, "http-"+authorityFile), t.HTTPCA)
 	}
 	if config.HTTPCA == "" && strings.HasPrefix(config.HTTPURL, "https:") {
@@ -118,7 +121,8 @@ func LogIn(home string, ticket Ticket) error {
 		return err
 	}
 	berth.Close()
-	if err = os.MkdirAll(home, 0o700); err == nil {
+	err = os.MkdirAll(home, 0o700)
+	if err == nil {
 		config, err = ticket.unpack(home)
 	}
 	if err != nil {

@@ -64,15 +64,18 @@ func (o TLSOptions) open(home string) (p protection, err error) {
 	var certificate tls.Certificate
 	switch {
 	case o.Cert != "":
-		if certificate, err = tls.LoadX509KeyPair(o.Cert, o.Key); err != nil {
+		certificate, err = tls.LoadX509KeyPair(o.Cert, o.Key)
+		if err != nil {
 			return p, fmt.Errorf("--tls-cert and --tls-key: %w", err)
 		}
-		if _, err = readCertificates(o.CA); err == nil && o.CA != "" {
+		_, err = readCertificates(o.CA)
+		if err == nil && o.CA != "" {
 			p.authority, err = filepath.Abs(o.CA)
 		}
 	case o.Generate:
 		var issuer authority
-		if issuer, err = openAuthority(home); err == nil {
+		issuer, err = openAuthority(home)
+		if err == nil {
 			p.authority = issuer.path
 			certificate, err = issuer.issue(append(machineNames(), o.Names...))
 		}

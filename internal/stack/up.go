@@ -163,14 +163,17 @@ func (u *up) hasOrphanedNodes() (orphaned bool) {
 func (u *up) lacks(part string) bool { return slices.Contains(u.options.Without, part) }
 
 func (u *up) open(ctx context.Context) (err error) {
-	if u.accounts, err = openAccounts(u.Home, client.DefaultUser(u.Getenv)); err != nil {
+	u.accounts, err = openAccounts(u.Home, client.DefaultUser(u.Getenv))
+	if err != nil {
 		return err
 	}
-	if u.folder, err = agent.OpenFolder(filepath.Join(u.Home, "agents", ownAgentFolder)); err != nil {
+	u.folder, err = agent.OpenFolder(filepath.Join(u.Home, "agents", ownAgentFolder))
+	if err != nil {
 		return err
 	}
 	u.undo = append(u.undo, u.folder.Close)
-	if u.protected, err = u.options.TLS.open(u.Home); err != nil {
+	u.protected, err = u.options.TLS.open(u.Home)
+	if err != nil {
 		return err
 	}
 	previous, _ := client.ReadConfig(u.Home) // it only suggests ports and a login
@@ -178,7 +181,8 @@ func (u *up) open(ctx context.Context) (err error) {
 		u.Logger.Warn("the last start had TLS and this one has none, so users and agents who have logged in cannot connect; add --tls")
 	}
 	if u.options.HTTP != "" && !u.lacks(Gateway) {
-		if u.http, err = u.protected.listenHTTP(u.options.HTTP, previous.HTTPURL); err != nil {
+		u.http, err = u.protected.listenHTTP(u.options.HTTP, previous.HTTPURL)
+		if err != nil {
 			return err
 		}
 		u.undo = append(u.undo, func() { _ = u.http.Close() })
@@ -191,14 +195,16 @@ func (u *up) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if u.log, err = u.openLog(ctx, u.conn); err != nil {
+	u.log, err = u.openLog(ctx, u.conn)
+	if err != nil {
 		return err
 	}
 	u.undo = append(u.undo, u.log.Close)
 	if u.writeFailed != nil {
 		u.undo = append(u.undo, store.In(u.Home).KeepMark(u.log.Sequence))
 	}
-	if err = u.openDirectory(ctx, u.server != nil); err == nil && u.server != nil {
+	err = u.openDirectory(ctx, u.server != nil)
+	if err == nil && u.server != nil {
 		err = u.admitOwnAgent(ctx)
 	}
 	if err != nil {
@@ -206,7 +212,8 @@ func (u *up) open(ctx context.Context) (err error) {
 	}
 	config := &u.running.Config
 	*config = u.operator(previous).config(*config, u.server != nil)
-	if config.HTTPURL, config.HTTPCA, config.PublicHTTPHost = previous.HTTPURL, previous.HTTPCA, previous.PublicHTTPHost; u.http != nil {
+	config.HTTPURL, config.HTTPCA, config.PublicHTTPHost = previous.HTTPURL, previous.HTTPCA, previous.PublicHTTPHost
+	if u.http != nil {
 		u.protected.recordHTTP(config, u.http.Addr())
 	}
 	return disk.Write(filepath.Join(u.Home, client.ConfigFile), u.running.Config)
@@ -221,11 +228,13 @@ func (u *up) dial(ctx context.Context, name string, config client.Config, option
 }
 
 func (u *up) joinExternal(ctx context.Context, external client.Config) (err error) {
-	if u.conn, err = u.dial(ctx, "services", external); err != nil {
+	u.conn, err = u.dial(ctx, "services", external)
+	if err != nil {
 		return err
 	}
 	u.warnOfServer(u.conn)
-	if u.agentConn, err = u.dial(ctx, Agent, external); err != nil {
+	u.agentConn, err = u.dial(ctx, Agent, external)
+	if err != nil {
 		return err
 	}
 	u.address, u.running.Config = localAddress(u.agentConn), external
@@ -255,7 +264,8 @@ func (u *up) startEmbedded(ctx context.Context, previousURL string) error {
 	as := func(user, password string) client.Config {
 		return client.Config{NATSURL: "nats://in-process", NATSUser: user, NATSPassword: password}
 	}
-	if u.conn, err = u.dial(ctx, "services", as(serviceUser, u.accounts.ServicePassword), inProcess); err != nil {
+	u.conn, err = u.dial(ctx, "services", as(serviceUser, u.accounts.ServicePassword), inProcess)
+	if err != nil {
 		return err
 	}
 	u.server = server

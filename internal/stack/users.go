@@ -36,7 +36,8 @@ func (w wiring) serviceLogin(target client.Config) client.Config {
 
 // openOwnHome is for what only the holder of a stack's home can do.
 func (w *wiring) openOwnHome() (login client.Config, err error) {
-	if w.accounts, err = readAccounts(w.Home); err != nil {
+	w.accounts, err = readAccounts(w.Home)
+	if err != nil {
 		return login, fmt.Errorf("this needs the BERTH_HOME of berth up or berth init: %w", err)
 	}
 	target, err := w.target()
@@ -148,7 +149,8 @@ func Recover(ctx context.Context, p Process, name string) (result events.Account
 	if err != nil {
 		return result, err
 	}
-	if w.conn, err = login.Dial(); err != nil {
+	w.conn, err = login.Dial()
+	if err != nil {
 		return result, fmt.Errorf("no stack answers at %s; start it first (%w)", login.Servers(), err)
 	}
 	defer w.conn.Close()
@@ -157,7 +159,8 @@ func Recover(ctx context.Context, p Process, name string) (result events.Account
 	}
 	change := client.WithNewCredentials(events.AccountChange{Name: cmp.Or(name, login.User), Admin: new(true)})
 	_, err = w.users.Change(ctx, func(d *directory.Directory) (err error) {
-		if change.Action, change.Team = events.AccountRotate, ""; d.User(change.Name) == nil {
+		change.Action, change.Team = events.AccountRotate, ""
+		if d.User(change.Name) == nil {
 			change.Action, change.Team = events.AccountAdd, client.DefaultTeam
 		}
 		result, err = d.Apply(change, time.Now().UTC())

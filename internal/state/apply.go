@@ -371,7 +371,8 @@ func (s *State) endAttempt(job *Job, fact events.Event, data *events.AttemptEnde
 	s.Freed = s.Sequence
 	for i := range attempt.Tasks {
 		task := &attempt.Tasks[i]
-		if task.Ended = true; i < len(data.Tasks) {
+		task.Ended = true
+		if i < len(data.Tasks) {
 			task.ExitCode = cmp.Or(task.ExitCode, data.Tasks[i].ExitCode)
 			task.Kept = cmp.Or(task.Kept, data.Tasks[i].Kept)
 			task.Written = data.Tasks[i].Written
@@ -386,7 +387,8 @@ func (s *State) endAttempt(job *Job, fact events.Event, data *events.AttemptEnde
 	if code := data.Reason.Code; attempt.Sequence < s.restored && (code == events.CodeTaskLost || code == events.CodeNodeLost) {
 		job.Paused = true
 	}
-	if job.NotBefore = data.NotBefore; attempt.Stage && data.State == events.Succeeded {
+	job.NotBefore = data.NotBefore
+	if attempt.Stage && data.State == events.Succeeded {
 		job.StagedOn = attempt.Backend
 		job.Reshape()
 	}

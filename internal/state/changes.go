@@ -27,7 +27,8 @@ func (s *State) SitesChangedAfter(sequence uint64) iter.Seq[*Site] {
 
 // touch records that the newest fact has changed a site.
 func (s *State) touch(site *Site) {
-	if site.Changed = s.Sequence; !site.Removed {
+	site.Changed = s.Sequence
+	if !site.Removed {
 		s.changedIn[site.Position/blockSize] = s.Sequence
 	}
 }

@@ -24,7 +24,8 @@ func (s *State) setQuarantine(node, gpuID, reason string) {
 		if site.Quarantines == nil {
 			site.Quarantines = map[string]string{}
 		}
-		if site.Quarantines[gpuID] = reason; reason == "" {
+		site.Quarantines[gpuID] = reason
+		if reason == "" {
 			delete(site.Quarantines, gpuID)
 		}
 		if len(site.Quarantines) == 0 {

@@ -89,7 +89,8 @@ func (s *State) ratesOf(job *Job, rates []rate) []rate {
 		for _, gpu := range task.GPUs {
 			milli += int64(gpu.Milli)
 		}
-		if last.milli += milli; account.Priced {
+		last.milli += milli
+		if account.Priced {
 			last.price += task.Price.Units()
 		} else {
 			last.price += s.gpuRate(account.Model) * float64(milli) / events.WholeGPU
@@ -175,7 +176,8 @@ func findMinute(line []Spending, minute int64) (int, bool) {
 func spend(line []Spending, spent Spending, likely int) ([]Spending, int) {
 	at, found := likely, likely < len(line) && line[likely].minutes() == spent.minutes()
 	if !found {
-		if at, found = findMinute(line, spent.minutes()); !found {
+		at, found = findMinute(line, spent.minutes())
+		if !found {
 			return slices.Insert(line, at, spent), at
 		}
 	}

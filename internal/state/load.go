@@ -74,7 +74,8 @@ func readHead(from records) (head snapshotHead, err error) {
 	} else if level.Format < 1 {
 		return head, errors.New("it has no format level")
 	}
-	if err = json.Unmarshal(line, &head); err == nil && slices.Contains(head.Teams, nil) {
+	err = json.Unmarshal(line, &head)
+	if err == nil && slices.Contains(head.Teams, nil) {
 		err = errors.New("a team is empty")
 	}
 	return head, err
@@ -122,7 +123,8 @@ func (l *loader) site(stored *storedSite) error {
 	l.siteByKey[siteKey{site.Name, site.IsOffer}] = site
 	l.equip(site)
 	site.alignMilli()
-	if l.listQuota(site, +1); !site.Removed {
+	l.listQuota(site, +1)
+	if !site.Removed {
 		l.sites = append(l.sites, site)
 	}
 	return nil
@@ -130,7 +132,8 @@ func (l *loader) site(stored *storedSite) error {
 
 func (l *loader) reservation(stored *storedReservation) error {
 	r := new(stored.Reservation)
-	if r.ReservationRequested, _ = r.Requested.Data.(*events.ReservationRequested); r.ReservationRequested == nil {
+	r.ReservationRequested, _ = r.Requested.Data.(*events.ReservationRequested)
+	if r.ReservationRequested == nil {
 		return errors.New("a reservation lacks its request")
 	}
 	r.Team, r.hours, r.Extended, r.promised = r.Requested.Team, stored.Hours, orEmpty(r.Extended), map[*Site]*events.Machine{}
@@ -141,7 +144,8 @@ func (l *loader) reservation(stored *storedReservation) error {
 		}
 		r.Nodes, r.promised[site] = append(r.Nodes, site), &machine
 	}
-	if l.list(r); r.Grant != nil && !r.Over() {
+	l.list(r)
+	if r.Grant != nil && !r.Over() {
 		l.calendar = withReservation(l.calendar, r)
 		for _, site := range r.Nodes {
 			site.Reservations = withReservation(site.Reservations, r)
@@ -153,7 +157,8 @@ func (l *loader) reservation(stored *storedReservation) error {
 // restore works out what a stored job leaves out.
 func (s *State) restore(stored *storedJob) (*Job, error) {
 	job := new(stored.Job)
-	if job.JobAccepted = job.accepted(); job.JobAccepted == nil {
+	job.JobAccepted = job.accepted()
+	if job.JobAccepted == nil {
 		return nil, errors.New("a job lacks its acceptance")
 	}
 	job.Team, job.Within, job.failedDependency = job.Accepted.Team, s.reservationByID[job.Reservation], stored.FailedDependency
@@ -209,7 +214,8 @@ func (l *loader) entry(entry *Entry) error {
 
 func (l *loader) submission(stored *storedSubmission) error {
 	sub := new(stored.Submission)
-	if sub.ArrayAccepted, _ = sub.Accepted.Data.(*events.ArrayAccepted); sub.ArrayAccepted == nil || l.arrays[sub.Array] == nil {
+	sub.ArrayAccepted, _ = sub.Accepted.Data.(*events.ArrayAccepted)
+	if sub.ArrayAccepted == nil || l.arrays[sub.Array] == nil {
 		return errors.New("an array lacks its acceptance or its record")
 	}
 	l.equipSubmission(sub)

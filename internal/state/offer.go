@@ -55,7 +55,8 @@ func (s *State) listQuota(offer *Site, sign int) {
 		return
 	}
 	key := quotaKey(offer)
-	if s.byQuota[key] = slices.DeleteFunc(s.byQuota[key], func(other *Site) bool { return other == offer }); sign > 0 {
+	s.byQuota[key] = slices.DeleteFunc(s.byQuota[key], func(other *Site) bool { return other == offer })
+	if sign > 0 {
 		s.byQuota[key] = append(s.byQuota[key], offer)
 	}
 }

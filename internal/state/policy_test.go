@@ -35,7 +35,8 @@ func TestAdminsDrainOrRemovalOutlastsReportsUntilTheNodeIsResumed(t *testing.T) 
 func TestResumeDoesNotBringBackANodeThatItsAgentWithdrew(t *testing.T) {
 	w := statetest.New(t, twoNodes)
 	w.Report(statetest.Agent)
-	if w.Apply("intake", fleetFact(&events.NodeResumed{Name: "n-1", By: "admin"})); len(w.State.Sites()) > 0 {
+	w.Apply("intake", fleetFact(&events.NodeResumed{Name: "n-1", By: "admin"}))
+	if len(w.State.Sites()) > 0 {
 		t.Error("the node is back")
 	}
 }

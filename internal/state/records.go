@@ -75,7 +75,8 @@ func decodeEach[T any](from records, count int, take func(*T) error) error {
 		for i := 0; i < len(underWay[0].records) && err == nil; i++ {
 			err = take(&underWay[0].records[i])
 		}
-		if underWay = underWay[1:]; err != nil {
+		underWay = underWay[1:]
+		if err != nil {
 			return err
 		}
 	}

@@ -182,7 +182,8 @@ func (s *State) list(r *Reservation) {
 func (s *State) forget(r *Reservation) {
 	delete(s.reservationByID, r.ID)
 	s.reservations = without(s.reservations, r)
-	if s.reservationsByName[r.Name] = without(s.reservationsByName[r.Name], r); len(s.reservationsByName[r.Name]) == 0 {
+	s.reservationsByName[r.Name] = without(s.reservationsByName[r.Name], r)
+	if len(s.reservationsByName[r.Name]) == 0 {
 		delete(s.reservationsByName, r.Name)
 	}
 }

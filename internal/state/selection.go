@@ -37,7 +37,8 @@ func (s *State) Select(caller Caller, intent Intent, selector events.Selector) (
 	lookup := Lookup{Caller: caller, Intent: intent, OfUser: selector.User, OfTeam: selector.Team}
 	selection := &Selection{st: s, lookup: lookup, selector: selector, named: map[*Entry]events.Indices{}}
 	var refusal *events.Refusal
-	if selection.Targets, _, refusal = s.FindAll(lookup, selector.Jobs); refusal != nil {
+	selection.Targets, _, refusal = s.FindAll(lookup, selector.Jobs)
+	if refusal != nil {
 		return nil, refusal
 	}
 	for _, target := range selection.Targets {
@@ -54,7 +55,8 @@ func (s *State) FindAll(l Lookup, references []string) (targets []Target, at int
 	for at, reference := range references {
 		target, found := known[reference]
 		if !found {
-			if target, refusal = s.Find(l, reference); refusal != nil {
+			target, refusal = s.Find(l, reference)
+			if refusal != nil {
 				return nil, at, refusal
 			}
 			base, _, _ := cutIndices(reference)
@@ -62,7 +64,8 @@ func (s *State) FindAll(l Lookup, references []string) (targets []Target, at int
 				searches++
 			}
 		}
-		if cost += target.cost; cost > mostCost {
+		cost += target.cost
+		if cost > mostCost {
 			return nil, at, l.Refuse(events.CodeTooLarge, "these references stand for too many separate members at once; give fewer, or whole arrays")
 		}
 		if searches > MostSearches {

@@ -22,12 +22,14 @@ func (j *Job) Reshape() { j.reshapeBeside(nil) }
 // reshapeBeside takes the shape of another job if that is alike, as those of a sweep are.
 func (j *Job) reshapeBeside(other *Job) {
 	context := j.shapeContext()
-	if j.Asks = &j.Spec; other != nil && other.shapeContext() == context && SameNeeds(&other.Spec, &j.Spec) {
+	j.Asks = &j.Spec
+	if other != nil && other.shapeContext() == context && SameNeeds(&other.Spec, &j.Spec) {
 		j.GangShape = other.GangShape
 	} else {
 		j.GangShape = shapeOf(j.Spec, context)
 	}
-	switch j.Shape = j.GangShape; {
+	j.Shape = j.GangShape
+	switch {
 	case j.NeedsStage():
 		j.Asks = new(spec.StageOf(j.Spec))
 		j.Shape = shapeOf(*j.Asks, string(j.GangShape[:]))

@@ -132,7 +132,8 @@ func (s *State) charge(job *Job, sign int, at time.Time) {
 	cost := int64(sign) * Cost(tasks)
 	team.Usage.add(cost, at, s.Policy.Queue.HalfLife)
 	team.Users[job.User].add(cost, at, s.Policy.Queue.HalfLife)
-	if AddGPUs(team.InUse, tasks, sign); !job.Spec.Preemptible {
+	AddGPUs(team.InUse, tasks, sign)
+	if !job.Spec.Preemptible {
 		AddGPUs(team.Firm, tasks, sign)
 		AddGPUs(s.Firm, tasks, sign)
 	}

@@ -79,7 +79,8 @@ type mark struct {
 func (f Folder) markPath() string { return filepath.Join(string(f), "berth.json") }
 
 func (f Folder) readMark() (m mark, err error) {
-	if err = disk.Read(f.markPath(), &m); errors.Is(err, fs.ErrNotExist) {
+	err = disk.Read(f.markPath(), &m)
+	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
 	return m, err

@@ -65,7 +65,8 @@ func AppendPhases(phases []Phase, fact *events.Event, job *state.Job) []Phase {
 			add(phaseRunning, ended.StartedAt, ended.EndedAt)
 		}
 	case *events.JobFinished:
-		if add(phaseWhole, job.Accepted.Time, job.FinishedAt); len(job.Attempts) == 0 {
+		add(phaseWhole, job.Accepted.Time, job.FinishedAt)
+		if len(job.Attempts) == 0 {
 			add(phaseQueued, job.Accepted.Time, job.FinishedAt)
 		}
 	}

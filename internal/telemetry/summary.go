@@ -75,10 +75,12 @@ func (s *summary) addRefusal(refusal events.Refusal) {
 }
 
 func (s *summary) addOutcome(outcome events.Outcome) {
-	if s.details = append(s.details, "state", string(outcome.State)); outcome.ExitCode != nil {
+	s.details = append(s.details, "state", string(outcome.State))
+	if outcome.ExitCode != nil {
 		s.details = append(s.details, "exit_code", *outcome.ExitCode)
 	}
-	if s.addReason(outcome.Reason); outcome.State == events.Failed {
+	s.addReason(outcome.Reason)
+	if outcome.State == events.Failed {
 		s.failure = cmp.Or(outcome.Reason.Message, string(events.Failed))
 	}
 }

@@ -49,7 +49,8 @@ func (c *Call) Rest() { <-c.desk.working }
 func (c *Call) Close() {
 	c.desks.mu.Lock()
 	defer c.desks.mu.Unlock()
-	if c.desk.open--; c.desk.open == 0 {
+	c.desk.open--
+	if c.desk.open == 0 {
 		delete(c.desks.desks, c.user)
 	}
 }

@@ -53,7 +53,8 @@ func (q *Queue[Item]) Put(user string, item Item, bytes int) bool {
 // Next waits for an item, and is false once ctx has ended. It is for one goroutine.
 func (q *Queue[Item]) Next(ctx context.Context) (item Item, ok bool) {
 	for ctx.Err() == nil {
-		if item, ok = q.take(); ok {
+		item, ok = q.take()
+		if ok {
 			break
 		}
 		select {

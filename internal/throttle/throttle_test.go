@@ -20,7 +20,8 @@ func TestEachUserHasARateOfTheirOwn(t *testing.T) {
 	}
 	got := []int{allowed("a"), allowed("a"), allowed("b")}
 	now = now.Add(time.Second / 2)
-	if got = append(got, allowed("a")); !slices.Equal(got, []int{10, 0, 10, 5}) {
+	got = append(got, allowed("a"))
+	if !slices.Equal(got, []int{10, 0, 10, 5}) {
 		t.Errorf("got %v", got)
 	}
 	for i := range 3 * sweepAbove {

@@ -56,7 +56,8 @@ func Open(ctx context.Context, conn *nats.Conn, masterKey string) (*Vault, error
 		return nil, err
 	}
 	v := &Vault{namingKey: keys[32:]}
-	if v.cipher, err = cipher.NewGCMWithRandomNonce(block); err != nil {
+	v.cipher, err = cipher.NewGCMWithRandomNonce(block)
+	if err != nil {
 		return nil, err
 	}
 	js, err := jetstream.New(conn)
@@ -64,7 +65,8 @@ func Open(ctx context.Context, conn *nats.Conn, masterKey string) (*Vault, error
 		return nil, err
 	}
 	v.js = js
-	if v.bucket, err = js.KeyValue(ctx, Bucket); errors.Is(err, jetstream.ErrBucketNotFound) {
+	v.bucket, err = js.KeyValue(ctx, Bucket)
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
 		v.bucket, err = js.CreateKeyValue(ctx, jetstream.KeyValueConfig{
 			Bucket: Bucket, Description: "Secrets and inherited environments, encrypted", Metadata: bus.FormatMetadata(), Replicas: bus.Replicas(conn),
 		})

@@ -53,7 +53,8 @@ func Members(st *state.State, array *state.Array, picks []state.Pick) events.Job
 	}
 	var alike []state.Pick
 	for _, pick := range picks {
-		if pick = pick.InStates(func(state events.State) bool { return state == status.State }); pick.Indices != nil {
+		pick = pick.InStates(func(state events.State) bool { return state == status.State })
+		if pick.Indices != nil {
 			alike = append(alike, pick)
 		}
 	}

@@ -23,7 +23,8 @@ func FactTypes(names []string) (map[string]bool, error) {
 		for _, eventType := range events.FactTypes() {
 			short := ShortType(eventType)
 			noun, verb, _ := strings.Cut(short, ".")
-			if known = append(known, short, noun, verb); name == short || name == noun || name == verb {
+			known = append(known, short, noun, verb)
+			if name == short || name == noun || name == verb {
 				selected[eventType], found = true, true
 			}
 		}

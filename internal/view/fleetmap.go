@@ -106,7 +106,8 @@ func mapOf(st *state.State, caller state.Caller, sites []*state.Site, loads Load
 			continue
 		}
 		node := mapNodeOf(site, loads(site), now)
-		if node.Held = held[site.Name]; len(site.GPUs) > 0 {
+		node.Held = held[site.Name]
+		if len(site.GPUs) > 0 {
 			key := model{site.GPUs[0].Name, site.GPUs[0].MemoryGiB}
 			if spellings[key] == "" {
 				spellings[key] = cmp.Or(site.GPUs[0].Spelling(), "unknown model")

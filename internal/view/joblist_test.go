@@ -87,7 +87,8 @@ func TestALongListLetsTheStateMoveOn(t *testing.T) {
 		}
 		// After the first thousand, the jobs end and are forgotten.
 		got := list(w, func(read func(*state.State)) {
-			if turns++; turns == 4 {
+			turns++
+			if turns == 4 {
 				for _, job := range jobs {
 					w.Cancel(job)
 					w.Apply("intake", job.Fact(&events.JobFinished{Outcome: job.CancelledOutcome()}))

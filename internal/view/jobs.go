@@ -137,7 +137,8 @@ func whoIsLeft(st *state.State, tasks []events.Task) (text string) {
 	var left, silent []int
 	for i, task := range tasks {
 		if !task.Ended {
-			if left = append(left, i); st.SiteOf(task).Health != events.Ready || st.SiteOf(task).Excluded == survey.Unreachable {
+			left = append(left, i)
+			if st.SiteOf(task).Health != events.Ready || st.SiteOf(task).Excluded == survey.Unreachable {
 				silent = append(silent, i)
 			}
 		}

@@ -67,7 +67,8 @@ func (l *lister) list(entry *state.Entry, given int) bool {
 				return false
 			}
 		}
-		if pick = pick.Current(); pick.Indices != nil {
+		pick = pick.Current()
+		if pick.Indices != nil {
 			picks, members = append(picks, pick), members+pick.Indices.Len()
 			indices.Add(pick.Indices)
 		}
@@ -88,7 +89,8 @@ func (l *lister) list(entry *state.Entry, given int) bool {
 
 func within(picks []state.Pick, indices events.Indices) (narrowed []state.Pick) {
 	for _, pick := range picks {
-		if pick.Indices = pick.Indices.Intersect(indices); pick.Indices != nil {
+		pick.Indices = pick.Indices.Intersect(indices)
+		if pick.Indices != nil {
 			narrowed = append(narrowed, pick)
 		}
 	}

@@ -108,7 +108,8 @@ func TestAStatusOmitsTheTasksThatDoNotFit(t *testing.T) {
 		view.FitTasks(&job, from, 7)
 		var got []int
 		for _, attempt := range job.Attempts {
-			if got = append(got, len(attempt.Tasks)); attempt.TasksOmitted != (len(attempt.Tasks) == 0) {
+			got = append(got, len(attempt.Tasks))
+			if attempt.TasksOmitted != (len(attempt.Tasks) == 0) {
 				t.Errorf("attempt %d does not say whether it has its tasks", attempt.Number)
 			}
 		}

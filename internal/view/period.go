@@ -10,12 +10,14 @@ import (
 // Period reads the bounds of a report. One that is not given is zero.
 func Period(since, until events.When, now time.Time) (from, to time.Time, err error) {
 	if since != "" {
-		if from, err = since.ResolvePast(now, nil); err != nil {
+		from, err = since.ResolvePast(now, nil)
+		if err != nil {
 			return from, to, fmt.Errorf("since: %w", err)
 		}
 	}
 	if until != "" {
-		if to, err = until.ResolvePast(now, nil); err != nil {
+		to, err = until.ResolvePast(now, nil)
+		if err != nil {
 			return from, to, fmt.Errorf("until: %w", err)
 		}
 	}

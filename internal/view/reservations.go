@@ -16,7 +16,8 @@ func Reservation(caller state.Caller, r *state.Reservation, now time.Time) event
 		Backend: r.Backend, Nodes: r.NodeNames(), GPUs: state.CountGPUs(r.Nodes), LendIdle: r.Spec.LendIdle,
 	}
 	delete(status.GPUs, events.AnyModel)
-	if status.End = state.Latest(status.End, r.Start); r.Degraded != nil {
+	status.End = state.Latest(status.End, r.Start)
+	if r.Degraded != nil {
 		status.Missing, status.Message = r.Degraded.Missing, r.Degraded.Message
 	}
 	if !caller.Sees(r.Team) {
@@ -26,7 +27,8 @@ func Reservation(caller state.Caller, r *state.Reservation, now time.Time) event
 	for _, amount := range []*float64{&hours.Used, &hours.Lent, &hours.Idle, &hours.Unavailable, &hours.Remaining} {
 		*amount = math.Round(*amount*1e6) / 1e6
 	}
-	if status.User, status.Spec, status.GPUHours = r.User, &r.Spec, &hours; r.Grant != nil {
+	status.User, status.Spec, status.GPUHours = r.User, &r.Spec, &hours
+	if r.Grant != nil {
 		status.Warnings = r.Grant.Data.(*events.ReservationGranted).Warnings
 	}
 	status.Queued = r.QueuedInBlocks()

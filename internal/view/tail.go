@@ -87,7 +87,8 @@ func (t *Tail) Page(st *state.State, stored []events.Event, next, head uint64) e
 		}
 		all, size := fact.Members(), 0
 		for index := range t.membersOf(target, fact, position).All() {
-			if members++; members > membersPerPage || bytes > memberBytes {
+			members++
+			if members > membersPerPage || bytes > memberBytes {
 				page.Next = position + uint64(all.Rank(index))
 				return page
 			}

@@ -36,7 +36,8 @@ func Teams(st *state.State, caller state.Caller, now time.Time) []events.TeamSta
 			Reserved:  math.Round(reserved[team.Name]*1000) / 1000,
 		}
 		status.Weight, status.MaxPriority = team.FairWeight(), new(team.PriorityCap())
-		if status.MaxGrace, status.MaxReserved = st.GraceCap(team), cmp.Or(team.MaxReserved, &usualHours); *status.MaxReserved < 0 {
+		status.MaxGrace, status.MaxReserved = st.GraceCap(team), cmp.Or(team.MaxReserved, &usualHours)
+		if *status.MaxReserved < 0 {
 			status.MaxReserved = nil
 		}
 		for model, milli := range team.InUse {

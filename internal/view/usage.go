@@ -42,14 +42,16 @@ func Usage(st *state.State, caller state.Caller, q events.UsageQuery, loads Load
 	if err != nil {
 		return usage, err
 	}
-	if usage.Until = state.LedgerBound(until, now); until.Equal(now) {
+	usage.Until = state.LedgerBound(until, now)
+	if until.Equal(now) {
 		usage.Until = now.Truncate(time.Minute).Add(time.Minute).UTC()
 	}
 	usage.Since = state.LedgerBound(cmp.Or(since, usage.Until.Add(-usualPeriod)), now)
 	wanted := func(team, user string) bool {
 		return caller.Sees(team) && (q.Team == "" || q.Team == team) && (q.User == "" || q.User == user)
 	}
-	if usage.Rows = usageRows(st, usage.Since, usage.Until, now, step, splitter(q.By), wanted); len(usage.Rows) > mostUsageRows {
+	usage.Rows = usageRows(st, usage.Since, usage.Until, now, step, splitter(q.By), wanted)
+	if len(usage.Rows) > mostUsageRows {
 		return events.Usage{}, errors.New("the answer would have too many rows; take a longer step or a shorter time, or split it by less")
 	}
 	for i := range usage.Rows {

@@ -26,7 +26,8 @@ func (c *Client) Pass(ctx context.Context, token string) (string, error) {
 
 // WithNewCredentials returns the change with a random password and token. The stack keeps only their hashes.
 func WithNewCredentials(change events.AccountChange) events.AccountChange {
-	if change.Password = rand.Text(); !change.Agent {
+	change.Password = rand.Text()
+	if !change.Agent {
 		change.Token = rand.Text()
 	}
 	return change

@@ -33,7 +33,8 @@ func (c *Client) SubmitAll(ctx context.Context, specs []events.JobSpec, options 
 			if verdict.Data == nil && refused == nil {
 				job, err = c.Submit(ctx, window[i], optionsOf(i))
 			}
-			if refused = cmp.Or(refused, err); err == nil {
+			refused = cmp.Or(refused, err)
+			if err == nil {
 				accepted(job)
 			}
 		}
@@ -61,7 +62,8 @@ func (c *Client) sendAhead(ctx context.Context, specs []events.JobSpec, optionsO
 		if err != nil {
 			return verdicts
 		}
-		if message.Reply = inbox + strconv.Itoa(i); c.conn.PublishMsg(message) != nil {
+		message.Reply = inbox + strconv.Itoa(i)
+		if c.conn.PublishMsg(message) != nil {
 			return verdicts
 		}
 	}

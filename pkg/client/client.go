@@ -124,7 +124,8 @@ func (c *Client) ask(ctx context.Context, call call) error {
 		}
 		err := c.try(ctx, call)
 		if errors.Is(err, nats.ErrNoResponders) {
-			if c.followMove(ctx); c.Team() != team {
+			c.followMove(ctx)
+			if c.Team() != team {
 				continue
 			}
 		} else if !errors.Is(err, nats.ErrConnectionReconnecting) {

@@ -19,7 +19,8 @@ func stayWithCluster(conn *nats.Conn) {
 	var vainMoves int
 	for moved := time.Now(); !conn.IsClosed(); time.Sleep(rollCallEvery) {
 		reconnects, answers := conn.Stats().Reconnects, rollCall(conn)
-		if permitted = permitted || answers > 0; answers > 1 {
+		permitted = permitted || answers > 0
+		if answers > 1 {
 			vainMoves = 0
 			continue
 		}
@@ -41,7 +42,8 @@ func rollCall(conn *nats.Conn) (answers int) {
 	defer func() { _ = replies.Unsubscribe() }()
 	err = conn.PublishRequest(rollCallSubject, replies.Subject, []byte(`{"include_unused": true}`))
 	for deadline := time.Now().Add(rollCallTimeout); err == nil && answers < 2; {
-		if _, err = replies.NextMsg(time.Until(deadline)); err == nil {
+		_, err = replies.NextMsg(time.Until(deadline))
+		if err == nil {
 			answers++
 		}
 	}

@@ -61,7 +61,8 @@ func (c *Client) Output(ctx context.Context, job string, options OutputOptions, 
 		if err != nil || (len(status.Attempts) < number && (!first || options.Attempt == 0 || options.Later)) {
 			break
 		}
-		if err = c.attemptOutput(ctx, &status, number, options, visit); !options.Follow || !options.Later {
+		err = c.attemptOutput(ctx, &status, number, options, visit)
+		if !options.Follow || !options.Later {
 			break
 		}
 	}
@@ -81,7 +82,8 @@ func (c *Client) attemptOutput(ctx context.Context, job *events.Job, number int,
 		for _, output := range page.Output {
 			// An agent sends output again if the stream has meanwhile dropped all of it.
 			repeated := min(max(0, seen[output.Task]-output.Offset), int64(len(output.Data)))
-			if output.Data, output.Offset = output.Data[repeated:], output.Offset+repeated; len(output.Data) == 0 {
+			output.Data, output.Offset = output.Data[repeated:], output.Offset+repeated
+			if len(output.Data) == 0 {
 				ends[output.Task] = events.OutputEnd{Task: output.Task, Bytes: output.Offset}
 				continue
 			}

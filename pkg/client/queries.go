@@ -60,7 +60,8 @@ func (c *Client) EachJob(ctx context.Context, q events.JobsQuery, visit func(eve
 	for {
 		page, err := query[events.JobsPage](ctx, c, events.QueryJobs, q, false)
 		for i := 0; i < len(page.Jobs) && err == nil; i++ {
-			if err = c.fillTasks(ctx, &page.Jobs[i], false); err == nil {
+			err = c.fillTasks(ctx, &page.Jobs[i], false)
+			if err == nil {
 				err = visit(page.Jobs[i])
 			}
 		}
@@ -86,7 +87,8 @@ func (c *Client) Nodes(ctx context.Context) ([]events.NodeStatus, error) {
 	nodes := []events.NodeStatus{}
 	for q := (events.NodesQuery{}); ; {
 		page, err := query[events.NodesPage](ctx, c, events.QueryNodes, q, false)
-		if nodes = append(nodes, page.Nodes...); err != nil || page.Next == "" {
+		nodes = append(nodes, page.Nodes...)
+		if err != nil || page.Next == "" {
 			return nodes, err
 		}
 		q.After = page.Next

@@ -40,7 +40,8 @@ func (c *Client) Reservations(ctx context.Context, q events.ReservationsQuery) (
 	reservations := []events.Reservation{}
 	for {
 		page, err := query[events.ReservationsPage](ctx, c, events.QueryReservations, q, false)
-		if reservations = append(reservations, page.Reservations...); err != nil || page.Next == 0 {
+		reservations = append(reservations, page.Reservations...)
+		if err != nil || page.Next == 0 {
 			return reservations, err
 		}
 		q.After = page.Next

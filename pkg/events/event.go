@@ -245,7 +245,8 @@ func FromCloudEvent(in event.Event) (Event, error) {
 		TraceParent: Extension(in, ExtensionTraceParent),
 	}
 	out.Sequence, _ = strconv.ParseUint(Extension(in, ExtensionSequence), 10, 64)
-	if out.Data = NewData(in.Type()); out.Data == nil {
+	out.Data = NewData(in.Type())
+	if out.Data == nil {
 		out.Data = &Unknown{Type: in.Type(), JSON: in.Data()}
 	} else if err := json.Unmarshal(in.Data(), out.Data); err != nil {
 		return out, fmt.Errorf("the data of %s: %w", in.Type(), err)

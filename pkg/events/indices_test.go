@@ -18,7 +18,8 @@ func TestIndicesAgreeWithAPlainSet(t *testing.T) {
 		draw := func() (set events.Indices, has [span]bool) {
 			density := random.Float64()
 			for _, at := range random.Perm(span) {
-				if has[at] = random.Float64() < density; has[at] {
+				has[at] = random.Float64() < density
+				if has[at] {
 					set.Add(events.IndicesFrom(base+at, base+at))
 				}
 			}

@@ -85,7 +85,8 @@ type typedData struct {
 }
 
 func (d *typedData) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
-	if d.value = NewData(*d.eventType); d.value == nil {
+	d.value = NewData(*d.eventType)
+	if d.value == nil {
 		return decoder.SkipValue()
 	}
 	return jsonv2.UnmarshalDecode(decoder, d.value)

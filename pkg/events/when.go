@@ -20,7 +20,8 @@ func At(t time.Time) When { return When(t.UTC().Format(time.RFC3339Nano)) }
 // FormatTime shows a time in its own zone, without seconds if it has none. It rounds up, so
 // that the end of one reservation, as shown, can be the start of the next.
 func FormatTime(t time.Time) string {
-	if t = t.Add(time.Second - 1).Truncate(time.Second); t.Second() == 0 {
+	t = t.Add(time.Second - 1).Truncate(time.Second)
+	if t.Second() == 0 {
 		return t.Format("2006-01-02 15:04 MST")
 	}
 	return t.Format("2006-01-02 15:04:05 MST")

@@ -146,7 +146,8 @@ func matchMIG(words []word) (profile string, gib, taken int) {
 		size = textAt(words, taken)
 		taken++
 	}
-	if gib = sizeWord(size); gib == 0 {
+	gib = sizeWord(size)
+	if gib == 0 {
 		return "", 0, 0
 	}
 	profile = strconv.Itoa(n) + "g." + strconv.Itoa(gib) + "gb"

@@ -28,7 +28,8 @@ func (g *gateway) changeAccount(ctx context.Context, caller state.Caller, change
 		if change.Agent && change.Owner == "" {
 			change.Owner = d.DefaultOwner(change.Name, caller.User)
 		}
-		if err = d.CheckAdmin(caller); err == nil {
+		err = d.CheckAdmin(caller)
+		if err == nil {
 			result, err = d.Apply(change, time.Now().UTC())
 		}
 		// On any other server, a name that is not in the directory is a member's already.

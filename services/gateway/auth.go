@@ -70,7 +70,8 @@ func (g *gateway) whileValid(w http.ResponseWriter, r *http.Request, token strin
 		connection := http.NewResponseController(w)
 		_, _ = connection.SetReadDeadline(time.Now()), connection.SetWriteDeadline(time.Now().Add(lastWrite)) // it may have closed
 	})
-	if handle(w, r.WithContext(ctx), caller); !keep() {
+	handle(w, r.WithContext(ctx), caller)
+	if !keep() {
 		<-cut
 		if r.ProtoMajor == 1 { // with HTTP/2 a deadline is the stream's alone
 			g.spent.Store(r.Context().Value(connectionKey{}), true)

@@ -51,7 +51,8 @@ func (g *gateway) answerPage(answer pageAnswer) handler {
 			result, err = answer(r, caller)
 		}
 		rest()
-		if w.Header().Set("Cache-Control", "no-store"); err != nil {
+		w.Header().Set("Cache-Control", "no-store")
+		if err != nil {
 			writeRefusal(w, asRefusal(caller, err))
 		} else {
 			writeJSON(w, http.StatusOK, result)
@@ -101,7 +102,8 @@ func jobFilterOf(caller state.Caller, query url.Values) (view.JobFilter, error) 
 	const longestSearch = 200
 	filter := view.JobFilter{Search: query.Get("q"), Team: query.Get("team"), User: query.Get("user"), State: events.State(query.Get("state")), Like: query.Get("like")}
 	offset, err := strconv.ParseUint(cmp.Or(query.Get("offset"), "0"), 10, 31)
-	switch filter.Offset = int(offset); {
+	filter.Offset = int(offset)
+	switch {
 	case err != nil:
 		return filter, caller.Refuse(events.CodeInvalid, "the parameter offset cannot be %.40q", query.Get("offset"))
 	case len(filter.Search) > longestSearch:

@@ -40,7 +40,8 @@ func lastFullPage(read func(after uint64) (events.OutputPage, error)) (start uin
 		if past != 0 {
 			probe = end + (past-end)/2
 		}
-		if page, err = read(probe); err != nil {
+		page, err = read(probe)
+		if err != nil {
 			return 0, err
 		} else if page.More {
 			start, end = probe, page.Next

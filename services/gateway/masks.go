@@ -19,7 +19,8 @@ func (g *gateway) maskedOutput(ctx context.Context, caller state.Caller, q event
 	var refusal *events.Refusal
 	g.Log.Read(func(st *state.State) {
 		var found *state.Job
-		if found, refusal = st.FindJob(caller, q.Job); refusal == nil {
+		found, refusal = st.FindJob(caller, q.Job)
+		if refusal == nil {
 			q.Job, job, team = found.ID, found.JobAccepted, found.Team
 			isOwn = found.User == caller.User && !st.IsPredecessors(found)
 		}

@@ -124,7 +124,8 @@ func measureNode(scrape telemetry.Scrape, node *events.NodeStatus, models map[st
 			}}
 		}
 		totals := models[model]
-		if totals.byState[gpu.State]++; gpu.Load == nil {
+		totals.byState[gpu.State]++
+		if gpu.Load == nil {
 			continue
 		}
 		totals.measured++
@@ -141,7 +142,8 @@ func (t *modelTotals) report(scrape telemetry.Scrape, model string) {
 		scrape.Add(gpusGauge, float64(count), model, string(gpuState))
 	}
 	scrape.Add(heldIdleGauge, float64(t.heldIdle), model)
-	if scrape.Add(measuredGauge, float64(t.measured), model); t.measured > 0 {
+	scrape.Add(measuredGauge, float64(t.measured), model)
+	if t.measured > 0 {
 		scrape.Add(utilizationGauge, float64(t.percent)/100/float64(t.measured), model)
 		scrape.Add(memoryUsedGauge, float64(t.memoryUsedMiB<<20), model)
 	}

@@ -28,20 +28,23 @@ func (g *gateway) readOutput(ctx context.Context, caller state.Caller, q events.
 		var ends []events.OutputEnd
 		g.Log.Read(func(st *state.State) { complete = ended(st) })
 		if complete {
-			if ends, arriving, err = g.outputEnds(ctx, of); err != nil {
+			ends, arriving, err = g.outputEnds(ctx, of)
+			if err != nil {
 				return
 			}
 		}
 		page, err = g.output.Read(ctx, of, q.After)
 		page.More = page.More || arriving
-		if page.Done = complete && !page.More; page.Done {
+		page.Done = complete && !page.More
+		if page.Done {
 			page.Ends = ends
 		}
 	}
 	waiting, printed := context.WithCancel(ctx)
 	defer printed()
 	if !q.Wait {
-		if read(); err != nil || !arriving || len(page.Output) > 0 {
+		read()
+		if err != nil || !arriving || len(page.Output) > 0 {
 			return page, err
 		}
 	}
@@ -50,7 +53,8 @@ func (g *gateway) readOutput(ctx context.Context, caller state.Caller, q events.
 		return page, err
 	}
 	defer stop()
-	if read(); err == nil && !page.Done && len(page.Output) == 0 {
+	read()
+	if err == nil && !page.Done && len(page.Output) == 0 {
 		g.waitAWhile(waiting, func(st *state.State) bool { return !arriving && ended(st) })
 		read()
 	}

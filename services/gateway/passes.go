@@ -20,7 +20,8 @@ func (g *gateway) pass(_ context.Context, caller state.Caller, own events.Token)
 func (g *gateway) redeemPass(w http.ResponseWriter, r *http.Request) {
 	pass, _, _ := g.bearerOf(r)
 	token, valid := g.vault.OpenPass(pass, time.Now())
-	if w.Header().Set("Cache-Control", "no-store"); valid {
+	w.Header().Set("Cache-Control", "no-store")
+	if valid {
 		writeJSON(w, http.StatusOK, events.Token{Token: token})
 	} else {
 		askForToken(w, "the link has expired; berth dashboard prints a new one")

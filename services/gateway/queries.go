@@ -163,7 +163,8 @@ func (g *gateway) plan(caller state.Caller, data []byte) (plan events.Plan, err 
 	}
 	g.Log.Read(func(st *state.State) {
 		var refusal *events.Refusal
-		if plan, refusal = admit.Plan(st, caller, job, time.Now().UTC()); refusal != nil {
+		plan, refusal = admit.Plan(st, caller, job, time.Now().UTC())
+		if refusal != nil {
 			err = refusal
 		}
 	})
@@ -194,7 +195,8 @@ func (g *gateway) usage(_ context.Context, caller state.Caller, q events.UsageQu
 	if err := g.checkFilters(caller, q.Team, ""); err != nil {
 		return usage, err
 	}
-	if g.Log.Read(func(st *state.State) { usage, err = view.Usage(st, caller, q, g.loads.of, time.Now().UTC()) }); err != nil {
+	g.Log.Read(func(st *state.State) { usage, err = view.Usage(st, caller, q, g.loads.of, time.Now().UTC()) })
+	if err != nil {
 		return usage, caller.Refuse(events.CodeInvalid, "%v", err)
 	}
 	return usage, nil

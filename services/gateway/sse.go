@@ -28,7 +28,8 @@ func (g *gateway) streamTail(w http.ResponseWriter, r *http.Request, caller stat
 		defer work(r.Context())()
 		return g.tailPage(r.Context(), caller, t.EventsQuery, folded)
 	}
-	if err = g.Log.CatchUp(r.Context()); err == nil && t.Job != "" {
+	err = g.Log.CatchUp(r.Context())
+	if err == nil && t.Job != "" {
 		// A name must not come to mean a newer job halfway through.
 		err = g.withTarget(state.Lookup{Caller: caller}, t.Job, func(_ *state.State, target state.Target) { t.Job = cmp.Or(target.Job, target.Reference()) })
 	}
@@ -63,7 +64,8 @@ func tailOf(r *http.Request) (api.Tail, error) {
 	t.Follow = t.Follow && t.Until == ""
 	if resumed := r.Header.Get("Last-Event-ID"); resumed != "" && err == nil {
 		after, err := strconv.ParseUint(resumed, 10, 64)
-		if t.After = &after; err != nil {
+		t.After = &after
+		if err != nil {
 			return t, fmt.Errorf("the header Last-Event-ID cannot be %.40q; it is a sequence", resumed)
 		}
 	}

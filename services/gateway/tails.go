@@ -21,7 +21,8 @@ func (g *gateway) events(ctx context.Context, caller state.Caller, q events.Even
 func (g *gateway) tailPage(ctx context.Context, caller state.Caller, q events.EventsQuery, folded bool) (page events.EventsPage, err error) {
 	types, err := view.FactTypes(q.Types)
 	since, until, periodErr := view.Period(q.Since, q.Until, time.Now())
-	if err = cmp.Or(err, periodErr); err != nil {
+	err = cmp.Or(err, periodErr)
+	if err != nil {
 		return page, caller.Refuse(events.CodeInvalid, "%v", err)
 	}
 	if err := g.checkFilters(caller, q.Team, q.Node); err != nil {

@@ -28,7 +28,8 @@ func (a *applications) find(request received, now time.Time) (verdict events.Eve
 		return verdict, false
 	}
 	key := keyOf(request)
-	if verdict, found = a.newer[key]; !found {
+	verdict, found = a.newer[key]
+	if !found {
 		verdict, found = a.older[key]
 	}
 	return verdict, found && now.Sub(verdict.Time) < rememberFor

@@ -174,7 +174,8 @@ func TestOnlyTheTasksOwnAgentSpeaksForIt(t *testing.T) {
 		answer, err := r.Conn.Request(wire.AgentSubject(agent, wire.TopicOutput), data, bustest.Patience)
 		bustest.Must(t, err)
 		var reply wire.OutputReply
-		if bustest.Must(t, json.Unmarshal(answer.Data, &reply)); (reply.Next.Bytes == 4) != wantStored {
+		bustest.Must(t, json.Unmarshal(answer.Data, &reply))
+		if (reply.Next.Bytes == 4) != wantStored {
 			t.Errorf("output from %s got %+v", agent, reply)
 		}
 	}

@@ -38,7 +38,8 @@ func serve(ctx context.Context, env service.Env, term *service.Term, members *pu
 		var sequence uint64
 		err := term.Read(func(st *state.State) {
 			wake = time.Now().UTC()
-			if facts = desk.Round(st, wake); len(facts) == 0 {
+			facts = desk.Round(st, wake)
+			if len(facts) == 0 {
 				facts, wake = matcher.Round(st, wake)
 			}
 			unpublished, sequence = st.Unpublished(), st.Sequence

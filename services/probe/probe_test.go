@@ -95,7 +95,8 @@ func TestSilentNodeIsUnreachableThenLostAndMustReportAfresh(t *testing.T) {
 	if r.beat("a", "one", nil).Current {
 		t.Error("the agent is not asked for its nodes")
 	}
-	if r.beat("a", "one", r.page(0, 3)); r.sites()[0].Health != events.Ready {
+	r.beat("a", "one", r.page(0, 3))
+	if r.sites()[0].Health != events.Ready {
 		t.Errorf("the node is %s after a new report", r.sites()[0].Health)
 	}
 }

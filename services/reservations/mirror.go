@@ -33,7 +33,8 @@ func keepMirror(ctx context.Context, env service.Env, term *service.Term, name s
 		}
 		if !slices.Equal(wanted, shown) || !time.Now().Before(renewAt) {
 			err := mirror.Reflect(ctx, wanted)
-			if shown, renewAt = wanted, time.Now().Add(renewEvery); err == nil {
+			shown, renewAt = wanted, time.Now().Add(renewEvery)
+			if err == nil {
 				lastFailure = ""
 			} else if renewAt = time.Now().Add(retryAfter); err.Error() != lastFailure && ctx.Err() == nil {
 				lastFailure = err.Error()

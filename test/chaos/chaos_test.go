@@ -88,7 +88,8 @@ func (l *load) torment(random *rand.Rand) (counts map[string]int) {
 		// Half the time the stack must show that it works before the next fault comes.
 		for whole := random.IntN(2) == 0; len(open) > 1 || (whole && len(open) > 0); open = open[1:] {
 			time.Sleep(time.Until(open[0].until))
-			if open[0].heal(); whole && len(open) == 1 {
+			open[0].heal()
+			if whole && len(open) == 1 {
 				l.awaitPlacement(time.Now())
 			}
 		}

@@ -56,7 +56,8 @@ func readLedger(ledger string) (starts map[string]int, overlaps []string) {
 			if holder := holders[gpu]; taking && holder != "" {
 				overlaps = append(overlaps, fmt.Sprintf("%s started on %s while %s had it", task, gpu, holder))
 			}
-			if delete(holders, gpu); taking {
+			delete(holders, gpu)
+			if taking {
 				holders[gpu] = task
 			}
 		}

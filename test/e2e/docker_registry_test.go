@@ -79,7 +79,8 @@ type heldWriter struct {
 }
 
 func (w *heldWriter) Write(data []byte) (int, error) {
-	if w.written += len(data); w.written > 4<<20 {
+	w.written += len(data)
+	if w.written > 4<<20 {
 		w.held.RLock()
 		defer w.held.RUnlock()
 	}

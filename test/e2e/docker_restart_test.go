@@ -52,7 +52,8 @@ func TestContainersOutliveTheirAgent(t *testing.T) {
 	h.up()
 
 	h.expectOneAttempt(ends, 3, "before\nafter\n")
-	if h.expectEnd(overruns, events.CodeTimeLimit); !h.Exists("warned") {
+	h.expectEnd(overruns, events.CodeTimeLimit)
+	if !h.Exists("warned") {
 		t.Error("the task that overran got no SIGTERM")
 	}
 	h.Write("done", "")
@@ -71,7 +72,8 @@ func TestContainerDiesWithWhatKeepsIt(t *testing.T) {
 		if err := syscall.Kill(h.Leftovers()[victim], syscall.SIGKILL); err != nil {
 			t.Fatal(err)
 		}
-		if h.expectEnd(id, events.CodeTaskLost); len(h.daemon.Containers()) > 0 {
+		h.expectEnd(id, events.CodeTaskLost)
+		if len(h.daemon.Containers()) > 0 {
 			t.Fatal("the job has ended, and its container is still there")
 		}
 	}

@@ -100,7 +100,8 @@ func TestKubernetesRefusalsAndAutoscaling(t *testing.T) {
 			t.Errorf("the attempts are %+v, and the first ended with %+v", job.Attempts, first)
 		}
 		l.release(id)
-		if l.awaitEnd(id, events.CodeCompleted); l.Read(id+".starts") != "2\n2\n" {
+		l.awaitEnd(id, events.CodeCompleted)
+		if l.Read(id+".starts") != "2\n2\n" {
 			t.Errorf("tasks started in the attempts %q", l.Read(id+".starts"))
 		}
 		l.kube.Stall("a", false)

@@ -156,7 +156,8 @@ else:
 		for _, task := range l.Job("three").Attempts[0].Tasks {
 			used = append(used, task.Node)
 		}
-		if slices.Sort(used); !slices.Equal(used, []string{"gfd", "gke", "karpenter"}) {
+		slices.Sort(used)
+		if !slices.Equal(used, []string{"gfd", "gke", "karpenter"}) {
 			t.Errorf("it ran on %q", used)
 		}
 	})

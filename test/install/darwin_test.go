@@ -47,7 +47,8 @@ func TestTheTypesCheckForMacOS(t *testing.T) {
 		}
 		files := make([]*ast.File, len(next.GoFiles))
 		for i, name := range next.GoFiles {
-			if files[i], err = parser.ParseFile(positions, filepath.Join(next.Dir, name), nil, parser.SkipObjectResolution); err != nil {
+			files[i], err = parser.ParseFile(positions, filepath.Join(next.Dir, name), nil, parser.SkipObjectResolution)
+			if err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -55,7 +56,8 @@ func TestTheTypesCheckForMacOS(t *testing.T) {
 			IgnoreFuncBodies: !strings.HasPrefix(next.ImportPath, module), Sizes: types.SizesFor("gc", "arm64"),
 			Importer: importer(func(path string) (*types.Package, error) { return checked[cmp.Or(next.ImportMap[path], path)], nil }),
 		}
-		if checked[next.ImportPath], err = config.Check(next.ImportPath, positions, files, nil); err != nil {
+		checked[next.ImportPath], err = config.Check(next.ImportPath, positions, files, nil)
+		if err != nil {
 			t.Fatal(err)
 		}
 	}

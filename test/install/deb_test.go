@@ -97,7 +97,8 @@ func tryPackage(t *testing.T, deb string) {
 	agent.Kill(syscall.SIGTERM)
 	agent = m.start("berth-agent.service")
 	home.Write("release", "")
-	if user.OK("wait", id); user.OK("logs", id) != "on gpu-7\n" || len(user.Job(id).Attempts) != 1 {
+	user.OK("wait", id)
+	if user.OK("logs", id) != "on gpu-7\n" || len(user.Job(id).Attempts) != 1 {
 		t.Errorf("the job has not run through the restarts:\n%s", user.OK("status", id))
 	}
 	t.Run("completions", m.tryShells)

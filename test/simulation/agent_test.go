@@ -106,7 +106,8 @@ func (a *agent) report() {
 			report.Tasks = append(report.Tasks, wire.TaskReport{ID: t.id, Observation: t.seen, Signals: len(t.signals)})
 		}
 	}
-	if a.reportDue = false; len(report.Tasks) > 0 && a.connected() {
+	a.reportDue = false
+	if len(report.Tasks) > 0 && a.connected() {
 		a.tell("launcher", report)
 	}
 }
@@ -159,7 +160,8 @@ func (a *agent) obey(order wire.Order) {
 			t.signals, a.reportDue = ordered.Signals, true
 		}
 		t.killed = t.killed || (ordered.Goal == launch.Stop && ordered.StopMode == launch.Kill)
-		if t.stopped = t.stopped || ordered.Goal == launch.Stop; t.launch == nil && a.mayStart(t, ordered.Launch) {
+		t.stopped = t.stopped || ordered.Goal == launch.Stop
+		if t.launch == nil && a.mayStart(t, ordered.Launch) {
 			t.launch = ordered.Launch
 		}
 	}

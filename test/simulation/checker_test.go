@@ -209,7 +209,8 @@ func (c *checker) checkExitCodes(job *history, ended *events.AttemptEnded) {
 		id := bus.TaskID{Job: job.ID, Attempt: ended.Attempt, Task: i}
 		var truth *int
 		if p := c.processes[id]; p != nil {
-			if truth = p.seen.ExitCode; p.seen.Phase != launch.Gone && !c.isWrittenOff(id) {
+			truth = p.seen.ExitCode
+			if p.seen.Phase != launch.Gone && !c.isWrittenOff(id) {
 				c.fail(freedEarly, "%s", id)
 			}
 		}
@@ -247,7 +248,8 @@ func (c *checker) checkOutcome(job *history, ended *events.AttemptEnded) {
 	case !ownFailure:
 		c.fail(retryCharged, "attempt %d of %s ended with: %s", ended.Attempt, job.ID, ended.Reason.Message)
 	default:
-		if job.ownFailures++; ended.Requeued != (job.ownFailures <= job.Spec.Retries) {
+		job.ownFailures++
+		if ended.Requeued != (job.ownFailures <= job.Spec.Retries) {
 			c.fail(wrongRetries, "%s has failed %d times, with %d retries", job.ID, job.ownFailures, job.Spec.Retries)
 		}
 	}

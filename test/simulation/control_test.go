@@ -34,7 +34,8 @@ func (c *checker) seeControl(job *history, fact events.Event) {
 	case *events.JobCancelling:
 		job.cancelled, job.forced = true, job.forced || data.Force
 	case *events.JobSignalled:
-		if c.takeOnce(job, fact, job.isLive(data.Attempt)); job.isLive(data.Attempt) {
+		c.takeOnce(job, fact, job.isLive(data.Attempt))
+		if job.isLive(data.Attempt) {
 			job.signals[data.Attempt] = append(job.signals[data.Attempt], string(data.Signal))
 		}
 	case *events.JobRequeueing:
@@ -42,7 +43,8 @@ func (c *checker) seeControl(job *history, fact events.Event) {
 	case *events.JobHeld:
 		c.seeHold(job, data)
 	case *events.JobPreempted:
-		if job.toldUpTo = max(job.toldUpTo, data.Attempt); c.jobs[data.By] != nil && job.heldFor != data.By {
+		job.toldUpTo = max(job.toldUpTo, data.Attempt)
+		if c.jobs[data.By] != nil && job.heldFor != data.By {
 			c.fail(halfEvicted, "%s is evicted for %s, whose hold does not say so", job.ID, data.By)
 		} else if c.jobs[data.By] == nil && !c.over[data.By] {
 			job.evict(data.Attempt)
@@ -82,7 +84,8 @@ func (c *checker) delivered(p *process) {
 }
 
 func (c *checker) killed(p *process) {
-	if c.counts["tasks killed by force"]++; !c.jobs[p.id.Job].forced {
+	c.counts["tasks killed by force"]++
+	if !c.jobs[p.id.Job].forced {
 		c.fail(stoppedAmiss, "%s was killed", p.id)
 	}
 }

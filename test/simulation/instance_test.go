@@ -111,7 +111,8 @@ func (i *instance) load() {
 	if i.st != nil {
 		return
 	}
-	if i.st = state.New(); i.snapshot != nil {
+	i.st = state.New()
+	if i.snapshot != nil {
 		var err error
 		i.st, err = state.Load(bytes.NewReader(i.snapshot))
 		i.must(err)
@@ -142,7 +143,8 @@ func (i *instance) follow() {
 func (i *instance) foldTo(sequence uint64) {
 	for i.st.Sequence < sequence {
 		fact := i.log.facts[i.st.Sequence]
-		if i.apply(i.st, fact); i.term != nil {
+		i.apply(i.st, fact)
+		if i.term != nil {
 			i.term.feed, i.term.due = append(i.term.feed, fact), true
 		}
 	}
@@ -224,7 +226,8 @@ func (t *term) write(parts [][]events.Event, then func()) {
 			return
 		}
 		t.run(func() {
-			switch t.foldTo(sequence); {
+			t.foldTo(sequence)
+			switch {
 			case sequence == 0 || t.st.Writer(t.service).Instance != t.name:
 				t.end()
 			case len(parts) == 1:

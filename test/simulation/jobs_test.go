@@ -146,7 +146,8 @@ func (u *users) control(job owned) {
 		data["id"] = u.reference(job)
 	} else {
 		selector := u.selector(job)
-		if data["select"] = selector; requestType != events.TypeJobRerun && u.chance(0.2) {
+		data["select"] = selector
+		if requestType != events.TypeJobRerun && u.chance(0.2) {
 			caller, selector["team"] = admin, job.owner.Team
 		}
 	}
@@ -156,7 +157,8 @@ func (u *users) control(job owned) {
 	case events.TypeJobSignal:
 		data["signal"] = pick(u.world, "USR1", "USR2", "HUP")
 	case events.TypeJobRerun:
-		if data["failed"] = u.chance(0.3); u.chance(0.3) {
+		data["failed"] = u.chance(0.3)
+		if u.chance(0.3) {
 			data["changes"] = pick(u.world, object{"retries": 1}, object{"time": "30s"}, object{"paused": true})
 		}
 	case events.TypeJobUpdate:

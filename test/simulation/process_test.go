@@ -96,7 +96,8 @@ func (p *process) setLimit(limit time.Duration) {
 
 // warn may have it give way, as a task does that has saved its work.
 func (p *process) warn() {
-	if p.warned = true; p.runs() && !p.frozen && p.signalled == "" && p.host.chance(0.5) {
+	p.warned = true
+	if p.runs() && !p.frozen && p.signalled == "" && p.host.chance(0.5) {
 		p.ownFailure = true
 		p.exit(85)
 	}
@@ -196,7 +197,8 @@ func (a *agent) breakGPU() {
 	broken := events.GPUError{GPU: pick(a.world, beat.node.GPUs...).ID, ID: fmt.Sprint("xid-", beat.revision), Message: "it fell off the bus"}
 	a.tracef("%s breaks", broken.GPU)
 	beat.node.GPUErrors = append(slices.Clip(beat.node.GPUErrors), broken)
-	if a.beat = &beat; len(beat.node.GPUs) > 1 && a.chance(0.3) {
+	a.beat = &beat
+	if len(beat.node.GPUs) > 1 && a.chance(0.3) {
 		a.hide(broken.GPU, a.between(0, 30*time.Second))
 	}
 	for _, p := range a.processes {

@@ -121,7 +121,8 @@ func (w *world) recover(st *state.State) {
 		w.catchUp(st)
 		w.users.mend(st)
 		busy := w.unfinishedBusiness(st)
-		if quiet += stride; busy != "" || w.log.head() > head {
+		quiet += stride
+		if busy != "" || w.log.head() > head {
 			quiet = 0
 		}
 		if late := w.elapsed > limit; late && busy != "" {
@@ -163,7 +164,8 @@ func (w *world) checkRest(st *state.State) {
 }
 
 func (w *world) apply(st *state.State, fact events.Event) {
-	if w.must(st.Apply(fact)); w.shelving {
+	w.must(st.Apply(fact))
+	if w.shelving {
 		w.must(st.Shelve(1))
 	}
 }
@@ -187,7 +189,8 @@ func (w *world) checkSnapshot(st *state.State) {
 		w.apply(loaded, fact)
 	}
 	var after bytes.Buffer
-	if w.must(taken.Write(&after)); !bytes.Equal(before, after.Bytes()) {
+	w.must(taken.Write(&after))
+	if !bytes.Equal(before, after.Bytes()) {
 		w.fail(foldsDiffer, "later facts have changed the snapshot at %d", st.Sequence)
 	}
 }

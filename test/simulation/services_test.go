@@ -75,7 +75,8 @@ func beginProbe(t *term) func() {
 		t.takeFeed()
 		for len(inbox) > 0 && !t.writing {
 			beat := inbox[0]
-			if inbox, heardAt[beat.agent] = inbox[1:], listened+time.Second; revisions[beat.agent] == beat.revision {
+			inbox, heardAt[beat.agent] = inbox[1:], listened+time.Second
+			if revisions[beat.agent] == beat.revision {
 				answer(beat)
 			} else {
 				facts, complaints := survey.Report(t.st, beat.agent, []events.Node{beat.node})
@@ -121,7 +122,8 @@ func beginLauncher(t *term) func() {
 		if sent := message.(*report); sent.life == sent.from.life {
 			dispatcher.TakeReport(sent.from.id, sent.Report)
 		}
-		if flush(); len(updates) > 0 {
+		flush()
+		if len(updates) > 0 {
 			t.nudge()
 		}
 	}

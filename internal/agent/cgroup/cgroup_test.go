@@ -56,7 +56,8 @@ func TestLimitsAreSpelledForV2(t *testing.T) {
 	if group.Unified != folder || len(group.Legacy) > 0 || group.RanOutOfMemory() {
 		t.Errorf("the group is %+v, and out of memory is %t", group, group.RanOutOfMemory())
 	}
-	if put(t, folder, map[string]string{"memory.events": "oom 1\noom_kill 1\n"}); !group.RanOutOfMemory() {
+	put(t, folder, map[string]string{"memory.events": "oom 1\noom_kill 1\n"})
+	if !group.RanOutOfMemory() {
 		t.Error("a kill went unnoticed")
 	}
 }

@@ -17,7 +17,8 @@ func (g Group) Enter(attributes *syscall.SysProcAttr) (leave func(), err error) 
 		}
 	}
 	if g.Unified != "" {
-		if unified, err = os.Open(g.Unified); err != nil {
+		unified, err = os.Open(g.Unified)
+		if err != nil {
 			return leave, err
 		}
 		attributes.UseCgroupFD, attributes.CgroupFD = true, int(unified.Fd())

@@ -119,7 +119,8 @@ func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 }
 
 func (c *Client) negotiate(ctx context.Context) (api int32, err error) {
-	if api = c.api.Load(); api != 0 {
+	api = c.api.Load()
+	if api != 0 {
 		return api, nil
 	}
 	var daemon struct{ Version, APIVersion, MinAPIVersion string }
@@ -130,7 +131,8 @@ func (c *Client) negotiate(ctx context.Context) (api int32, err error) {
 	if err != nil {
 		return 0, err
 	}
-	if api = min(minorOf(daemon.APIVersion), newestAPI); api < oldestAPI {
+	api = min(minorOf(daemon.APIVersion), newestAPI)
+	if api < oldestAPI {
 		return 0, fmt.Errorf("the Docker at %s is version %s with API %s; berth needs API 1.%d, which came with 19.03", c.address, daemon.Version, daemon.APIVersion, oldestAPI)
 	}
 	// A daemon that has dropped every version known here is still worth a try.

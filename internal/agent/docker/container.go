@@ -117,7 +117,8 @@ func (container Container) environment() ([]string, error) {
 	// The second has Docker's init pass signals to the whole process group.
 	for _, entry := range slices.Concat(container.Env, []string{"NVIDIA_VISIBLE_DEVICES=" + visible, "TINI_KILL_PROCESS_GROUP=1"}) {
 		name, _, _ := strings.Cut(entry, "=")
-		if entries[name] = entry; !utf8.ValidString(entry) || strings.Contains(entry, "\x00") {
+		entries[name] = entry
+		if !utf8.ValidString(entry) || strings.Contains(entry, "\x00") {
 			return nil, fmt.Errorf("%w: the value of %s is not text, and Docker takes nothing else; encode it, as with base64", ErrUnfit, name)
 		}
 	}

@@ -15,7 +15,8 @@ func FuzzOutputProgressAndLogins(f *testing.F) {
 	f.Add([]byte(`{"auths":{"https://r.example:5000/v2":{"auth":"dTpw"},"https://index.docker.io/v1/":{"identitytoken":"t"}}}`), "r.example:5000/a/b:1", uint8(3))
 	f.Fuzz(func(t *testing.T, data []byte, image string, cut uint8) {
 		var both bytes.Buffer
-		if _ = split(bytes.NewReader(data), &both, &both); both.Len() > len(data) {
+		_ = split(bytes.NewReader(data), &both, &both)
+		if both.Len() > len(data) {
 			t.Errorf("%d bytes of frames gave %d of output", len(data), both.Len())
 		}
 

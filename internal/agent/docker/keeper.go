@@ -69,7 +69,8 @@ func Main(args []string) int {
 	store, err := reserveResult(args[2])
 	if err == nil {
 		// If the supervisor sent the signal, it knows why, and its word counts.
-		if result = k.keep(context.Background()); k.stopping.Load() {
+		result = k.keep(context.Background())
+		if k.stopping.Load() {
 			result.Failure, result.Detail = events.CodeTaskLost, "the process that kept its container got SIGTERM, and stopped it"
 		}
 		err = store(result)
@@ -122,7 +123,8 @@ func (k *keeper) keep(ctx context.Context) Result {
 		}
 		if err == nil {
 			var result Result
-			if result, err = k.follow(ctx, found.ID); err == nil {
+			result, err = k.follow(ctx, found.ID)
+			if err == nil {
 				return result
 			}
 		}
@@ -164,7 +166,8 @@ func (k *keeper) follow(ctx context.Context, id string) (Result, error) {
 		return Result{}, err
 	}
 	defer func() { stopCopying(); _ = copied() }() // the relays serve one source at a time
-	if k.away = false; fresh {
+	k.away = false
+	if fresh {
 		k.mayRun = true
 		if err := k.client.call(ctx, onContainer(http.MethodPost, k.name, "/start", nil), nil); errors.Is(err, ErrUnreachable) {
 			return Result{}, err

@@ -25,13 +25,15 @@ func (r *relay) Write(data []byte) (int, error) {
 	all := len(data)
 	for ; r.skip.lines > 0; r.skip.lines-- {
 		var whole bool
-		if _, data, whole = bytes.Cut(data, []byte("\n")); !whole {
+		_, data, whole = bytes.Cut(data, []byte("\n"))
+		if !whole {
 			return all, nil
 		}
 	}
 	line, _, whole := bytes.Cut(data, []byte("\n"))
 	skipped := min(r.skip.bytes, len(line))
-	if data, r.skip.bytes = data[skipped:], r.skip.bytes-skipped; whole {
+	data, r.skip.bytes = data[skipped:], r.skip.bytes-skipped
+	if whole {
 		r.skip.bytes = 0
 	}
 	if last := bytes.LastIndexByte(data, '\n'); last >= 0 {

@@ -34,7 +34,8 @@ func (ls layers) after(message pullMessage) string {
 	case "Download complete":
 		l.fetched = l.size
 	case "Extracting":
-		if l.fetched = l.size; detail.Units == "s" {
+		l.fetched = l.size
+		if detail.Units == "s" {
 			l.unpackingSeconds = detail.Current
 		} else {
 			l.unpacked = detail.Current

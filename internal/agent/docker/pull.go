@@ -99,7 +99,8 @@ func (i *Images) join(image string) *pull {
 func (i *Images) leave(image string, p *pull) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if p.waiters--; p.waiters == 0 {
+	p.waiters--
+	if p.waiters == 0 {
 		p.cancel()
 		delete(i.pulls, image)
 	}

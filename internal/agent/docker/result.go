@@ -44,7 +44,8 @@ func reserveResult(dir string) (store func(Result) error, err error) {
 	}
 	return func(result Result) error {
 		defer func() { _ = file.Close() }()
-		if result.Version = disk.Version; len(result.Detail) > detailBytes {
+		result.Version = disk.Version
+		if len(result.Detail) > detailBytes {
 			result.Detail = "..." + result.Detail[len(result.Detail)-detailBytes:] // the cause comes last
 		}
 		data, err := json.Marshal(result)

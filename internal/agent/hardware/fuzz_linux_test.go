@@ -26,7 +26,8 @@ func FuzzWhatTheDriverAndTheKernelPrint(f *testing.F) {
 		checkSMI(t, text)
 
 		log := xidLog{kernel: machine, newest: map[pciAddress]Error{}}
-		if log.note(text); len(log.newest) > 0 && !strings.Contains(text, ";NVRM: Xid (") {
+		log.note(text)
+		if len(log.newest) > 0 && !strings.Contains(text, ";NVRM: Xid (") {
 			t.Errorf("a line that is not the driver's gave %v", log.newest)
 		}
 		if address := parsePCIAddress(text); parsePCIAddress(string(address)) != address {
@@ -36,7 +37,8 @@ func FuzzWhatTheDriverAndTheKernelPrint(f *testing.F) {
 		host := Host{CPUMilli: 8000, MemoryBytes: 1 << 30}
 		quota, period, _ := strings.Cut(text, " ")
 		host.limitCPU(quota, period)
-		if host.limitMemory(quota); host.CPUMilli < 1 || host.CPUMilli > 8000 || host.MemoryBytes < 1 || host.MemoryBytes > 1<<30 {
+		host.limitMemory(quota)
+		if host.CPUMilli < 1 || host.CPUMilli > 8000 || host.MemoryBytes < 1 || host.MemoryBytes > 1<<30 {
 			t.Errorf("the limits left %+v", host)
 		}
 		if err := os.WriteFile(filepath.Join(machine.root, "proc/self/cgroup"), []byte(text[:min(len(text), 4096)]), 0o600); err != nil {

@@ -56,7 +56,8 @@ func (r *reader) errorsOf(before []device, read bool) (all []Error, xidErr error
 		}
 	}
 	for _, card := range r.last {
-		if addXID(card); !read {
+		addXID(card)
+		if !read {
 			continue
 		}
 		// This is how some drivers tell of a lost card, but once may be a hiccup.

@@ -51,7 +51,8 @@ type xidLog struct {
 func (l *xidLog) catchUp() (err error) {
 	path := filepath.Join(l.kernel.root, "dev/kmsg")
 	if !l.opened {
-		if l.fd, err = unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err != nil {
+		l.fd, err = unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		if err != nil {
 			return fmt.Errorf("read %s: %w", path, err)
 		}
 		l.opened, l.newest = true, map[pciAddress]Error{}

@@ -32,7 +32,8 @@ func TestALeaseEndsOnTimeAndOnlyAReportBeginsAnother(t *testing.T) {
 	grant.Sequence = 20
 	l.Confirm(grant, 171*s, 171*s)
 	expect("a report", 171*s, 271*s)
-	if supervisors.Follow(l); supervisors.Holds(171 * s) {
+	supervisors.Follow(l)
+	if supervisors.Holds(171 * s) {
 		t.Error("a task has thawed without the launcher's word")
 	}
 	if l.Admits("log", 19) || l.Admits("other", 20) || !l.Admits("log", 20) {

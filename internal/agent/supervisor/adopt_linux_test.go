@@ -186,7 +186,8 @@ func TestOnlyThisBootCanShowThatATaskWasNeverLaunched(t *testing.T) {
 		file, err := os.Create(filepath.Join(f.dir, statusName))
 		must(t, err)
 		must(t, errors.Join(writeLine(file, openingAt, "m", record{Mark: "m", BootID: stored, Unlaunched: true}), file.Close()))
-		if f.adopt(); f.NeverLaunched(t.Context()) != want {
+		f.adopt()
+		if f.NeverLaunched(t.Context()) != want {
 			t.Errorf("a record of the boot %q did not give %v", stored, want)
 		}
 		f.expectEnd("none lost error")

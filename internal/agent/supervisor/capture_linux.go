@@ -28,7 +28,8 @@ func newCapture(log *outputLog) (*capture, error) {
 		return nil, os.NewSyscallError("epoll_create", err)
 	}
 	c := &capture{log: log, epollFD: fd, epoll: pollable(fd, "epoll"), done: make(chan struct{})}
-	if c.stdout, err = c.addPipe(Stdout); err == nil {
+	c.stdout, err = c.addPipe(Stdout)
+	if err == nil {
 		c.stderr, err = c.addPipe(Stderr)
 	}
 	if err != nil {
@@ -116,7 +117,8 @@ func (c *capture) copyPipe(pipe unix.EpollEvent) error {
 			c.buffer = make([]byte, min(2*size, maxFrameBytes))
 		}
 		var n int
-		if n, err = unix.Read(int(pipe.Fd), c.buffer[:size]); n <= 0 {
+		n, err = unix.Read(int(pipe.Fd), c.buffer[:size])
+		if n <= 0 {
 			break
 		}
 		c.log.write(Stream(pipe.Pad), c.buffer[:n])

@@ -131,7 +131,8 @@ func resolve(launch Launch, folders []string) (path string, argv []string, err e
 	}
 	folders = append(folders, "/bin", "/usr/bin")
 	for _, shell := range []string{"bash", "sh"} {
-		if path, err = lookPath(shell, folders, launch.Dir); err == nil {
+		path, err = lookPath(shell, folders, launch.Dir)
+		if err == nil {
 			return path, []string{shell, "-c", launch.Argv[0]}, nil
 		}
 	}

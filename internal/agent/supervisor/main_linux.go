@@ -51,7 +51,8 @@ func (p *post) serve() error {
 	if err := errors.Join(err, bootErr); err != nil {
 		return fmt.Errorf("read /proc: %w", err)
 	}
-	if p.alarm, err = newAlarm(); err != nil {
+	p.alarm, err = newAlarm()
+	if err != nil {
 		return err
 	}
 	launches := make(chan Launch)

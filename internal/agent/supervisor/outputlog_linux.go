@@ -120,7 +120,8 @@ func (l *outputLog) makeRoom() (room int64) {
 	for deadline := time.Now(); ; time.Sleep(5 * time.Millisecond) {
 		later, _ := laterSegments(l.dir) // after an error, the next segment makes up for it
 		share := l.diskShare()
-		if room = share; l.limit > 0 {
+		room = share
+		if l.limit > 0 {
 			room = min(share, l.limit)
 		}
 		if len(later) < 2 || l.written.File-later[0].File <= room {

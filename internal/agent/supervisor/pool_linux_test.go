@@ -120,7 +120,8 @@ func TestAReusedSupervisorsTaskIsAdopted(t *testing.T) {
 	must(t, pool.Return(s))
 	f, _ := runIn(t, pool, until("go")+"; echo second; exit 2")
 	pool.Close()
-	if f.adopt(); f.Status().Phase == Ended {
+	f.adopt()
+	if f.Status().Phase == Ended {
 		t.Fatalf("the task has the result %+v of the one before", f.Status())
 	}
 	f.touch("go")

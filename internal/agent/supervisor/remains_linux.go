@@ -34,7 +34,8 @@ func (r *remains) kill() (done bool) {
 	if err != nil {
 		return false
 	}
-	if r.rebooted = boot != r.task.BootID; r.rebooted {
+	r.rebooted = boot != r.task.BootID
+	if r.rebooted {
 		return true
 	}
 	alive, err := r.find()

@@ -107,10 +107,12 @@ func (s *Supervisor) Start(launch Launch) (*Task, error) {
 // open makes the folder the task's. It overwrites what is there, which takes the cheapest of syncs.
 func (s *Supervisor) open(launch Launch) (err error) {
 	first := opening{record: record{Mark: launch.mark, Unlaunched: true}}
-	if first.BootID, err = bootID(); err != nil {
+	first.BootID, err = bootID()
+	if err != nil {
 		return err
 	}
-	if first.Label, err = json.Marshal(launch.Label); err != nil {
+	first.Label, err = json.Marshal(launch.Label)
+	if err != nil {
 		return err
 	}
 	s.task = newTask(s.Dir, first.record)
@@ -131,7 +133,8 @@ func syncData(file *os.File) error {
 func makeAbsolute(paths ...*string) (err error) {
 	for _, path := range paths {
 		if !filepath.IsAbs(*path) {
-			if *path, err = filepath.Abs(*path); err != nil {
+			*path, err = filepath.Abs(*path)
+			if err != nil {
 				return err
 			}
 		}
@@ -146,26 +149,33 @@ func (s *Supervisor) createFiles() (files [inheritedFDs]*os.File, err error) {
 	create := func(name string) (*os.File, error) {
 		return os.OpenFile(path(name), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	}
-	if files[statusFD], err = create(statusName); err != nil {
+	files[statusFD], err = create(statusName)
+	if err != nil {
 		return files, err
 	}
-	if err = reserveSlots(files[statusFD]); err != nil {
+	err = reserveSlots(files[statusFD])
+	if err != nil {
 		return files, err
 	}
-	if s.status, err = os.OpenFile(path(statusName), os.O_WRONLY, 0); err != nil {
+	s.status, err = os.OpenFile(path(statusName), os.O_WRONLY, 0)
+	if err != nil {
 		return files, err
 	}
-	if files[outputFD], err = create(outputName); err != nil {
+	files[outputFD], err = create(outputName)
+	if err != nil {
 		return files, err
 	}
-	if files[unix.Stderr], err = create(logName); err != nil {
+	files[unix.Stderr], err = create(logName)
+	if err != nil {
 		return files, err
 	}
 	files[unix.Stdout] = files[unix.Stderr]
-	if files[wakeFD], err = createFIFO(path(wakeName)); err != nil {
+	files[wakeFD], err = createFIFO(path(wakeName))
+	if err != nil {
 		return files, err
 	}
-	if files[controlFD], err = createFIFO(path(controlName)); err != nil {
+	files[controlFD], err = createFIFO(path(controlName))
+	if err != nil {
 		return files, err
 	}
 	files[launchFD], s.launches, err = os.Pipe()
@@ -196,7 +206,8 @@ func createFIFO(path string) (*os.File, error) {
 
 // openFIFOs opens the agent's ends.
 func (t *Task) openFIFOs() (err error) {
-	if t.control, err = os.OpenFile(t.path(controlName), os.O_RDWR|unix.O_NONBLOCK, 0); err != nil {
+	t.control, err = os.OpenFile(t.path(controlName), os.O_RDWR|unix.O_NONBLOCK, 0)
+	if err != nil {
 		return err
 	}
 	t.wake, err = os.OpenFile(t.path(wakeName), os.O_RDONLY|unix.O_NONBLOCK, 0)

@@ -97,7 +97,8 @@ func (t *Task) watch(child *Supervisor) {
 	case !t.reload(&known): // an error in reading the result must not pass for the lack of one
 		return
 	case child != nil:
-		if <-child.exited; child.exit.Signaled() {
+		<-child.exited
+		if child.exit.Signaled() {
 			reason += " of " + unix.SignalName(child.exit.Signal())
 		} else if child.exit.ExitStatus() != 0 {
 			reason += fmt.Sprintf(" with exit code %d; see %s", child.exit.ExitStatus(), t.path(logName))

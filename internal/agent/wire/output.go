@@ -36,7 +36,8 @@ func (o Output) Encode() []byte {
 func DecodeOutput(message []byte) (o Output, err error) {
 	line, frames, split := bytes.Cut(message, []byte("\n"))
 	var whole bool
-	if o.Output, whole = bus.SplitFrames(frames); !split || !whole {
+	o.Output, whole = bus.SplitFrames(frames)
+	if !split || !whole {
 		return o, errors.New("the output is cut short")
 	}
 	err = json.Unmarshal(line, &o)

@@ -121,7 +121,8 @@ func (l *launcher) prepare(a *backend.Attempt) {
 	a.Ports = slices.Clone(a.Ports)
 	for i := range a.Tasks {
 		seen := l.await(a, i, launch.Ready)
-		if a.Ports[i] = seen.Port; seen.Phase != launch.Ready || seen.Started {
+		a.Ports[i] = seen.Port
+		if seen.Phase != launch.Ready || seen.Started {
 			l.t.Fatalf("task %d was only to prepare, and is %+v", i, seen)
 		}
 	}

@@ -91,7 +91,8 @@ func TestTheEntryScriptSaysHowATaskEnded(t *testing.T) {
 				var last *ending
 				for _, line := range lines {
 					var text []byte
-					if text, last = cutEnding(Line{Text: []byte(line.Text)}, []byte(markOf(attempt)+" ")); !line.Stderr {
+					text, last = cutEnding(Line{Text: []byte(line.Text)}, []byte(markOf(attempt)+" "))
+					if !line.Stderr {
 						stdout += string(text)
 					}
 				}

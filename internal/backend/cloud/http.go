@@ -108,7 +108,8 @@ func describe(method, url string) string {
 func (e *Endpoint) open(ctx context.Context, method, path string, body any) (_ io.ReadCloser, err error) {
 	var data []byte
 	if body != nil {
-		if data, err = json.Marshal(body); err != nil {
+		data, err = json.Marshal(body)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -125,7 +126,8 @@ func (e *Endpoint) open(ctx context.Context, method, path string, body any) (_ i
 			return nil, err
 		}
 		var stream io.ReadCloser
-		if stream, err = e.send(ctx, method, path, token, data); StatusOf(err) != http.StatusUnauthorized || refused != "" {
+		stream, err = e.send(ctx, method, path, token, data)
+		if StatusOf(err) != http.StatusUnauthorized || refused != "" {
 			return stream, err
 		}
 		refused = token
@@ -158,7 +160,8 @@ func (e *Endpoint) send(ctx context.Context, method, path, token string, body []
 	for name, values := range e.Header {
 		request.Header[name] = values
 	}
-	if request.Header.Set("Authorization", "Bearer "+token); body != nil {
+	request.Header.Set("Authorization", "Bearer "+token)
+	if body != nil {
 		request.Header.Set("Content-Type", "application/json")
 	}
 	// A redirect would turn a POST into a GET whose reply passes for success.
@@ -167,7 +170,8 @@ func (e *Endpoint) send(ctx context.Context, method, path, token string, body []
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", describe(method, e.Base+path), errors.Unwrap(err))
 	}
-	if e.heed(reply); reply.StatusCode/100 == 2 {
+	e.heed(reply)
+	if reply.StatusCode/100 == 2 {
 		return reply.Body, nil
 	}
 	defer func() { _ = reply.Body.Close() }()

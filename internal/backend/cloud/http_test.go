@@ -79,7 +79,8 @@ func TestABusyServerIsLeftAlone(t *testing.T) {
 		t.Error("a request may go during the pause")
 	}
 	e.quietUntil = time.Time{}
-	if reply(http.StatusTooManyRequests, "soon"); e.backoff != 500*time.Millisecond {
+	reply(http.StatusTooManyRequests, "soon")
+	if e.backoff != 500*time.Millisecond {
 		t.Errorf("the second back-off is %s", e.backoff)
 	}
 }

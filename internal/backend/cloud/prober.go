@@ -54,7 +54,8 @@ func (p Prober) Probe(ctx context.Context, registry backend.Registry, ready func
 				_, beat = registry.Heard(p.Name, "")
 			}
 		case seen := <-looks:
-			if outage.ring(ctx, p.Logger, "the backend's capacity cannot be read", seen.err); seen.err == nil {
+			outage.ring(ctx, p.Logger, "the backend's capacity cannot be read", seen.err)
+			if seen.err == nil {
 				if _, err := registry.Amend(ctx, p.Name, "", survey.Change{Whole: true, Offers: seen.offers}); err != nil {
 					return err
 				}

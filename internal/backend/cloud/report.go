@@ -37,7 +37,8 @@ func (r *run) report() {
 		switch {
 		case r.gone:
 			seen = r.resultOf(i, end, culprit || (silent && end != nil))
-			if seen.Phase, seen.Started = launch.Gone, started; started && seen.Failure.IsShortage() {
+			seen.Phase, seen.Started = launch.Gone, started
+			if started && seen.Failure.IsShortage() {
 				seen.Failure = events.CodeEvicted // it has run, so that requeue has a say
 			}
 			if started {
@@ -113,7 +114,8 @@ func (r *run) resultOf(task int, end *ending, culprit bool) launch.Observation {
 	job, limit := r.job, time.Duration(r.attempt.Spec.Time)
 	seen := launch.Observation{ExitCode: job.ExitCode, ExitedAt: job.EndedAt, Failure: job.Failure, Detail: job.Detail}
 	if end != nil {
-		if seen.ExitCode = &end.code; end.how == "exited" {
+		seen.ExitCode = &end.code
+		if end.how == "exited" {
 			return launch.Observation{ExitCode: &end.code, ExitedAt: end.at}
 		} else if end.how == "timeout" {
 			return launch.Observation{ExitCode: &end.code, ExitedAt: end.at, Failure: events.CodeTimeLimit}

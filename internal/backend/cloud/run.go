@@ -43,7 +43,8 @@ type run struct {
 
 func (s *session) newRun(key string, attempt *backend.Attempt) *run {
 	r := &run{session: s, key: key, attempt: attempt, told: make([]launch.Observation, len(attempt.Tasks))}
-	if r.wanted, r.dismiss = context.WithCancel(s.ctx); !s.synced {
+	r.wanted, r.dismiss = context.WithCancel(s.ctx)
+	if !s.synced {
 		r.doubtSince = s.opened // an earlier launcher may have got that far
 	}
 	r.toStart, r.withdraw = context.WithCancel(r.wanted)
@@ -56,7 +57,8 @@ func (r *run) advance() {
 	if r.gone {
 		return
 	}
-	if r.adopt(); r.job == nil {
+	r.adopt()
+	if r.job == nil {
 		r.begin()
 		return
 	}
@@ -84,13 +86,16 @@ func (r *run) update(job Job, at time.Time) {
 	if job.Phase == Running && job.StartedAt.IsZero() {
 		job.StartedAt = time.Now()
 	}
-	if r.seenAt = at; r.job != nil {
-		if r.job.Stopping = job.Stopping; job.Phase < r.job.Phase || r.job.Phase == Ended {
+	r.seenAt = at
+	if r.job != nil {
+		r.job.Stopping = job.Stopping
+		if job.Phase < r.job.Phase || r.job.Phase == Ended {
 			return
 		}
 		job.StartedAt = cmp.Or(r.job.StartedAt, job.StartedAt)
 	}
-	if r.job = &job; job.Phase == Ended {
+	r.job = &job
+	if job.Phase == Ended {
 		r.job.EndedAt = cmp.Or(job.EndedAt, time.Now())
 		nudge(r.toRead)
 	}
@@ -131,13 +136,15 @@ func (r *run) create() {
 		job, err := r.API.Create(r.ctx, attempt)
 		refusal, refused := errors.AsType[*Refusal](err)
 		return func() {
-			switch r.busy = false; {
+			r.busy = false
+			switch {
 			case refused:
 				r.refusal = refusal
 			case err == nil && job.ID != "":
 				r.update(job, time.Now())
 			default:
-				if r.doubtSince = time.Now(); err != nil && err.Error() != r.trouble && r.ctx.Err() == nil {
+				r.doubtSince = time.Now()
+				if err != nil && err.Error() != r.trouble && r.ctx.Err() == nil {
 					r.trouble = err.Error()
 					r.Logger.Warn("a job may not have been created; it is looked for before it is sent again", "job", attempt.Job, "cause", err)
 				}
@@ -160,7 +167,8 @@ func (r *run) confirm() {
 			job, err = Job{ID: known.ID, Key: known.Key, Phase: Ended, Failure: events.CodeCancelled, Detail: "it has been deleted"}, nil
 		}
 		return func() {
-			if r.busy, r.seenAt = false, time.Now(); err == nil && job.ID == known.ID {
+			r.busy, r.seenAt = false, time.Now()
+			if err == nil && job.ID == known.ID {
 				r.update(job, r.seenAt)
 			}
 		}
@@ -206,7 +214,8 @@ func (r *run) tellAll(seen launch.Observation) {
 }
 
 func (r *run) tell(task int, seen launch.Observation) {
-	if seen.Port = workerPort; seen.Supersedes(r.told[task]) {
+	seen.Port = workerPort
+	if seen.Supersedes(r.told[task]) {
 		r.told[task] = seen
 		r.observe(backend.Update{Job: r.attempt.Job, Attempt: r.attempt.Attempt, Task: task, Observation: seen})
 	}

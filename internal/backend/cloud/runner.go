@@ -92,7 +92,8 @@ func (s *session) Sync(_ uint64, attempts []backend.Attempt) {
 			r.dismiss()
 			delete(s.runs, key)
 		case r != nil:
-			if r.attempt = &attempt; r.wants(launch.Stop) {
+			r.attempt = &attempt
+			if r.wants(launch.Stop) {
 				r.withdraw()
 			}
 		case attempt.Goals != nil:
@@ -113,7 +114,8 @@ func (s *session) keepListing() {
 		jobs, err := s.API.List(s.ctx)
 		trouble.ring(s.ctx, s.Logger, "the backend's jobs cannot be listed; they run on meanwhile", err)
 		s.mu.Lock()
-		if s.outage = trouble.last; err == nil {
+		s.outage = trouble.last
+		if err == nil {
 			s.listed, s.listedAt = map[string][]Job{}, began
 			for _, job := range jobs {
 				s.listed[job.Key] = append(s.listed[job.Key], job)

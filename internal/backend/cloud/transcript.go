@@ -125,7 +125,8 @@ func (t *Transcript) Store(ctx context.Context, lines []Line) error {
 			t.cursor = nil
 			return err
 		}
-		if t.cursor = &stored; stored.File != position {
+		t.cursor = &stored
+		if stored.File != position {
 			next = from // an earlier launcher had got further
 		}
 	}
@@ -135,7 +136,8 @@ func (t *Transcript) Store(ctx context.Context, lines []Line) error {
 	if t.cursor.File > before {
 		t.grewAt = time.Now()
 	}
-	if t.printed = t.printed || len(lines) > 0; t.end == nil {
+	t.printed = t.printed || len(lines) > 0
+	if t.end == nil {
 		t.end = end
 	}
 	t.mu.Unlock()

@@ -61,7 +61,8 @@ func (d *Dispatcher) Sync(sequence uint64, attempts []backend.Attempt) {
 			switch {
 			case attempt.Goals == nil:
 				delete(d.agents, id)
-				if delete(d.nodes[node], id); len(d.nodes[node]) == 0 {
+				delete(d.nodes[node], id)
+				if len(d.nodes[node]) == 0 {
 					delete(d.nodes, node)
 				}
 			case known == nil:
@@ -81,7 +82,8 @@ func (d *Dispatcher) Sync(sequence uint64, attempts []backend.Attempt) {
 	}
 	for node, ids := range changed {
 		last := d.changedAt[node]
-		if d.changedAt[node] = d.sequence; len(d.nodes[node]) == 0 {
+		d.changedAt[node] = d.sequence
+		if len(d.nodes[node]) == 0 {
 			delete(d.changedAt, node)
 		}
 		if last > 0 && len(ids) < len(d.nodes[node]) {

@@ -44,7 +44,8 @@ func TestAnOrderNamesOnlyWhatHasChangedUnlessItsAgentIsBehind(t *testing.T) {
 	if first.Amends != 0 || last.Amends != first.Sequence || len(last.Tasks) != 1 || last.Tasks[0].ID.Job != "d" || !slices.Equal(last.Dropped, []bus.TaskID{{Job: "a", Attempt: 1}}) {
 		t.Errorf("after %+v came %+v", first, last)
 	}
-	if dispatcher.TakeReport("agent", wire.Report{Node: "node", Behind: true}); last.Amends != 0 || len(last.Tasks) != 3 {
+	dispatcher.TakeReport("agent", wire.Report{Node: "node", Behind: true})
+	if last.Amends != 0 || len(last.Tasks) != 3 {
 		t.Errorf("an agent that is behind got %+v", last)
 	}
 }

@@ -55,7 +55,8 @@ func (p Prober) Probe(ctx context.Context, registry backend.Registry, ready func
 		reply.Current, reply.Every = registry.Heard(agent, heartbeat.Revision)
 		nodes, whole := collect(pages, agent, heartbeat.Page)
 		if whole {
-			if reply.Complaints, err = p.report(ctx, registry, agent, heartbeat.Revision, nodes); err != nil {
+			reply.Complaints, err = p.report(ctx, registry, agent, heartbeat.Revision, nodes)
+			if err != nil {
 				return err
 			}
 			reply.Current = len(reply.Complaints) == 0

@@ -104,7 +104,8 @@ func (s *session) takeOutput(ctx context.Context, message *nats.Msg) {
 		return
 	}
 	var reply wire.OutputReply
-	if reply.Next, err = s.Output.Append(ctx, output.ID, output.From, output.FileEnd, output.Output); err != nil {
+	reply.Next, err = s.Output.Append(ctx, output.ID, output.From, output.FileEnd, output.Output)
+	if err != nil {
 		reply.Error = err.Error()
 	}
 	respond(message, reply)

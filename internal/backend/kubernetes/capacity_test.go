@@ -88,7 +88,8 @@ func TestGPUsAreReadFromEveryLabelFormat(t *testing.T) {
 		count := 0
 		gpus := survey.Describe(n.Machine).GPUs
 		for i, gpu := range gpus {
-			if count++; i == len(gpus)-1 || resourceOf(gpus[i+1].ID) != resourceOf(gpu.ID) {
+			count++
+			if i == len(gpus)-1 || resourceOf(gpus[i+1].ID) != resourceOf(gpu.ID) {
 				sorts, count = append(sorts, fmt.Sprintf("%d %s %s %d %s", count, gpu.Kind, gpu.Model, gpu.MemoryGiB, resourceOf(gpu.ID))), 0
 			}
 		}
@@ -123,7 +124,8 @@ func TestEachExclusionIsNamed(t *testing.T) {
 		{"zone: b", "", "the pod template does not select it"},
 	} {
 		n := testNode(t, "n", c.labels, "")
-		if n.Spec = *parse[corev1.NodeSpec](t, c.spec); l.exclusion(n) != c.want {
+		n.Spec = *parse[corev1.NodeSpec](t, c.spec)
+		if l.exclusion(n) != c.want {
 			t.Errorf("%s: got %q, want %q", c.spec, l.exclusion(n), c.want)
 		}
 	}

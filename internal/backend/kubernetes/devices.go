@@ -66,7 +66,8 @@ func readGPUs(node *corev1.Node) (gpus []events.GPU, format gpumodel.Source, tro
 		base, renamed := strings.CutSuffix(string(name), sharedSuffix)
 		named, mib := card, cardMiB
 		if profile, sliced := strings.CutPrefix(base, migPrefix); sliced {
-			if named = gpumodel.Identify(gpumodel.SourceGFD, labels[base+".product"]); named.MIGProfile == "" {
+			named = gpumodel.Identify(gpumodel.SourceGFD, labels[base+".product"])
+			if named.MIGProfile == "" {
 				named = gpumodel.Identify(gpumodel.SourceUser, card.Model+"-"+profile)
 			}
 			mib, named.Shared = number(labels[base+".memory"]), named.Shared || number(labels[base+".replicas"]) > 1
@@ -77,7 +78,8 @@ func readGPUs(node *corev1.Node) (gpus []events.GPU, format gpumodel.Source, tro
 		}
 		// The labeller may not know of the plugin's sharing, and labels only one of several models.
 		if physical := number(labels[base+".count"]); physical > 0 && installed > physical && !named.Shared {
-			if named.Shared = true; installed%physical != 0 {
+			named.Shared = true
+			if installed%physical != 0 {
 				trouble = fmt.Sprintf("it advertises %d of %s but its labels describe %d, so it has unlike cards, of which a pod cannot choose one", installed, name, physical)
 				continue
 			}

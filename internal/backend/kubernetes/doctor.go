@@ -89,7 +89,8 @@ func (c *Cluster) examinePermissions(ctx context.Context, found *backend.Finding
 				strings.Join(denied, ", "), strings.TrimSuffix(p.name+"/"+p.subresource, "/"), p.purpose)
 		}
 	}
-	if granted = len(*found) == before; granted {
+	granted = len(*found) == before
+	if granted {
 		found.Add(backend.OK, "permissions", where, "berth has all that it needs")
 	}
 	return granted
@@ -179,7 +180,8 @@ func describeGPUs(n *node) string {
 		if gpu.Fault != "" {
 			sort += " (unhealthy)"
 		}
-		if counts[sort]++; counts[sort] == 1 {
+		counts[sort]++
+		if counts[sort] == 1 {
 			sorts = append(sorts, sort)
 		}
 	}

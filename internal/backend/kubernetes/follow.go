@@ -55,7 +55,8 @@ func (q query[O, T]) list(ctx context.Context) (kept map[types.NamespacedName]T,
 			kept[nameOf(item.(O))] = q.keep(item.(O))
 			return nil
 		})
-		if next = page.(metav1.ListInterface).GetContinue(); next == "" || err != nil {
+		next = page.(metav1.ListInterface).GetContinue()
+		if next == "" || err != nil {
 			return kept, page.(metav1.ListInterface).GetResourceVersion(), err
 		}
 	}
@@ -78,7 +79,8 @@ func (q query[O, T]) follow(ctx context.Context, f follower[T]) {
 		}
 		for err == nil {
 			began := time.Now()
-			if version, err = q.watch(ctx, version, f); time.Since(began) > longestPause {
+			version, err = q.watch(ctx, version, f)
+			if time.Since(began) > longestPause {
 				pause = firstPause
 			} else if err == nil {
 				// client-go gives a broken connection the look of a watch that has run its course.
@@ -107,7 +109,8 @@ func (q query[O, T]) watch(ctx context.Context, version string, f follower[T]) (
 		if !ok {
 			return "", q.api.explain(apierrors.FromObject(event.Object))
 		}
-		if version = object.GetResourceVersion(); event.Type != watch.Bookmark {
+		version = object.GetResourceVersion()
+		if event.Type != watch.Bookmark {
 			f.change(nameOf(object), q.keep(object), event.Type == watch.Deleted)
 		}
 	}

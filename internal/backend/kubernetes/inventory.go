@@ -46,7 +46,8 @@ func newInventory(l *layout) *inventory {
 }
 
 func (v *inventory) setNode(name types.NamespacedName, n *node, gone bool) {
-	if v.nodes[name.Name], v.touched[name.Name] = n, true; gone {
+	v.nodes[name.Name], v.touched[name.Name] = n, true
+	if gone {
 		delete(v.nodes, name.Name)
 	}
 }
@@ -56,7 +57,8 @@ func (v *inventory) setTenant(name types.NamespacedName, t tenant, gone bool) {
 		if !gone && reflect.DeepEqual(v.tenants[was][name], t) {
 			return
 		}
-		if delete(v.tenants[was], name); len(v.tenants[was]) == 0 {
+		delete(v.tenants[was], name)
+		if len(v.tenants[was]) == 0 {
 			delete(v.tenants, was)
 		}
 		delete(v.nodeOf, name)
@@ -102,7 +104,8 @@ func (v *inventory) report(name string) (_ events.Node, exists bool) {
 
 // take returns what has changed since it was last called, or with whole, everything.
 func (v *inventory) take(whole, withDrift bool) (change survey.Change, changed bool) {
-	if change.Whole = whole; whole {
+	change.Whole = whole
+	if whole {
 		clear(v.reported)
 		for name := range v.nodes {
 			v.touched[name] = true

@@ -52,7 +52,8 @@ func (r *logReader) take(data []byte) (output []byte) {
 		if end := bytes.IndexByte(data, '\n'); end >= 0 {
 			text, r.inLine = data[:end+1], false
 		}
-		if data = data[len(text):]; !r.foreign {
+		data = data[len(text):]
+		if !r.foreign {
 			known := min(max(0, r.from-r.position()), int64(len(text)))
 			output, r.count = append(output, text[known:]...), r.count+int64(len(text))
 		}

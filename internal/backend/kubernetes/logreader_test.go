@@ -36,7 +36,8 @@ func TestALogResumesFromAnyByteWithNoLossOrRepeat(t *testing.T) {
 		}
 		after := newLogReader(position)
 		rest, _ := kubeletLog(0, after.since())
-		if got += string(after.take([]byte(rest))); got != want || after.rotated {
+		got += string(after.take([]byte(rest)))
+		if got != want || after.rotated {
 			t.Fatalf("cut at %d, got %q", cut, got)
 		}
 	}

@@ -154,7 +154,8 @@ func (c *logCopy) store(ctx context.Context, data []byte, lines *logReader) erro
 		output = slices.Insert(output, 0, events.Output{Stderr: true, Data: []byte(rotatedNote)})
 	}
 	next, err := c.Output.Append(ctx, c.id, c.cursor, position, output)
-	if c.cursor = next; err == nil && next.File != position {
+	c.cursor = next
+	if err == nil && next.File != position {
 		return errOvertaken
 	}
 	return err

@@ -142,7 +142,8 @@ func (p *probe) report(ctx context.Context, beats <-chan struct{}, ready func())
 
 func (p *probe) amend(ctx context.Context, whole, withDrift bool) error {
 	// The log may have changed too: a name that was refused can come free, and an admin can resume a node that has gone.
-	if whole = whole || (withDrift && len(p.complaints) > 0) || time.Since(p.wholeAt) > wholeInterval; whole {
+	whole = whole || (withDrift && len(p.complaints) > 0) || time.Since(p.wholeAt) > wholeInterval
+	if whole {
 		p.wholeAt = time.Now()
 	}
 	p.mu.Lock()

@@ -92,7 +92,8 @@ func (s *session) blueprint(attempt *backend.Attempt) blueprint {
 
 func (s *session) add(at types.NamespacedName, attempt *backend.Attempt, index int) {
 	t := &task{session: s, at: at, id: bus.TaskID{Job: attempt.Job, Attempt: attempt.Attempt, Task: index}, attempt: attempt, wake: make(chan struct{}, 1)}
-	if s.tasks[at.Name] = t; s.begun {
+	s.tasks[at.Name] = t
+	if s.begun {
 		go t.run(s.ctx)
 	}
 }
@@ -128,7 +129,8 @@ func (s *session) replacePods(all map[types.NamespacedName]*corev1.Pod) {
 }
 
 func (s *session) changePod(at types.NamespacedName, pod *corev1.Pod, gone bool) {
-	if s.pods[at] = pod; gone {
+	s.pods[at] = pod
+	if gone {
 		delete(s.pods, at)
 	}
 	s.notice(at)

@@ -26,7 +26,8 @@ type snag struct {
 // meet tells of a snag, and reports whether it ends the task.
 func (t *task) meet(s snag) (fatal bool) {
 	if _, met := t.snags[s.kind]; !met {
-		if t.snags[s.kind] = time.Now(); s.code == "" || s.mayPass {
+		t.snags[s.kind] = time.Now()
+		if s.code == "" || s.mayPass {
 			t.tell(launch.Observation{Phase: t.seen.Phase, Port: t.seen.Port, Doing: s.detail})
 		}
 	}
@@ -61,7 +62,8 @@ func (t *task) create(ctx context.Context, b blueprint) error {
 		t.end(events.CodeTaskLost, podMissing)
 		return nil
 	}
-	if t.held = err == nil; t.held {
+	t.held = err == nil
+	if t.held {
 		err = t.api.create(ctx, pods, t.at.Namespace, b.pod(t.id.Task), nil)
 	}
 	if err == nil || apierrors.IsAlreadyExists(err) {

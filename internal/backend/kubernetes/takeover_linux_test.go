@@ -62,7 +62,8 @@ func testTakeovers(t *testing.T, plane *kubernetestest.Cluster, runner kubernete
 	moved.Cluster, err = kubernetes.New(settings, events.Policy{})
 	bustest.Must(t, err)
 	seen, end := term(t, moved, 6, launch.Running, "first")
-	if end(); seen.Phase != launch.Running {
+	end()
+	if seen.Phase != launch.Running {
 		t.Errorf("in its old namespace it was found as %+v", seen)
 	}
 

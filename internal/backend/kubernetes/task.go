@@ -58,7 +58,8 @@ func (t *task) run(ctx context.Context) {
 		if removed || ctx.Err() != nil {
 			break
 		}
-		if trouble.ring(t.Logger.With("pod", t.at.String()), "a request failed, and will be made again", err); err != nil {
+		trouble.ring(t.Logger.With("pod", t.at.String()), "a request failed, and will be made again", err)
+		if err != nil {
 			t.lookAgain(time.Now().Add(pause))
 			pause = min(2*pause, longestPause)
 		} else {
@@ -107,7 +108,8 @@ func (t *task) step(ctx context.Context) (removed bool, err error) {
 	t.mu.Unlock()
 	// The watch may be behind, so only the server can say that there is no pod.
 	if pod == nil && (t.seen.Phase < launch.Exited || b.Goals == nil) {
-		if pod, err = t.fetch(ctx); err != nil {
+		pod, err = t.fetch(ctx)
+		if err != nil {
 			if b.Goals != nil && b.Goals[t.id.Task] == launch.Prepare {
 				t.meet(serverSnag(err))
 			}

@@ -59,11 +59,13 @@ func (t *task) setTimer(ctx context.Context, b blueprint, pod *corev1.Pod, start
 	} else if err == nil {
 		err = t.api.patch(ctx, jobs, t.at, fields{"spec": fields{"activeDeadlineSeconds": timerSeconds(job.CreationTimestamp.Time, started, limit)}})
 	}
-	if t.timer.made = t.timer.made || job.UID != ""; err == nil && !hasTimer(pod) {
+	t.timer.made = t.timer.made || job.UID != ""
+	if err == nil && !hasTimer(pod) {
 		owner := metav1.OwnerReference{APIVersion: "batch/v1", Kind: "Job", Name: job.Name, UID: job.UID}
 		err = t.api.patch(ctx, pods, t.at, fields{"metadata": fields{"ownerReferences": []metav1.OwnerReference{owner}}})
 	}
-	if t.timer.set, t.timer.limit = err == nil, limit; err != nil {
+	t.timer.set, t.timer.limit = err == nil, limit
+	if err != nil {
 		return fmt.Errorf("set the timer that keeps the time limit while berth is down: %w", err)
 	}
 	return nil

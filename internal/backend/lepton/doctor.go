@@ -68,7 +68,8 @@ func shapesIn(offers []events.Offer) (names []string) {
 func (w *Workspace) examineGroup(found *backend.Findings, v inventory, offers []events.Offer) {
 	var usable, gpus, free int
 	for _, h := range v.hosts(ownerOf("", "")) {
-		if gpus, free = gpus+h.total.gpus, free+h.free.gpus; h.usable() {
+		gpus, free = gpus+h.total.gpus, free+h.free.gpus
+		if h.usable() {
 			usable++
 		}
 	}

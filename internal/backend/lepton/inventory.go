@@ -67,7 +67,8 @@ func (w *Workspace) readInventories(ctx context.Context) (all []inventory, err e
 
 // readReservations finds none where the workspace does not have them, or the token may not see them.
 func (w *Workspace) readReservations(ctx context.Context, group string) (reservations []reservation, err error) {
-	if err = w.get(ctx, groupsPath+"/"+url.PathEscape(group)+"/reservations", nil, &reservations); cloud.StatusOf(err) == http.StatusForbidden {
+	err = w.get(ctx, groupsPath+"/"+url.PathEscape(group)+"/reservations", nil, &reservations)
+	if cloud.StatusOf(err) == http.StatusForbidden {
 		return nil, nil
 	}
 	slices.SortFunc(reservations, func(a, b reservation) int { return cmp.Compare(a.Metadata.ID, b.Metadata.ID) })
@@ -146,7 +147,8 @@ func (s *surveyor) look(ctx context.Context) ([]events.Offer, error) {
 	for _, offer := range offers {
 		limits[offer.Name] = offer.Limit
 	}
-	if s.doubts++; s.doubts > doubtfulLooks || !slices.ContainsFunc(s.last, func(known events.Offer) bool { return limits[known.Name] < known.Limit }) {
+	s.doubts++
+	if s.doubts > doubtfulLooks || !slices.ContainsFunc(s.last, func(known events.Offer) bool { return limits[known.Name] < known.Limit }) {
 		s.last, s.doubts = offers, 0
 	}
 	return s.last, nil

@@ -77,7 +77,8 @@ func (j *jobs) List(ctx context.Context) ([]cloud.Job, error) {
 
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.listedAt = began; longAway {
+	j.listedAt = began
+	if longAway {
 		j.archiveUntil = time.Now().Add(2 * j.lag())
 	}
 	var listed []cloud.Job
@@ -191,12 +192,14 @@ func (j *jobs) Get(ctx context.Context, job cloud.Job) (cloud.Job, error) {
 func (j *jobs) Create(ctx context.Context, attempt *backend.Attempt) (_ cloud.Job, err error) {
 	key := keyOf(attempt.Job, attempt.Attempt)
 	b := blueprint{Attempt: attempt, jobName: j.owner.jobName(attempt.Name, key), pullSecrets: j.settings.PullSecrets}
-	if b.reservationID, err = j.reservationFor(ctx, attempt); err != nil {
+	b.reservationID, err = j.reservationFor(ctx, attempt)
+	if err != nil {
 		return cloud.Job{}, err
 	}
 	if len(attempt.Spec.Secrets) > 0 {
 		defer j.secrets.hold(key)()
-		if b.secretNames, err = j.secrets.store(ctx, key, attempt); err != nil {
+		b.secretNames, err = j.secrets.store(ctx, key, attempt)
+		if err != nil {
 			return cloud.Job{}, refusalOf(err, "the job's secrets")
 		}
 	}

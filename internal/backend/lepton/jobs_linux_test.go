@@ -163,7 +163,8 @@ func TestAJobIsMadeOnceWhateverGoesWrong(t *testing.T) {
 			l.Behave(leptontest.Habits{BareLists: true, ListLag: l.poll})
 			l.Fail(fault)
 			l.takeOver(launch.Start)
-			if l.expect(0, "exit 0"); l.printed(0) != "a=b\n" || len(l.Jobs()) != 1 || l.Faulty() {
+			l.expect(0, "exit 0")
+			if l.printed(0) != "a=b\n" || len(l.Jobs()) != 1 || l.Faulty() {
 				t.Errorf("%d jobs printed %q", len(l.Jobs()), l.printed(0))
 			}
 			l.finish(1)
@@ -217,7 +218,8 @@ func TestAResultOutlastsLeptonsArchiving(t *testing.T) {
 			l.release()
 			bustest.Eventually(t, "the archive", func() bool { l.PassTime(30 * 24 * time.Hour); return l.Jobs()[0].State == "Archived" })
 			l.takeOver(launch.Watch)
-			if l.expect(0, want); l.printed(0) != "done\n" || l.starts() != 1 {
+			l.expect(0, want)
+			if l.printed(0) != "done\n" || l.starts() != 1 {
 				t.Errorf("it printed %q, and was started %d times", l.printed(0), l.starts())
 			}
 		})
@@ -289,7 +291,8 @@ func TestOutputIsWholeAndOnceAcrossDropsAndTakeovers(t *testing.T) {
 		fmt.Fprintln(&want, i+1)
 	}
 	for task := range 2 {
-		if l.expect(task, "exit 0"); l.printed(task) != want.String()+fmt.Sprintf("%0600000d\n", task) {
+		l.expect(task, "exit 0")
+		if l.printed(task) != want.String()+fmt.Sprintf("%0600000d\n", task) {
 			t.Errorf("task %d printed %d bytes that are not its output", task, len(l.printed(task)))
 		}
 	}
@@ -336,7 +339,8 @@ func TestWatchingAThousandJobsTakesFewRequests(t *testing.T) {
 	session.Sync(1, attempts)
 	bustest.Eventually(t, "a thousand reads", func() bool { return b.Requests("GET /logs") >= len(attempts) })
 	requests, polls := b.Requests("")-before, 1+float64(time.Since(began))/float64(b.poll)
-	if t.Logf("%.1f requests a poll", float64(requests)/polls); float64(requests) > 46*polls || b.Requests("GET /jobs/") > 0 {
+	t.Logf("%.1f requests a poll", float64(requests)/polls)
+	if float64(requests) > 46*polls || b.Requests("GET /jobs/") > 0 {
 		t.Errorf("%d requests in %.1f polls, of which %d were for single jobs", requests, polls, b.Requests("GET /jobs/"))
 	}
 	for _, job := range b.Jobs() {

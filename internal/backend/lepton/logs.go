@@ -129,7 +129,8 @@ func (l *logs) catchUp(r *reading, replicas func() ([]string, error)) (err error
 		r.replica = ids[at]
 	}
 	if r.from == 0 {
-		if r.from, err = r.From(r.Context); err != nil {
+		r.from, err = r.From(r.Context)
+		if err != nil {
 			return err
 		}
 	}

@@ -182,7 +182,8 @@ func (w *Workspace) offerOf(v inventory, s shape, place string, hosts []host) (o
 		quota.Limit += counted(h.total)
 		quota.Taken += counted(h.total) - counted(h.free)
 	}
-	if offer.Terms.Quota = quota; need.gpus == 0 {
+	offer.Terms.Quota = quota
+	if need.gpus == 0 {
 		// Others' use of cores changes all the time and hardly ever matters, and Taken has it where it does.
 		quota.Taken = 0
 	}
@@ -227,7 +228,8 @@ func (w *Workspace) machineOf(group nodeGroup, s shape, place string, hosts []ho
 	}
 	gpu := events.GPU{Name: s.Spec.GPUType}
 	if gpumodel.Identify(gpumodel.SourceUser, gpu.Name).MemoryGiB == 0 {
-		if gpu.Name = cmp.Or(hosts[0].gpu.String(), gpu.Name); hosts[0].gpu.MemoryGiB == 0 {
+		gpu.Name = cmp.Or(hosts[0].gpu.String(), gpu.Name)
+		if hosts[0].gpu.MemoryGiB == 0 {
 			gpu.VRAMMiB = int64(s.Spec.VRAMMiB)
 		}
 	}

@@ -138,7 +138,8 @@ func (s *secrets) sweep(ctx context.Context) error {
 	exist := map[string]bool{}
 	for _, name := range names {
 		key, _, _ := strings.Cut(strings.TrimPrefix(name, s.owner.secretPrefix()), "_")
-		if exist[key] = true; s.isLeftOver(key) {
+		exist[key] = true
+		if s.isLeftOver(key) {
 			err = errors.Join(err, s.change(ctx, http.MethodDelete, secretsPath+"/"+url.PathEscape(name), nil))
 		}
 	}

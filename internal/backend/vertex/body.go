@@ -119,7 +119,8 @@ func (r *Region) bodyOf(attempt *backend.Attempt) (body customJob, err error) {
 	for task := range attempt.Tasks {
 		at := replicaOf(attempt.Tasks, task)
 		if at.index == 0 {
-			if pools[at.pool], err = r.poolOf(attempt, task); err != nil {
+			pools[at.pool], err = r.poolOf(attempt, task)
+			if err != nil {
 				return body, err
 			}
 		}

@@ -77,7 +77,8 @@ func (r *Region) examinePermissions(ctx context.Context, found *backend.Findings
 func (r *Region) examineOffers(found *backend.Findings) {
 	offers, limits, estimated := offersOf(r.settings), map[string]int{}, 0
 	for _, offer := range offers {
-		if limits[offer.Terms.Quota.Name] = offer.Terms.Quota.Limit; offer.Terms.Estimated {
+		limits[offer.Terms.Quota.Name] = offer.Terms.Quota.Limit
+		if offer.Terms.Estimated {
 			estimated++
 		}
 	}

@@ -60,7 +60,8 @@ func (a *api) List(ctx context.Context) (jobs []cloud.Job, err error) {
 				jobs = append(jobs, status.job())
 			}
 		}
-		if token = page.NextPageToken; token == "" {
+		token = page.NextPageToken
+		if token == "" {
 			return jobs, nil
 		}
 	}
@@ -82,7 +83,8 @@ func (a *api) Create(ctx context.Context, attempt *backend.Attempt) (cloud.Job, 
 		return cloud.Job{}, &cloud.Refusal{Code: events.CodeLaunchFailed, Message: err.Error()}
 	}
 	var status jobStatus
-	if err = a.create.Fetch(ctx, http.MethodPost, "", body, &status); err == nil {
+	err = a.create.Fetch(ctx, http.MethodPost, "", body, &status)
+	if err == nil {
 		return status.job(), nil
 	}
 	refused := errorOf(err)

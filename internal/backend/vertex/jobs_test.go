@@ -179,7 +179,8 @@ func TestWatchingAThousandJobsStaysWithinGooglesQuotas(t *testing.T) {
 		first, before := count.Load(), server.Requests(call)
 		bustest.Eventually(t, "three rounds", func() bool { return count.Load() >= first+3 })
 		requests, done := server.Requests(call)-before, int(count.Load()-first)
-		if t.Logf("%d %s requests in %d rounds", requests, call, done); requests > most*(done+1) {
+		t.Logf("%d %s requests in %d rounds", requests, call, done)
+		if requests > most*(done+1) {
 			t.Errorf("that is more than %d in each", most)
 		}
 	}

@@ -70,7 +70,8 @@ func (a *api) Read(ctx context.Context, transcripts []*cloud.Transcript) (err er
 	caughtUp := map[*cloud.Transcript]time.Time{}
 	var ended, running []*cloud.Transcript
 	for _, t := range transcripts {
-		if caughtUp[t] = a.progress.caughtUp[t]; t.Ended() {
+		caughtUp[t] = a.progress.caughtUp[t]
+		if t.Ended() {
 			ended = append(ended, t)
 		} else {
 			running = append(running, t)
@@ -103,7 +104,8 @@ func (a *api) readBatch(ctx context.Context, batch []*cloud.Transcript) error {
 			withNews++
 		}
 		// An empty page with a token means that the search goes on.
-		if query.PageToken = page.NextPageToken; query.PageToken == "" {
+		query.PageToken = page.NextPageToken
+		if query.PageToken == "" {
 			for _, t := range batch {
 				a.progress.caughtUp[t] = began
 				t.CaughtUp(began)

@@ -68,7 +68,8 @@ func describe(settings spec.BackendSettings, m spec.VertexMachine) events.Machin
 	}
 
 	terms := &machine.Terms
-	if machine.Price = settings.Prices[m.Name]; machine.Price == 0 {
+	machine.Price = settings.Prices[m.Name]
+	if machine.Price == 0 {
 		machine.Price, terms.Estimated = m.Price, true
 	}
 	terms.SpotPrice = cmp.Or(settings.SpotPrices[m.Name], machine.Price*spotPercent/100)

@@ -70,7 +70,8 @@ func (s jobStatus) explain(state string, job *cloud.Job) {
 	case state == "EXPIRED" || (state == "CANCELLED" && s.Error.Code == deadlineExceeded):
 		job.Failure = events.CodeTimeLimit
 	case state == "CANCELLED":
-		if job.Failure = events.CodeCancelled; s.EndTime.Sub(s.StartTime).Round(2*time.Hour) == longestRun {
+		job.Failure = events.CodeCancelled
+		if s.EndTime.Sub(s.StartTime).Round(2*time.Hour) == longestRun {
 			job.Detail = fmt.Sprintf("it ran for the %s that a job without a time gets there", events.Duration(longestRun))
 		}
 	case strings.Contains(before, "ran out of memory"):
@@ -80,7 +81,8 @@ func (s jobStatus) explain(state string, job *cloud.Job) {
 	case exited:
 		job.Failure = events.CodeTaskFailed
 	case shortage != "":
-		if job.Failure = shortage; s.StartTime.Sub(s.CreateTime) < leastProvisioning {
+		job.Failure = shortage
+		if s.StartTime.Sub(s.CreateTime) < leastProvisioning {
 			job.StartedAt = time.Time{}
 		}
 	case s.Error.Code == internal || s.Error.Code == unavailable:
@@ -94,7 +96,8 @@ func (s jobStatus) explain(state string, job *cloud.Job) {
 
 // shortageIn goes by the words, since too many requests and too many GPUs have the same status.
 func shortageIn(message string) events.Code {
-	switch message = strings.ToLower(message); {
+	message = strings.ToLower(message)
+	switch {
 	case strings.Contains(message, "quota metrics exceed"):
 		return events.CodeOutOfQuota
 	case strings.Contains(message, "resources are insufficient") || strings.Contains(message, "stockout"):

@@ -47,7 +47,8 @@ func (s *Server) start() {
 		JetStream: true, StoreDir: s.Store, JetStreamMaxStore: 1 << 40, JetStreamMaxMemory: 1 << 30,
 	})
 	Must(s.t, err)
-	if running.Start(); !running.ReadyForConnections(Patience) {
+	running.Start()
+	if !running.ReadyForConnections(Patience) {
 		s.t.Fatal("the NATS server did not start")
 	}
 	s.running, s.port = running, running.Addr().(*net.TCPAddr).Port

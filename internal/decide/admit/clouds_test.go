@@ -237,11 +237,13 @@ func TestAShortageSendsAJobToItsNextChoiceAtNoCost(t *testing.T) {
 
 	began := m.Now
 	for range 40 {
-		if m.Now = *m.wake; job.State != events.Queued {
+		m.Now = *m.wake
+		if job.State != events.Queued {
 			t.Fatalf("after %d shortages it is %s", len(job.Attempts), job.State)
 		}
 		for facts, _ := m.matcher.Round(m.State, m.Now); len(facts) > 0; facts, *m.wake = m.matcher.Round(m.State, m.Now) {
-			if m.Apply("matcher", facts...); m.State.IsPlaced(job.ID) {
+			m.Apply("matcher", facts...)
+			if m.State.IsPlaced(job.ID) {
 				m.end(job, launch.Observation{Failure: events.CodeOutOfQuota})
 			}
 		}

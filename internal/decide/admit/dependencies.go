@@ -61,7 +61,8 @@ func (a *Admitted) expandSelectors(st *state.State, caller state.Caller, referen
 			expanded = append(expanded, reference)
 			continue
 		}
-		if searches++; searches > state.MostSearches {
+		searches++
+		if searches > state.MostSearches {
 			return nil, at, caller.Refuse(events.CodeTooLarge, "at most %d entries can be selectors", state.MostSearches)
 		}
 		selection, _ := st.Select(caller, state.Await, selector) // it has nothing that could be refused

@@ -42,7 +42,8 @@ func (r *Request) readEnvelope(header http.Header, body []byte) (in event.Event,
 	structured := body
 	// The SDK cannot read data_base64 if a space comes before it.
 	if _, encoded := attributes["data_base64"]; binary || encoded {
-		if structured, err = json.Marshal(attributes); err != nil {
+		structured, err = json.Marshal(attributes)
+		if err != nil {
 			return in, err
 		}
 	}

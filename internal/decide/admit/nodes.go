@@ -43,7 +43,8 @@ func unknownNodes(st *state.State, key string, names []string) (problems spec.Pr
 		if exists(st.Node(name)) || exists(st.SiteOf(events.Task{Offer: name})) {
 			continue
 		}
-		if unknown++; unknown > maxUnknownNodes {
+		unknown++
+		if unknown > maxUnknownNodes {
 			continue
 		}
 		advice := "berth nodes lists them"

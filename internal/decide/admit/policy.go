@@ -17,7 +17,8 @@ import (
 func withinTeam(st *state.State, team *state.Team, job events.JobSpec) (events.JobSpec, spec.Problems) {
 	job.Priority = cmp.Or(job.Priority, new(min(events.DefaultPriority, team.PriorityCap())))
 	if job.Time == 0 {
-		if job.Time = cmp.Or(team.DefaultTime, st.Policy.Defaults.Time); team.MaxTime > 0 && (job.Time == 0 || job.Time > team.MaxTime) {
+		job.Time = cmp.Or(team.DefaultTime, st.Policy.Defaults.Time)
+		if team.MaxTime > 0 && (job.Time == 0 || job.Time > team.MaxTime) {
 			job.Time = team.MaxTime
 		}
 	}

@@ -99,7 +99,8 @@ func TestNodesAreChangedByAdminsAndNotFromUnderTasks(t *testing.T) {
 		t.Errorf("got %s and %d nodes", d.text(fact), len(d.State.Sites()))
 	}
 	d.expectRefusal(d.ask(operator, events.TypeNodeDrain, `{"name": "node-1"}`), events.CodeNotFound, "has been removed")
-	if d.grant(operator, events.TypeNodeResume, `{"name": "node-1"}`); len(d.State.Sites()) != 2 {
+	d.grant(operator, events.TypeNodeResume, `{"name": "node-1"}`)
+	if len(d.State.Sites()) != 2 {
 		t.Error("the node is not back")
 	}
 }

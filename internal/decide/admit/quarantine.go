@@ -10,7 +10,8 @@ import (
 
 func quarantine(st *state.State, r *Request, data *events.GPUQuarantine) (Verdict, *events.Refusal) {
 	_, id, refusal := findGPU(st, r.Caller, data.Node, data.GPU)
-	if refusal = cmp.Or(refusal, checkReason(r.Caller, data.Reason)); refusal != nil {
+	refusal = cmp.Or(refusal, checkReason(r.Caller, data.Reason))
+	if refusal != nil {
 		return Verdict{}, refusal
 	}
 	reason := cmp.Or(data.Reason, "by "+r.Caller.User)

@@ -114,7 +114,8 @@ func (r *Request) readData(in event.Event) {
 	case events.TypeJobSubmit:
 		r.id = deriveID("job", r.Caller.Team, r.Caller.User, in.Source(), in.ID())
 		var job events.JobSpec
-		if job, err = spec.DecodeJob(in.Data()); err != nil {
+		job, err = spec.DecodeJob(in.Data())
+		if err != nil {
 			r.Refusal = Refuse(r.Caller, events.CodeInvalidSpec, err)
 			return
 		}
@@ -192,10 +193,12 @@ func readSecret(data []byte, set *events.SecretSet) error {
 		return errors.New(`the data must be like {"name": "HF_TOKEN", "value": "...", "shared": false}`)
 	}
 	var problems spec.Problems
-	if spec.CheckVariable(&problems, "name", set.Name); len(problems) > 0 {
+	spec.CheckVariable(&problems, "name", set.Name)
+	if len(problems) > 0 {
 		return errors.New("name: a secret is named like an environment variable (letters, digits and _), and not like one that berth sets")
 	}
-	if spec.CheckArgument(&problems, "value", set.Name+"="+set.Value); len(problems) > 0 {
+	spec.CheckArgument(&problems, "value", set.Name+"="+set.Value)
+	if len(problems) > 0 {
 		return problems
 	}
 	return nil

@@ -107,7 +107,8 @@ func TestBinaryEventLacksAnAttribute(t *testing.T) {
 	header := binaryHeader(events.TypeJobSubmit, "k")
 	header.Del("Ce-Source")
 	verdict := d.decide(userA, header, plainSpec)
-	if d.expectRefusal(verdict, events.CodeMalformed, "source is missing"); verdict.Fact.CausationID != "k" {
+	d.expectRefusal(verdict, events.CodeMalformed, "source is missing")
+	if verdict.Fact.CausationID != "k" {
 		t.Errorf("the cause is %q, want the request's ID", verdict.Fact.CausationID)
 	}
 }

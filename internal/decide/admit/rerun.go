@@ -37,7 +37,8 @@ func (o original) isAwaitedBy(st *state.State, references []string) bool {
 			continue
 		}
 		target := st.Exact(pending[0])
-		if seen[pending[0]] = true; o.isAmong(target) {
+		seen[pending[0]] = true
+		if o.isAmong(target) {
 			return true
 		} else if _, standing := st.Standing(target); standing == "" || standing.Final() {
 			continue

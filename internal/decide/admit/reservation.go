@@ -29,7 +29,8 @@ func reserve(st *state.State, r *Request, asked *events.ReservationSpec, now tim
 			problems.Add(fmt.Sprintf("node_names[%d]", i), "there is no node %s; berth nodes lists them", name)
 		}
 	}
-	if problems = append(problems, unknownBackends(st, asked.Backends)...); len(problems) > 0 {
+	problems = append(problems, unknownBackends(st, asked.Backends)...)
+	if len(problems) > 0 {
 		return Verdict{}, Refuse(r.Caller, events.CodeInvalid, problems)
 	}
 	if team != r.Caller.Team && !r.Caller.Admin {

@@ -52,7 +52,8 @@ func TestEndedJobsExpireByTheSizeOfTheirSpecs(t *testing.T) {
 		w.Apply("intake", admit.FinishAbandoned(w.State)...)
 	}
 	facts, _ := admit.Expire(w.State, w.Now)
-	if w.Apply("intake", facts...); w.State.Job("a") != nil || w.State.HistoryWeight().SpecBytes != int64(400*events.MB) {
+	w.Apply("intake", facts...)
+	if w.State.Job("a") != nil || w.State.HistoryWeight().SpecBytes != int64(400*events.MB) {
 		t.Errorf("%d bytes are kept, want those of the two newest", w.State.HistoryWeight().SpecBytes)
 	}
 }

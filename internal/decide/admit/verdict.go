@@ -178,7 +178,8 @@ func FinishAbandoned(st *state.State) []events.Event {
 
 // ChangeSettings returns the fact that puts a policy in force, unless it already is.
 func ChangeSettings(st *state.State, policy events.Policy) []events.Event {
-	if policy = spec.FillPolicy(policy); reflect.DeepEqual(policy, st.Policy) {
+	policy = spec.FillPolicy(policy)
+	if reflect.DeepEqual(policy, st.Policy) {
 		return nil
 	}
 	return []events.Event{{Team: events.FleetTeam, Subject: "policy", Data: &events.SettingsChanged{Policy: policy}}}

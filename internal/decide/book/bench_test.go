@@ -25,7 +25,8 @@ func placing(b *testing.B, log []events.Event, now time.Time, atOnce int) (took 
 				}
 			}
 			keeper.Step(st, now)
-			if facts = desk.Round(st, now); len(facts) == 0 {
+			facts = desk.Round(st, now)
+			if len(facts) == 0 {
 				facts, _ = matcher.Round(st, now)
 			}
 		}

@@ -27,7 +27,8 @@ func (q *request) conflict(w window) *events.Refusal {
 		if cause.Code == events.CodeBusy && q.usable[site].evicting.Before(never) {
 			busyUntil = state.Latest(busyUntil, q.usable[site].evicting)
 		}
-		if nodes[cause] = append(nodes[cause], site.Name); cause.Code != "" && len(nodes[cause]) == 1 {
+		nodes[cause] = append(nodes[cause], site.Name)
+		if cause.Code != "" && len(nodes[cause]) == 1 {
 			causes = append(causes, cause)
 		}
 	}

@@ -46,7 +46,8 @@ func (q *request) decide() (*events.ReservationGranted, *events.Refusal) {
 	var warnings []string
 	nodes, refusal := q.try(w)
 	if later := q.afterEvictions(w); nodes == nil && later.length() > 0 {
-		if nodes, _ = q.try(later); nodes != nil {
+		nodes, _ = q.try(later)
+		if nodes != nil {
 			w, warnings = later, []string{"it starts at " + events.FormatTime(later.start) + ", once the preemptible jobs on its nodes have had their grace period"}
 		}
 	}
@@ -92,7 +93,8 @@ func (q *request) findChoices() *events.Refusal {
 	for _, choice := range all {
 		choice.Nodes = slices.DeleteFunc(choice.Nodes, func(site *state.Site) bool { return len(named) > 0 && !named[site.Name] })
 		for _, site := range choice.Nodes {
-			if suitable[site.Name] = true; site.InService() && q.need.Hindrance(site) == "" {
+			suitable[site.Name] = true
+			if site.InService() && q.need.Hindrance(site) == "" {
 				q.usable[site] = q.occupancyOf(site)
 			}
 		}

@@ -180,7 +180,8 @@ func TestAJobThatWasStoppedJustBeforeAnExtensionRunsAgain(t *testing.T) {
 	job := s.submit(wholeNode+"reservation: run, grace: 10m", "n-1")
 	s.pass(55 * time.Minute)
 	s.ask(&events.ReservationExtend{ID: "run", For: events.Duration(time.Hour)})
-	if s.pass(10 * time.Minute); job.State != events.Running || len(job.Attempts) != 2 {
+	s.pass(10 * time.Minute)
+	if job.State != events.Running || len(job.Attempts) != 2 {
 		t.Fatalf("it is %s in attempt %d", job.State, len(job.Attempts))
 	}
 }

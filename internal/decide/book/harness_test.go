@@ -91,7 +91,8 @@ func (s *stack) ask(data any) events.Event {
 	s.t.Helper()
 	from := len(s.Log)
 	verdict := s.send(fmt.Sprint(s.State.Sequence), data)
-	if s.settle(); verdict.Awaits == nil {
+	s.settle()
+	if verdict.Awaits == nil {
 		return verdict.Fact
 	}
 	i := slices.IndexFunc(s.Log[from:], func(fact events.Event) bool { return verdict.Awaits.RefusedBy(fact) || verdict.Awaits.SettledBy(fact) })
@@ -234,11 +235,13 @@ func (s *stack) settle() {
 		before := s.State.Sequence
 		s.Apply("intake", admit.FinishAbandoned(s.State)...)
 		var facts []events.Event
-		if facts, s.wake = s.keeper.Step(s.State, s.Now); len(facts) > 0 {
+		facts, s.wake = s.keeper.Step(s.State, s.Now)
+		if len(facts) > 0 {
 			s.Apply("reservations", facts...)
 		}
 		var wake time.Time
-		if facts = s.desk.Round(s.State, s.Now); len(facts) == 0 {
+		facts = s.desk.Round(s.State, s.Now)
+		if len(facts) == 0 {
 			facts, wake = s.matcher.Round(s.State, s.Now)
 		}
 		s.Apply("matcher", facts...)
@@ -278,7 +281,8 @@ func (s *stack) launch(job *state.Job) {
 		s.observe(job, launch.Observation{Phase: launch.Gone, Failure: t.failure, ExitCode: new(137)})
 	}
 	decision := launch.Step(s.State, job, t.progress, s.Now)
-	if s.Apply("launcher", decision.Facts...); slices.Contains(decision.Goals, launch.Stop) {
+	s.Apply("launcher", decision.Facts...)
+	if slices.Contains(decision.Goals, launch.Stop) {
 		stop(events.CodeCancelled)
 	}
 	s.wake = state.Earliest(s.wake, decision.Wake)

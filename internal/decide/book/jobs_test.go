@@ -65,7 +65,8 @@ func TestAJobThatStartedLateIsEvictedForTheReservation(t *testing.T) {
 	job.Last().PlacedAt = s.Now // the stand-in for its tasks counts their limit from there
 	s.settle()
 	s.pass(30 * time.Minute)
-	if s.wantAt(job, ""); job.State != events.Queued {
+	s.wantAt(job, "")
+	if job.State != events.Queued {
 		t.Errorf("it is %s", job.State)
 	}
 }
@@ -168,7 +169,8 @@ func TestBorrowersAreGoneAtTheOpeningIfTheOwnerWaits(t *testing.T) {
 			runs = s.submit(wholeNode+"reservation: run", "")
 		}
 		s.pass(time.Hour)
-		if s.wantAt(runs, "n-1"); len(runs.Attempts) != 1 {
+		s.wantAt(runs, "n-1")
+		if len(runs.Attempts) != 1 {
 			t.Errorf("it has had %d attempts", len(runs.Attempts))
 		}
 	}
@@ -256,7 +258,8 @@ func TestAStartIsForetoldWithinAJobsOwnReservation(t *testing.T) {
 	s.pass(10 * time.Minute)
 	s.submit(wholeNode+"reservation: r, time: 5h", "n-1")
 	why := view.Why(s.State, s.submit(wholeNode+"reservation: r, time: 5m", ""), s.Now)
-	if s.wantTexts(fmt.Sprint(why.Reasons), "ends at 2030-01-01 13:10 UTC, which may be before its turn"); why.Start != nil {
+	s.wantTexts(fmt.Sprint(why.Reasons), "ends at 2030-01-01 13:10 UTC, which may be before its turn")
+	if why.Start != nil {
 		t.Errorf("it is promised a start at %s", why.Start)
 	}
 }

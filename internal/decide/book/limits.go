@@ -83,7 +83,8 @@ func (p *planner) checkShares(r *state.Reservation, nodes []*state.Site, w windo
 	for _, model := range slices.Sorted(maps.Keys(asked)) {
 		byTeam, all, installed := map[string]int{}, 0, p.st.InstalledGPUs(model)
 		for _, c := range changes {
-			if byTeam[c.team], all = byTeam[c.team]+c.sign*c.gpus[model], all+c.sign*c.gpus[model]; c.sign < 0 {
+			byTeam[c.team], all = byTeam[c.team]+c.sign*c.gpus[model], all+c.sign*c.gpus[model]
+			if c.sign < 0 {
 				continue
 			}
 			if refusal := p.checkShare(r, model, byTeam, installed-all); refusal != nil {

@@ -88,7 +88,8 @@ func (p *planner) occupancyOf(site *state.Site) (o occupancy) {
 		if job.Spec.Preemptible {
 			continue
 		}
-		if o.firm = state.Latest(o.firm, gone); gone.Before(never) {
+		o.firm = state.Latest(o.firm, gone)
+		if gone.Before(never) {
 			o.timed = state.Latest(o.timed, gone)
 		}
 	}

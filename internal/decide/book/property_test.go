@@ -135,7 +135,8 @@ func TestNoNodeIsPromisedTwiceAndEveryReservationIsWholeUnlessHardwareFailed(t *
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			fleet := []string{nodes("h", 3, h100, "labels: {rack: r1}"), nodes("i", 2, h100, "labels: {rack: r2}"), nodes("a", 3, a100, "labels: {rack: r2}"), nodes("cpu", 1)}
 			c := &crowd{stack: newStack(t, fleet...), Rand: rand.New(rand.NewPCG(seed, 0)), failures: seed%2 == 1}
-			if c.tick = c.check; seed%4 > 1 {
+			c.tick = c.check
+			if seed%4 > 1 {
 				c.setTeam(events.Team{Name: "a", Quota: map[string]int{"H100": 16}})
 				c.setTeam(events.Team{Name: "b", Ceiling: map[string]int{events.AnyModel: 32}})
 			}

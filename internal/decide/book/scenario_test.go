@@ -65,7 +65,8 @@ func TestAJobThatWouldOutlastItsReservationIsWarnedAndStopsOnTime(t *testing.T) 
 	if job.State != events.Running {
 		t.Fatalf("before its notice the job is %s", job.State)
 	}
-	if s.pass(time.Second); job.State != events.Stopping {
+	s.pass(time.Second)
+	if job.State != events.Stopping {
 		t.Fatalf("at its notice the job is %s", job.State)
 	}
 	s.pass(5 * time.Minute)

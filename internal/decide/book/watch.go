@@ -29,7 +29,8 @@ func (w *watch) due(st *state.State) iter.Seq[*state.Reservation] {
 				return
 			}
 		}
-		if w.settled = st.Freed; len(w.looks) > len(st.Calendar()) {
+		w.settled = st.Freed
+		if len(w.looks) > len(st.Calendar()) {
 			maps.DeleteFunc(w.looks, func(r *state.Reservation, _ look) bool { return r.Over() })
 		}
 	}

@@ -55,7 +55,8 @@ func (g *Gang) Environment(index int) []string {
 	chief := 0
 	for i, other := range g.Tasks {
 		if other.Rank != nil {
-			if workers = append(workers, other.Address); *other.Rank == 0 {
+			workers = append(workers, other.Address)
+			if *other.Rank == 0 {
 				chief = i
 			}
 		} else if other.Role == events.Reducer {

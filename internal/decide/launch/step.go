@@ -73,7 +73,8 @@ func Step(st *state.State, job *state.Job, progress *Progress, now time.Time) De
 				write(attempt.Eviction)
 			}
 			ended := s.end(*outcome)
-			if write(ended); !ended.Requeued {
+			write(ended)
+			if !ended.Requeued {
 				write(&events.JobFinished{Name: job.Name, Outcome: *outcome})
 			}
 			return decision
@@ -174,7 +175,8 @@ func (s *step) runningGoals() (goals []Goal, wake time.Time) {
 func (s *step) doing() (message string, at time.Time) {
 	for i, seen := range s.tasks {
 		if seen.Doing != "" && !seen.Started {
-			if message = Describe(s.attempt.Tasks, i) + ": " + seen.Doing; message == s.attempt.Doing {
+			message = Describe(s.attempt.Tasks, i) + ": " + seen.Doing
+			if message == s.attempt.Doing {
 				break
 			}
 			return message, s.progress.toldAt.Add(progressInterval)

@@ -66,7 +66,8 @@ func (r *rig) settle() (rounds int) {
 		began := r.cpuTime()
 		facts, _ := r.matcher.Round(r.st, r.now)
 		r.spent += r.cpuTime() - began
-		if rounds++; len(facts) == 0 {
+		rounds++
+		if len(facts) == 0 {
 			return rounds
 		}
 		r.apply(facts...)
@@ -186,7 +187,8 @@ func (l backlog) build(b *testing.B) (r *rig, waiting []*state.Job) {
 	}
 	r.spent = 0
 	for i := range backlogJobs {
-		if waiting = append(waiting, r.submit(i/l.shapes%l.users, queued[i%l.shapes])); i%500 == 499 {
+		waiting = append(waiting, r.submit(i/l.shapes%l.users, queued[i%l.shapes]))
+		if i%500 == 499 {
 			r.settle()
 		}
 	}

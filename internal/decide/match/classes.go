@@ -119,7 +119,8 @@ func (x *index) remove(position int) {
 	} else {
 		c.positions = slices.Delete(c.positions, i, i+1)
 	}
-	if x.classOf[position] = nil; c.isOver() {
+	x.classOf[position] = nil
+	if c.isOver() {
 		delete(x.byKey, c.key)
 	}
 }
@@ -135,7 +136,8 @@ func (x *index) keyOf(r *room) classKey {
 	}
 	for _, booked := range r.Reservations {
 		// No job that starts now looks past a reservation that lends nothing.
-		if key.state.add(int64(booked.Requested.Sequence)); !booked.Spec.LendIdle {
+		key.state.add(int64(booked.Requested.Sequence))
+		if !booked.Spec.LendIdle {
 			break
 		}
 	}

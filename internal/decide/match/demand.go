@@ -90,7 +90,8 @@ func newGangOf(job *state.Job, user string) *gang {
 	for _, d := range g.pools {
 		d.user = user
 	}
-	if g.stage, g.team = job.NeedsStage(), job.Team; !g.stage {
+	g.stage, g.team = job.NeedsStage(), job.Team
+	if !g.stage {
 		g.within, g.reservedOn, g.spills = job.Within, job.ReservedOn, job.Spec.Spill
 	}
 	return g

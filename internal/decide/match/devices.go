@@ -120,7 +120,8 @@ func (d *demand) checkGPUs(f *fit, c *choice) refusal {
 	suitable := free + reached[busy] + reached[busyOutside] + reached[faulty]
 	if suitable > 0 && c.kind == events.KindCard {
 		// A card that cannot give its name is most likely one more of the same.
-		if suitable += reached[nameless]; f.room.ideal {
+		suitable += reached[nameless]
+		if f.room.ideal {
 			free += reached[nameless]
 		}
 	}

@@ -103,7 +103,8 @@ func (s *search) estimate(d *demand, site *state.Site, k *sketch) (least score, 
 			timed.add(t)
 		}
 	}
-	if short -= victims.milli; short > 0 && (!s.mayWait || short > timed.milli+untimed.milli) {
+	short -= victims.milli
+	if short > 0 && (!s.mayWait || short > timed.milli+untimed.milli) {
 		return least, false
 	}
 	// Each part is the least that it can be while the parts before it are at theirs.

@@ -37,7 +37,8 @@ func TestWhoMayEvictWhom(t *testing.T) {
 			w := newWorld(t, node("n", cards(1, h100)))
 			running := w.run(gpus("1")+test.running, "n:0")
 			w.Submit(gpus("1") + test.arriving)
-			if w.settle(); test.evicts != (running.State == events.Stopping) {
+			w.settle()
+			if test.evicts != (running.State == events.Stopping) {
 				t.Errorf("the running job is %s", running.State)
 			}
 		})

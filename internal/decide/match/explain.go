@@ -48,7 +48,8 @@ func why(st *state.State, job *state.Job, now time.Time) events.Plan {
 	if gated.Code == events.CodeNotOpen && r.present.couldEverFit(g) {
 		plan.Remedies = r.remedies(job)
 		f := m.forecast(st, job, now)
-		if plan.Position, plan.Expected = f.position, f.nodes; !f.start.IsZero() {
+		plan.Position, plan.Expected = f.position, f.nodes
+		if !f.start.IsZero() {
 			plan.Start = &f.start
 		}
 		return plan
@@ -76,12 +77,15 @@ func why(st *state.State, job *state.Job, now time.Time) events.Plan {
 	if e.own != nil {
 		f.start, f.nodes, f.price = e.own.start, e.own.nodes, e.own.price
 	}
-	if plan.Price = f.price; plan.Reasons[0].Code == events.CodeResting {
+	plan.Price = f.price
+	if plan.Reasons[0].Code == events.CodeResting {
 		f.start, _ = r.restsUntil(g)
 	}
 	// The end of a ceiling's or a quota's wait is not known.
-	if plan.Position = f.position; plan.Reasons[0].Code != events.CodeCeiling && plan.Reasons[0].Code != events.CodeQuota {
-		if plan.Expected = f.nodes; !f.start.IsZero() {
+	plan.Position = f.position
+	if plan.Reasons[0].Code != events.CodeCeiling && plan.Reasons[0].Code != events.CodeQuota {
+		plan.Expected = f.nodes
+		if !f.start.IsZero() {
 			plan.Start = &f.start
 		}
 	}
@@ -188,8 +192,10 @@ func (e *explanation) word(d *demand, t *tally) []events.Reason {
 			part.refusal = t.refusal
 		}
 		reason := e.gang.reason(d, part, e.possible)
-		if reason.Message += e.describeHeld(held); reason.Code == events.CodeFree {
-			if reason.Message = count(len(held), "node") + ": free, held for this job"; e.imagining {
+		reason.Message += e.describeHeld(held)
+		if reason.Code == events.CodeFree {
+			reason.Message = count(len(held), "node") + ": free, held for this job"
+			if e.imagining {
 				reason.Message = count(len(held), "node") + ": free, and would be held for this job"
 			}
 		}
@@ -261,7 +267,8 @@ func (e *explanation) wholeGangReason() events.Reason {
 	}
 	if g.auto {
 		one := g
-		if one.auto = false; f.place(&one) != nil && g.spec.MaxPrice == nil {
+		one.auto = false
+		if f.place(&one) != nil && g.spec.MaxPrice == nil {
 			return events.Reason{Code: events.CodeGang, Message: SizingOf(e.st, f.place(&one).tasks).String() + ", and so many cannot be had"}
 		}
 	}

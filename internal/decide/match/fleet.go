@@ -98,7 +98,8 @@ func (f *fleet) couldEverFit(g *gang) bool {
 // roomFor is a room as one job finds it.
 func (f *fleet) roomFor(g *gang, site *state.Site) room {
 	r := f.room(site)
-	if r.barred = g.barred; f.holds != nil && len(f.holds.held) > 0 {
+	r.barred = g.barred
+	if f.holds != nil && len(f.holds.held) > 0 {
 		r.use = f.holds.useFor(g.job, site, r.use)
 	}
 	return r
@@ -140,7 +141,8 @@ func (f *fleet) judge(g *gang, d *demand, site *state.Site, bound binding, c *ca
 }
 
 func (f *fleet) fitNow(g *gang, d *demand, r *room, bound binding, terms access, c *candidate) (fits bool) {
-	if c.fit, fits = d.tryFit(r, bound); !fits {
+	c.fit, fits = d.tryFit(r, bound)
+	if !fits {
 		return false
 	}
 	var loss int64
@@ -260,7 +262,8 @@ func groupsOf(g *gang, sites []*state.Site) (groups []group) {
 		// Neighbours are mostly in one group.
 		if key := [2]string{site.Backend, site.Labels[g.spec.Same]}; key != last || groups == nil {
 			var known bool
-			if i, known = index[key]; !known {
+			i, known = index[key]
+			if !known {
 				i, index[key], groups = len(groups), len(groups), append(groups, group{backend: site.Backend})
 			}
 			last = key

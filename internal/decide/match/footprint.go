@@ -113,7 +113,8 @@ func (d *demand) suits(site *state.Site) bool {
 	suits, known := d.suited[d.buildOf(site)]
 	if !known || site.IsOffer {
 		_, refused := d.fit(room{Site: site, ideal: true, quotaLeft: math.MaxInt}, binding{})
-		if suits = refused.fits(); !site.IsOffer {
+		suits = refused.fits()
+		if !site.IsOffer {
 			d.suited[d.buildOf(site)] = suits
 		}
 	}

@@ -45,7 +45,8 @@ func (m *Matcher) forecast(st *state.State, target *state.Job, now time.Time) fo
 	}
 	f, budget := forecast{position: 1}, forecastBudget
 	ahead := r.passAhead(target, isRival, func(t *turn, guess int64) (cost int64) {
-		if budget -= len(st.Sites()); budget <= 0 {
+		budget -= len(st.Sites())
+		if budget <= 0 {
 			return guess
 		}
 		h := r.plan(r.gangOf(t.job()), true)
@@ -58,7 +59,8 @@ func (m *Matcher) forecast(st *state.State, target *state.Job, now time.Time) fo
 		r.expect(h, true)
 		return state.Cost(h.tasks)
 	})
-	if f.position += ahead; budget > 0 {
+	f.position += ahead
+	if budget > 0 {
 		if h := r.plan(own, true); h != nil {
 			f.start, f.nodes, f.price = h.start, h.nodes, h.price
 		}
@@ -78,7 +80,8 @@ func (r *round) passAhead(target *state.Job, isRival func(*state.Job) bool, cost
 			turn.cost = max(1, r.shapeOf(turn.like()).leastMilli)
 		}
 		cost := turn.cost
-		if ahead++; costOf != nil {
+		ahead++
+		if costOf != nil {
 			cost = costOf(turn, cost)
 		}
 		queue.advance(turn, cost)

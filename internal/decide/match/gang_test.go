@@ -61,7 +61,8 @@ func TestOnlyWorkersHaveRanksAndReducersKeepOffGPUNodes(t *testing.T) {
 	job := w.run("pools: [{role: reducer}, {name: chief, resources: {gpu: 1}}, {nodes: 2, resources: {gpu: 1}}]", "plain gpu-1:0 gpu-2:0 gpu-3:0")
 	var got string
 	for _, task := range job.Last().Tasks {
-		if got += " " + task.Pool; task.Rank != nil {
+		got += " " + task.Pool
+		if task.Rank != nil {
 			got += fmt.Sprint("=", *task.Rank)
 		}
 	}

@@ -36,7 +36,8 @@ func (r *round) hold(g *gang) *hold {
 	}
 	if h == nil && r.st.Evictable > 0 && len(r.claimed) > 0 && (hasEvicted(g.job) || r.mayEvictFor(g)) {
 		// Without a victim, this would only take from the jobs ahead what is being freed anyway.
-		if h = r.plan(g, false); h != nil && len(h.victims) == 0 && !hasEvicted(g.job) {
+		h = r.plan(g, false)
+		if h != nil && len(h.victims) == 0 && !hasEvicted(g.job) {
 			h = nil
 		}
 	}

@@ -114,7 +114,8 @@ func TestBorrowerOfHeldRoomIsEvictedJustInTime(t *testing.T) {
 	w, blocker, holder := holdBothNodes(t, limit("2h"))
 	borrower := w.run(gpus("4")+preemptible+"\ngrace: 5m", "n-2:0,1,2,3")
 	w.settle()
-	if w.wantEvicted(); w.wake() != 115*time.Minute {
+	w.wantEvicted()
+	if w.wake() != 115*time.Minute {
 		t.Fatalf("the next round is due in %s", w.wake())
 	}
 	w.Advance(w.wake())
@@ -157,7 +158,8 @@ func TestRequeuedJobDoesNotDisplaceAHolderOfItsOwnKind(t *testing.T) {
 func TestOverdueTimeLimitIsNoNews(t *testing.T) {
 	w, _, _ := holdBothNodes(t, limit("1h"))
 	for range 5 {
-		if w.Advance(20 * time.Minute); len(w.round()) > 0 {
+		w.Advance(20 * time.Minute)
+		if len(w.round()) > 0 {
 			t.Fatalf("a quiet round wrote %+v", w.Log[len(w.Log)-1].Data)
 		}
 	}
@@ -169,7 +171,8 @@ func TestHoldMovesOffADrainedNodeAndEndsIfThereIsNoOther(t *testing.T) {
 	w.run(gpus("2")+limit("2h"), "n-2:0,1")
 	holder := w.waits(gang(2, "gpu: 2"), events.CodeHeld)
 	w.administer(&events.NodeDrained{Name: "n-1"})
-	if w.settle(); !slices.Equal(holder.Hold.Nodes, []string{"n-2", "n-3"}) {
+	w.settle()
+	if !slices.Equal(holder.Hold.Nodes, []string{"n-2", "n-3"}) {
 		t.Errorf("it holds %v", holder.Hold.Nodes)
 	}
 	w.administer(&events.NodeDrained{Name: "n-2"})
@@ -216,7 +219,8 @@ func TestAHoldDoesNotGoBackAndForthBetweenEqualNodes(t *testing.T) {
 	w.run(gang(2, "gpu: 4")+limit("3h"), "n-1:0,1,2,3 n-2:0,1,2,3")
 	holder := w.waits(gpus("8")+preemptible, events.CodeHeld)
 	w.run(gang(2, "gpu: 4")+limit("1h")+preemptible, "n-1:4,5,6,7 n-2:4,5,6,7")
-	if w.settle(); len(holder.Hold.Nodes) != 1 || holder.Hold.Nodes[0] != "n-1" {
+	w.settle()
+	if len(holder.Hold.Nodes) != 1 || holder.Hold.Nodes[0] != "n-1" {
 		t.Errorf("it holds %+v", holder.Hold)
 	}
 }

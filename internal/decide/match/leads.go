@@ -46,7 +46,8 @@ func (l *shortlist) addPromising(sites []*state.Site) {
 	var c candidate
 	var least score
 	for ; len(heap) > 0; heap.sink(0) {
-		if copy(least[byUntimed:], heap[0].least[:]); l.last() != nil && slices.Compare(least[:byGoneAt], l.last()[:byGoneAt]) > 0 {
+		copy(least[byUntimed:], heap[0].least[:])
+		if l.last() != nil && slices.Compare(least[:byGoneAt], l.last()[:byGoneAt]) > 0 {
 			return
 		}
 		if site := l.st.Sites()[heap[0].position]; l.judge(l.gang, l.demand, site, l.bound, &c) {
@@ -74,7 +75,8 @@ func (l *shortlist) leadsAmong(sites []*state.Site) leads {
 		if k.twins == 0 || k.twins != previous {
 			previous, twins = k.twins, 0
 		} else if _, changed := l.uses[site]; !changed && g.within == nil && !s.isContested[site] && !g.avoid[site.Name] {
-			if twins++; twins > g.size {
+			twins++
+			if twins > g.size {
 				continue
 			}
 		}

@@ -184,7 +184,8 @@ func (l *ledger) needs(g *gang) map[string]int64 {
 		for _, d := range g.pools {
 			if w, can := d.wantOf(sort.GPU); can {
 				milli := int64(d.Size() * w.devices * w.milli)
-				if largest = max(largest, milli); d.Role == events.Worker && len(d.choices) == 1 && d.choices[0].Model != "" {
+				largest = max(largest, milli)
+				if d.Role == events.Worker && len(d.choices) == 1 && d.choices[0].Model != "" {
 					workers += milli
 				}
 			}
@@ -225,7 +226,8 @@ func (l *ledger) book(job *state.Job, tasks []events.Task, certain bool) {
 	if !l.matters() {
 		return
 	}
-	if l.add(job, tasks, +1); certain {
+	l.add(job, tasks, +1)
+	if certain {
 		l.certain.add(job, tasks, +1)
 	}
 }
@@ -234,7 +236,8 @@ func (l *ledger) add(job *state.Job, tasks []events.Task, sign int) {
 	counts := map[string]int64{}
 	state.AddGPUs(counts, tasks, sign)
 	for model, milli := range counts {
-		if l.inUse[account{job.Team, model}] += milli; !job.Spec.Preemptible {
+		l.inUse[account{job.Team, model}] += milli
+		if !job.Spec.Preemptible {
 			l.firm[account{job.Team, model}] += milli
 			l.firm[account{model: model}] += milli
 		}
@@ -357,7 +360,8 @@ func (l *ledger) findUnprotected() {
 		for model := range counts {
 			within = within || team.InUse[model]-lent[account{team.Name, model}] <= milliOf(team.Quota[model])
 		}
-		if l.unprotected[job] = !within; !within && !job.Last().State.Final() {
+		l.unprotected[job] = !within
+		if !within && !job.Last().State.Final() {
 			for model, milli := range counts {
 				lent[account{team.Name, model}] += milli
 			}

@@ -33,7 +33,8 @@ func TestOfferMustCoverEveryResourceAndEqualAmountsDo(t *testing.T) {
 		"disk: 2924295844660B": {Code: events.CodeDisk, Need: 2924295844660, Have: 2924295844659, Unit: "bytes"},
 	} {
 		got := w.wantRefused(needs(resources), events.Never, want.Code, "1 offer: ")
-		if want.Message, want.Pool, want.Node, want.Nodes = got.Message, "worker", "one", 1; got != want {
+		want.Message, want.Pool, want.Node, want.Nodes = got.Message, "worker", "one", 1
+		if got != want {
 			t.Errorf("%s\ngot  %+v\nwant %+v", resources, got, want)
 		}
 	}

@@ -260,7 +260,8 @@ func (l *line) advance(t *turn, cost int64) {
 		return
 	}
 	// Behind an ordinary job of a run all are ordinary, and only a quota that fills can tell them apart.
-	if t.age = t.run.Age(t.at); t.claim.standing != ordinary || (len(t.user.team.Quota) > 0 && !l.r.forecasting) {
+	t.age = t.run.Age(t.at)
+	if t.claim.standing != ordinary || (len(t.user.team.Quota) > 0 && !l.r.forecasting) {
 		t.claim = l.claimOf(t)
 		l.entitle(t)
 	}

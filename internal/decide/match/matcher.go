@@ -122,7 +122,8 @@ func (m *Matcher) shapeOf(job *state.Job) *gang {
 	key := m.kindOf(job.Shape, job.User)
 	g := m.gangs[key]
 	if g == nil {
-		if g = newGangOf(job, key.user); m.gangs != nil {
+		g = newGangOf(job, key.user)
+		if m.gangs != nil {
 			m.gangs[key] = g
 		}
 	}
@@ -150,7 +151,8 @@ func (m *Matcher) gangIn(st *state.State, job *state.Job) *gang {
 			g.known.backends, g.known.backendsAsOf = stageBackends(st, job), st.Reshaped
 		}
 		// A gang that fits nowhere is what the job waits for.
-		if g.backends = g.known.backends; len(g.backends) == 0 {
+		g.backends = g.known.backends
+		if len(g.backends) == 0 {
 			g = *m.wholeShapeOf(job)
 		}
 	}
@@ -174,7 +176,8 @@ func Imagined(st *state.State, caller state.Caller, spec events.JobSpec) *state.
 		Team:        caller.Team, State: events.Queued,
 	}
 	if spec.Reservation != "" {
-		if job.Within, _ = st.FindReservation(caller, spec.Reservation); job.Within != nil {
+		job.Within, _ = st.FindReservation(caller, spec.Reservation)
+		if job.Within != nil {
 			job.Reservation = job.Within.ID
 		}
 		if cloud := st.CloudReservation(spec.Reservation, spec.Backends); cloud != nil && (job.Within == nil || job.Within.Team != caller.Team || job.Within.Over()) {

@@ -71,7 +71,8 @@ func (n *nodeNames) describe() string {
 func firstFew(set map[string]bool) string {
 	const most = 3
 	names := sortedKeys(set)
-	if slices.SortFunc(names, state.CompareNames); len(names) > most {
+	slices.SortFunc(names, state.CompareNames)
+	if len(names) > most {
 		names = append(names[:most], fmt.Sprintf("%d more", len(names)-most))
 	}
 	return inWords(names)

@@ -155,7 +155,8 @@ func (r *round) wakeAfterRests() {
 // restsUntil is when the last of the offers that a gang would take is tried again, if only their rests keep it waiting.
 func (r *round) restsUntil(g *gang) (until time.Time, cause string) {
 	rested := *r.present
-	if rested.calendar = nil; len(r.layout.offers) > 0 {
+	rested.calendar = nil
+	if len(r.layout.offers) > 0 {
 		if found := rested.place(g); found != nil {
 			for _, task := range found.tasks {
 				if site := r.st.SiteOf(task); r.calendar.rests(site) && site.Rest.Until.After(until) {

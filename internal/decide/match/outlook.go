@@ -137,7 +137,8 @@ func (o *outlook) settle(job *state.Job, within *state.Reservation, task *events
 
 // admit notes a job that starts now. Most rounds never look ahead, so the work is left until one does.
 func (o *outlook) admit(job *state.Job, found *placement) {
-	if o.started = append(o.started, start{job, found}); len(o.held) > 0 {
+	o.started = append(o.started, start{job, found})
+	if len(o.held) > 0 {
 		o.catchUp()
 	}
 }

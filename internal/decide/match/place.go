@@ -60,7 +60,8 @@ func (f *fleet) placeGang(g *gang, among group, bound []binding) *placement {
 	var all, workers []int
 	var helpers [][]int
 	for i, d := range g.pools {
-		if all = append(all, i); d.Role == events.Worker {
+		all = append(all, i)
+		if d.Role == events.Worker {
 			workers = append(workers, i)
 		} else {
 			helpers = append(helpers, []int{i})

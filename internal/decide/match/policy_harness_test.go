@@ -71,7 +71,8 @@ func (w world) wantEvicted(victims ...*state.Job) {
 	for _, victim := range victims {
 		want = append(want, victim.ID)
 	}
-	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+	slices.Sort(got)
+	if !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		w.t.Fatalf("the evictions are %v, want %v", got, want)
 	}
 }
@@ -87,7 +88,8 @@ func (w world) waits(specYAML string, code events.Code) *state.Job {
 
 func (w world) wantWaiting(job *state.Job, code events.Code) {
 	w.t.Helper()
-	if w.wantAt(job, ""); job.Waiting.Code != code {
+	w.wantAt(job, "")
+	if job.Waiting.Code != code {
 		w.t.Fatalf("%s waits with %+v, want %s", job.ID, job.Waiting, code)
 	}
 }

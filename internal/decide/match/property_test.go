@@ -117,7 +117,8 @@ func audit(t *testing.T, log []events.Event) (placements int) {
 				}
 			}
 			for what, amount := range amounts {
-				if used[what] += sign * amount; sign > 0 && used[what] > capacity[what] {
+				used[what] += sign * amount
+				if sign > 0 && used[what] > capacity[what] {
 					t.Fatalf("%s has %d booked of %d", what, used[what], capacity[what])
 				}
 			}
@@ -128,7 +129,8 @@ func audit(t *testing.T, log []events.Event) (placements int) {
 		case *events.NodeReported:
 			capacity[data.Name+" cpu"], capacity[data.Name+" memory"], capacity[data.Name+" disk"] = data.CPUMilli, data.MemoryBytes, data.DiskBytes
 			for _, gpu := range data.GPUs {
-				if capacity[gpu.ID] = events.WholeGPU; gpu.Busy || gpu.Fault != "" {
+				capacity[gpu.ID] = events.WholeGPU
+				if gpu.Busy || gpu.Fault != "" {
 					capacity[gpu.ID] = 0
 				}
 			}
@@ -166,7 +168,8 @@ func auditGang(t *testing.T, job events.JobSpec, tasks []events.Task) {
 				t.Fatalf("a job for %v and not %v is on %s", job.NodeNames, job.ExcludeNodes, task.Site())
 			}
 			if pool.Role == events.Worker && task.Node != "" {
-				if workersOn[task.Node]++; workersOn[task.Node] > 1 {
+				workersOn[task.Node]++
+				if workersOn[task.Node] > 1 {
 					t.Fatalf("two workers share %s", task.Node)
 				}
 			}
@@ -262,7 +265,8 @@ func TestExhaustiveSearchAgreesAboutWhichGangsFit(t *testing.T) {
 			}
 			if i%5 == 4 {
 				job := w.Submit(text)
-				if w.round(); job.State == events.Queued {
+				w.round()
+				if job.State == events.Queued {
 					w.Cancel(job) // the search knows nothing of holds
 				}
 			}

@@ -58,7 +58,8 @@ func (a *adviser) adviseOnSize() {
 	if gpus := pool.Resources.GPU; len(gpus) == 1 {
 		// The same GPUs in all, over more nodes.
 		for split, other := 2, gpus[0]; split <= gpus[0].Count; split++ {
-			if other.Count = gpus[0].Count / split; gpus[0].Count%split == 0 && starts(pool.Size()*split, other) {
+			other.Count = gpus[0].Count / split
+			if gpus[0].Count%split == 0 && starts(pool.Size()*split, other) {
 				a.suggest("--nodes %d --gpu %s", pool.Size()*split, other)
 				break
 			}
@@ -67,7 +68,8 @@ func (a *adviser) adviseOnSize() {
 		limit := len(a.found) + mostModels
 		for _, model := range wholeCards(a.st) {
 			other := gpus[0]
-			if other.Model = model; gpus[0].Model != "" && len(a.found) < limit && starts(pool.Size(), other) {
+			other.Model = model
+			if gpus[0].Model != "" && len(a.found) < limit && starts(pool.Size(), other) {
 				a.suggest("--gpu %s", other)
 			}
 		}

@@ -135,7 +135,8 @@ func (r *round) take(job *state.Job) (cost int64, waits events.Reason) {
 		return 0, r.stopped[key]
 	}
 	r.arrays[job.ArrayKey()]++
-	if waits = held.reason(g, false); waits.Code == events.CodePreempting {
+	waits = held.reason(g, false)
+	if waits.Code == events.CodePreempting {
 		return state.Cost(held.tasks), waits
 	}
 	r.stopped[key] = g.busy()
@@ -156,7 +157,8 @@ func (r *round) renew(job *state.Job) {
 	}
 	r.renewed[job] = true
 	for _, name := range job.Hold.Nodes {
-		if r.behind[name]--; r.behind[name] == 0 {
+		r.behind[name]--
+		if r.behind[name] == 0 {
 			delete(r.behind, name)
 		}
 	}
@@ -240,7 +242,8 @@ func (r *round) refuse(g *gang) events.Reason {
 	}
 	if len(r.st.Calendar()) > 0 && !g.confined() && r.freeFor(g) >= g.leastMilli {
 		unreserved := *r.present
-		if unreserved.calendar = nil; unreserved.place(g) != nil {
+		unreserved.calendar = nil
+		if unreserved.place(g) != nil {
 			return events.Reason{Code: events.CodeReserved, Message: "needs " + g.describe() + ", and what is free is reserved"}
 		}
 	}
@@ -284,7 +287,8 @@ func (r *round) tellRun(turn *turn, reason events.Reason) {
 	// Most jobs join a run at its end, so this seldom has far to go.
 	from := len(rest)
 	for untold > 0 {
-		if from--; isUntold(rest[from]) {
+		from--
+		if isUntold(rest[from]) {
 			untold--
 		}
 	}

@@ -62,7 +62,8 @@ func (s *search) place() *placement {
 		}
 		for _, task := range p.tasks {
 			site := s.st.SiteOf(task)
-			if allowed = allowed && !s.calendar.earliest(s.gang, site, start).After(start); s.gang.within != nil && s.gang.within.Has(site) {
+			allowed = allowed && !s.calendar.earliest(s.gang, site, start).After(start)
+			if s.gang.within != nil && s.gang.within.Has(site) {
 				p.within = s.gang.within
 			}
 		}
@@ -116,7 +117,8 @@ func (s *search) judge(f *fleet, d *demand, site *state.Site, bound binding, c *
 		return false
 	}
 	if (c.wait.untimed > 0 || hasEvicted(s.gang.job)) && !s.gang.holds(site) {
-		if c.score[byUpheaval] = 1; c.wait.untimed > 0 {
+		c.score[byUpheaval] = 1
+		if c.wait.untimed > 0 {
 			c.score[byNotHeld] = 1
 		}
 	}
@@ -151,11 +153,13 @@ func (s *search) makeRoom(f *fleet, d *demand, site *state.Site, bound binding, 
 		return false
 	}
 	if !v.fits() {
-		if v.all = s.tenantsOf(site, v.all[:0]); !s.vacate(v) {
+		v.all = s.tenantsOf(site, v.all[:0])
+		if !s.vacate(v) {
 			return false
 		}
 	}
-	if v.until, v.running = ahead.from, ahead.running; ahead.untimed {
+	v.until, v.running = ahead.from, ahead.running
+	if ahead.untimed {
 		v.untimed++
 	}
 	c.fit, _ = d.tryFit(&v.room, bound)
@@ -171,7 +175,8 @@ func (s *search) vacate(v *vacancy) bool {
 	for i := range v.all {
 		t := &v.all[i]
 		t.end = t.endOn(v.Site, s.gang.within)
-		if t.exit = s.exitOf(v.Site, t); t.exit < atItsLimit || s.mayWait {
+		t.exit = s.exitOf(v.Site, t)
+		if t.exit < atItsLimit || s.mayWait {
 			order = append(order, t)
 		}
 	}
@@ -234,14 +239,16 @@ func (s *search) rate(c *candidate) {
 			w.untimed, w.running = w.untimed+1, true
 			c.score[byTheirWork] -= t.since.Unix()
 		default:
-			if w.running = w.running || !t.leaving; t.end.After(w.until) {
+			w.running = w.running || !t.leaving
+			if t.end.After(w.until) {
 				w.until = t.end
 			}
 		}
 	}
 	c.score[byGoneAt] = max(0, w.until.UnixMilli())
 	// To wait out a grace period, or until the horizon, counts as no wait, and so beats any eviction.
-	if c.score[byUntimed] = int64(w.untimed); w.running && w.until.After(s.horizon) {
+	c.score[byUntimed] = int64(w.untimed)
+	if w.running && w.until.After(s.horizon) {
 		c.score[byFreeAt] = max(1, w.until.UnixMilli())
 	}
 }

@@ -83,7 +83,8 @@ func TestShortcutsDecideAsALookAtEveryNodeDoes(t *testing.T) {
 			for _, fact := range w.Apply("matcher", got...) {
 				seen[fact.Type()] = true
 			}
-			switch w.Advance(pick(d, 0, 0, 300*time.Millisecond, time.Minute)); d.IntN(12) {
+			w.Advance(pick(d, 0, 0, 300*time.Millisecond, time.Minute))
+			switch d.IntN(12) {
 			case 0:
 				from := d.IntN(3) // nodes leave and come back, which moves the rest
 				w.Report(statetest.Agent, nodes[from:len(nodes)-d.IntN(2)]...)
@@ -111,7 +112,8 @@ func TestHoldMovesToAnUnchangedNodeWhenItsOwnGetsWorse(t *testing.T) {
 	wantHeldBehind := func(job *state.Job) {
 		t.Helper()
 		facts, _ := matcher.Round(w.State, w.Now)
-		if w.Apply("matcher", facts...); waiting.Hold == nil || waiting.Hold.Nodes[0] != job.Last().Tasks[0].Node {
+		w.Apply("matcher", facts...)
+		if waiting.Hold == nil || waiting.Hold.Nodes[0] != job.Last().Tasks[0].Node {
 			t.Fatalf("the hold is %+v, want one on %s", waiting.Hold, where(job.Last().Tasks))
 		}
 	}

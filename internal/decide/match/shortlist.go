@@ -48,7 +48,8 @@ func (f *fleet) candidates(g *gang, d *demand, among group, bound binding) []*ca
 	candidates := make([]*candidate, len(l.best))
 	for i, r := range l.best {
 		candidates[i] = new(candidate)
-		if f.judge(g, d, r.site, bound, candidates[i]); f.search != nil {
+		f.judge(g, d, r.site, bound, candidates[i])
+		if f.search != nil {
 			f.search.vacancy = nil // the candidate keeps it
 		}
 	}
@@ -171,7 +172,8 @@ func (l *shortlist) addClasses(among group) {
 			continue
 		}
 		c := candidate{fit: fit{room: r, choice: known.footprint.choice, booked: known.footprint.booked, milli: known.milli, sort: known.sort}}
-		if r.barred = g.barred; g.barred[known.footprint.model] == "" {
+		r.barred = g.barred
+		if g.barred[known.footprint.model] == "" {
 			g.rate(&c, loss, terms)
 		} else if !l.fitNow(g, l.demand, &r, l.bound, terms, &c) { // by another of its models
 			continue

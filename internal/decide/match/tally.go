@@ -61,7 +61,8 @@ func (e *explanation) countSites(d *demand) (tallies []*tally, slots int) {
 // judge gives the most lasting reason. What is merely busy matters only to a job that could ever run.
 func (e *explanation) judge(d *demand, site *state.Site) (refusal, room) {
 	g, r := e.gang, e.ideal.room(site)
-	switch r.barred = g.barred; {
+	r.barred = g.barred
+	switch {
 	case !g.names.allows(site) && g.names.excluded[site.Name]:
 		return refusal{code: events.CodeNodeNames, detail: "in exclude_nodes"}, r
 	case !g.names.allows(site):
@@ -94,11 +95,13 @@ func (e *explanation) judge(d *demand, site *state.Site) (refusal, room) {
 		return refused, r
 	}
 	r = e.present.room(site)
-	if _, refused = d.fit(r, binding{}); !refused.fits() {
+	_, refused = d.fit(r, binding{})
+	if !refused.fits() {
 		return refused, r
 	}
 	r = e.present.roomFor(e.gang, site)
-	if _, refused = d.fit(r, binding{}); !refused.fits() && len(e.held[site]) > 0 {
+	_, refused = d.fit(r, binding{})
+	if !refused.fits() && len(e.held[site]) > 0 {
 		h := e.held[site][0]
 		return refusal{code: events.CodeHeldForOther, detail: h.job.Team, have: int64(h.until.Sub(e.now))}, r
 	}
@@ -115,7 +118,8 @@ func (e *explanation) tally(d *demand, sites []*state.Site) (tallies []*tally) {
 			t = &tally{}
 			byCause[refused.cause()], tallies = t, append(tallies, t)
 		}
-		if t.sites = append(t.sites, site); t.nearest == nil || refused.nearer(t.refusal) ||
+		t.sites = append(t.sites, site)
+		if t.nearest == nil || refused.nearer(t.refusal) ||
 			(refused.code == events.CodeCUDA && site.CUDA.Compare(t.nearest.CUDA) > 0) {
 			t.nearest, t.refusal = site, refused
 		}

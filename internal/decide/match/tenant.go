@@ -50,7 +50,8 @@ func placedTenant(site *state.Site, placed state.Tenant) tenant {
 	job, attempt := placed.Job, placed.Job.Last()
 	t := newTenant(site, job, placed.Task)
 	t.jobWeight, t.jobTasks = state.Cost(attempt.Tasks), len(attempt.Tasks)
-	if t.within, t.since = attempt.Reservation, attempt.StartedAt; t.since.IsZero() {
+	t.within, t.since = attempt.Reservation, attempt.StartedAt
+	if t.since.IsZero() {
 		t.since = attempt.PlacedAt
 	}
 	if job.State == events.Stopping {

@@ -20,7 +20,8 @@ type vacancy struct {
 func (v *vacancy) open(r room, g *gang, d *demand, bound binding) bool {
 	milli, use := v.use.Milli[:0], r.use
 	v.room, v.demand, v.bound, v.wait = r, d, bound, wait{tenants: v.tenants[:0], victims: v.victims[:0]}
-	if v.barred, v.use = g.barred, (state.Use{}); !r.IsOffer {
+	v.barred, v.use = g.barred, (state.Use{})
+	if !r.IsOffer {
 		v.footprints = d.footprintsOn(r.Site)
 	}
 	could := v.fits()
@@ -57,7 +58,8 @@ func (v *vacancy) take(t *tenant) {
 func (v *vacancy) reprieve() {
 	for i := len(v.tenants) - 2; i >= 0; i-- {
 		t := v.tenants[i]
-		if t.shift(&v.use, +1); v.fits() {
+		t.shift(&v.use, +1)
+		if v.fits() {
 			v.tenants = slices.Delete(v.tenants, i, i+1)
 		} else {
 			t.shift(&v.use, -1)

@@ -121,7 +121,8 @@ func TestEachRemedyStartsTheJob(t *testing.T) {
 	for _, remedy := range remedies {
 		w := build()
 		job := w.Submit(specWith(remedy))
-		if w.round(); job.State == events.Queued {
+		w.round()
+		if job.State == events.Queued {
 			t.Errorf("%s, but it waits: %s", remedy, job.Waiting.Message)
 		}
 	}

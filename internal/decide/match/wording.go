@@ -129,7 +129,8 @@ func (g *gang) reason(d *demand, t *tally, possible bool) events.Reason {
 			text, unit = "free, "+tooFewNodes(t), "nodes"
 		}
 	case events.CodeNodeCount:
-		if text, unit = "could hold a task, "+tooFewNodes(t), "nodes"; d.features == nil {
+		text, unit = "could hold a task, "+tooFewNodes(t), "nodes"
+		if d.features == nil {
 			text = fmt.Sprintf("would do, but the reservation needs %d", r.need)
 		}
 	case events.CodeNodeNames:
@@ -143,7 +144,8 @@ func (g *gang) reason(d *demand, t *tally, possible bool) events.Reason {
 	case events.CodePinned:
 		text = fmt.Sprintf("not what %s asks for (%s)", r.detail, d.pins()[r.detail])
 	case events.CodeRequires:
-		if text = "only for a job that names its reservation"; r.detail == events.FeaturePreemptible && d.spec.Preemptible {
+		text = "only for a job that names its reservation"
+		if r.detail == events.FeaturePreemptible && d.spec.Preemptible {
 			text = "only to be had as Spot, which a job with a reservation there does not get"
 		} else if r.detail == events.FeaturePreemptible {
 			text = "only for a preemptible job"
@@ -151,7 +153,8 @@ func (g *gang) reason(d *demand, t *tally, possible bool) events.Reason {
 			text = "partly outside the reservation, and so only for a job with spill"
 		}
 	case events.CodePrice:
-		if text = fmt.Sprintf("dearer than max_price; the cheapest, %s, costs %s an hour", nearest, events.Price(r.need)); r.need == 0 {
+		text = fmt.Sprintf("dearer than max_price; the cheapest, %s, costs %s an hour", nearest, events.Price(r.need))
+		if r.need == 0 {
 			text = fmt.Sprintf("without a known price, so max_price cannot be kept; prices in the settings gives one (%s)", nearest)
 		}
 	case events.CodeResting:
@@ -168,7 +171,8 @@ func (g *gang) reason(d *demand, t *tally, possible bool) events.Reason {
 			text = fmt.Sprintf("on a paid backend (%s), which a job must name in backends", backendNames(t.sites))
 		}
 	case events.CodeFeature:
-		if text = lackedFeature(r.detail); t.nearest.Lacks[r.detail] != "" {
+		text = lackedFeature(r.detail)
+		if t.nearest.Lacks[r.detail] != "" {
 			text += fmt.Sprintf("; on %s: %s", nearest, t.nearest.Lacks[r.detail])
 		}
 	case events.CodeVolume:

@@ -107,7 +107,8 @@ func (m *Matcher) learnWorkload(st *state.State, arrivals int) workload {
 	counts := map[*gang]int64{}
 	var shapes []*gang // in order of arrival, so that the sums do not depend on a map's order
 	for _, g := range m.slideWindow(st, arrivals) {
-		if counts[g]++; counts[g] == 1 {
+		counts[g]++
+		if counts[g] == 1 {
 			shapes = append(shapes, g)
 		}
 	}

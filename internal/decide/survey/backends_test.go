@@ -105,10 +105,12 @@ func TestASilentClusterLosesNothing(t *testing.T) {
 	if offer.Removed || offer.InService() || len(survey.SuspendOffers(w.State, "lab")) > 0 {
 		t.Errorf("the offer is %+v", offer)
 	}
-	if w.Apply("probe", survey.Offers(w.State, "lab", offers)...); !offer.InService() {
+	w.Apply("probe", survey.Offers(w.State, "lab", offers)...)
+	if !offer.InService() {
 		t.Error("the offer has not come back")
 	}
-	if w.Apply("probe", survey.Offers(w.State, "lab", nil)...); !offer.Removed {
+	w.Apply("probe", survey.Offers(w.State, "lab", nil)...)
+	if !offer.Removed {
 		t.Error("the offer has not been withdrawn")
 	}
 }

@@ -32,7 +32,8 @@ func aroundBookings(gpus []events.GPU, known *state.Site) []events.GPU {
 	for _, positions := range alike {
 		var marks []events.GPU
 		for _, at := range positions {
-			if moved[at].Busy, moved[at].Fault = false, ""; marked(gpus[at]) {
+			moved[at].Busy, moved[at].Fault = false, ""
+			if marked(gpus[at]) {
 				marks = append(marks, gpus[at])
 			}
 		}

@@ -24,7 +24,8 @@ func TestAnErrorQuarantinesItsCardOnce(t *testing.T) {
 	}
 	expect("after an error", "ECC", broken)
 	facts := len(w.Log)
-	if expect("after the same report", "ECC", broken); len(w.Log) != facts {
+	expect("after the same report", "ECC", broken)
+	if len(w.Log) != facts {
 		t.Errorf("the same report wrote %d facts", len(w.Log)-facts)
 	}
 	expect("after the error has gone", "ECC", unread, sound)

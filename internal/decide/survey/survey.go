@@ -43,7 +43,8 @@ func Amend(st *state.State, agent string, change Change) (facts []events.Event, 
 			complaints = append(complaints, complaint)
 			continue
 		}
-		if node.Machine = Describe(node.Machine); node.WholeGPUs && known != nil {
+		node.Machine = Describe(node.Machine)
+		if node.WholeGPUs && known != nil {
 			node.GPUs = aroundBookings(node.GPUs, known)
 		}
 		node.GPUErrors = standingErrors(node, known)

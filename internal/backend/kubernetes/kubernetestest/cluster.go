@@ -132,7 +132,8 @@ func (c *Cluster) start(program string, args ...string) (stop func()) {
 		_ = log.Close()
 	})
 	c.t.Cleanup(func() {
-		if stop(); c.t.Failed() {
+		stop()
+		if c.t.Failed() {
 			text, _ := os.ReadFile(log.Name())
 			c.t.Logf("%s ended with:\n%s", program, text[max(0, len(text)-600):])
 		}
@@ -158,7 +159,8 @@ func (c *Cluster) write(name, content string) string {
 }
 
 func (c *Cluster) must(err error) {
-	if c.t.Helper(); err != nil {
+	c.t.Helper()
+	if err != nil {
 		c.t.Fatal(err)
 	}
 }

@@ -263,7 +263,8 @@ func (w *podWorker) execute(pod *corev1.Pod, command *exec.Cmd) (newest *corev1.
 	}()
 	w.report(pod, corev1.PodRunning, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: ended.StartedAt}})
 	for warned, over := false, false; !over; {
-		if newest = w.next(exited); newest == nil {
+		newest = w.next(exited)
+		if newest == nil {
 			_ = command.Process.Kill() // it may have ended
 			<-exited
 			return nil
@@ -283,7 +284,8 @@ func (w *podWorker) execute(pod *corev1.Pod, command *exec.Cmd) (newest *corev1.
 	}
 	w.log.close()
 	phase := corev1.PodFailed
-	if ended.ExitCode = int32(command.ProcessState.ExitCode()); ended.ExitCode < 0 {
+	ended.ExitCode = int32(command.ProcessState.ExitCode())
+	if ended.ExitCode < 0 {
 		ended.ExitCode = 128 + int32(command.ProcessState.Sys().(syscall.WaitStatus).Signal())
 	}
 	if ended.ExitCode == 0 {

@@ -26,7 +26,8 @@ func (l *containerLog) Write(data []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for text := range bytes.Lines(data) {
-		if l.partial = append(l.partial, text...); text[len(text)-1] == '\n' {
+		l.partial = append(l.partial, text...)
+		if text[len(text)-1] == '\n' {
 			l.lines, l.partial = append(l.lines, logLine{time.Now(), l.partial}), nil
 		}
 	}
@@ -36,7 +37,8 @@ func (l *containerLog) Write(data []byte) (int, error) {
 func (l *containerLog) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.closed = true; len(l.partial) > 0 {
+	l.closed = true
+	if len(l.partial) > 0 {
 		l.lines, l.partial = append(l.lines, logLine{time.Now(), l.partial}), nil
 	}
 }
@@ -76,7 +78,8 @@ func (k *kubelet) serveLog(response http.ResponseWriter, request *http.Request) 
 		}
 		_, err := response.Write(page)
 		response.(http.Flusher).Flush()
-		if sent += len(lines); err != nil || closed || query.Get("follow") != "true" || request.Context().Err() != nil || !k.pause() {
+		sent += len(lines)
+		if err != nil || closed || query.Get("follow") != "true" || request.Context().Err() != nil || !k.pause() {
 			return
 		}
 	}

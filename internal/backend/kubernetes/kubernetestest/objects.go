@@ -37,7 +37,8 @@ func (c *Cluster) open(method, path string, body any) (io.ReadCloser, error) {
 		return nil, err
 	}
 	request.Header.Set("Authorization", "Bearer "+c.token)
-	if request.Header.Set("Content-Type", "application/json"); method == http.MethodPatch {
+	request.Header.Set("Content-Type", "application/json")
+	if method == http.MethodPatch {
 		request.Header.Set("Content-Type", "application/merge-patch+json")
 	}
 	response, err := c.http.Do(request)
@@ -48,7 +49,8 @@ func (c *Cluster) open(method, path string, body any) (io.ReadCloser, error) {
 	}
 	defer func() { _ = response.Body.Close() }()
 	text, _ := io.ReadAll(response.Body) // the status is the error
-	if err = errors.New(response.Status); response.StatusCode == http.StatusNotFound {
+	err = errors.New(response.Status)
+	if response.StatusCode == http.StatusNotFound {
 		err = errNotFound
 	}
 	return nil, fmt.Errorf("%s %s: %w: %s", method, path, err, text)

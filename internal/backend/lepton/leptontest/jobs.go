@@ -80,7 +80,8 @@ func (s *Server) Delete(id string) { s.with(id, func(j *job) { j.end("Deleted") 
 // Preempt interrupts a job and queues it again. If counted, its next run is told that it has failed before.
 func (s *Server) Preempt(id string, counted bool) {
 	s.with(id, func(j *job) {
-		if j.end("Queueing"); counted {
+		j.end("Queueing")
+		if counted {
 			j.failures++
 		}
 	})

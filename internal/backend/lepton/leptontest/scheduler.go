@@ -65,7 +65,8 @@ func (s *Server) start(j *job) {
 	if len(nodes) < j.Spec.Completions {
 		return
 	}
-	if j.state, j.failed, j.succeeded = "Running", 0, 0; j.Spec.Container.Image == ImageMissing {
+	j.state, j.failed, j.succeeded = "Running", 0, 0
+	if j.Spec.Container.Image == ImageMissing {
 		j.state, j.warning = "Starting", "ErrImagePull"
 	}
 	for index, n := range nodes {

@@ -169,7 +169,8 @@ func (s *Server) serve(routes http.Handler, w http.ResponseWriter, r *http.Reque
 		}
 	})
 	data := reply.Body.Bytes()
-	if w.Header().Set("Content-Length", fmt.Sprint(len(data))); dropped {
+	w.Header().Set("Content-Length", fmt.Sprint(len(data)))
+	if dropped {
 		data = data[:len(data)/2]
 	}
 	w.WriteHeader(reply.Code)
@@ -180,7 +181,8 @@ func (s *Server) faultFor(request string) *Fault {
 	s.requests = append(s.requests, request)
 	for i, fault := range s.faults {
 		if strings.HasPrefix(request, fault.Request) {
-			if fault.Times--; fault.Times == 0 {
+			fault.Times--
+			if fault.Times == 0 {
 				s.faults = slices.Delete(s.faults, i, i+1)
 			}
 			return fault

@@ -58,7 +58,8 @@ func (s *Server) listEntries(r request) (any, *refusal) {
 				lines, _ := replica.Lines()
 				for _, line := range lines {
 					// Coarse enough for lines to share a timestamp.
-					if line.At = line.At.Truncate(10 * time.Microsecond); !line.At.Before(from) && !line.At.Before(floor) {
+					line.At = line.At.Truncate(10 * time.Microsecond)
+					if !line.At.Before(from) && !line.At.Before(floor) {
 						entries = append(entries, entryOf(id, task, line))
 					}
 				}

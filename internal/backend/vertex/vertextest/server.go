@@ -141,7 +141,8 @@ func (s *Server) ExpireTokens() {
 		s.tokens[token] = false
 	}
 	err := os.WriteFile(s.TokenFile+".new", []byte(s.newToken()+"\n"), 0o600)
-	if err = cmp.Or(err, os.Rename(s.TokenFile+".new", s.TokenFile)); err != nil {
+	err = cmp.Or(err, os.Rename(s.TokenFile+".new", s.TokenFile))
+	if err != nil {
 		s.t.Fatal(err)
 	}
 }
@@ -203,7 +204,8 @@ func (s *Server) handle(call Call, answer func(request) (any, *refusal)) http.Ha
 		if lost {
 			panic(http.ErrAbortHandler)
 		}
-		if w.Header().Set("Content-Type", "application/json"); refused != nil {
+		w.Header().Set("Content-Type", "application/json")
+		if refused != nil {
 			w.WriteHeader(refused.Code)
 			reply = map[string]any{"error": refused}
 		} else if empty {
@@ -220,7 +222,8 @@ func (s *Server) admit(call Call, r *http.Request) *refusal {
 	case s.faults.Down:
 		return &refusal{http.StatusBadGateway, "", "Bad Gateway"}
 	case len(next) > 0:
-		if s.faults.Next[call] = next[1:]; next[0] == http.StatusTooManyRequests {
+		s.faults.Next[call] = next[1:]
+		if next[0] == http.StatusTooManyRequests {
 			return &refusal{next[0], "RESOURCE_EXHAUSTED", "Quota exceeded for quota metric 'Requests' and limit 'Requests per minute per region'."}
 		}
 		return &refusal{next[0], "", http.StatusText(next[0])}
@@ -250,7 +253,8 @@ func paged[T any](s *Server, key string, items []T, size int, empty bool) any {
 
 func (s *Server) turnPage(token string) (any, *refusal) {
 	next := s.pages[token]
-	if delete(s.pages, token); next == nil {
+	delete(s.pages, token)
+	if next == nil {
 		return nil, invalid("Invalid page token.")
 	}
 	return next(), nil
