@@ -84,12 +84,12 @@ tasks:
     requires:
       vars: [TRACE]
     cmds:
-      - go test -run '^$' -bench . -timeout 30m ./internal/decide/match -openb "$(realpath "{{.TRACE}}")"
+      - go test -run '^$' -bench . -timeout 30m ./internal/core/scheduler -openb "$(realpath "{{.TRACE}}")"
 
   bench-reservations:
     desc: Measure placing beside 1,000 bookings, and the time to answer one
     cmds:
-      - go test -run '^$' -bench PlacingBesideBookings ./internal/decide/book
+      - go test -run '^$' -bench PlacingBesideBookings ./internal/core/booking
       - go test -run '^$' -bench AnswerToABooking ./test
 
   bench-kubernetes:

@@ -45,7 +45,7 @@ func within(name string, trees ...string) bool {
 func objection(from, imported string) string {
 	to, own := strings.CutPrefix(imported, module)
 	first, _, _ := strings.Cut(imported, "/")
-	pure := within(from, "internal/decide", "internal/state")
+	pure := within(from, "internal/core", "internal/state")
 	switch {
 	case strings.HasSuffix(from, "test"): // helpers for tests stand above what they help with
 	case own && strings.HasSuffix(to, "test"):
@@ -55,11 +55,11 @@ func objection(from, imported string) string {
 	case pure && (within(imported, "os", "syscall", "io/ioutil", "github.com/nats-io") || imported == "net"):
 		return "the fold and the cores do no I/O"
 	case !own:
-	case within(from, "pkg", "internal/audit", "internal/spec") && !within(to, "pkg"):
+	case within(from, "pkg", "internal/audit", "internal/document") && !within(to, "pkg"):
 		return "it stands on pkg alone"
-	case within(from, "internal/state") && !within(to, "pkg", "internal/spec"):
+	case within(from, "internal/state") && !within(to, "pkg", "internal/document", "internal/jobspec", "internal/config"):
 		return "the fold stands on spec and pkg"
-	case pure && !within(to, "pkg", "internal/spec", "internal/state", "internal/decide"):
+	case pure && !within(to, "pkg", "internal/document", "internal/jobspec", "internal/config", "internal/state", "internal/core"):
 		return "the cores stand on state, spec and pkg"
 	case within(to, "services") && from != "internal/stack":
 		return "only the stack wires services together"
@@ -85,13 +85,13 @@ func TestTheRuleObjectsToWrongImports(t *testing.T) {
 	for _, wrong := range [][2]string{
 		{"services/intake", module + "services/matcher"},
 		{"services/intake", module + "internal/cli"},
-		{"internal/decide/launch", module + "internal/backend"},
-		{"internal/decide/match", "os"},
-		{"internal/state", module + "internal/decide/match"},
+		{"internal/core/attempts", module + "internal/backend"},
+		{"internal/core/scheduler", "os"},
+		{"internal/state", module + "internal/core/scheduler"},
 		{"internal/state", "github.com/nats-io/nats.go"},
 		{"internal/audit", module + "internal/state"},
-		{"internal/bus", module + "internal/bus/bustest"},
-		{"pkg/client", module + "internal/bus"},
+		{"internal/eventlog", module + "internal/eventlog/natstest"},
+		{"pkg/client", module + "internal/eventlog"},
 		{"pkg/gpumodel", module + "pkg/events"},
 	} {
 		if objection(wrong[0], wrong[1]) == "" {

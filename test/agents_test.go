@@ -11,9 +11,9 @@ import (
 	"github.com/berth/berth/internal/agent"
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/events"
 )
@@ -52,7 +52,7 @@ type asAgent struct {
 func dialAgent(t *testing.T, url, user, password string) asAgent {
 	t.Helper()
 	conn, err := nats.Connect(url, nats.UserInfo(user, password))
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	t.Cleanup(conn.Close)
 	return asAgent{conn, t}
 }
@@ -67,7 +67,7 @@ func (a asAgent) ask(subject string, request any) string {
 	if errors.Is(err, nats.ErrNoResponders) {
 		return "nobody answers"
 	}
-	bustest.Must(a.t, err)
+	natstest.Must(a.t, err)
 	return string(reply.Data)
 }
 
@@ -80,25 +80,25 @@ func TestAnAgentSpeaksOnlyForItsOwnNode(t *testing.T) {
 		host := berthtest.New(t)
 		processes[name] = join(host, changeUser(t, admin, "add", "--agent", name), name).AwaitReady()
 		identity, err := agent.ReadIdentity(filepath.Join(host.Path, "agents", name))
-		bustest.Must(t, err)
+		natstest.Must(t, err)
 		identities[name] = identity
 	}
 	processes["x"].Kill(syscall.SIGKILL)
 	x, y := identities["x"], identities["y"]
 	rogue := dialAgent(t, x.NATSURL, x.NATSUser, x.NATSPassword)
-	overheard := bustest.Subscribe(t, rogue.Conn, ">")
+	overheard := natstest.Subscribe(t, rogue.Conn, ">")
 
 	admin.Reading("secret-value").OK("secret", "set", "TOKEN")
 	id := admin.Submit("--node-label", "host=y", "--secret", "TOKEN", "--command", "echo true; "+untilFile("release"))
 	admin.AwaitState(id, events.Running)
-	bustest.Must(t, rogue.Flush())
+	natstest.Must(t, rogue.Flush())
 	equal(t, "the orders and facts that it has heard", len(drain(overheard)), 0)
-	bustest.Must(t, overheard.Unsubscribe())
+	natstest.Must(t, overheard.Unsubscribe())
 
-	task := bus.TaskID{Job: id, Attempt: 1}
-	ended := wire.Report{Node: "y", Tasks: []wire.TaskReport{{ID: task, Observation: launch.Observation{Phase: launch.Exited}}}}
+	task := eventlog.TaskID{Job: id, Attempt: 1}
+	ended := wire.Report{Node: "y", Tasks: []wire.TaskReport{{ID: task, Observation: attempts.Observation{Phase: attempts.Exited}}}}
 	output := wire.Output{ID: task, FileEnd: 1 << 20, Output: []events.Output{{Data: []byte("forged\n")}}}
-	bustest.Must(t, rogue.Publish(wire.AgentSubject(x.ID, wire.TopicTasks), encode(t, ended)))
+	natstest.Must(t, rogue.Publish(wire.AgentSubject(x.ID, wire.TopicTasks), encode(t, ended)))
 	contains(t, "output", rogue.ask(wire.AgentSubject(x.ID, wire.TopicOutput), output.Encode()), "not output of a task that this agent should run")
 	for _, subject := range []string{
 		wire.AgentSubject(y.ID, wire.TopicTasks), wire.AgentSubject(y.ID, wire.TopicOutput), wire.OrderSubject(y.ID),
@@ -123,7 +123,7 @@ func TestAnAgentSpeaksOnlyForItsOwnNode(t *testing.T) {
 	// Nor can an invitation take its ID, although it has been revoked.
 	changeUser(t, admin, "remove", "--agent", "y")
 	ticket, err := stack.ParseTicket(changeUser(t, admin, "add", "--agent", "z").Token)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	invited := dialAgent(t, x.NATSURL, ticket.Config.NATSUser, ticket.Config.NATSPassword)
 	for _, taken := range []string{x.ID, y.ID} {
 		contains(t, "an ID that is taken", invited.ask("berth."+ticket.Config.NATSUser, wire.Enrol{Agent: taken, Password: x.NATSPassword}), "that of another agent")

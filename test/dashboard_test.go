@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/view"
 	"github.com/berth/berth/pkg/events"
 )
@@ -87,7 +87,7 @@ func TestThePulseCoalescesABurstAndEndsWithItsToken(t *testing.T) {
 	next := func() view.Pulse {
 		for {
 			line, err := stream.ReadString('\n')
-			bustest.Must(t, err)
+			natstest.Must(t, err)
 			if data, found := strings.CutPrefix(line, "data: "); found {
 				return berthtest.Decode[view.Pulse](t, data)
 			}
@@ -105,5 +105,5 @@ func TestThePulseCoalescesABurstAndEndsWithItsToken(t *testing.T) {
 	}
 	changeUser(t, admin, "remove", "user-b")
 	_, err := io.Copy(io.Discard, stream)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -69,9 +69,9 @@ func (d document) check(text string, path ...string) {
 		}
 	}
 	var whole jsonschema.Schema
-	bustest.Must(d.t, json.Unmarshal(encode(d.t, object{"$defs": needed, "allOf": []object{schema}}), &whole))
+	natstest.Must(d.t, json.Unmarshal(encode(d.t, object{"$defs": needed, "allOf": []object{schema}}), &whole))
 	resolved, err := whole.Resolve(nil)
-	bustest.Must(d.t, err)
+	natstest.Must(d.t, err)
 	if err := resolved.Validate(berthtest.Decode[any](d.t, text)); err != nil {
 		d.t.Errorf("%q does not describe %.600s\n%.1500v", path, text, err)
 	}
@@ -184,11 +184,11 @@ func TestTheAsyncAPIDocumentDescribesRealTraffic(t *testing.T) {
 	ask := func(channel, data string) string {
 		t.Helper()
 		reply, err := conn.Request(address(channel, config.Team, "", ""), []byte(data), berthtest.Deadline)
-		bustest.Must(t, err)
+		natstest.Must(t, err)
 		return string(reply.Data)
 	}
 	facts, err := conn.SubscribeSync(address("facts", "*", "*", "*"))
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 
 	for i, request := range slices.Insert(slices.Clone(everyRequest), 0, [2]string{events.TypeReservationCreate, clashingBooking}) {
 		event := requestOf(i, request[0], request[1])
@@ -215,7 +215,7 @@ func TestTheAsyncAPIDocumentDescribesRealTraffic(t *testing.T) {
 	}
 	for finished := 0; finished < 6; {
 		message, err := facts.NextMsg(berthtest.Deadline)
-		bustest.Must(t, err)
+		natstest.Must(t, err)
 		fact := berthtest.Decode[events.Event](t, string(message.Data))
 		equal(t, "the subject", message.Subject, address("facts", fact.Team, fact.Noun(), events.SubjectToken(fact.Subject)))
 		d.check(string(message.Data), "channels", "facts", "messages", fact.Type(), "payload")

@@ -8,15 +8,15 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/loopback"
+	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/support/loopback"
 	"github.com/berth/berth/pkg/events"
 )
 
 func freePorts(t *testing.T, count int) []string {
 	t.Helper()
 	ports, err := loopback.FreePorts(count)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	return ports
 }
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -26,16 +26,16 @@ var neverPlaced = object{"command": "true", "wait_for_capacity": true, "node_lab
 
 // flood sends so many messages without waiting, and returns what reads their answers.
 func flood(user natsUser, subject string, count int, body func(int) any) (answers func() string) {
-	replies := bustest.Subscribe(user.t, user.Conn, user.NewInbox())
+	replies := natstest.Subscribe(user.t, user.Conn, user.NewInbox())
 	for i := range count {
-		bustest.Must(user.t, user.PublishRequest(subject, replies.Subject, encode(user.t, body(i))))
+		natstest.Must(user.t, user.PublishRequest(subject, replies.Subject, encode(user.t, body(i))))
 	}
-	bustest.Must(user.t, user.Flush())
+	natstest.Must(user.t, user.Flush())
 	return func() string {
 		var all strings.Builder
 		for range count {
 			reply, err := replies.NextMsg(berthtest.Deadline)
-			bustest.Must(user.t, err)
+			natstest.Must(user.t, err)
 			all.Write(reply.Data)
 		}
 		return all.String()

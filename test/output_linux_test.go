@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -16,11 +16,11 @@ func TestAShortageOfFileDescriptorsOnlyDelaysOutput(t *testing.T) {
 	home.AwaitState(id, events.Running)
 
 	var limit unix.Rlimit
-	bustest.Must(t, unix.Prlimit(up.PID(), unix.RLIMIT_NOFILE, nil, &limit))
-	bustest.Must(t, unix.Prlimit(up.PID(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max}, nil))
+	natstest.Must(t, unix.Prlimit(up.PID(), unix.RLIMIT_NOFILE, nil, &limit))
+	natstest.Must(t, unix.Prlimit(up.PID(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max}, nil))
 	home.Write("short", "")
 	up.AwaitOutput("too many open files")
-	bustest.Must(t, unix.Prlimit(up.PID(), unix.RLIMIT_NOFILE, &limit, nil))
+	natstest.Must(t, unix.Prlimit(up.PID(), unix.RLIMIT_NOFILE, &limit, nil))
 	home.Write("over", "")
 
 	home.OK("wait", id)

@@ -14,8 +14,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
@@ -92,7 +92,7 @@ func TestABackupOfALiveStackRestoresToTheSameState(t *testing.T) {
 	elsewhere.OK("resume", queued)
 	equal(t, "the stack in a new home", views(elsewhere), before)
 
-	bustest.Must(t, os.RemoveAll(filepath.Join(home.Path, "nats")))
+	natstest.Must(t, os.RemoveAll(filepath.Join(home.Path, "nats")))
 	contains(t, "a backup of nothing", home.Exits(1, "backup", "empty.backup").Stderr, "nothing to back up")
 	home.OK("restore", "stack.backup")
 	home.Up("--fleet", "fleet.yaml")
@@ -131,17 +131,17 @@ func TestALogAtItsLimitSaysSoAndRecovers(t *testing.T) {
 	login := home.Config()
 	login.NATSUser, login.NATSPassword = "berth.services", berthtest.Decode[stack.Accounts](t, home.Read(filepath.Join(home.Path, "accounts.json"))).ServicePassword
 	conn, err := login.Dial()
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	defer conn.Close()
 	js, err := jetstream.New(conn)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	limit := func(facts func(stored uint64) int64) {
-		log, err := js.Stream(t.Context(), bus.LogStream)
-		bustest.Must(t, err)
+		log, err := js.Stream(t.Context(), eventlog.LogStream)
+		natstest.Must(t, err)
 		config := log.CachedInfo().Config
 		config.MaxMsgs = facts(log.CachedInfo().State.Msgs)
 		_, err = js.UpdateStream(t.Context(), config)
-		bustest.Must(t, err)
+		natstest.Must(t, err)
 	}
 	limit(func(stored uint64) int64 { return int64(stored) })
 	berth := home.Client()
@@ -159,7 +159,7 @@ func TestALogAtItsLimitSaysSoAndRecovers(t *testing.T) {
 func readTree(t *testing.T, root string) map[string]string {
 	t.Helper()
 	files := map[string]string{}
-	bustest.Must(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+	natstest.Must(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			var content []byte
 			content, err = os.ReadFile(path)

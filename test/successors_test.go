@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -51,7 +51,7 @@ func TestAUserWhoIsMovedCarriesOnInTheNewTeam(t *testing.T) {
 	}
 	contains(t, "the login", member.OK("env"), "BERTH_TEAM=team-c")
 	jobs, err := program.Jobs(t.Context(), events.JobsQuery{All: true})
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	equal(t, "the jobs that a running program sees", len(jobs), 2)
 }
 
@@ -61,21 +61,21 @@ func TestAConnectionWhoseStreamWasCutOffFailsNoLaterRequest(t *testing.T) {
 	defer transport.CloseIdleConnections()
 	ask := func(home *berthtest.Home, path string) *http.Response {
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, home.Config().HTTPURL+path, nil)
-		bustest.Must(t, err)
+		natstest.Must(t, err)
 		request.Header.Set("Authorization", "Bearer "+home.Config().Token)
 		answer, err := transport.RoundTrip(request)
-		bustest.Must(t, err)
+		natstest.Must(t, err)
 		return answer
 	}
 	id := admin.Submit("--", "true")
 	stream := ask(member, "/v1/events")
 	changeUser(t, admin, "rotate", "user-b")
 	_, _ = io.Copy(io.Discard, stream.Body) // it is cut off
-	bustest.Must(t, stream.Body.Close())
+	natstest.Must(t, stream.Body.Close())
 	for _, path := range []string{"/v1/jobs", "/v1/jobs/" + id, "/v1/nodes"} {
 		answer := ask(admin, path)
 		_, err := io.Copy(io.Discard, answer.Body)
-		bustest.Must(t, errors.Join(err, answer.Body.Close()))
+		natstest.Must(t, errors.Join(err, answer.Body.Close()))
 		equal(t, path, answer.StatusCode, http.StatusOK)
 	}
 }
@@ -99,7 +99,7 @@ func TestARestoreRunsNothingTwiceAndLetsNobodyBackIn(t *testing.T) {
 
 	elsewhere := berthtest.New(t)
 	contains(t, "a restore to a new home", elsewhere.OK("restore", filepath.Join(home.Work, "stack.backup")), "revoked since", "user-b")
-	bustest.Must(t, os.RemoveAll(filepath.Join(home.Path, "nats")))
+	natstest.Must(t, os.RemoveAll(filepath.Join(home.Path, "nats")))
 	contains(t, "the restore", home.OK("restore", "stack.backup"), running, queued, "paused")
 	home.Up("--fleet", "fleet.yaml")
 	for _, id := range []string{running, queued} {

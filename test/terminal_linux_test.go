@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -27,11 +27,11 @@ func onTerminal(t *testing.T, home *berthtest.Home, command string) string {
 func openTerminal(t *testing.T) (reader *os.File, device string) {
 	t.Helper()
 	terminal, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	t.Cleanup(func() { _ = terminal.Close() })
-	bustest.Must(t, unix.IoctlSetPointerInt(int(terminal.Fd()), unix.TIOCSPTLCK, 0))
+	natstest.Must(t, unix.IoctlSetPointerInt(int(terminal.Fd()), unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetInt(int(terminal.Fd()), unix.TIOCGPTN)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	return terminal, fmt.Sprintf("/dev/pts/%d", number)
 }
 
@@ -52,7 +52,7 @@ func TestWaitShowsAnArraysProgressOnATerminal(t *testing.T) {
 	waiting := home.Under("bash", "-c", "berth wait grid >"+device+" 2>&1").Start()
 	screen := bufio.NewReader(terminal)
 	first, err := screen.ReadString('q')
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	contains(t, "the first line", first, "grid [#####---------------] 1/4: 1 succeeded, 1 running, 2 q")
 	home.Write("release", "")
 	waiting.Wait()

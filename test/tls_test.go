@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 )
 
 func TestListeningBeyondLoopbackNeedsTLSOrAnOptOut(t *testing.T) {
@@ -34,7 +34,7 @@ func operatorsCertificate(t *testing.T, home *berthtest.Home) (flags []string) {
 	server := httptest.NewTLSServer(http.NotFoundHandler())
 	defer server.Close()
 	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	certificate := home.Write("cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
 	return []string{"--tls-cert", certificate, "--tls-ca", certificate, "--tls-key", home.Write("key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))}
 }
@@ -56,10 +56,10 @@ func TestWithTLSNothingIsTakenInTheClear(t *testing.T) {
 			equal(t, "HTTP", get(t, member.With("BERTH_HTTP_URL="+strings.Replace(config.HTTPURL, "https", "http", 1)), "/v1/jobs").status, http.StatusBadRequest)
 			contains(t, "without the authority", berthtest.New(t).With(member.Credentials()...).With("NATS_CA=").Exits(1, "jobs").Stderr, "not trusted", "NATS_CA")
 			conn, err := net.Dial("tcp", strings.TrimPrefix(config.NATSURL, "tls://"))
-			bustest.Must(t, err)
+			natstest.Must(t, err)
 			defer func() { _ = conn.Close() }()
 			_, err = fmt.Fprintf(conn, "CONNECT {\"user\":%q,\"pass\":%q}\r\nPING\r\n", config.NATSUser, config.NATSPassword)
-			bustest.Must(t, err)
+			natstest.Must(t, err)
 			for lines := bufio.NewScanner(conn); lines.Scan(); {
 				if lines.Text() == "PONG" {
 					t.Fatal("NATS has taken a login in the clear")

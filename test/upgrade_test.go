@@ -16,8 +16,8 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus/bustest"
 	"github.com/berth/berth/internal/directory"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -142,7 +142,7 @@ func writeHome(t *testing.T, home *berthtest.Home) {
 	delete(reservation, "state")
 	delete(reservation, "gpu_hours")
 	encoded, err := json.MarshalIndent(notes, "", " ")
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	home.Write(filepath.Join(home.Path, "notes.json"), string(encoded))
 	home.OK("backup", filepath.Join(home.Path, "stack.backup"))
 	up.Kill(syscall.SIGKILL)
@@ -330,13 +330,13 @@ func TestAHomeOfThisBuildOpensWhole(t *testing.T) {
 	writeHome(t, home.Using(writer()))
 	if *keepHome != "" {
 		file, err := os.OpenFile(filepath.Join("testdata", "homes", *keepHome+".zip"), os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o644)
-		bustest.Must(t, err)
+		natstest.Must(t, err)
 		// No archive holds the FIFOs of a supervisor that has gone, and the client's ports may be another test's by then.
 		bash(home, `find "$BERTH_HOME" -type p -delete; rm "$BERTH_HOME/client.json"`)
 		archive := zip.NewWriter(file)
-		bustest.Must(t, archive.AddFS(os.DirFS(home.Path)))
-		bustest.Must(t, archive.Close())
-		bustest.Must(t, file.Close())
+		natstest.Must(t, archive.AddFS(os.DirFS(home.Path)))
+		natstest.Must(t, archive.Close())
+		natstest.Must(t, file.Close())
 	}
 	checkHome(t, home)
 }
@@ -351,10 +351,10 @@ func TestTheHomesOfEarlierBuildsOpenWhole(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			home := newHome(t, 3)
 			archive, err := zip.OpenReader(filepath.Join("testdata", "homes", name))
-			bustest.Must(t, err)
+			natstest.Must(t, err)
 			defer func() { _ = archive.Close() }()
-			bustest.Must(t, os.Mkdir(home.Path, 0o700))
-			bustest.Must(t, os.CopyFS(home.Path, archive))
+			natstest.Must(t, os.Mkdir(home.Path, 0o700))
+			natstest.Must(t, os.CopyFS(home.Path, archive))
 			checkHome(t, home)
 		})
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -59,7 +59,7 @@ func expectCutOff(t *testing.T, member *berthtest.Home, change func()) {
 	servers := map[string]*nats.Conn{}
 	for server := range strings.SplitSeq(config.NATSURL, ",") {
 		conn, err := logIn(server)
-		bustest.Must(t, err)
+		natstest.Must(t, err)
 		t.Cleanup(conn.Close)
 		servers[server] = conn
 	}
@@ -118,16 +118,16 @@ func TestAChangeOfAccountsRefusesNobodyWhoIsLoggingIn(t *testing.T) {
 	admin.Up("--fleet", "fleet.yaml")
 	config := admin.Config()
 	halfway, err := new(net.Dialer).DialContext(t.Context(), "tcp", strings.TrimPrefix(config.NATSURL, "nats://"))
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	defer func() { _ = halfway.Close() }()
 	lines := bufio.NewScanner(halfway)
 	lines.Scan() // the server's greeting
 
 	berth, err := client.Connect(config)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	defer berth.Close()
 	_, err = berth.ChangeAccount(t.Context(), client.WithNewCredentials(events.AccountChange{Action: events.AccountAdd, Name: "user-b", Team: "team-b"}))
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	_, _ = fmt.Fprintf(halfway, "CONNECT {\"verbose\":false,\"user\":%q,\"pass\":%q}\r\nPING\r\n", config.NATSUser, config.NATSPassword)
 	// A server waits only so long for a login, which on a busy machine may pass first.
 	lines.Scan()
@@ -211,20 +211,20 @@ func TestAccountsFromBeforeTheDirectoryAreTakenInOnce(t *testing.T) {
 func TestRepliesReachOnlyTheirCaller(t *testing.T) {
 	admin, member := newUsers(t, "default")
 	listener, caller := dial(t, member), dial(t, admin)
-	overheard := bustest.Subscribe(t, listener.Conn, ">")
-	inbox := bustest.Subscribe(t, caller.Conn, "_INBOX.known")
-	bustest.Must(t, caller.PublishRequest("berth.query.default.user-a.jobs", inbox.Subject, nil))
-	bustest.Next[events.QueryReply](t, inbox)
+	overheard := natstest.Subscribe(t, listener.Conn, ">")
+	inbox := natstest.Subscribe(t, caller.Conn, "_INBOX.known")
+	natstest.Must(t, caller.PublishRequest("berth.query.default.user-a.jobs", inbox.Subject, nil))
+	natstest.Next[events.QueryReply](t, inbox)
 
 	// Nor can a reply be steered to another's inbox, subject or facts, or a header reach the log.
 	forged := encode(t, submitEvent("forged", object{"command": "true"}))
 	for _, reply := range []string{inbox.Subject, caller.requests, "berth.log.intake.default.job.x", "$KV.BERTH_DIRECTORY.directory", "$JS.API.STREAM.DELETE.BERTH_LOG"} {
-		bustest.Must(t, listener.PublishRequest("berth.query.default.user-b.jobs", reply, nil))
-		bustest.Must(t, listener.PublishRequest(reply, "_INBOX.own", forged))
+		natstest.Must(t, listener.PublishRequest("berth.query.default.user-b.jobs", reply, nil))
+		natstest.Must(t, listener.PublishRequest(reply, "_INBOX.own", forged))
 	}
 	id := listener.request(nats.Header{"Nats-Rollup": {"all"}, "Nats-Expected-Last-Msg-Id": {"x"}, "Nats-Request-Info": {`{"user":"user-a"}`}}, submitEvent("own", object{"command": "true"})).Subject
 	admin.OK("wait", id)
-	bustest.Must(t, errors.Join(listener.Flush(), caller.Flush()))
+	natstest.Must(t, errors.Join(listener.Flush(), caller.Flush()))
 	var owners []string
 	for _, job := range berthtest.JSON[[]events.Job](admin, "jobs", "--all") {
 		owners = append(owners, job.User)

@@ -14,7 +14,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/berth/berth/internal/loopback"
+	"github.com/berth/berth/internal/support/loopback"
 )
 
 const kubernetesDoes = `kube-scheduler gets each pod as a request of its own to the API server, in protobuf over TLS, with a

@@ -11,9 +11,9 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/decide/launch"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -21,7 +21,7 @@ import (
 func newSharedRig(t *testing.T) *rig {
 	r := newRig(t)
 	for folder, mode := range map[string]os.FileMode{filepath.Dir(r.work): 0o711, r.work: 0o777, r.scratch: 0o755} {
-		bustest.Must(t, os.Chmod(folder, mode))
+		natstest.Must(t, os.Chmod(folder, mode))
 	}
 	return r
 }
@@ -35,22 +35,22 @@ func (r *rig) as(user, job, script string) wire.TaskOrder {
 func TestEachUserGetsTheAccountThatTheRulesGive(t *testing.T) {
 	r := newSharedRig(t)
 	daemon, err := exec.Command("sh", "-c", "echo $(id -u daemon) $(id -G daemon) daemon ~daemon").Output()
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	const own = "an ID of its own"
 	for i, test := range []struct {
-		rules      spec.HostSettings
+		rules      config.HostSettings
 		user, want string
 	}{
-		{spec.HostSettings{}, owner, "0 "},
-		{spec.HostSettings{}, "root", own},
-		{spec.HostSettings{}, "", own},
-		{spec.HostSettings{}, "nobody", own},
-		{spec.HostSettings{SameName: true}, "nobody", "65534 65534 nobody " + r.scratch},
-		{spec.HostSettings{SameName: true}, "root", own},
-		{spec.HostSettings{SameName: true}, "daemon", own},
-		{spec.HostSettings{SameName: true, Fallback: "nobody"}, "user-b", "65534 "},
-		{spec.HostSettings{Accounts: map[string]string{"user-b": "daemon"}}, "user-b", string(daemon)},
-		{spec.HostSettings{Accounts: map[string]string{owner: "2001:2002"}}, owner, "2001 2002 2001 "},
+		{config.HostSettings{}, owner, "0 "},
+		{config.HostSettings{}, "root", own},
+		{config.HostSettings{}, "", own},
+		{config.HostSettings{}, "nobody", own},
+		{config.HostSettings{SameName: true}, "nobody", "65534 65534 nobody " + r.scratch},
+		{config.HostSettings{SameName: true}, "root", own},
+		{config.HostSettings{SameName: true}, "daemon", own},
+		{config.HostSettings{SameName: true, Fallback: "nobody"}, "user-b", "65534 "},
+		{config.HostSettings{Accounts: map[string]string{"user-b": "daemon"}}, "user-b", string(daemon)},
+		{config.HostSettings{Accounts: map[string]string{owner: "2001:2002"}}, owner, "2001 2002 2001 "},
 	} {
 		r.rules = test.rules
 		r.restart()
@@ -69,8 +69,8 @@ func TestEachUserGetsTheAccountThatTheRulesGive(t *testing.T) {
 func TestWorkdirAndCommandAreCheckedAsTheTasksAccount(t *testing.T) {
 	r := newSharedRig(t)
 	closed := filepath.Join(r.work, "closed")
-	bustest.Must(t, os.Mkdir(closed, 0o700))
-	bustest.Must(t, os.WriteFile(filepath.Join(closed, "id"), []byte("#!/bin/sh\necho hidden\n"), 0o755))
+	natstest.Must(t, os.Mkdir(closed, 0o700))
+	natstest.Must(t, os.WriteFile(filepath.Join(closed, "id"), []byte("#!/bin/sh\necho hidden\n"), 0o755))
 	inside, passing := r.as("user-b", "inside", "true"), r.as("user-b", "passing", "")
 	inside.Needs.Workdir = closed
 	r.order(inside)
@@ -90,7 +90,7 @@ func TestATaskCannotReadOrSignalAnotherUsers(t *testing.T) {
 	const look = `read pid scratch <holder
 grep -qs planted /proc/$pid/environ && echo environment; grep -qs planted $scratch/note && echo scratch; kill -0 $pid 2>/dev/null && echo signal; true`
 	for user, want := range map[string]string{"user-b": "environment\nscratch\nsignal\n", "user-c": ""} {
-		r.order(goal("holder", launch.Watch), r.as(user, user, look))
+		r.order(goal("holder", attempts.Watch), r.as(user, user, look))
 		r.expectExit(user, 0)
 		if r.printed(user) != want {
 			t.Errorf("a task of %s got at %q, want %q", user, r.printed(user), want)

@@ -22,9 +22,9 @@ import (
 	"github.com/berth/berth/internal/agent/docker"
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/decide/launch"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -39,7 +39,7 @@ type Config struct {
 	Docker Docker
 	// Scratch holds the tasks' scratch folders. The default is inside Folder.
 	Scratch string
-	Rules   spec.HostSettings
+	Rules   config.HostSettings
 	// DiskReserve is the free space that tasks' output leaves on the disk of Folder.
 	DiskReserve events.Size
 	// Private is more paths with credentials in them, which no job may mount.
@@ -96,7 +96,7 @@ type agent struct {
 
 // node is the tasks on one of the agent's nodes.
 type node struct {
-	tasks    map[bus.TaskID]*task
+	tasks    map[eventlog.TaskID]*task
 	sequence uint64 // of the newest order
 }
 
@@ -209,7 +209,7 @@ func (a *agent) findStrays() {
 
 func (a *agent) node(name string) *node {
 	if a.nodes[name] == nil {
-		a.nodes[name] = &node{tasks: map[bus.TaskID]*task{}}
+		a.nodes[name] = &node{tasks: map[eventlog.TaskID]*task{}}
 	}
 	return a.nodes[name]
 }
@@ -305,9 +305,9 @@ func (a *agent) carryOut(ctx context.Context, order wire.Order) {
 			nudge(t.signalsDue)
 			a.reportSoon(t)
 		}
-		if ordered.Goal == launch.Stop {
+		if ordered.Goal == attempts.Stop {
 			t.stopBy(ordered.StopMode)
-		} else if ordered.Goal == launch.Start && ordered.Launch != nil && !t.launched && a.mayStart(t, ordered.Launch) {
+		} else if ordered.Goal == attempts.Start && ordered.Launch != nil && !t.launched && a.mayStart(t, ordered.Launch) {
 			t.launched = true
 			t.launch <- ordered.Launch
 		}

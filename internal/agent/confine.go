@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/internal/agent/cgroup"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 )
 
 func (a *agent) openCgroups() {
-	if a.Rules.Cgroups == spec.CgroupsAlways || (a.Rules.Cgroups != spec.CgroupsOff && a.Fleet == nil) {
+	if a.Rules.Cgroups == config.CgroupsAlways || (a.Rules.Cgroups != config.CgroupsOff && a.Fleet == nil) {
 		a.cgroups = cgroup.Open("/proc/self", "berth-"+a.id+"-")
 	}
 }

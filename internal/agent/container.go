@@ -16,8 +16,8 @@ import (
 	"github.com/berth/berth/internal/agent/docker"
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/decide/launch"
-	"github.com/berth/berth/internal/ulimit"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/support/ulimit"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -39,7 +39,7 @@ const (
 func (a *agent) containerName(t *task) string { return "berth-" + t.ID.String() + "-" + a.id }
 
 // prepareContainer gets the image, and has the daemon check the mounts and the limits.
-func (a *agent) prepareContainer(ctx context.Context, t *task) launch.Observation {
+func (a *agent) prepareContainer(ctx context.Context, t *task) attempts.Observation {
 	if a.engine == nil {
 		return failure(events.CodeLaunchFailed, dockerOff)
 	}
@@ -50,7 +50,7 @@ func (a *agent) prepareContainer(ctx context.Context, t *task) launch.Observatio
 		return failure(events.CodeStartFailed, err.Error())
 	}
 	err = a.despiteOutage(ctx, t, func() error {
-		return a.images.Ensure(ctx, t.Needs.Container.Image, func(doing string) { a.observe(t, launch.Observation{Doing: doing}) })
+		return a.images.Ensure(ctx, t.Needs.Container.Image, func(doing string) { a.observe(t, attempts.Observation{Doing: doing}) })
 	})
 	if err != nil && strings.Contains(err.Error(), syscall.ENOSPC.Error()) {
 		return failure(events.CodeLaunchFailed, err.Error()) // another node may have room
@@ -89,10 +89,10 @@ func (a *agent) findOpenFiles(ctx context.Context, t *task) {
 
 // tryContainer asks what only the daemon can tell, with a container that runs nothing. The agent
 // may have no right to see a path, or be in a container itself.
-func (a *agent) tryContainer(ctx context.Context, t *task) launch.Observation {
+func (a *agent) tryContainer(ctx context.Context, t *task) attempts.Observation {
 	trial := a.describeContainer(t)
 	if len(trial.Mounts) == 0 && !trial.UnlimitedMemlock {
-		return launch.Observation{}
+		return attempts.Observation{}
 	}
 	trial.GPUs, trial.Command.Args = nil, []string{"/berth/nothing"}
 	if failed := a.create(ctx, t, trial); failed.Failure != "" {
@@ -108,11 +108,11 @@ func (a *agent) tryContainer(ctx context.Context, t *task) launch.Observation {
 	if err := a.despiteOutage(ctx, t, func() error { return a.engine.Remove(ctx, trial.Name) }); err != nil {
 		return failure(events.CodeLaunchFailed, err.Error())
 	}
-	return launch.Observation{}
+	return attempts.Observation{}
 }
 
 // createContainer makes the task's container. Only its keeper starts it.
-func (a *agent) createContainer(ctx context.Context, t *task, how *wire.Launch) launch.Observation {
+func (a *agent) createContainer(ctx context.Context, t *task, how *wire.Launch) attempts.Observation {
 	inner, err := makeShared(t.Scratch)
 	if err != nil {
 		return failure(events.CodeLaunchFailed, err.Error())
@@ -139,7 +139,7 @@ func (a *agent) createContainer(ctx context.Context, t *task, how *wire.Launch) 
 	return a.create(ctx, t, container)
 }
 
-func (a *agent) create(ctx context.Context, t *task, container docker.Container) launch.Observation {
+func (a *agent) create(ctx context.Context, t *task, container docker.Container) attempts.Observation {
 	t.hasContainer = true
 	// One from an earlier agent or a lost answer has run nothing of the task, or there would be a record.
 	err := a.despiteOutage(ctx, t, func() error {
@@ -150,7 +150,7 @@ func (a *agent) create(ctx context.Context, t *task, container docker.Container)
 	})
 	switch {
 	case err == nil:
-		return launch.Observation{}
+		return attempts.Observation{}
 	case errors.Is(err, docker.ErrUnfit):
 		return failure(events.CodeStartFailed, err.Error())
 	}
@@ -168,7 +168,7 @@ func (a *agent) despiteOutage(ctx context.Context, t *task, step func() error) e
 		phase := t.seen.Phase
 		a.mu.Unlock()
 		// The cause is left out, since each change of it would count as progress.
-		a.observe(t, launch.Observation{Phase: phase, Doing: "waiting for Docker at " + t.Docker})
+		a.observe(t, attempts.Observation{Phase: phase, Doing: "waiting for Docker at " + t.Docker})
 		select {
 		case <-time.After(docker.RetryPause):
 		case <-ctx.Done():
@@ -217,7 +217,7 @@ func (a *agent) describeKeeper(t *task, how *wire.Launch) (supervisor.Launch, er
 }
 
 // withContainerResult adds what the keeper knew to what the supervisor saw of the keeper.
-func (a *agent) withContainerResult(t *task, seen launch.Observation) launch.Observation {
+func (a *agent) withContainerResult(t *task, seen attempts.Observation) attempts.Observation {
 	result, err := docker.ReadResult(t.dir)
 	if err != nil {
 		result = docker.Result{Failure: events.CodeTaskLost, Detail: "the process that kept its container died"}
@@ -234,8 +234,8 @@ func (a *agent) withContainerResult(t *task, seen launch.Observation) launch.Obs
 
 // removeContainer returns once the task's container cannot be running. If it is known to be
 // dead, a daemon that is away does not hold the job up, and the sweep gets it later.
-func (a *agent) removeContainer(ctx context.Context, t *task, result launch.Observation) {
-	mayRun := result.Phase != launch.Unheard
+func (a *agent) removeContainer(ctx context.Context, t *task, result attempts.Observation) {
+	mayRun := result.Phase != attempts.Unheard
 	if mayRun {
 		_, noResult := docker.ReadResult(t.dir)
 		mayRun = noResult != nil

@@ -18,8 +18,8 @@ import (
 	"github.com/berth/berth/internal/agent"
 	"github.com/berth/berth/internal/agent/docker/dockertest"
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -48,7 +48,7 @@ func TestContainerGetsItsGPUsByUUID(t *testing.T) {
 	r.expectFailure("early", events.CodeLaunchFailed, "device driver")
 
 	calls := filepath.Join(r.work, "hook")
-	bustest.Must(t, os.WriteFile(filepath.Join(toolkit, "nvidia-container-runtime-hook"), fmt.Appendf(nil, "#!/bin/sh\n/bin/cat >%q\n", calls), 0o700))
+	natstest.Must(t, os.WriteFile(filepath.Join(toolkit, "nvidia-container-runtime-hook"), fmt.Appendf(nil, "#!/bin/sh\n/bin/cat >%q\n", calls), 0o700))
 	daemon.Stop(syscall.SIGTERM)
 	daemon.Start()
 	r.eventually("the node to offer its GPUs to containers", func() bool { return r.node.Name != "" && r.node.Lacks == nil })
@@ -59,9 +59,9 @@ func TestContainerGetsItsGPUsByUUID(t *testing.T) {
 	r.order(r.inContainer("two", "echo ${CUDA_VISIBLE_DEVICES-all that it sees}; "+untilReleased, "GPU-c", "GPU-b"))
 	r.eventually("the container to run", func() bool { return r.printed("two") == "all that it sees\n" })
 	var state struct{ Bundle string }
-	bustest.Must(t, json.Unmarshal([]byte(r.read("hook")), &state))
+	natstest.Must(t, json.Unmarshal([]byte(r.read("hook")), &state))
 	config, err := os.ReadFile(filepath.Join(state.Bundle, "config.json"))
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	if !strings.Contains(string(config), `"NVIDIA_VISIBLE_DEVICES=GPU-c,GPU-b"`) {
 		t.Errorf("the hook was not asked for the two GPUs:\n%s", config)
 	}
@@ -79,8 +79,8 @@ func TestContainerGetsInfiniBandWhereTheHostHasIt(t *testing.T) {
 
 	// Where this test may not lift the limit, neither may its daemon, and the task must run all the same.
 	limit, err := exec.Command("sh", "-c", "ulimit -l unlimited 2>/dev/null; ulimit -l").Output()
-	bustest.Must(t, err)
-	bustest.Must(t, unix.Mknod(filepath.Join(r.docker.RDMA, "uverbs0"), unix.S_IFCHR|0o666, int(unix.Mkdev(1, 5))))
+	natstest.Must(t, err)
+	natstest.Must(t, unix.Mknod(filepath.Join(r.docker.RDMA, "uverbs0"), unix.S_IFCHR|0o666, int(unix.Mkdev(1, 5))))
 	if got, want := r.run(r.inContainer("with", rights+"head -c 3 /dev/infiniband/uverbs0 | wc -c; ulimit -l")), "lock=1\n3\n"+string(limit); got != want {
 		t.Errorf("it printed %q, want %q", got, want)
 	}
@@ -89,8 +89,8 @@ func TestContainerGetsInfiniBandWhereTheHostHasIt(t *testing.T) {
 func TestTaskWaitsForDockerBeforeItStarts(t *testing.T) {
 	r, daemon := newDockerRig(t)
 	ready, unprepared := r.inContainer("ready", "echo ran"), r.inContainer("unprepared", "echo ran")
-	r.order(wire.TaskOrder{ID: ready.ID, Goal: launch.Prepare, Needs: ready.Needs})
-	r.await("ready", launch.Ready)
+	r.order(wire.TaskOrder{ID: ready.ID, Goal: attempts.Prepare, Needs: ready.Needs})
+	r.await("ready", attempts.Ready)
 	daemon.Stop(syscall.SIGTERM)
 	r.order(ready, unprepared)
 	for _, job := range []string{"ready", "unprepared"} {

@@ -8,13 +8,13 @@ import (
 	"github.com/berth/berth/internal/agent/docker"
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
 )
 
 // stopBy has a task stopped. The agent's lock is held.
-func (t *task) stopBy(mode launch.StopMode) {
+func (t *task) stopBy(mode attempts.StopMode) {
 	t.stopMode = mode
-	if mode == launch.Kill {
+	if mode == attempts.Kill {
 		t.kill()
 	}
 	t.stop()
@@ -45,7 +45,7 @@ func (a *agent) passStops(ctx context.Context, t *task, process *supervisor.Task
 	a.mu.Unlock()
 	switch {
 	case t.killed.Err() != nil:
-	case mode == launch.WarnFirst:
+	case mode == attempts.WarnFirst:
 		process.WarnAndStop()
 	default:
 		process.Stop()

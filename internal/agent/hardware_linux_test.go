@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/agent/hardware"
-	"github.com/berth/berth/internal/decide/launch"
-	"github.com/berth/berth/internal/decide/match"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/pkg/events"
@@ -47,9 +47,9 @@ func TestDevicesAreLookedUpAtLaunch(t *testing.T) {
 	r := newRig(t, cards("GPU-a", "GPU-b")...)
 	task := r.starting("job", printDevices, "GPU-b")
 	preparing := task
-	preparing.Goal, preparing.Launch = launch.Prepare, nil
+	preparing.Goal, preparing.Launch = attempts.Prepare, nil
 	r.order(preparing)
-	r.await("job", launch.Ready)
+	r.await("job", attempts.Ready)
 	r.locked(func() { r.gpus = cards("GPU-b") })
 	r.report()
 	if got := r.run(task); got != "PCI_BUS_ID 0" {
@@ -81,7 +81,7 @@ func busy(node events.Node) (ids []string) {
 func TestOwnTasksAreNotOutsideUse(t *testing.T) {
 	r := newRig(t, cards("GPU-a", "GPU-b", "GPU-c")...)
 	r.order(r.starting("job", untilReleased, "GPU-b"))
-	r.await("job", launch.Running)
+	r.await("job", attempts.Running)
 	r.locked(func() { r.gpus[0].Busy, r.gpus[1].Busy = true, true })
 	if got := busy(r.report()); !slices.Equal(got, []string{"GPU-a"}) {
 		t.Errorf("busy outside berth: %q, want GPU-a alone", got)
@@ -125,7 +125,7 @@ func TestWrittenDiskIsNotCountedTwiceAfterARestart(t *testing.T) {
 	writer := w.Submit("resources: {disk: 96MB}")
 	w.Apply("matcher", writer.Fact(&events.JobPlaced{Attempt: 1, Tasks: []events.Task{{Node: nodeName, Booked: events.Booking{DiskBytes: int64(96 * events.MB)}}}}))
 	for disk, want := range map[string]events.Verdict{"96MB": "now", "112MB": "later"} {
-		if plan := match.Why(w.State, match.Imagined(w.State, state.Caller{}, *w.Spec("resources: {disk: " + disk + "}")), w.Now); plan.Verdict != want {
+		if plan := scheduler.Why(w.State, scheduler.Imagined(w.State, state.Caller{}, *w.Spec("resources: {disk: " + disk + "}")), w.Now); plan.Verdict != want {
 			t.Errorf("a job with %s would start %s, want %s", disk, plan.Verdict, want)
 		}
 	}

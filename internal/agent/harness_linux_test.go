@@ -20,10 +20,10 @@ import (
 	"github.com/berth/berth/internal/agent/hardware"
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/decide/launch"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -40,13 +40,13 @@ const (
 type rig struct {
 	t                     *testing.T
 	conn                  *nats.Conn
-	output                *bus.Output
+	output                *eventlog.Output
 	folder, work, scratch string
 	id                    string
 	stop                  func()
-	docker                agent.Docker      // as of the next start
-	rules                 spec.HostSettings // likewise
-	every                 time.Duration     // likewise, between two surveys
+	docker                agent.Docker        // as of the next start
+	rules                 config.HostSettings // likewise
+	every                 time.Duration       // likewise, between two surveys
 	// The order that comes next is from this launcher, at this sequence.
 	takeover, sequence uint64
 
@@ -58,20 +58,20 @@ type rig struct {
 	node      events.Node
 	firstNode events.Node // since the agent started
 	readings  int
-	seen      map[string]launch.Observation // by job
-	refusing  bool                          // to store output
+	seen      map[string]attempts.Observation // by job
+	refusing  bool                            // to store output
 	refusals  int
 }
 
 func newRig(t *testing.T, gpus ...events.GPU) *rig {
 	r := &rig{
-		t: t, conn: bustest.Start(t).Connect(), folder: t.TempDir(), work: t.TempDir(), scratch: t.TempDir(),
+		t: t, conn: natstest.Start(t).Connect(), folder: t.TempDir(), work: t.TempDir(), scratch: t.TempDir(),
 		takeover: 10, sequence: 10, every: 5 * time.Millisecond, gpus: gpus, freeDisk: func() int64 { return int64(events.TB) },
 	}
-	r.rules.Cgroups = spec.CgroupsOff // a test may end before its tasks, and would leave their groups behind
+	r.rules.Cgroups = config.CgroupsOff // a test may end before its tasks, and would leave their groups behind
 	var err error
-	r.output, err = bus.OpenOutput(t.Context(), r.conn, 0)
-	bustest.Must(t, err)
+	r.output, err = eventlog.OpenOutput(t.Context(), r.conn, 0)
+	natstest.Must(t, err)
 	serve(r, wire.TopicHeartbeat, func(beat wire.Heartbeat) any {
 		if beat.Page != nil {
 			r.node = beat.Page.Nodes[0]
@@ -119,7 +119,7 @@ func serve[Request any](r *rig, topic string, answer func(Request) any) {
 			_ = message.Respond(reply) // a report asks for none
 		})
 	})
-	bustest.Must(r.t, err)
+	natstest.Must(r.t, err)
 }
 
 func (r *rig) locked(do func()) {
@@ -138,14 +138,14 @@ func (r *rig) ReadGPUs(context.Context) (hardware.GPUs, error) {
 func (r *rig) start() {
 	r.t.Helper()
 	folder, err := agent.OpenFolder(r.folder)
-	bustest.Must(r.t, err)
-	bustest.Must(r.t, folder.Claim(owner))
+	natstest.Must(r.t, err)
+	natstest.Must(r.t, folder.Claim(owner))
 	r.id = folder.Identity.ID
 	// What the last agent sent must not pass for this one's.
 	heard := make(chan struct{})
-	bustest.Must(r.t, errors.Join(r.conn.Flush(), r.conn.Barrier(func() { close(heard) })))
+	natstest.Must(r.t, errors.Join(r.conn.Flush(), r.conn.Barrier(func() { close(heard) })))
 	<-heard
-	r.locked(func() { r.firstNode, r.seen = events.Node{}, map[string]launch.Observation{} })
+	r.locked(func() { r.firstNode, r.seen = events.Node{}, map[string]attempts.Observation{} })
 	ctx, cancel := context.WithCancel(context.Background())
 	ready, ended := make(chan struct{}), make(chan error, 1)
 	config := agent.Config{
@@ -165,13 +165,13 @@ func (r *rig) start() {
 	go func() { ended <- agent.Run(ctx, config) }()
 	r.stop = sync.OnceFunc(func() {
 		cancel()
-		if err := bustest.Receive(r.t, ended); err != nil {
+		if err := natstest.Receive(r.t, ended); err != nil {
 			r.t.Errorf("the agent failed: %v", err)
 		}
 		folder.Close()
 	})
 	r.t.Cleanup(r.stop)
-	bustest.Receive(r.t, ready)
+	natstest.Receive(r.t, ready)
 }
 
 func (r *rig) restart() {
@@ -180,15 +180,15 @@ func (r *rig) restart() {
 	r.start()
 }
 
-func idOf(job string) bus.TaskID { return bus.TaskID{Job: job, Attempt: 1} }
+func idOf(job string) eventlog.TaskID { return eventlog.TaskID{Job: job, Attempt: 1} }
 
-func goal(job string, goal launch.Goal) wire.TaskOrder {
+func goal(job string, goal attempts.Goal) wire.TaskOrder {
 	return wire.TaskOrder{ID: idOf(job), Goal: goal}
 }
 
 // starting orders a script to run in the work folder.
 func (r *rig) starting(job, script string, gpus ...string) wire.TaskOrder {
-	order := goal(job, launch.Start)
+	order := goal(job, attempts.Start)
 	order.Needs = &wire.Needs{User: owner, Workdir: r.work, GPUs: gpus}
 	order.Launch = &wire.Launch{Command: events.Command{Script: script}, Grace: time.Hour}
 	return order
@@ -206,19 +206,19 @@ func (r *rig) order(tasks ...wire.TaskOrder) wire.Order {
 func (r *rig) send(order wire.Order) {
 	r.t.Helper()
 	data, err := json.Marshal(order)
-	bustest.Must(r.t, err)
-	bustest.Must(r.t, r.conn.Publish(wire.OrderSubject(r.id), data))
+	natstest.Must(r.t, err)
+	natstest.Must(r.t, r.conn.Publish(wire.OrderSubject(r.id), data))
 }
 
 func (r *rig) eventually(what string, holds func() bool) {
 	r.t.Helper()
-	bustest.Eventually(r.t, what, func() (held bool) {
+	natstest.Eventually(r.t, what, func() (held bool) {
 		r.locked(func() { held = holds() })
 		return held
 	})
 }
 
-func (r *rig) await(job string, phase launch.Phase) (seen launch.Observation) {
+func (r *rig) await(job string, phase attempts.Phase) (seen attempts.Observation) {
 	r.t.Helper()
 	r.eventually("a report on "+job, func() bool {
 		seen = r.seen[job]
@@ -229,16 +229,16 @@ func (r *rig) await(job string, phase launch.Phase) (seen launch.Observation) {
 
 func (r *rig) expectExit(job string, code int) {
 	r.t.Helper()
-	if seen := r.await(job, launch.Gone); seen.ExitCode == nil || *seen.ExitCode != code || seen.Failure != "" || !seen.Started {
+	if seen := r.await(job, attempts.Gone); seen.ExitCode == nil || *seen.ExitCode != code || seen.Failure != "" || !seen.Started {
 		r.t.Fatalf("%s ended as %+v, want exit code %d; it printed %q", job, seen, code, r.printed(job))
 	} else if seen.Written.Unsent {
-		bustest.Eventually(r.t, "the output", func() bool { return int64(len(r.printed(job))) == seen.Written.Bytes })
+		natstest.Eventually(r.t, "the output", func() bool { return int64(len(r.printed(job))) == seen.Written.Bytes })
 	}
 }
 
 func (r *rig) expectFailure(job string, code events.Code, mention string) {
 	r.t.Helper()
-	if seen := r.await(job, launch.Gone); seen.Failure != code || !strings.Contains(seen.Detail, mention) {
+	if seen := r.await(job, attempts.Gone); seen.Failure != code || !strings.Contains(seen.Detail, mention) {
 		r.t.Fatalf("%s ended as %+v, want %s that mentions %q", job, seen, code, mention)
 	}
 }
@@ -257,7 +257,7 @@ func (r *rig) printed(job string) string {
 	for page := (events.OutputPage{More: true}); page.More; {
 		var err error
 		page, err = r.output.Read(r.t.Context(), idOf(job), page.Next)
-		bustest.Must(r.t, err)
+		natstest.Must(r.t, err)
 		for _, part := range page.Output {
 			text.Write(part.Data)
 		}
@@ -289,19 +289,19 @@ func (r *rig) read(name string) string {
 
 func (r *rig) awaitFile(name string) {
 	r.t.Helper()
-	bustest.Eventually(r.t, "the file "+name, func() bool { return r.read(name) != "" })
+	natstest.Eventually(r.t, "the file "+name, func() bool { return r.read(name) != "" })
 }
 
 func (r *rig) release() {
 	r.t.Helper()
-	bustest.Must(r.t, os.WriteFile(filepath.Join(r.work, "release"), nil, 0o600))
+	natstest.Must(r.t, os.WriteFile(filepath.Join(r.work, "release"), nil, 0o600))
 }
 
 // taskFolder is empty if the agent has no record of the job's task.
 func (r *rig) taskFolder(job string) string {
 	dirs, _ := filepath.Glob(filepath.Join(r.folder, "tasks", "*")) // the pattern is valid
 	for _, dir := range dirs {
-		var record struct{ ID bus.TaskID }
+		var record struct{ ID eventlog.TaskID }
 		if _, err := supervisor.ReadLabel(dir, &record); err == nil && record.ID == idOf(job) {
 			return dir
 		}

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/agent/hardware"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -27,12 +27,12 @@ func TestACrashIsLaidOnlyToANewErrorOfItsOwnCard(t *testing.T) {
 	r.every = time.Hour
 	r.restart()
 	r.order(r.starting("sound", untilReleased+"; exit 1", "GPU-a"), r.starting("broken", untilReleased+"; exit 1", "MIG-1"))
-	r.await("sound", launch.Running)
-	r.await("broken", launch.Running)
+	r.await("sound", attempts.Running)
+	r.await("broken", attempts.Running)
 	r.breakGPU("GPU-c", "XID 48", time.Now())
 	r.release()
 	for job, want := range map[string]string{"sound": "", "broken": "GPU-c: XID 48"} {
-		if got := r.await(job, launch.Exited).GPUFault; got != want {
+		if got := r.await(job, attempts.Exited).GPUFault; got != want {
 			t.Errorf("the crash of %s is laid to %q, want %q", job, got, want)
 		}
 	}

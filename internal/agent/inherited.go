@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/ulimit"
+	"github.com/berth/berth/internal/support/ulimit"
 )
 
 // holdsHere reports whether a variable of the job's caller is true of this host and of the task's account.

@@ -16,7 +16,7 @@ import (
 	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
 )
 
 // leaseholder is the agent's part in the lease. The supervisors do the freezing.
@@ -66,9 +66,9 @@ func (a *agent) shareLease() {
 }
 
 // vouch puts a task under the present lease, if the order shows that its attempt still stands. The agent's lock is held.
-func (a *agent) vouch(t *task, order wire.Order, goal launch.Goal) {
+func (a *agent) vouch(t *task, order wire.Order, goal attempts.Goal) {
 	// A launcher of the first release says only the order's own sequence, which is never less.
-	if goal != launch.Stop && a.lease.Admits(order.Log, cmp.Or(order.AsOf, order.Sequence)) {
+	if goal != attempts.Stop && a.lease.Admits(order.Log, cmp.Or(order.AsOf, order.Sequence)) {
 		t.leaseBegan = a.lease.Began
 		t.passLease()
 	}

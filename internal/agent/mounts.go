@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/jobspec"
 )
 
 // checkMounts returns the mounts to hand to Docker, with the links in a job's own paths resolved.
@@ -37,12 +37,12 @@ func (a *agent) checkSource(source, allowed string) (string, error) {
 		return "", fmt.Errorf("the path %s does not exist where the agent runs", source)
 	case err != nil:
 		return "", fmt.Errorf("the path %s cannot be checked for links: %w", source, err)
-	case !spec.PathWithin(target, resolved(allowed)):
+	case !jobspec.PathWithin(target, resolved(allowed)):
 		return "", fmt.Errorf("a link leads the path %s out of %s, which is all that host_mounts allows", source, allowed)
 	}
 	socket := strings.TrimPrefix(a.Docker.Address, "unix://")
 	for _, private := range append([]string{a.Folder.path, a.Scratch, socket, a.Docker.Logins, "/proc"}, a.Private...) {
-		if private != "" && (spec.PathWithin(target, resolved(private)) || spec.PathWithin(resolved(private), target)) {
+		if private != "" && (jobspec.PathWithin(target, resolved(private)) || jobspec.PathWithin(resolved(private), target)) {
 			return "", fmt.Errorf("the path %s would expose %s, which no job may mount; mount a folder beside it", source, private)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/disk"
+	"github.com/berth/berth/internal/support/disk"
 )
 
 // obeyed is the newest order that the agent has carried out. A server that was paused can deliver an

@@ -15,9 +15,9 @@ import (
 	"github.com/berth/berth/internal/agent"
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -42,7 +42,7 @@ func TestRepeatedOrderNeverStartsATaskTwice(t *testing.T) {
 	r := newRig(t)
 	task := r.starting("job", countStart+"echo one; "+untilReleased+"; echo two; exit 3")
 	r.send(r.order(task))
-	r.await("job", launch.Running)
+	r.await("job", attempts.Running)
 	r.settle(task)
 
 	r.restart()
@@ -56,10 +56,10 @@ func TestRepeatedOrderNeverStartsATaskTwice(t *testing.T) {
 	r.expectExit("job", 3)
 
 	r.order() // its end is in the log
-	bustest.Eventually(t, "the task to be forgotten", func() bool { return r.taskFolder("job") == "" })
+	natstest.Eventually(t, "the task to be forgotten", func() bool { return r.taskFolder("job") == "" })
 	r.settle()
 	r.send(late)
-	r.settle(goal("job", launch.Watch))
+	r.settle(goal("job", attempts.Watch))
 	r.expectStarts(1)
 	if got := r.printed("job"); got != "one\ntwo\n" {
 		t.Errorf("the stream has %q", got)
@@ -69,7 +69,7 @@ func TestRepeatedOrderNeverStartsATaskTwice(t *testing.T) {
 func TestResultAndOutputSurviveWhileNoAgentRuns(t *testing.T) {
 	r := newRig(t)
 	r.order(r.starting("job", "echo early; "+untilReleased+"; seq 100000; echo done >ending; exit 4"))
-	bustest.Eventually(t, "the first line", func() bool { return r.printed("job") != "" })
+	natstest.Eventually(t, "the first line", func() bool { return r.printed("job") != "" })
 	r.stop()
 	r.release()
 	r.awaitFile("ending")
@@ -88,7 +88,7 @@ func TestTaskIsGoneBeforeItsOutputIsStored(t *testing.T) {
 	r := newRig(t)
 	r.locked(func() { r.refusing = true })
 	r.order(r.starting("job", "echo last words"))
-	if seen := r.await("job", launch.Gone); seen.Written != (events.Written{Bytes: 11, Unsent: true}) {
+	if seen := r.await("job", attempts.Gone); seen.Written != (events.Written{Bytes: 11, Unsent: true}) {
 		t.Errorf("the task is reported as %+v", seen)
 	}
 	// The output outlasts both the task's end in the log and the agent.
@@ -96,14 +96,14 @@ func TestTaskIsGoneBeforeItsOutputIsStored(t *testing.T) {
 	r.restart()
 	r.order()
 	r.locked(func() { r.refusing = false })
-	bustest.Eventually(t, "the output", func() bool { return r.printed("job") == "last words\n" })
+	natstest.Eventually(t, "the output", func() bool { return r.printed("job") == "last words\n" })
 }
 
 func TestStaleOrdersAreIgnored(t *testing.T) {
 	r := newRig(t)
 	task := r.starting("job", untilReleased)
 	current := r.order(task)
-	r.await("job", launch.Running)
+	r.await("job", attempts.Running)
 
 	// Either would stop the task and start another.
 	older, deposed := current, current
@@ -111,7 +111,7 @@ func TestStaleOrdersAreIgnored(t *testing.T) {
 	deposed.Tasks, deposed.Sequence, deposed.Takeover = older.Tasks, 1000, current.Takeover-1
 	r.send(older)
 	r.send(deposed)
-	bustest.Must(t, r.conn.Publish(wire.OrderSubject(r.id), []byte("not an order")))
+	natstest.Must(t, r.conn.Publish(wire.OrderSubject(r.id), []byte("not an order")))
 	r.settle(task)
 	r.restart()
 	r.send(deposed)
@@ -128,13 +128,13 @@ func TestAnAmendmentCountsOnlyAfterWhatItAmends(t *testing.T) {
 	whole := r.order(r.starting("kept", untilReleased), r.starting("old", `echo $$ >pid; `+untilReleased, "GPU-a"))
 	r.awaitFile("pid")
 	dropping, adding := whole, whole
-	dropping.Sequence, dropping.Amends, dropping.Tasks, dropping.Dropped = whole.Sequence+1, whole.Sequence, nil, []bus.TaskID{idOf("old")}
+	dropping.Sequence, dropping.Amends, dropping.Tasks, dropping.Dropped = whole.Sequence+1, whole.Sequence, nil, []eventlog.TaskID{idOf("old")}
 	adding.Sequence, adding.Amends, adding.Tasks = whole.Sequence+2, dropping.Sequence, []wire.TaskOrder{r.starting("new", `! kill -0 "$(cat pid)"`, "GPU-a")}
 
-	reports := bustest.Subscribe(t, r.conn, wire.AgentSubject(r.id, wire.TopicTasks))
+	reports := natstest.Subscribe(t, r.conn, wire.AgentSubject(r.id, wire.TopicTasks))
 	r.send(adding)
 	for report := (wire.Report{}); !report.Behind; {
-		report = bustest.Next[wire.Report](t, reports)
+		report = natstest.Next[wire.Report](t, reports)
 	}
 	r.send(dropping)
 	r.send(adding)
@@ -157,8 +157,8 @@ func TestRecordWithoutAProcessIsALostTask(t *testing.T) {
 	r.awaitFile("supervisor")
 	r.stop()
 	pid, err := strconv.Atoi(strings.TrimSpace(r.read("supervisor")))
-	bustest.Must(t, err)
-	bustest.Must(t, syscall.Kill(pid, syscall.SIGKILL))
+	natstest.Must(t, err)
+	natstest.Must(t, syscall.Kill(pid, syscall.SIGKILL))
 	r.start()
 	r.order(task)
 	r.expectFailure("job", events.CodeTaskLost, "")
@@ -171,7 +171,7 @@ func TestTaskWhoseAgentDiedBeforeTheSpawnStartsOnce(t *testing.T) {
 	r.stop()
 	pool := supervisor.NewPool("/proc/self/exe", filepath.Join(r.folder, "tasks"))
 	s, err := pool.Take()
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	_, err = s.Start(supervisor.Launch{
 		Argv: []string{"true"}, Label: map[string]any{"id": idOf("job"), "node": nodeName, "scratch": t.TempDir()},
 		Labelled: func() error { return errors.New("the agent dies here") },
@@ -188,7 +188,7 @@ func TestTaskWhoseAgentDiedBeforeTheSpawnStartsOnce(t *testing.T) {
 
 func TestTaskThatShouldBeRunningButHasNoRecordIsLost(t *testing.T) {
 	r := newRig(t)
-	r.order(goal("watched", launch.Watch), goal("stopped", launch.Stop))
+	r.order(goal("watched", attempts.Watch), goal("stopped", attempts.Stop))
 	r.expectFailure("watched", events.CodeTaskLost, "no record")
 	r.expectFailure("stopped", events.CodeTaskLost, "no record")
 }
@@ -202,7 +202,7 @@ func TestLeftoverIsDeadBeforeANewTaskStarts(t *testing.T) {
 	r.order(task)
 	r.awaitFile("stopping")
 	r.order(task)
-	if seen := r.await("new", launch.Unheard); seen.Phase != launch.Unheard {
+	if seen := r.await("new", attempts.Unheard); seen.Phase != attempts.Unheard {
 		t.Errorf("the new task is %+v while the leftover lives", seen)
 	}
 	r.release()
@@ -222,10 +222,10 @@ func TestTaskThatIsPlacedAnewOnOtherGPUsMakesWay(t *testing.T) {
 func TestStopEndsATaskOrKeepsItFromStarting(t *testing.T) {
 	r := newRig(t)
 	waiting := r.starting("waiting", countStart)
-	waiting.Goal = launch.Prepare
+	waiting.Goal = attempts.Prepare
 	r.order(waiting, r.starting("running", "trap 'exit 0' TERM; echo yes >trapped; "+untilReleased))
 	r.awaitFile("trapped")
-	r.order(goal("waiting", launch.Stop), goal("running", launch.Stop))
+	r.order(goal("waiting", attempts.Stop), goal("running", attempts.Stop))
 	r.expectFailure("waiting", events.CodeCancelled, "before it started")
 	r.expectFailure("running", events.CodeCancelled, "berth stopped it")
 	r.settle(r.starting("waiting", countStart))
@@ -235,23 +235,23 @@ func TestStopEndsATaskOrKeepsItFromStarting(t *testing.T) {
 func TestMissingWorkdirFailsBeforeTheStart(t *testing.T) {
 	r := newRig(t)
 	task := r.starting("job", "true")
-	task.Goal, task.Needs.Workdir = launch.Prepare, filepath.Join(r.work, "missing")
+	task.Goal, task.Needs.Workdir = attempts.Prepare, filepath.Join(r.work, "missing")
 	r.order(task)
 	r.expectFailure("job", events.CodeStartFailed, task.Needs.Workdir)
 }
 
 func TestPortInUseIsPassedOver(t *testing.T) {
 	r := newRig(t)
-	task := goal("job", launch.Prepare)
+	task := goal("job", attempts.Prepare)
 	r.order(task)
-	first := r.await("job", launch.Ready).Port
+	first := r.await("job", attempts.Ready).Port
 	listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", first))
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	defer func() { _ = listener.Close() }()
 
 	r = newRig(t)
 	r.order(task)
-	if second := r.await("job", launch.Ready).Port; second == first || second == 0 {
+	if second := r.await("job", attempts.Ready).Port; second == first || second == 0 {
 		t.Errorf("the task got port %d, and %d is in use", second, first)
 	}
 }
@@ -260,9 +260,9 @@ func TestARecordInAnotherFormStopsTheAgentAndIsKept(t *testing.T) {
 	r := newRig(t)
 	r.stop()
 	task := filepath.Join(r.folder, "tasks", "job.1.0")
-	bustest.Must(t, errors.Join(os.Mkdir(task, 0o700), os.WriteFile(task+".json", []byte("{}"), 0o600)))
+	natstest.Must(t, errors.Join(os.Mkdir(task, 0o700), os.WriteFile(task+".json", []byte("{}"), 0o600)))
 	folder, err := agent.OpenFolder(r.folder)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	defer folder.Close()
 	err = agent.Run(t.Context(), agent.Config{Folder: folder, Logger: slog.New(slog.DiscardHandler)})
 	if _, gone := os.Stat(task); gone != nil || err == nil || !strings.Contains(err.Error(), "does not read") {

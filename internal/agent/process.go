@@ -12,7 +12,7 @@ import (
 
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -80,7 +80,7 @@ func (a *agent) nodeOf(t *task) events.Node {
 var errBadGPU = errors.New("a GPU is missing or faulty")
 
 // launchFailure keeps one bad card from counting against its whole node.
-func launchFailure(err error) launch.Observation {
+func launchFailure(err error) attempts.Observation {
 	if errors.Is(err, errBadGPU) {
 		return failure(events.CodeGPUFault, err.Error())
 	}

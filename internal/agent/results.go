@@ -15,7 +15,7 @@ import (
 
 	"github.com/berth/berth/internal/agent/docker"
 	"github.com/berth/berth/internal/agent/hardware"
-	"github.com/berth/berth/internal/disk"
+	"github.com/berth/berth/internal/support/disk"
 	"github.com/berth/berth/pkg/events"
 )
 

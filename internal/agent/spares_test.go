@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 )
 
 func TestOnlyAnUntouchedFolderIsUsedAgainAndOnlyByItsUser(t *testing.T) {
@@ -15,11 +15,11 @@ func TestOnlyAnUntouchedFolderIsUsedAgainAndOnlyByItsUser(t *testing.T) {
 	parent := t.TempDir()
 	at := func(name string) string { return filepath.Join(parent, name) }
 	for _, name := range []string{"empty", "filled", "opened"} {
-		bustest.Must(t, s.make(at(name), "user-a"))
+		natstest.Must(t, s.make(at(name), "user-a"))
 	}
-	bustest.Must(t, errors.Join(os.WriteFile(at("filled/result"), nil, 0o600), os.Chmod(at("opened"), 0o777), os.Symlink("empty", at("link"))))
+	natstest.Must(t, errors.Join(os.WriteFile(at("filled/result"), nil, 0o600), os.Chmod(at("opened"), 0o777), os.Symlink("empty", at("link"))))
 	first, err := os.Stat(at("empty"))
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	s.takenAt = time.Now().Add(time.Hour) // however slow this machine is
 	for _, name := range []string{"link", "filled", "opened", "empty"} {
 		if kept := s.keep(at(name), "user-a"); kept != (name == "empty") {
@@ -27,7 +27,7 @@ func TestOnlyAnUntouchedFolderIsUsedAgainAndOnlyByItsUser(t *testing.T) {
 		}
 	}
 	for _, user := range []string{"user-b", "user-a"} {
-		bustest.Must(t, s.make(at(user), user))
+		natstest.Must(t, s.make(at(user), user))
 		if made, err := os.Stat(at(user)); err != nil || os.SameFile(first, made) != (user == "user-a") {
 			t.Errorf("%s has the wrong folder (%v)", user, err)
 		}

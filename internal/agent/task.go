@@ -10,7 +10,7 @@ import (
 
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -39,11 +39,11 @@ type task struct {
 	memlockStays bool                   // the daemon may not lift that limit
 
 	// Under the agent's lock.
-	seen      launch.Observation
+	seen      attempts.Observation
 	launched  bool
 	misplaced bool // it is on other GPUs than it has since been given
 	process   *supervisor.Task
-	stopMode  launch.StopMode
+	stopMode  attempts.StopMode
 	signals   []string // all that have been ordered
 	// limit is the time limit as last ordered, and limitTold as the supervisor is known to have it.
 	limit, limitTold *time.Duration
@@ -73,7 +73,7 @@ func (a *agent) addTask(r record) *task {
 	return t
 }
 
-func (a *agent) observe(t *task, seen launch.Observation) {
+func (a *agent) observe(t *task, seen attempts.Observation) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if t.misplaced && seen.Failure == events.CodeCancelled {
@@ -86,15 +86,15 @@ func (a *agent) observe(t *task, seen launch.Observation) {
 	}
 }
 
-func failure(code events.Code, detail string) launch.Observation {
-	return launch.Observation{Failure: code, Detail: detail}
+func failure(code events.Code, detail string) attempts.Observation {
+	return attempts.Observation{Failure: code, Detail: detail}
 }
 
-var stoppedUnstarted = launch.Observation{Failure: events.CodeCancelled, Detail: "it was stopped before it started"}
+var stoppedUnstarted = attempts.Observation{Failure: events.CodeCancelled, Detail: "it was stopped before it started"}
 
 // live prepares, starts and follows a task that the agent has not seen before, and returns its result.
-func (a *agent) live(ctx context.Context, t *task, goal launch.Goal, leftovers []<-chan struct{}) launch.Observation {
-	if goal != launch.Prepare && goal != launch.Start {
+func (a *agent) live(ctx context.Context, t *task, goal attempts.Goal, leftovers []<-chan struct{}) attempts.Observation {
+	if goal != attempts.Prepare && goal != attempts.Start {
 		return failure(events.CodeTaskLost, "its agent has no record of it")
 	}
 	for _, gone := range leftovers {
@@ -114,7 +114,7 @@ func (a *agent) live(ctx context.Context, t *task, goal launch.Goal, leftovers [
 	} else if failed.Failure != "" {
 		return failed
 	}
-	a.observe(t, launch.Observation{Phase: launch.Ready})
+	a.observe(t, attempts.Observation{Phase: attempts.Ready})
 	select {
 	case how := <-t.launch:
 		if t.stopped.Err() != nil {
@@ -139,7 +139,7 @@ func (a *agent) live(ctx context.Context, t *task, goal launch.Goal, leftovers [
 }
 
 // prepare checks what can be checked before any task of the gang starts.
-func (a *agent) prepare(ctx context.Context, t *task) launch.Observation {
+func (a *agent) prepare(ctx context.Context, t *task) attempts.Observation {
 	// Docker can run a container as anyone, whoever asks.
 	if isRoot() || t.Needs.Container != nil {
 		var err error
@@ -166,7 +166,7 @@ func (a *agent) prepare(ctx context.Context, t *task) launch.Observation {
 	if err := a.reservePort(t); err != nil {
 		return failure(events.CodeLaunchFailed, err.Error())
 	}
-	return launch.Observation{}
+	return attempts.Observation{}
 }
 
 // spawn syncs the record first, so that whatever crashes, the task is never started again.
@@ -206,7 +206,7 @@ func (a *agent) spawn(t *task, how *wire.Launch) (_ *supervisor.Task, err error)
 
 // follow reports on a spawned task and has its output shipped, and returns its result once no
 // process is left.
-func (a *agent) follow(ctx context.Context, t *task, process *supervisor.Task) launch.Observation {
+func (a *agent) follow(ctx context.Context, t *task, process *supervisor.Task) attempts.Observation {
 	defer process.Close()
 	defer a.control(ctx, t, process)()
 	a.mu.Lock()
@@ -221,10 +221,10 @@ func (a *agent) follow(ctx context.Context, t *task, process *supervisor.Task) l
 		nudge(t.shipper.due)
 		status.TimedOut = status.TimedOut || t.outlasted.Load()
 		seen := observationOf(status)
-		if t.Needs.Container != nil && seen.Phase == launch.Exited {
+		if t.Needs.Container != nil && seen.Phase == attempts.Exited {
 			seen = a.withContainerResult(t, seen)
 		}
-		if seen.Phase == launch.Exited && (seen.Failure != "" || seen.ExitCode == nil || *seen.ExitCode != 0) {
+		if seen.Phase == attempts.Exited && (seen.Failure != "" || seen.ExitCode == nil || *seen.ExitCode != 0) {
 			seen.GPUFault = inquest()
 			if seen.Failure == "" && t.Cgroup.RanOutOfMemory() {
 				seen.Failure = events.CodeOutOfMemory
@@ -243,16 +243,16 @@ func (a *agent) follow(ctx context.Context, t *task, process *supervisor.Task) l
 	}
 }
 
-func observationOf(status supervisor.Status) launch.Observation {
-	seen := launch.Observation{Started: !status.StartedAt.IsZero(), ExitCode: status.ExitCode, ExitedAt: status.EndedAt, Detail: status.Error}
+func observationOf(status supervisor.Status) attempts.Observation {
+	seen := attempts.Observation{Started: !status.StartedAt.IsZero(), ExitCode: status.ExitCode, ExitedAt: status.EndedAt, Detail: status.Error}
 	seen.Warned = status.Warned
 	switch {
 	case status.Phase == supervisor.Starting:
-		seen.Phase = launch.Ready
+		seen.Phase = attempts.Ready
 	case status.Phase == supervisor.Running && status.ExitCode == nil:
-		seen.Phase = launch.Running
+		seen.Phase = attempts.Running
 	default:
-		seen.Phase = launch.Exited
+		seen.Phase = attempts.Exited
 	}
 	switch {
 	case status.Lost:
@@ -269,7 +269,7 @@ func observationOf(status supervisor.Status) launch.Observation {
 
 // finish reports a task as gone, and keeps its record until its end is in the log and its
 // output in the stream.
-func (a *agent) finish(ctx context.Context, t *task, result launch.Observation) {
+func (a *agent) finish(ctx context.Context, t *task, result attempts.Observation) {
 	if t.hasContainer && ctx.Err() == nil {
 		a.removeContainer(ctx, t, result)
 	}
@@ -299,7 +299,7 @@ func (a *agent) finish(ctx context.Context, t *task, result launch.Observation) 
 	if ctx.Err() != nil {
 		return
 	}
-	result.Phase = launch.Gone
+	result.Phase = attempts.Gone
 	a.observe(t, result)
 
 	if result.Written.Unsent {

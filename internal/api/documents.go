@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -34,11 +34,11 @@ func Document(name string) (json.RawMessage, error) {
 func makeDocument(name string) (json.RawMessage, error) {
 	switch name {
 	case "fleet":
-		return events.SchemaOf[spec.Fleet]("berth fleet file")
+		return events.SchemaOf[config.Fleet]("berth fleet file")
 	case "settings":
-		return events.SchemaOf[spec.Settings]("berth settings")
+		return events.SchemaOf[config.Settings]("berth settings")
 	case "teams":
-		return events.SchemaOf[spec.TeamsFile]("berth sim teams file")
+		return events.SchemaOf[config.TeamsFile]("berth sim teams file")
 	case "openapi":
 		return withSchemas(openAPI)
 	case "asyncapi":

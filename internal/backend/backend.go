@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/agent/lease"
-	"github.com/berth/berth/internal/decide/launch"
-	"github.com/berth/berth/internal/decide/survey"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/core/capacity"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -32,7 +32,7 @@ type Registry interface {
 	Report(ctx context.Context, source, revision string, nodes []events.Node) (complaints []string, err error)
 	// Amend is Report for a source that is a whole backend, and knows what has changed. While
 	// Heard says that the revision does not stand, the next change must be a whole one.
-	Amend(ctx context.Context, source, revision string, change survey.Change) (complaints []string, err error)
+	Amend(ctx context.Context, source, revision string, change capacity.Change) (complaints []string, err error)
 }
 
 // Runner starts, watches and stops attempts on a backend. It decides nothing.
@@ -54,12 +54,12 @@ type Session interface {
 
 // Attempt is all that a runner needs to know of one attempt.
 type Attempt struct {
-	launch.Gang
+	attempts.Gang
 	Name, Team, User string
 	// UserSince tells the user from an earlier one of the same name. It is zero for the first.
 	UserSince time.Time
-	Goals     []launch.Goal
-	StopMode  launch.StopMode
+	Goals     []attempts.Goal
+	StopMode  attempts.StopMode
 	// Signals is all that users have asked for, in order. Each task gets each of them once.
 	Signals []string
 	// Deadline is when the time limit is reached for the tasks that are now to start. It is zero without a limit.
@@ -97,5 +97,5 @@ func (a *Attempt) DeadlineVariable() []string {
 type Update struct {
 	Job           string
 	Attempt, Task int
-	launch.Observation
+	attempts.Observation
 }

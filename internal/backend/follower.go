@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/decide/launch"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -26,7 +26,7 @@ type Follower struct {
 // Followed is a live attempt.
 type Followed struct {
 	Attempt
-	Progress *launch.Progress
+	Progress *attempts.Progress
 	// What must be fetched from the vault before a task can start.
 	EnvironmentName string
 	SecretKeys      []state.SecretKey
@@ -51,7 +51,7 @@ func (l *Follower) Pass(st *state.State, news []events.Event, updates []Update, 
 			continue
 		}
 		f := l.follow(st, job, now)
-		decision := launch.Step(st, job, f.Progress, now)
+		decision := attempts.Step(st, job, f.Progress, now)
 		facts = append(facts, decision.Facts...)
 		l.wakes.set(f, decision.Wake)
 		if decision.Goals == nil {
@@ -65,14 +65,14 @@ func (l *Follower) Pass(st *state.State, news []events.Event, updates []Update, 
 }
 
 // update reports whether there is anything new to tell the backend.
-func (f *Followed) update(job *state.Job, decision launch.Decision, now time.Time) bool {
-	asked, signals := launch.SpecOf(job), job.Last().Signals[len(f.Signals):]
+func (f *Followed) update(job *state.Job, decision attempts.Decision, now time.Time) bool {
+	asked, signals := attempts.SpecOf(job), job.Last().Signals[len(f.Signals):]
 	sameGoals := slices.Equal(decision.Goals, f.Goals) && decision.StopMode == f.StopMode
 	if sameGoals && f.Spec.Time == asked.Time && len(signals) == 0 {
 		return false
 	}
 	f.Goals, f.StopMode = decision.Goals, decision.StopMode
-	f.Ports, f.Spec, f.Deadline = f.Progress.Ports(), asked, launch.Deadline(job, now)
+	f.Ports, f.Spec, f.Deadline = f.Progress.Ports(), asked, attempts.Deadline(job, now)
 	for _, signalled := range signals {
 		f.Signals = append(f.Signals, string(signalled.Signal))
 	}
@@ -147,10 +147,10 @@ func (l *Follower) follow(st *state.State, job *state.Job, now time.Time) *Follo
 	}
 	attempt := job.Last()
 	f := &Followed{
-		Progress:        launch.NewProgress(attempt.Number, len(attempt.Tasks), attempt.Sequence < l.takeover, now),
+		Progress:        attempts.NewProgress(attempt.Number, len(attempt.Tasks), attempt.Sequence < l.takeover, now),
 		EnvironmentName: job.Environment,
 	}
-	f.Gang = launch.Gang{Job: job.ID, Attempt: attempt.Number, Spec: launch.SpecOf(job), Tasks: slices.Clone(attempt.Tasks), TraceParent: job.TraceParent}
+	f.Gang = attempts.Gang{Job: job.ID, Attempt: attempt.Number, Spec: attempts.SpecOf(job), Tasks: slices.Clone(attempt.Tasks), TraceParent: job.TraceParent}
 	for _, task := range attempt.Tasks {
 		site := st.SiteOf(task)
 		f.Agents, f.Machines, f.Volumes = append(f.Agents, site.Agent), append(f.Machines, site.Machine), site.Volumes
@@ -171,7 +171,7 @@ func (l *Follower) follow(st *state.State, job *state.Job, now time.Time) *Follo
 	f.Name, f.Team, f.User = job.Name, job.Team, job.User
 	f.HostMounts, f.OutputLimit = st.Policy.HostMounts, st.Policy.Limits.Output
 	// The settings may have changed while the job was queued.
-	if refused := spec.RefusedMounts(f.HostMounts, f.Spec.Mounts); len(refused) > 0 {
+	if refused := config.RefusedMounts(f.HostMounts, f.Spec.Mounts); len(refused) > 0 {
 		f.Progress.Unlaunchable = refused.Error()
 	}
 	f.SecretKeys, f.UserSince = st.SecretsOf(job), st.NamedSince(job)

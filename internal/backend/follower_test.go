@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/pkg/events"
 )
@@ -22,7 +22,7 @@ func TestFactsAboutSeveralJobsMakeThoseDue(t *testing.T) {
 		follower.follow(w.State, &member, w.Now)
 	}
 	var indices events.Indices
-	bustest.Must(t, indices.UnmarshalText([]byte("0-1,30")))
+	natstest.Must(t, indices.UnmarshalText([]byte("0-1,30")))
 	news := []events.Event{
 		{Data: &events.ArrayChanged{ID: "array", Indices: indices}},
 		{Data: &events.JobHeld{Victims: []string{"earlier", "victim"}, Evicts: 1}},

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -21,7 +21,7 @@ type Scenario struct {
 	// Shared says that it leaves a stack as it found it, and so may run on one that is in use.
 	Shared bool
 
-	node    func(count int) spec.FleetNode
+	node    func(count int) config.FleetNode
 	without string // a service that its own stack leaves out
 	run     func(*session, context.Context) error
 }

@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/berth/berth/internal/loopback"
 	"github.com/berth/berth/internal/stack"
+	"github.com/berth/berth/internal/support/loopback"
 )
 
 // startCluster runs three NATS servers, one process with the services, and an agent.

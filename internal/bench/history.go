@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/events"
 )
@@ -97,7 +97,7 @@ func (s *session) appendCopies(ctx context.Context, model []events.Event, from, 
 		for number := from; number < min(to, from+historyBatch); number++ {
 			facts = append(facts, copyOf(model, number)...)
 		}
-		if err := bus.AppendUnfenced(ctx, conn, facts); err != nil {
+		if err := eventlog.AppendUnfenced(ctx, conn, facts); err != nil {
 			return err
 		}
 		// Any query waits for the fold, which so keeps pace.

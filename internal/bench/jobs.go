@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth/berth/internal/audit"
-	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -133,7 +133,7 @@ func (s *session) audit(ctx context.Context) error {
 	var facts []events.Event
 	err := s.berth.Events(ctx, events.EventsQuery{}, func(fact events.Event) error {
 		facts = append(facts, fact)
-		if facts[0].Sequence > 1 || len(facts) > bus.DefaultFacts {
+		if facts[0].Sequence > 1 || len(facts) > eventlog.DefaultFacts {
 			return errTrimmed
 		}
 		return nil

@@ -15,19 +15,19 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
 
 const gpusPerNode = 8
 
-func gpuNodes(count int) spec.FleetNode {
-	return spec.FleetNode{Name: "gpu", Count: &count, GPUs: []spec.FleetGPU{{Name: "H100", Count: new(gpusPerNode)}}, CPU: 96_000, Memory: 768 * events.GB}
+func gpuNodes(count int) config.FleetNode {
+	return config.FleetNode{Name: "gpu", Count: &count, GPUs: []config.FleetGPU{{Name: "H100", Count: new(gpusPerNode)}}, CPU: 96_000, Memory: 768 * events.GB}
 }
 
-func cpuNodes(count int) spec.FleetNode {
-	return spec.FleetNode{Name: "host", Count: &count, CPU: 64_000, Memory: 256 * events.GB}
+func cpuNodes(count int) config.FleetNode {
+	return config.FleetNode{Name: "host", Count: &count, CPU: 64_000, Memory: 256 * events.GB}
 }
 
 // Local shapes a throwaway stack, with default settings and real syncs in a folder under TMPDIR.
@@ -72,7 +72,7 @@ func (l *Local) start(ctx context.Context, scenario Scenario, nodes int) (_ *sit
 	offer := []string{"--docker", "off", "--fleet", l.Fleet}
 	if l.Fleet == "" && nodes > 0 && scenario.node != nil {
 		offer[3] = filepath.Join(s.folder, "fleet.json")
-		fleet, _ := json.Marshal(spec.Fleet{Nodes: []spec.FleetNode{scenario.node(nodes)}}) // it has nothing that can fail
+		fleet, _ := json.Marshal(config.Fleet{Nodes: []config.FleetNode{scenario.node(nodes)}}) // it has nothing that can fail
 		if err := os.WriteFile(offer[3], fleet, 0o600); err != nil {
 			return nil, err
 		}

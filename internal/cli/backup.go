@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/client"
 )
@@ -79,7 +79,7 @@ may have run since are paused. Users and agents stay as the home last knew them.
 				return err
 			}
 			return a.result(struct {
-				bus.Summary
+				eventlog.Summary
 				stack.Restored
 			}{summary, restored}, func() { a.printRestored(summary, restored) })
 		})
@@ -87,7 +87,7 @@ may have run since are paused. Users and agents stay as the home last knew them.
 	return command
 }
 
-func (a *app) printRestored(summary bus.Summary, restored stack.Restored) {
+func (a *app) printRestored(summary eventlog.Summary, restored stack.Restored) {
 	a.printf("restored %d jobs, as of fact %d at %s; start berth now", summary.Jobs, summary.Sequence, local(summary.Taken))
 	a.printf("Jobs, secrets, reservations, teams' settings and drains are back at that time, and later jobs are forgotten.")
 	a.printRestoredJobs("These may have run since, so they are paused until berth resume or berth cancel:", restored.Paused)

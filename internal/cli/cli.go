@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/version"
+	"github.com/berth/berth/internal/support/version"
 	"github.com/berth/berth/pkg/client"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/document"
 )
 
 // arguments names what is missing or too much, which cobra's own checks do not.
@@ -51,7 +51,7 @@ func unknownWord(command *cobra.Command, word string) string {
 		return text + "; did you mean berth " + meant + "?"
 	}
 	names := each(command.Commands(), (*cobra.Command).Name)
-	meant := spec.Nearest(word, names)
+	meant := document.Nearest(word, names)
 	for _, name := range names {
 		if meant == "" && strings.HasPrefix(name, word) {
 			meant = name
@@ -104,7 +104,7 @@ func flagMeant(command *cobra.Command, typed string) string {
 	}
 	var names []string
 	command.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, strings.ReplaceAll(flag.Name, "-", "_")) })
-	if meant := spec.KeyMeant(strings.ReplaceAll(typed, "-", "_"), names); meant != "" {
+	if meant := document.KeyMeant(strings.ReplaceAll(typed, "-", "_"), names); meant != "" {
 		return "; did you mean --" + strings.ReplaceAll(meant, "_", "-") + "?"
 	}
 	return ""

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/client"
 )
@@ -52,7 +52,7 @@ Running init again keeps the credentials.`,
 		}
 		for _, given := range *agents {
 			name, home, _ := strings.Cut(given, "=")
-			if !spec.ValidNodeName(name) || home == "" || options.AgentHomes[name] != "" {
+			if !jobspec.ValidNodeName(name) || home == "" || options.AgentHomes[name] != "" {
 				return usagef("--agent %q is not NAME=FOLDER with a node's name that no other has", given)
 			}
 			options.AgentHomes[name] = home

@@ -13,7 +13,8 @@ import (
 	"github.com/berth/berth/internal/backend/kubernetes"
 	"github.com/berth/berth/internal/backend/lepton"
 	"github.com/berth/berth/internal/backend/vertex"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -31,7 +32,7 @@ there, and what berth makes of each node. It needs no stack. The exit code is 1 
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		var found backend.Findings
 		settings, path, err := readSettings()
-		if problems, ok := errors.AsType[spec.Problems](err); ok {
+		if problems, ok := errors.AsType[document.Problems](err); ok {
 			for _, problem := range problems {
 				found.Add(backend.Fault, "settings", "", "%s", problem)
 			}
@@ -59,17 +60,17 @@ there, and what berth makes of each node. It needs no stack. The exit code is 1 
 	return command
 }
 
-func (a *app) examine(ctx context.Context, declared spec.BackendSettings, policy events.Policy) (found backend.Findings) {
+func (a *app) examine(ctx context.Context, declared jobspec.BackendSettings, policy events.Policy) (found backend.Findings) {
 	var examiner interface {
 		Examine(context.Context) backend.Findings
 	}
 	var err error
 	switch declared.Kind {
-	case spec.KindKubernetes:
+	case jobspec.KindKubernetes:
 		examiner, err = kubernetes.New(declared, policy)
-	case spec.KindVertex:
+	case jobspec.KindVertex:
 		examiner = vertex.New(declared, "doctor")
-	case spec.KindLepton:
+	case jobspec.KindLepton:
 		examiner, err = lepton.New(declared, policy, a.getenv)
 	default:
 		return nil

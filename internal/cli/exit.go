@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -59,7 +59,7 @@ func exitCodeOf(err error, mirrorsJob bool) int {
 	case hasCode:
 		return exit.code
 	}
-	if _, isBadInput := errors.AsType[spec.Problems](err); isBadInput {
+	if _, isBadInput := errors.AsType[document.Problems](err); isBadInput {
 		return exitUsage
 	}
 	if refusal, ok := errors.AsType[*events.Refusal](err); ok {
@@ -75,7 +75,7 @@ func exitCodeOf(err error, mirrorsJob bool) int {
 
 func (a *app) report(err error) {
 	text := "berth: " + err.Error()
-	if problems, ok := errors.AsType[spec.Problems](err); ok && problems[0].Line > 0 {
+	if problems, ok := errors.AsType[document.Problems](err); ok && problems[0].Line > 0 {
 		text = err.Error() // FILE:LINE at the start of the line is what editors look for
 	} else if refusal, ok := errors.AsType[*events.Refusal](err); ok && refusal.Reason.Code == events.CodeNeverFits && len(refusal.Reasons) > 0 {
 		text = "berth: " + neverFits(refusal) + "\n  to queue it until that changes, add --wait-for-capacity"
@@ -90,12 +90,12 @@ func neverFits(refusal *events.Refusal) string {
 }
 
 // locate points a refusal of some of a spec's keys at the lines or flags where they were typed.
-func locate(err error, positions spec.Positions) error {
+func locate(err error, positions document.Positions) error {
 	refusal, ok := errors.AsType[*events.Refusal](err)
 	if !ok || refusal.Reason.Field == "" {
 		return err
 	}
-	var problems spec.Problems
+	var problems document.Problems
 	for _, reason := range refusal.Reasons {
 		problems.Add(reason.Field, "%s", strings.TrimPrefix(reason.Message, reason.Field+": "))
 	}

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -15,7 +15,7 @@ func TestExitCodes(t *testing.T) {
 		reason := events.Reason{Code: code, Field: "secrets[0]", Message: "refused"}
 		return &events.Refusal{Reason: reason, Reasons: []events.Reason{reason}}
 	}
-	var problems spec.Problems
+	var problems document.Problems
 	problems.Add("nodes", "not a number")
 	for name, c := range map[string]struct {
 		err           error

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -39,10 +39,10 @@ func givenDuration(flags *pflag.FlagSet, name string) (*events.Duration, error) 
 }
 
 // flagPositions lets a refusal of a request's keys name the flags that stand for them.
-func flagPositions(flags *pflag.FlagSet) spec.Positions {
-	positions := spec.Positions{}
+func flagPositions(flags *pflag.FlagSet) document.Positions {
+	positions := document.Positions{}
 	flags.VisitAll(func(flag *pflag.Flag) {
-		positions[strings.ReplaceAll(flag.Name, "-", "_")] = spec.Position{Origin: "--" + flag.Name}
+		positions[strings.ReplaceAll(flag.Name, "-", "_")] = document.Position{Origin: "--" + flag.Name}
 	})
 	return positions
 }

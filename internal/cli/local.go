@@ -9,7 +9,8 @@ import (
 	"strings"
 
 	"github.com/berth/berth/internal/agent"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/internal/telemetry"
 	"github.com/berth/berth/pkg/client"
@@ -48,7 +49,7 @@ func (a *app) withLocalStack(ctx context.Context, offered *offerFlags, job event
 		return a.getenv(name)
 	}
 	// Its one user is its operator too.
-	var settings spec.Settings
+	var settings config.Settings
 	for _, mount := range job.Mounts {
 		if mount.Source != "" {
 			settings.HostMounts = append(settings.HostMounts, events.HostMount{Path: mount.Source})
@@ -81,7 +82,7 @@ func (a *app) withLocalStack(ctx context.Context, offered *offerFlags, job event
 }
 
 func hasImage(job events.JobSpec) bool {
-	job = spec.Normalize(job)
+	job = jobspec.Normalize(job)
 	return job.Reducers.Image != "" || (job.Stage != nil && job.Stage.Image != "") ||
 		slices.ContainsFunc(job.Pools, func(pool events.Pool) bool { return pool.Image != "" })
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -246,5 +246,5 @@ func labelOf(tasks []events.Task, index int) string {
 	if task.Rank != nil {
 		return fmt.Sprintf("[%d] ", *task.Rank)
 	}
-	return "[" + launch.NameInPool(tasks, index) + "] "
+	return "[" + attempts.NameInPool(tasks, index) + "] "
 }

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -38,7 +38,7 @@ func (a *app) warnOfStranger(kind, name string, known []string) {
 		return
 	}
 	hint := ""
-	if meant := spec.Nearest(name, known); meant != "" {
+	if meant := document.Nearest(name, known); meant != "" {
 		hint = "; did you mean " + meant + "?"
 	}
 	a.notef("warning: there is no %s %s so far%s", kind, name, hint)

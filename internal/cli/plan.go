@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/decide/admit"
-	"github.com/berth/berth/internal/decide/survey"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/core/admission"
+	"github.com/berth/berth/internal/core/capacity"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
@@ -59,14 +59,14 @@ func (a *app) planOnFleet(path string, job events.JobSpec) (events.Plan, error) 
 	if err != nil {
 		return events.Plan{}, err
 	}
-	st, err := survey.Imagine(nodes)
+	st, err := capacity.Imagine(nodes)
 	if err != nil {
 		return events.Plan{}, err
 	}
 	// Only a stack knows its secrets, jobs, teams and reservations.
-	job = spec.Ungated(job)
+	job = jobspec.Ungated(job)
 	job.Secrets, job.Priority, job.Reservation, job.Spill = nil, nil, "", false
-	plan, refusal := admit.Plan(st, state.Caller{}, job, time.Now().UTC())
+	plan, refusal := admission.Plan(st, state.Caller{}, job, time.Now().UTC())
 	if refusal != nil {
 		return plan, refusal
 	}

@@ -13,20 +13,21 @@ import (
 	"github.com/berth/berth/internal/backend/kubernetes"
 	"github.com/berth/berth/internal/backend/lepton"
 	"github.com/berth/berth/internal/backend/vertex"
-	"github.com/berth/berth/internal/decide/admit"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/core/admission"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
 
 // renderer returns the request bodies that a backend's launcher would send for a normalized job.
-type renderer func(declared spec.BackendSettings, policy events.Policy, job events.JobSpec, team string) ([]any, error)
+type renderer func(declared jobspec.BackendSettings, policy events.Policy, job events.JobSpec, team string) ([]any, error)
 
 func (a *app) render() *cobra.Command {
 	return parent("render", "Print what berth would send to a backend for a job; send nothing",
-		a.renderFor(spec.KindKubernetes, kubernetes.Render),
-		a.renderFor(spec.KindVertex, vertex.Render),
-		a.renderFor(spec.KindLepton, lepton.Render),
+		a.renderFor(jobspec.KindKubernetes, kubernetes.Render),
+		a.renderFor(jobspec.KindVertex, vertex.Render),
+		a.renderFor(jobspec.KindLepton, lepton.Render),
 	)
 }
 
@@ -50,12 +51,12 @@ have backends of this kind, it uses the first that the job allows.`,
 		if err != nil {
 			return err
 		}
-		policy := spec.FillPolicy(settings.Policy)
+		policy := jobspec.FillPolicy(settings.Policy)
 		hadPools := len(job.Pools) > 0
-		job = spec.ApplyDefaults(spec.Normalize(job), policy)
+		job = jobspec.ApplyDefaults(jobspec.Normalize(job), policy)
 		problems := unrenderable(job, kind, policy)
 		if len(problems) == 0 {
-			problems = admit.ObjectionsTo(kind, job, hadPools)
+			problems = admission.ObjectionsTo(kind, job, hadPools)
 		}
 		if err := positions.Locate(problems); err != nil {
 			return err
@@ -95,7 +96,7 @@ func (a *app) printYAML(value any) error {
 	return err
 }
 
-func unrenderable(job events.JobSpec, kind string, policy events.Policy) (problems spec.Problems) {
+func unrenderable(job events.JobSpec, kind string, policy events.Policy) (problems document.Problems) {
 	tasks := job.Reducers.Count
 	for _, pool := range job.Pools {
 		tasks += pool.Size()
@@ -106,14 +107,14 @@ func unrenderable(job events.JobSpec, kind string, policy events.Policy) (proble
 	if tasks > policy.Limits.GangSize {
 		problems.Add("nodes", "the gang has %d tasks, and limits.gang_size in the settings allows %d", tasks, policy.Limits.GangSize)
 	}
-	if (job.Reducers.Auto || job.Reducers.Count > 0) && kind != spec.KindVertex {
+	if (job.Reducers.Auto || job.Reducers.Count > 0) && kind != jobspec.KindVertex {
 		problems.Add("reducers", "a backend of kind %s brings no reducers of its own; give a count and a command, like {count: 2, command: ./reduce}", kind)
 	}
 	return problems
 }
 
 // chooseBackend makes one up, with every default, if the settings have none of the kind.
-func chooseBackend(declared []spec.BackendSettings, kind string, preferred []string) spec.BackendSettings {
+func chooseBackend(declared []jobspec.BackendSettings, kind string, preferred []string) jobspec.BackendSettings {
 	for _, name := range slices.Concat(preferred, []string{kind}) {
 		for _, candidate := range declared {
 			if candidate.Kind == kind && (name == candidate.Name || name == kind) {
@@ -121,5 +122,5 @@ func chooseBackend(declared []spec.BackendSettings, kind string, preferred []str
 			}
 		}
 	}
-	return spec.BackendSettings{Name: "<backend>", Kind: kind}
+	return jobspec.BackendSettings{Name: "<backend>", Kind: kind}
 }

@@ -9,7 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -80,7 +81,7 @@ a refusal names the conflict and the next window. The exit code is 3 if the flee
 			return err
 		}
 		if len(args) > 0 {
-			overrides = append(overrides, spec.Override{Flag: "NAME", Path: []string{"name"}, Values: args})
+			overrides = append(overrides, document.Override{Flag: "NAME", Path: []string{"name"}, Values: args})
 		} else if !source.flags.Changed("file") {
 			return usagef("give the reservation a name, like: berth reserve create spring-run --nodes 4 --for 3d")
 		}
@@ -88,7 +89,7 @@ a refusal names the conflict and the next window. The exit code is 3 if the flee
 		if err != nil {
 			return err
 		}
-		asked, positions, err := spec.ReadReservation(name, data, overrides, time.Now(), a.zone)
+		asked, positions, err := jobspec.ReadReservation(name, data, overrides, time.Now(), a.zone)
 		if err != nil {
 			return err
 		}
@@ -119,8 +120,8 @@ func (a *app) reserveExtend() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var problems spec.Problems
-		asked := events.ReservationExtend{ID: args[0], Until: spec.InZone(&problems, "until", events.When(*until), time.Now(), a.zone)}
+		var problems document.Problems
+		asked := events.ReservationExtend{ID: args[0], Until: jobspec.InZone(&problems, "until", events.When(*until), time.Now(), a.zone)}
 		if length != nil {
 			asked.For = *length
 		}
@@ -162,7 +163,7 @@ func dryRunFlag(command *cobra.Command) *bool {
 }
 
 // changeReservation makes a change, or only plans it, and shows the reservation as it then stands.
-func (a *app) changeReservation(command *cobra.Command, dryRun bool, plan events.ReservationPlanQuery, positions spec.Positions,
+func (a *app) changeReservation(command *cobra.Command, dryRun bool, plan events.ReservationPlanQuery, positions document.Positions,
 	change func(context.Context, *client.Client) (id string, _ error),
 ) error {
 	return a.connected(func(ctx context.Context, berth *client.Client, _ []string) (err error) {
@@ -199,7 +200,7 @@ func runOn(jobs int) string {
 }
 
 // refusedReservation spells out a refusal, and with --json also prints it for programs.
-func (a *app) refusedReservation(err error, positions spec.Positions) error {
+func (a *app) refusedReservation(err error, positions document.Positions) error {
 	refusal, isRefusal := errors.AsType[*events.Refusal](err)
 	if !isRefusal {
 		return fmt.Errorf("%w\nberth reserve list shows whether the request was stored; if so, it is decided once the matcher runs", err)

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -81,7 +81,7 @@ func (a *app) readSecret(name string) (string, error) {
 		printLines(a.Err, "")
 	} else {
 		// Enough for the server to see that it is too long.
-		data, err = io.ReadAll(io.LimitReader(a.In, spec.MaxArgumentBytes+1))
+		data, err = io.ReadAll(io.LimitReader(a.In, jobspec.MaxArgumentBytes+1))
 	}
 	value := strings.TrimSuffix(strings.TrimSuffix(strings.TrimPrefix(string(data), "\uFEFF"), "\n"), "\r")
 	switch {

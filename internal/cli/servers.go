@@ -18,7 +18,7 @@ import (
 
 	"github.com/berth/berth/internal/agent"
 	"github.com/berth/berth/internal/agent/docker"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/internal/telemetry"
 	"github.com/berth/berth/pkg/client"
@@ -120,10 +120,10 @@ func (o *offerFlags) offer() (offer stack.Offer, err error) {
 	offer = stack.Offer{Name: o.name, Scratch: o.scratch, Labels: map[string]string{}}
 	if offer.Name == "" {
 		offer.Name, _ = os.Hostname()
-		if !spec.ValidNodeName(offer.Name) {
+		if !jobspec.ValidNodeName(offer.Name) {
 			offer.Name = "localhost"
 		}
-	} else if !spec.ValidNodeName(offer.Name) {
+	} else if !jobspec.ValidNodeName(offer.Name) {
 		return offer, usagef("--name %q cannot name a node; use letters, digits, ., _ and -", offer.Name)
 	}
 	if ip := net.ParseIP(o.advertise); ip != nil && !ip.IsUnspecified() {

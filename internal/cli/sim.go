@@ -13,9 +13,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/decide/match"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/sim"
-	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -152,9 +152,9 @@ func (s *simFlags) warnOfIdleTeams(teams []events.Team, arrivals []sim.Arrival) 
 // readPolicy puts the files of teams and settings over what the trace brings.
 func (s *simFlags) readPolicy(setup *sim.Setup, trace sim.Trace) error {
 	if s.policy != "berth" {
-		setup.Policy = match.Policy(s.policy)
+		setup.Policy = scheduler.Policy(s.policy)
 	}
-	settings, err := readWith(s.app, s.config, spec.ReadSettings)
+	settings, err := readWith(s.app, s.config, config.ReadSettings)
 	setup.Settings = trace.Settings
 	if s.config != "" {
 		setup.Settings = settings.Policy
@@ -163,7 +163,7 @@ func (s *simFlags) readPolicy(setup *sim.Setup, trace sim.Trace) error {
 		return err
 	}
 	teams, err := readWith(s.app, s.teams, func(name string, data []byte) ([]events.Team, error) {
-		return spec.ReadTeams(name, data, func(team string) (known events.Team) {
+		return config.ReadTeams(name, data, func(team string) (known events.Team) {
 			if i := slices.IndexFunc(trace.Teams, func(logged events.Team) bool { return logged.Name == team }); i >= 0 {
 				known = trace.Teams[i]
 			}
@@ -226,5 +226,5 @@ func (s *simFlags) simulate(ctx context.Context, setup sim.Setup, arrivals []sim
 }
 
 func policies() []string {
-	return []string{"berth", string(match.BestFit), string(match.FIFO), string(match.Greedy)}
+	return []string{"berth", string(scheduler.BestFit), string(scheduler.FIFO), string(scheduler.Greedy)}
 }

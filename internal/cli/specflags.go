@@ -13,7 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -156,7 +157,7 @@ func (a *app) tableFlags(command *cobra.Command, table []specFlag, fileUsage str
 	return s
 }
 
-func (s *specSource) read(args []string) (job events.JobSpec, positions spec.Positions, err error) {
+func (s *specSource) read(args []string) (job events.JobSpec, positions document.Positions, err error) {
 	overrides, err := s.overrides(args)
 	if err != nil {
 		return job, nil, err
@@ -165,7 +166,7 @@ func (s *specSource) read(args []string) (job events.JobSpec, positions spec.Pos
 	if err != nil {
 		return job, nil, err
 	}
-	job, positions, err = spec.ReadJob(name, data, overrides)
+	job, positions, err = jobspec.ReadJob(name, data, overrides)
 	if err != nil {
 		return job, nil, err
 	}
@@ -198,14 +199,14 @@ func (a *app) inOwnZone(when events.When) events.When {
 }
 
 // readChanges reads keys that are to replace those of another job's spec.
-func (s *specSource) readChanges(into *json.RawMessage) (positions spec.Positions, err error) {
+func (s *specSource) readChanges(into *json.RawMessage) (positions document.Positions, err error) {
 	overrides, err := s.flagOverrides()
 	if err != nil {
 		return nil, err
 	}
 	name, data, err := s.fileGiven()
 	if err == nil {
-		*into, positions, err = spec.ReadChanges(name, data, overrides)
+		*into, positions, err = jobspec.ReadChanges(name, data, overrides)
 	}
 	return positions, err
 }
@@ -218,16 +219,16 @@ func (s *specSource) fileGiven() (name string, data []byte, err error) {
 }
 
 func runsOnHost(job events.JobSpec) bool {
-	return slices.ContainsFunc(spec.Normalize(job).Pools, func(pool events.Pool) bool { return pool.Image == "" })
+	return slices.ContainsFunc(jobspec.Normalize(job).Pools, func(pool events.Pool) bool { return pool.Image == "" })
 }
 
-func (s *specSource) flagOverrides() (overrides []spec.Override, _ error) {
+func (s *specSource) flagOverrides() (overrides []document.Override, _ error) {
 	for _, f := range s.table {
 		flag := s.flags.Lookup(f.name())
 		if !flag.Changed {
 			continue
 		}
-		override := spec.Override{Flag: "--" + flag.Name, Path: strings.Split(f.key, "."), Values: []string{flag.Value.String()}}
+		override := document.Override{Flag: "--" + flag.Name, Path: strings.Split(f.key, "."), Values: []string{flag.Value.String()}}
 		values, _ := flag.Value.(pflag.SliceValue)
 		switch f.kind {
 		case pairs:
@@ -236,7 +237,7 @@ func (s *specSource) flagOverrides() (overrides []spec.Override, _ error) {
 				if !found {
 					return nil, usagef("%s %q has no value; write it as KEY=VALUE", override.Flag, pair)
 				}
-				overrides = append(overrides, spec.Override{Flag: override.Flag, Path: []string{f.key, key}, Values: []string{value}})
+				overrides = append(overrides, document.Override{Flag: override.Flag, Path: []string{f.key, key}, Values: []string{value}})
 			}
 			continue
 		case lists:
@@ -278,22 +279,22 @@ func (a *app) absolute(path string) (string, error) {
 	return filepath.Abs(path)
 }
 
-func listOverrides(flag, key string, pairs []string) (overrides []spec.Override, _ error) {
+func listOverrides(flag, key string, pairs []string) (overrides []document.Override, _ error) {
 	for _, pair := range pairs {
 		name, list, _ := strings.Cut(pair, "=")
 		values := strings.Split(list, ",")
 		if slices.Contains(values, "") {
 			return nil, usagef("%s %q lacks a value; write it like LR=1e-3,1e-4", flag, pair)
 		}
-		if slices.ContainsFunc(overrides, func(earlier spec.Override) bool { return earlier.Path[1] == name }) {
+		if slices.ContainsFunc(overrides, func(earlier document.Override) bool { return earlier.Path[1] == name }) {
 			return nil, usagef("%s has %s twice; give all its values at once, with commas between them", flag, name)
 		}
-		overrides = append(overrides, spec.Override{Flag: flag, Path: []string{key, name}, Values: values, List: true})
+		overrides = append(overrides, document.Override{Flag: flag, Path: []string{key, name}, Values: values, List: true})
 	}
 	return overrides, nil
 }
 
-func (s *specSource) overrides(args []string) ([]spec.Override, error) {
+func (s *specSource) overrides(args []string) ([]document.Override, error) {
 	overrides, err := s.flagOverrides()
 	if err != nil {
 		return nil, err
@@ -317,7 +318,7 @@ func (s *specSource) overrides(args []string) ([]spec.Override, error) {
 	if _, err := os.Stat(args[0]); err != nil && len(args) == 1 && strings.Contains(args[0], " ") {
 		s.notef("warning: %q is taken as the name of one program; to run it in a shell, give it as --command", args[0])
 	}
-	return append(overrides, spec.Override{Flag: "the arguments", Path: []string{"command"}, Values: args, List: true}), nil
+	return append(overrides, document.Override{Flag: "the arguments", Path: []string{"command"}, Values: args, List: true}), nil
 }
 
 // checkStrayWords catches a word that was meant for a flag, and would become the program.

@@ -9,9 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/decide/admit"
-	"github.com/berth/berth/internal/spec"
-	"github.com/berth/berth/internal/ulimit"
+	"github.com/berth/berth/internal/core/admission"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/support/ulimit"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -23,7 +24,7 @@ type submission struct {
 	cleanEnv bool
 
 	job       events.JobSpec
-	positions spec.Positions
+	positions document.Positions
 }
 
 func (a *app) submissionFlags(command *cobra.Command) *submission {
@@ -48,7 +49,7 @@ func (s *submission) options() client.SubmitOptions {
 		return options
 	}
 	if !s.cleanEnv {
-		options.Environment = spec.Inheritable(s.Environ)
+		options.Environment = jobspec.Inheritable(s.Environ)
 	}
 	options.Environment = append(options.Environment, ulimit.Variable+"="+ulimit.Describe())
 	return options
@@ -67,7 +68,7 @@ func (s *submission) send(ctx context.Context, berth *client.Client) (*events.Jo
 }
 
 func (s *submission) explain(rejected *client.RejectedError) error {
-	if size := len(strings.Join(s.options().Environment, "")); rejected.Reason.Code == events.CodeTooLarge && size > admit.MaxRequestBytes/2 {
+	if size := len(strings.Join(s.options().Environment, "")); rejected.Reason.Code == events.CodeTooLarge && size > admission.MaxRequestBytes/2 {
 		s.notef("this shell's variables take %s of the request; --clean-env leaves them out", events.Size(size).Rounded())
 	}
 	return locate(rejected, s.positions)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -95,7 +95,7 @@ func (a *app) teamSet() *cobra.Command {
 // warnOfLimitsBeyondFleet catches a slip in a model's name, which would leave a limit without effect, and
 // quotas that promise more than there is.
 func (a *app) warnOfLimitsBeyondFleet(ctx context.Context, berth *client.Client, set events.TeamSet) {
-	given, _ := spec.ChangeTeam(events.Team{}, set) // the server has taken it
+	given, _ := config.ChangeTeam(events.Team{}, set) // the server has taken it
 	if len(given.Quota)+len(given.Ceiling) == 0 {
 		return
 	}

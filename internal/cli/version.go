@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/version"
+	"github.com/berth/berth/internal/support/version"
 )
 
 func (a *app) versionCommand() *cobra.Command {

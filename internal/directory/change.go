@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -117,7 +117,7 @@ func (d *Directory) changeAgent(change events.AccountChange, now time.Time) (Age
 		return *known, nil
 	case change.Action == events.AccountAdd && known != nil:
 		return Agent{}, refuse(events.CodeInUse, "there is an agent %s already; berth user rotate --agent revokes it and gives a new command to join with", change.Name)
-	case change.Action == events.AccountAdd && !spec.ValidNodeName(change.Name):
+	case change.Action == events.AccountAdd && !jobspec.ValidNodeName(change.Name):
 		return Agent{}, refuse(events.CodeInvalid, "%.80q cannot name a node; use letters, digits, ., _ and -", change.Name)
 	case change.Action != events.AccountAdd && known == nil:
 		return Agent{}, refuse(events.CodeNotFound, "there is no agent %.80q; berth user list shows them", change.Name)

@@ -7,14 +7,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
-func open(t *testing.T, server *bustest.Server) *Shared {
+func open(t *testing.T, server *natstest.Server) *Shared {
 	t.Helper()
 	shared, err := Open(t.Context(), server.Connect())
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	return shared
 }
 
@@ -33,18 +33,18 @@ func expectRefusal(t *testing.T, err error, want string) {
 }
 
 func TestTwoAdminsCannotBothBeRemovedAtOnce(t *testing.T) {
-	server := bustest.Start(t)
+	server := natstest.Start(t)
 	first, second := open(t, server), open(t, server)
 	for _, name := range []string{"user-a", "user-b"} {
 		_, err := first.Change(t.Context(), applying(events.AccountChange{Action: events.AccountAdd, Name: name, Team: "team-a", Admin: new(true), Password: rand.Text(), Token: rand.Text()}))
-		bustest.Must(t, err)
+		natstest.Must(t, err)
 	}
 	overtaken := false
 	_, err := first.Change(t.Context(), func(d *Directory) error {
 		if !overtaken {
 			overtaken = true
 			_, err := second.Change(t.Context(), applying(events.AccountChange{Action: events.AccountRemove, Name: "user-a"}))
-			bustest.Must(t, err)
+			natstest.Must(t, err)
 		}
 		return applying(events.AccountChange{Action: events.AccountRemove, Name: "user-b"})(d)
 	})
@@ -55,11 +55,11 @@ func TestTwoAdminsCannotBothBeRemovedAtOnce(t *testing.T) {
 }
 
 func TestADirectoryThatCannotBeReadIsLeftAsItIs(t *testing.T) {
-	server := bustest.Start(t)
+	server := natstest.Start(t)
 	shared := open(t, server)
 	for stored, want := range map[string]string{`{"version": 2}`: "upgrade berth", `{"version": 1, "users": 1}`: "damaged", "": "damaged"} {
 		revision, err := shared.bucket.PutString(t.Context(), key, stored)
-		bustest.Must(t, err)
+		natstest.Must(t, err)
 		_, err = shared.Change(t.Context(), func(*Directory) error { return nil })
 		expectRefusal(t, err, want)
 		entry, err := shared.bucket.Get(t.Context(), key)
@@ -73,12 +73,12 @@ func TestAnInvitationWorksOnceAndForADay(t *testing.T) {
 	d, now, password := &Directory{}, time.Now(), rand.Text()
 	invite := events.AccountChange{Action: events.AccountAdd, Name: "gpu-7", Agent: true, Password: rand.Text()}
 	for range 2 { // as after a lost answer
-		bustest.Must(t, applying(invite)(d))
+		natstest.Must(t, applying(invite)(d))
 	}
 	invitation, id := d.Agents[0].Invitation, strings.Repeat("a", agentIDLength)
 	expectRefusal(t, d.Join(invitation, id, password, now.Add(invitationLife+time.Minute)), "expired")
 	for range 2 {
-		bustest.Must(t, d.Join(invitation, id, password, now))
+		natstest.Must(t, d.Join(invitation, id, password, now))
 	}
 	expectRefusal(t, d.Join(invitation, strings.Repeat("b", agentIDLength), password, now), "has been used")
 	expectRefusal(t, d.Join(invitation, id, rand.Text(), now), "has been used")

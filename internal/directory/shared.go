@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/state"
 )
 
@@ -65,7 +65,7 @@ func Open(ctx context.Context, conn *nats.Conn) (*Shared, error) {
 	s.bucket, err = js.KeyValue(ctx, Bucket)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
 		s.bucket, err = js.CreateKeyValue(ctx, jetstream.KeyValueConfig{
-			Bucket: Bucket, Description: "Users and agents, with hashes of their credentials", Metadata: bus.FormatMetadata(), Replicas: bus.Replicas(conn),
+			Bucket: Bucket, Description: "Users and agents, with hashes of their credentials", Metadata: eventlog.FormatMetadata(), Replicas: eventlog.Replicas(conn),
 		})
 	}
 	if err == nil {

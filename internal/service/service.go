@@ -14,7 +14,7 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/telemetry"
 	"github.com/berth/berth/pkg/events"
@@ -23,7 +23,7 @@ import (
 // Env is what a service runs in.
 type Env struct {
 	Conn   *nats.Conn
-	Log    *bus.Log
+	Log    *eventlog.Log
 	Logger *slog.Logger
 	Tracer trace.Tracer
 	// Monitor is the process's.
@@ -58,7 +58,7 @@ func (e Env) Lead(ctx context.Context, service string, work func(context.Context
 			return nil // being stopped is no failure
 		case e.Log.Err() != nil:
 			return e.Log.Err()
-		case errors.Is(err, bus.ErrDeposed):
+		case errors.Is(err, eventlog.ErrDeposed):
 			e.Logger.Info("standing by: another instance has taken over")
 		case fmt.Sprint(err) != told || time.Since(began) > steadyAfter:
 			e.Logger.Warn("starting again", "cause", err)
@@ -102,7 +102,7 @@ func (e Env) serveTerm(ctx context.Context, service string, recorder *telemetry.
 			_, active := writer.Active(st)
 			return !active
 		})
-		end(cmp.Or(err, bus.ErrDeposed))
+		end(cmp.Or(err, eventlog.ErrDeposed))
 	}()
 	err = work(ctx, term)
 	return cmp.Or(context.Cause(ctx), err)
@@ -115,7 +115,7 @@ type Term struct {
 
 	env      Env
 	service  string
-	writer   *bus.Writer
+	writer   *eventlog.Writer
 	recorder *telemetry.Recorder
 	cause    string // of facts that no request and no job's fact has led to
 }
@@ -124,7 +124,7 @@ type Term struct {
 func (t *Term) Read(read func(*state.State)) (err error) {
 	t.env.Log.Read(func(st *state.State) {
 		if _, active := t.writer.Active(st); !active {
-			err = bus.ErrDeposed
+			err = eventlog.ErrDeposed
 			return
 		}
 		read(st)

@@ -10,8 +10,8 @@ import (
 	sdk "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/service/servicetest"
 	"github.com/berth/berth/internal/state"
@@ -49,18 +49,18 @@ func about(job string, data any) events.Event {
 func accept(job string) events.Event { return about(job, &events.JobAccepted{ID: job}) }
 
 func TestStandbyTakesOverWhenTheActiveInstanceStops(t *testing.T) {
-	server := bustest.Start(t)
+	server := natstest.Start(t)
 	firstSpells, stopFirst := lead(servicetest.New(t, server))
-	first := bustest.Receive(t, firstSpells)
+	first := natstest.Receive(t, firstSpells)
 	secondSpells, _ := lead(servicetest.New(t, server))
-	bustest.Must(t, first.Commit(t.Context(), []events.Event{accept("job")}))
+	natstest.Must(t, first.Commit(t.Context(), []events.Event{accept("job")}))
 	if len(secondSpells) > 0 {
 		t.Fatal("two instances are at work")
 	}
 	stopFirst()
 
-	second := bustest.Receive(t, secondSpells)
-	bustest.Must(t, second.Read(func(st *state.State) {
+	second := natstest.Receive(t, secondSpells)
+	natstest.Must(t, second.Read(func(st *state.State) {
 		if st.Job("job") == nil || second.Takeover <= first.Takeover {
 			t.Errorf("term %d follows term %d, and sees the job %v", second.Takeover, first.Takeover, st.Job("job"))
 		}
@@ -68,36 +68,36 @@ func TestStandbyTakesOverWhenTheActiveInstanceStops(t *testing.T) {
 }
 
 func TestTermEndsWhenARivalHasWritten(t *testing.T) {
-	p := servicetest.New(t, bustest.Start(t))
+	p := servicetest.New(t, natstest.Start(t))
 	spells, _ := lead(p)
-	old := bustest.Receive(t, spells)
+	old := natstest.Receive(t, spells)
 
 	// What an instance writes once it has found this one stalled.
 	data, err := events.Event{ID: "takeover", Source: state.Source("matcher"), Data: &events.ServiceStarted{Instance: "rival"}}.MarshalJSON()
-	bustest.Must(t, err)
-	bustest.Must(t, p.Conn.Publish("berth.log.matcher.fleet.service.matcher", data))
-	bustest.Receive(t, old.ended)
-	if err := old.Read(func(*state.State) { t.Error("a term that is over may still decide") }); !errors.Is(err, bus.ErrDeposed) {
-		t.Errorf("reading gave %v, want %v", err, bus.ErrDeposed)
+	natstest.Must(t, err)
+	natstest.Must(t, p.Conn.Publish("berth.log.matcher.fleet.service.matcher", data))
+	natstest.Receive(t, old.ended)
+	if err := old.Read(func(*state.State) { t.Error("a term that is over may still decide") }); !errors.Is(err, eventlog.ErrDeposed) {
+		t.Errorf("reading gave %v, want %v", err, eventlog.ErrDeposed)
 	}
-	if err := old.Commit(t.Context(), []events.Event{accept("late")}); !errors.Is(err, bus.ErrDeposed) {
-		t.Errorf("writing gave %v, want %v", err, bus.ErrDeposed)
+	if err := old.Commit(t.Context(), []events.Event{accept("late")}); !errors.Is(err, eventlog.ErrDeposed) {
+		t.Errorf("writing gave %v, want %v", err, eventlog.ErrDeposed)
 	}
 	// The rival does not answer, so this instance takes over again.
-	bustest.Must(t, bustest.Receive(t, spells).Commit(t.Context(), []events.Event{accept("job")}))
+	natstest.Must(t, natstest.Receive(t, spells).Commit(t.Context(), []events.Event{accept("job")}))
 }
 
 func TestWorkStartsAfreshAfterAFailureAndANATSRestart(t *testing.T) {
-	server := bustest.Start(t)
+	server := natstest.Start(t)
 	p := servicetest.New(t, server)
 	spells, _ := lead(p)
-	first := bustest.Receive(t, spells)
-	bustest.Must(t, first.Commit(t.Context(), []events.Event{accept("before")}))
+	first := natstest.Receive(t, spells)
+	natstest.Must(t, first.Commit(t.Context(), []events.Event{accept("before")}))
 	first.fail <- errors.New("a write failed")
 	server.Restart()
 	for {
-		next := bustest.Receive(t, spells)
-		err := next.Commit(bustest.Context(t), []events.Event{accept("after")})
+		next := natstest.Receive(t, spells)
+		err := next.Commit(natstest.Context(t), []events.Event{accept("after")})
 		if err == nil {
 			break
 		}
@@ -107,8 +107,8 @@ func TestWorkStartsAfreshAfterAFailureAndANATSRestart(t *testing.T) {
 }
 
 func TestServiceStopsWhenTheLogCannotBeRead(t *testing.T) {
-	p := servicetest.New(t, bustest.Start(t))
-	err := p.Lead(bustest.Context(t), "matcher", func(ctx context.Context, term *service.Term) error {
+	p := servicetest.New(t, natstest.Start(t))
+	err := p.Lead(natstest.Context(t), "matcher", func(ctx context.Context, term *service.Term) error {
 		return term.Commit(ctx, []events.Event{{Team: events.FleetTeam, Data: &events.FormatRaised{Format: state.Format + 1}}})
 	})
 	if err == nil || !strings.Contains(err.Error(), "upgrade berth") {
@@ -121,7 +121,7 @@ func TestFactsOfAJobFormOneChainAcrossServices(t *testing.T) {
 		submitter = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 		canceller = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
 	)
-	server, recorder := bustest.Start(t), tracetest.NewSpanRecorder()
+	server, recorder := natstest.Start(t), tracetest.NewSpanRecorder()
 	write := func(name string, facts ...events.Event) {
 		p := servicetest.New(t, server)
 		p.Tracer = sdk.NewTracerProvider(sdk.WithSpanProcessor(recorder)).Tracer("test")

@@ -3,7 +3,7 @@ package sim
 import (
 	"slices"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -12,11 +12,11 @@ import (
 // knows them. There each member is a job of its own, and a rerun is one more beside it.
 func withReplayedDependencies(st *state.State, job *state.Job) events.JobSpec {
 	replayed := job.Spec
-	for _, list := range spec.DependenciesOf(&replayed) {
+	for _, list := range jobspec.DependenciesOf(&replayed) {
 		var references []string
 		for _, reference := range *list.References {
 			target := st.Exact(reference)
-			if list.Kind == spec.AfterEach {
+			if list.Kind == jobspec.AfterEach {
 				target.Indices = events.IndicesFrom(job.Index(), job.Index())
 			}
 			if target.Array != nil {

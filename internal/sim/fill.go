@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/decide/survey"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/core/capacity"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -15,11 +15,11 @@ import (
 // 2023). They are shuffled, then cut short or topped up with random draws to ask for a
 // percentage of the fleet's GPUs. They arrive a second apart and never end.
 func Fill(jobs []Arrival, nodes []events.Node, percent int, seed int64) []Arrival {
-	var capacity, demand int64
+	var total, demand int64
 	for _, node := range nodes {
-		for _, gpu := range survey.Describe(node.Machine).GPUs {
+		for _, gpu := range capacity.Describe(node.Machine).GPUs {
 			if gpu.InService() {
-				capacity += events.WholeGPU
+				total += events.WholeGPU
 			}
 		}
 	}
@@ -40,7 +40,7 @@ func Fill(jobs []Arrival, nodes []events.Node, percent int, seed int64) []Arriva
 		}
 		milli := demandOf(filled[i].Spec)
 		// The method stops on what the job takes of one GPU, not on all that it takes.
-		if i > 0 && (demand+min(milli, events.WholeGPU))*100 > capacity*int64(percent) {
+		if i > 0 && (demand+min(milli, events.WholeGPU))*100 > total*int64(percent) {
 			filled = filled[:i]
 			break
 		}
@@ -49,7 +49,7 @@ func Fill(jobs []Arrival, nodes []events.Node, percent int, seed int64) []Arriva
 	for i := range filled {
 		job := &filled[i]
 		job.At, job.Duration, job.CancelAt = epoch.Add(time.Duration(i)*time.Second), Forever, time.Time{}
-		job.Spec = spec.Ungated(job.Spec)
+		job.Spec = jobspec.Ungated(job.Spec)
 		job.Spec.Time = 0
 		job.Spec.Reservation, job.Spec.Spill, job.Spec.Stage = "", false, nil
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/internal/core/admission"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -108,7 +108,7 @@ func bookingOf(r *state.Reservation, end time.Time) Arrival {
 
 // faultOf finds what intake would never have written, and what the cores therefore do not check.
 func faultOf(fact events.Event) string {
-	accepted := admit.Acceptance(fact)
+	accepted := admission.Acceptance(fact)
 	array, isArray := fact.Data.(*events.ArrayAccepted)
 	switch {
 	case fact.Time.IsZero():

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/audit"
-	"github.com/berth/berth/internal/decide/match"
+	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/sim"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
@@ -103,10 +103,10 @@ func TestLongLivedMatcherDecidesAsAFreshOne(t *testing.T) {
 	firm.preemptible, firm.limits = false, false // which is when most is remembered
 	for _, m := range []mix{everything, firm} {
 		eachScene(t, 8, m, func(t *testing.T, s scene) {
-			var old match.Matcher
+			var old scheduler.Matcher
 			s.play(t, func(st *state.State, fact events.Event) {
 				facts, wake := old.Round(st, fact.Time)
-				if fresh, freshWake := new(match.Matcher).Round(st, fact.Time); !reflect.DeepEqual(facts, fresh) || !wake.Equal(freshWake) {
+				if fresh, freshWake := new(scheduler.Matcher).Round(st, fact.Time); !reflect.DeepEqual(facts, fresh) || !wake.Equal(freshWake) {
 					t.Fatalf("before fact %d the old matcher says\n%sand a fresh one\n%s", fact.Sequence, story(st, facts), story(st, fresh))
 				}
 			})
@@ -139,7 +139,7 @@ func wantSilence(t *testing.T, log []events.Event, now time.Time) {
 	for _, fact := range log {
 		apply(fact)
 	}
-	var matcher match.Matcher
+	var matcher scheduler.Matcher
 	for range 6 {
 		now = now.Add(time.Millisecond)
 		facts, wake := matcher.Round(st, now)

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/internal/decide/match"
+	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -17,9 +17,9 @@ func TestWhyAgreesWithTheRoundAndNamesNoOtherTeamsJob(t *testing.T) {
 			if fact.Sequence%7 != 0 {
 				return
 			}
-			facts, _ := new(match.Matcher).Round(st, fact.Time)
+			facts, _ := new(scheduler.Matcher).Round(st, fact.Time)
 			for _, job := range st.Queue() {
-				plan := match.Why(st, job, fact.Time)
+				plan := scheduler.Why(st, job, fact.Time)
 				starts := slices.ContainsFunc(facts, func(decided events.Event) bool {
 					_, placed := decided.Data.(*events.JobPlaced)
 					return placed && decided.Subject == job.ID

@@ -8,7 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -30,14 +32,14 @@ type Trace struct {
 }
 
 func problem(name string, line int, format string, args ...any) error {
-	return spec.Problems{{Position: spec.Position{Origin: name, Line: line}, Message: fmt.Sprintf(format, args...)}}
+	return document.Problems{{Position: document.Position{Origin: name, Line: line}, Message: fmt.Sprintf(format, args...)}}
 }
 
 // ReadTrace tells a file's format by its first line: JSON lines, the output of berth events, or
 // the CSV of a published trace. gpusPerNode splits jobs whose trace gives only a total. An
 // error is spec.Problems.
 func ReadTrace(name string, data []byte, gpusPerNode int) (trace Trace, err error) {
-	data, err = spec.Text(name, data)
+	data, err = jobspec.Text(name, data)
 	if err != nil {
 		return trace, err
 	}
@@ -77,7 +79,7 @@ func eachLine(data []byte, visit func(number int, line []byte) error) error {
 
 func readLines(name string, data []byte) (arrivals []Arrival, err error) {
 	err = eachLine(data, func(number int, line []byte) error {
-		read, err := spec.ReadArrival(spec.Position{Origin: name, Line: number}, line)
+		read, err := jobspec.ReadArrival(document.Position{Origin: name, Line: number}, line)
 		if err != nil {
 			return err
 		}
@@ -99,14 +101,14 @@ func readLines(name string, data []byte) (arrivals []Arrival, err error) {
 
 // ReadFleet reads a fleet file, or the node list of the Alibaba trace. An error is spec.Problems.
 func ReadFleet(name string, data []byte) ([]events.Node, error) {
-	text, err := spec.Text(name, data)
+	text, err := jobspec.Text(name, data)
 	if err != nil {
 		return nil, err
 	}
 	if header, _, _ := bytes.Cut(bytes.TrimSpace(text), []byte("\n")); bytes.Contains(bytes.ToLower(header), []byte("cpu_milli")) {
 		return readNodesCSV(name, text)
 	}
-	nodes, err := spec.ReadFleet(name, data)
+	nodes, err := config.ReadFleet(name, data)
 	if err != nil && strings.HasSuffix(strings.ToLower(name), ".csv") {
 		err = problem(name, 1, "the first line of a CSV of nodes must be the header sn,cpu_milli,memory_mib,gpu,model")
 	}

@@ -12,8 +12,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/sim"
-	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/pkg/events"
 )
@@ -37,7 +38,7 @@ const (
 // describeArrival gives "AT+DURATION TEAM/USER NAME NODESxGPUS...".
 func describeArrival(a sim.Arrival) string {
 	text := fmt.Sprintf("%s+%s %s/%s %s", a.At.Sub(time.Unix(0, 0)), a.Duration, a.Team, a.User, a.Spec.Name)
-	for _, pool := range spec.Normalize(a.Spec).Pools {
+	for _, pool := range jobspec.Normalize(a.Spec).Pools {
 		if len(pool.Resources.GPU) > 0 {
 			text += fmt.Sprintf(" %dx%s", pool.Size(), pool.Resources.GPU[0])
 		}
@@ -81,7 +82,7 @@ func TestAPodKeepsItsAmountsAndAlternatives(t *testing.T) {
 
 func expectProblem(t *testing.T, input string, err error, want string) {
 	t.Helper()
-	if _, isProblem := errors.AsType[spec.Problems](err); !isProblem || !strings.HasPrefix(err.Error(), want) {
+	if _, isProblem := errors.AsType[document.Problems](err); !isProblem || !strings.HasPrefix(err.Error(), want) {
 		t.Errorf("%q: got %v, want %s", input, err, want)
 	}
 }
@@ -224,7 +225,7 @@ func TestFillCutsOrTopsUpToTheDemand(t *testing.T) {
 
 func expectLocated(t *testing.T, err error) {
 	t.Helper()
-	if problems, ok := errors.AsType[spec.Problems](err); !ok || problems[0].Origin != "f" {
+	if problems, ok := errors.AsType[document.Problems](err); !ok || problems[0].Origin != "f" {
 		t.Fatalf("the error does not name the file: %v", err)
 	}
 }

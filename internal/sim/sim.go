@@ -13,11 +13,11 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/berth/berth/internal/decide/admit"
-	"github.com/berth/berth/internal/decide/book"
-	"github.com/berth/berth/internal/decide/match"
-	"github.com/berth/berth/internal/decide/survey"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/core/admission"
+	"github.com/berth/berth/internal/core/booking"
+	"github.com/berth/berth/internal/core/capacity"
+	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -56,7 +56,7 @@ type Setup struct {
 	Nodes    []events.Node
 	Teams    []events.Team
 	Settings events.Policy
-	Policy   match.Policy
+	Policy   scheduler.Policy
 	// DropUnplaced discards a job that cannot start on arrival.
 	DropUnplaced bool
 	// Fact, if set, gets each fact. Progress, if set, is told now and then how many jobs have arrived.
@@ -67,9 +67,9 @@ type Setup struct {
 type simulation struct {
 	Setup
 	st      *state.State
-	matcher match.Matcher
-	desk    book.Desk
-	keeper  book.Keeper
+	matcher scheduler.Matcher
+	desk    booking.Desk
+	keeper  booking.Keeper
 	now     time.Time
 	timers  timers
 	wake    time.Time
@@ -95,7 +95,7 @@ func Run(ctx context.Context, setup Setup, arrivals []Arrival) (*Result, error) 
 	arrivals = slices.Clone(arrivals)
 	slices.SortStableFunc(arrivals, func(a, b Arrival) int { return a.At.Compare(b.At) })
 	s := &simulation{
-		Setup: setup, st: state.New(), matcher: match.Matcher{Policy: setup.Policy, NoWaiting: setup.DropUnplaced},
+		Setup: setup, st: state.New(), matcher: scheduler.Matcher{Policy: setup.Policy, NoWaiting: setup.DropUnplaced},
 		now: arrivals[0].At, jobs: map[string]*simulated{}, byKey: map[string]string{},
 	}
 	s.setUp(arrivals)
@@ -121,7 +121,7 @@ func Run(ctx context.Context, setup Setup, arrivals []Arrival) (*Result, error) 
 
 // setUp gives a team that is not set any priority, since a trace knows nothing of caps.
 func (s *simulation) setUp(arrivals []Arrival) {
-	s.write("intake", admit.ChangeSettings(s.st, s.Settings)...)
+	s.write("intake", admission.ChangeSettings(s.st, s.Settings)...)
 	for _, team := range s.Teams {
 		s.write("intake", teamFact(team))
 	}
@@ -132,7 +132,7 @@ func (s *simulation) setUp(arrivals []Arrival) {
 			s.write("intake", teamFact(team))
 		}
 	}
-	facts, complaints := survey.Report(s.st, "sim", s.Nodes)
+	facts, complaints := capacity.Report(s.st, "sim", s.Nodes)
 	s.write("probe-hosts", facts...)
 	if len(complaints) > 0 {
 		s.err = errors.New(complaints[0])
@@ -164,20 +164,20 @@ func (s *simulation) advance(arrivals []Arrival) bool {
 func (s *simulation) arrive(position int, arrival *Arrival) {
 	if arrival.Reservation != nil {
 		caller := state.Caller{Team: arrival.Team, User: arrival.User, Admin: true}
-		s.write("intake", admit.Decide(s.st, admit.Booking(caller, "sim", strconv.Itoa(position+1), *arrival.Reservation), s.now).Fact)
+		s.write("intake", admission.Decide(s.st, admission.Booking(caller, "sim", strconv.Itoa(position+1), *arrival.Reservation), s.now).Fact)
 		s.keepCalendar() // so that a job of the same moment can name it
 		return
 	}
 	job := arrival.Spec
 	job.Secrets = nil
-	for _, list := range spec.DependenciesOf(&job) {
+	for _, list := range jobspec.DependenciesOf(&job) {
 		*list.References = slices.Clone(*list.References)
 		for i, reference := range *list.References {
 			(*list.References)[i] = cmp.Or(s.byKey[reference], reference)
 		}
 	}
 	caller := state.Caller{Team: arrival.Team, User: arrival.User}
-	fact := admit.Decide(s.st, admit.Submission(caller, "sim", strconv.Itoa(position+1), job), s.now).Fact
+	fact := admission.Decide(s.st, admission.Submission(caller, "sim", strconv.Itoa(position+1), job), s.now).Fact
 	s.write("intake", fact)
 	if refusal := fact.Refusal(); refusal != nil {
 		for range arrival.Size() {
@@ -220,14 +220,14 @@ func (s *simulation) giveUp(job *state.Job) {
 	if job.State == events.Queued && len(job.Attempts) == 0 {
 		s.jobs[job.ID].dropped = true
 		s.write("intake", job.Fact(&events.JobCancelling{ID: job.ID, Name: job.Name, By: job.User}))
-		s.write("intake", admit.FinishAbandoned(s.st)...)
+		s.write("intake", admission.FinishAbandoned(s.st)...)
 	}
 }
 
 // settle lets the services answer each other until they have nothing more to say.
 func (s *simulation) settle() {
 	for s.err == nil {
-		facts := admit.FinishAbandoned(s.st)
+		facts := admission.FinishAbandoned(s.st)
 		if len(facts) > 0 {
 			s.write("intake", facts...)
 			continue

@@ -5,14 +5,14 @@ import (
 	"container/heap"
 	"time"
 
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
 
 // attempt stands in for the processes of one attempt.
 type attempt struct {
-	progress *launch.Progress
+	progress *attempts.Progress
 	end      time.Time     // zero if they never end by themselves
 	saves    time.Duration // of the work, if they reach the time limit
 	over     bool
@@ -21,20 +21,20 @@ type attempt struct {
 // launch starts a placed gang at once, and arranges its end.
 func (s *simulation) launch(job *state.Job) {
 	sim, placed := s.jobs[job.ID], job.Last()
-	a := &attempt{progress: launch.NewProgress(placed.Number, len(placed.Tasks), true, s.now)}
+	a := &attempt{progress: attempts.NewProgress(placed.Number, len(placed.Tasks), true, s.now)}
 	sim.attempt = a
-	s.report(job, a, launch.Observation{Phase: launch.Running, Started: true})
+	s.report(job, a, attempts.Observation{Phase: attempts.Running, Started: true})
 
-	result := launch.Observation{ExitCode: new(0)}
+	result := attempts.Observation{ExitCode: new(0)}
 	duration := sim.Duration - sim.done
 	if placed.Stage {
 		duration = sim.StageDuration
 	}
-	if limit := time.Duration(launch.SpecOf(job).Time); limit > 0 && (duration == Forever || duration > limit) {
+	if limit := time.Duration(attempts.SpecOf(job).Time); limit > 0 && (duration == Forever || duration > limit) {
 		if duration != Forever && goesOn(job, placed) {
 			a.saves = limit
 		}
-		duration, result = limit, launch.Observation{ExitCode: new(sigterm), Failure: events.CodeTimeLimit}
+		duration, result = limit, attempts.Observation{ExitCode: new(sigterm), Failure: events.CodeTimeLimit}
 	} else if sim.Fails && !placed.Stage {
 		result.ExitCode = new(1)
 	}
@@ -54,15 +54,15 @@ const sigterm = 128 + 15
 // evict lets a victim use all of its grace period, unless it would end sooner anyway.
 func (s *simulation) evict(job *state.Job) {
 	a := s.jobs[job.ID].attempt
-	s.report(job, a, launch.Observation{})
+	s.report(job, a, attempts.Observation{})
 	if gone := s.now.Add(job.Grace()); a.end.IsZero() || gone.Before(a.end) {
-		s.at(gone, func() { s.end(job, a, launch.Observation{ExitCode: new(sigterm), Failure: events.CodeCancelled}) })
+		s.at(gone, func() { s.end(job, a, attempts.Observation{ExitCode: new(sigterm), Failure: events.CodeCancelled}) })
 	}
 }
 
-func (s *simulation) end(job *state.Job, a *attempt, result launch.Observation) {
+func (s *simulation) end(job *state.Job, a *attempt, result attempts.Observation) {
 	if !a.over {
-		a.over, result.Phase, result.Started, result.ExitedAt = true, launch.Gone, true, s.now
+		a.over, result.Phase, result.Started, result.ExitedAt = true, attempts.Gone, true, s.now
 		s.report(job, a, result)
 		if job.Last().Outcome.Reason.Code == events.CodeTimeLimit {
 			s.jobs[job.ID].done += a.saves
@@ -71,11 +71,11 @@ func (s *simulation) end(job *state.Job, a *attempt, result launch.Observation) 
 }
 
 // report says the same of every task, and writes what the launcher makes of that.
-func (s *simulation) report(job *state.Job, a *attempt, seen launch.Observation) {
+func (s *simulation) report(job *state.Job, a *attempt, seen attempts.Observation) {
 	for task := range job.Last().Tasks {
 		a.progress.Observe(task, seen)
 	}
-	s.write("launcher-hosts", launch.Step(s.st, job, a.progress, s.now).Facts...)
+	s.write("launcher-hosts", attempts.Step(s.st, job, a.progress, s.now).Facts...)
 }
 
 type timer struct {

@@ -5,7 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -118,11 +119,11 @@ func readNodesCSV(name string, data []byte) ([]events.Node, error) {
 	var nodes []events.Node
 	taken := map[string]bool{}
 	for t.next() {
-		node := spec.FleetNode{
+		node := config.FleetNode{
 			Name: t.text("sn"), CPU: events.Cores(t.whole("cpu_milli", mostAmount)), Memory: events.Size(t.whole("memory_mib", mostAmount)) * events.MB,
-			GPUs: []spec.FleetGPU{{Name: t.text("model"), Count: new(int(t.whole("gpu", mostGPUs)))}},
+			GPUs: []config.FleetGPU{{Name: t.text("model"), Count: new(int(t.whole("gpu", mostGPUs)))}},
 		}
-		if !spec.ValidNodeName(node.Name) || taken[node.Name] {
+		if !jobspec.ValidNodeName(node.Name) || taken[node.Name] {
 			t.fail("sn: %.80q is taken, or cannot name a node; use letters, digits, ., _ and -", node.Name)
 		} else if *node.GPUs[0].Count > 0 && node.GPUs[0].Name == "" {
 			t.fail("model: the node has GPUs, but no model")

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/directory"
-	"github.com/berth/berth/internal/disk"
+	"github.com/berth/berth/internal/support/disk"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/internal/disk"
+	"github.com/berth/berth/internal/support/disk"
 )
 
 func TestASlipInTheAccountsOpensNoDoor(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/disk"
+	"github.com/berth/berth/internal/support/disk"
 )
 
 const (

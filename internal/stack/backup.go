@@ -11,8 +11,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/disk"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/support/disk"
 	"github.com/berth/berth/pkg/client"
 )
 
@@ -21,7 +21,7 @@ import (
 var homeFiles = []string{"accounts.json", "authority.json", "config.yaml"}
 
 // Backup writes a stack to a new file, whether or not it is running.
-func Backup(ctx context.Context, p Process, path string, withOutput bool) (summary bus.Summary, err error) {
+func Backup(ctx context.Context, p Process, path string, withOutput bool) (summary eventlog.Summary, err error) {
 	if _, err := os.Lstat(path); err == nil {
 		return summary, fmt.Errorf("%s exists, and a backup overwrites nothing; give another name", path)
 	}
@@ -34,7 +34,7 @@ func Backup(ctx context.Context, p Process, path string, withOutput bool) (summa
 		}
 	}
 	err = p.withServer(ctx, func(conn *nats.Conn) error {
-		if _, err := patiently(ctx, p, conn, func() (bool, error) { return true, bus.ExpectLog(ctx, conn) }); err != nil {
+		if _, err := patiently(ctx, p, conn, func() (bool, error) { return true, eventlog.ExpectLog(ctx, conn) }); err != nil {
 			return err
 		}
 		log, err := p.openLog(ctx, conn)
@@ -42,7 +42,7 @@ func Backup(ctx context.Context, p Process, path string, withOutput bool) (summa
 			return err
 		}
 		defer log.Close()
-		for try := 0; try == 0 || (try < 3 && errors.Is(err, bus.ErrOvertaken)); try++ {
+		for try := 0; try == 0 || (try < 3 && errors.Is(err, eventlog.ErrOvertaken)); try++ {
 			err = disk.WriteFrom(path, func(file io.Writer) (err error) {
 				summary, err = log.Backup(ctx, file, files, withOutput)
 				return err

@@ -13,8 +13,8 @@ import (
 
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/directory"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/service"
-	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -69,7 +69,7 @@ func (w wiring) applicantOf(message *nats.Msg) *applicant {
 	a := &applicant{message: message}
 	a.invitation, a.invited = strings.CutPrefix(message.Subject, wire.JoinSubject(""))
 	a.caller, _ = service.CallerOf(w.users, message.Subject)
-	if json.Unmarshal(message.Data, &a.Enrol) != nil || (a.Name != "" && !spec.ValidNodeName(a.Name)) {
+	if json.Unmarshal(message.Data, &a.Enrol) != nil || (a.Name != "" && !jobspec.ValidNodeName(a.Name)) {
 		a.refusal = state.Caller{}.Refuse(events.CodeInvalid, "the request names no agent")
 	} else if !a.invited && !a.caller.Admin {
 		a.refusal = a.notAdmin()

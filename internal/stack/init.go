@@ -17,7 +17,7 @@ import (
 
 	"github.com/berth/berth/internal/agent"
 	"github.com/berth/berth/internal/directory"
-	"github.com/berth/berth/internal/disk"
+	"github.com/berth/berth/internal/support/disk"
 	"github.com/berth/berth/pkg/client"
 )
 

@@ -17,7 +17,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/berth/berth/internal/agent"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/client"
 )
 
@@ -27,34 +27,34 @@ func TestInitGivesEachPartyAnAccountAndKeepsThem(t *testing.T) {
 		Home: t.TempDir(), FirstUser: "user-a", NATSURL: "nats://127.0.0.1:1", ServerConfig: filepath.Join(t.TempDir(), "nats.conf"),
 		AgentHomes: map[string]string{"node": agentHome},
 	}
-	bustest.Must(t, Init(options))
+	natstest.Must(t, Init(options))
 	first, err := os.ReadFile(options.ServerConfig)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	running, err := agent.OpenFolder(agentFolder(agentHome, "node"))
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	defer running.Close()
-	bustest.Must(t, Init(options))
+	natstest.Must(t, Init(options))
 	if second, _ := os.ReadFile(options.ServerConfig); string(first) != string(second) {
 		t.Errorf("the server's settings changed from\n%s\nto\n%s", first, second)
 	}
 
 	settings, err := server.ProcessConfigFile(options.ServerConfig)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	settings.DontListen, settings.HTTPPort, settings.NoSigs, settings.StoreDir = true, 0, true, t.TempDir()
 	broker, err := server.NewServer(settings)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	broker.Start()
 	defer broker.WaitForShutdown()
 	defer broker.Shutdown()
-	bustest.Eventually(t, "the server", func() bool { return broker.ReadyForConnections(bustest.Patience) })
+	natstest.Eventually(t, "the server", func() bool { return broker.ReadyForConnections(natstest.Patience) })
 	user, err := client.ReadConfig(options.Home)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	for name, password := range map[string]string{user.NATSUser: user.NATSPassword, running.Identity.NATSUser: running.Identity.NATSPassword} {
 		conn, err := nats.Connect("nats://in-process", nats.InProcessServer(broker), nats.UserInfo(name, password))
-		bustest.Must(t, err)
+		natstest.Must(t, err)
 		streams, err := jetstream.New(conn)
-		bustest.Must(t, err)
-		if _, err := streams.AccountInfo(bustest.Context(t)); !errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
+		natstest.Must(t, err)
+		if _, err := streams.AccountInfo(natstest.Context(t)); !errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
 			t.Errorf("%s reaches the streams: %v", name, err)
 		}
 		conn.Close()
@@ -63,11 +63,11 @@ func TestInitGivesEachPartyAnAccountAndKeepsThem(t *testing.T) {
 
 func TestHealthFollowsTheProcess(t *testing.T) {
 	free, err := net.Listen("tcp", "127.0.0.1:0")
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	address := free.Addr().String()
-	bustest.Must(t, free.Close())
+	natstest.Must(t, free.Close())
 	monitor, stop, err := Process{Logger: slog.New(slog.DiscardHandler)}.openMonitor(address)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	expect := func(want string) {
 		t.Helper()
 		if err := CheckHealth(t.Context(), address); err == nil || !strings.Contains(err.Error(), want) {
@@ -76,7 +76,7 @@ func TestHealthFollowsTheProcess(t *testing.T) {
 	}
 	expect("still starting")
 	monitor.Ready(func(context.Context) error { return nil })
-	bustest.Must(t, CheckHealth(t.Context(), address))
+	natstest.Must(t, CheckHealth(t.Context(), address))
 	monitor.Ready(func(context.Context) error { return errors.New("no route") })
 	expect("no route")
 	stop()

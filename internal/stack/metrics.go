@@ -3,7 +3,7 @@ package stack
 import (
 	"context"
 
-	"github.com/berth/berth/internal/store"
+	"github.com/berth/berth/internal/backup"
 	"github.com/berth/berth/internal/telemetry"
 )
 
@@ -31,7 +31,7 @@ func (w wiring) measureStorage(scrape telemetry.Scrape) {
 	for stream, bytes := range w.log.StreamBytes(ctx) {
 		scrape.Add(streamGauge, float64(bytes), stream)
 	}
-	if free, size := store.In(w.Home).Space(); size > 0 {
+	if free, size := backup.In(w.Home).Space(); size > 0 {
 		scrape.Add(freeGauge, float64(free))
 		scrape.Add(sizeGauge, float64(size))
 		scrape.Add(fullGauge, telemetry.Flag(w.room() != nil))

@@ -15,21 +15,21 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/directory"
-	"github.com/berth/berth/internal/disk"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/disk"
 	"github.com/berth/berth/pkg/events"
 )
 
 // RestoreHome checks a backup, and gives a home those of its files that it lacks.
-func RestoreHome(home, path string) (bus.Summary, error) {
+func RestoreHome(home, path string) (eventlog.Summary, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return bus.Summary{}, err
+		return eventlog.Summary{}, err
 	}
 	defer func() { _ = file.Close() }()
-	summary, files, err := bus.CheckBackup(file)
+	summary, files, err := eventlog.CheckBackup(file)
 	if err != nil {
 		return summary, fmt.Errorf("%s cannot be restored: %w", path, err)
 	}
@@ -81,7 +81,7 @@ func Restore(ctx context.Context, p Process, path string) (restored Restored, er
 				return false, err
 			}
 			defer func() { _ = file.Close() }()
-			return true, bus.Restore(ctx, conn, file, func(st *state.State, summary bus.Summary) ([]events.Event, error) {
+			return true, eventlog.Restore(ctx, conn, file, func(st *state.State, summary eventlog.Summary) ([]events.Event, error) {
 				restored = Restored{Paused: listRestored(st.Doubtful(time.Now())), Running: listRestored(st.Placed()), AccountsAsOf: summary.Taken}
 				facts, err := restored.keepAccounts(ctx, conn, st, known)
 				return append(facts, events.Event{Team: events.FleetTeam, Subject: "log", Data: &events.LogRestored{Taken: summary.Taken}}), err

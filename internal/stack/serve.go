@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/berth/berth/internal/disk"
+	"github.com/berth/berth/internal/support/disk"
 	"github.com/berth/berth/pkg/client"
 )
 

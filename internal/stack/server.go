@@ -13,9 +13,9 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/berth/berth/internal/backup"
 	"github.com/berth/berth/internal/directory"
-	"github.com/berth/berth/internal/disk"
-	"github.com/berth/berth/internal/store"
+	"github.com/berth/berth/internal/support/disk"
 )
 
 // embedded is the NATS server inside berth up.
@@ -33,7 +33,7 @@ type embedded struct {
 // start lets in those whom the server knew when it stopped, since the directory is inside it,
 // and a client that is refused twice gives up.
 func (e *embedded) start(ctx context.Context) error {
-	streams, err := store.In(e.home).Verify()
+	streams, err := backup.In(e.home).Verify()
 	if err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func (e *embedded) options() (*server.Options, error) {
 		return nil, err
 	}
 	options.NoSigs, options.DisableJetStreamBanner, options.TLSConfig = true, true, e.tls
-	options.StoreDir, options.CustomClientAuthentication = string(store.In(e.home)), &e.gate
+	options.StoreDir, options.CustomClientAuthentication = string(backup.In(e.home)), &e.gate
 	// Every write is synced anyway. This is how soon the room of deleted output is free again.
 	options.SyncInterval = 5 * time.Second
 	options.DontListen = e.address == nil

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -23,7 +23,7 @@ type object = map[string]any
 // serverConfig is all of a server's settings but its accounts.
 func serverConfig(settings object) string {
 	maps.Copy(settings, object{
-		"max_payload": bus.MaxPayload,
+		"max_payload": eventlog.MaxPayload,
 		// The disk itself is the limit. The server's own guess would refuse to open the
 		// output stream on a small disk, or on one that has filled up since the last start.
 		"jetstream": object{"sync_interval": "always", "max_file_store": int64(events.PB), "max_memory_store": int64(events.GB)},

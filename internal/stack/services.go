@@ -17,10 +17,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/directory"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/service"
-	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/internal/telemetry"
 	"github.com/berth/berth/internal/vault"
 	"github.com/berth/berth/pkg/client"
@@ -49,7 +50,7 @@ func Services() []string { return []string{Intake, Probe, Matcher, Reservations,
 // Process is what every long-running command has.
 type Process struct {
 	Home     string
-	Settings spec.Settings
+	Settings config.Settings
 	// NATSURL names an external server, and wins over the settings.
 	NATSURL string
 	Getenv  func(string) string
@@ -172,7 +173,7 @@ func (r *runner) wait(ready func() error) error {
 type wiring struct {
 	Process
 	conn     *nats.Conn
-	log      *bus.Log
+	log      *eventlog.Log
 	accounts *Accounts
 	users    *directory.Shared
 	http     net.Listener
@@ -193,7 +194,7 @@ func (w wiring) startServices(r *runner, names []string) error {
 			return vault.Open(r.ctx, w.conn, cmp.Or(w.Getenv("BERTH_SECRET_KEY"), w.accounts.SecretKey))
 		})
 	})
-	openOutput := sync.OnceValues(func() (*bus.Output, error) { return w.openOutput(r.ctx) })
+	openOutput := sync.OnceValues(func() (*eventlog.Output, error) { return w.openOutput(r.ctx) })
 	start := func(name string, run func(context.Context, service.Env) error, attributes ...any) {
 		if slices.Contains(names, name) {
 			r.start(name, true, func(ctx context.Context, ready func()) error {
@@ -210,8 +211,8 @@ func (w wiring) startServices(r *runner, names []string) error {
 			return err
 		}
 		// A placement that the server cannot carry would hold up every job behind it.
-		policy := spec.FillPolicy(w.Settings.Policy)
-		policy.Limits.GangSize = min(policy.Limits.GangSize, bus.LargestGang(w.conn))
+		policy := jobspec.FillPolicy(w.Settings.Policy)
+		policy.Limits.GangSize = min(policy.Limits.GangSize, eventlog.LargestGang(w.conn))
 		return intake.Run(ctx, env, secrets, w.users, policy)
 	})
 	start(Intake, w.keepCompact, "part", compactor)

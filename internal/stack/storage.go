@@ -14,9 +14,9 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/backup"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/service"
-	"github.com/berth/berth/internal/store"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -24,7 +24,7 @@ import (
 func patiently[T any](ctx context.Context, p Process, conn *nats.Conn, open func() (T, error)) (T, error) {
 	var warning sync.Once
 	return retry(ctx, open, func(err error) bool {
-		passing := ctx.Err() == nil && bus.Passing(conn, err)
+		passing := ctx.Err() == nil && eventlog.Passing(conn, err)
 		if passing {
 			warning.Do(func() { p.Logger.Warn("waiting for JetStream", "cause", err) })
 		}
@@ -46,9 +46,9 @@ func retry[T any](ctx context.Context, try func() (T, error), mayPass func(error
 	}
 }
 
-func (p Process) openLog(ctx context.Context, conn *nats.Conn) (*bus.Log, error) {
+func (p Process) openLog(ctx context.Context, conn *nats.Conn) (*eventlog.Log, error) {
 	p.paceCollector()
-	log, err := patiently(ctx, p, conn, func() (*bus.Log, error) { return bus.Open(ctx, conn) })
+	log, err := patiently(ctx, p, conn, func() (*eventlog.Log, error) { return eventlog.Open(ctx, conn) })
 	if err == nil {
 		for _, warning := range log.Warnings() {
 			p.Logger.Warn(warning)
@@ -57,10 +57,10 @@ func (p Process) openLog(ctx context.Context, conn *nats.Conn) (*bus.Log, error)
 	return log, err
 }
 
-func (w wiring) openOutput(ctx context.Context) (*bus.Output, error) {
-	output, err := patiently(ctx, w.Process, w.conn, func() (*bus.Output, error) { return bus.OpenOutput(ctx, w.conn, w.Settings.Storage.Output) })
+func (w wiring) openOutput(ctx context.Context) (*eventlog.Output, error) {
+	output, err := patiently(ctx, w.Process, w.conn, func() (*eventlog.Output, error) { return eventlog.OpenOutput(ctx, w.conn, w.Settings.Storage.Output) })
 	if err == nil {
-		output.Disk = func() (bus.Disk, bool) { return store.In(w.Home).Disk(w.reserve()) }
+		output.Disk = func() (eventlog.Disk, bool) { return backup.In(w.Home).Disk(w.reserve()) }
 	}
 	return output, err
 }
@@ -71,7 +71,7 @@ const compactor = "compactor"
 func (w wiring) keepCompact(ctx context.Context, env service.Env) error {
 	return env.Lead(ctx, compactor, func(ctx context.Context, _ *service.Term) error {
 		env.Ready()
-		w.log.KeepCompact(ctx, cmp.Or(w.Settings.Storage.Facts, bus.DefaultFacts), func(err error) {
+		w.log.KeepCompact(ctx, cmp.Or(w.Settings.Storage.Facts, eventlog.DefaultFacts), func(err error) {
 			env.Logger.Warn("the log grows until a snapshot can be taken", "cause", err)
 		})
 		return nil
@@ -79,10 +79,10 @@ func (w wiring) keepCompact(ctx context.Context, env service.Env) error {
 }
 
 // room knows only of the embedded server's disk.
-func (p Process) room() error { return store.In(p.Home).Room(p.reserve()) }
+func (p Process) room() error { return backup.In(p.Home).Room(p.reserve()) }
 
 func (p Process) reserve() events.Size {
-	return cmp.Or(p.Settings.Storage.Reserve, store.DefaultReserve)
+	return cmp.Or(p.Settings.Storage.Reserve, backup.DefaultReserve)
 }
 
 var errWriteFailed = errors.New("the server must start again after a failed write")
@@ -129,7 +129,7 @@ func (e *embedded) checkRecovered(streams []string) error {
 	}
 	for _, name := range streams {
 		if !recovered[name] {
-			return store.In(e.home).Damaged(fmt.Errorf("the server cannot open the stream %s", name))
+			return backup.In(e.home).Damaged(fmt.Errorf("the server cannot open the stream %s", name))
 		}
 	}
 	return nil

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/berth/berth/internal/disk"
+	"github.com/berth/berth/internal/support/disk"
 	"github.com/berth/berth/pkg/client"
 )
 

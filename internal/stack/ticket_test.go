@@ -3,7 +3,7 @@ package stack
 import (
 	"testing"
 
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/client"
 )
 
@@ -12,7 +12,7 @@ func TestATicketHasThePublicAddressAndNoneOfTheIssuersCredentials(t *testing.T) 
 		NATSURL: "tls://admin:secret@127.0.0.1:1, other.example:2", NATSUser: "admin", NATSPassword: "secret", Token: "secret", NATSCreds: "admin.creds",
 		HTTPURL: "https://127.0.0.1:3", PublicHost: "berth.example", PublicHTTPHost: "2001:db8::1",
 	})
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	if want := (client.Config{Version: 1, NATSURL: "tls://berth.example:1,nats://other.example:2", HTTPURL: "https://[2001:db8::1]:3"}); ticket.Config != want {
 		t.Errorf("got %+v, want %+v", ticket.Config, want)
 	}

@@ -16,12 +16,12 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/internal/agent"
-	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/backup"
 	"github.com/berth/berth/internal/directory"
-	"github.com/berth/berth/internal/disk"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
-	"github.com/berth/berth/internal/store"
+	"github.com/berth/berth/internal/support/disk"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -145,7 +145,7 @@ func (u *up) awaitOwnTimeouts(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second) // another intake may be the active one
 	defer cancel()
-	own := spec.FillPolicy(u.Settings.Policy).Timeouts.Lost
+	own := jobspec.FillPolicy(u.Settings.Policy).Timeouts.Lost
 	_ = u.log.Wait(ctx, func(st *state.State) bool { return st.Policy.Timeouts.Lost <= own })
 }
 
@@ -201,7 +201,7 @@ func (u *up) open(ctx context.Context) (err error) {
 	}
 	u.undo = append(u.undo, u.log.Close)
 	if u.writeFailed != nil {
-		u.undo = append(u.undo, store.In(u.Home).KeepMark(u.log.Sequence))
+		u.undo = append(u.undo, backup.In(u.Home).KeepMark(u.log.Sequence))
 	}
 	err = u.openDirectory(ctx, u.server != nil)
 	if err == nil && u.server != nil {
@@ -293,7 +293,7 @@ func (u *up) admitOwnAgent(ctx context.Context) error {
 }
 
 func (p Process) warnOfServer(conn *nats.Conn) {
-	for _, warning := range bus.ServerWarnings(conn) {
+	for _, warning := range eventlog.ServerWarnings(conn) {
 		p.Logger.Warn(warning)
 	}
 }

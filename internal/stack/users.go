@@ -13,8 +13,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/internal/directory"
-	"github.com/berth/berth/internal/disk"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/disk"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )

@@ -7,21 +7,21 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
 // Dependent is a job or a submission that waits for the job or the array which lists it.
 type Dependent struct {
 	ID   string
-	Kind spec.DependencyKind
+	Kind jobspec.DependencyKind
 	// Indices is the members that it still waits for. Without any, it waits for all.
 	Indices events.Indices
 }
 
 // MarshalText writes the usual kind as the ID alone.
 func (d Dependent) MarshalText() ([]byte, error) {
-	if d.Kind == spec.After && d.Indices == nil {
+	if d.Kind == jobspec.After && d.Indices == nil {
 		return []byte(d.ID), nil
 	}
 	return fmt.Appendf(nil, "%s %s %s", d.ID, d.Kind, d.Indices), nil
@@ -31,7 +31,7 @@ func (d Dependent) MarshalText() ([]byte, error) {
 func (d *Dependent) UnmarshalText(text []byte) error {
 	id, rest, _ := strings.Cut(string(text), " ")
 	kind, indices, _ := strings.Cut(rest, " ")
-	d.ID, d.Kind = id, cmp.Or(spec.DependencyKind(kind), spec.After)
+	d.ID, d.Kind = id, cmp.Or(jobspec.DependencyKind(kind), jobspec.After)
 	return d.Indices.UnmarshalText([]byte(indices))
 }
 
@@ -45,11 +45,11 @@ func cloneDependents(dependents []Dependent) []Dependent {
 
 // dependency is the end of another job that keeps one from ever running. It outlasts that job.
 type dependency struct {
-	ID      string              `json:"id"`
-	Name    string              `json:"name"`
-	State   events.State        `json:"state"`
-	OfArray bool                `json:"of_array,omitzero"`
-	Kind    spec.DependencyKind `json:"kind,omitzero"`
+	ID      string                 `json:"id"`
+	Name    string                 `json:"name"`
+	State   events.State           `json:"state"`
+	OfArray bool                   `json:"of_array,omitzero"`
+	Kind    jobspec.DependencyKind `json:"kind,omitzero"`
 }
 
 func (d *dependency) outcome() events.Outcome {
@@ -59,9 +59,9 @@ func (d *dependency) outcome() events.Outcome {
 	}
 	state, message := events.Failed, fmt.Sprintf("it was to run after job %s (%s), which %s", d.ID, d.Name, how)
 	switch {
-	case d.Kind == spec.AfterFailure:
+	case d.Kind == jobspec.AfterFailure:
 		state, message = events.Cancelled, "it was to run after a failure, and none of the jobs in after_failure failed"
-	case d.Kind == spec.AfterEach:
+	case d.Kind == jobspec.AfterEach:
 		message = fmt.Sprintf("it was to run after the same index of the array %s (%s), which %s", d.ID, d.Name, how)
 	case d.OfArray:
 		message = fmt.Sprintf("it was to run after the array %s (%s), of which a member %s", d.ID, d.Name, how)
@@ -85,11 +85,11 @@ func (j *Job) countDependencies() {
 // await links a new job, or the block of a new submission, to what it waits for.
 func (s *State) await(job *Job, at time.Time) {
 	id, indices := job.ID, slices.Clone(job.indices())
-	for _, list := range spec.DependenciesOf(&job.Spec) {
+	for _, list := range jobspec.DependenciesOf(&job.Spec) {
 		for _, reference := range *list.References {
 			target := s.Exact(reference)
 			dependent := Dependent{id, list.Kind, target.Indices}
-			if list.Kind == spec.AfterEach {
+			if list.Kind == jobspec.AfterEach {
 				dependent.Indices = slices.Clone(indices)
 			}
 			s.link(dependent, target, at)
@@ -181,22 +181,22 @@ func (s *State) tell(d *Dependent, end ending, at time.Time) (settled bool) {
 	succeeded := end.State == events.Succeeded
 	var change func(*Job)
 	switch {
-	case d.Kind == spec.AfterFailure && end.State == events.Failed:
+	case d.Kind == jobspec.AfterFailure && end.State == events.Failed:
 		change = func(job *Job) { s.meetFailure(job, at) }
-	case (d.Kind == spec.After || d.Kind == spec.AfterEach) && !succeeded:
+	case (d.Kind == jobspec.After || d.Kind == jobspec.AfterEach) && !succeeded:
 		change = func(job *Job) { s.failDependent(job, end.dependency, at) }
-	case !end.isLast && d.Kind != spec.AfterEach:
+	case !end.isLast && d.Kind != jobspec.AfterEach:
 		return false
-	case d.Kind == spec.AfterFailure:
+	case d.Kind == jobspec.AfterFailure:
 		change = func(job *Job) { s.missFailure(job, end.dependency, at) }
 	default:
 		change = func(job *Job) { s.meet(job, at) }
 	}
-	if d.Kind != spec.AfterEach {
+	if d.Kind != jobspec.AfterEach {
 		among = nil
 	}
 	s.changeQueued(d.ID, among, change)
-	return end.isLast || d.Kind != spec.AfterEach
+	return end.isLast || d.Kind != jobspec.AfterEach
 }
 
 // changeQueued changes a queued job, or the queued members of a submission: those with some indices, or all.
@@ -248,7 +248,7 @@ func (s *State) failDependent(job *Job, cause dependency, at time.Time) {
 
 // Awaited is a dependency that has not been met.
 type Awaited struct {
-	Kind   spec.DependencyKind
+	Kind   jobspec.DependencyKind
 	Target Target
 	Name   string
 	State  events.State
@@ -256,23 +256,23 @@ type Awaited struct {
 
 // Awaited returns at most so many of the dependencies that keep a job, which may be imagined, from starting.
 func (s *State) Awaited(job *Job, most int) (awaited []Awaited) {
-	for _, list := range spec.DependenciesOf(&job.Spec) {
+	for _, list := range jobspec.DependenciesOf(&job.Spec) {
 		var found []Awaited
 		for _, reference := range *list.References {
 			target := s.Exact(reference)
-			if list.Kind == spec.AfterEach {
+			if list.Kind == jobspec.AfterEach {
 				target.Indices = events.IndicesFrom(job.Index(), job.Index())
 			}
 			name, state := s.Standing(target)
-			if list.Kind == spec.AfterFailure && state == events.Failed {
+			if list.Kind == jobspec.AfterFailure && state == events.Failed {
 				found = nil
 				break
 			}
-			met := state == "" || state == events.Succeeded || (list.Kind == spec.AfterAny && state.Final())
+			met := state == "" || state == events.Succeeded || (list.Kind == jobspec.AfterAny && state.Final())
 			if !met {
 				found = append(found, Awaited{list.Kind, target, name, state})
 			}
-			if len(found) >= most && list.Kind != spec.AfterFailure {
+			if len(found) >= most && list.Kind != jobspec.AfterFailure {
 				break
 			}
 		}

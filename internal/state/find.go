@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -379,7 +379,7 @@ func (s *State) withoutPredecessors(last *Entry, others []*Entry) []*Entry {
 		if next[0] == nil || next[0].Sequence < oldest.Sequence {
 			continue
 		}
-		for _, list := range spec.DependenciesOf(&s.Open(next[0]).Spec) {
+		for _, list := range jobspec.DependenciesOf(&s.Open(next[0]).Spec) {
 			for _, reference := range *list.References {
 				if reached[reference] {
 					continue

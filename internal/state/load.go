@@ -10,7 +10,7 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -91,7 +91,7 @@ type loader struct {
 }
 
 func (l *loader) head(head snapshotHead) {
-	l.level, l.Sequence, l.clock, l.Policy = head.Format, head.Sequence, head.Clock, spec.FillPolicy(head.Policy)
+	l.level, l.Sequence, l.clock, l.Policy = head.Format, head.Sequence, head.Clock, jobspec.FillPolicy(head.Policy)
 	l.Reshaped, l.Freed, l.LongestGrace, l.expired = head.Reshaped, head.Freed, head.LongestGrace, head.Expired
 	l.writers, l.Firm = orEmpty(head.Writers), orEmpty(head.Firm)
 	for _, secret := range head.Secrets {

@@ -6,7 +6,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -31,7 +31,7 @@ func (j *Job) reshapeBeside(other *Job) {
 	j.Shape = j.GangShape
 	switch {
 	case j.NeedsStage():
-		j.Asks = new(spec.StageOf(j.Spec))
+		j.Asks = new(jobspec.StageOf(j.Spec))
 		j.Shape = shapeOf(*j.Asks, string(j.GangShape[:]))
 	case j.StagedOn != "":
 		j.Asks = new(j.Spec)
@@ -56,7 +56,7 @@ type needs struct {
 
 func needsOf(job *events.JobSpec) *needs {
 	// Start from the whole spec, so that a new key counts until it is known not to matter.
-	n := &needs{spec.Ungated(*job), spec.ObjectedFields(job)}
+	n := &needs{jobspec.Ungated(*job), jobspec.ObjectedFields(job)}
 	job = &n.spec
 	job.Name, job.Tags, job.Command, job.Workdir, job.Env, job.Secrets = "", nil, events.Command{}, "", nil, nil
 	job.Retries, job.Stage, job.OnTimeLimit, job.Warn.Before = 0, nil, "", 0

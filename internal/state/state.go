@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -90,7 +90,7 @@ type Writer struct {
 // New returns the state of an empty log.
 func New() *State {
 	return &State{
-		Policy:        spec.FillPolicy(events.Policy{}),
+		Policy:        jobspec.FillPolicy(events.Policy{}),
 		writers:       map[string]Writer{},
 		replaced:      map[string][]replacement{},
 		secrets:       map[SecretKey]events.Secret{},

@@ -16,7 +16,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/time/rate"
 
-	"github.com/berth/berth/internal/version"
+	"github.com/berth/berth/internal/support/version"
 )
 
 const (

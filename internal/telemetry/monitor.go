@@ -15,7 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/berth/berth/internal/version"
+	"github.com/berth/berth/internal/support/version"
 )
 
 // The paths that a Monitor serves.

@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 
-	"github.com/berth/berth/internal/mask"
+	"github.com/berth/berth/internal/output/mask"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )

@@ -13,17 +13,17 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/vault"
 )
 
 var token = state.SecretKey{Team: "team-a", User: "user-a", Name: "TOKEN"}
 
-func open(t *testing.T, server *bustest.Server, key string) *vault.Vault {
+func open(t *testing.T, server *natstest.Server, key string) *vault.Vault {
 	t.Helper()
-	v, err := vault.Open(bustest.Context(t), server.Connect(), key)
-	bustest.Must(t, err)
+	v, err := vault.Open(natstest.Context(t), server.Connect(), key)
+	natstest.Must(t, err)
 	return v
 }
 
@@ -36,16 +36,16 @@ func expectUnreadable(t *testing.T, v *vault.Vault, key state.SecretKey, mention
 }
 
 func TestValuesAreEncryptedAtRest(t *testing.T) {
-	server := bustest.Start(t)
+	server := natstest.Start(t)
 	v := open(t, server, "key")
 	entries := []string{"PASSWORD=swordfish", "RAW=\xff\n"}
-	bustest.Must(t, v.PutSecret(t.Context(), token, "swordfish"))
-	bustest.Must(t, v.PutEnvironment(t.Context(), entries))
+	natstest.Must(t, v.PutSecret(t.Context(), token, "swordfish"))
+	natstest.Must(t, v.PutEnvironment(t.Context(), entries))
 	server.Restart()
 
 	var stored []byte
 	store := os.DirFS(server.Store)
-	bustest.Must(t, fs.WalkDir(store, ".", func(path string, entry fs.DirEntry, err error) error {
+	natstest.Must(t, fs.WalkDir(store, ".", func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			var content []byte
 			content, err = fs.ReadFile(store, path)
@@ -67,19 +67,19 @@ func TestValuesAreEncryptedAtRest(t *testing.T) {
 }
 
 func TestWrongKeyReadsNothing(t *testing.T) {
-	server := bustest.Start(t)
-	bustest.Must(t, open(t, server, "key").PutSecret(t.Context(), token, "value"))
+	server := natstest.Start(t)
+	natstest.Must(t, open(t, server, "key").PutSecret(t.Context(), token, "value"))
 	expectUnreadable(t, open(t, server, "another"), token, "BERTH_SECRET_KEY")
 }
 
 func TestSecretsAreKeptApartReplacedAndErased(t *testing.T) {
-	v := open(t, bustest.Start(t), "key")
+	v := open(t, natstest.Start(t), "key")
 	shared := state.SecretKey{Team: token.Team, Name: token.Name}
-	bustest.Must(t, v.PutSecret(t.Context(), token, "own"))
+	natstest.Must(t, v.PutSecret(t.Context(), token, "own"))
 	expectUnreadable(t, v, shared, "no longer stored")
-	bustest.Must(t, v.PutSecret(t.Context(), shared, "old"))
-	bustest.Must(t, v.PutSecret(t.Context(), shared, "new"))
-	bustest.Must(t, v.DeleteSecret(t.Context(), token))
+	natstest.Must(t, v.PutSecret(t.Context(), shared, "old"))
+	natstest.Must(t, v.PutSecret(t.Context(), shared, "new"))
+	natstest.Must(t, v.DeleteSecret(t.Context(), token))
 	expectUnreadable(t, v, token, "no longer stored")
 	if value, err := v.Secret(t.Context(), shared); value != "new" {
 		t.Errorf("the shared secret is %q, with the error %v", value, err)
@@ -87,22 +87,22 @@ func TestSecretsAreKeptApartReplacedAndErased(t *testing.T) {
 }
 
 func TestValueCannotBeReadUnderAnotherName(t *testing.T) {
-	server := bustest.Start(t)
+	server := natstest.Start(t)
 	v := open(t, server, "key")
-	bustest.Must(t, v.PutSecret(t.Context(), token, "value"))
+	natstest.Must(t, v.PutSecret(t.Context(), token, "value"))
 	js, err := jetstream.New(server.Connect())
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	bucket, err := js.KeyValue(t.Context(), vault.Bucket)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	entry, err := bucket.Get(t.Context(), "secret.team-a.user-a.TOKEN")
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	_, err = bucket.Put(t.Context(), "secret.team-b.user-b.TOKEN", entry.Value())
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	expectUnreadable(t, v, state.SecretKey{Team: "team-b", User: "user-b", Name: "TOKEN"}, "another key")
 }
 
 func TestEnvironmentNameDependsOnTheEntriesAndTheKey(t *testing.T) {
-	server := bustest.Start(t)
+	server := natstest.Start(t)
 	v := open(t, server, "key")
 	name := v.EnvironmentName([]string{"A=1", "B=2"})
 	if v.EnvironmentName([]string{"B=2", "A=1"}) != name {
@@ -114,7 +114,7 @@ func TestEnvironmentNameDependsOnTheEntriesAndTheKey(t *testing.T) {
 }
 
 func TestAWriterThatWasPausedOverwritesNoSuccessor(t *testing.T) {
-	successor := open(t, bustest.Start(t), "key")
+	successor := open(t, natstest.Start(t), "key")
 	paused := successor.Guarded(func(ctx context.Context) error { return successor.PutSecret(ctx, token, "newer") })
 	stored, removed := paused.PutSecret(t.Context(), token, "older"), paused.DeleteSecret(t.Context(), token)
 	if value, err := successor.Secret(t.Context(), token); stored == nil || removed == nil || value != "newer" {
@@ -123,7 +123,7 @@ func TestAWriterThatWasPausedOverwritesNoSuccessor(t *testing.T) {
 }
 
 func TestAPassOpensOnlyUnderItsKeyAndForAWhile(t *testing.T) {
-	server, now := bustest.Start(t), time.Now()
+	server, now := natstest.Start(t), time.Now()
 	v := open(t, server, "key")
 	pass := v.Pass("the-token", now)
 	if opened, valid := v.OpenPass(pass, now.Add(4*time.Minute)); !valid || opened != "the-token" {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -28,7 +28,7 @@ func FactTypes(names []string) (map[string]bool, error) {
 				selected[eventType], found = true, true
 			}
 		}
-		if nearest := spec.Nearest(name, known); !found && nearest != "" {
+		if nearest := document.Nearest(name, known); !found && nearest != "" {
 			return nil, fmt.Errorf("there is no type of fact %.60q; did you mean %s?", typed, nearest)
 		} else if !found {
 			return nil, fmt.Errorf("there is no type of fact %.60q; write it like job.placed or node, as berth schema --list names them", typed)

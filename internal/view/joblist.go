@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/decide/match"
+	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -81,7 +81,7 @@ func ListQueue(read Reader, caller state.Caller, filter JobFilter, now time.Time
 	var line []place
 	read(func(st *state.State) {
 		listed := map[*state.Array]bool{}
-		for job, at := range match.Order(st, now, rowsPerRun) {
+		for job, at := range scheduler.Order(st, now, rowsPerRun) {
 			entry := partOf(st, job)
 			switch array := entry.InArray(); {
 			case listed[array]:

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/decide/launch"
-	"github.com/berth/berth/internal/decide/match"
-	"github.com/berth/berth/internal/decide/survey"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/core/capacity"
+	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -29,7 +29,7 @@ func Job(st *state.State, job *state.Job) events.Job {
 	}
 	status.ArrayID, status.Replaces, status.ReplacedBy = kinOf(st, job)
 	if attempt := job.Last(); attempt != nil && attempt.StoppingAt.IsZero() && !attempt.State.Final() {
-		status.Warnings = append(slices.Clip(job.Warnings), match.CutoffWarnings(st, job, attempt.Tasks, attempt.Reservation, attempt.PlacedAt)...)
+		status.Warnings = append(slices.Clip(job.Warnings), scheduler.CutoffWarnings(st, job, attempt.Tasks, attempt.Reservation, attempt.PlacedAt)...)
 	}
 	for _, attempt := range job.Attempts {
 		shown := events.Attempt{
@@ -90,7 +90,7 @@ func FitTasks(job *events.Job, from, most int) {
 // Why explains a queued job by the matcher's own checks, and says of any other where it stands.
 func Why(st *state.State, job *state.Job, now time.Time) events.Plan {
 	if job.State == events.Queued {
-		return match.Why(st, job, now)
+		return scheduler.Why(st, job, now)
 	}
 	plan := events.Plan{Verdict: events.Never, Tasks: []events.Task{}, Reasons: []events.Reason{reason(st, job)}, Remedies: []string{}}
 	if attempt := job.Last(); attempt != nil {
@@ -105,7 +105,7 @@ func reason(st *state.State, job *state.Job) events.Reason {
 	case job.State.Final():
 		return job.Outcome.Reason
 	case job.State == events.Queued && job.Paused:
-		return match.Paused
+		return scheduler.Paused
 	case job.State == events.Queued && job.Waiting.Code != "" && job.Waiting.Code != events.CodePaused:
 		return job.Waiting
 	case job.State == events.Queued:
@@ -138,7 +138,7 @@ func whoIsLeft(st *state.State, tasks []events.Task) (text string) {
 	for i, task := range tasks {
 		if !task.Ended {
 			left = append(left, i)
-			if st.SiteOf(task).Health != events.Ready || st.SiteOf(task).Excluded == survey.Unreachable {
+			if st.SiteOf(task).Health != events.Ready || st.SiteOf(task).Excluded == capacity.Unreachable {
 				silent = append(silent, i)
 			}
 		}
@@ -156,7 +156,7 @@ func nameTasks(tasks []events.Task, indices []int) string {
 	const most = 5
 	var names []string
 	for _, i := range indices[:min(most, len(indices))] {
-		names = append(names, launch.Describe(tasks, i))
+		names = append(names, attempts.Describe(tasks, i))
 	}
 	if len(indices) > most {
 		names = append(names, fmt.Sprintf("and %d more", len(indices)-most))

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/internal/core/admission"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/internal/view"
@@ -19,7 +19,7 @@ func TestNoPageOfJobsPassesTheSmallestPayload(t *testing.T) {
 	caller := state.Caller{Team: w.Team, User: w.User}
 	submit := func(job events.JobSpec) string {
 		job.Command.Script = "true"
-		verdict := admit.Decide(w.State, admit.Submission(caller, "test", fmt.Sprint(w.State.Sequence), job), w.Now)
+		verdict := admission.Decide(w.State, admission.Submission(caller, "test", fmt.Sprint(w.State.Sequence), job), w.Now)
 		if refusal := verdict.Fact.Refusal(); refusal != nil {
 			t.Fatal(refusal)
 		}
@@ -41,7 +41,7 @@ func TestNoPageOfJobsPassesTheSmallestPayload(t *testing.T) {
 	for _, chunk := range state.Chunks(odd) {
 		w.Apply("intake", events.Event{Team: w.Team, Subject: scattered, Data: events.NewArrayChanged(scattered, chunk, &events.JobCancelling{By: w.User})})
 	}
-	w.Apply("intake", admit.FinishAbandoned(w.State)...)
+	w.Apply("intake", admission.FinishAbandoned(w.State)...)
 
 	for _, c := range []struct {
 		query events.JobsQuery
@@ -73,7 +73,7 @@ func TestMembersThatWereRerunArePagedWhenAskedForByID(t *testing.T) {
 	w := statetest.New(t, "nodes: [{name: n, cpu: 8, memory: 8GB}]")
 	caller := state.Caller{Team: w.Team, User: w.User}
 	job := events.JobSpec{Command: events.Command{Script: "true"}, Array: &events.ArrayMember{Range: "0-1199"}}
-	array := w.Apply("intake", admit.Decide(w.State, admit.Submission(caller, "test", "1", job), w.Now).Fact)[0]
+	array := w.Apply("intake", admission.Decide(w.State, admission.Submission(caller, "test", "1", job), w.Now).Fact)[0]
 	rerun := *array.Data.(*events.ArrayAccepted)
 	array.Data = events.NewArrayChanged(array.Subject, rerun.Indices, &events.JobFinished{Outcome: events.Outcome{State: events.Failed}})
 	rerun.ID, rerun.Indices = "rerun", events.IndicesFrom(0, 999)

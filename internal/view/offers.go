@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/decide/match"
+	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -30,7 +30,7 @@ func Offers(st *state.State, now time.Time) []events.OfferStatus {
 		if site.Rest.Until.After(now) {
 			offer.Message = "not tried again before " + events.FormatTime(site.Rest.Until) + ", since " + site.Rest.Cause
 		} else if site.InService() {
-			offer.Free = match.FreeMachines(st, site)
+			offer.Free = scheduler.FreeMachines(st, site)
 		}
 		offers = append(offers, offer)
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/internal/view"
@@ -55,7 +55,7 @@ func wantRows(t *testing.T, w *statetest.World, caller state.Caller, q events.Us
 
 func TestUsageCountsSharesSlicesPricesAndRates(t *testing.T) {
 	w := statetest.New(t, fleet)
-	settings, err := spec.ReadSettings("config.yaml", []byte("gpu_rates: {h100: 2, any: 0.25}"))
+	settings, err := config.ReadSettings("config.yaml", []byte("gpu_rates: {h100: 2, any: 0.25}"))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/directory"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -64,7 +64,7 @@ func (g *gateway) clearName(ctx context.Context, name string, wasRemoved bool) e
 	var secrets []state.SecretKey
 	g.Log.Read(func(st *state.State) {
 		if wasRemoved || st.HasLeftAnything(name) { // the directory has not always listed the removed
-			facts = bus.Unled(st, "gateway", events.Event{Team: events.FleetTeam, Subject: name, Data: &events.UserReplaced{Name: name}})
+			facts = eventlog.Unled(st, "gateway", events.Event{Team: events.FleetTeam, Subject: name, Data: &events.UserReplaced{Name: name}})
 			secrets = st.OwnSecrets(name)
 		}
 	})
@@ -76,5 +76,5 @@ func (g *gateway) clearName(ctx context.Context, name string, wasRemoved bool) e
 			return err
 		}
 	}
-	return bus.AppendUnfenced(ctx, g.Conn, facts)
+	return eventlog.AppendUnfenced(ctx, g.Conn, facts)
 }

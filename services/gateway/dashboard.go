@@ -12,8 +12,8 @@ import (
 
 	"github.com/klauspost/compress/gzhttp"
 
-	"github.com/berth/berth/internal/bus"
 	"github.com/berth/berth/internal/dashboard"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/view"
 	"github.com/berth/berth/pkg/events"
@@ -94,7 +94,7 @@ func (g *gateway) jobDetail(r *http.Request, caller state.Caller) (any, error) {
 		return nil, err
 	}
 	detail, err := view.DetailOfJob(g.Log.Read, caller, r.PathValue("job"), filter)
-	view.FitTasks(&detail.Job, 0, bus.LargestGang(g.Conn)/2)
+	view.FitTasks(&detail.Job, 0, eventlog.LargestGang(g.Conn)/2)
 	return detail, err
 }
 

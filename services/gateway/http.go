@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/internal/api"
-	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/internal/core/admission"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -57,7 +57,7 @@ func (g *gateway) query(query api.Query) handler {
 			data, err = io.ReadAll(http.MaxBytesReader(w, r.Body, int64(g.limits().RequestSize)))
 		}
 		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-			writeRefusal(w, admit.TooLarge(caller, g.limits()))
+			writeRefusal(w, admission.TooLarge(caller, g.limits()))
 		} else if err != nil {
 			writeRefusal(w, caller.Refuse(events.CodeInvalid, "%v", err))
 		} else if reply := g.answer(r.Context(), caller, query.Name, data); reply.Error != nil {

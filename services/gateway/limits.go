@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/internal/core/admission"
 	"github.com/berth/berth/internal/state"
-	"github.com/berth/berth/internal/throttle"
+	"github.com/berth/berth/internal/support/throttle"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -33,10 +33,10 @@ func (g *gateway) noteLimits(st *state.State) { g.knownLimits.Store(new(st.Polic
 func (g *gateway) open(caller state.Caller, size int) (*throttle.Call, *events.Refusal) {
 	limits, user := g.limits(), caller.Team+"."+caller.User
 	if !g.rates.Allow(user, limits.RequestsPerSecond, time.Second, time.Now()) {
-		return nil, admit.TooFast(caller, limits)
+		return nil, admission.TooFast(caller, limits)
 	}
 	if size > int(limits.RequestSize) {
-		return nil, admit.TooLarge(caller, limits)
+		return nil, admission.TooLarge(caller, limits)
 	}
 	call := g.desks.Open(user, limits.OpenCalls, workingPerUser)
 	if call == nil {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/berth/berth/internal/mask"
+	"github.com/berth/berth/internal/output/mask"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/vault"
 	"github.com/berth/berth/pkg/events"

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/internal/mask"
+	"github.com/berth/berth/internal/output/mask"
 	"github.com/berth/berth/pkg/events"
 )
 

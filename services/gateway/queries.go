@@ -7,9 +7,9 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/decide/admit"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/core/admission"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/view"
 	"github.com/berth/berth/pkg/events"
@@ -127,7 +127,7 @@ func (g *gateway) job(ctx context.Context, caller state.Caller, q events.JobQuer
 	}
 	read := func(st *state.State, target state.Target) {
 		status = view.Status(st, target)
-		view.FitTasks(&status, q.TasksFrom, bus.LargestGang(g.Conn)/2)
+		view.FitTasks(&status, q.TasksFrom, eventlog.LargestGang(g.Conn)/2)
 	}
 	if err := g.withTarget(lookup, q.Job, read); err != nil || !q.Wait || status.State.Final() {
 		return status, err
@@ -157,13 +157,13 @@ func (g *gateway) why(_ context.Context, caller state.Caller, q events.JobQuery)
 }
 
 func (g *gateway) plan(caller state.Caller, data []byte) (plan events.Plan, err error) {
-	job, err := spec.DecodeJob(data)
+	job, err := jobspec.DecodeJob(data)
 	if err != nil {
-		return plan, admit.Refuse(caller, events.CodeInvalidSpec, err)
+		return plan, admission.Refuse(caller, events.CodeInvalidSpec, err)
 	}
 	g.Log.Read(func(st *state.State) {
 		var refusal *events.Refusal
-		plan, refusal = admit.Plan(st, caller, job, time.Now().UTC())
+		plan, refusal = admission.Plan(st, caller, job, time.Now().UTC())
 		if refusal != nil {
 			err = refusal
 		}

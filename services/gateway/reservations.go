@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/berth/berth/internal/decide/admit"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/core/admission"
+	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/view"
 	"github.com/berth/berth/pkg/events"
@@ -32,11 +32,11 @@ func (g *gateway) reservation(_ context.Context, caller state.Caller, q events.R
 
 func (g *gateway) planReservation(caller state.Caller, data []byte) (events.Reservation, error) {
 	var q events.ReservationPlanQuery
-	if err := spec.DecodeData(data, &q); err != nil {
-		return events.Reservation{}, admit.Refuse(caller, events.CodeInvalid, err)
+	if err := document.DecodeData(data, &q); err != nil {
+		return events.Reservation{}, admission.Refuse(caller, events.CodeInvalid, err)
 	}
 	return g.showReservation(caller, func(st *state.State, now time.Time) (*state.Reservation, *events.Refusal) {
-		return admit.PlanReservation(st, caller, q, now)
+		return admission.PlanReservation(st, caller, q, now)
 	})
 }
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/view"
 	"github.com/berth/berth/pkg/events"
@@ -28,7 +28,7 @@ func (g *gateway) tailPage(ctx context.Context, caller state.Caller, q events.Ev
 	if err := g.checkFilters(caller, q.Team, q.Node); err != nil {
 		return page, err
 	}
-	if q.After != nil && bus.Replicas(g.Conn) > 1 { // another gateway may have been a moment ahead
+	if q.After != nil && eventlog.Replicas(g.Conn) > 1 { // another gateway may have been a moment ahead
 		g.waitAWhile(ctx, func(st *state.State) bool { return st.LastPosition(st.Sequence) >= *q.After })
 	}
 	tail := view.Tail{Caller: caller, Team: q.Team, Types: types, Folded: folded}

@@ -10,11 +10,11 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/internal/core/admission"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/service"
-	"github.com/berth/berth/internal/spec"
 	"github.com/berth/berth/internal/state"
-	"github.com/berth/berth/internal/throttle"
+	"github.com/berth/berth/internal/support/throttle"
 	"github.com/berth/berth/internal/vault"
 	"github.com/berth/berth/pkg/events"
 )
@@ -30,9 +30,9 @@ func Run(ctx context.Context, env service.Env, secrets *vault.Vault, users servi
 	return env.Lead(ctx, "intake", func(ctx context.Context, term *service.Term) error {
 		porter.failed(nil)
 		secrets := secrets.Guarded(func(ctx context.Context) error { return cmp.Or(env.Log.CatchUp(ctx), term.Read(func(*state.State) {})) })
-		in := &intake{env: env, term: term, vault: secrets, users: users, storedEnvironments: map[string]bool{}, awaiting: map[admit.Answer]*awaited{}}
-		in.limits, in.rejections = spec.FillPolicy(policy).Limits, &rejections
-		if err := term.Decide(ctx, func(st *state.State) []events.Event { return admit.ChangeSettings(st, policy) }); err != nil {
+		in := &intake{env: env, term: term, vault: secrets, users: users, storedEnvironments: map[string]bool{}, awaiting: map[admission.Answer]*awaited{}}
+		in.limits, in.rejections = jobspec.FillPolicy(policy).Limits, &rejections
+		if err := term.Decide(ctx, func(st *state.State) []events.Event { return admission.ChangeSettings(st, policy) }); err != nil {
 			return err
 		}
 		return in.serve(ctx)
@@ -47,14 +47,14 @@ type intake struct {
 	limits             events.Limits
 	rejections         *throttle.Rates
 	storedEnvironments map[string]bool
-	awaiting           map[admit.Answer]*awaited
+	awaiting           map[admission.Answer]*awaited
 	applied            applications
 	sending            sync.WaitGroup
 }
 
 // awaited is a request that waits for the matcher, and the latest of the messages that have brought it.
 type awaited struct {
-	request  *admit.Request
+	request  *admission.Request
 	messages []*nats.Msg
 }
 
@@ -63,7 +63,7 @@ const maxAskers = 64
 
 // received is a request and the message that its verdict answers.
 type received struct {
-	*admit.Request
+	*admission.Request
 	message *nats.Msg
 }
 
@@ -85,7 +85,7 @@ func (in *intake) serve(ctx context.Context) error {
 	var waiting []received
 	for {
 		waiting = append(in.resume(feed.Take()), waiting...)
-		if err := in.term.Decide(ctx, admit.FinishAbandoned); err != nil {
+		if err := in.term.Decide(ctx, admission.FinishAbandoned); err != nil {
 			return err
 		}
 		expiry, err := in.expire(ctx)
@@ -118,12 +118,12 @@ func (in *intake) serve(ctx context.Context) error {
 	}
 }
 
-func (in *intake) read(message *nats.Msg) *admit.Request {
+func (in *intake) read(message *nats.Msg) *admission.Request {
 	caller, known := service.CallerOf(in.users, message.Subject)
 	if !known {
 		caller.Team = events.FleetTeam
 	}
-	request := admit.Read(caller, headerOf(message), message.Data)
+	request := admission.Read(caller, headerOf(message), message.Data)
 	if !known {
 		request.Refusal = service.BadCaller(message.Subject)
 	}
@@ -133,12 +133,12 @@ func (in *intake) read(message *nats.Msg) *admit.Request {
 // answer replies only once the verdicts are on disk. After an error it replies to nobody,
 // and the callers send their requests again.
 func (in *intake) answer(ctx context.Context, batch []received) error {
-	verdicts := make([]admit.Verdict, len(batch))
+	verdicts := make([]admission.Verdict, len(batch))
 	err := in.term.Read(func(st *state.State) {
-		var together admit.Batch
+		var together admission.Batch
 		for i, request := range batch {
 			if first, found := in.applied.find(request, time.Now()); found {
-				verdicts[i] = admit.Verdict{Fact: first, Repeat: true}
+				verdicts[i] = admission.Verdict{Fact: first, Repeat: true}
 			} else {
 				verdicts[i] = together.Decide(st, request.Request, time.Now())
 			}
@@ -163,7 +163,7 @@ func (in *intake) answer(ctx context.Context, batch []received) error {
 		return err
 	}
 	// A queued job is cancelled by the time that its owner hears so.
-	if err := in.term.Decide(ctx, admit.FinishAbandoned); err != nil {
+	if err := in.term.Decide(ctx, admission.FinishAbandoned); err != nil {
 		return err
 	}
 	var replies []reply
@@ -209,14 +209,14 @@ func (in *intake) resume(facts []events.Event) (again []received) {
 }
 
 // store puts into the vault what a fact will only name, before the fact is written.
-func (in *intake) store(ctx context.Context, request *admit.Request, fact events.Event) error {
+func (in *intake) store(ctx context.Context, request *admission.Request, fact events.Event) error {
 	switch data := fact.Data.(type) {
 	case *events.SecretStored:
 		return in.vault.PutSecret(ctx, state.KeyOfSecret(fact.Team, data.Secret), request.Data.(*events.SecretSet).Value)
 	case *events.SecretRemoved:
 		return in.vault.DeleteSecret(ctx, state.KeyOfSecret(fact.Team, data.Secret))
 	}
-	accepted := admit.Acceptance(fact)
+	accepted := admission.Acceptance(fact)
 	if accepted == nil || len(request.Environment) == 0 {
 		return nil
 	}

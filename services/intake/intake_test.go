@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/service/servicetest"
 	"github.com/berth/berth/internal/state"
@@ -35,11 +35,11 @@ type desk struct {
 	stop  func()
 }
 
-func open(t *testing.T, server *bustest.Server) *desk {
+func open(t *testing.T, server *natstest.Server) *desk {
 	d := &desk{Process: servicetest.New(t, server), t: t}
 	var err error
 	d.vault, err = vault.Open(t.Context(), d.Conn, "key")
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	d.stop = d.Run(func(ctx context.Context, env service.Env) error {
 		return intake.Run(ctx, env, d.vault, members{}, events.Policy{})
 	})
@@ -55,26 +55,26 @@ func request(eventType, id, data string) *nats.Msg {
 
 func (d *desk) ask(request *nats.Msg) (verdict events.Event) {
 	d.t.Helper()
-	reply, err := d.Conn.RequestMsg(request, bustest.Patience)
-	bustest.Must(d.t, err)
-	bustest.Must(d.t, verdict.UnmarshalJSON(reply.Data))
+	reply, err := d.Conn.RequestMsg(request, natstest.Patience)
+	natstest.Must(d.t, err)
+	natstest.Must(d.t, verdict.UnmarshalJSON(reply.Data))
 	return verdict
 }
 
 func TestBurstWithRepeatsAndJunkGetsEveryVerdictInOrder(t *testing.T) {
-	d := open(t, bustest.Start(t))
-	replies := bustest.Subscribe(t, d.Conn, "replies")
+	d := open(t, natstest.Start(t))
+	replies := natstest.Subscribe(t, d.Conn, "replies")
 	const keys = 300
 	for i := range keys {
 		submit := request(events.TypeJobSubmit, fmt.Sprint(i), spec)
 		for _, message := range []*nats.Msg{submit, {Subject: subject, Data: []byte("junk")}, request(events.TypeJobSubmit, fmt.Sprint(i/2), spec)} {
 			message.Reply = "replies"
-			bustest.Must(t, d.Conn.PublishMsg(message))
+			natstest.Must(t, d.Conn.PublishMsg(message))
 		}
 	}
 	var accepted []events.JobAccepted
 	for i := range keys {
-		first, junk, repeat := bustest.Next[events.Event](t, replies), bustest.Next[events.Event](t, replies), bustest.Next[events.Event](t, replies)
+		first, junk, repeat := natstest.Next[events.Event](t, replies), natstest.Next[events.Event](t, replies), natstest.Next[events.Event](t, replies)
 		if first.Refusal() != nil || first.CausationID != fmt.Sprint(i) || junk.Refusal() == nil || repeat.Refusal() != nil {
 			t.Fatalf("round %d got %+v, %+v and %+v", i, first, junk, repeat)
 		}
@@ -90,7 +90,7 @@ func TestBurstWithRepeatsAndJunkGetsEveryVerdictInOrder(t *testing.T) {
 }
 
 func TestKeyOutlastsARestart(t *testing.T) {
-	server := bustest.Start(t)
+	server := natstest.Start(t)
 	d := open(t, server)
 	first := d.ask(request(events.TypeJobSubmit, "key", spec))
 	d.stop()
@@ -101,10 +101,10 @@ func TestKeyOutlastsARestart(t *testing.T) {
 }
 
 func TestPlainPublishGetsItsVerdictAsAFact(t *testing.T) {
-	d := open(t, bustest.Start(t))
-	facts := bustest.Subscribe(t, d.Conn, "berth.event.team-a.job.*")
-	bustest.Must(t, d.Conn.PublishMsg(request(events.TypeJobSubmit, "key", spec)))
-	if fact := bustest.Next[events.Event](t, facts); fact.Type() != events.TypeJobAccepted || fact.CausationID != "key" {
+	d := open(t, natstest.Start(t))
+	facts := natstest.Subscribe(t, d.Conn, "berth.event.team-a.job.*")
+	natstest.Must(t, d.Conn.PublishMsg(request(events.TypeJobSubmit, "key", spec)))
+	if fact := natstest.Next[events.Event](t, facts); fact.Type() != events.TypeJobAccepted || fact.CausationID != "key" {
 		t.Errorf("got %+v", fact)
 	}
 }
@@ -112,14 +112,14 @@ func TestPlainPublishGetsItsVerdictAsAFact(t *testing.T) {
 func TestSubjectThatNamesNoUserIsRefused(t *testing.T) {
 	submit := request(events.TypeJobSubmit, "key", spec)
 	submit.Subject = events.RequestSubject(events.FleetTeam, "user-a")
-	verdict := open(t, bustest.Start(t)).ask(submit)
+	verdict := open(t, natstest.Start(t)).ask(submit)
 	if refusal := verdict.Refusal(); refusal == nil || refusal.Reason.Code != events.CodeForbidden {
 		t.Errorf("got %+v", verdict)
 	}
 }
 
 func TestQueuedJobHasEndedWhenItsCancelIsAnswered(t *testing.T) {
-	d := open(t, bustest.Start(t))
+	d := open(t, natstest.Start(t))
 	id := d.ask(request(events.TypeJobSubmit, "key", spec)).Subject
 	d.ask(request(events.TypeJobCancel, "cancel", fmt.Sprintf(`{"id": %q}`, id)))
 	d.Log.Read(func(st *state.State) {
@@ -130,7 +130,7 @@ func TestQueuedJobHasEndedWhenItsCancelIsAnswered(t *testing.T) {
 }
 
 func TestSecretsAndEnvironmentsGoToTheVaultAndNotTheLog(t *testing.T) {
-	d := open(t, bustest.Start(t))
+	d := open(t, natstest.Start(t))
 	d.ask(request(events.TypeSecretSet, "set", `{"name": "TOKEN", "value": "swordfish"}`))
 	submit, entries := request(events.TypeJobSubmit, "key", spec), []string{"PASSWORD=swordfish"}
 	submit.Header.Set("ce-environment", events.EncodeEnvironment(entries))
@@ -155,7 +155,7 @@ func TestSecretsAndEnvironmentsGoToTheVaultAndNotTheLog(t *testing.T) {
 }
 
 func TestARequestWithASelectorThatIsSentAgainGetsItsFirstVerdict(t *testing.T) {
-	d := open(t, bustest.Start(t))
+	d := open(t, natstest.Start(t))
 	const queued = `{"select": {"states": ["queued"]}}`
 	d.ask(request(events.TypeJobSubmit, "first", spec))
 	first := d.ask(request(events.TypeJobCancel, "cancel", queued))

@@ -7,10 +7,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/internal/core/admission"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
-	"github.com/berth/berth/internal/throttle"
+	"github.com/berth/berth/internal/support/throttle"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -39,15 +39,15 @@ func (in *intake) listen(ctx context.Context, inbox chan<- received) (*nats.Subs
 		var refusal *events.Refusal
 		switch size := message.Size() - len(message.Subject) - len(message.Reply); {
 		case !rates.Allow(message.Subject, in.limits.RequestsPerSecond, time.Second, time.Now()):
-			refusal = admit.TooFast(caller, in.limits)
+			refusal = admission.TooFast(caller, in.limits)
 		case size > int(in.limits.RequestSize):
-			refusal = admit.TooLarge(caller, in.limits)
+			refusal = admission.TooLarge(caller, in.limits)
 		case !queue.Put(message.Subject, message, size):
 			refusal = caller.Refuse(events.CodeRateLimit, "%s has %d requests, or %s of them, waiting for intake, which is the limit; send it again once some are answered",
 				caller.User, backlogRequests, backlogBytes)
 		}
 		if refusal != nil && message.Reply != "" {
-			unread := admit.Unread(caller, headerOf(message))
+			unread := admission.Unread(caller, headerOf(message))
 			respond(in.env, message, unlogged(unread.Reject(refusal)).Fact)
 		}
 	})
@@ -62,17 +62,17 @@ func headerOf(message *nats.Msg) http.Header {
 }
 
 // keepQueuesShort turns jobs away that would pass a limit on queued ones.
-func keepQueuesShort(st *state.State, batch []received, verdicts []admit.Verdict) {
-	queued := admit.CountQueued(st)
+func keepQueuesShort(st *state.State, batch []received, verdicts []admission.Verdict) {
+	queued := admission.CountQueued(st)
 	for i, verdict := range verdicts {
 		if refusal := queued.Add(batch[i].Caller, verdict.Writes()); refusal != nil {
-			verdicts[i] = admit.Verdict{Fact: batch[i].Reject(refusal)}
+			verdicts[i] = admission.Verdict{Fact: batch[i].Reject(refusal)}
 		}
 	}
 }
 
 // rationRejections bounds what a user can make the log store with requests that fail.
-func (in *intake) rationRejections(batch []received, verdicts []admit.Verdict) {
+func (in *intake) rationRejections(batch []received, verdicts []admission.Verdict) {
 	for i, verdict := range verdicts {
 		if verdict.Repeat || verdict.Fact.Refusal() == nil {
 			continue

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/internal/core/admission"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -35,7 +35,7 @@ func (a *applications) find(request received, now time.Time) (verdict events.Eve
 	return verdict, found && now.Sub(verdict.Time) < rememberFor
 }
 
-func (a *applications) note(request received, verdict admit.Verdict, now time.Time) {
+func (a *applications) note(request received, verdict admission.Verdict, now time.Time) {
 	if _, bySelector := verdict.Fact.Data.(*events.RequestApplied); !bySelector || len(verdict.Facts) == 0 {
 		return
 	}

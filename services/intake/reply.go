@@ -6,8 +6,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/internal/decide/admit"
-	"github.com/berth/berth/internal/decide/book"
+	"github.com/berth/berth/internal/core/admission"
+	"github.com/berth/berth/internal/core/booking"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -45,7 +45,7 @@ func locate(st *state.State, verdict *events.Event) {
 	default:
 		return
 	}
-	accepted := admit.Acceptance(*verdict)
+	accepted := admission.Acceptance(*verdict)
 	if entry := st.Entry(accepted.ID); entry != nil { // unless a successor has expired it
 		accepted.Sequence = st.Position(entry.Sequence)
 	}
@@ -55,7 +55,7 @@ func locate(st *state.State, verdict *events.Event) {
 func (in *intake) withJobsNamed(verdict events.Event, caller state.Caller) events.Event {
 	if stored, ok := verdict.Data.(*events.ReservationRefused); ok {
 		refused := *stored
-		in.env.Log.Read(func(st *state.State) { refused.Refusal = book.WithJobsNamed(st, caller, stored.Refusal, time.Now()) })
+		in.env.Log.Read(func(st *state.State) { refused.Refusal = booking.WithJobsNamed(st, caller, stored.Refusal, time.Now()) })
 		verdict.Data = &refused
 	}
 	return verdict

@@ -9,8 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/internal/core/admission"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -20,7 +20,7 @@ import (
 // had. It returns when to call it again.
 func (in *intake) expire(ctx context.Context) (wake time.Time, err error) {
 	var facts []events.Event
-	if err := in.term.Read(func(st *state.State) { facts, wake = admit.Expire(st, time.Now()) }); err != nil || len(facts) == 0 {
+	if err := in.term.Read(func(st *state.State) { facts, wake = admission.Expire(st, time.Now()) }); err != nil || len(facts) == 0 {
 		return wake, err
 	}
 	// Listed before the write, which proves that no successor had yet stored one for a job of its own.
@@ -47,7 +47,7 @@ func (in *intake) expire(ctx context.Context) (wake time.Time, err error) {
 }
 
 // turnAwayIfFull keeps the room that is left for the work that has been accepted, and for stopping it.
-func (in *intake) turnAwayIfFull(batch []received, verdicts []admit.Verdict) {
+func (in *intake) turnAwayIfFull(batch []received, verdicts []admission.Verdict) {
 	if in.env.Room == nil {
 		return
 	}
@@ -67,20 +67,20 @@ func (in *intake) turnAwayIfFull(batch []received, verdicts []admit.Verdict) {
 }
 
 // unlogged makes a refusal a verdict that only its caller hears.
-func unlogged(refusal events.Event) admit.Verdict {
+func unlogged(refusal events.Event) admission.Verdict {
 	refusal.ID, refusal.Source, refusal.Time = "unlogged-"+rand.Text(), state.Source("intake"), time.Now().UTC()
-	return admit.Verdict{Fact: refusal, Repeat: true}
+	return admission.Verdict{Fact: refusal, Repeat: true}
 }
 
 // porter tells callers why there is no verdict while the log is too full even for a takeover.
 type porter struct {
 	env          *service.Env
-	read         func(*nats.Msg) *admit.Request
+	read         func(*nats.Msg) *admission.Request
 	full         atomic.Pointer[error]
 	subscription *nats.Subscription
 }
 
-func openPorter(env *service.Env, read func(*nats.Msg) *admit.Request) *porter {
+func openPorter(env *service.Env, read func(*nats.Msg) *admission.Request) *porter {
 	p := &porter{env: env, read: read}
 	ready := env.Ready
 	env.Failed, env.Ready = p.failed, func() {
@@ -97,7 +97,7 @@ func (p *porter) failed(cause error) {
 	if cause != nil && p.env.Room != nil && p.env.Room() != nil {
 		cause = p.env.Room()
 	}
-	if !errors.Is(cause, bus.ErrFull) {
+	if !errors.Is(cause, eventlog.ErrFull) {
 		_ = p.subscription.Unsubscribe() // there may be none
 		p.subscription = nil
 	} else if p.full.Store(&cause); p.subscription == nil {

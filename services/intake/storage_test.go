@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/vault"
 	"github.com/berth/berth/pkg/events"
@@ -14,7 +14,7 @@ import (
 )
 
 func TestAnEnvironmentGoesWithItsLastJob(t *testing.T) {
-	d := open(t, bustest.Start(t))
+	d := open(t, natstest.Start(t))
 	d.stop()
 	d.Run(func(ctx context.Context, env service.Env) error {
 		return intake.Run(ctx, env, d.vault, members{}, events.Policy{Retention: events.Retention{Jobs: 1}})
@@ -34,7 +34,7 @@ func TestAnEnvironmentGoesWithItsLastJob(t *testing.T) {
 	for _, job := range []*events.JobAccepted{sharing, alone, newest} {
 		d.ask(request(events.TypeJobCancel, "cancel", fmt.Sprintf(`{"id": %q}`, job.ID)))
 	}
-	bustest.Eventually(t, "the environment to go", func() bool { return !isStored(alone) })
+	natstest.Eventually(t, "the environment to go", func() bool { return !isStored(alone) })
 	if again := submit("B=1"); !isStored(queued) || !isStored(newest) || !isStored(again) {
 		t.Error("a job that is kept has lost its environment")
 	}

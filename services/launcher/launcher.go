@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/bus"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/vault"
@@ -45,10 +45,10 @@ func Run(ctx context.Context, env service.Env, secrets *vault.Vault, runner back
 
 type launcher struct {
 	term     *service.Term
-	log      *bus.Log
+	log      *eventlog.Log
 	vault    *vault.Vault
 	follower *backend.Follower
-	feed     *bus.Feed
+	feed     *eventlog.Feed
 
 	mu      sync.Mutex
 	updates []backend.Update

@@ -12,10 +12,10 @@ import (
 
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/backend/host"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/decide/launch"
-	"github.com/berth/berth/internal/decide/match"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/service/servicetest"
 	"github.com/berth/berth/internal/state"
@@ -31,26 +31,26 @@ type rig struct {
 	t      *testing.T
 	vault  *vault.Vault
 	orders *nats.Subscription
-	task   bus.TaskID
+	task   eventlog.TaskID
 }
 
 func newRig(t *testing.T, specYAML string) *rig {
 	w := statetest.New(t, "nodes: [{name: node, cpu: 8, memory: 8GB}]")
 	job := w.Submit(specYAML)
-	facts, _ := new(match.Matcher).Round(w.State, w.Now)
+	facts, _ := new(scheduler.Matcher).Round(w.State, w.Now)
 	w.Apply("matcher", facts...)
-	r := &rig{Process: servicetest.New(t, bustest.Start(t)), t: t, task: bus.TaskID{Job: job.ID, Attempt: 1}}
+	r := &rig{Process: servicetest.New(t, natstest.Start(t)), t: t, task: eventlog.TaskID{Job: job.ID, Attempt: 1}}
 	r.Write("others", w.Log...)
-	r.orders = bustest.Subscribe(t, r.Conn, wire.OrderSubject(statetest.Agent))
+	r.orders = natstest.Subscribe(t, r.Conn, wire.OrderSubject(statetest.Agent))
 	var err error
 	r.vault, err = vault.Open(t.Context(), r.Conn, "key")
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	return r
 }
 
 func (r *rig) start() (stop func()) {
-	output, err := bus.OpenOutput(r.t.Context(), r.Conn, 0)
-	bustest.Must(r.t, err)
+	output, err := eventlog.OpenOutput(r.t.Context(), r.Conn, 0)
+	natstest.Must(r.t, err)
 	return r.Run(func(ctx context.Context, env service.Env) error {
 		return launcher.Run(ctx, env, r.vault, host.Runner{Conn: env.Conn, LogID: env.Log.ID(), Output: output, Jobs: env.Log, Logger: env.Logger})
 	})
@@ -58,10 +58,10 @@ func (r *rig) start() (stop func()) {
 
 // awaitOrder returns the next order with this goal, or with no task if it is empty. On the
 // way it passes over repeats of the goals before.
-func (r *rig) awaitOrder(goal launch.Goal, before ...launch.Goal) wire.Order {
+func (r *rig) awaitOrder(goal attempts.Goal, before ...attempts.Goal) wire.Order {
 	r.t.Helper()
-	for began := time.Now(); time.Since(began) < bustest.Patience; {
-		order, got := bustest.Next[wire.Order](r.t, r.orders), launch.Goal("")
+	for began := time.Now(); time.Since(began) < natstest.Patience; {
+		order, got := natstest.Next[wire.Order](r.t, r.orders), attempts.Goal("")
 		if len(order.Tasks) > 0 {
 			got = order.Tasks[0].Goal
 		}
@@ -75,20 +75,20 @@ func (r *rig) awaitOrder(goal launch.Goal, before ...launch.Goal) wire.Order {
 	return wire.Order{}
 }
 
-func (r *rig) report(agent string, id bus.TaskID, seen launch.Observation) {
+func (r *rig) report(agent string, id eventlog.TaskID, seen attempts.Observation) {
 	r.t.Helper()
 	data, err := json.Marshal(wire.Report{Node: "node", Tasks: []wire.TaskReport{{ID: id, Observation: seen}}})
-	bustest.Must(r.t, err)
-	bustest.Must(r.t, r.Conn.Publish(wire.AgentSubject(agent, wire.TopicTasks), data))
+	natstest.Must(r.t, err)
+	natstest.Must(r.t, r.Conn.Publish(wire.AgentSubject(agent, wire.TopicTasks), data))
 }
 
-func (r *rig) see(seen launch.Observation) { r.report(statetest.Agent, r.task, seen) }
+func (r *rig) see(seen attempts.Observation) { r.report(statetest.Agent, r.task, seen) }
 
 func (r *rig) launch() wire.Order {
 	r.t.Helper()
-	r.awaitOrder(launch.Prepare)
-	r.see(launch.Observation{Phase: launch.Ready, Port: 20001})
-	return r.awaitOrder(launch.Start, launch.Prepare)
+	r.awaitOrder(attempts.Prepare)
+	r.see(attempts.Observation{Phase: attempts.Ready, Port: 20001})
+	return r.awaitOrder(attempts.Start, attempts.Prepare)
 }
 
 func (r *rig) awaitState(want events.State) (outcome events.Outcome) {
@@ -100,8 +100,8 @@ func (r *rig) awaitState(want events.State) (outcome events.Outcome) {
 	return outcome
 }
 
-func exit(code int) launch.Observation {
-	return launch.Observation{Phase: launch.Gone, Started: true, ExitCode: &code}
+func exit(code int) attempts.Observation {
+	return attempts.Observation{Phase: attempts.Gone, Started: true, ExitCode: &code}
 }
 
 func TestTaskIsForgottenOnlyByAnOrderThatReflectsItsEnd(t *testing.T) {
@@ -109,7 +109,7 @@ func TestTaskIsForgottenOnlyByAnOrderThatReflectsItsEnd(t *testing.T) {
 	r.start()
 	start := r.launch()
 	r.see(exit(0))
-	forget := r.awaitOrder("", launch.Start)
+	forget := r.awaitOrder("", attempts.Start)
 	facts := r.Facts(r.task.Job)
 	if last := facts[len(facts)-1]; last.Type() != events.TypeJobFinished || forget.Sequence < last.Sequence || forget.Sequence <= start.Sequence {
 		t.Errorf("it started at %d and is forgotten at %d, and the log ends with %s at %d", start.Sequence, forget.Sequence, last.Type(), last.Sequence)
@@ -121,10 +121,10 @@ func TestTaskIsForgottenOnlyByAnOrderThatReflectsItsEnd(t *testing.T) {
 
 func TestLaunchCarriesTheSecretsAndIsRepeatedUntilItIsHeard(t *testing.T) {
 	r := newRig(t, "secrets: [TOKEN]\ntime: 1h")
-	bustest.Must(t, r.vault.PutSecret(t.Context(), state.SecretKey{Team: "team-a", Name: "TOKEN"}, "swordfish"))
+	natstest.Must(t, r.vault.PutSecret(t.Context(), state.SecretKey{Team: "team-a", Name: "TOKEN"}, "swordfish"))
 	r.start()
 	r.launch()
-	how := r.awaitOrder(launch.Start).Tasks[0].Launch
+	how := r.awaitOrder(attempts.Start).Tasks[0].Launch
 	for _, want := range []string{"TOKEN=swordfish", "MASTER_PORT=20001"} {
 		if !slices.ContainsFunc(how.Env, func(entry []byte) bool { return string(entry) == want }) {
 			t.Errorf("the environment %q lacks %s", how.Env, want)
@@ -138,10 +138,10 @@ func TestLaunchCarriesTheSecretsAndIsRepeatedUntilItIsHeard(t *testing.T) {
 func TestJobWhoseSecretIsGoneNeverStarts(t *testing.T) {
 	r := newRig(t, "secrets: [TOKEN]")
 	r.start()
-	r.awaitOrder(launch.Prepare)
-	r.see(launch.Observation{Phase: launch.Ready})
-	r.awaitOrder(launch.Stop, launch.Prepare) // for all that this launcher knows, an earlier one started it
-	r.see(launch.Observation{Phase: launch.Gone, Failure: events.CodeCancelled})
+	r.awaitOrder(attempts.Prepare)
+	r.see(attempts.Observation{Phase: attempts.Ready})
+	r.awaitOrder(attempts.Stop, attempts.Prepare) // for all that this launcher knows, an earlier one started it
+	r.see(attempts.Observation{Phase: attempts.Gone, Failure: events.CodeCancelled})
 	if reason := r.awaitState(events.Failed).Reason; reason.Code != events.CodeStartFailed || !strings.Contains(reason.Message, "TOKEN") {
 		t.Errorf("the reason is %+v", reason)
 	}
@@ -151,16 +151,16 @@ func TestNextLauncherWatchesARunningTaskAndCanStopIt(t *testing.T) {
 	r := newRig(t, "")
 	stop := r.start()
 	first := r.launch()
-	r.see(launch.Observation{Phase: launch.Running, Started: true})
+	r.see(attempts.Observation{Phase: attempts.Running, Started: true})
 	r.awaitState(events.Running)
 	stop()
-	r.orders = bustest.Subscribe(t, r.Conn, wire.OrderSubject(statetest.Agent))
+	r.orders = natstest.Subscribe(t, r.Conn, wire.OrderSubject(statetest.Agent))
 	r.start()
-	if order := r.awaitOrder(launch.Watch, launch.Start); order.Takeover <= first.Takeover || !order.Report {
+	if order := r.awaitOrder(attempts.Watch, attempts.Start); order.Takeover <= first.Takeover || !order.Report {
 		t.Errorf("after the takeover %d, the order is %+v", first.Takeover, order)
 	}
 	r.Write("others", events.Event{Team: "team-a", Subject: r.task.Job, Data: &events.JobCancelling{By: "user-a"}})
-	r.awaitOrder(launch.Stop, launch.Watch)
+	r.awaitOrder(attempts.Stop, attempts.Watch)
 	r.see(exit(0))
 	r.awaitState(events.Cancelled)
 }
@@ -171,16 +171,16 @@ func TestOnlyTheTasksOwnAgentSpeaksForIt(t *testing.T) {
 	r.launch()
 	for agent, wantStored := range map[string]bool{"another": false, statetest.Agent: true} {
 		data := wire.Output{ID: r.task, FileEnd: 9, Output: []events.Output{{Data: []byte("text")}}}.Encode()
-		answer, err := r.Conn.Request(wire.AgentSubject(agent, wire.TopicOutput), data, bustest.Patience)
-		bustest.Must(t, err)
+		answer, err := r.Conn.Request(wire.AgentSubject(agent, wire.TopicOutput), data, natstest.Patience)
+		natstest.Must(t, err)
 		var reply wire.OutputReply
-		bustest.Must(t, json.Unmarshal(answer.Data, &reply))
+		natstest.Must(t, json.Unmarshal(answer.Data, &reply))
 		if (reply.Next.Bytes == 4) != wantStored {
 			t.Errorf("output from %s got %+v", agent, reply)
 		}
 	}
 	r.report("another", r.task, exit(1))
-	r.report(statetest.Agent, bus.TaskID{Job: r.task.Job, Attempt: 2}, exit(1))
+	r.report(statetest.Agent, eventlog.TaskID{Job: r.task.Job, Attempt: 2}, exit(1))
 	r.see(exit(0))
 	r.awaitState(events.Succeeded)
 }
@@ -195,7 +195,7 @@ func TestLostNodeEndsTheAttemptAndIsToldToStopItsTask(t *testing.T) {
 	if reason := r.awaitState(events.Failed).Reason; reason.Code != events.CodeNodeLost {
 		t.Errorf("the reason is %+v", reason)
 	}
-	r.awaitOrder("", launch.Start) // which the node misses
-	r.see(launch.Observation{Phase: launch.Running, Started: true})
+	r.awaitOrder("", attempts.Start) // which the node misses
+	r.see(attempts.Observation{Phase: attempts.Running, Started: true})
 	r.awaitOrder("")
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/vault"
 )
 
@@ -14,7 +14,7 @@ import (
 // have to start. Environments holds those that this pass has already read. An attempt first
 // has only the goal Prepare, so one whose secret is gone fails before any task starts.
 func (l *launcher) fetch(ctx context.Context, f *backend.Followed, environments map[string][]string) error {
-	if !slices.Contains(f.Goals, launch.Prepare) && !slices.Contains(f.Goals, launch.Start) {
+	if !slices.Contains(f.Goals, attempts.Prepare) && !slices.Contains(f.Goals, attempts.Start) {
 		f.Inherited, f.Secrets = nil, nil
 		return nil
 	}

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/berth/berth/internal/decide/book"
-	"github.com/berth/berth/internal/decide/match"
+	"github.com/berth/berth/internal/core/booking"
+	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -29,8 +29,8 @@ func serve(ctx context.Context, env service.Env, term *service.Term, members *pu
 	feed := env.Log.Watch()
 	defer feed.Close()
 	env.Ready()
-	var desk book.Desk
-	var matcher match.Matcher
+	var desk booking.Desk
+	var matcher scheduler.Matcher
 	for {
 		var facts []events.Event
 		var wake time.Time

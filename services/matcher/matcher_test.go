@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/service/servicetest"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
@@ -15,7 +15,7 @@ import (
 func TestJobIsPlacedWhenDevicesFreeUpAndWhenItsBackoffEnds(t *testing.T) {
 	w := statetest.New(t, "nodes: [{name: node, cpu: 8, memory: 8GB, gpus: [{name: NVIDIA L4}]}]")
 	first, second := w.Submit("resources: {gpu: 1}"), w.Submit("resources: {gpu: 1}")
-	p := servicetest.New(t, bustest.Start(t))
+	p := servicetest.New(t, natstest.Start(t))
 	p.Write("others", w.Log...)
 	p.Run(matcher.Run)
 	p.Await("one job to be placed and one to wait", func(st *state.State) bool {

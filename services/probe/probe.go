@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/decide/survey"
+	"github.com/berth/berth/internal/core/capacity"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -92,7 +92,7 @@ func (r *registry) Report(ctx context.Context, name, revision string, nodes []ev
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	err = r.term.Decide(ctx, func(st *state.State) (facts []events.Event) {
-		facts, complaints = survey.Report(st, name, nodes)
+		facts, complaints = capacity.Report(st, name, nodes)
 		return facts
 	})
 	if err != nil || len(complaints) > 0 {
@@ -102,12 +102,12 @@ func (r *registry) Report(ctx context.Context, name, revision string, nodes []ev
 	return complaints, err
 }
 
-func (r *registry) Amend(ctx context.Context, name, revision string, change survey.Change) (complaints []string, err error) {
+func (r *registry) Amend(ctx context.Context, name, revision string, change capacity.Change) (complaints []string, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	err = r.term.Decide(ctx, func(st *state.State) (facts []events.Event) {
-		facts, complaints = survey.Amend(st, name, change)
-		return append(facts, survey.Offers(st, r.backend, change.Offers)...)
+		facts, complaints = capacity.Amend(st, name, change)
+		return append(facts, capacity.Offers(st, r.backend, change.Offers)...)
 	})
 	if source := r.hear(name); err == nil && change.Whole {
 		source.revision = revision
@@ -142,7 +142,7 @@ func (r *registry) checkSilence(ctx context.Context) error {
 			return nil
 		}
 		r.checked, r.checkAt = st.Sequence, r.nextTimeout(st.Policy.Timeouts)
-		silences := survey.Silence(st, func(name string) time.Duration {
+		silences := capacity.Silence(st, func(name string) time.Duration {
 			if known := r.sources[name]; known != nil {
 				return r.listened - max(known.heardAt, r.countsFrom)
 			}
@@ -161,15 +161,15 @@ func (r *registry) checkSilence(ctx context.Context) error {
 		}
 		unreachable := time.Duration(st.Policy.Timeouts.Unreachable)
 		if r.listened-r.heardAt < unreachable {
-			facts = append(facts, survey.Realign(st, r.backend)...)
-		} else if suspended := survey.SuspendOffers(st, r.backend); len(suspended) > 0 {
+			facts = append(facts, capacity.Realign(st, r.backend)...)
+		} else if suspended := capacity.SuspendOffers(st, r.backend); len(suspended) > 0 {
 			facts = append(facts, suspended...)
 			for _, source := range r.sources {
 				source.revision = ""
 			}
 		}
 		if len(r.configured) > 0 && r.listened >= unreachable {
-			facts = append(facts, survey.Retire(st, r.configured)...)
+			facts = append(facts, capacity.Retire(st, r.configured)...)
 		}
 		return facts
 	})

@@ -9,7 +9,7 @@ import (
 
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/backend/host"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/service/servicetest"
 	"github.com/berth/berth/internal/state"
@@ -25,7 +25,7 @@ type rig struct {
 }
 
 func start(t *testing.T) rig {
-	r := rig{servicetest.New(t, bustest.Start(t)), t, statetest.Nodes(t, "nodes: [{name: node, count: 3, cpu: 8, memory: 8GB}]")}
+	r := rig{servicetest.New(t, natstest.Start(t)), t, statetest.Nodes(t, "nodes: [{name: node, count: 3, cpu: 8, memory: 8GB}]")}
 	r.Run(func(ctx context.Context, env service.Env) error {
 		return probe.Run(ctx, env, events.HostsBackend, host.Prober{Conn: env.Conn, Logger: env.Logger})
 	})
@@ -35,10 +35,10 @@ func start(t *testing.T) rig {
 func (r rig) beat(agent, revision string, page *wire.NodesPage) (reply wire.HeartbeatReply) {
 	r.t.Helper()
 	data, err := json.Marshal(wire.Heartbeat{Revision: revision, Page: page})
-	bustest.Must(r.t, err)
-	answer, err := r.Conn.Request(wire.AgentSubject(agent, wire.TopicHeartbeat), data, bustest.Patience)
-	bustest.Must(r.t, err)
-	bustest.Must(r.t, json.Unmarshal(answer.Data, &reply))
+	natstest.Must(r.t, err)
+	answer, err := r.Conn.Request(wire.AgentSubject(agent, wire.TopicHeartbeat), data, natstest.Patience)
+	natstest.Must(r.t, err)
+	natstest.Must(r.t, json.Unmarshal(answer.Data, &reply))
 	return reply
 }
 
@@ -57,7 +57,7 @@ func (r rig) sites() (sites []state.Site) {
 
 func TestOnlyAWholeReportEntersTheLog(t *testing.T) {
 	r := start(t)
-	bustest.Must(t, r.Conn.Publish(wire.AgentSubject("a", wire.TopicHeartbeat), []byte("junk")))
+	natstest.Must(t, r.Conn.Publish(wire.AgentSubject("a", wire.TopicHeartbeat), []byte("junk")))
 	r.nodes[0].Backend, r.nodes[0].Paid = "cloud", true
 	for _, page := range []*wire.NodesPage{nil, r.page(0, 1), r.page(2, 3), r.page(0, 2)} {
 		if r.beat("a", "one", page).Current || len(r.sites()) > 0 {

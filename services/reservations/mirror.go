@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/decide/book"
+	"github.com/berth/berth/internal/core/booking"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
 )
@@ -51,7 +51,7 @@ func keepMirror(ctx context.Context, env service.Env, term *service.Term, name s
 }
 
 func reservedOn(st *state.State, name string) (nodes []backend.ReservedNode, changesAt time.Time) {
-	marks, changesAt := book.Mirrored(st, name, time.Now())
+	marks, changesAt := booking.Mirrored(st, name, time.Now())
 	for site, r := range marks {
 		nodes = append(nodes, backend.ReservedNode{Node: site.Name, ID: r.ID, Name: r.Name, Team: r.Team})
 	}

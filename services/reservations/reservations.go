@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/decide/book"
+	"github.com/berth/berth/internal/core/booking"
 	"github.com/berth/berth/internal/service"
 )
 
@@ -19,7 +19,7 @@ func Run(ctx context.Context, env service.Env, mirrors map[string]backend.Mirror
 		for name, mirror := range mirrors {
 			group.Go(func() error { return keepMirror(ctx, env, term, name, mirror) })
 		}
-		group.Go(func() error { return env.Follow(ctx, term, new(book.Keeper).Step) })
+		group.Go(func() error { return env.Follow(ctx, term, new(booking.Keeper).Step) })
 		return group.Wait()
 	})
 }

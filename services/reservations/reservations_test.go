@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/service/servicetest"
 	"github.com/berth/berth/internal/state"
@@ -33,7 +33,7 @@ func (m mirror) Reflect(ctx context.Context, reserved []backend.ReservedNode) er
 }
 
 func TestAMirrorFollowsTheCalendarAndCannotHoldItUp(t *testing.T) {
-	p := servicetest.New(t, bustest.Start(t))
+	p := servicetest.New(t, natstest.Start(t))
 	grant := func(id, node string, start time.Time) {
 		end := start.Add(time.Hour)
 		p.Write("probe", events.Event{Team: events.FleetTeam, Subject: node, Data: &events.NodeReported{Node: events.Node{Machine: events.Machine{Name: node, Backend: "lab"}}}})
@@ -44,7 +44,7 @@ func TestAMirrorFollowsTheCalendarAndCannotHoldItUp(t *testing.T) {
 	lab := mirror{make(chan string, 1), make(chan error)}
 	expect := func(want string) {
 		t.Helper()
-		if got := bustest.Receive(t, lab.told); got != want {
+		if got := natstest.Receive(t, lab.told); got != want {
 			t.Fatalf("the mirror was told %s, want %s", got, want)
 		}
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/stack"
 )
 
@@ -59,15 +59,15 @@ func (s *site) leaderFinder() func() *daemon {
 	login := s.home.Config()
 	login.NATSUser, login.NATSPassword = "berth.services", berthtest.Decode[stack.Accounts](s.t, s.home.Read(filepath.Join(s.home.Path, "accounts.json"))).ServicePassword
 	conn, err := login.Dial()
-	bustest.Must(s.t, err)
+	natstest.Must(s.t, err)
 	s.t.Cleanup(conn.Close)
 	js, err := jetstream.New(conn)
-	bustest.Must(s.t, err)
+	natstest.Must(s.t, err)
 	return func() (leader *daemon) {
 		berthtest.Await(s.t, "a whole cluster", func() bool {
 			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 			defer cancel()
-			stream, err := js.Stream(ctx, bus.LogStream)
+			stream, err := js.Stream(ctx, eventlog.LogStream)
 			if err != nil {
 				return false
 			}

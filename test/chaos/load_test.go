@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -94,7 +94,7 @@ func (l *load) draw(random *rand.Rand) (events.JobSpec, order) {
 }
 
 func (l *load) specOf(asked order, gpus int, seconds float64) events.JobSpec {
-	job, err := spec.DecodeJob(fmt.Appendf(nil, `{"command": %q, "workdir": %q, "nodes": %d, "resources": {"gpu": %d}, "env": {"CODE": "%d", "SLEEP": "%g"}}`,
+	job, err := jobspec.DecodeJob(fmt.Appendf(nil, `{"command": %q, "workdir": %q, "nodes": %d, "resources": {"gpu": %d}, "env": {"CODE": "%d", "SLEEP": "%g"}}`,
 		script, l.home.Work, asked.nodes, gpus, asked.code, seconds))
 	if err != nil {
 		panic(err)

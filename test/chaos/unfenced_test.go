@@ -12,7 +12,7 @@ import (
 
 	"github.com/berth/berth/internal/audit"
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 )
 
 // buildUnfenced builds a berth whose writes expect nothing of the log. The product has no such switch.
@@ -23,7 +23,7 @@ func (s *site) buildUnfenced() string {
 		s.t.Fatalf("%s sets the fence in %d lines, and this test knows of two", writer, lines)
 	}
 	overlay, err := json.Marshal(map[string]any{"Replace": map[string]string{writer: s.home.Write("writer.go", fence.ReplaceAllString(source, ""))}})
-	bustest.Must(s.t, err)
+	natstest.Must(s.t, err)
 	binary := filepath.Join(s.home.Temp, "berth-unfenced")
 	build := exec.Command("go", "build", "-buildvcs=false", "-overlay", s.home.Write("overlay.json", string(overlay)), "-o", binary, "./cmd/berth")
 	build.Dir = berthtest.Repository

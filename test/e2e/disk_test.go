@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -38,7 +38,7 @@ func TestAFullDiskRefusesNewWorkAndRecovers(t *testing.T) {
 	})
 
 	// The reserve is for the work that has been accepted.
-	bustest.Must(t, os.WriteFile(filler, make([]byte, 26<<20), 0o600))
+	natstest.Must(t, os.WriteFile(filler, make([]byte, 26<<20), 0o600))
 	refused()
 	if again := home.Submit("--key", "quiet", "--command", waitFor("first")); again != quiet {
 		t.Errorf("a repeat gave %s, want %s", again, quiet)
@@ -53,8 +53,8 @@ func TestAFullDiskRefusesNewWorkAndRecovers(t *testing.T) {
 	home.Write("second", "")
 	up.AwaitOutput("a write to the disk has failed")
 	refused()
-	bustest.Must(t, os.Remove(filler))
-	bustest.Must(t, os.Remove(filler+"2"))
+	natstest.Must(t, os.Remove(filler))
+	natstest.Must(t, os.Remove(filler+"2"))
 
 	berthtest.Await(t, "berth to start again", func() bool { return strings.Count(up.Stdout(), "ready") == 2 })
 	home.Exits(3, "wait", loud)

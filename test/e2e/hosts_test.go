@@ -13,7 +13,7 @@ import (
 
 	"github.com/berth/berth/internal/agent/docker/dockertest"
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -26,7 +26,7 @@ const (
 func TestTheOwnerKeepsTheirOwnFiles(t *testing.T) {
 	t.Parallel()
 	home := berthtest.New(t)
-	bustest.Must(t, os.Chmod(home.Work, 0o700))
+	natstest.Must(t, os.Chmod(home.Work, 0o700))
 	home.Write("private", "mine\n")
 	up := home.Up("--fleet", home.Write("fleet.yaml", smallFleet))
 	expectOutput(t, home.OK("run", "--", "cat", "private"), "mine")
@@ -40,7 +40,7 @@ func TestATaskCannotReadBerthsCredentials(t *testing.T) {
 	home.Settings(unprivileged)
 	up := home.Up("--fleet", home.Write("fleet.yaml", smallFleet))
 	// An operator may have made the home, and left it open.
-	bustest.Must(t, os.Chmod(home.Path, 0o755))
+	natstest.Must(t, os.Chmod(home.Path, 0o755))
 	home = home.With(home.Credentials()...)
 	found := home.OK("run", "--command", fmt.Sprintf(`id -u; env; touch $BERTH_SCRATCH/file && echo scratch=$BERTH_SCRATCH
 find %s -type f -size +0 -readable -printf 'can read %%p\n' 2>/dev/null
@@ -77,7 +77,7 @@ func TestPlainProcessesAreHeldToTheirLimits(t *testing.T) {
 	h.AwaitFile("pids")
 	var stray, supervisor int
 	_, err := fmt.Sscan(h.Read("pids"), &stray, &supervisor)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	folders := cgroupsOf(h.Home, stray, id)
 	var limits string
 	for _, folder := range folders {
@@ -89,7 +89,7 @@ func TestPlainProcessesAreHeldToTheirLimits(t *testing.T) {
 	}
 	h.AwaitState(id, events.Running)
 	up.Kill(syscall.SIGKILL)
-	bustest.Must(t, syscall.Kill(supervisor, syscall.SIGKILL))
+	natstest.Must(t, syscall.Kill(supervisor, syscall.SIGKILL))
 	h.Up(flags...)
 	h.expectEnd(id, events.CodeTaskLost)
 	if berthtest.Alive(stray) {
@@ -118,7 +118,7 @@ func TestAFullDiskLosesNoExitCode(t *testing.T) {
 	home := berthtest.New(t)
 	home.Up("--without", "agent")
 	host := berthtest.New(t).With(home.Credentials()...)
-	bustest.Must(t, os.Mkdir(host.Path, 0o700))
+	natstest.Must(t, os.Mkdir(host.Path, 0o700))
 	agent := host.Under("unshare", "--mount", "sh", "-c", `mount -t tmpfs -o size=2m tmpfs "$BERTH_HOME" && exec "$@"`, "sh").
 		Agent("--fleet", host.Write("fleet.yaml", smallFleet))
 	filler := fmt.Sprintf("/proc/%d/root%s/filler", agent.PID(), host.Path)
@@ -134,7 +134,7 @@ func TestAFullDiskLosesNoExitCode(t *testing.T) {
 	logs := home.Exits(0, "logs", id)
 	expectOutput(t, logs.Stderr, "are missing here")
 	expectOutput(t, logs.Stdout, "last words")
-	bustest.Must(t, os.Remove(filler))
+	natstest.Must(t, os.Remove(filler))
 	expectOutput(t, home.OK("run", "--", "echo", "again"), "again")
 }
 
@@ -155,8 +155,8 @@ func TestContainersAreNotRootAndMountOnlyWhatIsAllowed(t *testing.T) {
 	berthtest.Await(t, "the middle to go", func() bool { return h.Exits(0, "logs", loud).Missing() > 0 })
 	h.Exits(0, "logs", loud).ExpectEnds(t, size)
 
-	bustest.Must(t, os.Symlink(h.Temp, filepath.Join(h.Work, "out")))
-	bustest.Must(t, os.Symlink(".", filepath.Join(h.Work, "in")))
+	natstest.Must(t, os.Symlink(h.Temp, filepath.Join(h.Work, "out")))
+	natstest.Must(t, os.Symlink(".", filepath.Join(h.Work, "in")))
 	h.expectEnd(mounting(h.Work+"/in"), events.CodeCompleted)
 	h.expectEnd(mounting(h.Work+"/out"), events.CodeStartFailed, "a link leads")
 	for _, source := range []string{root, h.Path, h.Path + "/agents"} {

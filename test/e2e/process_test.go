@@ -13,7 +13,7 @@ import (
 
 	"github.com/berth/berth/internal/agent/docker/dockertest"
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -78,8 +78,8 @@ func TestAContainersProcessAndHome(t *testing.T) {
 			if !h.Exists("saved") || h.Exists("went-on") {
 				t.Errorf("it did not save and stop:\n%s", h.Run("logs", id))
 			}
-			bustest.Must(t, os.Remove(filepath.Join(h.Work, "ready")))
-			bustest.Must(t, os.RemoveAll(filepath.Join(h.Work, "saved")))
+			natstest.Must(t, os.Remove(filepath.Join(h.Work, "ready")))
+			natstest.Must(t, os.RemoveAll(filepath.Join(h.Work, "saved")))
 		})
 	}
 	h.step("its home is kept, and it has open files and threads", func(t *testing.T, h dockerHost) {
@@ -108,7 +108,7 @@ func TestWhatTheOwnersContainerWritesToItsHomeAndWorkdirIsKept(t *testing.T) {
 			echo no >/root/.cache/blob; echo no >/tmp/junk; echo no >/project/data/mounted`)
 		expectPrivate(t, kept.Path, 0)
 		var files []string
-		bustest.Must(t, filepath.WalkDir(kept.Path, func(path string, entry fs.DirEntry, err error) error {
+		natstest.Must(t, filepath.WalkDir(kept.Path, func(path string, entry fs.DirEntry, err error) error {
 			if err == nil && !entry.IsDir() {
 				files = append(files, strings.TrimPrefix(path, kept.Path)+"="+strings.TrimSpace(h.Read(path)))
 			}
@@ -127,7 +127,7 @@ func TestWhatTheOwnersContainerWritesToItsHomeAndWorkdirIsKept(t *testing.T) {
 func expectPrivate(t *testing.T, path string, uid uint32) {
 	t.Helper()
 	info, err := os.Stat(path)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	if owner := info.Sys().(*syscall.Stat_t).Uid; owner != uid || info.Mode().Perm() != 0o700 {
 		t.Errorf("%s belongs to %d, with the mode %s", path, owner, info.Mode())
 	}
@@ -138,7 +138,7 @@ func TestKeptHomesGiveWayOldestFirst(t *testing.T) {
 	home := berthtest.New(t)
 	home.Settings(unprivileged)
 	scratch := filepath.Join(home.Work, "scratch")
-	bustest.Must(t, os.Mkdir(scratch, 0o755))
+	natstest.Must(t, os.Mkdir(scratch, 0o755))
 	up := home.Under("unshare", "--mount", "sh", "-c", `mount -t tmpfs -o size=40m tmpfs scratch && exec "$@"`, "sh").
 		Up("--fleet", home.Write("fleet.yaml", smallFleet), "--scratch", scratch)
 	write := func(size string) string {

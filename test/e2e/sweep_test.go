@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/audit"
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -52,7 +52,7 @@ func TestATorchSweepIsMendedThroughAKill(t *testing.T) {
 	home.Write("train.py", sweepTraining)
 	home.Write("fleet.yaml", "nodes: [{name: node, gpus: [{name: NVIDIA L4, count: 3}], cpu: 8, memory: 32GB}]\n")
 	results := filepath.Join(home.Work, "results")
-	bustest.Must(t, os.Mkdir(results, 0o755))
+	natstest.Must(t, os.Mkdir(results, 0o755))
 	up := home.Up("--fleet", "fleet.yaml")
 	var shards []string
 	for shard := range points / 2 {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/berth/berth/internal/audit"
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/loopback"
+	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/support/loopback"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -210,7 +210,7 @@ func TestAnUpgradeOfBerthUpDisturbsNoTask(t *testing.T) {
 func TestAnUpgradeOfOneProcessAtATimeDisturbsNoTask(t *testing.T) {
 	u := newUpgrade(t)
 	ports, err := loopback.FreePorts(1)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	u.old.OK("init", "--nats", "nats://127.0.0.1:"+ports[0], "--server-config", "nats.conf")
 	broker := u.old.NATS("--config", "nats.conf", "--store_dir", u.old.Temp)
 	broker.AwaitOutput("Server is ready")

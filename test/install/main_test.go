@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/version"
+	"github.com/berth/berth/internal/support/version"
 )
 
 func TestMain(m *testing.M) { berthtest.Main(m) }

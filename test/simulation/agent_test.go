@@ -6,8 +6,8 @@ import (
 
 	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -45,8 +45,8 @@ type report struct {
 }
 
 type task struct {
-	id                         bus.TaskID
-	seen                       launch.Observation
+	id                         eventlog.TaskID
+	seen                       attempts.Observation
 	leftovers                  []*task // that must be gone before it is prepared
 	launch                     *wire.Launch
 	process                    *process
@@ -147,8 +147,8 @@ func (a *agent) obey(order wire.Order) {
 		at := slices.IndexFunc(a.tasks, func(t *task) bool { return t.id == ordered.ID })
 		if at < 0 {
 			at, a.tasks = len(a.tasks), append(a.tasks, &task{id: ordered.ID, leftovers: leftovers})
-			if ordered.Goal != launch.Prepare && ordered.Goal != launch.Start {
-				a.observe(a.tasks[at], launch.Observation{Phase: launch.Gone, Failure: events.CodeTaskLost})
+			if ordered.Goal != attempts.Prepare && ordered.Goal != attempts.Start {
+				a.observe(a.tasks[at], attempts.Observation{Phase: attempts.Gone, Failure: events.CodeTaskLost})
 			}
 		}
 		t := a.tasks[at]
@@ -159,8 +159,8 @@ func (a *agent) obey(order wire.Order) {
 		if len(ordered.Signals) > len(t.signals) {
 			t.signals, a.reportDue = ordered.Signals, true
 		}
-		t.killed = t.killed || (ordered.Goal == launch.Stop && ordered.StopMode == launch.Kill)
-		t.stopped = t.stopped || ordered.Goal == launch.Stop
+		t.killed = t.killed || (ordered.Goal == attempts.Stop && ordered.StopMode == attempts.Kill)
+		t.stopped = t.stopped || ordered.Goal == attempts.Stop
 		if t.launch == nil && a.mayStart(t, ordered.Launch) {
 			t.launch = ordered.Launch
 		}
@@ -173,7 +173,7 @@ func (a *agent) obey(order wire.Order) {
 func (a *agent) advance() {
 	for _, t := range a.tasks {
 		switch {
-		case t.seen.Phase == launch.Gone:
+		case t.seen.Phase == attempts.Gone:
 		case t.process != nil:
 			t.process.deliver(t.signals)
 			if t.killed {
@@ -186,22 +186,22 @@ func (a *agent) advance() {
 			}
 			a.observe(t, t.process.seen)
 		case t.stopped:
-			a.observe(t, launch.Observation{Phase: launch.Gone, Failure: events.CodeCancelled})
-		case slices.ContainsFunc(t.leftovers, func(left *task) bool { return left.seen.Phase != launch.Gone }):
+			a.observe(t, attempts.Observation{Phase: attempts.Gone, Failure: events.CodeCancelled})
+		case slices.ContainsFunc(t.leftovers, func(left *task) bool { return left.seen.Phase != attempts.Gone }):
 			a.counts["waits for leftovers"]++
-		case t.seen.Phase == launch.Unheard && a.strikes(failedLaunch):
-			a.observe(t, launch.Observation{Phase: launch.Gone, Failure: events.CodeLaunchFailed})
+		case t.seen.Phase == attempts.Unheard && a.strikes(failedLaunch):
+			a.observe(t, attempts.Observation{Phase: attempts.Gone, Failure: events.CodeLaunchFailed})
 		case !a.mayStart(t, t.launch):
-			a.observe(t, launch.Observation{Phase: launch.Gone, Failure: events.CodeTaskLost})
+			a.observe(t, attempts.Observation{Phase: attempts.Gone, Failure: events.CodeTaskLost})
 		case t.launch == nil:
-			a.observe(t, launch.Observation{Phase: launch.Ready})
+			a.observe(t, attempts.Observation{Phase: attempts.Ready})
 		default:
 			t.process = a.spawn(t.id, t.launch)
 			a.observe(t, t.process.seen)
 		}
 	}
 	a.tasks = slices.DeleteFunc(a.tasks, func(t *task) bool {
-		forgotten := t.dismissed && t.seen.Phase == launch.Gone
+		forgotten := t.dismissed && t.seen.Phase == attempts.Gone
 		if forgotten {
 			a.processes = slices.DeleteFunc(a.processes, func(p *process) bool { return p == t.process })
 		}
@@ -212,7 +212,7 @@ func (a *agent) advance() {
 	}
 }
 
-func (a *agent) observe(t *task, seen launch.Observation) {
+func (a *agent) observe(t *task, seen attempts.Observation) {
 	if seen.Supersedes(t.seen) {
 		t.seen, a.reportDue = seen, true
 	}

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -58,7 +58,7 @@ type checker struct {
 	jobs      map[string]*history
 	keys      map[string]*key
 	units     map[string]*unit
-	processes map[bus.TaskID]*process
+	processes map[eventlog.TaskID]*process
 	// writtenOff is the sequence at which each node was last lost or removed.
 	writtenOff map[string]uint64
 	removed    map[string]uint64
@@ -147,7 +147,7 @@ func codeOf(exitCode *int) int {
 }
 
 // isWrittenOff reports whether berth has given up on a task's node, after which the task may run on unseen.
-func (c *checker) isWrittenOff(id bus.TaskID) bool {
+func (c *checker) isWrittenOff(id eventlog.TaskID) bool {
 	job := c.jobs[id.Job]
 	return c.writtenOff[job.tasks(id.Attempt)[id.Task].Node] > job.placements[id.Attempt].Sequence
 }
@@ -180,7 +180,7 @@ func (c *checker) spawned(p *process) {
 	milli := map[string]int{}
 	for _, a := range c.agents {
 		for _, other := range a.processes {
-			if other.seen.Phase == launch.Gone {
+			if other.seen.Phase == attempts.Gone {
 				continue
 			}
 			if other.id.Job == p.id.Job && other.id.Attempt != p.id.Attempt && !c.isWrittenOff(other.id) && !c.isWrittenOff(p.id) {
@@ -206,11 +206,11 @@ func (c *checker) stopped(p *process) {
 
 func (c *checker) checkExitCodes(job *history, ended *events.AttemptEnded) {
 	for i, task := range ended.Tasks {
-		id := bus.TaskID{Job: job.ID, Attempt: ended.Attempt, Task: i}
+		id := eventlog.TaskID{Job: job.ID, Attempt: ended.Attempt, Task: i}
 		var truth *int
 		if p := c.processes[id]; p != nil {
 			truth = p.seen.ExitCode
-			if p.seen.Phase != launch.Gone && !c.isWrittenOff(id) {
+			if p.seen.Phase != attempts.Gone && !c.isWrittenOff(id) {
 				c.fail(freedEarly, "%s", id)
 			}
 		}
@@ -223,7 +223,7 @@ func (c *checker) checkExitCodes(job *history, ended *events.AttemptEnded) {
 func (c *checker) checkOutcome(job *history, ended *events.AttemptEnded) {
 	ownFailure, ownCode := false, ended.ExitCode == nil
 	for i, task := range ended.Tasks {
-		p := c.processes[bus.TaskID{Job: job.ID, Attempt: ended.Attempt, Task: i}]
+		p := c.processes[eventlog.TaskID{Job: job.ID, Attempt: ended.Attempt, Task: i}]
 		ownFailure = ownFailure || (p != nil && p.ownFailure)
 		ownCode = ownCode || (p != nil && codeOf(p.seen.ExitCode) == *ended.ExitCode)
 		counts := task.Role == events.Stager || (task.Rank != nil && (*task.Rank == 0 || job.Spec.DoneWhen != events.DoneWhenChief))

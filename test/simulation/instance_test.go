@@ -11,7 +11,7 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// instance is a process that runs one service, as internal/service and internal/bus do, with a fold and a clock of its own.
+// instance is a process that runs one service, as internal/service and internal/eventlog do, with a fold and a clock of its own.
 type instance struct {
 	*world
 	service string

@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/internal/core/admission"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -17,7 +17,7 @@ type intake struct {
 // awaited is a call whose last word is the matcher's.
 type awaited struct {
 	*call
-	*admit.Answer
+	*admission.Answer
 }
 
 func beginIntake(t *term) func() {
@@ -26,14 +26,14 @@ func beginIntake(t *term) func() {
 		in.waiting = append(in.waiting, message.(*call))
 		t.nudge()
 	}
-	t.commit(admit.ChangeSettings(t.st, t.users.policy), func() {})
+	t.commit(admission.ChangeSettings(t.st, t.users.policy), func() {})
 	return in.serve
 }
 
 func (in *intake) serve() {
 	in.resume(in.takeFeed())
-	in.commit(admit.FinishAbandoned(in.st), func() {
-		facts, wake := admit.Expire(in.st, in.clock())
+	in.commit(admission.FinishAbandoned(in.st), func() {
+		facts, wake := admission.Expire(in.st, in.clock())
 		in.wakeAt(wake)
 		in.commit(facts, in.answer)
 	})
@@ -54,9 +54,9 @@ func (in *intake) resume(facts []events.Event) {
 }
 
 func (in *intake) answer() {
-	var verdicts []admit.Verdict
+	var verdicts []admission.Verdict
 	var facts []events.Event
-	var together admit.Batch
+	var together admission.Batch
 	most := in.mix.longestWrite
 	keys := map[string]bool{}
 	for _, c := range in.waiting {
@@ -84,7 +84,7 @@ func (in *intake) answer() {
 	})
 }
 
-func (in *intake) countRepeat(verdict admit.Verdict) {
+func (in *intake) countRepeat(verdict admission.Verdict) {
 	if len(verdict.Writes()) > 0 {
 		return
 	}

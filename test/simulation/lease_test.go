@@ -7,7 +7,7 @@ import (
 
 	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -43,8 +43,8 @@ func (a *agent) confirm(grant lease.Grant, sent time.Duration) {
 	}
 }
 
-func (a *agent) vouch(t *task, order wire.Order, goal launch.Goal) {
-	if goal == launch.Stop || !a.lease.Admits(order.Log, order.AsOf) {
+func (a *agent) vouch(t *task, order wire.Order, goal attempts.Goal) {
+	if goal == attempts.Stop || !a.lease.Admits(order.Log, order.AsOf) {
 		return
 	}
 	t.leaseBegan = a.lease.Began

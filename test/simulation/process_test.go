@@ -8,15 +8,15 @@ import (
 
 	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/pkg/events"
 )
 
 // process is a task under its supervisor. It is what really happened, against which the log is checked.
 type process struct {
 	host         *agent
-	id           bus.TaskID
+	id           eventlog.TaskID
 	placed       events.Task
 	startedAt    time.Duration
 	limit, grace time.Duration
@@ -29,17 +29,17 @@ type process struct {
 	signalled events.Code
 	// ownFailure says that it failed through nobody's doing but its job's.
 	ownFailure bool
-	seen       launch.Observation
+	seen       attempts.Observation
 
 	leased, frozen bool
 	held           lease.Lease
 	alarm          time.Duration
 }
 
-func (p *process) runs() bool { return p.seen.Phase == launch.Running }
+func (p *process) runs() bool { return p.seen.Phase == attempts.Running }
 
-func (a *agent) spawn(id bus.TaskID, how *wire.Launch) *process {
-	p := &process{host: a, id: id, startedAt: a.elapsed, grace: how.Grace, seen: launch.Observation{Phase: launch.Running, Started: true}}
+func (a *agent) spawn(id eventlog.TaskID, how *wire.Launch) *process {
+	p := &process{host: a, id: id, startedAt: a.elapsed, grace: how.Grace, seen: attempts.Observation{Phase: attempts.Running, Started: true}}
 	p.warnBefore, p.patient = how.WarnBefore, a.chance(0.5)
 	a.tracef("%s spawns %s", a.id, id)
 	a.checker.spawned(p)
@@ -146,7 +146,7 @@ func (p *process) exit(code int) {
 	}
 	a := p.host
 	a.tracef("%s exits with %d %s", p.id, code, p.signalled)
-	p.seen.Phase, p.seen.ExitCode, p.seen.ExitedAt, p.seen.Failure = launch.Exited, &code, a.now().Add(a.skew), p.signalled
+	p.seen.Phase, p.seen.ExitCode, p.seen.ExitedAt, p.seen.Failure = attempts.Exited, &code, a.now().Add(a.skew), p.signalled
 	p.seen.Warned = p.warned
 	// Its children or its output may hold it up.
 	if a.chance(0.3) {
@@ -158,7 +158,7 @@ func (p *process) exit(code int) {
 }
 
 func (p *process) vanish() {
-	p.seen.Phase = launch.Gone
+	p.seen.Phase = attempts.Gone
 	p.host.notice()
 }
 
@@ -187,7 +187,7 @@ func (a *agent) reboot(after time.Duration) {
 			p.seen.Failure = events.CodeTaskLost
 			p.bringDownPeers()
 		}
-		p.seen.Phase = launch.Gone
+		p.seen.Phase = attempts.Gone
 	}
 }
 

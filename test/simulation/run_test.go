@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/audit"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/pkg/events"
@@ -29,14 +29,14 @@ const fleetFile = `nodes:
 - {name: h, count: 3, gpus: {name: H100, count: 4, vram: 80GB}, cpu: 16, memory: 64GB}
 - {name: a, count: 2, gpus: {name: A100, count: 2, vram: 80GB}, cpu: 16, memory: 64GB}`
 
-var readFleet = sync.OnceValues(func() ([]events.Node, error) { return spec.ReadFleet("fleet.yaml", []byte(fleetFile)) })
+var readFleet = sync.OnceValues(func() ([]events.Node, error) { return config.ReadFleet("fleet.yaml", []byte(fleetFile)) })
 
 func newWorld(seed uint64, trace io.Writer) *world {
 	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), faulty: true, shelving: seed%4 == 0, counts: map[string]int{}, trace: trace}
 	w.drawMix()
 	w.log = &factLog{world: w, fences: map[string]uint64{}}
 	w.checker = &checker{
-		world: w, jobs: map[string]*history{}, processes: map[bus.TaskID]*process{}, writtenOff: map[string]uint64{},
+		world: w, jobs: map[string]*history{}, processes: map[eventlog.TaskID]*process{}, writtenOff: map[string]uint64{},
 		removed: map[string]uint64{},
 		keys:    map[string]*key{}, units: map[string]*unit{}, over: map[string]bool{}, ends: map[string]time.Time{},
 	}

@@ -11,9 +11,9 @@ import (
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/host"
-	"github.com/berth/berth/internal/decide/book"
-	"github.com/berth/berth/internal/decide/match"
-	"github.com/berth/berth/internal/decide/survey"
+	"github.com/berth/berth/internal/core/booking"
+	"github.com/berth/berth/internal/core/capacity"
+	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -24,8 +24,8 @@ var services = []struct {
 }{{"intake", beginIntake}, {"probe", beginProbe}, {"matcher", beginMatcher}, {"reservations", beginReservations}, {"launcher", beginLauncher}}
 
 func beginMatcher(t *term) func() {
-	var desk book.Desk
-	var matcher match.Matcher
+	var desk booking.Desk
+	var matcher scheduler.Matcher
 	return func() {
 		t.takeFeed()
 		facts, wake := desk.Round(t.st, t.clock()), t.clock()
@@ -43,7 +43,7 @@ func beginMatcher(t *term) func() {
 }
 
 func beginReservations(t *term) func() {
-	var keeper book.Keeper
+	var keeper booking.Keeper
 	return func() {
 		t.takeFeed()
 		facts, wake := keeper.Step(t.st, t.clock())
@@ -79,7 +79,7 @@ func beginProbe(t *term) func() {
 			if revisions[beat.agent] == beat.revision {
 				answer(beat)
 			} else {
-				facts, complaints := survey.Report(t.st, beat.agent, []events.Node{beat.node})
+				facts, complaints := capacity.Report(t.st, beat.agent, []events.Node{beat.node})
 				if len(complaints) > 0 {
 					t.fail(unexpected, "the probe complains: %q", complaints)
 				}
@@ -91,7 +91,7 @@ func beginProbe(t *term) func() {
 		}
 		if ticked && !t.writing {
 			ticked, listened = false, listened+time.Second
-			facts := survey.Silence(t.st, func(agent string) time.Duration { return listened - heardAt[agent] })
+			facts := capacity.Silence(t.st, func(agent string) time.Duration { return listened - heardAt[agent] })
 			for _, fact := range facts {
 				delete(revisions, t.st.Node(fact.Subject).Agent)
 			}

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/berth/berth/internal/decide/admit"
+	"github.com/berth/berth/internal/core/admission"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -35,7 +35,7 @@ type owned struct {
 }
 
 type call struct {
-	*admit.Request
+	*admission.Request
 	answered bool
 }
 
@@ -45,7 +45,7 @@ func (u *users) ask(caller state.Caller, requestType string, data any) {
 	u.isRerun[id] = requestType == events.TypeJobRerun
 	body, err := json.Marshal(object{"specversion": "1.0", "id": id, "source": source, "type": requestType, "data": data})
 	u.must(err)
-	c := &call{Request: admit.Read(caller, nil, body)}
+	c := &call{Request: admission.Read(caller, nil, body)}
 	if c.Refusal != nil {
 		u.fail(unexpected, "%s cannot be read: %s", body, c.Refusal.Reason.Message)
 	}

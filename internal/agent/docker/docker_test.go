@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 )
 
 // The daemons of other years answer for themselves here; the end-to-end tests have a real one.
@@ -24,7 +24,7 @@ func TestTheVersionIsAgreedOn(t *testing.T) {
 	} {
 		socket := filepath.Join(t.TempDir(), "s")
 		listener, err := net.Listen("unix", socket)
-		bustest.Must(t, err)
+		natstest.Must(t, err)
 		t.Cleanup(func() { _ = listener.Close() })
 		go func() {
 			_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { // until the listener closes
@@ -52,9 +52,9 @@ func TestLoginsAreFoundByRegistry(t *testing.T) {
 	folder := t.TempDir()
 	t.Setenv("PATH", folder)
 	auth := base64.StdEncoding.EncodeToString([]byte("user-a:pass:word"))
-	bustest.Must(t, os.WriteFile(filepath.Join(folder, "config.json"), fmt.Appendf(nil, `{"credsStore": "store", "auths": {
+	natstest.Must(t, os.WriteFile(filepath.Join(folder, "config.json"), fmt.Appendf(nil, `{"credsStore": "store", "auths": {
 		"https://index.docker.io/v1/": {"auth": %q}, "https://a.example:5000": {"identitytoken": "token"}, "b.example": {}}}`, auth), 0o600))
-	bustest.Must(t, os.WriteFile(filepath.Join(folder, "docker-credential-store"), []byte(`#!/bin/sh
+	natstest.Must(t, os.WriteFile(filepath.Join(folder, "docker-credential-store"), []byte(`#!/bin/sh
 read -r server
 [ "$server" = b.example ] || { echo credentials not found in native keychain; exit 1; }
 echo '{"Username": "<token>", "Secret": "stored"}'`), 0o700))

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/internal/agent/cgroup"
-	"github.com/berth/berth/internal/ulimit"
+	"github.com/berth/berth/internal/support/ulimit"
 )
 
 // The exit codes that shells give to a command that cannot run.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/internal/frame"
+	"github.com/berth/berth/internal/output/frame"
 )
 
 func frames(texts ...string) (file []byte) {

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth/berth/internal/frame"
+	"github.com/berth/berth/internal/output/frame"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/disk"
-	"github.com/berth/berth/internal/frame"
+	"github.com/berth/berth/internal/output/frame"
+	"github.com/berth/berth/internal/support/disk"
 )
 
 // maxFrameBytes is the most text in one frame.

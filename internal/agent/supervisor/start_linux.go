@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth/berth/internal/disk"
+	"github.com/berth/berth/internal/support/disk"
 )
 
 // The descriptors that a supervisor is born with. It opens nothing by name, so

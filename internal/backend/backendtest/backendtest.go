@@ -17,9 +17,9 @@ import (
 
 	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/decide/survey"
+	"github.com/berth/berth/internal/core/capacity"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -27,7 +27,7 @@ import (
 type Backend struct {
 	Runner backend.Runner
 	// Output is where the runner stores what tasks print.
-	Output *bus.Output
+	Output *eventlog.Output
 	// Tasks go on the first two nodes that Prober reports and that can run them, or else on Offer.
 	// Each books a tenth of a core and no GPU.
 	Prober backend.Prober
@@ -81,9 +81,9 @@ func (s *suite) probe(t *testing.T) {
 			t.Errorf("the prober ended by itself: %v", err)
 		}
 	}()
-	t.Cleanup(func() { bustest.Receive(t, ended) })
-	bustest.Receive(t, ready)
-	bustest.Eventually(t, "two nodes that can run the tasks", func() bool { return len(s.usableNodes()) >= 2 })
+	t.Cleanup(func() { natstest.Receive(t, ended) })
+	natstest.Receive(t, ready)
+	natstest.Eventually(t, "two nodes that can run the tasks", func() bool { return len(s.usableNodes()) >= 2 })
 }
 
 // Heard implements backend.Registry.
@@ -98,11 +98,11 @@ func (*suite) Grant() lease.Grant { return lease.Grant{} }
 
 // Report implements backend.Registry.
 func (s *suite) Report(ctx context.Context, source, revision string, nodes []events.Node) ([]string, error) {
-	return s.Amend(ctx, source, revision, survey.Change{Nodes: nodes, Whole: true})
+	return s.Amend(ctx, source, revision, capacity.Change{Nodes: nodes, Whole: true})
 }
 
 // Amend implements backend.Registry.
-func (s *suite) Amend(_ context.Context, source, revision string, change survey.Change) ([]string, error) {
+func (s *suite) Amend(_ context.Context, source, revision string, change capacity.Change) ([]string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sources[source] = revision

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -59,7 +59,7 @@ func longOutput(l *launcher) {
 
 func liveOutput(l *launcher) {
 	a := l.start(l.place(1, "echo early; "+untilReleased))
-	bustest.Eventually(l.t, "the first line", func() bool {
+	natstest.Eventually(l.t, "the first line", func() bool {
 		stdout, stderr := l.printed(a, 0)
 		return stdout+stderr == "early\n"
 	})
@@ -80,9 +80,9 @@ func argumentsStayText(l *launcher) {
 func prepareStartsNothing(l *launcher) {
 	a := l.place(2, "true")
 	l.prepare(a)
-	l.tell(a, launch.Stop)
+	l.tell(a, attempts.Stop)
 	for i := range a.Tasks {
-		if seen := l.await(a, i, launch.Gone); seen.Started {
+		if seen := l.await(a, i, attempts.Gone); seen.Started {
 			l.t.Errorf("task %d was started: %+v", i, seen)
 		}
 	}
@@ -92,16 +92,16 @@ func prepareStartsNothing(l *launcher) {
 func repeatedStart(l *launcher) {
 	a := l.place(1, "echo once; "+untilReleased)
 	l.prepare(a)
-	l.tell(a, launch.Start)
-	l.tell(a, launch.Start)
+	l.tell(a, attempts.Start)
+	l.tell(a, attempts.Start)
 	l.awaitFile("waiting")
 	// A launcher that took over before the start was in the log begins from the beginning.
-	l.takeOver(aim(a, launch.Prepare))
-	l.await(a, 0, launch.Ready)
-	l.tell(a, launch.Start)
+	l.takeOver(aim(a, attempts.Prepare))
+	l.await(a, 0, attempts.Ready)
+	l.tell(a, attempts.Start)
 	l.release()
 	l.expectExit(a, 0, 0)
-	l.takeOver(aim(a, launch.Start))
+	l.takeOver(aim(a, attempts.Start))
 	l.expectExit(a, 0, 0)
 	l.expectOutput(a, 0, "once\n", "")
 	l.expectStarts(1)
@@ -132,7 +132,7 @@ func secrets(l *launcher) {
 func politeStop(l *launcher) {
 	a := l.start(l.place(1, `exec 2>/dev/null; trap 'echo saved; exit 0' TERM; `+untilReleased))
 	l.awaitFile("waiting")
-	l.tell(a, launch.Stop)
+	l.tell(a, attempts.Stop)
 	l.expectFailure(a, events.CodeCancelled)
 	l.expectOutput(a, 0, "saved\n", "")
 }
@@ -144,7 +144,7 @@ func stubbornStop(l *launcher) {
 	}))
 	l.awaitFile("waiting")
 	told := time.Now()
-	l.tell(a, launch.Stop)
+	l.tell(a, attempts.Stop)
 	l.expectFailure(a, events.CodeCancelled)
 	if took := time.Since(told); l.read("warned") == "" || took < grace {
 		l.t.Errorf("it was gone after %s, and the note of its SIGTERM is %q", took, l.read("warned"))
@@ -152,10 +152,10 @@ func stubbornStop(l *launcher) {
 }
 
 func unknownWork(l *launcher) {
-	for _, goal := range []launch.Goal{launch.Stop, launch.Watch} {
+	for _, goal := range []attempts.Goal{attempts.Stop, attempts.Watch} {
 		a := l.place(1, "true")
 		l.takeOver(aim(a, goal))
-		if seen := l.await(a, 0, launch.Gone); seen.ExitCode != nil || (goal == launch.Watch && !seen.Failure.IsFault()) {
+		if seen := l.await(a, 0, attempts.Gone); seen.ExitCode != nil || (goal == attempts.Watch && !seen.Failure.IsFault()) {
 			l.t.Errorf("with the goal %s it ended as %+v, want a fault and no exit code", goal, seen)
 		}
 	}
@@ -167,7 +167,7 @@ func adoptsRunning(l *launcher) {
 	l.awaitFile("waiting")
 	for range 3 {
 		l.takeOver(a)
-		if seen := l.await(a, 0, launch.Running); seen.Phase != launch.Running {
+		if seen := l.await(a, 0, attempts.Running); seen.Phase != attempts.Running {
 			l.t.Fatalf("a running task was found as %+v", seen)
 		}
 	}

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/decide/launch"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -45,7 +45,7 @@ func noting(signals ...string) string {
 func (l *launcher) awaitNotes(rank int, want string) {
 	l.t.Helper()
 	name := "notes-" + strconv.Itoa(rank)
-	bustest.Eventually(l.t, "the signals "+want, func() bool { return len(l.read(name)) > len(want) })
+	natstest.Eventually(l.t, "the signals "+want, func() bool { return len(l.read(name)) > len(want) })
 	if got := strings.Join(strings.Fields(l.read(name)), " "); got != want {
 		l.t.Fatalf("task %d has had %q, want %q", rank, got, want)
 	}
@@ -80,9 +80,9 @@ func forcedStop(l *launcher) {
 	const stubborn = `trap 'echo yes >"$SHARED/warned"' TERM; ` + untilReleased
 	a := l.start(l.place(1, stubborn))
 	l.awaitFile("waiting")
-	l.tell(a, launch.Stop)
+	l.tell(a, attempts.Stop)
 	l.awaitFile("warned")
-	a.StopMode = launch.Kill
+	a.StopMode = attempts.Kill
 	l.sync(a)
 	l.expectFailure(a, events.CodeCancelled)
 }
@@ -90,7 +90,7 @@ func forcedStop(l *launcher) {
 func warningRefused(l *launcher) {
 	a := l.place(1, "true", warned(time.Minute))
 	l.attempts = nil
-	objections := spec.Objections(a.Machines[0].BackendKind, a.Spec)
+	objections := jobspec.Objections(a.Machines[0].BackendKind, a.Spec)
 	if len(objections) != 1 || objections[0].Field != "warn" {
 		l.t.Errorf("the objections are %v", objections)
 	}
@@ -128,7 +128,7 @@ func stopWhileStopped(l *launcher) {
 		(until grep -q stopped /proc/$$/status; do sleep 0.05; done; echo yes >"$SHARED/stopped") &
 		kill -STOP $$; `+untilReleased))
 	l.awaitFile("stopped")
-	l.tell(a, launch.Stop)
+	l.tell(a, attempts.Stop)
 	l.expectFailure(a, events.CodeCancelled)
 	l.awaitNotes(0, "TERM")
 }
@@ -140,7 +140,7 @@ func warningOfLimit(l *launcher) {
 	l.release()
 	l.expectExit(a, 0, 0)
 	l.awaitNotes(0, "USR1")
-	if seen := l.await(a, 0, launch.Gone); !seen.Warned {
+	if seen := l.await(a, 0, attempts.Gone); !seen.Warned {
 		l.t.Errorf("the task ended as %+v, with no word of its warning", seen)
 	}
 }
@@ -152,8 +152,8 @@ func plannedStop(l *launcher) {
 	}))
 	l.awaitFile("ready-0")
 	told := time.Now()
-	a.StopMode = launch.WarnFirst
-	l.tell(a, launch.Stop)
+	a.StopMode = attempts.WarnFirst
+	l.tell(a, attempts.Stop)
 	l.awaitNotes(0, "USR1 TERM")
 	terminated := time.Since(told)
 	l.expectFailure(a, events.CodeCancelled)

@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/decide/launch"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -34,18 +34,18 @@ type launcher struct {
 // heard is what one term has been told.
 type heard struct {
 	mu   sync.Mutex
-	seen map[bus.TaskID]launch.Observation
+	seen map[eventlog.TaskID]attempts.Observation
 }
 
 func (h *heard) observe(update backend.Update) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if id := (bus.TaskID{Job: update.Job, Attempt: update.Attempt, Task: update.Task}); update.Supersedes(h.seen[id]) {
+	if id := (eventlog.TaskID{Job: update.Job, Attempt: update.Attempt, Task: update.Task}); update.Supersedes(h.seen[id]) {
 		h.seen[id] = update.Observation
 	}
 }
 
-func (h *heard) of(id bus.TaskID) launch.Observation {
+func (h *heard) of(id eventlog.TaskID) attempts.Observation {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.seen[id]
@@ -56,20 +56,20 @@ func (s *suite) newLauncher(t *testing.T) *launcher {
 }
 
 // takeOver ends the term, if there is one, and begins the next with these attempts.
-func (l *launcher) takeOver(attempts ...*backend.Attempt) {
+func (l *launcher) takeOver(wanted ...*backend.Attempt) {
 	l.t.Helper()
 	l.endTerm()
 	ctx, endTerm := context.WithCancel(l.t.Context())
-	l.endTerm, l.heard = endTerm, &heard{seen: map[bus.TaskID]launch.Observation{}}
+	l.endTerm, l.heard = endTerm, &heard{seen: map[eventlog.TaskID]attempts.Observation{}}
 	var err error
 	l.session, err = l.Runner.Open(ctx, l.next(), l.heard.observe)
-	bustest.Must(l.t, err)
-	l.sync(attempts...)
+	natstest.Must(l.t, err)
+	l.sync(wanted...)
 }
 
-func (l *launcher) sync(attempts ...*backend.Attempt) {
+func (l *launcher) sync(wanted ...*backend.Attempt) {
 	var copies []backend.Attempt
-	for _, attempt := range attempts {
+	for _, attempt := range wanted {
 		copies = append(copies, *attempt)
 	}
 	l.session.Sync(l.next(), copies)
@@ -84,11 +84,11 @@ func (l *launcher) place(tasks int, script string, changes ...func(*events.JobSp
 	for _, change := range changes {
 		change(&job)
 	}
-	job = spec.Normalize(job)
+	job = jobspec.Normalize(job)
 	a := &backend.Attempt{Name: "contract", Team: "team-a", User: "user-a"}
 	// The longest IDs are those of an array's members.
 	id := strings.ToLower(rand.Text()[:14]) + "-2147483647"
-	a.Gang = launch.Gang{Job: id, Attempt: 1, Spec: &job, Ports: make([]int, tasks)}
+	a.Gang = attempts.Gang{Job: id, Attempt: 1, Spec: &job, Ports: make([]int, tasks)}
 	for i := range tasks {
 		task := events.Task{Pool: job.Pools[0].Name, Role: events.Worker, Rank: new(i), Booked: events.Booking{CPUMilli: 100}}
 		var node events.Node
@@ -108,21 +108,21 @@ func (l *launcher) place(tasks int, script string, changes ...func(*events.JobSp
 }
 
 // aim gives every task of an attempt one goal, without telling the backend.
-func aim(a *backend.Attempt, goal launch.Goal) *backend.Attempt {
-	a.Goals = slices.Repeat([]launch.Goal{goal}, len(a.Tasks))
+func aim(a *backend.Attempt, goal attempts.Goal) *backend.Attempt {
+	a.Goals = slices.Repeat([]attempts.Goal{goal}, len(a.Tasks))
 	return a
 }
 
-func (l *launcher) tell(a *backend.Attempt, goal launch.Goal) { l.sync(aim(a, goal)) }
+func (l *launcher) tell(a *backend.Attempt, goal attempts.Goal) { l.sync(aim(a, goal)) }
 
 func (l *launcher) prepare(a *backend.Attempt) {
 	l.t.Helper()
-	l.tell(a, launch.Prepare)
+	l.tell(a, attempts.Prepare)
 	a.Ports = slices.Clone(a.Ports)
 	for i := range a.Tasks {
-		seen := l.await(a, i, launch.Ready)
+		seen := l.await(a, i, attempts.Ready)
 		a.Ports[i] = seen.Port
-		if seen.Phase != launch.Ready || seen.Started {
+		if seen.Phase != attempts.Ready || seen.Started {
 			l.t.Fatalf("task %d was only to prepare, and is %+v", i, seen)
 		}
 	}
@@ -135,23 +135,23 @@ func (l *launcher) start(a *backend.Attempt) *backend.Attempt {
 	if a.Spec.Time > 0 {
 		a.Deadline = time.Now().Add(time.Duration(a.Spec.Time))
 	}
-	l.tell(a, launch.Start)
+	l.tell(a, attempts.Start)
 	for i := range a.Tasks {
-		if seen := l.await(a, i, launch.Running); !seen.Started {
+		if seen := l.await(a, i, attempts.Running); !seen.Started {
 			l.t.Fatalf("task %d did not start: %+v", i, seen)
 		}
 	}
-	l.tell(a, launch.Watch)
+	l.tell(a, attempts.Watch)
 	return a
 }
 
-func idOf(a *backend.Attempt, task int) bus.TaskID {
-	return bus.TaskID{Job: a.Job, Attempt: a.Attempt, Task: task}
+func idOf(a *backend.Attempt, task int) eventlog.TaskID {
+	return eventlog.TaskID{Job: a.Job, Attempt: a.Attempt, Task: task}
 }
 
-func (l *launcher) await(a *backend.Attempt, task int, phase launch.Phase) (seen launch.Observation) {
+func (l *launcher) await(a *backend.Attempt, task int, phase attempts.Phase) (seen attempts.Observation) {
 	l.t.Helper()
-	bustest.Eventually(l.t, "news of "+idOf(a, task).String(), func() bool {
+	natstest.Eventually(l.t, "news of "+idOf(a, task).String(), func() bool {
 		seen = l.heard.of(idOf(a, task))
 		return seen.Phase >= phase
 	})
@@ -160,7 +160,7 @@ func (l *launcher) await(a *backend.Attempt, task int, phase launch.Phase) (seen
 
 func (l *launcher) expectExit(a *backend.Attempt, task, code int) {
 	l.t.Helper()
-	seen := l.await(a, task, launch.Gone)
+	seen := l.await(a, task, attempts.Gone)
 	if seen.ExitCode == nil || *seen.ExitCode != code || seen.Failure != "" || !seen.Started || seen.ExitedAt.IsZero() {
 		stdout, stderr := l.printed(a, task)
 		l.t.Fatalf("task %d ended as %+v, want exit code %d; it printed %q and %q", task, seen, code, stdout, stderr)
@@ -169,7 +169,7 @@ func (l *launcher) expectExit(a *backend.Attempt, task, code int) {
 
 func (l *launcher) expectFailure(a *backend.Attempt, code events.Code) {
 	l.t.Helper()
-	if seen := l.await(a, 0, launch.Gone); seen.Failure != code {
+	if seen := l.await(a, 0, attempts.Gone); seen.Failure != code {
 		l.t.Fatalf("the task ended as %+v, want the failure %s", seen, code)
 	}
 }
@@ -177,7 +177,7 @@ func (l *launcher) expectFailure(a *backend.Attempt, code events.Code) {
 func (l *launcher) printed(a *backend.Attempt, task int) (stdout, stderr string) {
 	l.t.Helper()
 	if written := l.heard.of(idOf(a, task)).Written; written.Unsent {
-		bustest.Eventually(l.t, "the rest of the output", func() bool {
+		natstest.Eventually(l.t, "the rest of the output", func() bool {
 			stored, err := l.Output.Stored(l.t.Context(), idOf(a, task))
 			return err == nil && stored.Bytes == written.Bytes
 		})
@@ -185,7 +185,7 @@ func (l *launcher) printed(a *backend.Attempt, task int) (stdout, stderr string)
 	for page := (events.OutputPage{More: true}); page.More; {
 		var err error
 		page, err = l.Output.Read(l.t.Context(), idOf(a, task), page.Next)
-		bustest.Must(l.t, err)
+		natstest.Must(l.t, err)
 		for _, part := range page.Output {
 			if part.Stderr {
 				stderr += string(part.Data)
@@ -219,12 +219,12 @@ func (l *launcher) read(name string) string {
 
 func (l *launcher) awaitFile(name string) {
 	l.t.Helper()
-	bustest.Eventually(l.t, "the file "+name, func() bool { return l.read(name) != "" })
+	natstest.Eventually(l.t, "the file "+name, func() bool { return l.read(name) != "" })
 }
 
 func (l *launcher) release() {
 	l.t.Helper()
-	bustest.Must(l.t, os.WriteFile(filepath.Join(l.shared, "release"), nil, 0o644))
+	natstest.Must(l.t, os.WriteFile(filepath.Join(l.shared, "release"), nil, 0o644))
 }
 
 func (l *launcher) expectStarts(want int) {
@@ -251,7 +251,7 @@ func (l *launcher) awaitNoRemains() {
 	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		if remains := l.Remains(); len(remains) == 0 {
 			return
-		} else if time.Since(began) > bustest.Patience {
+		} else if time.Since(began) > natstest.Patience {
 			l.t.Fatalf("these were left behind: %q", remains)
 		}
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/backend/backendtest"
 	"github.com/berth/berth/internal/backend/host"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/natstest"
 )
 
 func TestMain(m *testing.M) { agenttest.Main(m) }
@@ -25,23 +25,23 @@ func TestProcessesKeepTheContract(t *testing.T) {
 }
 
 // startHosts runs an agent with two simulated nodes for the rest of the test.
-func startHosts(t *testing.T, config agent.Config) backendtest.Backend {
-	server, path, logger := bustest.Start(t), t.TempDir(), slog.New(slog.NewTextHandler(t.Output(), nil))
+func startHosts(t *testing.T, setup agent.Config) backendtest.Backend {
+	server, path, logger := natstest.Start(t), t.TempDir(), slog.New(slog.NewTextHandler(t.Output(), nil))
 	conn := server.Connect()
-	log := bustest.Open(t, conn)
-	output, err := bus.OpenOutput(t.Context(), conn, 0)
-	bustest.Must(t, err)
-	config.Fleet, err = spec.ReadFleet("fleet.yaml", []byte("nodes: [{name: node, count: 2, cpu: 8, memory: 8GB}]"))
-	bustest.Must(t, err)
-	config.Folder, err = agent.OpenFolder(path)
-	bustest.Must(t, err)
-	bustest.Must(t, config.Folder.Claim("user-a"))
-	config.Conn, config.Logger, config.Executable, config.Ready = server.Connect(), logger, "/proc/self/exe", func() {}
+	log := natstest.Open(t, conn)
+	output, err := eventlog.OpenOutput(t.Context(), conn, 0)
+	natstest.Must(t, err)
+	setup.Fleet, err = config.ReadFleet("fleet.yaml", []byte("nodes: [{name: node, count: 2, cpu: 8, memory: 8GB}]"))
+	natstest.Must(t, err)
+	setup.Folder, err = agent.OpenFolder(path)
+	natstest.Must(t, err)
+	natstest.Must(t, setup.Folder.Claim("user-a"))
+	setup.Conn, setup.Logger, setup.Executable, setup.Ready = server.Connect(), logger, "/proc/self/exe", func() {}
 	ended := make(chan error, 1)
-	go func() { ended <- agent.Run(t.Context(), config) }()
+	go func() { ended <- agent.Run(t.Context(), setup) }()
 	t.Cleanup(func() {
-		defer config.Folder.Close()
-		bustest.Must(t, bustest.Receive(t, ended))
+		defer setup.Folder.Close()
+		natstest.Must(t, natstest.Receive(t, ended))
 	})
 	return backendtest.Backend{
 		Runner: host.Runner{Conn: conn, LogID: "log", Output: output, Jobs: log, Logger: logger},

@@ -3,8 +3,8 @@ package host
 import (
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog"
 )
 
 const ticksBetweenAll = 15
@@ -14,7 +14,7 @@ type nodeKey struct{ agent, name string }
 // task is a task that should exist.
 type task struct {
 	attempt    backend.Attempt
-	seen       launch.Observation // the newest that has been reported
+	seen       attempts.Observation // the newest that has been reported
 	launchSent bool
 	signals    int // how many its agent last said that it knows of
 }
@@ -31,16 +31,16 @@ type Dispatcher struct {
 	sequence  uint64
 	asOf      uint64
 	ticks     int
-	nodes     map[nodeKey]map[bus.TaskID]*task
+	nodes     map[nodeKey]map[eventlog.TaskID]*task
 	changedAt map[nodeKey]uint64 // the sequence of each node's last change
-	agents    map[bus.TaskID]string
+	agents    map[eventlog.TaskID]string
 }
 
 // NewDispatcher returns one that gives its orders to publish, and the news in reports to observe.
 func NewDispatcher(log string, takeover uint64, publish func(agent string, order wire.Order), observe func(backend.Update)) *Dispatcher {
 	return &Dispatcher{
 		log: log, takeover: takeover, publish: publish, observe: observe,
-		nodes: map[nodeKey]map[bus.TaskID]*task{}, changedAt: map[nodeKey]uint64{}, agents: map[bus.TaskID]string{},
+		nodes: map[nodeKey]map[eventlog.TaskID]*task{}, changedAt: map[nodeKey]uint64{}, agents: map[eventlog.TaskID]string{},
 	}
 }
 
@@ -52,10 +52,10 @@ func (d *Dispatcher) Sync(sequence uint64, attempts []backend.Attempt) {
 		d.sequence++
 	}
 	d.sequence, d.asOf = max(d.sequence, sequence), sequence
-	changed := map[nodeKey][]bus.TaskID{}
+	changed := map[nodeKey][]eventlog.TaskID{}
 	for _, attempt := range attempts {
 		for i, placed := range attempt.Tasks {
-			id := bus.TaskID{Job: attempt.Job, Attempt: attempt.Attempt, Task: i}
+			id := eventlog.TaskID{Job: attempt.Job, Attempt: attempt.Attempt, Task: i}
 			node := nodeKey{attempt.Agents[i], placed.Node}
 			known := d.nodes[node][id]
 			switch {
@@ -67,7 +67,7 @@ func (d *Dispatcher) Sync(sequence uint64, attempts []backend.Attempt) {
 				}
 			case known == nil:
 				if d.nodes[node] == nil {
-					d.nodes[node] = map[bus.TaskID]*task{}
+					d.nodes[node] = map[eventlog.TaskID]*task{}
 				}
 				d.nodes[node][id], d.agents[id] = &task{attempt: attempt}, node.agent
 			default:
@@ -98,7 +98,7 @@ func (d *Dispatcher) Sync(sequence uint64, attempts []backend.Attempt) {
 // isNews reports whether a change to an attempt calls for an order to one of its tasks.
 func isNews(was, is *backend.Attempt, task int) bool {
 	// A task that runs is watched without being told.
-	newGoal := is.Goals[task] != was.Goals[task] && is.Goals[task] != launch.Watch
+	newGoal := is.Goals[task] != was.Goals[task] && is.Goals[task] != attempts.Watch
 	return newGoal || is.Spec.Time != was.Spec.Time || is.StopMode != was.StopMode || len(is.Signals) != len(was.Signals)
 }
 
@@ -113,17 +113,17 @@ func (d *Dispatcher) Tick() {
 	}
 }
 
-func settled(tasks map[bus.TaskID]*task) bool {
+func settled(tasks map[eventlog.TaskID]*task) bool {
 	for id, t := range tasks {
-		want := launch.Ready
+		want := attempts.Ready
 		switch t.attempt.Goals[id.Task] {
-		case launch.Start:
-			want = launch.Running
-		case launch.Stop:
-			want = launch.Exited
+		case attempts.Start:
+			want = attempts.Running
+		case attempts.Stop:
+			want = attempts.Exited
 		}
-		if t.attempt.StopMode == launch.Kill {
-			want = launch.Gone // what it has left behind must not get the grace period either
+		if t.attempt.StopMode == attempts.Kill {
+			want = attempts.Gone // what it has left behind must not get the grace period either
 		}
 		if t.seen.Phase < want || t.signals < len(t.attempt.Signals) {
 			return false

@@ -7,8 +7,8 @@ import (
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/host"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/pkg/events"
 )
@@ -19,8 +19,8 @@ func TestAnOrderThatAddsATaskIsNewerThoughTheLogHasNotGrown(t *testing.T) {
 	dispatcher := host.NewDispatcher("log", 1, func(_ string, order wire.Order) { orders = append(orders, order) }, nil)
 	for _, job := range []string{"job-1", "job-2"} {
 		dispatcher.Sync(7, []backend.Attempt{{
-			Gang:  launch.Gang{Job: job, Attempt: 1, Spec: spec, Tasks: []events.Task{{Pool: "worker", Node: "node"}}},
-			Goals: []launch.Goal{launch.Prepare}, Agents: []string{"agent"},
+			Gang:  attempts.Gang{Job: job, Attempt: 1, Spec: spec, Tasks: []events.Task{{Pool: "worker", Node: "node"}}},
+			Goals: []attempts.Goal{attempts.Prepare}, Agents: []string{"agent"},
 		}})
 	}
 	if len(orders) != 2 || orders[1].Sequence <= orders[0].Sequence {
@@ -32,16 +32,16 @@ func TestAnOrderNamesOnlyWhatHasChangedUnlessItsAgentIsBehind(t *testing.T) {
 	spec := statetest.New(t, "").Spec("")
 	var last wire.Order
 	dispatcher := host.NewDispatcher("log", 1, func(_ string, order wire.Order) { last = order }, nil)
-	attempt := func(job string, goals ...launch.Goal) backend.Attempt {
+	attempt := func(job string, goals ...attempts.Goal) backend.Attempt {
 		return backend.Attempt{
-			Gang:  launch.Gang{Job: job, Attempt: 1, Spec: spec, Tasks: []events.Task{{Pool: "worker", Node: "node"}}},
+			Gang:  attempts.Gang{Job: job, Attempt: 1, Spec: spec, Tasks: []events.Task{{Pool: "worker", Node: "node"}}},
 			Goals: goals, Agents: []string{"agent"},
 		}
 	}
-	dispatcher.Sync(7, []backend.Attempt{attempt("a", launch.Watch), attempt("b", launch.Watch), attempt("c", launch.Watch)})
+	dispatcher.Sync(7, []backend.Attempt{attempt("a", attempts.Watch), attempt("b", attempts.Watch), attempt("c", attempts.Watch)})
 	first := last
-	dispatcher.Sync(9, []backend.Attempt{attempt("a"), attempt("d", launch.Prepare)})
-	if first.Amends != 0 || last.Amends != first.Sequence || len(last.Tasks) != 1 || last.Tasks[0].ID.Job != "d" || !slices.Equal(last.Dropped, []bus.TaskID{{Job: "a", Attempt: 1}}) {
+	dispatcher.Sync(9, []backend.Attempt{attempt("a"), attempt("d", attempts.Prepare)})
+	if first.Amends != 0 || last.Amends != first.Sequence || len(last.Tasks) != 1 || last.Tasks[0].ID.Job != "d" || !slices.Equal(last.Dropped, []eventlog.TaskID{{Job: "a", Attempt: 1}}) {
 		t.Errorf("after %+v came %+v", first, last)
 	}
 	dispatcher.TakeReport("agent", wire.Report{Node: "node", Behind: true})
@@ -53,24 +53,24 @@ func TestAnOrderNamesOnlyWhatHasChangedUnlessItsAgentIsBehind(t *testing.T) {
 func TestASignalAndAKillAreRepeatedUntilTheAgentHasThem(t *testing.T) {
 	var orders int
 	dispatcher := host.NewDispatcher("log", 1, func(string, wire.Order) { orders++ }, func(backend.Update) {})
-	attempt := backend.Attempt{Goals: []launch.Goal{launch.Stop}, Agents: []string{"agent"}}
+	attempt := backend.Attempt{Goals: []attempts.Goal{attempts.Stop}, Agents: []string{"agent"}}
 	attempt.Job, attempt.Spec, attempt.Tasks = "job", statetest.New(t, "").Spec(""), []events.Task{{Node: "node"}}
-	expect := func(want int, phase launch.Phase, signals int) {
+	expect := func(want int, phase attempts.Phase, signals int) {
 		t.Helper()
 		orders = 0
 		dispatcher.Sync(7, []backend.Attempt{attempt})
-		report := wire.TaskReport{ID: bus.TaskID{Job: "job"}, Observation: launch.Observation{Phase: phase}, Signals: signals}
+		report := wire.TaskReport{ID: eventlog.TaskID{Job: "job"}, Observation: attempts.Observation{Phase: phase}, Signals: signals}
 		dispatcher.TakeReport("agent", wire.Report{Node: "node", Tasks: []wire.TaskReport{report}})
 		dispatcher.Tick()
 		if orders != want {
 			t.Errorf("with the report %+v there were %d orders, want %d", report, orders, want)
 		}
 	}
-	expect(1, launch.Exited, 0)
+	expect(1, attempts.Exited, 0)
 	attempt.Signals = []string{"USR1"}
-	expect(2, launch.Exited, 0)
-	expect(0, launch.Exited, 1)
-	attempt.StopMode = launch.Kill
-	expect(2, launch.Exited, 1)
-	expect(0, launch.Gone, 1)
+	expect(2, attempts.Exited, 0)
+	expect(0, attempts.Exited, 1)
+	attempt.StopMode = attempts.Kill
+	expect(2, attempts.Exited, 1)
+	expect(0, attempts.Gone, 1)
 }

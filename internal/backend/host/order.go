@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/decide/launch"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog"
 )
 
 // launchBytes bounds the launches in one order, so that a node with many tasks and large
@@ -22,7 +22,7 @@ func (d *Dispatcher) sendWhole(node nodeKey, wantReport bool) {
 }
 
 // send fills an order in with these tasks.
-func (d *Dispatcher) send(node nodeKey, order wire.Order, ids []bus.TaskID) {
+func (d *Dispatcher) send(node nodeKey, order wire.Order, ids []eventlog.TaskID) {
 	order.Log, order.Takeover, order.Sequence, order.Node = d.log, d.takeover, d.sequence, node.name
 	order.AsOf = d.asOf
 	var starting []int
@@ -33,11 +33,11 @@ func (d *Dispatcher) send(node nodeKey, order wire.Order, ids []bus.TaskID) {
 			continue
 		}
 		goal := t.attempt.Goals[id.Task]
-		if goal == launch.Start && t.seen.Phase >= launch.Running {
-			goal = launch.Watch
+		if goal == attempts.Start && t.seen.Phase >= attempts.Running {
+			goal = attempts.Watch
 		}
 		// A launch is large, so it goes once, and again only when the order is repeated.
-		if goal == launch.Start && (order.Report || !t.launchSent) {
+		if goal == attempts.Start && (order.Report || !t.launchSent) {
 			starting = append(starting, len(order.Tasks))
 		}
 		order.Tasks = append(order.Tasks, t.order(id, goal))
@@ -48,7 +48,7 @@ func (d *Dispatcher) send(node nodeKey, order wire.Order, ids []bus.TaskID) {
 		for size := 0; len(starting) > 0 && size < launchBytes; starting = starting[1:] {
 			next := &page.Tasks[starting[0]]
 			t := d.nodes[node][next.ID]
-			next.Goal, next.Launch, t.launchSent = launch.Start, t.launch(next.ID.Task), true
+			next.Goal, next.Launch, t.launchSent = attempts.Start, t.launch(next.ID.Task), true
 			size += len(next.Launch.Command.String())
 			for _, entry := range next.Launch.Env {
 				size += len(entry)
@@ -62,12 +62,12 @@ func (d *Dispatcher) send(node nodeKey, order wire.Order, ids []bus.TaskID) {
 }
 
 // order leaves out the launch, without which the goal Start is only Prepare.
-func (t *task) order(id bus.TaskID, goal launch.Goal) wire.TaskOrder {
+func (t *task) order(id eventlog.TaskID, goal attempts.Goal) wire.TaskOrder {
 	order := wire.TaskOrder{
 		ID: id, Goal: goal, StopMode: t.attempt.StopMode,
 		TimeLimit: new(time.Duration(t.attempt.Spec.Time)), Signals: t.attempt.Signals,
 	}
-	if goal != launch.Prepare && goal != launch.Start {
+	if goal != attempts.Prepare && goal != attempts.Start {
 		return order
 	}
 	placed := t.attempt.Tasks[id.Task]
@@ -87,7 +87,7 @@ func (t *task) order(id bus.TaskID, goal launch.Goal) wire.TaskOrder {
 	for _, gpu := range placed.GPUs {
 		needs.GPUs = append(needs.GPUs, gpu.ID)
 	}
-	order.Goal, order.Needs = launch.Prepare, needs
+	order.Goal, order.Needs = attempts.Prepare, needs
 	return order
 }
 
@@ -96,7 +96,7 @@ func (t *task) mounts() (mounts []wire.Mount) {
 	for _, mount := range t.attempt.Spec.Mounts {
 		volume := t.attempt.Volumes[mount.Volume]
 		ordered := wire.Mount{Path: volume.Path, Volume: volume.Docker, Target: mount.Target, ReadOnly: mount.ReadOnly}
-		if under, _ := spec.AllowMount(t.attempt.HostMounts, mount); mount.Source != "" && under != "" {
+		if under, _ := config.AllowMount(t.attempt.HostMounts, mount); mount.Source != "" && under != "" {
 			ordered.Path, ordered.Under = mount.Source, under
 		}
 		mounts = append(mounts, ordered)
@@ -110,7 +110,7 @@ func (t *task) launch(index int) *wire.Launch {
 		Command: a.Pool(index).Command, Port: a.Ports[index], InGang: len(a.Tasks) > 1,
 		TimeLimit: time.Duration(a.Spec.Time), Grace: time.Duration(*a.Spec.Grace),
 		WarnSignal: string(a.Spec.Warn.Signal), WarnBefore: time.Duration(a.Spec.Warn.Before),
-		Leased: launch.NeedsLease(a.Spec),
+		Leased: attempts.NeedsLease(a.Spec),
 	}
 	inherited := a.Inherited
 	if a.Pool(index).Image != "" {

@@ -10,8 +10,8 @@ import (
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/host"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/pkg/events"
 )
@@ -19,23 +19,23 @@ import (
 func TestManyLargeLaunchesGoInOrdersThatEachListEveryTask(t *testing.T) {
 	const tasks = 20
 	spec := statetest.New(t, "").Spec("")
-	var attempts []backend.Attempt
+	var wanted []backend.Attempt
 	for i := range tasks {
-		attempts = append(attempts, backend.Attempt{
-			Gang:  launch.Gang{Job: fmt.Sprint("job-", i), Attempt: 1, Spec: spec, Tasks: []events.Task{{Pool: "worker", Node: "node"}}, Ports: []int{20000}},
-			Goals: []launch.Goal{launch.Start}, Agents: []string{"agent"}, Inherited: []string{"LARGE=" + strings.Repeat("x", 100<<10)},
+		wanted = append(wanted, backend.Attempt{
+			Gang:  attempts.Gang{Job: fmt.Sprint("job-", i), Attempt: 1, Spec: spec, Tasks: []events.Task{{Pool: "worker", Node: "node"}}, Ports: []int{20000}},
+			Goals: []attempts.Goal{attempts.Start}, Agents: []string{"agent"}, Inherited: []string{"LARGE=" + strings.Repeat("x", 100<<10)},
 		})
 	}
-	conn := bustest.Start(t).Connect()
-	orders := bustest.Subscribe(t, conn, wire.OrderSubject("agent"))
+	conn := natstest.Start(t).Connect()
+	orders := natstest.Subscribe(t, conn, wire.OrderSubject("agent"))
 	session, err := host.Runner{Conn: conn, Logger: slog.New(slog.DiscardHandler)}.Open(t.Context(), 1, func(backend.Update) {})
-	bustest.Must(t, err)
-	session.Sync(2, attempts)
+	natstest.Must(t, err)
+	session.Sync(2, wanted)
 
 	for launched := map[string]bool{}; len(launched) < tasks; {
-		order, before := bustest.Next[wire.Order](t, orders), len(launched)
+		order, before := natstest.Next[wire.Order](t, orders), len(launched)
 		for _, task := range order.Tasks {
-			if task.Goal == launch.Start && task.Launch != nil {
+			if task.Goal == attempts.Start && task.Launch != nil {
 				launched[task.ID.Job] = true
 			}
 		}

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
-	"github.com/berth/berth/internal/decide/survey"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/core/capacity"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -28,7 +28,7 @@ func parse[T any](t *testing.T, text string) *T {
 func tryLayout(t *testing.T, keys, template string) (*layout, error) {
 	t.Helper()
 	folder := t.TempDir()
-	settings, err := spec.ReadSettings(filepath.Join(folder, "config.yaml"), []byte("backends: [{name: lab, kind: kubernetes, pod_template: pod.yaml, "+keys+"}]"))
+	settings, err := config.ReadSettings(filepath.Join(folder, "config.yaml"), []byte("backends: [{name: lab, kind: kubernetes, pod_template: pod.yaml, "+keys+"}]"))
 	if err == nil {
 		err = os.WriteFile(filepath.Join(folder, "pod.yaml"), []byte(template), 0o600)
 	}
@@ -86,7 +86,7 @@ func TestGPUsAreReadFromEveryLabelFormat(t *testing.T) {
 		n := testLayout(t, "", "").readNode(testNode(t, "n", c.labels, c.resources))
 		var sorts []string
 		count := 0
-		gpus := survey.Describe(n.Machine).GPUs
+		gpus := capacity.Describe(n.Machine).GPUs
 		for i, gpu := range gpus {
 			count++
 			if i == len(gpus)-1 || resourceOf(gpus[i+1].ID) != resourceOf(gpu.ID) {

@@ -11,7 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -24,24 +24,24 @@ const (
 
 // layout is what the settings say of a backend. It needs no credentials.
 type layout struct {
-	spec.BackendSettings
+	jobspec.BackendSettings
 	timeouts events.Timeouts
 	template *corev1.Pod
 }
 
-func newLayout(settings spec.BackendSettings, policy events.Policy) (*layout, error) {
+func newLayout(settings jobspec.BackendSettings, policy events.Policy) (*layout, error) {
 	template, err := readTemplate(settings.PodTemplate)
 	if err != nil {
 		return nil, fmt.Errorf("backend %s: %w", settings.Name, err)
 	}
-	l := &layout{BackendSettings: settings, timeouts: spec.FillPolicy(policy).Timeouts, template: template}
+	l := &layout{BackendSettings: settings, timeouts: jobspec.FillPolicy(policy).Timeouts, template: template}
 	l.addTolerations()
 	return l, nil
 }
 
-func (l *layout) identity(team string) spec.KubernetesIdentity {
+func (l *layout) identity(team string) jobspec.KubernetesIdentity {
 	own := l.Teams[team]
-	return spec.KubernetesIdentity{
+	return jobspec.KubernetesIdentity{
 		Namespace:      cmp.Or(own.Namespace, l.Namespace, defaultNamespace),
 		ServiceAccount: cmp.Or(own.ServiceAccount, l.ServiceAccount, l.template.Spec.ServiceAccountName),
 	}
@@ -50,7 +50,7 @@ func (l *layout) identity(team string) spec.KubernetesIdentity {
 // machine is what the backend's nodes and offers have in common.
 func (l *layout) machine(name string) events.Machine {
 	return events.Machine{
-		Name: name, Backend: l.Name, BackendKind: spec.KindKubernetes, Paid: l.Paid, Terms: events.Terms{Teams: l.AllowedTeams}, WholeGPUs: true,
+		Name: name, Backend: l.Name, BackendKind: jobspec.KindKubernetes, Paid: l.Paid, Terms: events.Terms{Teams: l.AllowedTeams}, WholeGPUs: true,
 		Supports:    []string{events.FeatureImage, events.FeatureMounts, events.FeatureSHM},
 		Lacks:       map[string]string{events.FeatureProcess: "Kubernetes runs only images"},
 		StartWithin: *cmp.Or(l.StartTimeout, new(defaultStartTimeout)),
@@ -64,7 +64,7 @@ type Cluster struct {
 }
 
 // New reads the files that the settings name. It does not call the API server.
-func New(settings spec.BackendSettings, policy events.Policy) (*Cluster, error) {
+func New(settings jobspec.BackendSettings, policy events.Policy) (*Cluster, error) {
 	l, err := newLayout(settings, policy)
 	if err != nil {
 		return nil, err

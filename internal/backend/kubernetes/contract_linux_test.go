@@ -15,22 +15,22 @@ import (
 	"github.com/berth/berth/internal/backend/backendtest"
 	"github.com/berth/berth/internal/backend/kubernetes"
 	"github.com/berth/berth/internal/backend/kubernetes/kubernetestest"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
 func TestOnARealControlPlane(t *testing.T) {
 	plane := kubernetestest.Start(t)
 	plane.AddNodes(kubernetestest.NewNode("a", nil), kubernetestest.NewNode("b", nil))
-	settings := spec.BackendSettings{Name: "lab", Kind: spec.KindKubernetes}
+	settings := jobspec.BackendSettings{Name: "lab", Kind: jobspec.KindKubernetes}
 	settings.Kubeconfig = plane.Kubeconfig
 	cluster, err := kubernetes.New(settings, events.Policy{})
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 
-	output, err := bus.OpenOutput(t.Context(), bustest.Start(t).Connect(), 0)
-	bustest.Must(t, err)
+	output, err := eventlog.OpenOutput(t.Context(), natstest.Start(t).Connect(), 0)
+	natstest.Must(t, err)
 	// A session's goroutines may outlive the test, and so cannot log to it.
 	runner := kubernetes.Runner{Cluster: cluster, LogID: "log", Output: output, Logger: slog.Default()}
 
@@ -47,11 +47,11 @@ func TestOnARealControlPlane(t *testing.T) {
 		plane.Kubectl("delete", "jobs,secrets,pods", "-n", "berth", "-l", "berth/log", "--wait=false")
 		left := strings.Fields(plane.Kubectl("get", "pods", "-n", "berth", "-l", "berth/log", "-o", "name"))
 		plane.Kubectl(append([]string{"patch", "-n", "berth", "-p", `{"metadata": {"$deleteFromPrimitiveList/finalizers": ["berth/outcome"]}}`}, left...)...)
-		bustest.Eventually(t, "nothing to be left", func() bool { return len(plane.Remains()) == 0 })
+		natstest.Eventually(t, "nothing to be left", func() bool { return len(plane.Remains()) == 0 })
 	})
 
 	t.Run("reservations are mirrored and repaired", func(t *testing.T) {
-		reflect := func(reserved ...backend.ReservedNode) { bustest.Must(t, cluster.Reflect(t.Context(), reserved)) }
+		reflect := func(reserved ...backend.ReservedNode) { natstest.Must(t, cluster.Reflect(t.Context(), reserved)) }
 		expect := func(name, label string, taints ...string) {
 			t.Helper()
 			node := plane.Node(name)

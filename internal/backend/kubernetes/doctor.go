@@ -13,8 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/decide/survey"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/core/capacity"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -49,7 +49,7 @@ func (c *Cluster) Examine(ctx context.Context) (found backend.Findings) {
 	}
 	found.Add(backend.OK, "server", "", "Kubernetes %s at %s", version.GitVersion, c.api.server)
 	c.examinePermissions(ctx, &found, "", clusterPermissions)
-	seen := map[spec.KubernetesIdentity]bool{}
+	seen := map[jobspec.KubernetesIdentity]bool{}
 	for _, team := range append([]string{""}, slices.Sorted(maps.Keys(c.Teams))...) {
 		if identity := c.identity(team); !seen[identity] && c.examinePermissions(ctx, &found, identity.Namespace, namespacePermissions) {
 			seen[identity] = true
@@ -99,7 +99,7 @@ func (c *Cluster) examinePermissions(ctx context.Context, found *backend.Finding
 // examinePod has the API server judge a team's pod, which tries the namespace, the service account and the template at once.
 func (c *Cluster) examinePod(ctx context.Context, found *backend.Findings, team string) {
 	job := events.JobSpec{Image: "doctor", Resources: events.Resources{Memory: 64 * events.MB}}
-	b, _ := c.imagine(spec.ApplyDefaults(spec.Normalize(job), spec.FillPolicy(events.Policy{})), team)
+	b, _ := c.imagine(jobspec.ApplyDefaults(jobspec.Normalize(job), jobspec.FillPolicy(events.Policy{})), team)
 	b.logID, b.Job, b.User, b.Tasks[0].Node = "doctor", "doctor", "doctor", "doctor"
 	pod := b.pod(0)
 	account := cmp.Or(pod.Spec.ServiceAccountName, "default")
@@ -120,7 +120,7 @@ func (c *Cluster) examineCapacity(ctx context.Context, found *backend.Findings) 
 	}
 	v := newInventory(c.layout)
 	v.replaceNodes(all)
-	byDRA, inPool := c.nodesWithDRA(ctx), map[*spec.AutoscaledPool]int{}
+	byDRA, inPool := c.nodesWithDRA(ctx), map[*jobspec.AutoscaledPool]int{}
 	for _, name := range slices.SortedFunc(maps.Keys(v.nodes), state.CompareNames) {
 		n := v.nodes[name]
 		inPool[n.pool]++
@@ -175,7 +175,7 @@ func (c *Cluster) nodesWithDRA(ctx context.Context) map[string]bool {
 func describeGPUs(n *node) string {
 	var sorts []string
 	counts := map[string]int{}
-	for _, gpu := range survey.Describe(n.Machine).GPUs {
+	for _, gpu := range capacity.Describe(n.Machine).GPUs {
 		sort := cmp.Or(gpu.Spelling(), "GPUs")
 		if gpu.Fault != "" {
 			sort += " (unhealthy)"

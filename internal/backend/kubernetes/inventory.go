@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/berth/berth/internal/decide/survey"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/core/capacity"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -103,7 +103,7 @@ func (v *inventory) report(name string) (_ events.Node, exists bool) {
 }
 
 // take returns what has changed since it was last called, or with whole, everything.
-func (v *inventory) take(whole, withDrift bool) (change survey.Change, changed bool) {
+func (v *inventory) take(whole, withDrift bool) (change capacity.Change, changed bool) {
 	change.Whole = whole
 	if whole {
 		clear(v.reported)
@@ -164,9 +164,9 @@ func (v *inventory) offers() (offers []events.Offer) {
 	return offers
 }
 
-func (l *layout) offerName(pool *spec.AutoscaledPool) string { return l.Name + "/" + pool.Name }
+func (l *layout) offerName(pool *jobspec.AutoscaledPool) string { return l.Name + "/" + pool.Name }
 
-func (l *layout) poolMachine(pool *spec.AutoscaledPool) events.Machine {
+func (l *layout) poolMachine(pool *jobspec.AutoscaledPool) events.Machine {
 	machine := l.machine(l.offerName(pool))
 	machine.CPUMilli, machine.MemoryBytes, machine.DiskBytes = int64(pool.CPU), int64(pool.Memory), int64(pool.Disk)
 	machine.CUDA, machine.Price, machine.Labels = pool.CUDA, pool.Price, pool.Labels

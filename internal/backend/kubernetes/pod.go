@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/eventlog"
 )
 
 const (
@@ -42,7 +42,7 @@ type blueprint struct {
 }
 
 func (b blueprint) podName(task int) string {
-	return podName(b.logID, bus.TaskID{Job: b.Job, Attempt: b.Attempt.Attempt, Task: task})
+	return podName(b.logID, eventlog.TaskID{Job: b.Job, Attempt: b.Attempt.Attempt, Task: task})
 }
 
 func (b blueprint) meta(task int) metav1.ObjectMeta {
@@ -180,7 +180,7 @@ func (b blueprint) mount(s *corev1.PodSpec, task int) {
 		}
 		// The kubelet follows any link in a hostPath, but keeps a subPath inside its volume.
 		subPath := ""
-		if under, _ := spec.AllowMount(b.HostMounts, mount); mount.Source != "" && under != "" {
+		if under, _ := config.AllowMount(b.HostMounts, mount); mount.Source != "" && under != "" {
 			source.HostPath.Path, subPath = under, strings.TrimPrefix(path.Clean(mount.Source)[len(under):], "/")
 		}
 		add(name, mount.Target, mount.ReadOnly, source)

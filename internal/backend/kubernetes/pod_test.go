@@ -9,17 +9,18 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
 func testBlueprint(t *testing.T, l *layout, text string) (blueprint, []whereabouts) {
 	t.Helper()
-	job, _, err := spec.ReadJob("job.yaml", []byte(text), nil)
+	job, _, err := jobspec.ReadJob("job.yaml", []byte(text), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return l.imagine(spec.ApplyDefaults(spec.Normalize(job), spec.FillPolicy(events.Policy{})), "vision")
+	return l.imagine(jobspec.ApplyDefaults(jobspec.Normalize(job), jobspec.FillPolicy(events.Policy{})), "vision")
 }
 
 func expectJSON(t *testing.T, object any, wanted ...string) {
@@ -124,13 +125,13 @@ func TestTheExampleRenders(t *testing.T) {
 		}
 		return path, data
 	}
-	settings, err := spec.ReadSettings(read("config.yaml"))
+	settings, err := config.ReadSettings(read("config.yaml"))
 	path, data := read("train.yaml")
-	job, _, jobErr := spec.ReadJob(path, data, nil)
+	job, _, jobErr := jobspec.ReadJob(path, data, nil)
 	if err != nil || jobErr != nil {
 		t.Fatal(err, jobErr)
 	}
-	bodies, err := Render(settings.Backends[0], settings.Policy, spec.ApplyDefaults(spec.Normalize(job), settings.Policy), "vision")
+	bodies, err := Render(settings.Backends[0], settings.Policy, jobspec.ApplyDefaults(jobspec.Normalize(job), settings.Policy), "vision")
 	if err != nil || len(bodies) != 6 {
 		t.Fatalf("got %d bodies, %v", len(bodies), err)
 	}

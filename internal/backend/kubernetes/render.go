@@ -6,14 +6,14 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 	"github.com/berth/berth/pkg/gpumodel"
 )
 
 // Render returns the objects that the launcher would create for a normalized job, in order.
 // What only a stack knows is a placeholder in angle brackets.
-func Render(settings spec.BackendSettings, policy events.Policy, job events.JobSpec, team string) ([]any, error) {
+func Render(settings jobspec.BackendSettings, policy events.Policy, job events.JobSpec, team string) ([]any, error) {
 	l, err := newLayout(settings, policy)
 	if err != nil {
 		return nil, err
@@ -21,7 +21,7 @@ func Render(settings spec.BackendSettings, policy events.Policy, job events.JobS
 	if job.Stage == nil {
 		return l.render(job, 1, policy, team)
 	}
-	stage, err := l.render(spec.StageOf(job), 1, policy, team)
+	stage, err := l.render(jobspec.StageOf(job), 1, policy, team)
 	if err != nil {
 		return nil, err
 	}

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -28,7 +28,7 @@ func (t *task) meet(s snag) (fatal bool) {
 	if _, met := t.snags[s.kind]; !met {
 		t.snags[s.kind] = time.Now()
 		if s.code == "" || s.mayPass {
-			t.tell(launch.Observation{Phase: t.seen.Phase, Port: t.seen.Port, Doing: s.detail})
+			t.tell(attempts.Observation{Phase: t.seen.Phase, Port: t.seen.Port, Doing: s.detail})
 		}
 	}
 	return s.code != "" && (!s.mayPass || t.reached(t.snags[s.kind].Add(time.Duration(t.Cluster.timeouts.Start))))
@@ -85,10 +85,10 @@ func (t *task) start(ctx context.Context, b blueprint, pod *corev1.Pod) error {
 		}
 		return nil
 	}
-	if t.seen.Phase < launch.Ready {
-		t.tell(launch.Observation{Phase: launch.Ready, Port: b.ports()[t.id.Task]})
+	if t.seen.Phase < attempts.Ready {
+		t.tell(attempts.Observation{Phase: attempts.Ready, Port: b.ports()[t.id.Task]})
 	}
-	if b.Goals[t.id.Task] != launch.Start || t.released {
+	if b.Goals[t.id.Task] != attempts.Start || t.released {
 		return nil
 	}
 	places := t.places(b)

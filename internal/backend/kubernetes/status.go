@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -123,10 +123,10 @@ func deletedAt(pod *corev1.Pod, ended time.Time) (at time.Time, interrupted bool
 }
 
 // result says how the task of a pod that will run no further has ended.
-func result(pod *corev1.Pod, limit time.Duration) launch.Observation {
+func result(pod *corev1.Pod, limit time.Duration) attempts.Observation {
 	status := taskStatus(pod)
 	started, ended := startOf(status), cmp.Or(status.State.Terminated, &corev1.ContainerStateTerminated{Reason: "ContainerStatusUnknown"})
-	seen := launch.Observation{Phase: launch.Exited, Started: !started.IsZero()}
+	seen := attempts.Observation{Phase: attempts.Exited, Started: !started.IsZero()}
 	// With these reasons the code is made up.
 	vanished := ended.Reason == "ContainerStatusUnknown" || ended.Reason == "Unknown"
 	if !vanished {

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/decide/launch"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -28,13 +28,13 @@ const (
 // task sees one pod through. Only its own goroutine changes the pod, so its requests cannot cross.
 type task struct {
 	*session
-	id   bus.TaskID
+	id   eventlog.TaskID
 	at   types.NamespacedName
 	wake chan struct{}
 	// attempt is under the session's lock. It has no goals once it has ended.
 	attempt *backend.Attempt
 
-	seen   launch.Observation
+	seen   attempts.Observation
 	goneAt time.Time
 	// existed says that there has been a pod, so there must never be another.
 	existed bool
@@ -87,7 +87,7 @@ func (t *task) reached(at time.Time) bool {
 	return true
 }
 
-func (t *task) tell(seen launch.Observation) {
+func (t *task) tell(seen attempts.Observation) {
 	if seen.Supersedes(t.seen) {
 		t.seen = seen
 		t.observe(backend.Update{Job: t.id.Job, Attempt: t.id.Attempt, Task: t.id.Task, Observation: seen})
@@ -107,10 +107,10 @@ func (t *task) step(ctx context.Context) (removed bool, err error) {
 	b, pod := t.blueprint(t.attempt), t.pods[t.at]
 	t.mu.Unlock()
 	// The watch may be behind, so only the server can say that there is no pod.
-	if pod == nil && (t.seen.Phase < launch.Exited || b.Goals == nil) {
+	if pod == nil && (t.seen.Phase < attempts.Exited || b.Goals == nil) {
 		pod, err = t.fetch(ctx)
 		if err != nil {
-			if b.Goals != nil && b.Goals[t.id.Task] == launch.Prepare {
+			if b.Goals != nil && b.Goals[t.id.Task] == attempts.Prepare {
 				t.meet(serverSnag(err))
 			}
 			return false, err
@@ -121,29 +121,29 @@ func (t *task) step(ctx context.Context) (removed bool, err error) {
 	case b.Goals == nil:
 		err = t.remove(ctx, pod)
 		return err == nil, err
-	case t.seen.Phase >= launch.Exited:
+	case t.seen.Phase >= attempts.Exited:
 	case pod == nil:
 		err = t.withoutPod(ctx, b)
 	default:
 		err = t.withPod(ctx, b, pod)
 	}
-	if t.seen.Phase >= launch.Exited {
+	if t.seen.Phase >= attempts.Exited {
 		err = cmp.Or(err, t.finish(ctx, pod))
 	}
 	return false, err
 }
 
 func (t *task) end(code events.Code, detail string) {
-	t.tell(launch.Observation{Phase: launch.Exited, Started: t.seen.Started, Failure: code, Detail: detail})
+	t.tell(attempts.Observation{Phase: attempts.Exited, Started: t.seen.Started, Failure: code, Detail: detail})
 }
 
 func (t *task) withoutPod(ctx context.Context, b blueprint) error {
 	switch goal := b.Goals[t.id.Task]; {
-	case goal == launch.Stop:
+	case goal == attempts.Stop:
 		t.end(events.CodeCancelled, "")
 	case t.existed:
 		t.end(events.CodeEvicted, podDeleted)
-	case goal == launch.Watch:
+	case goal == attempts.Watch:
 		t.end(events.CodeTaskLost, podMissing)
 	default:
 		return t.create(ctx, b)
@@ -164,16 +164,16 @@ func (t *task) withPod(ctx context.Context, b blueprint, pod *corev1.Pod) error 
 		return nil
 	}
 	if !started.IsZero() {
-		t.tell(launch.Observation{Phase: launch.Running, Started: true})
+		t.tell(attempts.Observation{Phase: attempts.Running, Started: true})
 	}
 	switch goal := b.Goals[t.id.Task]; {
-	case b.StopMode == launch.Kill && *cmp.Or(pod.DeletionGracePeriodSeconds, new(int64)) > leastGrace:
+	case b.StopMode == attempts.Kill && *cmp.Or(pod.DeletionGracePeriodSeconds, new(int64)) > leastGrace:
 		return t.api.kill(ctx, t.at)
 	case pod.DeletionTimestamp != nil:
 		return t.awaitKubelet(ctx, pod)
 	case pod.Annotations[annotationStopped] != "":
 		return t.api.remove(ctx, pods, t.at)
-	case goal == launch.Stop:
+	case goal == attempts.Stop:
 		return t.stop(ctx, pod, events.CodeCancelled, "")
 	case started.IsZero():
 		return t.start(ctx, b, pod)
@@ -218,12 +218,12 @@ func (t *task) awaitKubelet(ctx context.Context, pod *corev1.Pod) error {
 
 // finish says that the task is gone once all its output is stored.
 func (t *task) finish(ctx context.Context, pod *corev1.Pod) error {
-	if t.seen.Phase < launch.Gone {
+	if t.seen.Phase < attempts.Gone {
 		if t.logs != nil && !t.logs.finish() {
 			return nil
 		}
 		gone := t.seen
-		gone.Phase, t.goneAt = launch.Gone, time.Now()
+		gone.Phase, t.goneAt = attempts.Gone, time.Now()
 		if t.logs != nil {
 			gone.Written = events.Written{Bytes: t.logs.cursor.Bytes, Cut: t.logs.isCut}
 		}

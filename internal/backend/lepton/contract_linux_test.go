@@ -8,9 +8,9 @@ import (
 
 	"github.com/berth/berth/internal/backend/backendtest"
 	"github.com/berth/berth/internal/backend/lepton/leptontest"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -28,10 +28,10 @@ func newBench(t *testing.T, groups ...leptontest.Group) bench {
 		groups = []leptontest.Group{{Name: "h100", Nodes: 2, GPUs: 8}}
 	}
 	server := leptontest.Start(t, groups...)
-	settings := spec.BackendSettings{Name: "lepton", Kind: spec.KindLepton}
+	settings := jobspec.BackendSettings{Name: "lepton", Kind: jobspec.KindLepton}
 	settings.Endpoint, settings.TokenFile, settings.Poll = server.URL, server.TokenFile, events.Duration(60*time.Millisecond)
 	w, err := New(settings, events.Policy{}, noEnv)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	return bench{server, w, t}
 }
 
@@ -42,7 +42,7 @@ func (b bench) surveyor() *surveyor {
 func (b bench) offers() []events.Offer {
 	b.t.Helper()
 	offers, err := b.surveyor().look(b.t.Context())
-	bustest.Must(b.t, err)
+	natstest.Must(b.t, err)
 	return offers
 }
 
@@ -56,9 +56,9 @@ func (b bench) offer(name string) events.Offer {
 	return offers[at]
 }
 
-func openOutput(t *testing.T) *bus.Output {
-	output, err := bus.OpenOutput(t.Context(), bustest.Start(t).Connect(), 0)
-	bustest.Must(t, err)
+func openOutput(t *testing.T) *eventlog.Output {
+	output, err := eventlog.OpenOutput(t.Context(), natstest.Start(t).Connect(), 0)
+	natstest.Must(t, err)
 	return output
 }
 

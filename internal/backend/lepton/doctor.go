@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/backend/cloud"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/backend/polling"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -24,7 +24,7 @@ func (w *Workspace) Examine(ctx context.Context) (found backend.Findings) {
 			http.StatusForbidden:    "the token may not use this workspace; make one in it: ",
 			http.StatusNotFound:     "there is no such workspace; check its ID, and that an endpoint ends with /workspaces/ID: ",
 		}
-		found.Add(backend.Fault, "server", "", "%s%v", advice[cloud.StatusOf(err)], err)
+		found.Add(backend.Fault, "server", "", "%s%v", advice[polling.StatusOf(err)], err)
 		return found
 	}
 	found.Add(backend.OK, "server", "", "%s takes the token", w.endpoint.Base)
@@ -59,7 +59,7 @@ func (w *Workspace) Examine(ctx context.Context) (found backend.Findings) {
 
 func shapesIn(offers []events.Offer) (names []string) {
 	for _, offer := range offers {
-		names = append(names, offer.Terms.Pins[spec.LeptonShapePin][0])
+		names = append(names, offer.Terms.Pins[jobspec.LeptonShapePin][0])
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
@@ -129,7 +129,7 @@ func (w *Workspace) examineVolumes(found *backend.Findings, inventories []invent
 
 func (w *Workspace) examinePrices(found *backend.Findings, offers []events.Offer) {
 	for _, name := range slices.Sorted(maps.Keys(w.settings.Prices)) {
-		if !slices.ContainsFunc(offers, func(offer events.Offer) bool { return slices.Contains(offer.Terms.Pins[spec.LeptonShapePin], name) }) {
+		if !slices.ContainsFunc(offers, func(offer events.Offer) bool { return slices.Contains(offer.Terms.Pins[jobspec.LeptonShapePin], name) }) {
 			found.Add(backend.Warning, "price", name, "no node group offers this shape")
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/backend/cloud"
+	"github.com/berth/berth/internal/backend/polling"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -68,7 +68,7 @@ func (w *Workspace) readInventories(ctx context.Context) (all []inventory, err e
 // readReservations finds none where the workspace does not have them, or the token may not see them.
 func (w *Workspace) readReservations(ctx context.Context, group string) (reservations []reservation, err error) {
 	err = w.get(ctx, groupsPath+"/"+url.PathEscape(group)+"/reservations", nil, &reservations)
-	if cloud.StatusOf(err) == http.StatusForbidden {
+	if polling.StatusOf(err) == http.StatusForbidden {
 		return nil, nil
 	}
 	slices.SortFunc(reservations, func(a, b reservation) int { return cmp.Compare(a.Metadata.ID, b.Metadata.ID) })

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/backend/cloud"
+	"github.com/berth/berth/internal/backend/polling"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -57,7 +57,7 @@ func jobPath(id string) string { return "/jobs/" + url.PathEscape(id) }
 
 func among(mode string) url.Values { return url.Values{"job_query_mode": {mode}} }
 
-func (j *jobs) List(ctx context.Context) ([]cloud.Job, error) {
+func (j *jobs) List(ctx context.Context) ([]polling.Job, error) {
 	began, query := time.Now(), among(alive)
 	j.mu.Lock()
 	longAway := began.Sub(j.listedAt) > keepEnded/2
@@ -81,7 +81,7 @@ func (j *jobs) List(ctx context.Context) ([]cloud.Job, error) {
 	if longAway {
 		j.archiveUntil = time.Now().Add(2 * j.lag())
 	}
-	var listed []cloud.Job
+	var listed []polling.Job
 	for _, reply := range replies {
 		listed = append(listed, j.describe(reply))
 	}
@@ -137,28 +137,28 @@ func (j *jobs) findCauses(ctx context.Context, replies map[string]jobReply) {
 }
 
 // describe is called under the lock.
-func (j *jobs) describe(reply jobReply) cloud.Job {
+func (j *jobs) describe(reply jobReply) polling.Job {
 	id, status := reply.Metadata.ID, reply.Status
-	job := cloud.Job{ID: id, Key: j.owner.keyIn(reply.Metadata), Created: timeOf(reply.Metadata.CreatedAt), Detail: status.State}
+	job := polling.Job{ID: id, Key: j.owner.keyIn(reply.Metadata), Created: timeOf(reply.Metadata.CreatedAt), Detail: status.State}
 	job.Stopping = status.State == "Stopping" || status.State == "Deleting" || (status.State == "Terminating" && reply.Spec.Stopped)
 	if known := j.causes[id]; known.text != "" && known.state == status.State {
 		job.Detail += ", with the event " + known.text
 	}
 	switch archived := status.State == "Archived"; {
 	case status.State == "Running" && (status.Ready >= status.Active || status.Failed+status.Succeeded > 0):
-		job.Phase = cloud.Running
+		job.Phase = polling.Running
 	case status.State == "Running":
-		job.Phase, job.Detail = cloud.Waiting, "some of its workers are still starting"
+		job.Phase, job.Detail = polling.Waiting, "some of its workers are still starting"
 	case isWaiting(status.State):
-		job.Phase = cloud.Waiting
+		job.Phase = polling.Waiting
 	case status.State == "Completed", archived && status.Succeeded >= max(1, reply.Spec.Completions):
-		job.Phase, job.Detail = cloud.Ended, ""
+		job.Phase, job.Detail = polling.Ended, ""
 	case status.State == "Stopped", status.State == "Deleted", archived && reply.Spec.Stopped:
-		job.Phase, job.Failure = cloud.Ended, events.CodeCancelled
+		job.Phase, job.Failure = polling.Ended, events.CodeCancelled
 	case status.State == "Failed", archived:
-		job.Phase, job.Failure, job.Detail = cloud.Ended, events.CodeTaskFailed, "on Lepton it is "+job.Detail
+		job.Phase, job.Failure, job.Detail = polling.Ended, events.CodeTaskFailed, "on Lepton it is "+job.Detail
 	}
-	if job.Phase == cloud.Ended && status.CompletionTime > 0 {
+	if job.Phase == polling.Ended && status.CompletionTime > 0 {
 		job.EndedAt = timeOf(status.CompletionTime)
 	}
 	return job
@@ -178,36 +178,36 @@ func timeOf(unix int64) time.Time {
 	return time.Unix(unix, 0).UTC()
 }
 
-func (j *jobs) Get(ctx context.Context, job cloud.Job) (cloud.Job, error) {
+func (j *jobs) Get(ctx context.Context, job polling.Job) (polling.Job, error) {
 	var reply jobReply
 	err := j.get(ctx, jobPath(job.ID), among(aliveOrArchived), &reply)
-	if cloud.StatusOf(err) == http.StatusNotFound {
-		err = cloud.ErrGone
+	if polling.StatusOf(err) == http.StatusNotFound {
+		err = polling.ErrGone
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.describe(reply), err
 }
 
-func (j *jobs) Create(ctx context.Context, attempt *backend.Attempt) (_ cloud.Job, err error) {
+func (j *jobs) Create(ctx context.Context, attempt *backend.Attempt) (_ polling.Job, err error) {
 	key := keyOf(attempt.Job, attempt.Attempt)
 	b := blueprint{Attempt: attempt, jobName: j.owner.jobName(attempt.Name, key), pullSecrets: j.settings.PullSecrets}
 	b.reservationID, err = j.reservationFor(ctx, attempt)
 	if err != nil {
-		return cloud.Job{}, err
+		return polling.Job{}, err
 	}
 	if len(attempt.Spec.Secrets) > 0 {
 		defer j.secrets.hold(key)()
 		b.secretNames, err = j.secrets.store(ctx, key, attempt)
 		if err != nil {
-			return cloud.Job{}, refusalOf(err, "the job's secrets")
+			return polling.Job{}, refusalOf(err, "the job's secrets")
 		}
 	}
 	var reply jobReply
 	if err := j.endpoint.Call(ctx, http.MethodPost, "/jobs", b.request(), &reply); err != nil {
-		return cloud.Job{}, refusalOf(err, "the job")
+		return polling.Job{}, refusalOf(err, "the job")
 	}
-	return cloud.Job{ID: reply.Metadata.ID, Key: key, Phase: cloud.Waiting, Detail: reply.Status.State}, nil
+	return polling.Job{ID: reply.Metadata.ID, Key: key, Phase: polling.Waiting, Detail: reply.Status.State}, nil
 }
 
 // reservationFor also names it for a job that spills within its node group, so that Lepton
@@ -237,11 +237,11 @@ var (
 // refusalOf tells a definite no from what may pass, or may have had its effect. Lepton's errors
 // have no documented form, so a shortage is told by its words.
 func refusalOf(err error, what string) error {
-	refused, ok := errors.AsType[*cloud.StatusError](err)
+	refused, ok := errors.AsType[*polling.StatusError](err)
 	if !ok {
 		return err
 	}
-	refusal := &cloud.Refusal{Code: events.CodeStartFailed, Message: fmt.Sprintf("Lepton refuses %s: %v", what, err)}
+	refusal := &polling.Refusal{Code: events.CodeStartFailed, Message: fmt.Sprintf("Lepton refuses %s: %v", what, err)}
 	switch text := strings.ToLower(string(refused.Body)); {
 	case refused.Status/100 != 4, refused.Status == http.StatusUnauthorized, refused.Status == http.StatusRequestTimeout,
 		refused.Status == http.StatusTooManyRequests:
@@ -258,26 +258,26 @@ func refusalOf(err error, what string) error {
 	return refusal
 }
 
-func (j *jobs) Stop(ctx context.Context, job cloud.Job) error {
+func (j *jobs) Stop(ctx context.Context, job polling.Job) error {
 	err := j.change(ctx, http.MethodPatch, jobPath(job.ID), map[string]any{"spec": map[string]bool{"stopped": true}})
-	if status := cloud.StatusOf(err); status != http.StatusBadRequest && status != http.StatusConflict {
+	if status := polling.StatusOf(err); status != http.StatusBadRequest && status != http.StatusConflict {
 		return err
 	}
 	// A job that waits must not start later for having been in a state that cannot be stopped.
 	now, getErr := j.Get(ctx, job)
 	switch {
-	case errors.Is(getErr, cloud.ErrGone), getErr == nil && now.Phase == cloud.Ended:
+	case errors.Is(getErr, polling.ErrGone), getErr == nil && now.Phase == polling.Ended:
 		return nil
-	case getErr == nil && now.Phase == cloud.Waiting:
+	case getErr == nil && now.Phase == polling.Waiting:
 		return j.Remove(ctx, job)
 	}
 	return err
 }
 
-func (j *jobs) Remove(ctx context.Context, job cloud.Job) error {
+func (j *jobs) Remove(ctx context.Context, job polling.Job) error {
 	return j.change(ctx, http.MethodDelete, jobPath(job.ID)+"?"+among(aliveOrArchived).Encode(), nil)
 }
 
-func (j *jobs) Read(ctx context.Context, transcripts []*cloud.Transcript) error {
+func (j *jobs) Read(ctx context.Context, transcripts []*polling.Transcript) error {
 	return j.logs.read(ctx, transcripts)
 }

@@ -13,36 +13,36 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/backend/cloud"
 	"github.com/berth/berth/internal/backend/lepton/leptontest"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/decide/launch"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/backend/polling"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
 // launcher plays the launcher for one attempt, whose tasks note their starts in a folder.
 type launcher struct {
 	bench
-	output  *bus.Output
+	output  *eventlog.Output
 	folder  string
 	attempt backend.Attempt
 
 	session backend.Session
 	endTerm context.CancelFunc
 	mu      sync.Mutex
-	seen    map[int]launch.Observation
+	seen    map[int]attempts.Observation
 }
 
 const untilReleased = `until [ -e release ]; do sleep 0.05; done`
 
 func attemptOn(offer events.Offer, id string, job events.JobSpec) backend.Attempt {
-	job = spec.ApplyDefaults(spec.Normalize(job), spec.FillPolicy(events.Policy{}))
-	a := backend.Attempt{Name: "train", Gang: launch.Gang{Job: id, Attempt: 1, Spec: &job}}
+	job = jobspec.ApplyDefaults(jobspec.Normalize(job), jobspec.FillPolicy(events.Policy{}))
+	a := backend.Attempt{Name: "train", Gang: attempts.Gang{Job: id, Attempt: 1, Spec: &job}}
 	for rank := range job.Pools[0].Size() {
 		a.Tasks = append(a.Tasks, events.Task{Pool: "worker", Role: events.Worker, Rank: new(rank), Offer: offer.Name})
-		a.Machines, a.Goals = append(a.Machines, offer.Machine), append(a.Goals, launch.Start)
+		a.Machines, a.Goals = append(a.Machines, offer.Machine), append(a.Goals, attempts.Start)
 	}
 	return a
 }
@@ -57,29 +57,29 @@ func newLauncher(t *testing.T, nodes int, script string) *launcher {
 }
 
 // takeOver begins a term, with a goal for the attempt.
-func (l *launcher) takeOver(goal launch.Goal) {
+func (l *launcher) takeOver(goal attempts.Goal) {
 	l.endTerm()
 	var ctx context.Context
 	ctx, l.endTerm = context.WithCancel(l.t.Context())
-	seen := map[int]launch.Observation{}
+	seen := map[int]attempts.Observation{}
 	session, err := l.Runner("log", l.output, quiet()).Open(ctx, 1, func(update backend.Update) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		seen[update.Task] = update.Observation
 	})
-	bustest.Must(l.t, err)
+	natstest.Must(l.t, err)
 	l.session, l.seen = session, seen
 	l.tell(goal)
 }
 
-func (l *launcher) tell(goal launch.Goal) {
-	l.attempt.Goals = slices.Repeat([]launch.Goal{goal}, len(l.attempt.Tasks))
+func (l *launcher) tell(goal attempts.Goal) {
+	l.attempt.Goals = slices.Repeat([]attempts.Goal{goal}, len(l.attempt.Tasks))
 	l.session.Sync(1, []backend.Attempt{l.attempt})
 }
 
-func (l *launcher) await(task int, what string, holds func(launch.Observation) bool) (seen launch.Observation) {
+func (l *launcher) await(task int, what string, holds func(attempts.Observation) bool) (seen attempts.Observation) {
 	l.t.Helper()
-	bustest.Eventually(l.t, what, func() bool {
+	natstest.Eventually(l.t, what, func() bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		seen = l.seen[task]
@@ -89,9 +89,9 @@ func (l *launcher) await(task int, what string, holds func(launch.Observation) b
 }
 
 // expect waits for a task's end, and takes "exit N" or a failure's code.
-func (l *launcher) expect(task int, want string) launch.Observation {
+func (l *launcher) expect(task int, want string) attempts.Observation {
 	l.t.Helper()
-	seen := l.await(task, "the task's end", func(seen launch.Observation) bool { return seen.Phase == launch.Gone })
+	seen := l.await(task, "the task's end", func(seen attempts.Observation) bool { return seen.Phase == attempts.Gone })
 	got := string(seen.Failure)
 	if got == "" && seen.ExitCode != nil {
 		got = fmt.Sprint("exit ", *seen.ExitCode)
@@ -109,19 +109,19 @@ func (l *launcher) starts() int {
 
 // start returns the ID of the job once its tasks run.
 func (l *launcher) start() string {
-	l.takeOver(launch.Start)
-	l.await(0, "the start", func(seen launch.Observation) bool { return seen.Started && l.starts() >= len(l.attempt.Tasks) })
-	l.tell(launch.Watch)
+	l.takeOver(attempts.Start)
+	l.await(0, "the start", func(seen attempts.Observation) bool { return seen.Started && l.starts() >= len(l.attempt.Tasks) })
+	l.tell(attempts.Watch)
 	return l.Jobs()[0].ID
 }
 
 func (l *launcher) release() {
-	bustest.Must(l.t, os.WriteFile(filepath.Join(l.folder, "release"), nil, 0o644))
+	natstest.Must(l.t, os.WriteFile(filepath.Join(l.folder, "release"), nil, 0o644))
 }
 
 func (l *launcher) awaitLists(count int) {
 	until := l.Requests("GET /jobs?") + count
-	bustest.Eventually(l.t, "further lists", func() bool { return l.Requests("GET /jobs?") >= until })
+	natstest.Eventually(l.t, "further lists", func() bool { return l.Requests("GET /jobs?") >= until })
 }
 
 // finish ends the attempt, and checks how often its tasks were started.
@@ -129,7 +129,7 @@ func (l *launcher) finish(starts int) {
 	l.t.Helper()
 	l.attempt.Goals = nil
 	l.session.Sync(1, []backend.Attempt{l.attempt})
-	bustest.Eventually(l.t, "nothing to be left", func() bool { return len(l.Remains()) == 0 })
+	natstest.Eventually(l.t, "nothing to be left", func() bool { return len(l.Remains()) == 0 })
 	if l.starts() != starts {
 		l.t.Errorf("tasks were started %d times, want %d", l.starts(), starts)
 	}
@@ -138,8 +138,8 @@ func (l *launcher) finish(starts int) {
 func (l *launcher) printed(task int) (text string) {
 	for page := (events.OutputPage{More: true}); page.More; {
 		var err error
-		page, err = l.output.Read(l.t.Context(), bus.TaskID{Job: "job", Attempt: 1, Task: task}, page.Next)
-		bustest.Must(l.t, err)
+		page, err = l.output.Read(l.t.Context(), eventlog.TaskID{Job: "job", Attempt: 1, Task: task}, page.Next)
+		natstest.Must(l.t, err)
 		for _, part := range page.Output {
 			text += string(part.Data)
 		}
@@ -162,7 +162,7 @@ func TestAJobIsMadeOnceWhateverGoesWrong(t *testing.T) {
 			l.attempt.Spec.Secrets, l.attempt.Secrets = []string{"TOKEN"}, []string{"TOKEN=a=b"}
 			l.Behave(leptontest.Habits{BareLists: true, ListLag: l.poll})
 			l.Fail(fault)
-			l.takeOver(launch.Start)
+			l.takeOver(attempts.Start)
 			l.expect(0, "exit 0")
 			if l.printed(0) != "a=b\n" || len(l.Jobs()) != 1 || l.Faulty() {
 				t.Errorf("%d jobs printed %q", len(l.Jobs()), l.printed(0))
@@ -187,7 +187,7 @@ func TestARefusalSaysWhoseFaultItIsAndLeavesNoSecret(t *testing.T) {
 			l := newLauncher(t, 1, "true")
 			l.attempt.Spec.Secrets, l.attempt.Secrets = []string{"TOKEN"}, []string{"TOKEN=s3cret"}
 			l.Fail(c.fault)
-			l.takeOver(launch.Start)
+			l.takeOver(attempts.Start)
 			if seen := l.expect(0, string(c.want)); strings.Contains(seen.Detail, c.fault.Body) == (name == "a secret") {
 				t.Errorf("the reason is %q", seen.Detail)
 			}
@@ -216,8 +216,8 @@ func TestAResultOutlastsLeptonsArchiving(t *testing.T) {
 			l.start()
 			l.endTerm()
 			l.release()
-			bustest.Eventually(t, "the archive", func() bool { l.PassTime(30 * 24 * time.Hour); return l.Jobs()[0].State == "Archived" })
-			l.takeOver(launch.Watch)
+			natstest.Eventually(t, "the archive", func() bool { l.PassTime(30 * 24 * time.Hour); return l.Jobs()[0].State == "Archived" })
+			l.takeOver(attempts.Watch)
 			l.expect(0, want)
 			if l.printed(0) != "done\n" || l.starts() != 1 {
 				t.Errorf("it printed %q, and was started %d times", l.printed(0), l.starts())
@@ -242,7 +242,7 @@ func TestWhatOthersDoToAJobIsToldApart(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			l := newLauncher(t, 2, `trap 'sleep 1; exit 0' TERM; echo >>armed; `+untilReleased)
 			id := l.start()
-			bustest.Eventually(t, "the traps", func() bool { armed, _ := os.ReadFile(filepath.Join(l.folder, "armed")); return len(armed) == 2 })
+			natstest.Eventually(t, "the traps", func() bool { armed, _ := os.ReadFile(filepath.Join(l.folder, "armed")); return len(armed) == 2 })
 			c.act(l, id)
 			l.expect(0, string(c.want))
 			l.expect(1, string(c.want))
@@ -266,9 +266,9 @@ func TestAJobThatWaitsSaysWhyAndCanBeCancelled(t *testing.T) {
 			l := newLauncher(t, 2, "true")
 			l.attempt.Spec.Pools[0].Image = leptontest.ImageMissing
 			l.Behave(habits)
-			l.takeOver(launch.Start)
-			l.await(0, doing, func(seen launch.Observation) bool { return strings.Contains(seen.Doing, doing) })
-			l.tell(launch.Stop)
+			l.takeOver(attempts.Start)
+			l.await(0, doing, func(seen attempts.Observation) bool { return strings.Contains(seen.Doing, doing) })
+			l.tell(attempts.Stop)
 			if seen := l.expect(0, string(events.CodeCancelled)); seen.Started {
 				t.Error("it counts as started")
 			}
@@ -282,9 +282,9 @@ func TestOutputIsWholeAndOnceAcrossDropsAndTakeovers(t *testing.T) {
 	l.Behave(leptontest.Habits{CoarseTimes: true})
 	l.Fail(leptontest.Fault{Request: "GET /logs", Times: 3})
 	l.start()
-	bustest.Eventually(t, "the first lines", func() bool { return strings.HasSuffix(l.printed(1), "\n7000\n") })
+	natstest.Eventually(t, "the first lines", func() bool { return strings.HasSuffix(l.printed(1), "\n7000\n") })
 	l.Fail(leptontest.Fault{Request: "GET /logs", Times: 3})
-	l.takeOver(launch.Watch)
+	l.takeOver(attempts.Watch)
 	l.release()
 	var want strings.Builder
 	for i := range 14000 {
@@ -309,7 +309,7 @@ func TestOnlyItsOwnDuplicatesAreSwept(t *testing.T) {
 		copied.Metadata.ID = name
 		l.Create(copied)
 	}
-	bustest.Eventually(t, "the duplicate to go", func() bool { return l.Jobs()[1].State == "Deleted" })
+	natstest.Eventually(t, "the duplicate to go", func() bool { return l.Jobs()[1].State == "Deleted" })
 	l.awaitLists(10 * lagInPolls)
 	if remains := l.Remains(); len(remains) != 6 || strings.Count(strings.Join(remains, " "), "Running") != 5 {
 		t.Errorf("there are %q, want the secret and five running jobs", remains)
@@ -321,23 +321,23 @@ func TestWatchingAThousandJobsTakesFewRequests(t *testing.T) {
 	t.Parallel()
 	b, output := newBench(t, leptontest.Group{Name: "cpu", Nodes: 8}), openOutput(t)
 	b.poll = 200 * time.Millisecond
-	offer, attempts := b.offer("cpu/cpu.small"), make([]backend.Attempt, 1000)
+	offer, wanted := b.offer("cpu/cpu.small"), make([]backend.Attempt, 1000)
 	api := newJobs(b.Workspace, ownerOf("log", "lepton"), quiet())
-	for i := range attempts {
-		attempts[i] = attemptOn(offer, fmt.Sprint(i), events.JobSpec{Image: leptontest.ImageIdle})
-		_, err := api.Create(t.Context(), &attempts[i])
-		bustest.Must(t, err)
-		attempts[i].Goals = []launch.Goal{launch.Watch}
+	for i := range wanted {
+		wanted[i] = attemptOn(offer, fmt.Sprint(i), events.JobSpec{Image: leptontest.ImageIdle})
+		_, err := api.Create(t.Context(), &wanted[i])
+		natstest.Must(t, err)
+		wanted[i].Goals = []attempts.Goal{attempts.Watch}
 	}
-	bustest.Eventually(t, "all to run", func() bool {
+	natstest.Eventually(t, "all to run", func() bool {
 		listed, err := api.List(t.Context())
-		return err == nil && len(slices.DeleteFunc(listed, func(job cloud.Job) bool { return job.Phase != cloud.Running })) == len(attempts)
+		return err == nil && len(slices.DeleteFunc(listed, func(job polling.Job) bool { return job.Phase != polling.Running })) == len(wanted)
 	})
 	began, before := time.Now(), b.Requests("")
 	session, err := b.Runner("log", output, quiet()).Open(t.Context(), 1, func(backend.Update) {})
-	bustest.Must(t, err)
-	session.Sync(1, attempts)
-	bustest.Eventually(t, "a thousand reads", func() bool { return b.Requests("GET /logs") >= len(attempts) })
+	natstest.Must(t, err)
+	session.Sync(1, wanted)
+	natstest.Eventually(t, "a thousand reads", func() bool { return b.Requests("GET /logs") >= len(wanted) })
 	requests, polls := b.Requests("")-before, 1+float64(time.Since(began))/float64(b.poll)
 	t.Logf("%.1f requests a poll", float64(requests)/polls)
 	if float64(requests) > 46*polls || b.Requests("GET /jobs/") > 0 {

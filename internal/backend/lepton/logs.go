@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/berth/berth/internal/backend/cloud"
+	"github.com/berth/berth/internal/backend/polling"
 )
 
 const (
@@ -32,12 +32,12 @@ const (
 type logs struct {
 	*Workspace
 	budget  *rate.Limiter
-	reading map[*cloud.Transcript]*reading
+	reading map[*polling.Transcript]*reading
 }
 
 // reading is how far one task's output has been read.
 type reading struct {
-	*cloud.Transcript
+	*polling.Transcript
 	replica        string
 	from           int64 // a position, or 0 until a line has been read
 	turnAt, overAt time.Time
@@ -50,7 +50,7 @@ func newLogs(w *Workspace) *logs {
 // settling is how old a line must be before it is read, since one that is collected late would be passed over.
 func (l *logs) settling() time.Duration { return l.poll / 2 }
 
-func (l *logs) read(ctx context.Context, transcripts []*cloud.Transcript) (err error) {
+func (l *logs) read(ctx context.Context, transcripts []*polling.Transcript) (err error) {
 	var mu sync.Mutex
 	var wg sync.WaitGroup
 	due, replicas := make(chan *reading), map[string]func() ([]string, error){}
@@ -78,9 +78,9 @@ func (l *logs) read(ctx context.Context, transcripts []*cloud.Transcript) (err e
 }
 
 // choose returns those whose turn it is, and forgets those that are no longer wanted.
-func (l *logs) choose(transcripts []*cloud.Transcript) []*reading {
+func (l *logs) choose(transcripts []*polling.Transcript) []*reading {
 	now, known := time.Now(), l.reading
-	l.reading = map[*cloud.Transcript]*reading{}
+	l.reading = map[*polling.Transcript]*reading{}
 	var all, ended, running []*reading
 	for _, t := range transcripts {
 		l.reading[t] = cmp.Or(known[t], &reading{Transcript: t})
@@ -162,7 +162,7 @@ func (l *logs) catchUp(r *reading, replicas func() ([]string, error)) (err error
 
 // readPage gives each line its time in ns as its position, or the next free one if several have
 // the same. It begins a little early, so that such lines are numbered the same in every read.
-func (l *logs) readPage(r *reading, until time.Time) (lines []cloud.Line, full bool, err error) {
+func (l *logs) readPage(r *reading, until time.Time) (lines []polling.Line, full bool, err error) {
 	start := r.from - linesPerPage
 	if r.from == 0 {
 		start = cmp.Or(r.Created, time.Now()).Add(-clockSlack).UnixNano()
@@ -189,7 +189,7 @@ func (l *logs) readPage(r *reading, until time.Time) (lines []cloud.Line, full b
 	if err := l.get(r.Context, "/logs", query, &reply); err != nil {
 		return nil, false, ignoreNotFound(err)
 	}
-	var whole []cloud.Line
+	var whole []polling.Line
 	for _, result := range reply.Data.Result {
 		for _, value := range result.Values {
 			at, err := strconv.ParseInt(value[0], 10, 64)
@@ -197,26 +197,26 @@ func (l *logs) readPage(r *reading, until time.Time) (lines []cloud.Line, full b
 				return nil, false, fmt.Errorf("a line of output has the time %.40q", value[0])
 			}
 			text := []byte(strings.TrimSuffix(value[1], "\n") + "\n")
-			whole = append(whole, cloud.Line{Text: text, Stderr: result.Stream.Stream == "stderr", At: time.Unix(0, at)})
+			whole = append(whole, polling.Line{Text: text, Stderr: result.Stream.Stream == "stderr", At: time.Unix(0, at)})
 		}
 	}
 	return numbered(whole), len(whole) >= linesPerPage, nil
 }
 
 // numbered orders a page's lines and gives them their positions.
-func numbered(whole []cloud.Line) (lines []cloud.Line) {
+func numbered(whole []polling.Line) (lines []polling.Line) {
 	// The two streams come in either order, and lines of one time must be numbered alike in every read.
 	rank := map[bool]int{true: 1}
-	slices.SortStableFunc(whole, func(a, b cloud.Line) int { return cmp.Or(a.At.Compare(b.At), rank[a.Stderr]-rank[b.Stderr]) })
+	slices.SortStableFunc(whole, func(a, b polling.Line) int { return cmp.Or(a.At.Compare(b.At), rank[a.Stderr]-rank[b.Stderr]) })
 	// A full page may have only some of the lines of its last time.
 	if last := len(whole) - 1; len(whole) >= linesPerPage && whole[0].At.Before(whole[last].At) {
-		whole = whole[:slices.IndexFunc(whole, func(line cloud.Line) bool { return line.At.Equal(whole[last].At) })]
+		whole = whole[:slices.IndexFunc(whole, func(line polling.Line) bool { return line.At.Equal(whole[last].At) })]
 	}
 	var position int64
 	for _, line := range whole {
 		for piece := range slices.Chunk(line.Text, maxLineBytes) {
 			position = max(position+1, line.At.UnixNano())
-			lines = append(lines, cloud.Line{Position: position, Text: piece, Stderr: line.Stderr, At: line.At})
+			lines = append(lines, polling.Line{Position: position, Text: piece, Stderr: line.Stderr, At: line.At})
 		}
 	}
 	return lines

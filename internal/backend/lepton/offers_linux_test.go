@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend/lepton/leptontest"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/decide/survey"
+	"github.com/berth/berth/internal/core/capacity"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -36,7 +36,7 @@ func TestOffersCountOthersButNotBerth(t *testing.T) {
 	b.SetNode("h100-2", 0, false)
 	b.expectOffers(map[string]string{"h100/gpu.8xh100-sxm": "2 of 4", "h100/gpu.4xh100-sxm": "5 of 8", "h100/gpu.h100-sxm": "21 of 32", "h100/cpu.large": "96 of 128"})
 	before, pair := b.offers(), b.offer("h100/gpu.2xh100-sxm")
-	gpu := survey.Describe(pair.Machine).GPUs[1]
+	gpu := capacity.Describe(pair.Machine).GPUs[1]
 	if got := fmt.Sprint(gpu.Spelling(), " ", pair.CPUMilli, events.Size(pair.MemoryBytes), pair.CUDA, *pair.Terms.Quota); got != "H100-80GB 32000 256GB12.8{H100-80GB in h100 32 11 2}" {
 		t.Errorf("a quarter of a node is %s", got)
 	}
@@ -44,13 +44,13 @@ func TestOffersCountOthersButNotBerth(t *testing.T) {
 	for log, changes := range map[string]bool{"log": false, "another berth's": true} {
 		api := newJobs(b.Workspace, ownerOf(log, "lepton"), quiet())
 		job, err := api.Create(t.Context(), &attempt)
-		bustest.Must(t, err)
-		bustest.Eventually(t, "the job to run", func() bool { jobs := b.Jobs(); return jobs[len(jobs)-1].State == "Running" })
+		natstest.Must(t, err)
+		natstest.Eventually(t, "the job to run", func() bool { jobs := b.Jobs(); return jobs[len(jobs)-1].State == "Running" })
 		if reflect.DeepEqual(b.offers(), before) == changes {
 			t.Errorf("with a job of %s, the offers have changed: %t", log, !changes)
 		}
-		bustest.Must(t, api.Remove(t.Context(), job))
-		bustest.Eventually(t, "the job to go", func() bool { return len(b.Remains()) == 0 })
+		natstest.Must(t, api.Remove(t.Context(), job))
+		natstest.Eventually(t, "the job to go", func() bool { return len(b.Remains()) == 0 })
 	}
 }
 
@@ -77,7 +77,7 @@ func TestAShortListWithdrawsNoOffer(t *testing.T) {
 	b := newBench(t)
 	s := b.surveyor()
 	first, err := s.look(t.Context())
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	b.Fail(leptontest.Fault{Request: "GET /dedicated-node-groups/ng-h100/nodes", Status: http.StatusOK, Body: "[]"})
 	for look := range doubtfulLooks + 1 {
 		if offers, err := s.look(t.Context()); err != nil || (len(offers) == len(first)) != (look < doubtfulLooks) {
@@ -92,11 +92,11 @@ func TestAShortListWithdrawsNoOffer(t *testing.T) {
 
 func TestShapesAreCountedOnlyOnNodesThatSuitThem(t *testing.T) {
 	v := inventory{nodeGroup: nodeGroup{Metadata: metadata{ID: "g"}}}
-	bustest.Must(t, json.Unmarshal([]byte(`[
+	natstest.Must(t, json.Unmarshal([]byte(`[
 		{"spec": {"resource": {"gpu": {"product": "NVIDIA-A100-SXM4-40GB", "total": 8, "allocated": 0.5}, "cpu": {"total": 96}, "memory": {"total": 1000000}}}, "status": {"status": ["Ready"]}},
 		{"spec": {"unschedulable": true, "resource": {"gpu": {"product": "NVIDIA-H200", "total": 8}, "cpu": {"total": 96}}}, "status": null},
 		{"spec": {}}]`), &v.nodes))
-	bustest.Must(t, json.Unmarshal([]byte(`[
+	natstest.Must(t, json.Unmarshal([]byte(`[
 		{"metadata": {"id": "a40"}, "spec": {"accelerator_type": "NVIDIA-A100-40GB", "accelerator_num": 1}},
 		{"metadata": {"id": "a80"}, "spec": {"accelerator_type": "NVIDIA-A100-80GB", "accelerator_num": 1}},
 		{"metadata": {"id": "h200"}, "spec": {"accelerator_type": "NVIDIA-H200", "accelerator_num": 8}},
@@ -106,7 +106,7 @@ func TestShapesAreCountedOnlyOnNodesThatSuitThem(t *testing.T) {
 		{"metadata": {"id": "empty"}}]`), &v.shapes))
 	var got []string
 	for _, offer := range new(Workspace).offersOf(v, "owner", time.Now()) {
-		got = append(got, fmt.Sprint(offer.Name, " ", survey.Describe(offer.Machine).GPUs[0].MemoryGiB, offer.Limit-offer.Terms.Taken, offer.Limit, offer.CPUMilli))
+		got = append(got, fmt.Sprint(offer.Name, " ", capacity.Describe(offer.Machine).GPUs[0].MemoryGiB, offer.Limit-offer.Terms.Taken, offer.Limit, offer.CPUMilli))
 	}
 	if want := []string{"/g/a40 40 7 8 12000", "/g/h200 141 0 1 96000", "/g/fat 40 2 2 40000"}; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %q, want %q", got, want)

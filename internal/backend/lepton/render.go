@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/decide/match"
-	"github.com/berth/berth/internal/decide/survey"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/core/capacity"
+	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 	"github.com/berth/berth/pkg/gpumodel"
@@ -19,14 +19,14 @@ import (
 
 // Render returns the jobs that the launcher would create for a normalized job, in order, if the
 // workspace had the stock shapes. What only a stack or a workspace knows is a placeholder in angle brackets.
-func Render(settings spec.BackendSettings, policy events.Policy, job events.JobSpec, _ string) (bodies []any, err error) {
+func Render(settings jobspec.BackendSettings, policy events.Policy, job events.JobSpec, _ string) (bodies []any, err error) {
 	w := &Workspace{settings: settings, volumes: volumesOf(settings, policy)}
 	for _, mount := range job.Mounts {
 		if _, mapped := w.volumes[mount.Volume]; !mapped && len(w.volumes) > 0 {
 			return nil, fmt.Errorf("the settings do not give the backend %s a volume %s", settings.Name, mount.Volume)
 		}
 	}
-	if google := spec.VertexReservation(job.Reservation) != ""; google && job.Spill {
+	if google := jobspec.VertexReservation(job.Reservation) != ""; google && job.Spill {
 		job.Reservation, job.Spill = "", false // it gets here only by leaving the reservation
 	} else if google {
 		return nil, &events.Refusal{Reason: events.Reason{Code: events.CodeBadReservation, Message: fmt.Sprintf(
@@ -34,7 +34,7 @@ func Render(settings spec.BackendSettings, policy events.Policy, job events.JobS
 	}
 	attempts := []events.JobSpec{job}
 	if job.Stage != nil {
-		attempts = []events.JobSpec{spec.StageOf(job), job}
+		attempts = []events.JobSpec{jobspec.StageOf(job), job}
 	}
 	for i, asks := range attempts {
 		b, err := w.imagine(asks, i+1)
@@ -61,15 +61,15 @@ func (w *Workspace) imagine(job events.JobSpec, number int) (b blueprint, err er
 	}
 
 	st := state.New()
-	for _, fact := range survey.Offers(st, w.settings.Name, w.stockOffers(job)) {
+	for _, fact := range capacity.Offers(st, w.settings.Name, w.stockOffers(job)) {
 		fact.Sequence = st.Sequence + 1
 		if err := st.Apply(fact); err != nil {
 			return b, err
 		}
 	}
 	// Only what chooses a shape is left for the matcher.
-	asks := spec.Normalize(events.JobSpec{Pools: job.Pools, Lepton: job.Lepton, NodeLabels: job.NodeLabels, Same: job.Same, Backends: []string{spec.KindLepton}})
-	plan := match.Why(st, match.Imagined(st, state.Caller{}, spec.ApplyDefaults(asks, st.Policy)), time.Now())
+	asks := jobspec.Normalize(events.JobSpec{Pools: job.Pools, Lepton: job.Lepton, NodeLabels: job.NodeLabels, Same: job.Same, Backends: []string{jobspec.KindLepton}})
+	plan := scheduler.Why(st, scheduler.Imagined(st, state.Caller{}, jobspec.ApplyDefaults(asks, st.Policy)), time.Now())
 	if plan.Verdict != events.Now {
 		message := "none of Lepton's stock shapes fits, and lepton.shape can name one of the workspace's own: the job"
 		for _, reason := range plan.Reasons {

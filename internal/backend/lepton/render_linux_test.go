@@ -8,22 +8,22 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berth/berth/internal/backend/cloud"
 	"github.com/berth/berth/internal/backend/lepton/leptontest"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/backend/polling"
+	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
 func rendered(t *testing.T, keys string) (bodies []any, text string) {
 	t.Helper()
-	job, _, err := spec.ReadJob("job.yaml", []byte("{image: example/any, command: 'true', "+keys+"}"), nil)
-	bustest.Must(t, err)
-	policy := spec.FillPolicy(events.Policy{})
-	bodies, err = Render(spec.BackendSettings{Name: "<backend>", Kind: spec.KindLepton}, policy, spec.ApplyDefaults(spec.Normalize(job), policy), "team-a")
-	bustest.Must(t, err)
+	job, _, err := jobspec.ReadJob("job.yaml", []byte("{image: example/any, command: 'true', "+keys+"}"), nil)
+	natstest.Must(t, err)
+	policy := jobspec.FillPolicy(events.Policy{})
+	bodies, err = Render(jobspec.BackendSettings{Name: "<backend>", Kind: jobspec.KindLepton}, policy, jobspec.ApplyDefaults(jobspec.Normalize(job), policy), "team-a")
+	natstest.Must(t, err)
 	data, err := json.Marshal(bodies)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	return bodies, string(data)
 }
 
@@ -64,10 +64,10 @@ func TestRenderSendsNeitherGooglesReservationNorTooMuchSharedMemory(t *testing.T
 		t.Errorf("Google's reservation is sent: %s", text)
 	}
 	for keys, want := range map[string]string{google: "is Google's", "resources: {shm: 10GB}, lepton: {shape: cpu.small}": "10GB"} {
-		job, _, err := spec.ReadJob("job.yaml", []byte("{image: example/any, "+keys+"}"), nil)
-		bustest.Must(t, err)
-		policy := spec.FillPolicy(events.Policy{})
-		_, err = Render(spec.BackendSettings{Name: "l", Kind: spec.KindLepton}, policy, spec.ApplyDefaults(spec.Normalize(job), policy), "team-a")
+		job, _, err := jobspec.ReadJob("job.yaml", []byte("{image: example/any, "+keys+"}"), nil)
+		natstest.Must(t, err)
+		policy := jobspec.FillPolicy(events.Policy{})
+		_, err = Render(jobspec.BackendSettings{Name: "l", Kind: jobspec.KindLepton}, policy, jobspec.ApplyDefaults(jobspec.Normalize(job), policy), "team-a")
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %v, want %s", keys, err, want)
 		}
@@ -84,8 +84,8 @@ func TestOnlyAPhraseIsAShortage(t *testing.T) {
 		`{"message": "it exceeds the workspace's quota"}`:      events.CodeOutOfQuota,
 		"0/4 nodes are available: Insufficient nvidia.com/gpu": events.CodeOutOfStock,
 	} {
-		err := refusalOf(&cloud.StatusError{Status: http.StatusBadRequest, Body: []byte(body)}, "the job")
-		if refusal, ok := errors.AsType[*cloud.Refusal](err); !ok || refusal.Code != want {
+		err := refusalOf(&polling.StatusError{Status: http.StatusBadRequest, Body: []byte(body)}, "the job")
+		if refusal, ok := errors.AsType[*polling.Refusal](err); !ok || refusal.Code != want {
 			t.Errorf("%s gave %#v, want %s", body, err, want)
 		}
 	}
@@ -115,7 +115,7 @@ func TestTheStandInTakesARenderedBodyAndNothingWrong(t *testing.T) {
 		"gpu.8xh100-sxm": "gpu.a10", "BERTH_POOL": "LEPTON_WORKSPACE_ID", `"queue_config"`: `"reservation_config":{"reservation_id":""},"queue_config"`,
 	} {
 		err := b.endpoint.Call(t.Context(), http.MethodPost, "/jobs", json.RawMessage(strings.Replace(string(good), right, wrong, 1)), nil)
-		if (cloud.StatusOf(err) == http.StatusBadRequest) != (wrong != "") || (wrong == "" && err != nil) {
+		if (polling.StatusOf(err) == http.StatusBadRequest) != (wrong != "") || (wrong == "" && err != nil) {
 			t.Errorf("with %s: %v", wrong, err)
 		}
 	}
@@ -124,15 +124,15 @@ func TestTheStandInTakesARenderedBodyAndNothingWrong(t *testing.T) {
 func TestTheEnvironmentFillsInOnlyItsOwnWorkspace(t *testing.T) {
 	env := map[string]string{"LEPTON_WORKSPACE_ID": "one:token-1"}
 	for workspace, wantToken := range map[string]string{"": "token-1", "one": "token-1", "two": ""} {
-		settings := spec.BackendSettings{LeptonSettings: spec.LeptonSettings{Workspace: workspace}}
+		settings := jobspec.BackendSettings{LeptonSettings: jobspec.LeptonSettings{Workspace: workspace}}
 		w, err := New(settings, events.Policy{}, func(name string) string { return env[name] })
-		bustest.Must(t, err)
+		natstest.Must(t, err)
 		token, _ := w.endpoint.Credentials(t.Context(), "") // none is an error
 		if base := w.endpoint.Base; token != wantToken || base != gateway+max(workspace, "one") || w.endpoint.Header.Get("Origin") != base {
 			t.Errorf("the workspace %q is at %s, with the token %q and %v", workspace, base, token, w.endpoint.Header)
 		}
 	}
-	if _, err := New(spec.BackendSettings{}, events.Policy{}, noEnv); err == nil {
+	if _, err := New(jobspec.BackendSettings{}, events.Policy{}, noEnv); err == nil {
 		t.Error("a backend needs no workspace")
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/backend/cloud"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/backend/polling"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -44,12 +44,12 @@ type blueprint struct {
 }
 
 // groupOf returns the ID of an offer's node group.
-func groupOf(offer events.Machine) string { return offer.Terms.Pins[spec.LeptonGroupPin][0] }
+func groupOf(offer events.Machine) string { return offer.Terms.Pins[jobspec.LeptonGroupPin][0] }
 
 func (b blueprint) request() jobRequest {
 	job, pool, offer := b.Spec, b.Pool(0), b.Machines[0]
 	s := jobSpec{
-		Shape: offer.Terms.Pins[spec.LeptonShapePin][0], Completions: len(b.Tasks), Parallelism: len(b.Tasks), Connected: len(b.Tasks) > 1,
+		Shape: offer.Terms.Pins[jobspec.LeptonShapePin][0], Completions: len(b.Tasks), Parallelism: len(b.Tasks), Connected: len(b.Tasks) > 1,
 		SharedMemoryMiB: int64((sharedMemory(pool, offer) + events.MB - 1) / events.MB), Envs: b.variables(),
 		PullSecrets: b.pullSecrets, TTLSeconds: int64(keepEnded / time.Second),
 		Queue: queueConfig{PriorityClass: priorityClass(*job.Priority), CanPreempt: *job.Priority > events.DefaultPriority, CanBePreempted: job.Preemptible},
@@ -59,8 +59,8 @@ func (b blueprint) request() jobRequest {
 	if len(b.Tasks) > 1 {
 		prelude += findRanks
 	}
-	for _, word := range cloud.Entry(b.Attempt, 0, prelude) {
-		s.Container.Command = append(s.Container.Command, cloud.Literal(word))
+	for _, word := range polling.Entry(b.Attempt, 0, prelude) {
+		s.Container.Command = append(s.Container.Command, polling.Literal(word))
 	}
 	for _, asked := range job.Mounts {
 		volume := b.Volumes[asked.Volume]
@@ -81,9 +81,9 @@ func (b blueprint) variables() (variables []variable) {
 		place = []string{"BERTH_NODE_ADDRS=127.0.0.1", "NODE_RANK=0", "PET_NODE_RANK=0", "MASTER_ADDR=127.0.0.1", "PET_MASTER_ADDR=127.0.0.1", "PET_LOCAL_ADDR=127.0.0.1"}
 	}
 	seen := map[string]bool{"BERTH_GPU_IDS": len(b.Tasks[0].GPUs) == 0}
-	for _, entry := range append(cloud.Environment(b.Attempt, 0), place...) {
+	for _, entry := range append(polling.Environment(b.Attempt, 0), place...) {
 		if name, value, _ := strings.Cut(entry, "="); !seen[name] && !slices.Contains(b.Spec.Secrets, name) {
-			seen[name], variables = true, append(variables, variable{Name: name, Value: new(cloud.Literal(value))})
+			seen[name], variables = true, append(variables, variable{Name: name, Value: new(polling.Literal(value))})
 		}
 	}
 	for i, name := range b.Spec.Secrets {

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/backend/cloud"
+	"github.com/berth/berth/internal/backend/polling"
 )
 
 const secretsPath = "/usersecrets"
@@ -52,12 +52,12 @@ func (s *secrets) hold(key string) (release func()) {
 }
 
 // heed notes the jobs of a list that began at a time.
-func (s *secrets) heed(listed []cloud.Job, began time.Time) {
+func (s *secrets) heed(listed []polling.Job, began time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.listedAt = began
 	for _, job := range listed {
-		if _, has := s.needed[job.Key]; has && job.Phase != cloud.Ended {
+		if _, has := s.needed[job.Key]; has && job.Phase != polling.Ended {
 			s.needed[job.Key] = time.Now()
 		}
 	}
@@ -101,7 +101,7 @@ func (s *secrets) store(ctx context.Context, key string, attempt *backend.Attemp
 			return nil, errors.New("the job's secrets have been sent, and are not listed yet")
 		}
 		if err := s.endpoint.Call(ctx, http.MethodPost, secretsPath, missing, nil); err != nil {
-			if refused, ok := errors.AsType[*cloud.StatusError](err); ok {
+			if refused, ok := errors.AsType[*polling.StatusError](err); ok {
 				refused.Body = []byte("the reply is left out, since it may quote a value")
 			}
 			return nil, err

@@ -16,9 +16,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/backend/cloud"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/backend/polling"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -32,15 +32,15 @@ const (
 
 // Workspace is one backend of kind lepton. It is safe for concurrent use.
 type Workspace struct {
-	settings spec.BackendSettings
+	settings jobspec.BackendSettings
 	volumes  map[string]events.Volume
 	poll     time.Duration
-	endpoint *cloud.Endpoint
+	endpoint *polling.Endpoint
 }
 
 // New sends no request. What the settings leave out comes from the variables that Lepton's own
 // tools read, unless those are for another workspace.
-func New(settings spec.BackendSettings, policy events.Policy, getenv func(string) string) (*Workspace, error) {
+func New(settings jobspec.BackendSettings, policy events.Policy, getenv func(string) string) (*Workspace, error) {
 	id, token, _ := strings.Cut(strings.TrimSpace(getenv("LEPTON_WORKSPACE_ID")), ":")
 	if id != "" && settings.Workspace != "" && id != settings.Workspace {
 		token, getenv = "", func(string) string { return "" }
@@ -52,9 +52,9 @@ func New(settings spec.BackendSettings, policy events.Policy, getenv func(string
 	} else if base == "" {
 		base = gateway + url.PathEscape(id)
 	}
-	w := &Workspace{settings: settings, volumes: volumesOf(settings, policy), poll: cloud.PollOf(settings)}
-	w.endpoint = &cloud.Endpoint{
-		Base: base, Header: http.Header{}, Credentials: cloud.TokenFile(settings.TokenFile),
+	w := &Workspace{settings: settings, volumes: volumesOf(settings, policy), poll: polling.PollOf(settings)}
+	w.endpoint = &polling.Endpoint{
+		Base: base, Header: http.Header{}, Credentials: polling.TokenFile(settings.TokenFile),
 		Rate: rate.NewLimiter(rate.Every(w.poll/requestsPerPoll), requestsPerPoll/5),
 	}
 	if origin := getenv("LEPTON_WORKSPACE_ORIGIN_URL"); origin != "" || strings.Contains(base, "dgxc") {
@@ -71,7 +71,7 @@ func New(settings spec.BackendSettings, policy events.Policy, getenv func(string
 	return w, nil
 }
 
-func volumesOf(settings spec.BackendSettings, policy events.Policy) map[string]events.Volume {
+func volumesOf(settings jobspec.BackendSettings, policy events.Policy) map[string]events.Volume {
 	volumes := map[string]events.Volume{}
 	for name, backends := range policy.Volumes {
 		if volume, mapped := backends[settings.Name]; mapped {
@@ -84,12 +84,12 @@ func volumesOf(settings spec.BackendSettings, policy events.Policy) map[string]e
 // Prober reports the workspace's offers to the berth that keeps a log.
 func (w *Workspace) Prober(logID string, logger *slog.Logger) backend.Prober {
 	s := &surveyor{Workspace: w, owner: ownerOf(logID, w.settings.Name)}
-	return cloud.Prober{Name: w.settings.Name, Poll: w.poll, Offers: s.look, Logger: logger}
+	return polling.Prober{Name: w.settings.Name, Poll: w.poll, Offers: s.look, Logger: logger}
 }
 
 // Runner runs the attempts of the berth that keeps a log.
-func (w *Workspace) Runner(logID string, output *bus.Output, logger *slog.Logger) backend.Runner {
-	return runner{w, ownerOf(logID, w.settings.Name), cloud.Runner{
+func (w *Workspace) Runner(logID string, output *eventlog.Output, logger *slog.Logger) backend.Runner {
+	return runner{w, ownerOf(logID, w.settings.Name), polling.Runner{
 		Backend: w.settings.Name, Output: output, Logger: logger, Poll: w.poll, Lag: w.lag(),
 	}}
 }
@@ -99,7 +99,7 @@ func (w *Workspace) lag() time.Duration { return lagInPolls * w.poll }
 type runner struct {
 	workspace *Workspace
 	owner     owner
-	cloud.Runner
+	polling.Runner
 }
 
 // Open gives each term a memory of its own, since another launcher may have been at work in between.
@@ -121,7 +121,7 @@ func (w *Workspace) change(ctx context.Context, method, path string, body any) e
 }
 
 func ignoreNotFound(err error) error {
-	if cloud.StatusOf(err) == http.StatusNotFound {
+	if polling.StatusOf(err) == http.StatusNotFound {
 		return nil
 	}
 	return err

@@ -14,11 +14,11 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/backend/cloud/cloudtest"
+	"github.com/berth/berth/internal/backend/polling/pollingtest"
 	"github.com/berth/berth/internal/backend/vertex/vertextest"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/decide/launch"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -26,15 +26,15 @@ const reserved = "projects/p/zones/europe-west4-a/reservations/r"
 
 func jobOf(t *testing.T, keys string) events.JobSpec {
 	t.Helper()
-	job, _, err := spec.ReadJob("job.yaml", []byte("{image: example/train, "+keys+"}"), nil)
-	bustest.Must(t, err)
-	return spec.ApplyDefaults(spec.Normalize(job), spec.FillPolicy(events.Policy{}))
+	job, _, err := jobspec.ReadJob("job.yaml", []byte("{image: example/train, "+keys+"}"), nil)
+	natstest.Must(t, err)
+	return jobspec.ApplyDefaults(jobspec.Normalize(job), jobspec.FillPolicy(events.Policy{}))
 }
 
 func checked(t *testing.T, body any) vertextest.Body {
 	t.Helper()
 	data, err := json.Marshal(body)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	read, faults := vertextest.Check(data)
 	if len(faults) > 0 {
 		t.Fatalf("Vertex AI would refuse it: %q", faults)
@@ -45,7 +45,7 @@ func checked(t *testing.T, body any) vertextest.Body {
 // render returns a job's bodies without settings, once the stand-in has found no fault in them.
 func render(t *testing.T, keys string) (bodies []vertextest.Body) {
 	t.Helper()
-	rendered, err := Render(spec.BackendSettings{Kind: spec.KindVertex}, spec.FillPolicy(events.Policy{}), jobOf(t, keys), "team-a")
+	rendered, err := Render(jobspec.BackendSettings{Kind: jobspec.KindVertex}, jobspec.FillPolicy(events.Policy{}), jobOf(t, keys), "team-a")
 	if err != nil {
 		t.Fatalf("%s: %v", keys, err)
 	}
@@ -138,16 +138,16 @@ func TestHowAJobIsScheduled(t *testing.T) {
 
 func loneAttempt(job events.JobSpec, id, machine string) *backend.Attempt {
 	task := events.Task{Pool: "worker", Role: events.Worker, Rank: new(0), Offer: "eu/" + machine}
-	return &backend.Attempt{Gang: launch.Gang{Job: id, Attempt: 1, Spec: &job, Tasks: []events.Task{task}}, Goals: []launch.Goal{launch.Watch}}
+	return &backend.Attempt{Gang: attempts.Gang{Job: id, Attempt: 1, Spec: &job, Tasks: []events.Task{task}}, Goals: []attempts.Goal{attempts.Watch}}
 }
 
 func TestEveryMachineAndAnyNameMakeAValidBody(t *testing.T) {
-	r := New(spec.BackendSettings{Name: "eu", VertexSettings: spec.VertexSettings{Region: "europe-west4"}}, "LOG.ID")
+	r := New(jobspec.BackendSettings{Name: "eu", VertexSettings: jobspec.VertexSettings{Region: "europe-west4"}}, "LOG.ID")
 	var env []string
 	for i := range 80 {
 		env = append(env, fmt.Sprintf("V%d: x", i))
 	}
-	for _, m := range spec.VertexMachines() {
+	for _, m := range jobspec.VertexMachines() {
 		keys := fmt.Sprintf("command: x, env: {%s}, array: {name: a, index: 1}", strings.Join(env, ", "))
 		if m.GPUs > 0 {
 			keys += ", resources: {gpu: 1}, reservation: " + reserved
@@ -155,7 +155,7 @@ func TestEveryMachineAndAnyNameMakeAValidBody(t *testing.T) {
 		attempt := loneAttempt(jobOf(t, keys), "j", m.Name)
 		attempt.Name, attempt.User, attempt.TraceParent = strings.Repeat("Ünï ", 60), strings.Repeat("u", 70), "x"
 		body, err := r.bodyOf(attempt)
-		bustest.Must(t, err)
+		natstest.Must(t, err)
 		checked(t, body)
 	}
 	if labelValue("A.b") == labelValue("a_b") {
@@ -172,12 +172,12 @@ func TestTheSettingsShapeTheOffers(t *testing.T) {
 	}
 	expect(t, "the offers", got, []string{"eu/n1-highcpu-16 2 0.65 0.2 true", "eu/g2-standard-24 2 2 1.2 false"})
 
-	withoutCPUs, policy := settingsOf(t, eu+"quota: {NVIDIA_B200: 8, CPU: 0}}"), spec.FillPolicy(events.Policy{})
+	withoutCPUs, policy := settingsOf(t, eu+"quota: {NVIDIA_B200: 8, CPU: 0}}"), jobspec.FillPolicy(events.Policy{})
 	if _, err := Render(withoutCPUs, policy, jobOf(t, ""), "a"); err == nil {
 		t.Error("a job without GPUs got a machine with eight")
 	}
 	_, err := Render(withoutCPUs, policy, jobOf(t, "vertex: {machine_type: a4-highgpu-8g}"), "a")
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 }
 
 func TestThePreludeReadsAClusterSpecAndLinksVolumes(t *testing.T) {
@@ -186,10 +186,10 @@ func TestThePreludeReadsAClusterSpecAndLinksVolumes(t *testing.T) {
 	attempt := loneAttempt(job, "j", "")
 	attempt.Tasks = append(attempt.Tasks, events.Task{Pool: "worker", Role: events.Worker, Rank: new(1)})
 	run := func(clusterSpec string) string {
-		replica := cloudtest.Start(t, cloudtest.Container{
+		replica := pollingtest.Start(t, pollingtest.Container{
 			Command: containerOf(attempt, 1).Command, Literal: []string{"CLUSTER_SPEC=" + clusterSpec, "BERTH_RUN_ONCE_DIR=" + t.TempDir()},
 		})
-		bustest.Receive(t, replica.Done())
+		natstest.Receive(t, replica.Done())
 		lines, _ := replica.Lines()
 		for _, line := range lines {
 			if !strings.HasPrefix(line.Text, "berth-end") {
@@ -211,14 +211,14 @@ func TestThePreludeReadsAClusterSpecAndLinksVolumes(t *testing.T) {
 }
 
 func TestARestartRunsNothingWhateverTheJobsRuntimeFolder(t *testing.T) {
-	container := cloudtest.Container{
+	container := pollingtest.Container{
 		Command: containerOf(loneAttempt(jobOf(t, "command: echo ran"), "j", ""), 0).Command,
 		Literal: []string{"BERTH_RUN_ONCE_DIR=" + t.TempDir(), "XDG_RUNTIME_DIR=" + filepath.Join(t.TempDir(), "missing")},
 	}
 	for _, first := range []bool{true, false} {
-		replica := cloudtest.Start(t, container)
-		bustest.Receive(t, replica.Done())
+		replica := pollingtest.Start(t, container)
+		natstest.Receive(t, replica.Done())
 		lines, _ := replica.Lines()
-		expect(t, "it ran", slices.ContainsFunc(lines, func(line cloudtest.Line) bool { return line.Text == "ran\n" }), first)
+		expect(t, "it ran", slices.ContainsFunc(lines, func(line pollingtest.Line) bool { return line.Text == "ran\n" }), first)
 	}
 }

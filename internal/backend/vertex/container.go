@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/backend/cloud"
+	"github.com/berth/berth/internal/backend/polling"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -32,7 +32,7 @@ const defaultChiefWait = events.Duration(30 * time.Minute)
 func containerOf(attempt *backend.Attempt, task int) containerSpec {
 	pool := attempt.Pool(task)
 	container := containerSpec{ImageURI: pool.Image}
-	env := slices.Concat(cloud.Environment(attempt, task), attempt.Secrets)
+	env := slices.Concat(polling.Environment(attempt, task), attempt.Secrets)
 	if pool.Role == events.Reducer && pool.Command.IsZero() { // a reduction server needs nothing of the job's
 		env = nil
 		for _, name := range slices.Sorted(maps.Keys(pool.Env)) {
@@ -46,11 +46,11 @@ func containerOf(attempt *backend.Attempt, task int) containerSpec {
 		case value == "": // which Vertex AI takes for a missing field
 			prelude = append(prelude, "export "+name+"=")
 		default:
-			container.Env = append(container.Env, envVar{name, cloud.Literal(value)})
+			container.Env = append(container.Env, envVar{name, polling.Literal(value)})
 		}
 	}
-	for _, word := range cloud.Entry(attempt, task, strings.Join(prelude, "\n")) {
-		container.Command = append(container.Command, cloud.Literal(word))
+	for _, word := range polling.Entry(attempt, task, strings.Join(prelude, "\n")) {
+		container.Command = append(container.Command, polling.Literal(word))
 	}
 	return container
 }

@@ -8,22 +8,23 @@ import (
 
 	"github.com/berth/berth/internal/backend/backendtest"
 	"github.com/berth/berth/internal/backend/vertex/vertextest"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/jobspec"
 )
 
-func settingsOf(t *testing.T, entry string) spec.BackendSettings {
+func settingsOf(t *testing.T, entry string) jobspec.BackendSettings {
 	t.Helper()
-	settings, err := spec.ReadSettings("config.yaml", []byte("backends: ["+entry+"]"))
-	bustest.Must(t, err)
+	settings, err := config.ReadSettings("config.yaml", []byte("backends: ["+entry+"]"))
+	natstest.Must(t, err)
 	return settings.Backends[0]
 }
 
-func newOutput(t *testing.T) *bus.Output {
+func newOutput(t *testing.T) *eventlog.Output {
 	t.Helper()
-	output, err := bus.OpenOutput(t.Context(), bustest.Start(t).Connect(), 0)
-	bustest.Must(t, err)
+	output, err := eventlog.OpenOutput(t.Context(), natstest.Start(t).Connect(), 0)
+	natstest.Must(t, err)
 	return output
 }
 

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/google"
 
-	"github.com/berth/berth/internal/backend/cloud"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/backend/polling"
+	"github.com/berth/berth/internal/jobspec"
 )
 
 const (
@@ -23,9 +23,9 @@ const (
 )
 
 // credentialsOf looks for nothing until a token is wanted, and looks again when one is refused.
-func credentialsOf(settings spec.BackendSettings) cloud.Credentials {
+func credentialsOf(settings jobspec.BackendSettings) polling.Credentials {
 	if settings.TokenFile != "" {
-		return cloud.TokenFile(settings.TokenFile)
+		return polling.TokenFile(settings.TokenFile)
 	}
 	var mu sync.Mutex
 	var source oauth2.TokenSource
@@ -50,7 +50,7 @@ func credentialsOf(settings spec.BackendSettings) cloud.Credentials {
 	}
 }
 
-func findCredentials(settings spec.BackendSettings) (*google.Credentials, error) {
+func findCredentials(settings jobspec.BackendSettings) (*google.Credentials, error) {
 	// A token source keeps its context, and outlives the request that it is made for.
 	ctx := context.WithValue(context.Background(), oauth2.HTTPClient, &http.Client{Timeout: tokenTimeout})
 	switch {

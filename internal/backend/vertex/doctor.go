@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/jobspec"
 )
 
 const (
@@ -91,7 +91,7 @@ func (r *Region) examineOffers(found *backend.Findings) {
 		quotas = append(quotas, fmt.Sprint(limits[name], " ", name))
 	}
 	found.Add(backend.OK, "offers", "", "%d machines within %s; Google's own quota is not checked", len(offers), strings.Join(quotas, ", "))
-	if limits[spec.VertexCPUQuota] == 0 {
+	if limits[jobspec.VertexCPUQuota] == 0 {
 		found.Add(backend.Note, "offers", "", "none is without GPUs, so Google's reducers cannot run; allow n1-highcpu-16")
 	}
 	if estimated > 0 {

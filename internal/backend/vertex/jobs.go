@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/backend/cloud"
+	"github.com/berth/berth/internal/backend/polling"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -46,7 +46,7 @@ func (r *Region) page(ctx context.Context, size int, token string) (page jobPage
 	return page, err
 }
 
-func (a *api) List(ctx context.Context) (jobs []cloud.Job, err error) {
+func (a *api) List(ctx context.Context) (jobs []polling.Job, err error) {
 	tokens := map[string]bool{}
 	for token := ""; !tokens[token]; {
 		tokens[token] = true
@@ -68,19 +68,19 @@ func (a *api) List(ctx context.Context) (jobs []cloud.Job, err error) {
 	return nil, errors.New("the list of jobs leads back to an earlier page")
 }
 
-func (a *api) Get(ctx context.Context, job cloud.Job) (cloud.Job, error) {
+func (a *api) Get(ctx context.Context, job polling.Job) (polling.Job, error) {
 	var status jobStatus
 	err := a.manage.Fetch(ctx, http.MethodGet, "/"+job.ID, nil, &status)
 	if errorOf(err).Status == "NOT_FOUND" {
-		err = cloud.ErrGone
+		err = polling.ErrGone
 	}
 	return status.job(), err
 }
 
-func (a *api) Create(ctx context.Context, attempt *backend.Attempt) (cloud.Job, error) {
+func (a *api) Create(ctx context.Context, attempt *backend.Attempt) (polling.Job, error) {
 	body, err := a.bodyOf(attempt)
 	if err != nil {
-		return cloud.Job{}, &cloud.Refusal{Code: events.CodeLaunchFailed, Message: err.Error()}
+		return polling.Job{}, &polling.Refusal{Code: events.CodeLaunchFailed, Message: err.Error()}
 	}
 	var status jobStatus
 	err = a.create.Fetch(ctx, http.MethodPost, "", body, &status)
@@ -91,19 +91,19 @@ func (a *api) Create(ctx context.Context, attempt *backend.Attempt) (cloud.Job, 
 	code := shortageIn(refused.Message)
 	// The body is replaced before an error's text escapes, folds or cuts a value in it.
 	refused.Message = withoutSecrets(refused.Message, attempt)
-	if reply, ok := errors.AsType[*cloud.StatusError](err); ok && len(attempt.Secrets) > 0 {
+	if reply, ok := errors.AsType[*polling.StatusError](err); ok && len(attempt.Secrets) > 0 {
 		reply.Body = []byte(cmp.Or(refused.Message, "the reply is left out, since it may quote a secret"))
 	}
-	switch status := cloud.StatusOf(err); {
+	switch status := polling.StatusOf(err); {
 	case status/100 == 4 && code != "":
 	case status == http.StatusBadRequest:
 		code = events.CodeStartFailed
 	case status == http.StatusForbidden || status == http.StatusNotFound:
 		code = events.CodeLaunchFailed
 	default:
-		return cloud.Job{}, err
+		return polling.Job{}, err
 	}
-	return cloud.Job{}, &cloud.Refusal{Code: code, Message: "Vertex AI refused it: " + oneLine(cmp.Or(refused.Message, err.Error()))}
+	return polling.Job{}, &polling.Refusal{Code: code, Message: "Vertex AI refused it: " + oneLine(cmp.Or(refused.Message, err.Error()))}
 }
 
 // withoutSecrets is for an error that may quote the request, and would enter the log.
@@ -111,7 +111,7 @@ func withoutSecrets(text string, attempt *backend.Attempt) string {
 	var forms, pairs []string
 	for _, entry := range attempt.Secrets {
 		if _, value, _ := strings.Cut(entry, "="); value != "" {
-			for _, form := range []string{value, cloud.Literal(value)} {
+			for _, form := range []string{value, polling.Literal(value)} {
 				encoded, _ := json.Marshal(form) // a string always encodes
 				quoted := strconv.Quote(form)
 				forms = append(forms, form, string(encoded[1:len(encoded)-1]), quoted[1:len(quoted)-1])
@@ -126,7 +126,7 @@ func withoutSecrets(text string, attempt *backend.Attempt) string {
 	return strings.NewReplacer(pairs...).Replace(text)
 }
 
-func (a *api) Stop(ctx context.Context, job cloud.Job) error {
+func (a *api) Stop(ctx context.Context, job polling.Job) error {
 	err := a.manage.Call(ctx, http.MethodPost, "/"+job.ID+":cancel", struct{}{}, nil)
 	if status := errorOf(err).Status; status == "NOT_FOUND" || status == "FAILED_PRECONDITION" { // it has ended
 		return nil
@@ -134,7 +134,7 @@ func (a *api) Stop(ctx context.Context, job cloud.Job) error {
 	return err
 }
 
-func (a *api) Remove(ctx context.Context, job cloud.Job) error {
+func (a *api) Remove(ctx context.Context, job polling.Job) error {
 	err := a.manage.Call(ctx, http.MethodDelete, "/"+job.ID, nil, nil)
 	if errorOf(err).Status == "NOT_FOUND" {
 		return nil
@@ -147,7 +147,7 @@ type googleError struct{ Status, Message string }
 
 func errorOf(err error) googleError {
 	var reply struct{ Error googleError }
-	if refused, ok := errors.AsType[*cloud.StatusError](err); ok {
+	if refused, ok := errors.AsType[*polling.StatusError](err); ok {
 		_ = json.Unmarshal(refused.Body, &reply)
 	}
 	return reply.Error

@@ -16,11 +16,11 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/backend/cloud"
+	"github.com/berth/berth/internal/backend/polling"
 	"github.com/berth/berth/internal/backend/vertex/vertextest"
-	"github.com/berth/berth/internal/bus/bustest"
-	"github.com/berth/berth/internal/decide/launch"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -39,15 +39,15 @@ func TestHowACustomJobHasEnded(t *testing.T) {
 		ran + `"state": "JOB_STATE_PARTIALLY_SUCCEEDED"`: "task_failed 0 true",
 	} {
 		var status jobStatus
-		bustest.Must(t, json.Unmarshal([]byte("{"+fields+"}"), &status))
+		natstest.Must(t, json.Unmarshal([]byte("{"+fields+"}"), &status))
 		job, code := status.job(), 0
 		if job.ExitCode != nil {
 			code = *job.ExitCode
 		}
-		expect(t, fields, []any{job.Phase, fmt.Sprint(job.Failure, " ", code, " ", !job.StartedAt.IsZero())}, []any{cloud.Ended, want})
+		expect(t, fields, []any{job.Phase, fmt.Sprint(job.Failure, " ", code, " ", !job.StartedAt.IsZero())}, []any{polling.Ended, want})
 	}
 	for _, state := range []string{"", "JOB_STATE_PAUSED", "JOB_STATE_UPDATING", "JOB_STATE_NEW"} {
-		expect(t, state, jobStatus{State: state}.job().Phase, cloud.Unknown)
+		expect(t, state, jobStatus{State: state}.job().Phase, polling.Unknown)
 	}
 }
 
@@ -58,7 +58,7 @@ func TestOnlyADefiniteNoIsARefusal(t *testing.T) {
 		attempt := loneAttempt(jobOf(t, keys), "j", "n1-standard-4")
 		attempt.Secrets = []string{"TOKEN=swordfish"}
 		_, err := a.Create(t.Context(), attempt)
-		if refusal, ok := errors.AsType[*cloud.Refusal](err); ok {
+		if refusal, ok := errors.AsType[*polling.Refusal](err); ok {
 			return refusal.Code, refusal.Message
 		}
 		return "", fmt.Sprint(err)
@@ -73,8 +73,8 @@ func TestOnlyADefiniteNoIsARefusal(t *testing.T) {
 	}
 	server.Inject(func(f *vertextest.Faults) { f.Next[vertextest.Get] = []int{404} })
 	for _, gone := range []bool{false, true} { // the first 404 is a proxy's
-		_, err := a.Get(t.Context(), cloud.Job{ID: "1"})
-		expect(t, "gone", errors.Is(err, cloud.ErrGone), gone)
+		_, err := a.Get(t.Context(), polling.Job{ID: "1"})
+		expect(t, "gone", errors.Is(err, polling.ErrGone), gone)
 	}
 }
 
@@ -84,7 +84,7 @@ func TestAnEmptyReplyIsNotAnEmptyList(t *testing.T) {
 	a := &api{Region: New(settingsOf(t, server.Settings("eu")), "log")}
 	attempt := loneAttempt(jobOf(t, ""), "j", "n1-standard-4")
 	job, err := a.Create(t.Context(), attempt)
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	for call, send := range map[vertextest.Call]func() error{
 		vertextest.List:   func() error { _, err := a.List(t.Context()); return err },
 		vertextest.Get:    func() error { _, err := a.Get(t.Context(), job); return err },
@@ -100,8 +100,8 @@ func TestAnEmptyReplyIsNotAnEmptyList(t *testing.T) {
 
 func TestAnErrorThatQuotesASecretLosesAllOfIt(t *testing.T) {
 	value := "sword\n  \"fish\" <sword> $(sword) " + strings.Repeat("sword", 200)
-	google, err := json.Marshal(map[string]any{"error": map[string]string{"message": fmt.Sprintf("bad: %s, %q", value, cloud.Literal(value))}})
-	bustest.Must(t, err)
+	google, err := json.Marshal(map[string]any{"error": map[string]string{"message": fmt.Sprintf("bad: %s, %q", value, polling.Literal(value))}})
+	natstest.Must(t, err)
 	for body, want := range map[string]string{string(google): `bad: <secret>, "<secret>"`, "a proxy saw " + value: "left out"} {
 		for _, status := range []int{http.StatusBadRequest, http.StatusInternalServerError} {
 			echo := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, body, status) }))
@@ -124,7 +124,7 @@ func TestAKeyGivesTokensForAsLongAsTheyAreGood(t *testing.T) {
 		expect(t, "tokens", server.Requests(vertextest.Token), tokens)
 		for range 2 {
 			_, err := r.page(t.Context(), 1, "")
-			bustest.Must(t, err)
+			natstest.Must(t, err)
 		}
 		server.ExpireTokens()
 	}
@@ -132,16 +132,16 @@ func TestAKeyGivesTokensForAsLongAsTheyAreGood(t *testing.T) {
 
 // rounds counts the runner's looks.
 type rounds struct {
-	cloud.API
+	polling.API
 	lists, reads atomic.Int64
 }
 
-func (r *rounds) List(ctx context.Context) ([]cloud.Job, error) {
+func (r *rounds) List(ctx context.Context) ([]polling.Job, error) {
 	r.lists.Add(1)
 	return r.API.List(ctx)
 }
 
-func (r *rounds) Read(ctx context.Context, transcripts []*cloud.Transcript) error {
+func (r *rounds) Read(ctx context.Context, transcripts []*polling.Transcript) error {
 	r.reads.Add(1)
 	return r.API.Read(ctx, transcripts)
 }
@@ -153,31 +153,31 @@ func TestWatchingAThousandJobsStaysWithinGooglesQuotas(t *testing.T) {
 	server.Inject(func(f *vertextest.Faults) { f.Idle = true })
 	settings := settingsOf(t, server.Settings("eu"))
 	settings.Poll, settings.ListingLag = events.Duration(time.Second), 0
-	runner := New(settings, "log").Runner(slog.Default(), newOutput(t)).(cloud.Runner)
+	runner := New(settings, "log").Runner(slog.Default(), newOutput(t)).(polling.Runner)
 	counted := &rounds{API: runner.API}
 	runner.API = counted
 	var running atomic.Int64
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	session, err := runner.Open(ctx, 1, func(update backend.Update) {
-		if update.Phase == launch.Running {
+		if update.Phase == attempts.Running {
 			running.Add(1)
 		}
 	})
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	session.Sync(1, nil)
-	attempts, job := make([]backend.Attempt, jobs), jobOf(t, "")
-	for i := range attempts {
-		attempts[i] = *loneAttempt(job, fmt.Sprint("job", i), "n1-standard-4")
-		attempts[i].Goals[0] = launch.Start
+	wanted, job := make([]backend.Attempt, jobs), jobOf(t, "")
+	for i := range wanted {
+		wanted[i] = *loneAttempt(job, fmt.Sprint("job", i), "n1-standard-4")
+		wanted[i].Goals[0] = attempts.Start
 	}
-	session.Sync(2, attempts)
-	bustest.Eventually(t, "all to run", func() bool { return running.Load() == jobs })
+	session.Sync(2, wanted)
+	natstest.Eventually(t, "all to run", func() bool { return running.Load() == jobs })
 
 	// A round that is under way as the count begins may add its requests.
 	perRound := func(count *atomic.Int64, call vertextest.Call, most int) {
 		first, before := count.Load(), server.Requests(call)
-		bustest.Eventually(t, "three rounds", func() bool { return count.Load() >= first+3 })
+		natstest.Eventually(t, "three rounds", func() bool { return count.Load() >= first+3 })
 		requests, done := server.Requests(call)-before, int(count.Load()-first)
 		t.Logf("%d %s requests in %d rounds", requests, call, done)
 		if requests > most*(done+1) {
@@ -189,8 +189,8 @@ func TestWatchingAThousandJobsStaysWithinGooglesQuotas(t *testing.T) {
 	expect(t, "creates, gets and cancels", []int{server.Requests(vertextest.Create), server.Requests(vertextest.Get), server.Requests(vertextest.Cancel)}, []int{jobs, 0, 0})
 
 	// Whatever is asked for, the default limits let no more than a quota through in any minute.
-	r, began := New(spec.BackendSettings{}, "log"), time.Now()
-	for endpoint, quota := range map[*cloud.Endpoint]int{r.create: 60, r.manage: 600, r.logs: 60} {
+	r, began := New(jobspec.BackendSettings{}, "log"), time.Now()
+	for endpoint, quota := range map[*polling.Endpoint]int{r.create: 60, r.manage: 600, r.logs: 60} {
 		sent := 0
 		for endpoint.Rate.ReserveN(began, 1).DelayFrom(began) <= time.Minute {
 			sent++

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth/berth/internal/backend/cloud"
+	"github.com/berth/berth/internal/backend/polling"
 	"github.com/berth/berth/internal/state"
 )
 
@@ -32,7 +32,7 @@ const (
 // logProgress is when each transcript was last wholly read.
 type logProgress struct {
 	mu       sync.Mutex
-	caughtUp map[*cloud.Transcript]time.Time
+	caughtUp map[*polling.Transcript]time.Time
 }
 
 type (
@@ -57,18 +57,18 @@ type (
 
 // logSource is one task in a query.
 type logSource struct {
-	*cloud.Transcript
+	*polling.Transcript
 	stored, position int64
-	lines            []cloud.Line
+	lines            []polling.Line
 }
 
 // Read asks for many tasks' lines at once, each from where it was left, since a project may
 // read Cloud Logging only 60 times a minute.
-func (a *api) Read(ctx context.Context, transcripts []*cloud.Transcript) (err error) {
+func (a *api) Read(ctx context.Context, transcripts []*polling.Transcript) (err error) {
 	a.progress.mu.Lock()
 	defer a.progress.mu.Unlock()
-	caughtUp := map[*cloud.Transcript]time.Time{}
-	var ended, running []*cloud.Transcript
+	caughtUp := map[*polling.Transcript]time.Time{}
+	var ended, running []*polling.Transcript
 	for _, t := range transcripts {
 		caughtUp[t] = a.progress.caughtUp[t]
 		if t.Ended() {
@@ -78,7 +78,7 @@ func (a *api) Read(ctx context.Context, transcripts []*cloud.Transcript) (err er
 		}
 	}
 	a.progress.caughtUp = caughtUp
-	for _, group := range [][]*cloud.Transcript{ended, running} {
+	for _, group := range [][]*polling.Transcript{ended, running} {
 		for batch := range slices.Chunk(group, tasksPerQuery) {
 			err = cmp.Or(err, a.readBatch(ctx, batch))
 		}
@@ -86,7 +86,7 @@ func (a *api) Read(ctx context.Context, transcripts []*cloud.Transcript) (err er
 	return err
 }
 
-func (a *api) readBatch(ctx context.Context, batch []*cloud.Transcript) error {
+func (a *api) readBatch(ctx context.Context, batch []*polling.Transcript) error {
 	began := time.Now()
 	sources, filter, err := a.sourcesOf(ctx, batch)
 	if err != nil {
@@ -129,7 +129,7 @@ func since(from time.Time) string {
 	return fmt.Sprintf("timestamp>=%q", from.UTC().Format(time.RFC3339Nano))
 }
 
-func (a *api) sourcesOf(ctx context.Context, batch []*cloud.Transcript) (sources map[[2]string]*logSource, filter string, err error) {
+func (a *api) sourcesOf(ctx context.Context, batch []*polling.Transcript) (sources map[[2]string]*logSource, filter string, err error) {
 	sources = map[[2]string]*logSource{}
 	var clauses []string
 	var earliest time.Time
@@ -151,7 +151,7 @@ func store(ctx context.Context, sources map[[2]string]*logSource, entries []logE
 		if source := sources[[2]string{entry.Resource.Labels["job_id"], entry.Resource.Labels["task_name"]}]; source != nil {
 			source.position = max(source.position+1, entry.Timestamp.UnixNano())
 			news = news || source.position > source.stored
-			source.lines = append(source.lines, cloud.Line{Position: source.position, Text: entry.line(), Stderr: entry.Severity == "ERROR", At: entry.Timestamp})
+			source.lines = append(source.lines, polling.Line{Position: source.position, Text: entry.line(), Stderr: entry.Severity == "ERROR", At: entry.Timestamp})
 		}
 	}
 	for _, source := range sources {

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/internal/backend/cloud"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/backend/polling"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 	"github.com/berth/berth/pkg/gpumodel"
 )
@@ -23,8 +23,8 @@ const (
 const spotPercent = 60
 
 // offersOf returns the machines of which the settings allow at least one.
-func offersOf(settings spec.BackendSettings) (offers []events.Offer) {
-	for _, m := range spec.VertexMachines() {
+func offersOf(settings jobspec.BackendSettings) (offers []events.Offer) {
+	for _, m := range jobspec.VertexMachines() {
 		quota := quotaOf(settings, m)
 		if quota.Limit >= quota.Each && (len(settings.MachineTypes) == 0 || slices.Contains(settings.MachineTypes, m.Type)) {
 			offer := events.Offer{Machine: describe(settings, m), Limit: quota.Limit / quota.Each}
@@ -35,8 +35,8 @@ func offersOf(settings spec.BackendSettings) (offers []events.Offer) {
 	return offers
 }
 
-func quotaOf(settings spec.BackendSettings, m spec.VertexMachine) events.Quota {
-	quota := events.Quota{Name: cmp.Or(m.Accelerator, spec.VertexCPUQuota), Each: cmp.Or(m.GPUs, m.Cores)}
+func quotaOf(settings jobspec.BackendSettings, m jobspec.VertexMachine) events.Quota {
+	quota := events.Quota{Name: cmp.Or(m.Accelerator, jobspec.VertexCPUQuota), Each: cmp.Or(m.GPUs, m.Cores)}
 	switch limit, given := settings.Quota[quota.Name]; {
 	case given:
 		quota.Limit = limit
@@ -48,10 +48,10 @@ func quotaOf(settings spec.BackendSettings, m spec.VertexMachine) events.Quota {
 	return quota
 }
 
-func describe(settings spec.BackendSettings, m spec.VertexMachine) events.Machine {
-	machine := cloud.MachineOf(settings, m.Name)
+func describe(settings jobspec.BackendSettings, m jobspec.VertexMachine) events.Machine {
+	machine := polling.MachineOf(settings, m.Name)
 	machine.CPUMilli, machine.MemoryBytes = int64(m.Cores)*int64(events.Core), int64(m.Memory)
-	machine.DiskBytes, machine.NetworkMbps, machine.CUDA = int64(spec.VertexMostDisk-spec.VertexLeastDisk), 1000*int64(m.Gbps), settings.CUDA
+	machine.DiskBytes, machine.NetworkMbps, machine.CUDA = int64(jobspec.VertexMostDisk-jobspec.VertexLeastDisk), 1000*int64(m.Gbps), settings.CUDA
 	machine.Labels = map[string]string{"region": settings.Region}
 	for i := range m.GPUs {
 		machine.GPUs = append(machine.GPUs, events.GPU{ID: fmt.Sprint("gpu", i), Index: i, Name: gpumodel.Identify(gpumodel.SourceVertex, m.Accelerator).String()})
@@ -81,18 +81,18 @@ func describe(settings spec.BackendSettings, m spec.VertexMachine) events.Machin
 		"vertex.flex_start": {fmt.Sprint(m.FlexStart)},
 	}
 	if m.GPUs > 0 {
-		terms.Pins[spec.VertexGPUPin] = []string{}
+		terms.Pins[jobspec.VertexGPUPin] = []string{}
 	}
 	return machine
 }
 
 // machineOf finds the catalogue's entry for an offer, which the settings may no longer have.
-func machineOf(offer string) (spec.VertexMachine, error) {
+func machineOf(offer string) (jobspec.VertexMachine, error) {
 	_, name, _ := strings.Cut(offer, "/")
-	for _, m := range spec.VertexMachines() {
+	for _, m := range jobspec.VertexMachines() {
 		if m.Name == name {
 			return m, nil
 		}
 	}
-	return spec.VertexMachine{}, fmt.Errorf("the machine %s is not in this release's catalogue", offer)
+	return jobspec.VertexMachine{}, fmt.Errorf("the machine %s is not in this release's catalogue", offer)
 }

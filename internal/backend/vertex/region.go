@@ -11,9 +11,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/backend/cloud"
-	"github.com/berth/berth/internal/bus"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/backend/polling"
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -28,15 +28,15 @@ const defaultListingLag = 30 * time.Second
 
 // Region is one backend: a project in one region.
 type Region struct {
-	settings spec.BackendSettings
+	settings jobspec.BackendSettings
 	logID    string
 
-	credentials          cloud.Credentials
-	create, manage, logs *cloud.Endpoint
+	credentials          polling.Credentials
+	create, manage, logs *polling.Endpoint
 }
 
 // New makes no request, and reads no credentials. Only jobs with this log's ID are berth's own.
-func New(settings spec.BackendSettings, logID string) *Region {
+func New(settings jobspec.BackendSettings, logID string) *Region {
 	r := &Region{settings: settings, logID: logID, credentials: credentialsOf(settings)}
 	jobs := baseOf(settings.Endpoint, settings.Region+"-aiplatform", "/v1") + "/projects/" + settings.Project + "/locations/" + settings.Region + "/customJobs"
 	rates := settings.RequestsPerMinute
@@ -51,22 +51,22 @@ func baseOf(endpoint, service, version string) string {
 }
 
 // endpoint lets a tenth of a minute's requests go at once.
-func (r *Region) endpoint(base string, perMinute int) *cloud.Endpoint {
-	return &cloud.Endpoint{Base: base, Credentials: r.credentials, Rate: rate.NewLimiter(rate.Limit(perMinute)/60, max(1, perMinute/10))}
+func (r *Region) endpoint(base string, perMinute int) *polling.Endpoint {
+	return &polling.Endpoint{Base: base, Credentials: r.credentials, Rate: rate.NewLimiter(rate.Limit(perMinute)/60, max(1, perMinute/10))}
 }
 
 // Prober reports the offers of the settings for as long as Vertex AI answers.
 func (r *Region) Prober(logger *slog.Logger) backend.Prober {
-	return cloud.Prober{Name: r.settings.Name, Poll: cloud.PollOf(r.settings), Logger: logger, Offers: func(ctx context.Context) ([]events.Offer, error) {
+	return polling.Prober{Name: r.settings.Name, Poll: polling.PollOf(r.settings), Logger: logger, Offers: func(ctx context.Context) ([]events.Offer, error) {
 		_, err := r.page(ctx, 1, "")
 		return offersOf(r.settings), err
 	}}
 }
 
 // Runner runs the attempts that are placed on those offers.
-func (r *Region) Runner(logger *slog.Logger, output *bus.Output) backend.Runner {
-	return cloud.Runner{
+func (r *Region) Runner(logger *slog.Logger, output *eventlog.Output) backend.Runner {
+	return polling.Runner{
 		Backend: r.settings.Name, API: &api{Region: r}, Output: output, Logger: logger, Lingers: true,
-		Poll: cloud.PollOf(r.settings), Lag: cmp.Or(time.Duration(r.settings.ListingLag), defaultListingLag),
+		Poll: polling.PollOf(r.settings), Lag: cmp.Or(time.Duration(r.settings.ListingLag), defaultListingLag),
 	}
 }

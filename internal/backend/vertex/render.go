@@ -8,17 +8,17 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/decide/launch"
-	"github.com/berth/berth/internal/decide/match"
-	"github.com/berth/berth/internal/decide/survey"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/core/capacity"
+	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
 
 // Render returns the bodies that the launcher would send for a normalized job, in order, on the
 // machines that the matcher picks. What only a stack knows is a placeholder in angle brackets.
-func Render(settings spec.BackendSettings, policy events.Policy, job events.JobSpec, team string) ([]any, error) {
+func Render(settings jobspec.BackendSettings, policy events.Policy, job events.JobSpec, team string) ([]any, error) {
 	if settings.Project == "" {
 		settings, policy = imagineSettings(settings, policy, job)
 	}
@@ -36,9 +36,9 @@ func Render(settings spec.BackendSettings, policy events.Policy, job events.JobS
 		return nil, err
 	}
 	reducers := slices.DeleteFunc(slices.Clone(plan.Tasks), func(task events.Task) bool { return task.Role != events.Reducer })
-	gangs := []launch.Gang{{Spec: new(spec.WithReducers(job, len(reducers))), Tasks: plan.Tasks}}
+	gangs := []attempts.Gang{{Spec: new(jobspec.WithReducers(job, len(reducers))), Tasks: plan.Tasks}}
 	if plan.Stage != nil {
-		gangs = slices.Insert(gangs, 0, launch.Gang{Spec: new(spec.StageOf(job)), Tasks: []events.Task{*plan.Stage}})
+		gangs = slices.Insert(gangs, 0, attempts.Gang{Spec: new(jobspec.StageOf(job)), Tasks: []events.Task{*plan.Stage}})
 	}
 	var bodies []any
 	for i, gang := range gangs {
@@ -62,10 +62,10 @@ func Render(settings spec.BackendSettings, policy events.Policy, job events.JobS
 }
 
 // imagineSettings stands in for an operator who allows all that the job asks for.
-func imagineSettings(settings spec.BackendSettings, policy events.Policy, job events.JobSpec) (spec.BackendSettings, events.Policy) {
-	settings.Name, settings.Region, settings.CUDA = "placeholder-backend", cmp.Or(spec.VertexReservation(job.Reservation), job.NodeLabels["region"], "<region>"), "99.0"
-	settings.Quota = map[string]int{spec.VertexCPUQuota: 1 << 20}
-	for _, m := range spec.VertexMachines() {
+func imagineSettings(settings jobspec.BackendSettings, policy events.Policy, job events.JobSpec) (jobspec.BackendSettings, events.Policy) {
+	settings.Name, settings.Region, settings.CUDA = "placeholder-backend", cmp.Or(jobspec.VertexReservation(job.Reservation), job.NodeLabels["region"], "<region>"), "99.0"
+	settings.Quota = map[string]int{jobspec.VertexCPUQuota: 1 << 20}
+	for _, m := range jobspec.VertexMachines() {
 		settings.Quota[m.Accelerator] = 1 << 20
 	}
 	if account := job.Vertex.ServiceAccount; account != "" {
@@ -82,18 +82,18 @@ func imagineSettings(settings spec.BackendSettings, policy events.Policy, job ev
 }
 
 // planOn asks the matcher, with nothing else running and no team's limits in the way.
-func planOn(settings spec.BackendSettings, policy events.Policy, job events.JobSpec, team string) (events.Plan, error) {
+func planOn(settings jobspec.BackendSettings, policy events.Policy, job events.JobSpec, team string) (events.Plan, error) {
 	st := state.New()
 	settings.AllowedTeams = nil
-	bare := spec.FillPolicy(events.Policy{Volumes: policy.Volumes, Limits: events.Limits{GangSize: policy.Limits.GangSize}})
-	facts := append([]events.Event{{Team: events.FleetTeam, Data: &events.SettingsChanged{Policy: bare}}}, survey.Offers(st, settings.Name, offersOf(settings))...)
+	bare := jobspec.FillPolicy(events.Policy{Volumes: policy.Volumes, Limits: events.Limits{GangSize: policy.Limits.GangSize}})
+	facts := append([]events.Event{{Team: events.FleetTeam, Data: &events.SettingsChanged{Policy: bare}}}, capacity.Offers(st, settings.Name, offersOf(settings))...)
 	for _, fact := range facts {
 		fact.Sequence = st.Sequence + 1
 		if err := st.Apply(fact); err != nil {
 			return events.Plan{}, err
 		}
 	}
-	plan := match.Why(st, match.Imagined(st, state.Caller{Team: team}, job), time.Now())
+	plan := scheduler.Why(st, scheduler.Imagined(st, state.Caller{Team: team}, job), time.Now())
 	if plan.Verdict == events.Now {
 		return plan, nil
 	}

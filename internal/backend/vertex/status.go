@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/backend/cloud"
+	"github.com/berth/berth/internal/backend/polling"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -31,28 +31,28 @@ const (
 // leastProvisioning tells a true start time from one that was set as the job was created.
 const leastProvisioning = 5 * time.Second
 
-func (s jobStatus) job() cloud.Job {
-	job := cloud.Job{ID: s.Name[strings.LastIndex(s.Name, "/")+1:], Key: s.Labels[attemptLabel], Created: s.CreateTime}
+func (s jobStatus) job() polling.Job {
+	job := polling.Job{ID: s.Name[strings.LastIndex(s.Name, "/")+1:], Key: s.Labels[attemptLabel], Created: s.CreateTime}
 	switch state := strings.TrimPrefix(s.State, "JOB_STATE_"); state {
 	case "QUEUED":
-		job.Phase, job.Detail = cloud.Waiting, "queued, as it is while the project lacks quota"
+		job.Phase, job.Detail = polling.Waiting, "queued, as it is while the project lacks quota"
 	case "PENDING":
-		job.Phase, job.Detail = cloud.Waiting, "its machines are being prepared"
+		job.Phase, job.Detail = polling.Waiting, "its machines are being prepared"
 	case "RUNNING":
-		job.Phase, job.StartedAt = cloud.Running, s.StartTime
+		job.Phase, job.StartedAt = polling.Running, s.StartTime
 	case "CANCELLING":
-		job.Phase, job.Stopping = cloud.Waiting, true
+		job.Phase, job.Stopping = polling.Waiting, true
 		if !s.StartTime.IsZero() {
-			job.Phase, job.StartedAt = cloud.Running, s.StartTime
+			job.Phase, job.StartedAt = polling.Running, s.StartTime
 		}
 	case "SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED", "PARTIALLY_SUCCEEDED":
-		job.Phase, job.StartedAt, job.EndedAt = cloud.Ended, s.StartTime, s.EndTime
+		job.Phase, job.StartedAt, job.EndedAt = polling.Ended, s.StartTime, s.EndTime
 		s.explain(state, &job)
 	}
 	return job
 }
 
-func (s jobStatus) explain(state string, job *cloud.Job) {
+func (s jobStatus) explain(state string, job *polling.Job) {
 	// The message may go on with the task's own words, which must not be taken for Vertex AI's.
 	message, _, _ := strings.Cut(s.Error.Message, "To find out more about why your job exited")
 	message = oneLine(message)

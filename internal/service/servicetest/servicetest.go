@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/telemetry"
@@ -21,11 +21,11 @@ type Process struct {
 }
 
 // New connects a process to a server.
-func New(t testing.TB, server *bustest.Server) *Process {
+func New(t testing.TB, server *natstest.Server) *Process {
 	t.Helper()
 	conn := server.Connect()
 	return &Process{t: t, Env: service.Env{
-		Conn: conn, Log: bustest.Open(t, conn), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		Conn: conn, Log: natstest.Open(t, conn), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		Tracer: telemetry.IDsOnly{}, Monitor: telemetry.NewMonitor(nil), Ready: func() {},
 	}}
 }
@@ -39,33 +39,33 @@ func (p *Process) Run(run func(context.Context, service.Env) error) (stop func()
 	go func() { ended <- run(ctx, env) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
-		if err := bustest.Receive(p.t, ended); err != nil {
+		if err := natstest.Receive(p.t, ended); err != nil {
 			p.t.Errorf("the service failed: %v", err)
 		}
 	})
 	p.t.Cleanup(stop)
-	bustest.Receive(p.t, ready)
+	natstest.Receive(p.t, ready)
 	return stop
 }
 
 // Write commits facts as a service of this name would.
 func (p *Process) Write(name string, facts ...events.Event) {
 	p.t.Helper()
-	ctx, cancel := context.WithCancel(bustest.Context(p.t))
+	ctx, cancel := context.WithCancel(natstest.Context(p.t))
 	defer cancel()
 	written := context.DeadlineExceeded
-	bustest.Must(p.t, p.Lead(ctx, name, func(ctx context.Context, term *service.Term) error {
+	natstest.Must(p.t, p.Lead(ctx, name, func(ctx context.Context, term *service.Term) error {
 		defer cancel()
 		written = term.Commit(ctx, facts)
 		return written
 	}))
-	bustest.Must(p.t, written)
+	natstest.Must(p.t, written)
 }
 
 // Await returns once a condition on the state holds. What completes "gave up waiting for".
 func (p *Process) Await(what string, holds func(*state.State) bool) {
 	p.t.Helper()
-	if err := p.Log.Wait(bustest.Context(p.t), holds); err != nil {
+	if err := p.Log.Wait(natstest.Context(p.t), holds); err != nil {
 		p.t.Fatalf("gave up waiting for %s: %v", what, err)
 	}
 }
@@ -73,13 +73,13 @@ func (p *Process) Await(what string, holds func(*state.State) bool) {
 // Facts returns the whole log, or with an ID the facts about that job.
 func (p *Process) Facts(job string) (facts []events.Event) {
 	p.t.Helper()
-	ctx := bustest.Context(p.t)
-	bustest.Must(p.t, p.Log.CatchUp(ctx))
+	ctx := natstest.Context(p.t)
+	natstest.Must(p.t, p.Log.CatchUp(ctx))
 	var head uint64
 	p.Log.Read(func(st *state.State) { head = st.Sequence })
 	for after := uint64(0); after < head; {
 		page, next, err := p.Log.History(ctx, after, head, events.NounJob, job)
-		bustest.Must(p.t, err)
+		natstest.Must(p.t, err)
 		facts, after = append(facts, page...), next
 	}
 	return facts

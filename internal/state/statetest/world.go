@@ -9,8 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth/berth/internal/decide/survey"
-	"github.com/berth/berth/internal/spec"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/core/capacity"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -49,7 +51,7 @@ func New(t testing.TB, fleetYAML string) *World {
 // Nodes reads a fleet file, for a test that changes the nodes before it reports them.
 func Nodes(t testing.TB, fleetYAML string) []events.Node {
 	t.Helper()
-	nodes, err := spec.ReadFleet("fleet.yaml", []byte(fleetYAML))
+	nodes, err := config.ReadFleet("fleet.yaml", []byte(fleetYAML))
 	if err != nil {
 		t.Fatalf("reading the fleet:\n%v", err)
 	}
@@ -96,7 +98,7 @@ func (w *World) Advance(by time.Duration) { w.Now = w.Now.Add(by) }
 // Report has an agent report all of its nodes. Those that it leaves out are removed.
 func (w *World) Report(agent string, nodes ...events.Node) {
 	w.t.Helper()
-	facts, complaints := survey.Report(w.State, agent, nodes)
+	facts, complaints := capacity.Report(w.State, agent, nodes)
 	if len(complaints) > 0 {
 		w.t.Fatalf("reporting nodes: %q", complaints)
 	}
@@ -106,7 +108,7 @@ func (w *World) Report(agent string, nodes ...events.Node) {
 // Offer reports an offer, with its devices described as the probe would.
 func (w *World) Offer(offer events.Offer) {
 	w.t.Helper()
-	offer.Machine = survey.Describe(offer.Machine)
+	offer.Machine = capacity.Describe(offer.Machine)
 	w.Apply("probe", events.Event{Team: events.FleetTeam, Subject: offer.Name, Data: &events.OfferReported{Offer: offer}})
 }
 
@@ -121,14 +123,14 @@ func (w *World) SetHealth(node string, health events.Health) {
 // to run gets the command true, so that a test can state only what it needs.
 func (w *World) Spec(specYAML string) *events.JobSpec {
 	w.t.Helper()
-	job, _, err := spec.ReadJob("job.yaml", []byte(specYAML), nil)
+	job, _, err := jobspec.ReadJob("job.yaml", []byte(specYAML), nil)
 	if err != nil && job.Command.IsZero() {
-		job, _, err = spec.ReadJob("job.yaml", []byte(specYAML), []spec.Override{{Path: []string{"command"}, Values: []string{"true"}}})
+		job, _, err = jobspec.ReadJob("job.yaml", []byte(specYAML), []document.Override{{Path: []string{"command"}, Values: []string{"true"}}})
 	}
 	if err != nil {
 		w.t.Fatalf("reading the spec:\n%v", err)
 	}
-	return new(spec.ApplyDefaults(spec.Normalize(job), w.State.Policy))
+	return new(jobspec.ApplyDefaults(jobspec.Normalize(job), w.State.Policy))
 }
 
 // Submit accepts a job without asking whether it fits. The IDs are job-0001, job-0002 and so on.

@@ -23,7 +23,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 )
 
 // Daemon is a dockerd that can be stopped and started again.
@@ -46,8 +46,8 @@ func New(t testing.TB) *Daemon {
 	t.Helper()
 	// Unlike t.TempDir, this leaves room in a socket's path.
 	root, err := os.MkdirTemp("", "dockerd-")
-	bustest.Must(t, err)
-	bustest.Must(t, os.Chmod(root, 0o755))
+	natstest.Must(t, err)
+	natstest.Must(t, os.Chmod(root, 0o755))
 	d := &Daemon{t: t, root: root, Address: "unix://" + filepath.Join(root, "docker.sock"), Settings: map[string]any{}, Path: os.Getenv("PATH")}
 	t.Cleanup(d.remove)
 
@@ -56,7 +56,7 @@ func New(t testing.TB) *Daemon {
 	holder.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID, Pdeathsig: syscall.SIGKILL}
 	holder.Stderr = t.Output()
 	said, err := holder.StdoutPipe()
-	bustest.Must(t, err)
+	natstest.Must(t, err)
 	if err := holder.Start(); err != nil {
 		t.Fatalf("make namespaces for Docker: %v; these tests need root", err)
 	}
@@ -101,16 +101,16 @@ func (d *Daemon) Start() {
 	d.t.Helper()
 	d.Settings["deprecated-key-path"] = d.path("key.json") // or it leaves one in /etc/docker
 	settings, err := json.Marshal(d.Settings)
-	bustest.Must(d.t, err)
-	bustest.Must(d.t, os.WriteFile(d.path("daemon.json"), settings, 0o600))
+	natstest.Must(d.t, err)
+	natstest.Must(d.t, os.WriteFile(d.path("daemon.json"), settings, 0o600))
 	log, err := os.OpenFile(d.path("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	bustest.Must(d.t, err)
+	natstest.Must(d.t, err)
 	defer func() { _ = log.Close() }()
 	d.running = d.inside("dockerd", "--config-file", d.path("daemon.json"), "--host", d.Address, "--data-root", d.path("data"),
 		"--exec-root", d.path("exec"), "--pidfile", d.path("pid"), "--cgroup-parent", "/"+filepath.Base(d.root), "--group", "0")
 	d.running.Stdout, d.running.Stderr, d.running.Env = log, log, []string{"PATH=" + d.Path}
-	bustest.Must(d.t, d.running.Start())
-	bustest.Eventually(d.t, "dockerd to answer", func() bool {
+	natstest.Must(d.t, d.running.Start())
+	natstest.Eventually(d.t, "dockerd to answer", func() bool {
 		_, err := os.Stat(strings.TrimPrefix(d.Address, "unix://"))
 		return err == nil && d.Command("docker", "version").Run() == nil
 	})
@@ -147,12 +147,12 @@ func (d *Daemon) remove() {
 		})
 	}
 	for _, group := range slices.Backward(groups) {
-		bustest.Eventually(d.t, "the removal of "+group, func() bool {
+		natstest.Eventually(d.t, "the removal of "+group, func() bool {
 			err := os.Remove(group)
 			return err == nil || os.IsNotExist(err)
 		})
 	}
-	bustest.Must(d.t, os.RemoveAll(d.root))
+	natstest.Must(d.t, os.RemoveAll(d.root))
 }
 
 // Command is a client of this daemon, such as docker or docker-compose, with no other settings.
@@ -199,18 +199,18 @@ func (d *Daemon) Listen() net.Listener {
 	d.t.Helper()
 	runtime.LockOSThread()
 	own, err := os.Open("/proc/thread-self/ns/net")
-	bustest.Must(d.t, err)
+	natstest.Must(d.t, err)
 	defer func() { _ = own.Close() }()
 	daemons, err := os.Open(d.network())
-	bustest.Must(d.t, err)
+	natstest.Must(d.t, err)
 	defer func() { _ = daemons.Close() }()
 
-	bustest.Must(d.t, unix.Setns(int(daemons.Fd()), unix.CLONE_NEWNET))
+	natstest.Must(d.t, unix.Setns(int(daemons.Fd()), unix.CLONE_NEWNET))
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	// The thread must live on, since processes that it once started are set to die with it.
-	bustest.Must(d.t, unix.Setns(int(own.Fd()), unix.CLONE_NEWNET))
+	natstest.Must(d.t, unix.Setns(int(own.Fd()), unix.CLONE_NEWNET))
 	runtime.UnlockOSThread()
-	bustest.Must(d.t, err)
+	natstest.Must(d.t, err)
 	d.t.Cleanup(func() { _ = listener.Close() })
 	return listener
 }

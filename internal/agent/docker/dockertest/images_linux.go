@@ -4,7 +4,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/berth/berth/internal/bus/bustest"
+	"github.com/berth/berth/internal/eventlog/natstest"
 )
 
 // Image has busybox and nothing else, so its only shell is sh.
@@ -22,13 +22,13 @@ RUN ["/bin/busybox", "sh", "-c", "/bin/busybox --install -s /bin && mkdir -m 177
 func (d *Daemon) Build(image, dockerfile string, files map[string]string) {
 	d.t.Helper()
 	context, err := os.MkdirTemp(d.root, "context-")
-	bustest.Must(d.t, err)
-	bustest.Must(d.t, os.WriteFile(filepath.Join(context, "Dockerfile"), []byte(dockerfile), 0o600))
+	natstest.Must(d.t, err)
+	natstest.Must(d.t, os.WriteFile(filepath.Join(context, "Dockerfile"), []byte(dockerfile), 0o600))
 	for name, path := range files {
 		content, err := os.ReadFile(path)
-		bustest.Must(d.t, err)
-		bustest.Must(d.t, os.MkdirAll(filepath.Dir(filepath.Join(context, name)), 0o755))
-		bustest.Must(d.t, os.WriteFile(filepath.Join(context, name), content, 0o755))
+		natstest.Must(d.t, err)
+		natstest.Must(d.t, os.MkdirAll(filepath.Dir(filepath.Join(context, name)), 0o755))
+		natstest.Must(d.t, os.WriteFile(filepath.Join(context, name), content, 0o755))
 	}
 	d.Docker("build", "--quiet", "--network", "none", "--tag", image, context)
 }

@@ -23,7 +23,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/loopback"
+	"github.com/berth/berth/internal/support/loopback"
 )
 
 // Cluster is a control plane with deploy/kubernetes/rbac.yaml applied.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/backend/cloud/cloudtest"
+	"github.com/berth/berth/internal/backend/polling/pollingtest"
 )
 
 // Images with which the stand-in does something other than run the job's command.
@@ -20,10 +20,10 @@ const (
 const OwnCommand = `echo "the image's own command has the rank $NODE_RANK"`
 
 type replica struct {
-	*cloudtest.Replica // nil if it has no process
-	id                 string
-	node               *node
-	created            time.Time
+	*pollingtest.Replica // nil if it has no process
+	id                   string
+	node                 *node
+	created              time.Time
 }
 
 func (s *Server) schedule() {
@@ -72,14 +72,14 @@ func (s *Server) start(j *job) {
 	for index, n := range nodes {
 		r := &replica{id: fmt.Sprintf("%s-%d%s", j.id, index, suffix()), node: n, created: time.Now()}
 		if j.state == "Running" && j.Spec.Container.Image != ImageIdle {
-			r.Replica = cloudtest.Start(s.t, s.containerOf(j, index))
+			r.Replica = pollingtest.Start(s.t, s.containerOf(j, index))
 		}
 		n.used, j.replicas, j.live = n.used.plus(j.size, 1), append(j.replicas, r), append(j.live, r)
 	}
 }
 
-func (s *Server) containerOf(j *job, index int) cloudtest.Container {
-	c := cloudtest.Container{Command: j.Spec.Container.Command, Literal: []string{
+func (s *Server) containerOf(j *job, index int) pollingtest.Container {
+	c := pollingtest.Container{Command: j.Spec.Container.Command, Literal: []string{
 		fmt.Sprint("LEPTON_JOB_WORKER_INDEX=", index), fmt.Sprint("LEPTON_JOB_TOTAL_WORKERS=", j.Spec.Completions), "LEPTON_JOB_NAME=" + j.id,
 		fmt.Sprint("LEPTON_JOB_FAILURE_COUNT=", j.failures), fmt.Sprint("LEPTON_RESOURCE_ACCELERATOR_NUM=", j.size.gpus),
 	}}

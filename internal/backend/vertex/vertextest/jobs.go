@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/backend/cloud/cloudtest"
+	"github.com/berth/berth/internal/backend/polling/pollingtest"
 )
 
 // Job is a custom job as it stands.
@@ -33,7 +33,7 @@ type job struct {
 	// stop takes the first reason for which the job is to end.
 	stop chan outcome
 	// replicas has every container that a task has had, by a name like workerpool0-0.
-	replicas   map[string][]*cloudtest.Replica
+	replicas   map[string][]*pollingtest.Replica
 	maintained string // the task whose end is not the job's
 }
 
@@ -72,7 +72,7 @@ func (s *Server) create(r request) (any, *refusal) {
 	_ = json.Unmarshal(r.body, &raw) // Check has read it
 	j := &job{
 		Job:  Job{ID: fmt.Sprint(4606268999515242000 + len(s.jobs)), Body: body, State: "PENDING"},
-		spec: raw.JobSpec, created: time.Now(), stop: make(chan outcome, 1), replicas: map[string][]*cloudtest.Replica{},
+		spec: raw.JobSpec, created: time.Now(), stop: make(chan outcome, 1), replicas: map[string][]*pollingtest.Replica{},
 	}
 	s.jobs = append(s.jobs, j)
 	s.running.Go(func() { s.run(j) })

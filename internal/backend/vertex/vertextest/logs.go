@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/backend/cloud/cloudtest"
+	"github.com/berth/berth/internal/backend/polling/pollingtest"
 )
 
 // The one form of filter that the stand-in reads.
@@ -70,7 +70,7 @@ func (s *Server) listEntries(r request) (any, *refusal) {
 	return paged(s, "entries", entries, query.PageSize, s.faults.PageSize > 0), nil
 }
 
-func entryOf(id, task string, line cloudtest.Line) entry {
+func entryOf(id, task string, line pollingtest.Line) entry {
 	e := entry{Timestamp: line.At.UTC(), Severity: "INFO", Resource: map[string]any{"type": "ml_job", "labels": map[string]string{"job_id": id, "task_name": task}}}
 	if line.Stderr {
 		e.Severity = "ERROR"

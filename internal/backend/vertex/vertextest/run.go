@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth/berth/internal/backend/cloud/cloudtest"
+	"github.com/berth/berth/internal/backend/polling/pollingtest"
 )
 
 const (
@@ -97,22 +97,22 @@ func (s *Server) run(j *job) {
 	s.mu.Unlock()
 
 	timeout, _ := time.ParseDuration(cmp.Or(j.JobSpec.Scheduling.Timeout, "604800s")) // Check has read it
-	why, signal := cancelled(), (*cloudtest.Replica).Terminate
+	why, signal := cancelled(), (*pollingtest.Replica).Terminate
 	select {
 	case why = <-j.stop:
 	case <-time.After(timeout):
 	case <-s.t.Context().Done():
-		signal = (*cloudtest.Replica).Kill
+		signal = (*pollingtest.Replica).Kill
 	}
 	s.signalAll(j, why, signal)
-	defer time.AfterFunc(grace, func() { s.signalAll(j, why, (*cloudtest.Replica).Kill) }).Stop()
+	defer time.AfterFunc(grace, func() { s.signalAll(j, why, (*pollingtest.Replica).Kill) }).Stop()
 	watchers.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	j.State, j.ended = why.state, time.Now()
 }
 
-func (s *Server) signalAll(j *job, why outcome, signal func(*cloudtest.Replica)) {
+func (s *Server) signalAll(j *job, why outcome, signal func(*pollingtest.Replica)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	j.outcome = why
@@ -121,15 +121,15 @@ func (s *Server) signalAll(j *job, why outcome, signal func(*cloudtest.Replica))
 	}
 }
 
-func (s *Server) startReplica(j *job, task string, container cloudtest.Container) *cloudtest.Replica {
-	replica := cloudtest.Start(s.t, container)
+func (s *Server) startReplica(j *job, task string, container pollingtest.Container) *pollingtest.Replica {
+	replica := pollingtest.Start(s.t, container)
 	j.replicas[task] = append(j.replicas[task], replica)
 	return replica
 }
 
 // watch keeps two documented habits: the chief's success ends the job, and a replica that fails
 // is started again at once, before the job is failed.
-func (s *Server) watch(j *job, task string, container cloudtest.Container, replica *cloudtest.Replica) {
+func (s *Server) watch(j *job, task string, container pollingtest.Container, replica *pollingtest.Replica) {
 	<-replica.Done()
 	code, _ := replica.Exit()
 	s.mu.Lock()
@@ -151,8 +151,8 @@ func (s *Server) watch(j *job, task string, container cloudtest.Container, repli
 }
 
 // containers gives each task a host of its own on loopback, and a folder that outlasts a restart as /dev/shm does.
-func (j *job) containers(folder string) map[string]cloudtest.Container {
-	cluster, containers := map[string][]string{}, map[string]cloudtest.Container{}
+func (j *job) containers(folder string) map[string]pollingtest.Container {
+	cluster, containers := map[string][]string{}, map[string]pollingtest.Container{}
 	for i, pool := range j.JobSpec.WorkerPoolSpecs {
 		for index := range pool.Replicas() {
 			name := fmt.Sprint("workerpool", i)
@@ -168,7 +168,7 @@ func (j *job) containers(folder string) map[string]cloudtest.Container {
 			})
 			memory := filepath.Join(folder, task)
 			_ = os.Mkdir(memory, 0o700) // without it a restart shows
-			container := cloudtest.Container{
+			container := pollingtest.Container{
 				Command: slices.Concat(pool.ContainerSpec.Command, pool.ContainerSpec.Args),
 				Literal: []string{"CLUSTER_SPEC=" + string(clusterSpec), "BERTH_RUN_ONCE_DIR=" + memory},
 			}

@@ -1,0 +1,98 @@
+// Package polling is what the clouds' backends share. A cloud runs a whole attempt as one job of
+// its own, cannot be asked to create that only once, and has to be polled.
+package polling
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/berth/berth/internal/backend"
+	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/pkg/events"
+)
+
+// API is one cloud's jobs. Its methods are called from several goroutines, and keep to the
+// cloud's rates by waiting.
+type API interface {
+	// Key returns what the cloud's job for an attempt is found by: a label, or part of its name.
+	Key(job string, attempt int) string
+	// List returns this berth's jobs that have not been removed, with all its pages read.
+	List(ctx context.Context) ([]Job, error)
+	// Get returns ErrGone only if the cloud says that there is no such job.
+	Get(ctx context.Context, job Job) (Job, error)
+	// Create returns a *Refusal if it is sure that no job was made and that asking again would not help.
+	Create(ctx context.Context, attempt *backend.Attempt) (Job, error)
+	// Stop asks for a job to end. It is no error if it has.
+	Stop(ctx context.Context, job Job) error
+	// Remove takes an ended job, and whatever was made for it, off the list.
+	Remove(ctx context.Context, job Job) error
+	// Read stores what tasks have printed, as much as the rates allow, those that have ended first.
+	Read(ctx context.Context, transcripts []*Transcript) error
+}
+
+// ErrGone says that a job does not exist.
+var ErrGone = errors.New("the job does not exist")
+
+// Phase is how far a cloud's job has come.
+type Phase int
+
+// A state that a backend does not know is Unknown, and changes nothing.
+const (
+	Unknown Phase = iota
+	Waiting
+	Running
+	Ended
+)
+
+// Job is a job on a cloud.
+type Job struct {
+	ID, Key string
+	Created time.Time
+	Phase   Phase
+	// Stopping says that the cloud has been asked to end it, by whomever.
+	Stopping bool
+	// Detail is the cloud's word on why it waits, or why it has not succeeded. It must not flap.
+	Detail string
+	// StartedAt is zero if it never ran.
+	StartedAt, EndedAt time.Time
+	// Failure is empty if it has ended with success. CodeCancelled is a stop, whoever asked for it.
+	Failure  events.Code
+	ExitCode *int
+}
+
+// Refusal is a cloud's definite no. The code says whose fault it is: CodeOutOfStock or
+// CodeOutOfQuota, CodeStartFailed for the job's, CodeLaunchFailed for berth's or the settings'.
+type Refusal struct {
+	Code    events.Code
+	Message string
+}
+
+func (r *Refusal) Error() string { return r.Message }
+
+// PollOf is the time between looks at a cloud.
+func PollOf(settings jobspec.BackendSettings) time.Duration {
+	return cmp.Or(time.Duration(settings.Poll), 10*time.Second)
+}
+
+// MachineOf returns what all of a cloud's machines have in common.
+func MachineOf(settings jobspec.BackendSettings, name string) events.Machine {
+	return events.Machine{
+		Name: settings.Name + "/" + name, Backend: settings.Name, BackendKind: settings.Kind, Paid: settings.Paid, WholeGPUs: true,
+		StartWithin: cmp.Or(settings.QueueTimeout, events.Duration(30*time.Minute)),
+		Terms:       events.Terms{Teams: settings.AllowedTeams, Uniform: true, FixedTime: true},
+	}
+}
+
+// pause reports whether the time has passed, or wake has fired, before ctx has ended.
+func pause(ctx context.Context, length time.Duration, wake <-chan struct{}) bool {
+	timer := time.NewTimer(length)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-wake:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

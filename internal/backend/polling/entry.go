@@ -1,0 +1,129 @@
+package polling
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/internal/backend"
+	"github.com/berth/berth/pkg/events"
+)
+
+// workerPort is every task's port, since each has a machine's network to itself.
+const workerPort = 29400
+
+// Discovered lists the variables that only a running task can know, and that a prelude sets.
+// The first three are for workers.
+func Discovered() []string {
+	return []string{"NODE_RANK", "MASTER_ADDR", "PET_LOCAL_ADDR", "BERTH_NODE_ADDRS", "BERTH_REDUCER_ADDRS"}
+}
+
+// Environment returns a task's variables as NAME=VALUE, each once, without its secrets and
+// without those of Discovered, unless the job sets one. All the tasks of a pool have the same.
+func Environment(attempt *backend.Attempt, task int) (env []string) {
+	gang := attempt.Gang
+	gang.Ports = slices.Repeat([]int{workerPort}, len(gang.Tasks))
+	seen := map[string]bool{"BERTH_NODE": true, "PET_NODE_RANK": true, "PET_MASTER_ADDR": true}
+	for _, name := range Discovered() {
+		seen[name] = true
+	}
+	if _, chosen := attempt.Spec.Env["PET_LOCAL_ADDR"]; chosen || attempt.Pool(task).Env["PET_LOCAL_ADDR"] != "" {
+		seen["PET_LOCAL_ADDR"] = false
+	}
+	all := slices.Concat([]string{"PYTHONUNBUFFERED=1"}, attempt.Threads(task), gang.Environment(task))
+	for _, entry := range slices.Backward(all) {
+		if name, _, _ := strings.Cut(entry, "="); !seen[name] && entry != "TRACEPARENT=" && entry != "BERTH_REDUCER_PORTS=" {
+			seen[name], env = true, append(env, entry)
+		}
+	}
+	slices.Reverse(env)
+	return env
+}
+
+// entryScript runs the command, keeps its time limit and its grace period, and says how it
+// ended, since neither cloud tells each task's exit code. It says so on both streams, so that
+// this is the last line whichever of them is collected later. A shell that SIGTERM ends at once
+// may have children that are still saving their work, and the grace period is theirs too.
+// Its variables are prefixed so as to spare the job's, and it reads the same after Literal.
+const entryScript = backend.StopScript + `[ "$(ulimit -n)" != 1024 ] || ulimit -Sn "$(ulimit -Hn)"
+[ -z "${NODE_RANK-}" ] || export PET_NODE_RANK="$NODE_RANK" PET_MASTER_ADDR="$MASTER_ADDR"
+export BERTH_SCRATCH="${BERTH_SCRATCH:-${TMPDIR:-/tmp}/berth-$BERTH_JOB_ID-$BERTH_ATTEMPT-${$}}"
+mkdir -p "$BERTH_SCRATCH" 2>/dev/null
+berth_mark=$1 berth_limit=$2 berth_grace=$3 berth_how=exited
+[ "$berth_limit" = 0 ] || ! berth_now=$(date +%s 2>/dev/null) || export BERTH_DEADLINE=$((berth_now + berth_limit))
+[ -z "$4" ] || cd "$4" || { echo "$berth_mark exited 1" >&2; exit 1; }
+shift 4
+if [ "$1" = script ]; then set -- "$(command -v bash || echo sh)" -c "$2"; else shift; fi
+stop() {
+  berth_how=$1; trap '' TERM USR1
+  { sleep "$berth_grace"; kill -KILL $task; } >/dev/null 2>&1 &
+  killer=$!
+  berth_term $task $killer || kill -TERM 0
+}
+lingers() {
+  for stat in /proc/[0-9]*/stat; do
+    read -r line <$stat && set -- ${line%% *} ${line##*) } || continue
+    [ $2 = Z ] || [ $4 != ${$} ] || [ $1 = ${$} ] || [ $1 = $killer ] || [ $3 = $killer ] || return 0
+  done
+  return 1
+}
+trap berth_how=stopped TERM
+exec "$@" &
+task=$!
+trap 'stop stopped' TERM
+trap 'stop timeout' USR1
+[ $berth_how = exited ] || stop stopped
+[ "$berth_limit" = 0 ] || { sleep "$berth_limit" && kill -USR1 ${$}; } >/dev/null 2>&1 &
+{
+  wait $task
+  code=$?
+  trap '' TERM USR1
+  if [ $berth_how != exited ]; then
+    wait $task; last=$?; [ $last = 127 ] || code=$last
+    while lingers && kill -0 $killer; do sleep 0.1 || sleep 1; done
+  fi
+} 2>/dev/null
+echo "$berth_mark $berth_how $code"
+echo "$berth_mark $berth_how $code" >&2
+[ $berth_how = exited ] || code=143
+exit $code`
+
+// Entry returns the command of a task's container. The prelude is shell that exports the
+// variables of Discovered; users' text is only ever an argument. It is nil if the pool has no
+// command, since an image's own cannot be wrapped.
+func Entry(attempt *backend.Attempt, task int, prelude string) []string {
+	command, job := attempt.Pool(task).Command, attempt.Spec
+	if command.IsZero() {
+		return nil
+	}
+	entry := []string{"sh", "-c", prelude + "\n" + entryScript, "berth", markOf(attempt), seconds(job.Time), seconds(*job.Grace), job.Workdir}
+	if command.Script != "" {
+		return append(entry, "script", command.Script)
+	}
+	return slices.Concat(entry, []string{"arguments"}, command.Args)
+}
+
+// Literal returns a command's word or a variable's value such that a container gets it as it is,
+// although Kubernetes expands $(NAME) and $$ there. Text with neither is not changed.
+func Literal(text string) string {
+	expands := strings.Contains(text, "$$")
+	for _, rest := range strings.Split(text, "$(")[1:] {
+		end := strings.IndexAny(rest, "() ")
+		expands = expands || (end >= 0 && rest[end] == ')')
+	}
+	if !expands {
+		return text
+	}
+	return strings.ReplaceAll(text, "$", "$$")
+}
+
+// markOf begins the last line of each of an attempt's tasks. No other job's output has it by chance.
+func markOf(attempt *backend.Attempt) string {
+	return fmt.Sprintf("berth-end-%.4x", sha256.Sum256(fmt.Appendf(nil, "%s %d", attempt.Job, attempt.Attempt)))
+}
+
+func seconds(length events.Duration) string {
+	return fmt.Sprint(int64((time.Duration(length) + time.Second - 1) / time.Second))
+}

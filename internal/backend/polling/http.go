@@ -1,0 +1,206 @@
+package polling
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	requestTimeout = 2 * time.Minute
+	maxReplyBytes  = 64 << 20
+	longestBackoff = 2 * time.Minute
+)
+
+// Credentials gives bearer tokens. Refused is the one that the server has just turned down, if any.
+type Credentials func(ctx context.Context, refused string) (string, error)
+
+// TokenFile reads a file for each request, so that a token can be replaced while berth runs.
+func TokenFile(path string) Credentials {
+	return func(context.Context, string) (string, error) {
+		data, err := os.ReadFile(path)
+		token := strings.TrimSpace(strings.TrimPrefix(string(data), "\uFEFF"))
+		if err == nil && (token == "" || strings.ContainsAny(token, " \r\n\x00")) {
+			err = fmt.Errorf("%s must hold the token alone, on one line", path)
+		}
+		return token, err
+	}
+}
+
+// Endpoint is a JSON API with one limit on its rate.
+type Endpoint struct {
+	Base        string
+	Header      http.Header
+	Credentials Credentials
+	Rate        *rate.Limiter
+
+	mu         sync.Mutex
+	quietUntil time.Time
+	backoff    time.Duration
+}
+
+// StatusError is a reply other than 2xx.
+type StatusError struct {
+	Request string
+	Status  int
+	Body    []byte
+}
+
+func (e *StatusError) Error() string {
+	return fmt.Sprintf("%s: %d %s: %.500s", e.Request, e.Status, http.StatusText(e.Status), strings.Join(strings.Fields(string(e.Body)), " "))
+}
+
+// StatusOf returns the status of a *StatusError, or 0.
+func StatusOf(err error) int {
+	if refused, ok := errors.AsType[*StatusError](err); ok {
+		return refused.Status
+	}
+	return 0
+}
+
+// Call sends a body, if there is one, and reads the reply into another. An empty reply leaves that as it is.
+func (e *Endpoint) Call(ctx context.Context, method, path string, body, reply any) error {
+	stream, err := e.open(ctx, method, path, body)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = stream.Close() }()
+	data, err := io.ReadAll(io.LimitReader(stream, maxReplyBytes))
+	if err == nil && reply != nil && len(bytes.TrimSpace(data)) > 0 {
+		err = json.Unmarshal(data, reply)
+	}
+	if err != nil {
+		return fmt.Errorf("the reply to %s cannot be read: %w", describe(method, e.Base+path), err)
+	}
+	return nil
+}
+
+// Fetch is Call for a reply that must come, since an empty one would pass for an empty list.
+func (e *Endpoint) Fetch(ctx context.Context, method, path string, body, reply any) error {
+	var data json.RawMessage
+	if err := e.Call(ctx, method, path, body, &data); err != nil {
+		return err
+	} else if len(data) == 0 {
+		return fmt.Errorf("the reply to %s is empty", describe(method, e.Base+path))
+	} else if err := json.Unmarshal(data, reply); err != nil {
+		return fmt.Errorf("the reply to %s cannot be read: %w", describe(method, e.Base+path), err)
+	}
+	return nil
+}
+
+func describe(method, url string) string {
+	url, _, _ = strings.Cut(url, "?")
+	return method + " " + url
+}
+
+// open sends a request again only with a new token, since any other failure may have had its effect.
+func (e *Endpoint) open(ctx context.Context, method, path string, body any) (_ io.ReadCloser, err error) {
+	var data []byte
+	if body != nil {
+		data, err = json.Marshal(body)
+		if err != nil {
+			return nil, err
+		}
+	}
+	for refused := ""; ; {
+		if err := e.wait(ctx); err != nil {
+			return nil, err
+		}
+		token, tokenErr := e.Credentials(ctx, refused)
+		if tokenErr != nil {
+			return nil, fmt.Errorf("there is no token for %s: %w", e.Base, tokenErr)
+		} else if token == "" {
+			return nil, fmt.Errorf("the token for %s is empty", e.Base)
+		} else if token == refused {
+			return nil, err
+		}
+		var stream io.ReadCloser
+		stream, err = e.send(ctx, method, path, token, data)
+		if StatusOf(err) != http.StatusUnauthorized || refused != "" {
+			return stream, err
+		}
+		refused = token
+	}
+}
+
+func (e *Endpoint) wait(ctx context.Context) error {
+	for {
+		// The server may ask for quiet while a request waits for its turn.
+		if err := e.Rate.Wait(ctx); err != nil {
+			return err
+		}
+		e.mu.Lock()
+		left := time.Until(e.quietUntil)
+		e.mu.Unlock()
+		if left <= 0 {
+			return nil
+		}
+		if !pause(ctx, left, nil) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (e *Endpoint) send(ctx context.Context, method, path, token string, body []byte) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, method, e.Base+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	for name, values := range e.Header {
+		request.Header[name] = values
+	}
+	request.Header.Set("Authorization", "Bearer "+token)
+	if body != nil {
+		request.Header.Set("Content-Type", "application/json")
+	}
+	// A redirect would turn a POST into a GET whose reply passes for success.
+	client := http.Client{Timeout: requestTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	reply, err := client.Do(request)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", describe(method, e.Base+path), errors.Unwrap(err))
+	}
+	e.heed(reply)
+	if reply.StatusCode/100 == 2 {
+		return reply.Body, nil
+	}
+	defer func() { _ = reply.Body.Close() }()
+	text, _ := io.ReadAll(io.LimitReader(reply.Body, 64<<10)) // the status says enough
+	return nil, &StatusError{describe(method, e.Base+path), reply.StatusCode, text}
+}
+
+// heed keeps all requests back for as long as a busy server asks, or else for twice as long each time.
+func (e *Endpoint) heed(reply *http.Response) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	// Requests that were under way together count as one.
+	now := time.Now()
+	counts := !now.Before(e.quietUntil)
+	if reply.StatusCode != http.StatusTooManyRequests && reply.StatusCode != http.StatusServiceUnavailable {
+		if counts {
+			e.backoff = 0
+		}
+		return
+	} else if counts {
+		e.backoff = min(max(2*e.backoff, 250*time.Millisecond), longestBackoff)
+	}
+	quiet, asked := e.backoff, reply.Header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(asked, 10, 16); err == nil {
+		quiet = time.Duration(seconds) * time.Second
+	} else if at, err := http.ParseTime(asked); err == nil {
+		quiet = time.Until(at)
+	}
+	if until := now.Add(min(quiet, longestBackoff)); until.After(e.quietUntil) {
+		e.quietUntil = until
+	}
+}

@@ -1,0 +1,82 @@
+package polling
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/berth/berth/internal/backend"
+	"github.com/berth/berth/internal/core/capacity"
+	"github.com/berth/berth/pkg/events"
+)
+
+// Prober asks a cloud for its offers again and again. While that fails it stays silent, so that
+// they are suspended and not withdrawn.
+type Prober struct {
+	Name   string
+	Poll   time.Duration
+	Offers func(context.Context) ([]events.Offer, error)
+	Logger *slog.Logger
+}
+
+// firstLook is how long a cloud that does not answer may keep a stack from being ready.
+const firstLook = 5 * time.Second
+
+type look struct {
+	offers []events.Offer
+	err    error
+}
+
+// Probe implements backend.Prober.
+func (p Prober) Probe(ctx context.Context, registry backend.Registry, ready func()) error {
+	defer time.AfterFunc(firstLook, ready).Stop()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	looks := make(chan look)
+	go func() {
+		for more := true; more; more = pause(ctx, p.Poll, nil) {
+			offers, err := p.Offers(ctx)
+			select {
+			case looks <- look{offers, err}:
+			case <-ctx.Done():
+			}
+		}
+	}()
+	var outage alarm
+	var goodUntil time.Time
+	for beat := time.Second; ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(beat):
+			// The time between looks may be longer than a source is allowed to be silent.
+			if time.Now().Before(goodUntil) {
+				_, beat = registry.Heard(p.Name, "")
+			}
+		case seen := <-looks:
+			outage.ring(ctx, p.Logger, "the backend's capacity cannot be read", seen.err)
+			if seen.err == nil {
+				if _, err := registry.Amend(ctx, p.Name, "", capacity.Change{Whole: true, Offers: seen.offers}); err != nil {
+					return err
+				}
+				goodUntil = time.Now().Add(2 * p.Poll)
+			}
+			ready()
+		}
+	}
+}
+
+// alarm logs a trouble once, and its end.
+type alarm struct{ last string }
+
+func (a *alarm) ring(ctx context.Context, logger *slog.Logger, what string, err error) {
+	switch {
+	case ctx.Err() != nil:
+	case err != nil && err.Error() != a.last:
+		a.last = err.Error()
+		logger.Warn(what, "cause", err)
+	case err == nil && a.last != "":
+		a.last = ""
+		logger.Info("the backend answers again")
+	}
+}

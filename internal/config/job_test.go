@@ -1,0 +1,233 @@
+package config_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/pkg/events"
+)
+
+const wholeSpec = `name: llama-sft
+tags: [sweep-12]                # comments are fine
+image: example/train:1
+command: torchrun train.py
+workdir: /data/llama
+env: {NCCL_DEBUG: INFO}
+secrets: [HF_TOKEN]
+mounts: [{volume: datasets, target: /data, read_only: false}]
+nodes: 4
+resources:
+  gpu: H100:8
+  min_vram: 80GB
+  min_cuda: "12.4"
+  cpu: 64
+  memory: 512GB
+  disk: 2TB
+  shm: 64GB
+node_labels: {region: eu}
+same: rack
+reducers: auto
+stage: {command: ./fetch-data}
+reservation: spring-run
+spill: false
+done_when: all
+time: 12h
+grace: 30s
+priority: 50
+preemptible: false
+retries: 0
+requeue: true
+after: [prepare]
+backends: [lab, vertex-eu]
+max_price: 40
+wait_for_capacity: false
+vertex: {}
+`
+
+func readJob(t *testing.T, text string, overrides ...document.Override) events.JobSpec {
+	t.Helper()
+	job, _, err := jobspec.ReadJob("job.yaml", []byte(text), overrides)
+	if err != nil {
+		t.Fatalf("reading %.200q:\n%v", text, err)
+	}
+	return job
+}
+
+func toJSON(t *testing.T, value any) string {
+	t.Helper()
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(encoded)
+}
+
+func TestEveryKeyOfASpecIsRead(t *testing.T) {
+	want := events.JobSpec{
+		Name: "llama-sft", Tags: []string{"sweep-12"}, Image: "example/train:1", Command: events.Command{Script: "torchrun train.py"},
+		Workdir: "/data/llama", Env: map[string]string{"NCCL_DEBUG": "INFO"}, Secrets: []string{"HF_TOKEN"},
+		Mounts: []events.Mount{{Volume: "datasets", Target: "/data"}}, Nodes: new(4),
+		Resources: events.Resources{
+			GPU: events.GPUChoices{{Model: "H100", Count: 8}}, MinVRAM: events.VRAM{Size: 80 * events.GB}, MinCUDA: "12.4",
+			CPU: new(64 * events.Core), Memory: 512 * events.GB, Disk: 2 * events.TB, SHM: 64 * events.GB,
+		},
+		NodeLabels: map[string]string{"region": "eu"}, Same: "rack", Reducers: events.Reducers{Auto: true},
+		Stage: &events.Stage{Command: events.Command{Script: "./fetch-data"}}, Reservation: "spring-run", DoneWhen: events.DoneWhenAll,
+		Time: events.Duration(12 * time.Hour), Grace: new(events.Duration(30 * time.Second)), Priority: new(50), Requeue: new(true),
+		After: []string{"prepare"}, Backends: []string{"lab", "vertex-eu"}, MaxPrice: new(events.Price(40_000_000)),
+	}
+	if diff := cmp.Diff(want, readJob(t, wholeSpec)); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestYAMLBendsNoText(t *testing.T) {
+	for _, typed := range []string{
+		"12.10", "12:00:00", "no", "Off", "010", "1e3", "~", "null", "0x10", "0o17", "1_000", "2030-01-02", "2030-01-02T03:04:05Z",
+		".inf", ".NaN", "+1", "1.0", "123456789012345678901234567890", "=", "<<", "a#b", "hi!",
+	} {
+		job := readJob(t, fmt.Sprintf("command:\n  - echo\n  - %s\nenv:\n  A: %[1]s\nnode_labels:\n  k: %[1]s\ntags:\n  - %[1]s\n", typed))
+		if got := []string{job.Command.Args[1], job.Env["A"], job.NodeLabels["k"], job.Tags[0]}; !slices.Equal(got, slices.Repeat([]string{typed}, 4)) {
+			t.Errorf("%s became %q", typed, got)
+		}
+	}
+}
+
+func TestValuesMeanWhatTheirKeySays(t *testing.T) {
+	for typed, want := range map[string]string{
+		"resources: {min_cuda: 12.10}":       `"resources":{"min_cuda":"12.10"}`,
+		"resources: {gpu: [H100:8, H200:8]}": `"resources":{"gpu":["H100:8","H200:8"]}`,
+		"resources: {gpu: 0.25, cpu: 0}":     `"resources":{"gpu":"0.25","cpu":0}`,
+		"time: 12:00:00":                     `"time":"12h"`,
+		"nodes: 010":                         `"nodes":10`,
+		"nodes: 4.0":                         `"nodes":4`,
+		"reservation: no":                    `"reservation":"no"`,
+		"reservation: 2030-01-02":            `"reservation":"2030-01-02"`,
+		"requeue: no":                        `"requeue":false`,
+		"secrets: TOKEN":                     `"secrets":["TOKEN"]`,
+		"env: {NO: 1, on: '', y: !!str 2}":   `"env":{"NO":"1","on":"","y":"2"}`,
+		"{image: ~, env: null, retries: 1}":  `"retries":1`,
+		"---\nreducers: 2\n---\n":            `"reducers":{"count":2}`,
+	} {
+		job := readJob(t, typed, document.Override{Path: []string{"command"}, Values: []string{"x"}})
+		if got, want := toJSON(t, job), `{"command":"x",`+want+`}`; got != want {
+			t.Errorf("%s reads as %s, want %s", typed, got, want)
+		}
+	}
+}
+
+func TestHoweverAnEditorSavesAFileItReadsTheSame(t *testing.T) {
+	const asYAML = "name: café\ncommand: |\n  a\n  b\nresources:\n  min_cuda: 12.10\n"
+	const asJSON = "{\n\t\"name\": \"café\",\n\t\"command\": \"a\\nb\\n\",\n\t\"resources\": {\n\t\t\"min_cuda\":\t12.10\n\t}\n}\n"
+	want := events.JobSpec{Name: "café", Command: events.Command{Script: "a\nb\n"}, Resources: events.Resources{MinCUDA: "12.10"}}
+	for _, clean := range []string{asYAML, asJSON} {
+		windows := strings.ReplaceAll(clean, "\n", "\r\n")
+		saved := []string{clean, "\ufeff" + clean, windows, strings.ReplaceAll(clean, "\n", "\r")}
+		for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
+			wide, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(windows)
+			if err != nil {
+				t.Fatal(err)
+			}
+			saved = append(saved, wide)
+		}
+		for _, text := range saved {
+			if diff := cmp.Diff(want, readJob(t, text)); diff != "" {
+				t.Errorf("%q (-want +got):\n%s", text, diff)
+			}
+		}
+	}
+}
+
+func TestMergeFillsInOnlyWhatIsMissing(t *testing.T) {
+	job := readJob(t, `
+command: x
+pools:
+  - &first {name: a, nodes: 2, resources: &large {gpu: 8, cpu: 64}}
+  - &second {name: b, nodes: 3, image: i, resources: *large}
+  - <<: [*first, *second]
+    name: c
+    resources: {cpu: 1, <<: *large}
+`)
+	const want = `{"name":"c","nodes":2,"resources":{"gpu":"8","cpu":1},"image":"i"}`
+	if got := toJSON(t, job.Pools[2]); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+// Each of these would take minutes or gigabytes if aliases had no budget.
+func TestAliasBombsAreRefused(t *testing.T) {
+	var nested, keys strings.Builder
+	nested.WriteString("a0: &a0 [x]\n")
+	for level := range 12 {
+		fmt.Fprintf(&nested, "a%d: &a%[1]d [%s]\n", level+1, strings.Repeat(fmt.Sprintf("*a%d,", level), 10))
+	}
+	for i := range 50_000 {
+		fmt.Fprintf(&keys, "k%d: v, ", i)
+	}
+	for name, text := range map[string]string{
+		"nested lists": nested.String(),
+		"wide merges":  "env: &a {" + keys.String() + "}\nnode_labels: {<<: [" + strings.Repeat("*a,", 1000) + "]}",
+		"long text":    "command: &a " + strings.Repeat("x", 100_000) + "\ntags: [" + strings.Repeat("*a,", 100_000) + "]",
+		"a list loop":  "tags: &a [*a]",
+		"a merge loop": "env: &a {<<: *a}",
+	} {
+		_, _, err := jobspec.ReadJob("job.yaml", []byte(text), nil)
+		if err == nil || !strings.Contains(err.Error(), "makes the document too large or contains itself") {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func flag(name, path string, values ...string) document.Override {
+	return document.Override{Flag: name, Path: strings.Split(path, "."), Values: values}
+}
+
+func TestFlagsWinOverTheFile(t *testing.T) {
+	job := readJob(t, "command: old\nnodes: many\nenv: {A: file, B: file}\nresources: {gpu: [T4, L4], cpu: 2}\nnode_labels:\n",
+		document.Override{Flag: "--", Path: []string{"command"}, Values: []string{"new"}, List: true},
+		flag("--nodes", "nodes", "2"), flag("--env", "env.B", "~"), flag("--gpu", "resources.gpu", "H100:8", "H200:8"),
+		flag("--min-cuda", "resources.min_cuda", "12.10"), flag("--label", "node_labels.rack", "r1"))
+	const want = `{"command":["new"],"env":{"A":"file","B":"~"},"nodes":2,` +
+		`"resources":{"gpu":["H100:8","H200:8"],"min_cuda":"12.10","cpu":2},"node_labels":{"rack":"r1"}}`
+	if got := toJSON(t, job); got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
+func TestFlagDoesNotReachThroughAnAlias(t *testing.T) {
+	job := readJob(t, "command: x\nenv: &both {A: file}\nnode_labels: *both\n", flag("--env", "env.A", "flag"))
+	if job.Env["A"] != "flag" || job.NodeLabels["A"] != "file" {
+		t.Errorf("got env %v and labels %v", job.Env, job.NodeLabels)
+	}
+}
+
+func TestBadFlagIsBlamedInsteadOfTheFile(t *testing.T) {
+	for want, override := range map[string]document.Override{
+		"--min-vram: 80 has no unit; write 80GB or 80MB":                                     flag("--min-vram", "resources.min_vram", "80"),
+		"--gpu: 4090 would ask for that many GPUs; for the card, write RTX4090 or RTX4090:2": flag("--gpu", "resources.gpu", "T4", "4090"),
+		"--priority: 101 is out of range; give 0 to 100":                                     flag("--priority", "priority", "101"),
+		"--env: berth sets CUDA_VISIBLE_DEVICES for each task; remove it":                    flag("--env", "env.CUDA_VISIBLE_DEVICES", "0"),
+		"--command: the command is blank; say what to run":                                   flag("--command", "command", " "),
+	} {
+		_, _, err := jobspec.ReadJob("job.yaml", []byte("command: x\nresources:\n  min_vram: 1GB\n"), []document.Override{override})
+		if fmt.Sprint(err) != want {
+			t.Errorf("got  %v\nwant %s", err, want)
+		}
+	}
+}
+
+func TestInheritableDropsCredentialsAndTheCallersPlaceInAGang(t *testing.T) {
+	got := jobspec.Inheritable([]string{"PATH=/bin", "NATS_PASSWORD=p", "BERTH_TOKEN=t", "PET_NODE_RANK=3", "CUDA_VISIBLE_DEVICES=0", "odd", "=x", "A=b=c"})
+	if want := []string{"PATH=/bin", "A=b=c"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

@@ -1,0 +1,262 @@
+package config_test
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/pkg/events"
+)
+
+// badInput has one fault, which is on the line that is marked with fault.
+type badInput struct{ text, want string }
+
+const fault = "«"
+
+// wantProblems checks for FILE:LINE, a cause and a suggestion. With -v it prints them to be read.
+func wantProblems(t *testing.T, file string, read func(name string, data []byte) error, cases []badInput) {
+	t.Helper()
+	for _, c := range cases {
+		before, after, _ := strings.Cut(c.text, fault)
+		err := read(file, []byte(before+after))
+		t.Log(err)
+		problems, _ := errors.AsType[document.Problems](err)
+		place := fmt.Sprintf("%s:%d: ", file, 1+strings.Count(before, "\n"))
+		if got := fmt.Sprint(err); len(problems) != 1 || !strings.HasPrefix(got, place) || !strings.Contains(got, c.want) || !strings.Contains(got, "; ") {
+			t.Errorf("%.200q\ngot  %v\nwant %s... %s", c.text, err, place, c.want)
+		}
+	}
+}
+
+func jobError(name string, data []byte) error {
+	_, _, err := jobspec.ReadJob(name, data, nil)
+	return err
+}
+
+// afterACommand puts each case below lines that are fine, so that its line is not the first.
+func afterACommand(cases []badInput) []badInput {
+	for i := range cases {
+		cases[i].text = "# a job\ncommand: x\n" + cases[i].text
+		if !strings.Contains(cases[i].text, fault) {
+			cases[i].text += fault
+		}
+		cases[i].text += "\n\nlepton: {}\n"
+	}
+	return cases
+}
+
+func TestBadKeys(t *testing.T) {
+	wantProblems(t, "job.yaml", jobError, afterACommand([]badInput{
+		{"nodse: 2", "nodse: unknown key; did you mean nodes?"},
+		{"Max-Price: 2", "did you mean max_price?"},
+		{"num_nodes: 2", "did you mean nodes?"},
+		{"max_duration: 2h", "did you mean time?"},
+		{"setup: pip install torch", "at the start of command"},
+		{"resources:\n  use_spot: true", "did you mean preemptible, beside resources"},
+		{"gpus: 2", "did you mean gpu, indented under resources?"},
+		{"resources:\n  cpu: 1\n  vram: 2GB", "resources.vram: unknown key; did you mean min_vram?"},
+		{"resources:\n  nodes: 2", "beside resources rather than under it"},
+		{"resources:\n  model: H100", "did you mean gpu?"},
+		{"resources: {gpu:8}", "put a space after the colon"},
+		{"vertex:\n  colour: red", "the keys here are machine_type"},
+		{"\"a\\nb\": 1", `"a\nb": unknown key`},
+		{"\u00a0name: a", "no-break space"},
+		{"name: a\ncommand: y", "the key is given twice, first on line 2"},
+		{"env:\n  A: 1\n  B: 2\n  A: 3", "env.A: the key is given twice, first on line 4"},
+		{"env:\n  <<:\n    A: 1\n    A: 2", "given twice"},
+		{"env:\n  <<: text", "merges mappings"},
+	}))
+}
+
+func TestBadValues(t *testing.T) {
+	wantProblems(t, "job.yaml", jobError, afterACommand([]badInput{
+		{"nodes: 0", "give 1 or more"},
+		{"nodes: 1e3", "not a whole number"},
+		{"nodes: 0x10", "not a whole number"},
+		{"nodes: 99999999999", "out of range"},
+		{"nodes: [1, 2]", "this is a list"},
+		{"priority: 101", "give 0 to 100"},
+		{"retries: -1", "give 0 to 1000"},
+		{"requeue: maybe", "neither true nor false"},
+		{"time: 90", "has no unit"},
+		{"time: 12:30", "ambiguous"},
+		{"time: 2030-01-02", "not a duration"},
+		{"max_price: $4", "not a price"},
+		{"done_when: any", "write all or chief"},
+		{"spill: true", "no reservation"},
+		{"name: \"a\\tb\"", "control character"},
+		{"name: " + strings.Repeat("n", 201), "shorten it to 200"},
+		{"name: {a: b}", "this is a mapping"},
+		{"image: train 1", "not an image's name"},
+		{"workdir: data", "not an absolute path"},
+		{"workdir: ~/data", "not an absolute path"},
+		{"workdir: ~", "YAML reads ~ as nothing"},
+		{"tags:\n  - a\n  - ''", "tags[1]: this is empty"},
+		{"tags:\n  - a\n  -", "tags[1]: the value is missing"},
+		{"env: [A=1]", "write each entry as NAME: VALUE"},
+		{"env:\n  A:", "env.A: the value is missing"},
+		{"env:\n  1A: x", "not a variable's name"},
+		{"env:\n  MASTER_ADDR: x", "berth sets MASTER_ADDR"},
+		{"env:\n  A: \"\\0\"", "NUL byte"},
+		{"env:\n  A: " + strings.Repeat("x", 128<<10), "put it in a file"},
+		{"env: {A: x}\nsecrets: [A]", "also in env"},
+		{"mounts:\n  - target: /data", "give either volume"},
+		{"mounts:\n  - source: /data", "mounts[0].target: the path is missing"},
+		{"mounts:\n  - /data:/data", "for keys such as volume, source, target"},
+		{"stage: {env: {A: b}}", "nothing to run"},
+		{"stage:\n  command: y\n  resources: {gpu: 1}", "CPUs only"},
+		{"reducers: many", "neither auto nor a count"},
+		{"reducers: [2]", "write auto, a count"},
+		{"reducers: {command: y}", "reducers need a count"},
+	}))
+}
+
+func TestBadResources(t *testing.T) {
+	cases := []badInput{
+		{"min_vram: 80", "80 has no unit; write 80GB"},
+		{"memory: 1,5TB", "has a comma"},
+		{"disk: 1e3GB", "not a size"},
+		{"min_cuda: 12.4.1", "like 12.4"},
+		{"cpu: 500m", "like 8 or 0.5"},
+		{"gpu: 4090", "write RTX4090"},
+		{"gpu: 512", "raise nodes instead"},
+		{"gpu: 1.5", "write 2"},
+		{"gpu: shared", "needs min_vram"},
+		{"gpu: [0, T4]", "0 cannot be one of several"},
+		{"gpu: {H100: 8}", "write H100:8"},
+		{"gpu: [H100: 8]", "write H100:8"},
+		{"gpu: H100, H200", "[H100:8, H200:8]"},
+		{"gpu: 8xH100", "write H100:8"},
+		{"gpu: A100-80GB x 4", "write A100-80GB:4"},
+		{"gpu: gpu.8xh100", "write H100:8"},
+		{"gpu: 80GB", "write it as min_vram"},
+		{"gpu: nvidia", "names no GPU model"},
+		{"gpu: no", "0 for none"},
+		{"gpu: 0x10", "names no GPU model"},
+		{"gpu: 1e3", "names no GPU model"},
+		{"gpu: A100-1g.10gb:0.5", "cannot be shared further"},
+		{"min_vram: 1GB\n  gpu: 0", "yet min_vram is set"},
+	}
+	for i := range cases {
+		cases[i].text = "resources:\n  shm: 1GB\n  " + cases[i].text
+	}
+	wantProblems(t, "job.yaml", jobError, afterACommand(cases))
+}
+
+func TestBadPools(t *testing.T) {
+	var full strings.Builder
+	for i := range 32 {
+		fmt.Fprintf(&full, "{name: p%d},", i)
+	}
+	wantProblems(t, "job.yaml", jobError, afterACommand([]badInput{
+		{"pools: [{}]\nnodes: 2", "pools replaces nodes"},
+		{"pools: [{}]\nresources: {cpu: 1}", "pools replaces resources"},
+		{"pools:\n  - nodes: 1\n    role: chief", "the chief is the first worker"},
+		{"pools:\n  - nodes: 1\n  - nodes: 2", "two pools are called worker"},
+		{"reducers: 1\npools:\n  - {}\n  - role: reducer", "two pools are called reducer"},
+		{"pools:\n  - name: a b", "cannot name a pool"},
+		{"pools: [{role: evaluator}]", "no pool has the role worker"},
+		{"pools:\n  - {}\n  - name: b\n    resources:\n      gpu: 4090", "pools[1].resources.gpu: "},
+		{"reducers: 1\npools: [" + full.String() + "]", "33 pools are too many"},
+	}))
+}
+
+func TestBadYAML(t *testing.T) {
+	wantProblems(t, "job.yaml", jobError, afterACommand([]badInput{
+		{"resources:\n  cpu: 1\n\tgpu: 1", "indent with spaces"},
+		{"resources:\n  cpu: 1\n  disk: 1GB\n gpu: 1", "check the indentation"},
+		{"resources:\n  cpu: 1\n    gpu: 1", "check the indentation"},
+		{"resources:\n  cpu: 1\n  gpu:1", "space after the colon"},
+		{"resources:\n  cpu: 1\n  gpu: H100: 8", "in quotes"},
+		{"name: a\nnodes 2", "colon"},
+		{"name: \"unclosed", "every quote and bracket"},
+		{"tags: [a, b", "every quote and bracket"},
+		{"env: {A: b", "every quote and bracket"},
+		{"name: *.py", "in quotes"},
+		{"name: *missing", "in quotes"},
+		{"name: @home", "in quotes"},
+		{"name: \"C:\\qdata\"", "single quotes"},
+		{"name: {{ name }}", "in quotes"},
+		{"name: ! test", "drops a leading !"},
+		{"name: !secret", "drops a leading !"},
+		{"env:\n  A: &abc", "drops a leading ! or &"},
+		{"name: caf\xe9", "save the file as UTF-8"},
+		{"name: \x1b[0m", "control character"},
+		{"---\nname: b", "a second document"},
+		{"tags: " + strings.Repeat("[", 40) + strings.Repeat("]", 40), "nested more than 32 deep"},
+	}))
+	wantProblems(t, "job.yaml", jobError, []badInput{
+		{fault, "there is nothing to run"},
+		{"\n" + fault + "name: a\n", "there is nothing to run"},
+		{"\n" + fault + "```yaml\ncommand: x\n```\n", "Markdown code fence"},
+		{fault + "name:\u00a0a\ncommand: x\n", "no-break space"},
+		{fault + "- command: x\n", "this is a list"},
+		{fault + "python train.py\n", "for keys such as name, tags, image, command"},
+		{"name: a\n" + fault + "command: [ -f x ] && y\nnodes: 1\n", "in quotes"},
+		{"command:\n  - echo\n  - " + fault + "a: b\n", `contains ": "`},
+		{"name: a\r\n\r\ncommand: x\r\n" + fault + "nodes: x\r\n", "not a whole number"},
+	})
+}
+
+func TestBadJSON(t *testing.T) {
+	cases := []badInput{
+		{"\"nodes\": 2," + fault + "\n\n}", "remove the comma"},
+		{fault + "// two\n\"nodes\": 2}", "JSON has no comments"},
+		{fault + "'nodes': 2}", "double quotes"},
+		{"\"nodes\": 2\n" + fault + "\"name\": \"a\"}", "check the commas"},
+		{fault + "\"nodes\": 2\n\n", "close every quote and bracket"},
+		{"\"resources\": {\n\"cpu\": 1,\n" + fault + "\"min_vram\": 80\n}\n}", "has no unit"},
+		{"\"tags\": [\n\"a\",\n" + fault + "null\n]}", "the value is missing"},
+		{fault + "\"command\": \"y\"\n}", "first on line 2"},
+	}
+	for i := range cases {
+		cases[i].text = "{\n\t\"command\": \"x\",\n" + cases[i].text
+	}
+	wantProblems(t, "job.json", jobError, cases)
+}
+
+func TestEveryFaultIsReportedInOrderUpToALimit(t *testing.T) {
+	got := fmt.Sprint(jobError("f", []byte("nodes: x\ncommand: x\nnodes: 1\nnodes: 2\n")))
+	if lines := strings.Split(got, "\n"); len(lines) != 3 || lines[0][:4]+lines[1][:4]+lines[2][:4] != "f:1:f:3:f:4:" {
+		t.Errorf("got:\n%s", got)
+	}
+	var huge strings.Builder
+	for i := range 100 {
+		fmt.Fprintf(&huge, "? %s%d\n: 1\n", strings.Repeat("k", 10_000), i)
+	}
+	if got := fmt.Sprint(jobError("f", []byte(huge.String()))); strings.Count(got, "\n") != 19 || len(got) > 20_000 {
+		t.Errorf("got %d lines and %d bytes", 1+strings.Count(got, "\n"), len(got))
+	}
+}
+
+func TestRefusalNeverRepeatsASecretsValue(t *testing.T) {
+	for _, secrets := range []string{`["TOKEN=hunter2"]`, `["TOKEN: hunter2"]`, `{"TOKEN":"hunter2"}`, `[{"TOKEN":"hunter2"}]`} {
+		_, err := jobspec.DecodeJob([]byte(`{"command":"x","secrets":` + secrets + `}`))
+		if got := fmt.Sprint(err); strings.Contains(got, "hunter2") || !strings.Contains(got, "berth secret set") {
+			t.Errorf("%s gives %s", secrets, got)
+		}
+	}
+}
+
+func TestEventDataIsStrictJSONAndFaultsNameTheirField(t *testing.T) {
+	for data, want := range map[string]string{
+		``:                             "there is nothing to run",
+		`command: x`:                   "this is not valid JSON",
+		`"{\"command\":\"x\"}"`:        "if it was encoded twice",
+		"{\"command\":\"\xff\"}":       "not UTF-8",
+		`{"command":"x","nodes":true}`: `nodes: "true" is not a whole number`,
+	} {
+		if _, err := jobspec.DecodeJob([]byte(data)); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%q gives %v, want %s", data, err, want)
+		}
+	}
+	var cancel events.JobCancel
+	problems, _ := errors.AsType[document.Problems](document.DecodeData([]byte(`{"id":"abc","idd":1}`), &cancel))
+	want := events.Reason{Code: events.CodeInvalid, Field: "idd", Message: "idd: unknown key; did you mean id?"}
+	if got := problems.Reasons(events.CodeInvalid); len(got) != 1 || got[0] != want || cancel.ID != "abc" {
+		t.Errorf("got %+v and %+v", got, cancel)
+	}
+}

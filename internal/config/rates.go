@@ -1,0 +1,52 @@
+package config
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/pkg/events"
+	"github.com/berth/berth/pkg/gpumodel"
+)
+
+// readRates spells each model as usage does.
+func readRates(ps *document.Problems, typed map[string]events.Price) map[string]events.Price {
+	if len(typed) == 0 {
+		return nil
+	}
+	rates, spellings := map[string]events.Price{}, map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(typed)) {
+		gpu, field := gpumodel.Identify(gpumodel.SourceUser, name), document.Child("gpu_rates", name)
+		model := gpu.String()
+		_, count := jobspec.CountInName(name)
+		switch {
+		case strings.EqualFold(name, events.AnyModel):
+			model = events.AnyModel
+		case gpu.Model == "" || jobspec.IsNotAModel(name) || slices.Contains([]string{"default", "other", "others"}, strings.ToLower(name)):
+			ps.Add(field, "this names no GPU model; write it like H100, or any for all the others")
+		case count > 0 || strings.Contains(name, ":"):
+			ps.Add(field, "a rate is for one GPU; write the model without a count, like H100")
+		case model == gpumodel.Identify(gpumodel.SourceUser, gpu.Model).String():
+			model = gpu.Model
+		case strings.HasSuffix(model, "GB"):
+			ps.Add(field, "usage counts a model whatever its size; write %s", gpu.Model)
+		}
+		if other, given := spellings[model]; given && model != "" {
+			ps.Add(field, "%s and %s are the same model; keep one", other, name)
+		}
+		rates[model], spellings[model] = typed[name], name
+	}
+	return rates
+}
+
+// UnknownRates warns of the rates whose model the catalogue lacks. It may be a new card, so that is no error.
+func UnknownRates(rates map[string]events.Price) (warnings []string) {
+	for _, model := range slices.Sorted(maps.Keys(rates)) {
+		if model != events.AnyModel && !gpumodel.Identify(gpumodel.SourceUser, model).Known {
+			warnings = append(warnings, "gpu_rates: berth knows no model "+model+", so its rate counts only if berth gpus shows that very name")
+		}
+	}
+	return warnings
+}

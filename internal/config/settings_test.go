@@ -1,0 +1,131 @@
+package config_test
+
+import (
+	"encoding/json"
+	"reflect"
+	"testing"
+
+	"github.com/google/jsonschema-go/jsonschema"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/pkg/events"
+)
+
+const settingsWithBackends = `version: 1
+backends:
+  - {name: lab, kind: kubernetes, kubeconfig: lab.yaml}
+  - {name: vertex-eu, kind: vertex, paid: true, project: my-project, region: europe-west4}
+volumes:
+  datasets: {hosts: {path: /mnt/nfs}, lab: {claim: datasets}}
+defaults: {time: 24h}
+limits: {}
+`
+
+func settingsError(name string, data []byte) error {
+	_, err := config.ReadSettings(name, data)
+	return err
+}
+
+func TestSettingsFillInWhatIsLeftOut(t *testing.T) {
+	for typed, want := range map[string]string{
+		"": `{"defaults":{"grace":"30s"},"timeouts":{"unreachable":"30s","lost":"10m","start":"2m"},"limits":{"gang_size":2048,"request_size":"1MB","requests_per_second":100000,"open_calls":4096,"queued_per_user":200000,"queued_per_team":500000,"members_per_user":2000000,"members_per_team":5000000,"spec_bytes_per_user":"256MB","rejections_per_hour":1000,"output":"1GB"},"queue":{"half_life":"1d","patience":"12h"},"retention":{"age":"30d","jobs":100000}}`,
+		"{nats: {password: 010}, defaults: {time: 24h, grace: null}, timeouts: {lost: 1h}, limits: {}}": `{"nats":{"password":"010"},` +
+			`"defaults":{"time":"1d","grace":"30s"},"timeouts":{"unreachable":"30s","lost":"1h","start":"2m"},"limits":{"gang_size":2048,"request_size":"1MB","requests_per_second":100000,"open_calls":4096,"queued_per_user":200000,"queued_per_team":500000,"members_per_user":2000000,"members_per_team":5000000,"spec_bytes_per_user":"256MB","rejections_per_hour":1000,"output":"1GB"},"queue":{"half_life":"1d","patience":"12h"},"retention":{"age":"30d","jobs":100000}}`,
+	} {
+		settings, err := config.ReadSettings("config.yaml", []byte(typed))
+		if got := toJSON(t, settings); err != nil || got != want {
+			t.Errorf("%q\ngot  %s, %v\nwant %s", typed, got, err, want)
+		}
+	}
+}
+
+func TestBadSettings(t *testing.T) {
+	wantProblems(t, "config.yaml", settingsError, []badInput{
+		{fault + "version: 2", "reads version 1"},
+		{"version: 1\n" + fault + "default: {time: 1h}", "did you mean defaults?"},
+		{"defaults:\n" + fault + "  time: 24", "has no unit"},
+		{"defaults:\n" + fault + "  grace: 0", "cannot be 0"},
+		{"timeouts:\n" + fault + "  start: 0s", "like 2m"},
+		{"timeouts:\n" + fault + "  unreachable: 0", "at least 1s"},
+		{"timeouts:\n" + fault + "  lost: 10s", "less than timeouts.unreachable"},
+		{"limits:\n" + fault + "  gang_size: 0", "give 1 to 4096"},
+		{"volumes:\n" + fault + "  data: {}", "say what it is on each backend"},
+		{"volumes:\n" + fault + "  data: {lab: {claim: x}}", "there is no backend lab"},
+		{"volumes:\n" + fault + "  data: {hosts: {path: mnt}}", "must be absolute"},
+		{"volumes:\n" + fault + "  data: {hosts: {claim: x}}", "only Kubernetes has claims"},
+		{"volumes:\n" + fault + "  data: {hosts: {path: /a, docker: b}}", "exactly one"},
+		{"storage:\n" + fault + "  output: 1KB", "at least 1MB"},
+	})
+}
+
+func TestBadBackends(t *testing.T) {
+	const lab = "backends:\n- name: lab\n  kind: kubernetes\n"
+	const pool = lab + "  autoscaled:\n  - {name: a, labels: {pool: a}, max: 2, cpu: 8, memory: 8GB}\n" + fault + "  - "
+	wantProblems(t, "config.yaml", settingsError, []badInput{
+		{"backends:\n" + fault + "- {name: lab, kind: kubernets}", "write kubernetes"},
+		{"backends:\n" + fault + "- {name: Lab, kind: kubernetes}", "cannot name a backend"},
+		{"backends:\n" + fault + "- {name: hosts, kind: kubernetes}", "another kind of backend"},
+		{"backends:\n" + fault + "- {name: hosts, kind: hosts, namespace: x}", "for a backend of kind kubernetes"},
+		{lab + fault + "- {name: lab, kind: kubernetes}", "two backends are called lab"},
+		{lab + fault + "  region: eu", "for a backend of kind vertex"},
+		{lab + fault + "  context: prod", "give kubeconfig too"},
+		{lab + fault + "  kubeconfig: ~/.kube/config", "write the full path"},
+		{lab + fault + "  start_timeout: 0s", "no time to start"},
+		{lab + fault + "  teams: {vision: {namespace: Vision}}", "cannot name a namespace"},
+		{lab + fault + "  tolerations: [{value: x}]", "does not take the key"},
+		{lab + fault + "  tolerations: [{key: x, effect: never}]", "is not an effect"},
+		{pool + "{name: b, max: 2, cpu: 8, memory: 8GB}", "nothing selects"},
+		{pool + "{name: b, labels: {pool: b}, cpu: 8, memory: 8GB}", "out of range"},
+		{pool + "{name: b, labels: {pool: b}, max: 2, cpu: 8, memory: 8GB, gpu: 8}", "a model and a count"},
+		{pool + "{name: b, labels: {pool: a, zone: z}, max: 2, cpu: 8, memory: 8GB}", "select the same nodes"},
+		{pool + "{name: a, labels: {pool: b}, max: 2, cpu: 8, memory: 8GB}", "two pools are called a"},
+	})
+}
+
+func TestPathsStartFromTheSettingsFile(t *testing.T) {
+	settings, err := config.ReadSettings("/etc/berth/config.yaml", []byte("backends: [{name: lab, kind: kubernetes, kubeconfig: lab.yaml, pod_template: /srv/pod.yaml}]"))
+	if lab := settings.Backends[0]; err != nil || lab.Kubeconfig != "/etc/berth/lab.yaml" || lab.PodTemplate != "/srv/pod.yaml" {
+		t.Errorf("got %+v, %v", lab, err)
+	}
+}
+
+func wantMeetsSchema[T any](t *testing.T, text string) {
+	t.Helper()
+	encoded, err := events.SchemaOf[T]("test")
+	var schema jsonschema.Schema
+	var document any
+	if err != nil || json.Unmarshal(encoded, &schema) != nil || yaml.Unmarshal([]byte(text), &document) != nil {
+		t.Fatalf("the schema or the document cannot be read: %v", err)
+	}
+	resolved, err := schema.Resolve(nil)
+	if err == nil {
+		err = resolved.Validate(document)
+	}
+	if err != nil {
+		t.Errorf("%T: %v", *new(T), err)
+	}
+}
+
+func TestWholeFilesMeetTheirSchemas(t *testing.T) {
+	wantMeetsSchema[events.JobSpec](t, wholeSpec)
+	wantMeetsSchema[config.Fleet](t, wholeFleet)
+	wantMeetsSchema[config.Settings](t, settingsWithBackends)
+}
+
+func FuzzSettingsAreRefusedWithALineOrReachTheFoldUnchanged(f *testing.F) {
+	f.Add(settingsWithBackends)
+	f.Add("defaults: {time: 1-12:00:00, grace: 1s}\ntimeouts: {unreachable: 2s, lost: 5s, start: 9s}\nlimits: {gang_size: 8}\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		settings, err := config.ReadSettings("config.yaml", []byte(text))
+		if err != nil {
+			wantPlacedProblems(t, err)
+			return
+		}
+		var logged events.Policy
+		if err := json.Unmarshal([]byte(toJSON(t, settings.Policy)), &logged); err != nil || !reflect.DeepEqual(jobspec.FillPolicy(logged), jobspec.FillPolicy(settings.Policy)) {
+			t.Errorf("%+v is folded as %+v, %v", settings.Policy, jobspec.FillPolicy(logged), err)
+		}
+	})
+}

@@ -1,0 +1,112 @@
+package attempts
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/pkg/events"
+)
+
+// Gang is what every task of an attempt needs to know in order to meet the others.
+type Gang struct {
+	Job         string
+	Attempt     int
+	Spec        *events.JobSpec
+	Tasks       []events.Task
+	Ports       []int
+	TraceParent string
+}
+
+// Pool returns the pool of a task.
+func (g *Gang) Pool(task int) *events.Pool {
+	return &g.Spec.Pools[slices.IndexFunc(g.Spec.Pools, func(pool events.Pool) bool { return pool.Name == g.Tasks[task].Pool })]
+}
+
+// Threads returns the variables that fit a task's thread pools to its booking. Any other source of variables wins.
+func (g *Gang) Threads(index int) (env []string) {
+	task, pool := g.Tasks[index], g.Pool(index)
+	// A machine that is had for one task is all that task's, whatever it has booked.
+	if task.Booked.CPUMilli == 0 || (task.Offer != "" && pool.Resources.CPU == nil) {
+		return nil
+	}
+	// Each process that torchrun starts has pools of this size.
+	processes, err := strconv.Atoi(cmp.Or(pool.Env["NPROC_PER_NODE"], g.Spec.Env["NPROC_PER_NODE"]))
+	if err != nil {
+		processes = len(task.GPUs)
+	}
+	cores := int((task.Booked.CPUMilli + 999) / 1000)
+	threads := strconv.Itoa(max(1, cores/max(1, processes)))
+	for _, name := range jobspec.ThreadVariables() {
+		env = append(env, name+"="+threads)
+	}
+	return env
+}
+
+// Environment returns a task's variables as NAME=VALUE, the same on every backend.
+// Of two with one name, the later counts.
+func (g *Gang) Environment(index int) []string {
+	task := g.Tasks[index]
+	var env, workers, reducers, reducerPorts, gpus []string
+	chief := 0
+	for i, other := range g.Tasks {
+		if other.Rank != nil {
+			workers = append(workers, other.Address)
+			if *other.Rank == 0 {
+				chief = i
+			}
+		} else if other.Role == events.Reducer {
+			reducers, reducerPorts = append(reducers, other.Address), append(reducerPorts, strconv.Itoa(g.Ports[i]))
+		}
+	}
+	for _, gpu := range task.GPUs {
+		gpus = append(gpus, gpu.ID)
+	}
+	set := func(name, value string) { env = append(env, name+"="+value) }
+	setWithTorchrun := func(name, value string) { set(name, value); set("PET_"+name, value) }
+
+	// The spec may replace these.
+	own := map[string]string{}
+	maps.Copy(own, g.Spec.Env)
+	maps.Copy(own, g.Pool(index).Env)
+	set("TRACEPARENT", g.TraceParent)
+	if task.Rank != nil {
+		processes, chosen := own["NPROC_PER_NODE"]
+		if !chosen {
+			processes = strconv.Itoa(max(1, len(gpus)))
+		}
+		setWithTorchrun("NPROC_PER_NODE", processes)
+		// Without this, torchrun announces the host's name, which the others may not resolve.
+		set("PET_LOCAL_ADDR", task.Address)
+		grace := (time.Duration(*g.Spec.Grace) + time.Second - 1) / time.Second
+		set("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", strconv.Itoa(int(grace)))
+		set("PET_SHUTDOWN_TIMEOUT", strconv.Itoa(int(grace)))
+	}
+	for _, name := range slices.Sorted(maps.Keys(own)) {
+		set(name, own[name])
+	}
+
+	if g.Spec.Array != nil {
+		set("BERTH_ARRAY_INDEX", strconv.Itoa(g.Spec.Array.Index))
+	}
+	set("BERTH_JOB_ID", g.Job)
+	set("BERTH_ATTEMPT", strconv.Itoa(g.Attempt))
+	set("BERTH_POOL", task.Pool)
+	set("BERTH_NODE", task.Node)
+	set("BERTH_PORT", strconv.Itoa(g.Ports[index]))
+	set("BERTH_GPU_IDS", strings.Join(gpus, ","))
+	set("BERTH_NODE_ADDRS", strings.Join(workers, ","))
+	set("BERTH_REDUCER_ADDRS", strings.Join(reducers, ","))
+	set("BERTH_REDUCER_PORTS", strings.Join(reducerPorts, ","))
+	if task.Rank != nil {
+		setWithTorchrun("NODE_RANK", strconv.Itoa(*task.Rank))
+		setWithTorchrun("NNODES", strconv.Itoa(len(workers)))
+		setWithTorchrun("MASTER_ADDR", g.Tasks[chief].Address)
+		setWithTorchrun("MASTER_PORT", strconv.Itoa(g.Ports[chief]))
+	}
+	return env
+}

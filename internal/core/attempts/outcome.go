@@ -1,0 +1,161 @@
+package attempts
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// outcome says how the attempt ends, or nil if it goes on.
+func (s *step) outcome() *events.Outcome {
+	failed, fault := s.firstFailure(), s.gpuFault()
+	switch done := s.doneMessage(failed); {
+	case done != "":
+		return &events.Outcome{State: events.Succeeded, ExitCode: new(0), Reason: events.Reason{Code: events.CodeCompleted, Message: done}}
+	case s.job.CancelledBy != "":
+		return new(s.job.CancelledOutcome())
+	case s.savingUntil(failed).After(s.now):
+		return nil
+	case s.outlasts(failed):
+		return s.outlasted()
+	case s.attempt.Eviction != nil && ((failed < 0 && s.heardOfAll()) || (failed >= 0 && s.tasks[failed].Failure == events.CodeCancelled)):
+		return &events.Outcome{State: events.Failed, Reason: s.attempt.Eviction.Reason}
+	case fault != nil && (failed < 0 || s.tasks[failed].Failure != events.CodeTimeLimit):
+		return fault
+	case failed >= 0:
+		return s.failure(failed)
+	case s.progress.Unlaunchable != "" && s.all(anyRole, isReady) && !s.all(anyRole, hasStarted):
+		return &events.Outcome{State: events.Failed, Reason: events.Reason{Code: events.CodeStartFailed, Message: s.progress.Unlaunchable}}
+	}
+	return s.lateStart()
+}
+
+func succeeded(seen Observation) bool {
+	return seen.Phase >= Exited && seen.Failure == "" && seen.ExitCode != nil && *seen.ExitCode == 0
+}
+
+// firstFailure returns the task that failed first, or -1. A task that was lost has no time,
+// and so goes before those that then failed for lack of it.
+func (s *step) firstFailure() int {
+	first := -1
+	for i, seen := range s.tasks {
+		if seen.Phase >= Exited && !succeeded(seen) && (first < 0 || seen.ExitedAt.Before(s.tasks[first].ExitedAt)) {
+			first = i
+		}
+	}
+	return first
+}
+
+// doneMessage is empty unless the job has done its work. A task that failed only after
+// that does not undo it, however late the two are heard of.
+func (s *step) doneMessage(failed int) string {
+	chiefOnly := s.job.Spec.DoneWhen == events.DoneWhenChief && !s.attempt.Stage
+	for i, task := range s.attempt.Tasks {
+		if isReducer(task.Role) || (chiefOnly && (task.Rank == nil || *task.Rank != 0)) {
+			continue
+		}
+		if !succeeded(s.tasks[i]) {
+			return ""
+		}
+		if failed >= 0 && !s.tasks[failed].ExitedAt.IsZero() && s.tasks[failed].ExitedAt.Before(s.tasks[i].ExitedAt) {
+			return ""
+		}
+	}
+	switch {
+	case s.attempt.Stage:
+		return "the stage exited with code 0"
+	case len(s.tasks) == 1:
+		return "exited with code 0"
+	case chiefOnly:
+		return "the chief exited with code 0"
+	}
+	return "every worker exited with code 0"
+}
+
+func (s *step) failure(index int) *events.Outcome {
+	seen := s.tasks[index]
+	outcome := s.blame(index, seen.Failure)
+	who := outcome.Reason.Message
+	switch {
+	case seen.Failure == events.CodeTimeLimit:
+		outcome.Reason.Message = s.timeLimitMessage(seen)
+	case seen.Failure == events.CodeOutOfMemory:
+		outcome.Reason.Message, outcome.ExitCode = who+" ran out of memory", seen.ExitCode
+		if limit := s.attempt.Tasks[index].Booked.MemoryBytes; limit > 0 {
+			outcome.Reason.Message += fmt.Sprintf("; its limit was %s, so ask for more memory", events.Size(limit).Rounded())
+		}
+	case seen.Failure.IsShortage():
+		outcome.Reason.Message = fmt.Sprintf("%s could not be had: %s", outcome.Reason.Node, seen.Detail)
+	case seen.Failure == events.CodeTaskFailed || seen.Failure == events.CodeStoppedOutside:
+		outcome.Reason.Message, outcome.ExitCode = fmt.Sprintf("%s failed: %s", who, seen.Detail), seen.ExitCode
+	case seen.Failure == events.CodeEvicted:
+		outcome.Reason.Message = fmt.Sprintf("%s was evicted: %s", who, seen.Detail)
+	case seen.Failure == events.CodeStartFailed || seen.Failure == events.CodeLaunchFailed || seen.Failure == events.CodeImagePull || seen.Failure == events.CodeGPUFault:
+		outcome.Reason.Message = fmt.Sprintf("%s could not start: %s", who, seen.Detail)
+		outcome.ExitCode = seen.ExitCode
+	case seen.Failure != "" || seen.ExitCode == nil:
+		outcome.Reason.Message = fmt.Sprintf("%s was lost: %s", who, seen.Detail)
+		if !seen.Failure.IsFault() {
+			outcome.Reason.Code = events.CodeTaskLost
+		}
+	default:
+		outcome.Reason.Code, outcome.ExitCode = events.CodeTaskFailed, seen.ExitCode
+		outcome.Reason.Message = fmt.Sprintf("%s exited with code %d", who, *seen.ExitCode)
+	}
+	return outcome
+}
+
+// lateStart rolls back a gang that has not wholly started by the deadline, or that waits
+// for a node which has fallen silent.
+func (s *step) lateStart() *events.Outcome {
+	late := -1
+	for i, seen := range s.tasks {
+		if seen.Started {
+			continue
+		}
+		if !s.progress.mayRun[i] && s.st.SiteOf(s.attempt.Tasks[i]).Health != events.Ready {
+			outcome := s.blame(i, events.CodeStartTimeout)
+			outcome.Reason.Message += " could not start: its node is unreachable"
+			return outcome
+		}
+		if late < 0 || seen.Phase < s.tasks[late].Phase {
+			late = i
+		}
+	}
+	if late < 0 || s.now.Before(s.startDeadline()) {
+		return nil
+	}
+	outcome := s.blame(late, events.CodeStartTimeout)
+	outcome.Reason.Message += fmt.Sprintf(" did not start within %s", s.timeToStart())
+	if doing := s.tasks[late].Doing; doing != "" {
+		outcome.Reason.Message += " (" + doing + ")"
+	}
+	return outcome
+}
+
+// blame starts a failure whose message names the task.
+func (s *step) blame(index int, code events.Code) *events.Outcome {
+	task := s.attempt.Tasks[index]
+	return &events.Outcome{State: events.Failed, Reason: events.Reason{
+		Code: code, Pool: task.Pool, Node: task.Site(), Message: Describe(s.attempt.Tasks, index),
+	}}
+}
+
+// Describe names a task for people, like "rank 2 on h100-3".
+func Describe(tasks []events.Task, index int) string {
+	task := tasks[index]
+	if task.Role == events.Stager {
+		return "the stage on " + task.Site()
+	} else if task.Rank != nil {
+		return fmt.Sprintf("rank %d on %s", *task.Rank, task.Site())
+	}
+	return NameInPool(tasks, index) + " on " + task.Site()
+}
+
+// NameInPool names a task that has no rank, like "reducer 1".
+func NameInPool(tasks []events.Task, index int) string {
+	pool := tasks[index].Pool
+	first := slices.IndexFunc(tasks, func(other events.Task) bool { return other.Pool == pool })
+	return fmt.Sprintf("%s %d", pool, index-first)
+}

@@ -1,0 +1,98 @@
+package booking
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// extension is one attempt to move a reservation's end.
+type extension struct {
+	*planner
+	r     *state.Reservation
+	more  window
+	moves []*move
+}
+
+// Extend decides a request that intake has logged. The verdict is the last fact; those before
+// it move reservations that have not begun to like nodes, to make way.
+func Extend(st *state.State, r *state.Reservation, request events.Event, now time.Time) []events.Event {
+	asked := request.Data.(*events.ReservationExtending)
+	e := &extension{planner: newPlanner(st, now), r: r, more: window{r.End, cmp.Or(asked.Until, r.End.Add(time.Duration(asked.For)))}}
+	verdict := r.Fact(&events.ReservationExtended{ID: r.ID, Name: r.Name, Extension: asked.Extension, End: e.more.end})
+	verdict.CausationID, verdict.TraceParent = request.ID, request.TraceParent
+	if refusal := e.decide(asked.ByAdmin); refusal != nil {
+		refusal.User = asked.By
+		verdict.Data = &events.ReservationRefused{ID: r.ID, Name: r.Name, Extension: asked.Extension, Refusal: *refusal}
+		return []events.Event{verdict}
+	}
+	var facts []events.Event
+	for _, m := range e.moves {
+		if len(m.messages) > 0 {
+			facts = append(facts, m.fact())
+		}
+	}
+	return append(facts, verdict)
+}
+
+func (e *extension) decide(byAdmin bool) *events.Refusal {
+	r, refuse := e.r, state.Caller{}.Refuse
+	if !r.End.After(e.now) {
+		return refuse(events.CodeAlreadyEnded, "%s %s; make a new reservation", r.Name, r.HowItEnded())
+	}
+	if e.more.length() <= 0 {
+		return refuse(events.CodeInvalid, "until: %s ends at %s already; give a later time, or release it", r.Name, events.FormatTime(r.End))
+	}
+	if e.more.end.Sub(e.now) > jobspec.LongestAhead {
+		return refuse(events.CodeInvalid, "for: %s would end at %s, more than 10 years ahead; check the unit", r.Name, events.FormatTime(e.more.end))
+	}
+	if refusal := cmp.Or(e.checkHours(r, r.Nodes, e.more, byAdmin), e.checkShares(r, r.Nodes, e.more)); refusal != nil {
+		return refusal
+	}
+	var first *state.Reservation
+	var firstAt *state.Site
+	for _, site := range r.Nodes {
+		e.given[site] = append(e.given[site], e.more)
+	}
+	for _, site := range r.Nodes {
+		others := conflicts(site, e.more)
+		if len(others) == 0 || e.shift(r, site, window{r.Start, e.more.end}) {
+			continue
+		}
+		for _, other := range others {
+			if !e.shift(other, site, windowOf(other)) && (first == nil || other.Start.Before(first.Start)) {
+				first, firstAt = other, site
+			}
+		}
+	}
+	if first == nil {
+		return nil
+	}
+	refusal := refuse(events.CodeConflict, "%s cannot be extended to %s: %s is %s, and no like node can take its place",
+		r.Name, events.FormatTime(e.more.end), firstAt.Name, reservedFor(first))
+	if until := first.Start.Truncate(time.Second); until.After(r.End) {
+		refusal.Remedies = []string{fmt.Sprintf("it would be granted with --until '%s'", events.FormatTime(until))}
+	}
+	return refusal
+}
+
+// shift gives a reservation a like node in place of one, unless it has begun or has named its nodes.
+func (e *extension) shift(r *state.Reservation, old *state.Site, w window) bool {
+	if !r.Start.After(e.now) || len(r.Spec.NodeNames) > 0 {
+		return false
+	}
+	i := slices.IndexFunc(e.moves, func(m *move) bool { return m.r == r })
+	if i < 0 {
+		i, e.moves = len(e.moves), append(e.moves, e.moving(r))
+	}
+	spares := slices.DeleteFunc(e.moves[i].spares(old, w), func(site *state.Site) bool { return e.occupancyOf(site).evicting.After(w.start) })
+	if len(spares) > 0 {
+		e.moves[i].replace(old, spares, w, "so that "+e.r.Name+" can be extended")
+	}
+	return len(spares) > 0
+}

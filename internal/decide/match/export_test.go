@@ -1,4 +1,0 @@
-package match
-
-// Exhaustive returns a matcher that judges every site, with no index, estimate or precedent.
-func Exhaustive() *Matcher { return &Matcher{exhaustive: true} }

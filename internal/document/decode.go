@@ -1,0 +1,293 @@
+package document
+
+import (
+	"encoding"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// decoder fills a struct from a document by its JSON tags. It refuses unknown and
+// repeated keys, and goes on after a fault so that one run reports them all.
+type decoder struct {
+	positions Positions
+	problems  Problems
+}
+
+// Decode fills into, a pointer to a struct, and says where each field was typed.
+func Decode(root *Value, into any) (Positions, error) {
+	d := decoder{positions: Positions{"": root.Position}}
+	d.value("", root, reflect.ValueOf(into).Elem())
+	return d.positions, d.positions.Locate(d.problems)
+}
+
+// refuse notes a fault at the field's position as it is now, which a repeated key would move.
+func (d *decoder) refuse(field, format string, args ...any) {
+	if !d.problems.Full() {
+		d.problems.Add(field, format, args...)
+		d.problems[len(d.problems)-1].Position = d.positions[field]
+	}
+}
+
+func (d *decoder) value(field string, from *Value, into reflect.Value) {
+	if from.Kind == Null || d.problems.Full() {
+		return
+	}
+	if into.Kind() == reflect.Pointer {
+		into.Set(reflect.New(into.Type().Elem()))
+		into = into.Elem()
+	}
+	target := into.Addr().Interface()
+	if command, ok := target.(*events.Command); ok {
+		d.command(field, from, command)
+		return
+	}
+	text, readsText := target.(encoding.TextUnmarshaler)
+	_, isReducers := target.(*events.Reducers)
+	_, isArray := target.(*events.ArrayMember)
+	sweep, isSweep := target.(*events.Sweep)
+	raw, isRaw := target.(*json.RawMessage)
+	switch {
+	case isRaw:
+		*raw = from.AsJSON()
+	case isSweep:
+		d.sweep(field, from, sweep)
+	case isArray && from.Kind == list:
+		d.refuse(field, "this is a list; write the indices without brackets, like 1,4,7")
+	case readsText && from.Kind == scalar:
+		if err := text.UnmarshalText([]byte(from.text)); err != nil {
+			d.refuse(field, "%v", err)
+		}
+	case into.Type() == reflect.TypeFor[events.GPUChoice]() && len(from.Entries) == 1 && from.Entries[0].Value.Kind == scalar:
+		only := from.Entries[0]
+		d.refuse(field, "this is a mapping, not a single value; write %s:%s, with no space or braces", only.Key, only.Value.text)
+	case isReducers && from.Kind == list:
+		d.refuse(field, "this is a list; write auto, a count, or a mapping like {count: 4, command: ./reduce}")
+	case readsText && !isReducers && !isArray:
+		d.wantScalar(field, from)
+	case into.Kind() == reflect.Struct:
+		d.structure(field, from, into)
+	case into.Kind() == reflect.Map:
+		d.mapping(field, from, into)
+	case into.Kind() == reflect.Slice:
+		d.list(field, from, into)
+	case d.wantScalar(field, from):
+		d.scalar(field, from.text, into)
+	}
+}
+
+// wantScalar never repeats what was typed, which under secrets could be a secret's value.
+func (d *decoder) wantScalar(field string, from *Value) bool {
+	switch {
+	case from.Kind != scalar && (field == "secrets" || strings.HasPrefix(field, "secrets[")):
+		d.refuse(field, "give the name alone, and store the value with: berth secret set NAME")
+	case from.Kind == Mapping:
+		d.refuse(field, `this is a mapping, not a single value; give one value, in quotes if it starts with { or contains ": "`)
+	case from.Kind == list:
+		d.refuse(field, "this is a list, not a single value; give one value, in quotes if it starts with [")
+	}
+	return from.Kind == scalar
+}
+
+func (d *decoder) scalar(field, text string, into reflect.Value) {
+	switch into.Kind() {
+	case reflect.Bool:
+		switch strings.ToLower(text) {
+		case "true", "yes", "on":
+			into.SetBool(true)
+		case "false", "no", "off":
+		default:
+			d.refuse(field, "%q is neither true nor false; write one of those", text)
+		}
+	case reflect.Int:
+		// Many languages write every JSON number with a point.
+		number, err := strconv.ParseInt(strings.TrimSuffix(strings.TrimSpace(text), ".0"), 10, 32)
+		if errors.Is(err, strconv.ErrRange) {
+			d.refuse(field, "%s is out of range; check its digits", text)
+		} else if err != nil {
+			d.refuse(field, "%q is not a whole number; write it in plain digits, like 4", text)
+		}
+		into.SetInt(number)
+	default:
+		into.SetString(text)
+	}
+}
+
+// element decodes an item of a list or a mapping, where YAML's null and ~ are just text.
+func (d *decoder) element(field string, from *Value, into reflect.Value) {
+	if from.Kind == Null && into.Kind() == reflect.String && from.text != "" {
+		into.SetString(from.text)
+	} else if from.Kind == Null {
+		d.refuse(field, `the value is missing; give one, write "" for empty text, or remove the entry`)
+	}
+	d.value(field, from, into)
+}
+
+func (d *decoder) command(field string, from *Value, into *events.Command) {
+	if from.Kind == list {
+		d.list(field, from, reflect.ValueOf(&into.Args).Elem())
+	} else if d.wantScalar(field, from) {
+		into.Script = from.text
+	}
+}
+
+// sweep keeps the variables in the order in which they were typed.
+func (d *decoder) sweep(field string, from *Value, into *events.Sweep) {
+	if from.Kind != Mapping {
+		d.refuse(field, "this is %s, not a mapping; write each variable like LR: [1e-3, 1e-4]", from.describe())
+	} else if len(from.Entries) == 0 {
+		d.refuse(field, "there are no variables here; write each like LR: [1e-3, 1e-4], or remove the key")
+	}
+	d.entries(field, from, func(field string, e entry) {
+		parameter := events.Parameter{Name: e.Key}
+		if e.Value.Kind == scalar && strings.Contains(e.Value.text, ",") {
+			d.refuse(field, "this is one value with commas in it; put a list in brackets, like [1e-3, 1e-4]")
+		}
+		d.value(field, e.Value, reflect.ValueOf(&parameter.Values).Elem())
+		*into = append(*into, parameter)
+	})
+}
+
+// list takes a lone value as a list of one.
+func (d *decoder) list(field string, from *Value, into reflect.Value) {
+	if from.Kind != list {
+		into.Set(reflect.MakeSlice(into.Type(), 1, 1))
+		d.element(field, from, into.Index(0))
+		return
+	}
+	if len(from.items) > 0 {
+		into.Set(reflect.MakeSlice(into.Type(), len(from.items), len(from.items)))
+	}
+	for i, item := range from.items {
+		itemField := Element(field, i)
+		d.positions[itemField] = item.Position
+		d.element(itemField, item, into.Index(i))
+	}
+}
+
+// entries calls visit for each key of a mapping that has not come before.
+func (d *decoder) entries(field string, from *Value, visit func(field string, e entry)) {
+	seen := make(map[string]int, len(from.Entries))
+	for _, e := range from.Entries {
+		if d.problems.Full() {
+			return
+		}
+		entryField := Child(field, e.Key)
+		d.positions[entryField] = e.Position
+		if line, repeated := seen[e.Key]; repeated {
+			d.refuse(entryField, "the key is given twice, first on line %d; keep one", line)
+			continue
+		}
+		seen[e.Key] = e.Line
+		visit(entryField, e)
+	}
+}
+
+func (d *decoder) mapping(field string, from *Value, into reflect.Value) {
+	if from.Kind != Mapping {
+		d.refuse(field, "this is %s, not a mapping; write each entry as NAME: VALUE, with a space after the colon and no dash", from.describe())
+	}
+	d.entries(field, from, func(field string, e entry) {
+		if into.IsNil() {
+			into.Set(reflect.MakeMap(into.Type()))
+		}
+		item := reflect.New(into.Type().Elem()).Elem()
+		d.element(field, e.Value, item)
+		into.SetMapIndex(reflect.ValueOf(e.Key), item)
+	})
+}
+
+func (d *decoder) structure(field string, from *Value, into reflect.Value) {
+	keys := KeysOf(into.Type())
+	if from.Kind != Mapping {
+		const most = 8
+		d.refuse(field, "this is %s, not a mapping; write KEY: VALUE, with a space after the colon, for keys such as %s",
+			from.describe(), strings.Join(keys.Names[:min(most, len(keys.Names))], ", "))
+	}
+	d.entries(field, from, func(field string, e entry) {
+		switch i := slices.Index(keys.Names, e.Key); {
+		case field == "$schema": // which tells an editor how to check a JSON file
+		case i < 0:
+			d.refuse(field, "unknown key; %s", suggestKey(e.Key, into.Type()))
+		case e.Value.Kind == Null && e.Value.text == "~" && holdsPath(e.Key):
+			d.refuse(field, "YAML reads ~ as nothing, not as the home folder; write the full path, or remove the key")
+		case e.Value.Kind == Null && e.Value.text == "" && (narrows(e.Key) || !holdsSeveral(into.FieldByIndex(keys.indexes[i]).Type())):
+			d.refuse(field, "the value is missing; give one, or remove the key")
+		default:
+			d.value(field, e.Value, into.FieldByIndex(keys.indexes[i]))
+		}
+	})
+}
+
+// holdsSeveral is true of a section or a list, which is left empty when its entries are commented out. A
+// single value that is left out is a slip, such as a template's variable that was not set.
+func holdsSeveral(t reflect.Type) bool {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	isText := reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+	return slices.Contains([]reflect.Kind{reflect.Struct, reflect.Map, reflect.Slice}, t.Kind()) && !isText
+}
+
+// narrows is true of the lists without which a job would still run, but elsewhere, sooner or as another program.
+func narrows(key string) bool {
+	return key == "gpu" || key == "command" || key == "node_names" || strings.HasPrefix(key, "after")
+}
+
+func holdsPath(key string) bool {
+	return key == "workdir" || key == "source" || key == "target" || key == "path"
+}
+
+type structKeys struct {
+	Names   []string
+	indexes [][]int
+}
+
+var keysByType sync.Map
+
+func KeysOf(structType reflect.Type) structKeys {
+	if keys, ok := keysByType.Load(structType); ok {
+		return keys.(structKeys)
+	}
+	var keys structKeys
+	for _, field := range reflect.VisibleFields(structType) {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" {
+			keys.Names, keys.indexes = append(keys.Names, name), append(keys.indexes, field.Index)
+		}
+	}
+	keysByType.Store(structType, keys)
+	return keys
+}
+
+func suggestKey(key string, structType reflect.Type) string {
+	if strings.ContainsRune(key, '\u00a0') {
+		return "it contains a no-break space, so retype the line's spaces"
+	}
+	if strings.ContainsRune(key, ':') {
+		return "put a space after the colon"
+	}
+	names := KeysOf(structType).Names
+	if key == "model" && slices.Contains(names, "vram") && slices.Contains(names, "name") {
+		return "did you mean name?"
+	}
+	if key == "setup" && slices.Contains(names, "stage") {
+		return "put it at the start of command, or in the image"
+	}
+	if name := KeyMeant(key, names); name != "" {
+		return fmt.Sprintf("did you mean %s?", name)
+	}
+	if name := KeyMeant(key, KeysOf(reflect.TypeFor[events.Resources]()).Names); name != "" && slices.Contains(names, "resources") {
+		return fmt.Sprintf("did you mean %s, indented under resources?", name)
+	}
+	if name := KeyMeant(key, KeysOf(reflect.TypeFor[events.JobSpec]()).Names); name != "" && structType == reflect.TypeFor[events.Resources]() {
+		return fmt.Sprintf("did you mean %s, beside resources rather than under it?", name)
+	}
+	return "the keys here are " + strings.Join(names, ", ")
+}

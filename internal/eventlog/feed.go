@@ -1,0 +1,64 @@
+package eventlog
+
+import (
+	"sync"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// Feed collects the facts that are folded after it is opened.
+type Feed struct {
+	log   *Log
+	wake  chan struct{}
+	keeps bool
+	mu    sync.Mutex
+	facts []events.Event
+}
+
+// Feed opens a feed. The caller closes it.
+func (l *Log) Feed() *Feed { return l.open(&Feed{keeps: true}) }
+
+// Watch opens a feed that only wakes.
+func (l *Log) Watch() *Feed { return l.open(&Feed{}) }
+
+func (l *Log) open(feed *Feed) *Feed {
+	feed.log, feed.wake = l, make(chan struct{}, 1)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.feeds[feed] = true
+	return feed
+}
+
+// Wake receives when there may be facts to take.
+func (f *Feed) Wake() <-chan struct{} { return f.wake }
+
+// Take returns the facts since the last call. Within Read, that is all that the state reflects.
+func (f *Feed) Take() []events.Event {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	facts := f.facts
+	f.facts = nil
+	return facts
+}
+
+// Close ends the feed.
+func (f *Feed) Close() {
+	f.log.mu.Lock()
+	defer f.log.mu.Unlock()
+	delete(f.log.feeds, f)
+}
+
+func (f *Feed) add(fact events.Event) {
+	if f.keeps {
+		f.mu.Lock()
+		f.facts = append(f.facts, fact)
+		f.mu.Unlock()
+	}
+}
+
+func (f *Feed) nudge() {
+	select {
+	case f.wake <- struct{}{}:
+	default:
+	}
+}

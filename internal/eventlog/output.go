@@ -1,0 +1,220 @@
+package eventlog
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// DefaultOutputBytes is the room for all tasks' output unless the settings give another.
+const DefaultOutputBytes = 4 * events.GB
+
+const outputDescription = "What tasks print"
+
+// A message of the output stream is outputVersion, the cursor after it as two big-endian
+// 64-bit numbers (file, bytes), and then frames.
+const (
+	outputVersion     = 1
+	outputHeaderBytes = 17
+)
+
+// TaskID names one task of one attempt.
+type TaskID struct {
+	Job     string `json:"job"`
+	Attempt int    `json:"attempt"`
+	Task    int    `json:"task"`
+}
+
+// String gives the ID as three tokens of a subject, which also makes a file's name.
+func (id TaskID) String() string {
+	return fmt.Sprintf("%s.%d.%d", events.SubjectToken(id.Job), id.Attempt, id.Task)
+}
+
+func (id TaskID) subject() string { return "berth.output." + id.String() }
+
+// taskOfSubject undoes subject.
+func taskOfSubject(subject string) (id TaskID, ok bool) {
+	tokens := strings.Split(subject, ".")
+	if len(tokens) != 5 {
+		return id, false
+	}
+	var errs [3]error
+	id.Job, errs[0] = url.PathUnescape(tokens[2])
+	id.Attempt, errs[1] = strconv.Atoi(tokens[3])
+	id.Task, errs[2] = strconv.Atoi(tokens[4])
+	return id, errors.Join(errs[:]...) == nil
+}
+
+// Cursor is how much of a task's output the stream has.
+type Cursor struct {
+	File     int64  `json:"file"`     // an offset in the file on the task's host
+	Bytes    int64  `json:"bytes"`    // how many bytes the task had written by then
+	Sequence uint64 `json:"sequence"` // of the task's newest message
+}
+
+// Output is the stream of what tasks print. When it is full it refuses more, and Trim makes room.
+type Output struct {
+	// Disk is the server's, if this process can see it.
+	Disk func() (Disk, bool)
+
+	conn   *nats.Conn
+	js     jetstream.JetStream
+	stream jetstream.Stream
+	size   int64 // as in the settings, or 0 to leave the stream's own
+	// appended wakes Trim, and heldBack is its word on whose output must wait for the disk.
+	appended chan struct{}
+	heldBack atomic.Pointer[func(TaskID) bool]
+}
+
+// OpenOutput creates the stream if there is none. A maxBytes above 0 becomes its size:
+// at once if that is larger, and otherwise once Trim has made the output fit.
+func OpenOutput(ctx context.Context, conn *nats.Conn, maxBytes events.Size) (*Output, error) {
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return nil, err
+	}
+	config := jetstream.StreamConfig{
+		Name:        OutputStream,
+		Description: outputDescription,
+		Subjects:    []string{"berth.output.>"},
+		Storage:     jetstream.FileStorage,
+		MaxBytes:    int64(cmp.Or(maxBytes, DefaultOutputBytes)),
+		// The server would drop the oldest, whoever has filled the stream.
+		Discard: jetstream.DiscardNew,
+		// This wakes followers once the output is stored, and not before.
+		RePublish: &jetstream.RePublish{Source: "berth.output.>", Destination: "berth.printed.>", HeadersOnly: true},
+	}
+	stream, err := ensureStream(ctx, js, config)
+	if err == nil && stream.CachedInfo().Config.MaxBytes < int64(maxBytes) {
+		resized := stream.CachedInfo().Config
+		resized.MaxBytes = int64(maxBytes)
+		if stream.CachedInfo().State.Bytes <= uint64(maxBytes) { // a stream without a size may hold more
+			stream, err = js.UpdateStream(ctx, resized)
+		}
+	}
+	if code := errorCode(err); code == 10047 || code == 10113 { // the server or the account has less room
+		err = fmt.Errorf("%w; lower storage.output in the settings from %s", err, events.Size(config.MaxBytes))
+	}
+	return &Output{conn: conn, js: js, stream: stream, size: int64(maxBytes), appended: make(chan struct{}, 1)}, err
+}
+
+// Append stores output that follows from and ends at a file offset, exactly once. It returns
+// where the sender should go on, which after a restart or a lost reply may be further.
+// A sender that has lost some output adds its size to from.Bytes.
+func (o *Output) Append(ctx context.Context, task TaskID, from Cursor, fileEnd int64, output []events.Output) (Cursor, error) {
+	defer func() {
+		select {
+		case o.appended <- struct{}{}:
+		default:
+		}
+	}()
+	if err := o.admit(task); err != nil {
+		return from, err
+	}
+	to := Cursor{File: fileEnd, Bytes: from.Bytes + bytesIn(output)}
+	subject, data := task.subject(), encodeOutput(to, output)
+
+	ack, err := o.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(from.Sequence))
+	if isFenced(err) {
+		var stored Cursor
+		stored, err = o.Stored(ctx, task)
+		if err == nil && stored.Sequence > 0 {
+			return stored, nil
+		} else if err == nil { // all that came before has been dropped
+			ack, err = o.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(0))
+		}
+	}
+	if err != nil {
+		return from, fmt.Errorf("store output: %w", err)
+	}
+	to.Sequence = ack.Sequence
+	return to, nil
+}
+
+// Stored returns how much of a task's output the stream has. It is zero if none.
+func (o *Output) Stored(ctx context.Context, task TaskID) (Cursor, error) {
+	stored, _, err := o.Newest(ctx, task)
+	return stored, err
+}
+
+// Newest is Stored with the time at which the last of it came.
+func (o *Output) Newest(ctx context.Context, task TaskID) (Cursor, time.Time, error) {
+	newest, err := o.stream.GetLastMsgForSubject(ctx, task.subject())
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return Cursor{}, time.Time{}, nil
+	} else if err != nil {
+		return Cursor{}, time.Time{}, err
+	}
+	stored, _, err := decodeOutput(newest)
+	return stored, newest.Time, err
+}
+
+// Read returns a page of an attempt's output after a sequence: of one task, or with a
+// negative Task of all.
+func (o *Output) Read(ctx context.Context, of TaskID, after uint64) (page events.OutputPage, err error) {
+	page.Output = []events.Output{}
+	page.Next, page.More, err = readPage(ctx, o.stream, "berth.output."+filterOf(of), after, math.MaxUint64, func(message *jetstream.RawStreamMsg) error {
+		_, output, err := decodeOutput(message)
+		page.Output = append(page.Output, output...)
+		return err
+	})
+	return page, err
+}
+
+// Notify calls stored each time that more of this output can be read, until stop is called.
+func (o *Output) Notify(of TaskID, stored func()) (stop func(), err error) {
+	subscription, err := o.conn.Subscribe("berth.printed."+filterOf(of), func(*nats.Msg) { stored() })
+	if err != nil {
+		return nil, err
+	}
+	return func() { _ = subscription.Unsubscribe() }, nil
+}
+
+func filterOf(id TaskID) string {
+	if id.Task < 0 {
+		return fmt.Sprintf("%s.%d.*", events.SubjectToken(id.Job), id.Attempt)
+	}
+	return id.String()
+}
+
+// encodeOutput gives a message without output one empty frame, whose offset shows a reader the gap before it.
+func encodeOutput(end Cursor, output []events.Output) []byte {
+	if len(output) == 0 {
+		output = []events.Output{{}}
+	}
+	header := binary.BigEndian.AppendUint64([]byte{outputVersion}, uint64(end.File))
+	return AppendFrames(binary.BigEndian.AppendUint64(header, uint64(end.Bytes)), output)
+}
+
+func decodeOutput(message *jetstream.RawStreamMsg) (Cursor, []events.Output, error) {
+	damaged := fmt.Errorf("message %d of the output stream is damaged, or a newer berth wrote it", message.Sequence)
+	data := message.Data
+	id, named := taskOfSubject(message.Subject)
+	if !named || len(data) < outputHeaderBytes || data[0] != outputVersion {
+		return Cursor{}, nil, damaged
+	}
+	end := Cursor{File: int64(binary.BigEndian.Uint64(data[1:])), Bytes: int64(binary.BigEndian.Uint64(data[9:])), Sequence: message.Sequence}
+	output, whole := SplitFrames(data[outputHeaderBytes:])
+	if !whole {
+		return Cursor{}, nil, damaged
+	}
+	offset := end.Bytes - bytesIn(output)
+	for i := range output {
+		output[i].Task, output[i].Offset = id.Task, offset
+		offset += int64(len(output[i].Data))
+	}
+	return end, output, nil
+}

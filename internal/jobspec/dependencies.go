@@ -1,0 +1,61 @@
+package jobspec
+
+import (
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/pkg/events"
+)
+
+// DependencyKind is the key of a spec that lists one kind of dependency.
+type DependencyKind string
+
+// The kinds of dependency.
+const (
+	After        DependencyKind = "after"
+	AfterAny     DependencyKind = "after_any"
+	AfterFailure DependencyKind = "after_failure"
+	AfterEach    DependencyKind = "after_each"
+)
+
+// Dependencies is one of a spec's lists of them.
+type Dependencies struct {
+	Kind       DependencyKind
+	References *[]string
+}
+
+// DependenciesOf returns each of a spec's lists.
+func DependenciesOf(job *events.JobSpec) [4]Dependencies {
+	return [...]Dependencies{
+		{After, &job.After}, {AfterAny, &job.AfterAny}, {AfterFailure, &job.AfterFailure}, {AfterEach, &job.AfterEach},
+	}
+}
+
+// HasDependencies reports whether a spec waits for other jobs.
+func HasDependencies(job *events.JobSpec) bool {
+	return len(job.After)+len(job.AfterAny)+len(job.AfterFailure)+len(job.AfterEach) > 0
+}
+
+// Ungated returns a spec without all that only says when it may ask for nodes.
+func Ungated(job events.JobSpec) events.JobSpec {
+	job.After, job.AfterAny, job.AfterFailure, job.AfterEach = nil, nil, nil, nil
+	job.Array, job.Sweep, job.Paused, job.NotBefore = nil, nil, false, ""
+	return job
+}
+
+// maxReferenceBytes leaves room for a long list of indices after a name.
+const maxReferenceBytes = 8192
+
+func checkDependencies(ps *document.Problems, job *events.JobSpec) {
+	for _, list := range DependenciesOf(job) {
+		key := string(list.Kind)
+		checkLength(ps, key, len(*list.References), maxAfter)
+		for i, reference := range *list.References {
+			if len(reference) > maxReferenceBytes {
+				ps.Add(document.Element(key, i), "this is %d bytes long; shorten it to %d", len(reference), maxReferenceBytes)
+			}
+			checkWord(ps, document.Element(key, i), reference[:min(len(reference), MaxNameBytes)])
+		}
+	}
+	if len(job.AfterEach) > 0 && job.Array == nil && len(job.Sweep) == 0 {
+		ps.Add("after_each", "only an array has indices to pair with another's; give array or sweep, or use after")
+	}
+}

@@ -1,0 +1,154 @@
+package jobspec
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/pkg/events"
+	"github.com/berth/berth/pkg/gpumodel"
+)
+
+// KubernetesSettings are the keys of a backend of kind kubernetes.
+type KubernetesSettings struct {
+	Kubeconfig string `json:"kubeconfig,omitempty" jsonschema:"a path, from the settings file's folder; absent: the service account of the pod that berth runs in"`
+	Context    string `json:"context,omitempty" jsonschema:"the default is the kubeconfig's current one"`
+	KubernetesIdentity
+	Teams        map[string]KubernetesIdentity `json:"teams,omitempty" jsonschema:"the namespace and service account of each team that has its own"`
+	PodTemplate  string                        `json:"pod_template,omitempty" jsonschema:"the path of a Pod manifest from which every pod starts"`
+	Tolerations  []Toleration                  `json:"tolerations,omitempty" jsonschema:"taints that berth may ignore, besides the usual GPU taints"`
+	Autoscaled   []AutoscaledPool              `json:"autoscaled,omitempty" jsonschema:"pools whose nodes an autoscaler adds for pods that wait"`
+	StartTimeout *events.Duration              `json:"start_timeout,omitempty" jsonschema:"the time that a gang has for each step of its start, such as the pull; the default is 10m"`
+}
+
+// KubernetesIdentity says where pods run, and as whom.
+type KubernetesIdentity struct {
+	Namespace      string `json:"namespace,omitempty" jsonschema:"the default is berth"`
+	ServiceAccount string `json:"service_account,omitempty" jsonschema:"absent: pods get no token for the API server"`
+}
+
+// Toleration lets berth's pods onto nodes with a taint.
+type Toleration struct {
+	Key    string `json:"key"`
+	Value  string `json:"value,omitempty" jsonschema:"absent: any"`
+	Effect string `json:"effect,omitempty" jsonschema:"NoSchedule, PreferNoSchedule or NoExecute; absent: any"`
+}
+
+// AutoscaledPool is nodes of one shape that need not exist yet.
+type AutoscaledPool struct {
+	Name         string            `json:"name"`
+	Labels       map[string]string `json:"labels" jsonschema:"labels that select the pool, and that its autoscaler knows before a node has booted"`
+	Max          int               `json:"max" jsonschema:"the most nodes that it can have"`
+	GPU          events.GPUChoice  `json:"gpu,omitzero" jsonschema:"the GPUs of one node, like H100:8"`
+	Resource     string            `json:"resource,omitempty" jsonschema:"what a pod asks for to get one of them; the default is nvidia.com/gpu or amd.com/gpu"`
+	CPU          events.Cores      `json:"cpu" jsonschema:"what one node has left for a task"`
+	Memory       events.Size       `json:"memory"`
+	Disk         events.Size       `json:"disk,omitempty" jsonschema:"absent: no job that asks for disk fits"`
+	CUDA         events.Version    `json:"cuda,omitempty"`
+	Price        events.Price      `json:"price,omitempty" jsonschema:"per node and hour"`
+	StartTimeout *events.Duration  `json:"start_timeout,omitempty" jsonschema:"the default is 20m, since a node must boot"`
+}
+
+// The forms that the API server accepts.
+const (
+	dnsName    = dnsLabel + `(\.` + dnsLabel + `)*`
+	labelValue = `[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?`
+	labelKey   = `(` + dnsName + `/)?` + labelValue
+)
+
+func checkKubernetes(ps *document.Problems, field string, k *KubernetesSettings) {
+	checkFilePath(ps, document.Child(field, "kubeconfig"), k.Kubeconfig)
+	checkFilePath(ps, document.Child(field, "pod_template"), k.PodTemplate)
+	if k.Context != "" && k.Kubeconfig == "" {
+		ps.Add(document.Child(field, "context"), "a context is part of a kubeconfig, and berth reads none by default; give kubeconfig too")
+	}
+	checkStartTimeout(ps, field, k.StartTimeout)
+	k.check(ps, field)
+	for _, team := range slices.Sorted(maps.Keys(k.Teams)) {
+		teamField := document.Child(document.Child(field, "teams"), team)
+		if !events.ValidName(team) {
+			ps.Add(teamField, "no team can have this name; use a-z, 0-9, _ and -")
+		}
+		k.Teams[team].check(ps, teamField)
+	}
+	for i, toleration := range k.Tolerations {
+		tolerationField := document.Element(document.Child(field, "tolerations"), i)
+		checkKubernetesLabel(ps, tolerationField, toleration.Key, toleration.Value)
+		if !matches(`|NoSchedule|PreferNoSchedule|NoExecute`, toleration.Effect) {
+			ps.Add(document.Child(tolerationField, "effect"), "%q is not an effect; write NoSchedule, PreferNoSchedule or NoExecute, or leave it out for any", toleration.Effect)
+		}
+	}
+	for i, pool := range k.Autoscaled {
+		poolField := document.Element(document.Child(field, "autoscaled"), i)
+		pool.check(ps, poolField)
+		for _, earlier := range k.Autoscaled[:i] {
+			if earlier.Name == pool.Name {
+				ps.Add(document.Child(poolField, "name"), "two pools are called %s; rename one", pool.Name)
+			} else if len(pool.Labels) > 0 && len(earlier.Labels) > 0 && (earlier.Selects(pool.Labels) || pool.Selects(earlier.Labels)) {
+				ps.Add(document.Child(poolField, "labels"), "these and the labels of %s select the same nodes; give each pool a label that tells it apart", earlier.Name)
+			}
+		}
+	}
+}
+
+func (k KubernetesIdentity) check(ps *document.Problems, field string) {
+	if k.Namespace != "" && !matches(dnsLabel, k.Namespace) {
+		ps.Add(document.Child(field, "namespace"), "%q cannot name a namespace; %s", k.Namespace, dnsLabelAdvice)
+	}
+	if k.ServiceAccount != "" && !matches(dnsName, k.ServiceAccount) {
+		ps.Add(document.Child(field, "service_account"), "%q cannot name a service account; %s", k.ServiceAccount, dnsLabelAdvice)
+	}
+}
+
+// Selects reports whether a node with these labels is one of the pool's.
+func (p *AutoscaledPool) Selects(labels map[string]string) bool {
+	for key, want := range p.Labels {
+		if have, found := labels[key]; !found || have != want {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *AutoscaledPool) check(ps *document.Problems, field string) {
+	if !matches(dnsLabel, p.Name) {
+		ps.Add(document.Child(field, "name"), "%q cannot name a pool; %s", p.Name, dnsLabelAdvice)
+	}
+	if len(p.Labels) == 0 {
+		ps.Add(document.Child(field, "labels"), "nothing selects the pool's nodes; give its provider's label, like {cloud.google.com/gke-nodepool: h100}")
+	}
+	for _, key := range slices.Sorted(maps.Keys(p.Labels)) {
+		checkKubernetesLabel(ps, document.Child(document.Child(field, "labels"), key), key, p.Labels[key])
+	}
+	CheckRange(ps, document.Child(field, "max"), p.Max, 1, maxPoolNodes)
+	if p.GPU != (events.GPUChoice{}) && (p.GPU.Count < 1 || p.GPU.Count > MaxGPUsPerNode || gpumodel.Identify(gpumodel.SourceUser, p.GPU.Model).Model == "") {
+		ps.Add(document.Child(field, "gpu"), "%s is not the GPUs of a node; give a model and a count, like H100:8", p.GPU)
+	}
+	if p.Resource != "" && (p.GPU.Count == 0 || !matches(dnsName+"/"+labelValue, p.Resource)) {
+		ps.Add(document.Child(field, "resource"), "this says how a pod asks for the pool's GPUs; give gpu, and write it like nvidia.com/mig-1g.10gb")
+	}
+	if p.CPU == 0 {
+		ps.Add(document.Child(field, "cpu"), "the nodes have no cores; give what one has left for a task, like cpu: 200")
+	}
+	if p.Memory == 0 {
+		ps.Add(document.Child(field, "memory"), "the nodes have no memory; give what one has left for a task, like memory: 1800GB")
+	}
+	checkStartTimeout(ps, field, p.StartTimeout)
+}
+
+func checkKubernetesLabel(ps *document.Problems, field, key, value string) {
+	const advice = "use up to 63 letters, digits, ., _ and -"
+	if !matches(labelKey, key) {
+		ps.Add(field, "Kubernetes does not take the key %q; %s, after an optional DOMAIN/", key, advice)
+	} else if value != "" && !matches(labelValue, value) {
+		ps.Add(field, "Kubernetes does not take the value %q; %s", value, advice)
+	}
+}
+
+func checkStartTimeout(ps *document.Problems, field string, timeout *events.Duration) {
+	if timeout != nil && *timeout == 0 {
+		ps.Add(document.Child(field, "start_timeout"), "0 leaves a gang no time to start; write it like 10m")
+	}
+}
+
+const maxPoolNodes = 200_000
