@@ -62,7 +62,7 @@ func TestWhatTheMatcherPlacesPasses(t *testing.T) {
 		w.Submit("resources: {cpu: 4}")
 	}
 	for round := 0; len(w.State.Queue()) > 0; round++ {
-		facts, _ := new(scheduler.Matcher).Round(w.State, w.Now)
+		facts, _ := new(scheduler.Scheduler).Round(w.State, w.Now)
 		w.Apply("matcher", facts...)
 		for _, job := range w.State.Placed() {
 			w.Start(job)

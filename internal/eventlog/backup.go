@@ -75,7 +75,7 @@ func (l *Log) Backup(ctx context.Context, w io.Writer, files map[string][]byte, 
 	}
 	var snapshot *state.Snapshot
 	l.Read(func(st *state.State) {
-		snapshot, summary = st.Snapshot(), Summary{backupVersion, state.Format, time.Now().UTC(), st.Sequence, len(st.Kept())}
+		snapshot, summary = st.Snapshot(), Summary{backupVersion, state.Format, time.Now().UTC(), st.Sequence, len(st.Entries())}
 	})
 	packed, err := pack(snapshot)
 	if err != nil {

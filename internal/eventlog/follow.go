@@ -123,7 +123,7 @@ func (l *Log) fold(fact events.Event, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err == nil && l.Err() == nil {
-		err = cmp.Or(l.state.Apply(fact), l.state.Shelve(leftOpen))
+		err = cmp.Or(l.state.Apply(fact), l.state.Archive(leftOpen))
 	}
 	if err != nil {
 		l.end(err)

@@ -66,7 +66,7 @@ func readEvents(name string, data []byte) (trace Trace, err error) {
 		}
 	}
 	typical := typicalDuration(st, end)
-	for _, job := range st.Arrivals() {
+	for _, job := range st.AllJobs() {
 		arrival := arrivalOf(st, job, end, typical)
 		if at, isResumed := resumed[job.ID]; isResumed && job.Spec.Paused {
 			due, _ := job.Spec.NotBefore.Resolve(at, nil) // or intake has not written it, and it counts for nothing
@@ -146,7 +146,7 @@ func ranFor(job *state.Job, end time.Time) time.Duration {
 
 func typicalDuration(st *state.State, end time.Time) time.Duration {
 	var durations []time.Duration
-	for _, job := range st.Arrivals() {
+	for _, job := range st.AllJobs() {
 		if job.Last() != nil && !job.Last().Stage {
 			durations = append(durations, ranFor(job, end))
 		}

@@ -50,7 +50,7 @@ func TestCeilingsArrayLimitsAndDependenciesAreKept(t *testing.T) {
 				t.Errorf("%s makes %d of an array that is limited to %d", job.ID, inArray, limit)
 			}
 			for _, id := range job.Spec.After {
-				if _, first := st.Standing(st.Exact(id)); first != events.Succeeded {
+				if _, first := st.NameAndState(st.Exact(id)); first != events.Succeeded {
 					t.Errorf("%s starts while %s is %s", job.ID, id, first)
 				}
 			}
@@ -72,16 +72,16 @@ func TestFirmWorkKeepsOffOtherTeamsQuotas(t *testing.T) {
 				var owed int64
 				for _, team := range st.Teams() {
 					if team != own {
-						owed += max(0, int64(team.Quota[model])*events.WholeGPU-team.Firm[model])
+						owed += max(0, int64(team.Quota[model])*events.WholeGPU-team.NonPreemptible[model])
 					}
 				}
-				left := -st.Firm[model] - milli
-				for _, sort := range st.Sorts() {
+				left := -st.NonPreemptible[model] - milli
+				for _, sort := range st.DeviceTypes() {
 					if model == sort.GPU.Model || model == events.AnyModel {
 						left += sort.Usable
 					}
 				}
-				if left < owed && own.Firm[model]+milli > int64(own.Quota[model])*events.WholeGPU {
+				if left < owed && own.NonPreemptible[model]+milli > int64(own.Quota[model])*events.WholeGPU {
 					t.Errorf("%s leaves %d thousandths of %s, and other teams are owed %d", fact.Subject, left, model, owed)
 				}
 			}
@@ -103,10 +103,10 @@ func TestLongLivedMatcherDecidesAsAFreshOne(t *testing.T) {
 	firm.preemptible, firm.limits = false, false // which is when most is remembered
 	for _, m := range []mix{everything, firm} {
 		eachScene(t, 8, m, func(t *testing.T, s scene) {
-			var old scheduler.Matcher
+			var old scheduler.Scheduler
 			s.play(t, func(st *state.State, fact events.Event) {
 				facts, wake := old.Round(st, fact.Time)
-				if fresh, freshWake := new(scheduler.Matcher).Round(st, fact.Time); !reflect.DeepEqual(facts, fresh) || !wake.Equal(freshWake) {
+				if fresh, freshWake := new(scheduler.Scheduler).Round(st, fact.Time); !reflect.DeepEqual(facts, fresh) || !wake.Equal(freshWake) {
 					t.Fatalf("before fact %d the old matcher says\n%sand a fresh one\n%s", fact.Sequence, story(st, facts), story(st, fresh))
 				}
 			})
@@ -139,7 +139,7 @@ func wantSilence(t *testing.T, log []events.Event, now time.Time) {
 	for _, fact := range log {
 		apply(fact)
 	}
-	var matcher scheduler.Matcher
+	var matcher scheduler.Scheduler
 	for range 6 {
 		now = now.Add(time.Millisecond)
 		facts, wake := matcher.Round(st, now)
@@ -246,7 +246,7 @@ func TestEvictorStartsWithinTheGracePeriodAndVictimsLoseNoRetries(t *testing.T) 
 				}
 			case *events.JobPreempted:
 				evictions++
-				if !job.Last().Untold {
+				if !job.Last().EvictionUnannounced {
 					t.Errorf("%s is told of an eviction that no hold has made", job.ID)
 				}
 				if by := st.Job(data.By); since[by].IsZero() {
@@ -259,7 +259,7 @@ func TestEvictorStartsWithinTheGracePeriodAndVictimsLoseNoRetries(t *testing.T) 
 				delete(since, job)
 			}
 		})
-		for _, job := range end.Arrivals() {
+		for _, job := range end.AllJobs() {
 			if job.State != events.Succeeded && job.Outcome.Reason.Code != events.CodeTimeLimit {
 				t.Errorf("%s ends as %s: %s", job.ID, job.State, job.Outcome.Reason.Message)
 			}
@@ -282,7 +282,7 @@ func TestEveryVictimIsNeeded(t *testing.T) {
 			victim, by := st.Job(fact.Subject), st.Job(evicted.By)
 			isShort := func(name string) bool {
 				left := len(st.Node(name).GPUs)
-				for _, tenant := range st.Node(name).Tenants {
+				for _, tenant := range st.Node(name).Tasks {
 					job := tenant.Job
 					ends := job.Spec.Time > 0 && !job.Last().PlacedAt.Add(time.Duration(job.Spec.Time)).After(by.Hold.Start)
 					if job == victim || (job.State != events.Stopping && !ends && !slices.Contains(by.Hold.Victims, job.ID)) {
@@ -325,7 +325,7 @@ func TestNoJobStarvesUnderAStreamOfSmallOnes(t *testing.T) {
 				}
 			}
 			_, end := s.play(t)
-			for _, job := range end.Arrivals() {
+			for _, job := range end.AllJobs() {
 				if job.User != "user-c" && (len(job.Attempts) == 0 || job.Attempts[0].PlacedAt.After(sceneStart.Add(length))) {
 					t.Errorf("%s waits until the stream of %q has ended", job.ID, small)
 				}

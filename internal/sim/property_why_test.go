@@ -17,7 +17,7 @@ func TestWhyAgreesWithTheRoundAndNamesNoOtherTeamsJob(t *testing.T) {
 			if fact.Sequence%7 != 0 {
 				return
 			}
-			facts, _ := new(scheduler.Matcher).Round(st, fact.Time)
+			facts, _ := new(scheduler.Scheduler).Round(st, fact.Time)
 			for _, job := range st.Queue() {
 				plan := scheduler.Why(st, job, fact.Time)
 				starts := slices.ContainsFunc(facts, func(decided events.Event) bool {
@@ -28,7 +28,7 @@ func TestWhyAgreesWithTheRoundAndNamesNoOtherTeamsJob(t *testing.T) {
 					t.Fatalf("before fact %d at %s, %s starts: %t; why says %+v", fact.Sequence, fact.Time, job.ID, starts, plan)
 				}
 				text := fmt.Sprint(plan.Reasons, plan.Remedies, job.Waiting)
-				for _, other := range st.Arrivals() {
+				for _, other := range st.AllJobs() {
 					if other.Team != job.Team && strings.Contains(text, other.ID) {
 						t.Fatalf("%s learns of %s: %s", job.ID, other.ID, text)
 					}

@@ -153,7 +153,7 @@ func sampleLog(t testing.TB) string {
 	w.Now = time.Unix(0, 0).UTC()
 	w.Apply("intake", events.Event{Team: events.FleetTeam, Subject: "team-a", Data: &events.TeamChanged{Team: events.Team{Name: "team-a", Weight: 3}}})
 	done, running, givenUp := w.Submit("name: done"), w.Submit("name: running"), w.Submit("name: given-up")
-	for _, job := range w.State.Arrivals()[:2] {
+	for _, job := range w.State.AllJobs()[:2] {
 		tasks := []events.Task{{Pool: job.Spec.Pools[0].Name, Role: events.Worker, Rank: new(0), Node: "node-1"}}
 		w.Apply("matcher", job.Fact(&events.JobPlaced{Attempt: 1, Backend: events.HostsBackend, Tasks: tasks}))
 	}

@@ -98,7 +98,7 @@ type meter struct {
 
 func newMeter(st *state.State, first, last time.Time) *meter {
 	m := &meter{st: st, first: first, last: last, byDemand: map[int][]float64{}, rejections: []Rejection{}}
-	for _, sort := range st.Sorts() {
+	for _, sort := range st.DeviceTypes() {
 		m.capacity += sort.Usable
 	}
 	return m
@@ -106,7 +106,7 @@ func newMeter(st *state.State, first, last time.Time) *meter {
 
 func (m *meter) allocation() float64 {
 	booked := m.capacity
-	for _, sort := range m.st.Sorts() {
+	for _, sort := range m.st.DeviceTypes() {
 		booked -= sort.Free
 	}
 	return 100 * float64(booked) / float64(max(1, m.capacity))
@@ -215,7 +215,7 @@ func sizeOf(tasks []events.Task, milli int64) int {
 
 func (m *meter) measureWaits(r *Result, s *simulation) {
 	teams, sizes := map[string]*Waits{}, [len(sizeNames)]Waits{}
-	for _, job := range m.st.Arrivals() {
+	for _, job := range m.st.AllJobs() {
 		gang := slices.IndexFunc(job.Attempts, func(attempt *state.Attempt) bool { return !attempt.Stage })
 		if gang < 0 {
 			if s.jobs[job.ID].dropped {

@@ -67,9 +67,9 @@ type Setup struct {
 type simulation struct {
 	Setup
 	st      *state.State
-	matcher scheduler.Matcher
-	desk    booking.Desk
-	keeper  booking.Keeper
+	matcher scheduler.Scheduler
+	desk    booking.Granter
+	keeper  booking.Monitor
 	now     time.Time
 	timers  timers
 	wake    time.Time
@@ -95,7 +95,7 @@ func Run(ctx context.Context, setup Setup, arrivals []Arrival) (*Result, error) 
 	arrivals = slices.Clone(arrivals)
 	slices.SortStableFunc(arrivals, func(a, b Arrival) int { return a.At.Compare(b.At) })
 	s := &simulation{
-		Setup: setup, st: state.New(), matcher: scheduler.Matcher{Policy: setup.Policy, NoWaiting: setup.DropUnplaced},
+		Setup: setup, st: state.New(), matcher: scheduler.Scheduler{Policy: setup.Policy, NoWaiting: setup.DropUnplaced},
 		now: arrivals[0].At, jobs: map[string]*simulated{}, byKey: map[string]string{},
 	}
 	s.setUp(arrivals)

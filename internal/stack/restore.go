@@ -82,7 +82,7 @@ func Restore(ctx context.Context, p Process, path string) (restored Restored, er
 			}
 			defer func() { _ = file.Close() }()
 			return true, eventlog.Restore(ctx, conn, file, func(st *state.State, summary eventlog.Summary) ([]events.Event, error) {
-				restored = Restored{Paused: listRestored(st.Doubtful(time.Now())), Running: listRestored(st.Placed()), AccountsAsOf: summary.Taken}
+				restored = Restored{Paused: listRestored(st.MayHaveStarted(time.Now())), Running: listRestored(st.Placed()), AccountsAsOf: summary.Taken}
 				facts, err := restored.keepAccounts(ctx, conn, st, known)
 				return append(facts, events.Event{Team: events.FleetTeam, Subject: "log", Data: &events.LogRestored{Taken: summary.Taken}}), err
 			})

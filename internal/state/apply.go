@@ -32,16 +32,16 @@ func (s *State) Apply(fact events.Event) error {
 		s.level = max(s.level, data.Format)
 	case *events.SettingsChanged:
 		if !maps.Equal(s.Policy.GPURates, data.GPURates) {
-			s.closeRates(fact.Time)
+			s.recordRunningUsage(fact.Time)
 		}
 		formerLost := s.Policy.Timeouts.Lost
-		s.Policy, s.Reshaped = jobspec.FillPolicy(data.Policy), s.Sequence
+		s.Policy, s.FleetVersion = jobspec.FillPolicy(data.Policy), s.Sequence
 		for _, site := range s.siteByKey {
 			if site.BackendKind == events.HostsBackend && formerLost > s.Policy.Timeouts.Lost {
 				site.FormerLost = max(site.FormerLost, formerLost)
 			}
-			s.equip(site)
-			s.touch(site)
+			s.updateFingerprint(site)
+			s.markChanged(site)
 		}
 	case *events.SecretStored:
 		s.secrets[KeyOfSecret(fact.Team, data.Secret)] = data.Secret
@@ -50,7 +50,7 @@ func (s *State) Apply(fact events.Event) error {
 	case *events.UserReplaced:
 		s.replaceUser(data.Name, fact.Time)
 	case *events.LogRestored:
-		s.pauseDoubtful(fact.Time)
+		s.pauseAfterRestore(fact.Time)
 	case *events.TeamChanged:
 		s.setTeam(data.Team, true)
 	case *events.TeamRemoved:
@@ -77,7 +77,7 @@ func (s *State) Apply(fact events.Event) error {
 			s.applyToJob(member, fact)
 		}
 	}
-	s.expand(fact)
+	s.recordExpansion(fact)
 	return nil
 }
 
@@ -96,12 +96,12 @@ func (s *State) accept(fact events.Event, data *events.JobAccepted) {
 	}
 	job := s.newJob(fact, data)
 	var previous *Job
-	if len(s.kept) > 0 {
-		previous = s.kept[len(s.kept)-1].job
+	if len(s.ordered) > 0 {
+		previous = s.ordered[len(s.ordered)-1].job
 	}
-	job.reshapeBeside(previous)
+	job.updateShapeFrom(previous)
 	job.Within.addJob(job)
-	s.admit(entryOf(job), job, fact.Time)
+	s.addEntry(entryOf(job), job, fact.Time)
 }
 
 func (s *State) newJob(fact events.Event, data *events.JobAccepted) *Job {
@@ -116,23 +116,23 @@ func (s *State) newJob(fact events.Event, data *events.JobAccepted) *Job {
 	return job
 }
 
-// admit lists a new entry, and queues its job or its block.
-func (s *State) admit(entry *Entry, job *Job, at time.Time) {
+// addEntry lists a new entry, and queues its job or its block.
+func (s *State) addEntry(entry *Entry, job *Job, at time.Time) {
 	entry.array = s.arrayOf(entry)
 	if entry.array != nil {
-		s.extend(entry.array, entry)
+		s.extendArray(entry.array, entry)
 	}
 	s.index(entry)
 	s.team(job.Team)
-	s.queueUnlessStranded(job, at)
-	s.await(job, at)
+	s.queueOrAbandon(job, at)
+	s.linkDependencies(job, at)
 }
 
-// queueUnlessStranded abandons a job that can never run again.
-func (s *State) queueUnlessStranded(job *Job, at time.Time) {
+// queueOrAbandon abandons a job that can never run again.
+func (s *State) queueOrAbandon(job *Job, at time.Time) {
 	if job.CancelledBy != "" || job.failedDependency != nil || (job.Within != nil && job.Within.Over() && !job.Spec.Spill) {
 		s.abandon(job, at)
-	} else if job.run == nil {
+	} else if job.class == nil {
 		s.setState(job, events.Queued, at)
 	}
 }
@@ -144,7 +144,7 @@ func (s *State) applyToJob(job *Job, fact events.Event) {
 	job.LastEventID, job.TraceParent, job.LastSequence = fact.ID, fact.TraceParent, fact.Sequence
 	if attempt := job.live(len(job.Attempts)); attempt != nil {
 		for _, task := range attempt.Tasks {
-			s.touch(s.SiteOf(task))
+			s.markChanged(s.SiteOf(task))
 		}
 	}
 }
@@ -172,15 +172,15 @@ func (s *State) changeJob(job *Job, fact events.Event) bool {
 			s.evict(job, data, fact.Time)
 			return true
 		}
-		if attempt != nil && attempt.Untold {
-			attempt.Untold = false
+		if attempt != nil && attempt.EvictionUnannounced {
+			attempt.EvictionUnannounced = false
 			return true
 		}
 	case *events.JobPaused:
-		s.requeue(job, fact.Time, func() { job.Paused = true })
+		s.changeQueuedJob(job, fact.Time, func() { job.Paused = true })
 		return true
 	case *events.JobResumed:
-		s.requeue(job, fact.Time, func() { job.Paused = false })
+		s.changeQueuedJob(job, fact.Time, func() { job.Paused = false })
 		return true
 	case *events.JobRequeueing:
 		attempt := job.live(data.Attempt)
@@ -204,7 +204,7 @@ func (s *State) changeJob(job *Job, fact events.Event) bool {
 			s.Entry(job.ID).array.noteStart(fact.Time)
 			for _, task := range attempt.Tasks {
 				site := s.SiteOf(task)
-				site.Rest.Refusals, site.LaunchFailures = 0, LaunchFailures{}
+				site.Backoff.Refusals, site.LaunchFailures = 0, LaunchFailures{}
 			}
 			if attempt.State == events.Starting {
 				attempt.State = events.Running
@@ -261,7 +261,7 @@ func (s *State) evictVictims(holder *Job, fact events.Event) {
 		if victim := s.placed[id]; victim != nil {
 			fact.Data = Eviction(victim, holder)
 			s.applyToJob(victim, fact)
-			victim.Last().Untold = victim.Last().Eviction == fact.Data
+			victim.Last().EvictionUnannounced = victim.Last().Eviction == fact.Data
 		}
 	}
 }
@@ -305,14 +305,14 @@ func (s *State) finish(job *Job, outcome events.Outcome, at time.Time) {
 	if sub != nil {
 		s.finishMembers(sub, job, at)
 	} else {
-		s.weigh(entry, -1)
+		s.countSpecBytes(entry, -1)
 	}
 	if entry.array != nil {
 		s.endMembers(entry.array, job.indices(), outcome.State, at)
 	} else {
 		s.addToHistory(entry)
 	}
-	job.Dependents = s.notify(job.Dependents, ending{dependency{ID: job.ID, Name: job.Name, State: outcome.State}, nil, true}, at)
+	job.Dependents = s.notifyDependents(job.Dependents, ending{dependency{ID: job.ID, Name: job.Name, State: outcome.State}, nil, true}, at)
 }
 
 func (s *State) place(job *Job, fact events.Event, data *events.JobPlaced) bool {
@@ -333,7 +333,7 @@ func (s *State) place(job *Job, fact events.Event, data *events.JobPlaced) bool 
 		if !touched {
 			use = site.Use
 		}
-		if !site.holds(use, task) {
+		if !site.hasRoom(use, task) {
 			return false
 		}
 		trial[site] = use.With(site, task)
@@ -345,9 +345,9 @@ func (s *State) place(job *Job, fact events.Event, data *events.JobPlaced) bool 
 	if within != nil {
 		job.Last().ReservedUntil = within.End
 	}
-	s.book(job, +1, fact.Time)
+	s.bookAttempt(job, +1, fact.Time)
 	job.setWaiting(events.Reason{})
-	job.run.Since = fact.Time
+	job.class.Since = fact.Time
 	s.placed[job.ID], s.LongestGrace = job, max(s.LongestGrace, job.Grace())
 	next := events.Starting
 	if data.Stage {
@@ -362,13 +362,13 @@ func (s *State) endAttempt(job *Job, fact events.Event, data *events.AttemptEnde
 	if attempt == nil || !data.State.Final() {
 		return false
 	}
-	s.book(job, -1, fact.Time)
-	s.settle(job, fact.Time)
-	s.rest(attempt, data.Reason, fact.Time)
+	s.bookAttempt(job, -1, fact.Time)
+	s.recordUsage(job, fact.Time)
+	s.backOff(attempt, data.Reason, fact.Time)
 	if site, failures := s.LaunchFailuresAfter(job, data.Reason); site != nil {
 		site.LaunchFailures = failures
 	}
-	s.Freed = s.Sequence
+	s.LastFreed = s.Sequence
 	for i := range attempt.Tasks {
 		task := &attempt.Tasks[i]
 		task.Ended = true
@@ -390,24 +390,24 @@ func (s *State) endAttempt(job *Job, fact events.Event, data *events.AttemptEnde
 	job.NotBefore = data.NotBefore
 	if attempt.Stage && data.State == events.Succeeded {
 		job.StagedOn = attempt.Backend
-		job.Reshape()
+		job.UpdateShape()
 	}
-	s.queueUnlessStranded(job, fact.Time)
+	s.queueOrAbandon(job, fact.Time)
 	return true
 }
 
-// book puts the job's newest attempt on its sites and its team's account, or with sign -1 takes it off.
-func (s *State) book(job *Job, sign int, at time.Time) {
+// bookAttempt puts the job's newest attempt on its sites and its team's account, or with sign -1 takes it off.
+func (s *State) bookAttempt(job *Job, sign int, at time.Time) {
 	tasks := job.Last().Tasks
 	for i := range tasks {
 		site := s.SiteOf(tasks[i])
-		s.change(site, func() { site.book(Tenant{job, &tasks[i]}, sign) })
+		s.changeSite(site, func() { site.book(PlacedTask{job, &tasks[i]}, sign) })
 	}
-	s.charge(job, sign, at)
-	s.tally(job, sign)
+	s.chargeTeam(job, sign, at)
+	s.countPlaced(job, sign)
 }
 
-func (s *State) tally(job *Job, sign int) {
+func (s *State) countPlaced(job *Job, sign int) {
 	if job.Spec.Preemptible {
 		s.Evictable += sign
 	}
@@ -420,10 +420,10 @@ func (s *State) tally(job *Job, sign int) {
 }
 
 func (s *State) update(job *Job, data *events.JobUpdated, at time.Time) {
-	s.Freed = s.Sequence
-	s.requeue(job, at, func() {
+	s.LastFreed = s.Sequence
+	s.changeQueuedJob(job, at, func() {
 		job.update(data)
-		job.Reshape()
+		job.UpdateShape()
 	})
 }
 

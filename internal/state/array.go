@@ -178,8 +178,8 @@ func (a *Array) recount() {
 	}
 }
 
-// extend adds a part that has just been accepted, in place of any members that it reruns.
-func (s *State) extend(a *Array, part *Entry) {
+// extendArray adds a part that has just been accepted, in place of any members that it reruns.
+func (s *State) extendArray(a *Array, part *Entry) {
 	if len(a.Parts) > 0 && a.Unfinished == 0 {
 		s.removeFromHistory(a.Parts[0])
 	}
@@ -204,5 +204,5 @@ func (s *State) endMembers(a *Array, indices events.Indices, state events.State,
 	if a.Unfinished == 0 {
 		s.addToHistory(a.Parts[0])
 	}
-	a.Dependents = s.notify(a.Dependents, ending{dependency{ID: a.ID, Name: a.Name, State: state, OfArray: true}, indices, a.Unfinished == 0}, at)
+	a.Dependents = s.notifyDependents(a.Dependents, ending{dependency{ID: a.ID, Name: a.Name, State: state, OfArray: true}, indices, a.Unfinished == 0}, at)
 }

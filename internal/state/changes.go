@@ -5,18 +5,18 @@ import (
 	"slices"
 )
 
-// blockSize is how many neighbouring sites share one entry of changedIn.
-const blockSize = 64
+// sitesPerPage is how many neighbouring sites share one entry of pageChanged.
+const sitesPerPage = 64
 
 // SitesChangedAfter yields those of Sites whose Changed is later than a sequence. It skips
 // whole blocks of the others, so that a reader can keep an index at the cost of what changes.
 func (s *State) SitesChangedAfter(sequence uint64) iter.Seq[*Site] {
 	return func(yield func(*Site) bool) {
-		for block, changed := range s.changedIn {
+		for block, changed := range s.pageChanged {
 			if changed <= sequence {
 				continue
 			}
-			for _, site := range s.sites[block*blockSize : min((block+1)*blockSize, len(s.sites))] {
+			for _, site := range s.sites[block*sitesPerPage : min((block+1)*sitesPerPage, len(s.sites))] {
 				if site.Changed > sequence && !yield(site) {
 					return
 				}
@@ -25,16 +25,16 @@ func (s *State) SitesChangedAfter(sequence uint64) iter.Seq[*Site] {
 	}
 }
 
-// touch records that the newest fact has changed a site.
-func (s *State) touch(site *Site) {
+// markChanged records that the newest fact has changed a site.
+func (s *State) markChanged(site *Site) {
 	site.Changed = s.Sequence
 	if !site.Removed {
-		s.changedIn[site.Position/blockSize] = s.Sequence
+		s.pageChanged[site.Position/sitesPerPage] = s.Sequence
 	}
 }
 
-// relist adds a site to the list, or takes a removed one off. That changes each site that it moves.
-func (s *State) relist(site *Site) {
+// updateSiteList adds a site to the list, or takes a removed one off. That changes each site that it moves.
+func (s *State) updateSiteList(site *Site) {
 	at := site.Position
 	if site.Removed {
 		s.sites, site.Position = slices.Delete(s.sites, at, at+1), 0
@@ -45,17 +45,17 @@ func (s *State) relist(site *Site) {
 	for _, moved := range s.sites[at:] {
 		moved.Changed = s.Sequence
 	}
-	s.numberSites(at / blockSize)
+	s.numberSites(at / sitesPerPage)
 }
 
-// numberSites works out the positions and changedIn, from one block on.
+// numberSites works out the positions and pageChanged, from one block on.
 func (s *State) numberSites(block int) {
-	s.changedIn = s.changedIn[:block]
-	for sites := range slices.Chunk(s.sites[block*blockSize:], blockSize) {
+	s.pageChanged = s.pageChanged[:block]
+	for sites := range slices.Chunk(s.sites[block*sitesPerPage:], sitesPerPage) {
 		var changed uint64
 		for i, site := range sites {
-			site.Position, changed = len(s.changedIn)*blockSize+i, max(changed, site.Changed)
+			site.Position, changed = len(s.pageChanged)*sitesPerPage+i, max(changed, site.Changed)
 		}
-		s.changedIn = append(s.changedIn, changed)
+		s.pageChanged = append(s.pageChanged, changed)
 	}
 }

@@ -82,8 +82,8 @@ func (j *Job) countDependencies() {
 	j.Awaits = len(j.Spec.After) + len(j.Spec.AfterAny) + len(j.Spec.AfterEach) + min(1, j.MayFail)
 }
 
-// await links a new job, or the block of a new submission, to what it waits for.
-func (s *State) await(job *Job, at time.Time) {
+// linkDependencies links a new job, or the block of a new submission, to what it waits for.
+func (s *State) linkDependencies(job *Job, at time.Time) {
 	id, indices := job.ID, slices.Clone(job.indices())
 	for _, list := range jobspec.DependenciesOf(&job.Spec) {
 		for _, reference := range *list.References {
@@ -92,19 +92,19 @@ func (s *State) await(job *Job, at time.Time) {
 			if list.Kind == jobspec.AfterEach {
 				dependent.Indices = slices.Clone(indices)
 			}
-			s.link(dependent, target, at)
+			s.linkDependent(dependent, target, at)
 		}
 	}
 }
 
-// link tells a dependent of what has ended already, and lists it if that does not settle it.
-func (s *State) link(dependent Dependent, target Target, at time.Time) {
+// linkDependent tells a dependent of what has ended already, and lists it if that does not settle it.
+func (s *State) linkDependent(dependent Dependent, target Target, at time.Time) {
 	if sub, index := s.submissionOf(target.Job); target.Array == nil && sub != nil && sub.Current.Has(index) {
 		target.Array, dependent.Indices = s.arrays[sub.Array], events.IndicesFrom(index, index)
 	}
 	if array := target.Array; array != nil {
 		for _, end := range array.endings(dependent.Indices) {
-			if s.tell(&dependent, end, at) {
+			if s.applyEnding(&dependent, end, at) {
 				return
 			}
 		}
@@ -120,7 +120,7 @@ func (s *State) link(dependent Dependent, target Target, at time.Time) {
 	} else if member := s.Job(target.Job); member != nil && member.State.Final() {
 		end.dependency = dependency{ID: member.ID, Name: member.Name, State: member.State}
 	}
-	s.tell(&dependent, end, at)
+	s.applyEnding(&dependent, end, at)
 }
 
 // endings says how the members with some indices, or all, have finished so far. Failures come first.
@@ -152,11 +152,11 @@ func ByState(picks []Pick) (map[events.State]events.Indices, map[events.State]in
 	return byState, counts
 }
 
-// notify tells dependents of an end, and returns those that still wait.
-func (s *State) notify(dependents []Dependent, end ending, at time.Time) []Dependent {
+// notifyDependents tells dependents of an end, and returns those that still wait.
+func (s *State) notifyDependents(dependents []Dependent, end ending, at time.Time) []Dependent {
 	waiting := dependents[:0]
 	for _, dependent := range dependents {
-		if !s.tell(&dependent, end, at) {
+		if !s.applyEnding(&dependent, end, at) {
 			waiting = append(waiting, dependent)
 		}
 	}
@@ -166,8 +166,8 @@ func (s *State) notify(dependents []Dependent, end ending, at time.Time) []Depen
 	return waiting
 }
 
-// tell applies an end to a dependent, and reports whether nothing more can change it.
-func (s *State) tell(d *Dependent, end ending, at time.Time) (settled bool) {
+// applyEnding applies an end to a dependent, and reports whether nothing more can change it.
+func (s *State) applyEnding(d *Dependent, end ending, at time.Time) (settled bool) {
 	var among events.Indices
 	if d.Indices != nil {
 		among = d.Indices.Intersect(end.indices)
@@ -190,7 +190,7 @@ func (s *State) tell(d *Dependent, end ending, at time.Time) (settled bool) {
 	case d.Kind == jobspec.AfterFailure:
 		change = func(job *Job) { s.missFailure(job, end.dependency, at) }
 	default:
-		change = func(job *Job) { s.meet(job, at) }
+		change = func(job *Job) { s.meetDependency(job, at) }
 	}
 	if d.Kind != jobspec.AfterEach {
 		among = nil
@@ -218,19 +218,19 @@ func (s *State) changeQueued(id string, only events.Indices, change func(*Job)) 
 	}
 }
 
-func (s *State) meet(job *Job, at time.Time) {
+func (s *State) meetDependency(job *Job, at time.Time) {
 	if job.Awaits > 1 {
 		job.Awaits--
 		return
 	}
-	s.requeue(job, at, func() { job.Awaits = 0 })
+	s.changeQueuedJob(job, at, func() { job.Awaits = 0 })
 }
 
 // meetFailure counts all of after_failure as one dependency, which its first failure meets.
 func (s *State) meetFailure(job *Job, at time.Time) {
 	if job.MayFail > 0 {
 		job.MayFail = 0
-		s.meet(job, at)
+		s.meetDependency(job, at)
 	}
 }
 
@@ -263,7 +263,7 @@ func (s *State) Awaited(job *Job, most int) (awaited []Awaited) {
 			if list.Kind == jobspec.AfterEach {
 				target.Indices = events.IndicesFrom(job.Index(), job.Index())
 			}
-			name, state := s.Standing(target)
+			name, state := s.NameAndState(target)
 			if list.Kind == jobspec.AfterFailure && state == events.Failed {
 				found = nil
 				break

@@ -40,14 +40,14 @@ type Entry struct {
 
 	// It has one of these four.
 	job        *Job
-	shelf      *shelf
+	archive    *archive
 	submission *Submission
 	Summary    *Summary `json:"summary,omitzero"`
 
-	Line       int `json:"line"` // on that shelf
-	array      *Array
-	namesake   *Entry // the one before it of its user's and its name
-	replacedBy string
+	Line           int `json:"line"` // on that shelf
+	array          *Array
+	previousOfName *Entry // the one before it of its user's and its name
+	replacedBy     string
 }
 
 func entryOf(job *Job) *Entry {
@@ -115,7 +115,7 @@ func (e *Entry) currentIndices() events.Indices {
 
 // index lists an entry that is newer than all that are listed.
 func (s *State) index(entry *Entry) {
-	s.entries[entry.ID], s.kept = entry, append(s.kept, entry)
+	s.entries[entry.ID], s.ordered = entry, append(s.ordered, entry)
 	if entry.Key != "" {
 		s.entriesByKey[entry.Key] = entry
 	}
@@ -126,13 +126,13 @@ func (s *State) index(entry *Entry) {
 		old.replacedBy = entry.ID
 	}
 	if entry.Ended == "" && (entry.submission == nil || entry.submission.unfinished > 0) {
-		s.weigh(entry, +1)
+		s.countSpecBytes(entry, +1)
 	}
 }
 
 // reindex works out all that follows from the kept entries, which are in order of acceptance.
 func (s *State) reindex(kept []*Entry) {
-	s.kept, s.entries = make([]*Entry, 0, len(kept)), make(map[string]*Entry, len(kept))
+	s.ordered, s.entries = make([]*Entry, 0, len(kept)), make(map[string]*Entry, len(kept))
 	s.entriesByKey, s.newestByName = make(map[string]*Entry, len(s.entriesByKey)), make(map[jobName]*Entry, len(s.newestByName))
 	s.history, s.historyWeight = nil, Weight{}
 	clear(s.specBytes)
@@ -164,7 +164,7 @@ func (s *State) reindex(kept []*Entry) {
 // eachEntry yields the kept entries, each followed by those of its members by index.
 func (s *State) eachEntry() iter.Seq[*Entry] {
 	return func(yield func(*Entry) bool) {
-		for _, entry := range s.kept {
+		for _, entry := range s.ordered {
 			if !yield(entry) {
 				return
 			} else if entry.submission == nil {
@@ -190,11 +190,11 @@ func (s *State) Entry(id string) *Entry {
 	return nil
 }
 
-// Kept returns the entry of every separate job and every submission that is kept, in order of acceptance.
-func (s *State) Kept() []*Entry { return s.kept }
+// Entries returns the entry of every separate job and every submission that is kept, in order of acceptance.
+func (s *State) Entries() []*Entry { return s.ordered }
 
-// KeptAfter returns those accepted after a sequence.
-func (s *State) KeptAfter(sequence uint64) []*Entry { return entriesAfter(s.kept, sequence) }
+// EntriesAfter returns those accepted after a sequence.
+func (s *State) EntriesAfter(sequence uint64) []*Entry { return entriesAfter(s.ordered, sequence) }
 
 func entriesAfter(entries []*Entry, sequence uint64) []*Entry {
 	return entries[sort.Search(len(entries), func(i int) bool { return entries[i].Sequence > sequence }):]
@@ -222,9 +222,9 @@ func (s *State) unfinished(id string) *Job {
 	return nil
 }
 
-// Arrivals opens every job that is kept, members too, in order of acceptance. It is for a state that shelves none.
-func (s *State) Arrivals() (jobs []*Job) {
-	for _, entry := range s.kept {
+// AllJobs opens every job that is kept, members too, in order of acceptance. It is for a state that shelves none.
+func (s *State) AllJobs() (jobs []*Job) {
+	for _, entry := range s.ordered {
 		if entry.submission == nil {
 			jobs = append(jobs, s.Open(entry))
 			continue

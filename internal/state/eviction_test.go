@@ -13,7 +13,7 @@ func TestAnEvictionIsWholeOnceItsFirstFactIsStored(t *testing.T) {
 	const nodes, victims = 160, 160 * 8
 	w := statetest.New(t, fmt.Sprintf("nodes: [{name: n, count: %d, cpu: 64, memory: 64GB, gpus: [{name: NVIDIA L4, count: 8}]}]", nodes))
 	round := func() []events.Event {
-		facts, _ := new(scheduler.Matcher).Round(w.State, w.Now)
+		facts, _ := new(scheduler.Scheduler).Round(w.State, w.Now)
 		return facts
 	}
 	for range victims {

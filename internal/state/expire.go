@@ -26,8 +26,8 @@ type Weight struct {
 // summaryBytes is about what the state spends on an entry.
 const summaryBytes = 512
 
-// mostFailuresKept is how many of an array's failed members keep their details for as long as its summary stays.
-const mostFailuresKept = 100
+// maxFailuresKept is how many of an array's failed members keep their details for as long as its summary stays.
+const maxFailuresKept = 100
 
 // Summary is what is left of a job whose details have expired. It answers a repeated key, and whoever waits for the job.
 type Summary struct {
@@ -48,7 +48,7 @@ func (e *Entry) summaryJob() *Job {
 	}
 	fact := events.Event{ID: "expired-" + e.ID, Source: Source("intake"), Subject: e.ID, Time: e.Summary.SubmittedAt, Team: e.Team, Sequence: e.Sequence, Data: accepted}
 	return &Job{
-		JobAccepted: accepted, Accepted: fact, Team: e.Team, Asks: &accepted.Spec,
+		JobAccepted: accepted, Accepted: fact, Team: e.Team, AttemptSpec: &accepted.Spec,
 		Expired: true, State: e.Ended, Outcome: e.Summary.Outcome, FinishedAt: e.FinishedAt, LastSequence: e.EndSequence,
 	}
 }
@@ -67,8 +67,8 @@ func (s *State) SpecBytesOf(team, user string) int64 {
 	return s.specBytes[jobName{team: team, user: user}]
 }
 
-// weigh counts an entry's spec against its user, or with sign -1 no longer.
-func (s *State) weigh(entry *Entry, sign int64) {
+// countSpecBytes counts an entry's spec against its user, or with sign -1 no longer.
+func (s *State) countSpecBytes(entry *Entry, sign int64) {
 	s.specBytes[jobName{team: entry.Team, user: entry.User}] += sign * entry.SpecBytes
 }
 
@@ -131,7 +131,7 @@ func (s *State) expire(data *events.HistoryExpired) {
 	for _, head := range s.history {
 		switch border, end := data.Teams[head.Team], head.AsEnded(); {
 		case end.Sequence <= border.Summaries:
-			for _, part := range head.unit() {
+			for _, part := range head.expiresWith() {
 				changed[part] = nil
 			}
 		case end.Sequence <= border.Details && end.Jobs > 0:
@@ -144,8 +144,8 @@ func (s *State) expire(data *events.HistoryExpired) {
 	s.expireSites(data.Through)
 }
 
-// unit returns the entries that expire together with one of History.
-func (e *Entry) unit() []*Entry {
+// expiresWith returns the entries that expire together with one of History.
+func (e *Entry) expiresWith() []*Entry {
 	if e.array != nil {
 		return e.array.Parts
 	}
@@ -164,9 +164,9 @@ func (s *State) summarise(head *Entry, changed map[*Entry]*Entry) {
 			return false
 		}
 		failures++
-		return failures <= mostFailuresKept
+		return failures <= maxFailuresKept
 	}
-	for _, part := range slices.Backward(head.unit()) {
+	for _, part := range slices.Backward(head.expiresWith()) {
 		if part.submission != nil {
 			s.summariseMembers(part.submission, keeps)
 		} else if part.Summary == nil && !keeps(part) {
@@ -183,7 +183,7 @@ func (s *State) guardsName(entry *Entry, changed map[*Entry]*Entry) bool {
 	if s.newestByName[jobName{entry.Team, entry.User, entry.Name}] != entry {
 		return false
 	}
-	for older := entry.namesake; older != nil; older = older.namesake {
+	for older := entry.previousOfName; older != nil; older = older.previousOfName {
 		into, isChanged := changed[older]
 		if ended, _ := older.end(); ended != "" && (!isChanged || into != nil) {
 			return true
@@ -196,7 +196,7 @@ func (s *State) guardsName(entry *Entry, changed map[*Entry]*Entry) bool {
 func (s *State) summaryOf(entry *Entry) *Entry {
 	job, summary := s.Open(entry), *entry
 	summary.Summary = &Summary{job.SpecDigest, job.Accepted.Time, job.Outcome}
-	summary.Reservation, summary.Environment, summary.job, summary.shelf, summary.Line = "", "", nil, nil, 0
+	summary.Reservation, summary.Environment, summary.job, summary.archive, summary.Line = "", "", nil, nil, 0
 	return &summary
 }
 
@@ -225,8 +225,8 @@ func (s *State) summariseMembers(sub *Submission, keeps func(*Entry) bool) {
 
 // replaceEntries lists the kept jobs anew, since a map that is only deleted from never shrinks.
 func (s *State) replaceEntries(changed map[*Entry]*Entry) {
-	kept := make([]*Entry, 0, len(s.kept))
-	for _, entry := range s.kept {
+	kept := make([]*Entry, 0, len(s.ordered))
+	for _, entry := range s.ordered {
 		if into, isChanged := changed[entry]; !isChanged {
 			kept = append(kept, entry)
 		} else if into != nil {
@@ -235,22 +235,22 @@ func (s *State) replaceEntries(changed map[*Entry]*Entry) {
 	}
 	s.reindex(kept)
 	s.ended = slices.DeleteFunc(slices.Clone(s.ended), func(entry *Entry) bool { return s.Entry(entry.ID) != entry })
-	s.shelved = len(s.ended)
-	if open := slices.IndexFunc(s.ended, func(entry *Entry) bool { return entry.shelf == nil }); open >= 0 {
-		s.shelved = open
+	s.archived = len(s.ended)
+	if open := slices.IndexFunc(s.ended, func(entry *Entry) bool { return entry.archive == nil }); open >= 0 {
+		s.archived = open
 	}
 }
 
 func (s *State) expireReservations(before time.Time) {
 	named := map[string]bool{}
-	for _, entry := range s.kept {
+	for _, entry := range s.ordered {
 		named[entry.Reservation] = true
 	}
 	for _, r := range slices.Clone(s.reservations) {
 		r.jobs = slices.DeleteFunc(r.jobs, func(job *Job) bool { return !s.isOpen(job) })
 		r.submissions = slices.DeleteFunc(r.submissions, func(sub *Submission) bool { return s.entries[sub.ID] == nil })
 		if r.Over() && r.ClosedAt.Before(before) && !named[r.ID] {
-			s.forget(r)
+			s.removeReservation(r)
 		}
 	}
 }

@@ -54,8 +54,8 @@ func cutIndices(reference string) (base, indices string, found bool) {
 	return reference[:open], reference[open+1 : len(reference)-1], true
 }
 
-// Standing returns a target's name and state, which are empty if it has expired.
-func (s *State) Standing(t Target) (name string, state events.State) {
+// NameAndState returns a target's name and state, which are empty if it has expired.
+func (s *State) NameAndState(t Target) (name string, state events.State) {
 	switch entry := s.Entry(t.Job); {
 	case t.Array != nil && t.Indices == nil && t.Array.Unfinished == 0:
 		return t.Array.Name, t.Array.Ended()
@@ -216,7 +216,7 @@ func (s *State) findPrefix(l Lookup, prefix string) (Target, *events.Refusal) {
 			found = append(found, id)
 		}
 	}
-	for _, entry := range s.kept {
+	for _, entry := range s.ordered {
 		consider(entry.ID, entry.Team)
 		if entry.array != nil {
 			consider(entry.array.ID, entry.Team)
@@ -237,9 +237,9 @@ type jobName struct{ team, user, name string }
 // listName makes an entry the newest of its name. The parts of an array that follow each other are listed once.
 func (s *State) listName(entry *Entry) {
 	name := jobName{entry.Team, entry.User, entry.Name}
-	entry.namesake = s.newestByName[name]
-	if entry.namesake != nil && entry.array != nil && entry.namesake.array == entry.array && entry.array.Name != "" {
-		entry.namesake = entry.namesake.namesake
+	entry.previousOfName = s.newestByName[name]
+	if entry.previousOfName != nil && entry.array != nil && entry.previousOfName.array == entry.array && entry.array.Name != "" {
+		entry.previousOfName = entry.previousOfName.previousOfName
 	}
 	s.newestByName[name] = entry
 }
@@ -253,7 +253,7 @@ func (s *State) HasName(caller Caller, name string) bool {
 func (s *State) named(l Lookup, name string) (newest []*Entry) {
 	consider := func(entry *Entry) {
 		for entry != nil && entry.array != nil && entry.array.ID == l.NotIn && entry.array.Name != "" {
-			entry = entry.namesake
+			entry = entry.previousOfName
 		}
 		if entry != nil {
 			newest = append(newest, entry)
@@ -300,7 +300,7 @@ func (s *State) chooseNamed(l Lookup, named []*Entry) (Target, *events.Refusal) 
 		ended, _ := other.end()
 		if ended == "" || (ended == events.Failed && l.Intent == Await) {
 			rivals = append(rivals, other)
-		} else if len(target.Namesakes) < mostListed {
+		} else if len(target.Namesakes) < maxListed {
 			target.Namesakes = append(target.Namesakes, other.target().Reference())
 		}
 	}
@@ -308,8 +308,8 @@ func (s *State) chooseNamed(l Lookup, named []*Entry) (Target, *events.Refusal) 
 		return target, nil
 	}
 	var listed []string
-	for _, entry := range append([]*Entry{newest}, rivals[:min(len(rivals), mostListed-1)]...) {
-		_, state := s.Standing(entry.target())
+	for _, entry := range append([]*Entry{newest}, rivals[:min(len(rivals), maxListed-1)]...) {
+		_, state := s.NameAndState(entry.target())
 		listed = append(listed, fmt.Sprintf("%s (%s)", entry.target().Reference(), state))
 	}
 	if more := len(rivals) + 1 - len(listed); more > 0 {
@@ -319,14 +319,14 @@ func (s *State) chooseNamed(l Lookup, named []*Entry) (Target, *events.Refusal) 
 		newest.Name, strings.Join(listed, ", "), cmp.Or(l.ByNameAs, "--name "))
 }
 
-// mostListed bounds the jobs that a message names.
-const mostListed = 10
+// maxListed bounds the jobs that a message names.
+const maxListed = 10
 
 // namesakesOf returns the other jobs and arrays of an entry's name that had not ended when it was accepted.
 // Those that have been cancelled or rerun are not what anybody means.
 func namesakesOf(newest *Entry) (beside []*Entry) {
 	seen := map[*Array]bool{newest.target().Array: true}
-	for other := newest.namesake; other != nil; other = other.namesake {
+	for other := newest.previousOfName; other != nil; other = other.previousOfName {
 		if array := other.target().Array; array != nil && seen[array] {
 			continue
 		} else if array != nil {

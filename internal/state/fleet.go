@@ -9,19 +9,19 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Sort is the devices that a spec cannot tell apart, and how much of them the nodes have,
+// DeviceType is the devices that a spec cannot tell apart, and how much of them the nodes have,
 // in thousandths.
-type Sort struct {
+type DeviceType struct {
 	GPU events.GPU // one of them, without what sets it apart
 	// Installed counts them all, Usable those that are in service, and Free what of those is not booked.
 	Installed, Usable, Free int64
 }
 
-// Sorts returns every sort of device that has been reported. The list only grows.
-func (s *State) Sorts() []*Sort { return s.sorts }
+// DeviceTypes returns every sort of device that has been reported. The list only grows.
+func (s *State) DeviceTypes() []*DeviceType { return s.deviceTypes }
 
 func (s *State) applyToSite(data any) {
-	s.Reshaped, s.Freed = s.Sequence, s.Sequence
+	s.FleetVersion, s.LastFreed = s.Sequence, s.Sequence
 	switch data := data.(type) {
 	case *events.NodeReported:
 		s.reportSite(siteKey{name: data.Name}, data.Node, 0)
@@ -52,12 +52,12 @@ func (s *State) applyToSite(data any) {
 
 func (s *State) changeNode(name string, change func(*Site)) {
 	if site := s.Node(name); site != nil {
-		s.reshape(site, func() { change(site) })
+		s.changeMachine(site, func() { change(site) })
 	}
 }
 
-func (s *State) reshape(site *Site, change func()) {
-	s.change(site, change)
+func (s *State) changeMachine(site *Site, change func()) {
+	s.changeSite(site, change)
 	for _, r := range site.Reservations {
 		r.Changed = s.Sequence
 	}
@@ -69,7 +69,7 @@ func (s *State) reportSite(key siteKey, node events.Node, limit int) {
 		site = &Site{IsOffer: key.isOffer, Removed: true, Since: s.Sequence, milliByID: map[string]int{}}
 		s.siteByKey[key] = site
 	}
-	s.reshape(site, func() {
+	s.changeMachine(site, func() {
 		// Another agent with the same name is a new machine.
 		site.Retired = site.Retired && site.Agent == node.Agent
 		site.Removed = site.Retired || (key.isOffer && limit <= 0)
@@ -78,31 +78,31 @@ func (s *State) reportSite(key siteKey, node events.Node, limit int) {
 		site.FormerLost = 0
 		s.listQuota(site, +1)
 		site.markQuarantined()
-		site.Sorts = s.sortsOf(node.GPUs)
-		s.equip(site)
+		site.DeviceTypes = s.deviceTypesOf(node.GPUs)
+		s.updateFingerprint(site)
 		site.alignMilli()
 	})
 }
 
-// change keeps the list of sites and the totals of the sorts in step with a change to a site.
-func (s *State) change(site *Site, change func()) {
+// changeSite keeps the list of sites and the totals of the sorts in step with a change to a site.
+func (s *State) changeSite(site *Site, change func()) {
 	wasRemoved := site.Removed
-	s.meter(site)
-	s.count(site, -1)
+	s.meterReservations(site)
+	s.countDevices(site, -1)
 	change()
-	s.count(site, +1)
+	s.countDevices(site, +1)
 	if site.Removed != wasRemoved {
-		s.relist(site)
+		s.updateSiteList(site)
 	}
-	s.touch(site)
+	s.markChanged(site)
 }
 
-func (s *State) count(site *Site, sign int64) {
+func (s *State) countDevices(site *Site, sign int64) {
 	if site.Removed || site.IsOffer {
 		return
 	}
-	for i, at := range site.Sorts {
-		sort := s.sorts[at]
+	for i, at := range site.DeviceTypes {
+		sort := s.deviceTypes[at]
 		sort.Installed += sign * events.WholeGPU
 		if site.InService() && site.GPUs[i].InService() {
 			sort.Usable += sign * events.WholeGPU
@@ -111,22 +111,22 @@ func (s *State) count(site *Site, sign int64) {
 	}
 }
 
-func (s *State) sortsOf(gpus []events.GPU) []int {
+func (s *State) deviceTypesOf(gpus []events.GPU) []int {
 	sorts := make([]int, len(gpus))
 	for i, gpu := range gpus {
 		key := events.GPU{Kind: gpu.Kind, Model: gpu.Model, MemoryGiB: gpu.MemoryGiB, VRAMMiB: gpu.VRAMMiB, Profile: gpu.Profile, Unified: gpu.Unified}
-		at, known := s.sortByKey[key]
+		at, known := s.deviceTypeByKey[key]
 		if !known {
-			at, s.sorts = len(s.sorts), append(s.sorts, &Sort{GPU: key})
-			s.sortByKey[key] = at
+			at, s.deviceTypes = len(s.deviceTypes), append(s.deviceTypes, &DeviceType{GPU: key})
+			s.deviceTypeByKey[key] = at
 		}
 		sorts[i] = at
 	}
 	return sorts
 }
 
-// equip gives a site the volumes of its backend, and works out its Build.
-func (s *State) equip(site *Site) {
+// updateFingerprint gives a site the volumes of its backend, and works out its Build.
+func (s *State) updateFingerprint(site *Site) {
 	site.Volumes = map[string]events.Volume{}
 	for name, backends := range s.Policy.Volumes {
 		if volume, mapped := backends[site.Backend]; mapped {
@@ -140,7 +140,7 @@ func (s *State) equip(site *Site) {
 	}
 	hash := fnv.New64a()
 	_ = json.NewEncoder(hash).Encode([]any{machine, site.Volumes}) // neither these nor a hash can fail
-	site.Build = hash.Sum64()
+	site.Fingerprint = hash.Sum64()
 	_ = json.NewEncoder(hash).Encode(site.Labels)
-	site.LabelledBuild = hash.Sum64()
+	site.LabelledFingerprint = hash.Sum64()
 }

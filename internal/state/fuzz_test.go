@@ -37,7 +37,7 @@ func FuzzLoad(f *testing.F) {
 	addWithoutEachKey(addSeed())
 	w.Succeed(job)
 	addSeed()
-	if err := w.State.Shelve(0); err != nil {
+	if err := w.State.Archive(0); err != nil {
 		f.Fatal(err)
 	}
 	addWithoutEachKey(addSeed())

@@ -32,7 +32,7 @@ func (s *State) setQuarantine(node, gpuID, reason string) {
 			site.Quarantines = nil
 		}
 		site.markQuarantined()
-		s.equip(site)
+		s.updateFingerprint(site)
 	})
 }
 
@@ -65,7 +65,7 @@ func (s *State) LaunchFailuresAfter(job *Job, reason events.Reason) (*Site, Laun
 	if attempt.Sequence > failures.Sequence {
 		failures.Rounds, failures.Sequence = failures.Rounds+1, s.Sequence
 	}
-	pools := job.Asks.Pools
+	pools := job.AttemptSpec.Pools
 	plain := slices.ContainsFunc(pools, func(pool events.Pool) bool { return pool.Name == reason.Pool && pool.Image == "" })
 	failures.User = cmp.Or(failures.User, job.User)
 	failures.OfNode = failures.OfNode || plain || failures.User != job.User

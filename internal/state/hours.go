@@ -6,8 +6,8 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// meter brings the hours of a site's reservations up to the newest fact, before the site changes.
-func (s *State) meter(site *Site) {
+// meterReservations brings the hours of a site's reservations up to the newest fact, before the site changes.
+func (s *State) meterReservations(site *Site) {
 	for _, r := range site.Reservations {
 		if !r.Start.Before(s.clock) {
 			break
@@ -23,7 +23,7 @@ func (r *Reservation) addHours(hours *events.GPUHours, site *Site, now time.Time
 	if length <= 0 {
 		return
 	}
-	for _, tenant := range site.Tenants {
+	for _, tenant := range site.Tasks {
 		kind := &hours.Lent
 		if tenant.Job.Last().Reservation == r {
 			kind = &hours.Used
@@ -59,7 +59,7 @@ func (s *State) ReservedHours(now time.Time) map[string]float64 {
 	for _, r := range s.calendar {
 		byTeam[r.Team] += r.Hours(now).Remaining
 	}
-	for _, left := range s.Remnants(now) {
+	for _, left := range s.ReleasedUses(now) {
 		byTeam[left.Team] += float64(left.GPUs[events.AnyModel]) * left.Until.Sub(now).Hours()
 	}
 	return byTeam
@@ -73,7 +73,7 @@ func (s *State) BookableGPUHours() int { return BookableHours * s.InstalledGPUs(
 
 // InstalledGPUs counts the devices of a model, or of AnyModel, on the fleet's nodes.
 func (s *State) InstalledGPUs(model string) (gpus int) {
-	for _, sort := range s.Sorts() {
+	for _, sort := range s.DeviceTypes() {
 		if sort.GPU.Kind.HandedOut() && (model == events.AnyModel || model == sort.GPU.Model) {
 			gpus += int(sort.Installed / events.WholeGPU)
 		}
@@ -81,15 +81,15 @@ func (s *State) InstalledGPUs(model string) (gpus int) {
 	return gpus
 }
 
-// Remnant is what a job still has of a reservation that was released under it.
-type Remnant struct {
+// ReleasedUse is what a job still has of a reservation that was released under it.
+type ReleasedUse struct {
 	Team  string
 	GPUs  map[string]int
 	Until time.Time
 }
 
-// Remnants count against their teams' limits, or releasing early would be a way round those.
-func (s *State) Remnants(now time.Time) (remnants []Remnant) {
+// ReleasedUses count against their teams' limits, or releasing early would be a way round those.
+func (s *State) ReleasedUses(now time.Time) (remnants []ReleasedUse) {
 	for _, r := range s.reservations {
 		if r.Release == nil || !r.End.After(now) {
 			continue
@@ -98,7 +98,7 @@ func (s *State) Remnants(now time.Time) (remnants []Remnant) {
 			if !s.IsPlaced(job.ID) || job.Last().Reservation != r || !job.GoneBy(now).After(now) {
 				continue
 			}
-			left := Remnant{Team: r.Team, GPUs: map[string]int{}, Until: job.GoneBy(now)}
+			left := ReleasedUse{Team: r.Team, GPUs: map[string]int{}, Until: job.GoneBy(now)}
 			for _, task := range job.Last().Tasks {
 				for _, gpu := range task.GPUs {
 					left.GPUs[gpu.Model]++

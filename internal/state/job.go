@@ -18,8 +18,8 @@ type Job struct {
 	Within *Reservation `json:"-"`
 	// StagedOn is the backend on which its stage has succeeded, and to which its gang is then tied.
 	StagedOn string `json:"staged_on,omitzero"`
-	// Asks is what its next attempt needs: the stage or the gang. Shape goes with that, and GangShape with Spec.
-	Asks             *events.JobSpec `json:"-"`
+	// AttemptSpec is what its next attempt needs: the stage or the gang. Shape goes with that, and GangShape with Spec.
+	AttemptSpec      *events.JobSpec `json:"-"`
 	Shape, GangShape Shape           `json:"-"`
 
 	State        events.State  `json:"state,omitzero"`
@@ -51,7 +51,7 @@ type Job struct {
 	TraceParent  string `json:"trace_parent,omitzero"`
 	LastSequence uint64 `json:"last_sequence,omitzero"`
 
-	run              *Run // while it is queued
+	class            *EquivalenceClass // while it is queued
 	failedDependency *dependency
 	submission       *Submission // of a member or a block
 }
@@ -71,8 +71,8 @@ type Attempt struct {
 	Outcome       *events.Outcome `json:"outcome,omitzero"`  // from when it is stopping
 
 	Eviction *events.JobPreempted `json:"eviction,omitzero"`
-	// Untold says that a hold has evicted it, and that its job.preempted has yet to follow.
-	Untold bool `json:"untold,omitzero"`
+	// EvictionUnannounced says that a hold has evicted it, and that its job.preempted has yet to follow.
+	EvictionUnannounced bool `json:"untold,omitzero"`
 	// Signals is those that users have had sent to its tasks, in order.
 	Signals []*events.JobSignalled `json:"signals,omitzero"`
 	// RequeueKey is that of the request to requeue the job, which is an eviction too.
@@ -93,8 +93,8 @@ func (j *Job) key() string {
 	return j.ID + "/" + strconv.Itoa(j.Serial)
 }
 
-// IsHeldBack reports whether the job waits for other jobs, for its user or for its not_before, and so not for nodes.
-func (j *Job) IsHeldBack(now time.Time) bool {
+// IsGated reports whether the job waits for other jobs, for its user or for its not_before, and so not for nodes.
+func (j *Job) IsGated(now time.Time) bool {
 	return j.Awaits > 0 || j.Paused || (len(j.Attempts) == 0 && j.NotBefore.After(now))
 }
 

@@ -141,13 +141,13 @@ func (r rate) over(from, to, minutely time.Time) iter.Seq[Spending] {
 	}
 }
 
-// settle enters the job's newest attempt, up to a time, in the ledger, which outlasts the job.
-func (s *State) settle(job *Job, until time.Time) {
+// recordUsage enters the job's newest attempt, up to a time, in the ledger, which outlasts the job.
+func (s *State) recordUsage(job *Job, until time.Time) {
 	minutely := until.Add(-minutelyFor - time.Hour).Truncate(time.Hour) // an hour more, for a reader whose clock is behind
 	for _, r := range s.ratesOf(job, make([]rate, 0, 2)) {
 		line, at := s.ledger[r.Account], -1
 		entries := len(line)
-		for spent := range r.over(s.unsettledFrom(job), until, minutely) {
+		for spent := range r.over(s.unrecordedFrom(job), until, minutely) {
 			line, at = spend(line, spent, at+1)
 		}
 		if len(line) > entries {
@@ -156,13 +156,13 @@ func (s *State) settle(job *Job, until time.Time) {
 	}
 }
 
-func (s *State) unsettledFrom(job *Job) time.Time { return Latest(job.Last().PlacedAt, s.ratedFrom) }
+func (s *State) unrecordedFrom(job *Job) time.Time { return Latest(job.Last().PlacedAt, s.ratedFrom) }
 
-// closeRates settles what runs before the rates change, so that the past keeps its cost.
-func (s *State) closeRates(at time.Time) {
+// recordRunningUsage settles what runs before the rates change, so that the past keeps its cost.
+func (s *State) recordRunningUsage(at time.Time) {
 	for _, id := range slices.Sorted(maps.Keys(s.placed)) { // in one order, since sums of floats depend on it
 		if job := s.placed[id]; !job.Last().State.Final() {
-			s.settle(job, at)
+			s.recordUsage(job, at)
 		}
 	}
 	s.ratedFrom = Latest(s.ratedFrom, at)
@@ -223,7 +223,7 @@ func (s *State) spending(since, until time.Time, visit func(Account, Spending)) 
 		if job.Last().State.Final() {
 			continue
 		}
-		from := Latest(since, s.unsettledFrom(job))
+		from := Latest(since, s.unrecordedFrom(job))
 		whole := from.Add(time.Hour - 1).Truncate(time.Hour)
 		for _, r := range s.ratesOf(job, make([]rate, 0, 2)) {
 			for spent := range r.over(from, Earliest(whole, until), until) {

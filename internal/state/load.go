@@ -48,7 +48,7 @@ func load(from records, keepJobs bool) (*State, error) {
 	if err := decodeEach(from, head.Jobs, l.job); err != nil {
 		return nil, err
 	}
-	if err := decodeEach(from, head.Shelves, l.shelf); err != nil {
+	if err := decodeEach(from, head.Archives, l.archive); err != nil {
 		return nil, err
 	}
 	if err := decodeEach(from, head.Summaries, l.summary); err != nil {
@@ -92,8 +92,8 @@ type loader struct {
 
 func (l *loader) head(head snapshotHead) {
 	l.level, l.Sequence, l.clock, l.Policy = head.Format, head.Sequence, head.Clock, jobspec.FillPolicy(head.Policy)
-	l.Reshaped, l.Freed, l.LongestGrace, l.expired = head.Reshaped, head.Freed, head.LongestGrace, head.Expired
-	l.writers, l.Firm = orEmpty(head.Writers), orEmpty(head.Firm)
+	l.FleetVersion, l.LastFreed, l.LongestGrace, l.expired = head.FleetVersion, head.LastFreed, head.LongestGrace, head.Expired
+	l.writers, l.NonPreemptible = orEmpty(head.Writers), orEmpty(head.NonPreemptible)
 	for _, secret := range head.Secrets {
 		l.secrets[KeyOfSecret(secret.Team, secret.Secret)] = secret.Secret
 	}
@@ -102,9 +102,9 @@ func (l *loader) head(head snapshotHead) {
 	for _, array := range head.Arrays {
 		l.arrays[array.ID] = &array
 	}
-	l.sortsOf(head.Sorts)
+	l.deviceTypesOf(head.DeviceTypes)
 	for _, team := range head.Teams {
-		team.Users, team.InUse, team.Firm = orEmpty(team.Users), orEmpty(team.InUse), orEmpty(team.Firm)
+		team.Users, team.InUse, team.NonPreemptible = orEmpty(team.Users), orEmpty(team.InUse), orEmpty(team.NonPreemptible)
 		l.teams[team.Name] = team
 	}
 	l.listLimited()
@@ -119,9 +119,9 @@ func orEmpty[V any](m map[string]V) map[string]V {
 
 func (l *loader) site(stored *storedSite) error {
 	site := new(stored.Site)
-	site.meteredAt, site.milliByID, site.Sorts = stored.MeteredAt, map[string]int{}, l.sortsOf(site.GPUs)
+	site.meteredAt, site.milliByID, site.DeviceTypes = stored.MeteredAt, map[string]int{}, l.deviceTypesOf(site.GPUs)
 	l.siteByKey[siteKey{site.Name, site.IsOffer}] = site
-	l.equip(site)
+	l.updateFingerprint(site)
 	site.alignMilli()
 	l.listQuota(site, +1)
 	if !site.Removed {
@@ -144,7 +144,7 @@ func (l *loader) reservation(stored *storedReservation) error {
 		}
 		r.Nodes, r.promised[site] = append(r.Nodes, site), &machine
 	}
-	l.list(r)
+	l.addReservation(r)
 	if r.Grant != nil && !r.Over() {
 		l.calendar = withReservation(l.calendar, r)
 		for _, site := range r.Nodes {
@@ -154,8 +154,8 @@ func (l *loader) reservation(stored *storedReservation) error {
 	return nil
 }
 
-// restore works out what a stored job leaves out.
-func (s *State) restore(stored *storedJob) (*Job, error) {
+// restoreJob works out what a stored job leaves out.
+func (s *State) restoreJob(stored *storedJob) (*Job, error) {
 	job := new(stored.Job)
 	job.JobAccepted = job.accepted()
 	if job.JobAccepted == nil {
@@ -169,12 +169,12 @@ func (s *State) restore(stored *storedJob) (*Job, error) {
 		attempt.Reservation = s.reservationByID[attempt.Within]
 		job.Attempts = append(job.Attempts, new(attempt.Attempt))
 	}
-	job.Reshape()
+	job.UpdateShape()
 	return job, nil
 }
 
 func (l *loader) job(stored *storedJob) error {
-	job, err := l.restore(stored)
+	job, err := l.restoreJob(stored)
 	if err != nil {
 		return err
 	}
@@ -218,10 +218,10 @@ func (l *loader) submission(stored *storedSubmission) error {
 	if sub.ArrayAccepted == nil || l.arrays[sub.Array] == nil {
 		return errors.New("an array lacks its acceptance or its record")
 	}
-	l.equipSubmission(sub)
+	l.initSubmission(sub)
 	for i := range stored.Blocks {
 		stored.Blocks[i].Accepted = sub.Accepted
-		block, err := l.restore(&stored.Blocks[i])
+		block, err := l.restoreJob(&stored.Blocks[i])
 		if err != nil || !block.IsBlock() {
 			return cmp.Or(err, errors.New("a block has no members"))
 		}
@@ -252,7 +252,7 @@ func (l *loader) relink(job *Job, stored *storedJob) {
 	}
 	switch {
 	case job.State == events.Queued:
-		l.join(job, stored.Early, stored.RunSince)
+		l.addToClass(job, stored.Early, stored.ClassSince)
 	case job.live(len(job.Attempts)) != nil:
 		l.live = append(l.live, job)
 	}
@@ -267,16 +267,16 @@ func (l *loader) relink(job *Job, stored *storedJob) {
 	}
 }
 
-func (l *loader) shelf(stored *storedShelf) error {
-	next := &shelf{packed: stored.Packed}
+func (l *loader) archive(stored *storedArchive) error {
+	next := &archive{compressed: stored.Compressed}
 	for i, entry := range stored.Entries {
 		if entry == nil || !entry.Ended.Final() {
 			return errors.New("a job on a shelf has not finished")
 		}
-		entry.shelf = next
+		entry.archive = next
 		// Opening one job tests the checksum of them all.
 		if (l.keepJobs && !l.indexed) || (!l.keepJobs && i == len(stored.Entries)-1) {
-			job, err := l.takeDown(entry)
+			job, err := l.readArchived(entry)
 			if err != nil {
 				return fmt.Errorf("the shelf with job %s: %w", entry.ID, err)
 			}
@@ -285,7 +285,7 @@ func (l *loader) shelf(stored *storedShelf) error {
 		if !l.keepJobs {
 			continue
 		}
-		l.shelved++
+		l.archived++
 		if err := l.entry(entry); err != nil {
 			return err
 		}
@@ -310,20 +310,20 @@ func (l *loader) link(head snapshotHead) error {
 	slices.SortFunc(l.ended, func(a, b *Entry) int {
 		return cmp.Or(cmp.Compare(a.EndSequence, b.EndSequence), cmp.Compare(a.Index, b.Index))
 	})
-	if slices.ContainsFunc(l.ended[:l.shelved], func(entry *Entry) bool { return entry.shelf == nil }) {
+	if slices.ContainsFunc(l.ended[:l.archived], func(entry *Entry) bool { return entry.archive == nil }) {
 		return errors.New("a job that is open has finished before one on a shelf")
 	}
 	slices.SortFunc(l.live, func(a, b *Job) int { return cmp.Compare(a.Last().Sequence, b.Last().Sequence) })
 	for _, job := range l.live {
 		for i, task := range job.Last().Tasks {
 			site := l.SiteOf(task)
-			site.book(Tenant{job, &job.Last().Tasks[i]}, +1)
+			site.book(PlacedTask{job, &job.Last().Tasks[i]}, +1)
 		}
-		l.tally(job, +1)
+		l.countPlaced(job, +1)
 		l.Entry(job.ID).array.noteStart(job.Last().StartedAt) // format level 1 has no record of that
 	}
 	for _, site := range l.sites {
-		l.count(site, +1)
+		l.countDevices(site, +1)
 	}
 	for _, id := range head.Undecided {
 		if l.reservationByID[id] == nil {

@@ -24,7 +24,7 @@ func TestQueueIsByPriorityThenAgeAndARequeuedJobKeepsItsPlace(t *testing.T) {
 	if !older.NotBefore.Equal(w.Now.Add(time.Minute)) {
 		t.Errorf("the back-off ends at %v", older.NotBefore)
 	}
-	if after := w.State.KeptAfter(older.Accepted.Sequence); len(after) != 2 || after[0].ID != newer.ID || after[1].ID != high.ID || len(w.State.KeptAfter(math.MaxUint64)) > 0 {
+	if after := w.State.EntriesAfter(older.Accepted.Sequence); len(after) != 2 || after[0].ID != newer.ID || after[1].ID != high.ID || len(w.State.EntriesAfter(math.MaxUint64)) > 0 {
 		t.Errorf("KeptAfter gives %+v", after)
 	}
 }

@@ -81,9 +81,9 @@ func (j *Job) member(index int) *Job {
 	if j.isUpdated() {
 		member.update(j.updates())
 	}
-	member.Asks = &member.Spec
+	member.AttemptSpec = &member.Spec
 	if member.Spec.Stage != nil {
-		member.Reshape()
+		member.UpdateShape()
 	}
 	return &member
 }
@@ -134,16 +134,16 @@ func (sub *Submission) liveAmong(indices events.Indices) (jobs []*Job) {
 
 func (s *State) newSubmission(fact events.Event, data *events.ArrayAccepted) *Submission {
 	sub := &Submission{ArrayAccepted: data, Accepted: fact, Current: slices.Clone(data.Indices)}
-	s.equipSubmission(sub)
+	s.initSubmission(sub)
 	return sub
 }
 
-func (s *State) equipSubmission(sub *Submission) {
+func (s *State) initSubmission(sub *Submission) {
 	sub.jobs, sub.live, sub.ended = map[int]*Entry{}, map[int]*Job{}, map[events.State]events.Indices{}
 	sub.unfinished = sub.Indices.Len()
 	sub.template = s.newJob(sub.Accepted, &sub.JobAccepted)
 	sub.template.submission = sub
-	sub.template.Reshape()
+	sub.template.UpdateShape()
 	if r := sub.template.Within; r != nil {
 		r.submissions = append(r.submissions, sub)
 	}
@@ -157,7 +157,7 @@ func (s *State) acceptArray(fact events.Event, data *events.ArrayAccepted) {
 	block := sub.template.Only(slices.Clone(data.Indices))
 	block.State = events.Queued
 	sub.blocks = []*Job{block}
-	s.admit(entryOf(sub.template), block, fact.Time)
+	s.addEntry(entryOf(sub.template), block, fact.Time)
 }
 
 // openMember gives a queued member a job of its own, for a fact that is about it alone.
@@ -172,9 +172,9 @@ func (s *State) openMember(id string) *Job {
 	}
 	job := block.member(index)
 	block.Members.Remove(events.IndicesFrom(index, index))
-	job.run.size--
+	job.class.size--
 	s.inBlocks--
-	job.run.add(job)
+	job.class.add(job)
 	if !block.IsBlock() {
 		s.dropBlock(block)
 	}
@@ -198,8 +198,8 @@ func (s *State) listMember(sub *Submission, entry *Entry) {
 func (s *State) dropBlock(block *Job) {
 	isIt := func(other *Job) bool { return other == block }
 	block.submission.blocks = slices.DeleteFunc(block.submission.blocks, isIt)
-	if block.run != nil {
-		block.run.Blocks = slices.DeleteFunc(block.run.Blocks, isIt)
+	if block.class != nil {
+		block.class.Blocks = slices.DeleteFunc(block.class.Blocks, isIt)
 	}
 	delete(s.abandoned, block.key())
 }
@@ -211,8 +211,8 @@ func (s *State) split(block *Job, indices events.Indices) *Job {
 	part.Serial = sub.Serial
 	block.Members.Remove(indices)
 	sub.blocks = append(sub.blocks, part)
-	if part.run != nil {
-		part.run.insertBlock(part)
+	if part.class != nil {
+		part.class.insertBlock(part)
 	}
 	if s.abandoned[block.key()] != nil {
 		s.abandoned[part.key()] = part
@@ -244,7 +244,7 @@ func (s *State) changeMembers(sub *Submission, indices events.Indices, change fu
 
 // blockState is all that sets the members of one submission's blocks apart.
 type blockState struct {
-	run              *Run
+	class            *EquivalenceClass
 	state            events.State
 	cancelledBy      string
 	paused           bool
@@ -261,7 +261,7 @@ func (j *Job) blockState() blockState {
 		return blockState{state: j.State, outcome: j.Outcome.Reason, exitCode: *cmp.Or(j.Outcome.ExitCode, new(-1)), time: j.Spec.Time, priority: j.Priority()}
 	}
 	return blockState{
-		run: j.run, state: j.State, cancelledBy: j.CancelledBy, paused: j.Paused, awaits: j.Awaits, mayFail: j.MayFail,
+		class: j.class, state: j.State, cancelledBy: j.CancelledBy, paused: j.Paused, awaits: j.Awaits, mayFail: j.MayFail,
 		waiting: j.Waiting, failedDependency: *cmp.Or(j.failedDependency, &dependency{}), time: j.Spec.Time, priority: j.Priority(),
 	}
 }
@@ -303,7 +303,7 @@ func (s *State) finishMembers(sub *Submission, job *Job, at time.Time) {
 	sub.noteEnded(job.indices(), job.State)
 	sub.FinishedAt, sub.EndSequence = at, s.Sequence
 	if sub.unfinished == 0 {
-		s.weigh(s.entries[sub.ID], -1)
+		s.countSpecBytes(s.entries[sub.ID], -1)
 	}
 }
 
@@ -391,8 +391,8 @@ func (p Pick) eachFinished(visitBlock func(*Job, events.Indices), visitEntry fun
 	}
 }
 
-// EachKind visits a pick of finished jobs, with each block once for all its members.
-func (s *State) EachKind(p Pick, visit func(*Job, events.Indices)) {
+// EachFinishedJob visits a pick of finished jobs, with each block once for all its members.
+func (s *State) EachFinishedJob(p Pick, visit func(*Job, events.Indices)) {
 	p.eachFinished(visit, func(entry *Entry) { visit(s.Open(entry), events.IndicesFrom(entry.Index, entry.Index)) })
 }
 

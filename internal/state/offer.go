@@ -10,19 +10,19 @@ import (
 
 // An offer that has refused a job rests for so long, and twice as long each further time.
 const (
-	firstRest   = 30 * time.Second
-	longestRest = 16 * time.Minute
+	firstBackoff   = 30 * time.Second
+	longestBackoff = 16 * time.Minute
 )
 
-// Rest is a spell in which an offer gets no work, so that jobs try their next choice.
-type Rest struct {
+// Backoff is a spell in which an offer gets no work, so that jobs try their next choice.
+type Backoff struct {
 	Until    time.Time `json:"until,omitzero"`
 	Cause    string    `json:"cause,omitzero"`
 	Refusals int       `json:"refusals,omitzero"`
 }
 
-// rest pauses the offer that an attempt could not start on. Out of quota, so do those that share it.
-func (s *State) rest(attempt *Attempt, reason events.Reason, at time.Time) {
+// backOff pauses the offer that an attempt could not start on. Out of quota, so do those that share it.
+func (s *State) backOff(attempt *Attempt, reason events.Reason, at time.Time) {
 	blamed := s.siteByKey[siteKey{reason.Node, true}]
 	if blamed == nil || !attempt.StartedAt.IsZero() || !reason.Code.IsFault() {
 		return
@@ -33,8 +33,8 @@ func (s *State) rest(attempt *Attempt, reason events.Reason, at time.Time) {
 	}
 	for _, offer := range offers {
 		// Jobs that were sent together are refused together, and count as one refusal.
-		if !offer.Rest.Until.After(at) {
-			offer.Rest = Rest{at.Add(min(firstRest<<min(offer.Rest.Refusals, 10), longestRest)), reason.Message, offer.Rest.Refusals + 1}
+		if !offer.Backoff.Until.After(at) {
+			offer.Backoff = Backoff{at.Add(min(firstBackoff<<min(offer.Backoff.Refusals, 10), longestBackoff)), reason.Message, offer.Backoff.Refusals + 1}
 		}
 	}
 }

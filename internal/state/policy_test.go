@@ -12,7 +12,7 @@ import (
 func TestAdminsDrainOrRemovalOutlastsReportsUntilTheNodeIsResumed(t *testing.T) {
 	for _, action := range []any{&events.NodeDrained{Name: "n-1", By: "admin"}, &events.NodeRemoved{Name: "n-1", By: "admin"}} {
 		w := statetest.New(t, twoNodes)
-		running, waiting, sort := w.Submit(""), w.Submit(""), w.State.Sorts()[0]
+		running, waiting, sort := w.Submit(""), w.Submit(""), w.State.DeviceTypes()[0]
 		whole := sort.Usable
 		place(w, running, taskOn("n-1", "0"))
 		w.Apply("intake", fleetFact(action))
@@ -46,14 +46,14 @@ func TestUpdateMovesAJobToTheRunOfItsNewKindAndKeepsItsHold(t *testing.T) {
 	peer, plain, job := w.Submit("priority: 60\ntime: 1h"), w.Submit(""), w.Submit("")
 	before := job.JobAccepted
 	w.Apply("matcher", job.Fact(&events.JobWaiting{Reason: events.Reason{Code: events.CodeHeld}}), job.Fact(&events.JobHeld{Nodes: []string{"n-1"}}))
-	wantJobs(t, "the old run", plain.Run().Jobs, job, plain)
+	wantJobs(t, "the old run", plain.Class().Jobs, job, plain)
 	w.Apply("intake", job.Fact(&events.JobUpdated{Time: events.Duration(time.Hour), Priority: 60}))
-	wantJobs(t, "the new run", peer.Run().Jobs, job, peer)
-	if plain.Run().Told(events.CodeHeld) != 0 || peer.Run().Told(events.CodeHeld) != 1 || before.Spec.Time != 0 {
+	wantJobs(t, "the new run", peer.Class().Jobs, job, peer)
+	if plain.Class().CountWaiting(events.CodeHeld) != 0 || peer.Class().CountWaiting(events.CodeHeld) != 1 || before.Spec.Time != 0 {
 		t.Error("the reason has not moved with the job, or the old spec was changed")
 	}
 	w.Apply("matcher", job.Fact(&events.JobHeld{}))
-	wantJobs(t, "the run without holds", peer.Run().Jobs, peer, job)
+	wantJobs(t, "the run without holds", peer.Class().Jobs, peer, job)
 }
 
 func TestEvictionIsVoidForAFirmJobOrOnceItsCauseHasLeftTheQueue(t *testing.T) {

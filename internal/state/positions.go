@@ -14,17 +14,17 @@ import (
 // expansion is a fact that stands for members: its sequence, and how many members' facts there are up to its last.
 type expansion [2]uint64
 
-// mostExpansions bounds the table, which by then reaches back beyond what a log keeps by default.
-const mostExpansions = 1 << 20
+// maxExpansions bounds the table, which by then reaches back beyond what a log keeps by default.
+const maxExpansions = 1 << 20
 
-// expand notes a fact that stands for members.
-func (s *State) expand(fact events.Event) {
+// recordExpansion notes a fact that stands for members.
+func (s *State) recordExpansion(fact events.Event) {
 	members := uint64(fact.Members().Len())
 	if members == 0 {
 		return
 	}
-	if len(s.expansions) == mostExpansions {
-		s.expansions = slices.Clone(s.expansions[mostExpansions/2:])
+	if len(s.expansions) == maxExpansions {
+		s.expansions = slices.Clone(s.expansions[maxExpansions/2:])
 		s.positionsFrom = s.expansions[0][0]
 	}
 	s.expansions = append(s.expansions, expansion{fact.Sequence, s.derivedBefore(fact.Sequence) + members})

@@ -140,7 +140,7 @@ func TestRepeatOfAnyFactAboutAJobChangesNothing(t *testing.T) {
 			t.Fatalf("after %s and repeats, %+v is booked, want %+v", fact.Type(), got, want)
 		}
 	}
-	wantJobs(t, "the accepted jobs", w.State.Arrivals(), job)
+	wantJobs(t, "the accepted jobs", w.State.AllJobs(), job)
 }
 
 func TestFinalStateNeverReverts(t *testing.T) {

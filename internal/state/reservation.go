@@ -161,11 +161,11 @@ func (s *State) applyToReservation(fact events.Event) {
 	r := s.reservationByID[fact.Subject]
 	if requested, ok := fact.Data.(*events.ReservationRequested); ok && r == nil {
 		r = NewReservation(fact, requested)
-		s.list(r)
+		s.addReservation(r)
 	} else if r == nil || r.Over() || !s.changeReservation(r, fact) {
 		return
 	}
-	r.Changed, r.LastEventID, r.TraceParent, s.Freed = s.Sequence, fact.ID, fact.TraceParent, s.Sequence
+	r.Changed, r.LastEventID, r.TraceParent, s.LastFreed = s.Sequence, fact.ID, fact.TraceParent, s.Sequence
 	waits := s.reservationByID[r.ID] == r && !r.Over() && (r.Grant == nil || len(r.Extending) > 0)
 	if i := slices.Index(s.undecided, r); waits && i < 0 {
 		s.undecided = append(s.undecided, r)
@@ -174,12 +174,12 @@ func (s *State) applyToReservation(fact events.Event) {
 	}
 }
 
-func (s *State) list(r *Reservation) {
+func (s *State) addReservation(r *Reservation) {
 	s.reservationByID[r.ID], s.reservations = r, append(s.reservations, r)
 	s.reservationsByName[r.Name] = append(s.reservationsByName[r.Name], r)
 }
 
-func (s *State) forget(r *Reservation) {
+func (s *State) removeReservation(r *Reservation) {
 	delete(s.reservationByID, r.ID)
 	s.reservations = without(s.reservations, r)
 	s.reservationsByName[r.Name] = without(s.reservationsByName[r.Name], r)
@@ -206,15 +206,15 @@ func (s *State) changeReservation(r *Reservation, fact events.Event) bool {
 		}
 		r.Grant, r.Backend, r.Start, r.End = new(fact), data.Backend, data.Start, data.End
 		s.calendar = withReservation(s.calendar, r)
-		s.assign(r, data.Nodes)
+		s.assignNodes(r, data.Nodes)
 	case *events.ReservationRefused:
 		if data.Extension != "" || r.Grant != nil {
-			return r.settle(data.Extension)
+			return r.removeExtension(data.Extension)
 		}
-		s.forget(r)
+		s.removeReservation(r)
 	case *events.ReservationReleased:
 		r.Release = new(fact)
-		s.close(r, fact.Time)
+		s.closeReservation(r, fact.Time)
 	default:
 		return r.Grant != nil && s.changeGranted(r, fact)
 	}
@@ -226,16 +226,16 @@ func (s *State) changeGranted(r *Reservation, fact events.Event) bool {
 	case *events.ReservationExtending:
 		r.Extending = append(r.Extending, fact)
 	case *events.ReservationExtended:
-		if !r.settle(data.Extension) {
+		if !r.removeExtension(data.Extension) {
 			return false
 		}
 		r.End, r.Extended[data.Extension] = data.End, fact
 		for _, site := range s.sites {
-			s.touch(site) // its jobs may be on other nodes too
+			s.markChanged(site) // its jobs may be on other nodes too
 		}
 	case *events.ReservationReassigned:
-		r.Clearing, s.Reshaped = data.Clearing, s.Sequence
-		s.assign(r, data.Nodes)
+		r.Clearing, s.FleetVersion = data.Clearing, s.Sequence
+		s.assignNodes(r, data.Nodes)
 	case *events.ReservationOpened:
 		r.Opened = true
 	case *events.ReservationDegraded:
@@ -246,15 +246,15 @@ func (s *State) changeGranted(r *Reservation, fact events.Event) bool {
 		if !data.End.Equal(r.End) {
 			return false
 		}
-		s.close(r, r.End)
+		s.closeReservation(r, r.End)
 	default:
 		return false
 	}
 	return true
 }
 
-// settle takes an extension off the undecided ones, and reports whether it was one.
-func (r *Reservation) settle(extension string) bool {
+// removeExtension takes an extension off the undecided ones, and reports whether it was one.
+func (r *Reservation) removeExtension(extension string) bool {
 	i := r.IndexOfExtension(extension)
 	if i >= 0 {
 		r.Extending = slices.Delete(r.Extending, i, i+1)
@@ -269,11 +269,11 @@ func (r *Reservation) IndexOfExtension(extension string) int {
 	})
 }
 
-func (s *State) assign(r *Reservation, names []string) {
-	s.vacate(r)
+func (s *State) assignNodes(r *Reservation, names []string) {
+	s.releaseNodes(r)
 	s.setNodes(r, names)
 	for _, site := range r.Nodes {
-		s.change(site, func() { site.Reservations = withReservation(site.Reservations, r) })
+		s.changeSite(site, func() { site.Reservations = withReservation(site.Reservations, r) })
 	}
 }
 
@@ -287,8 +287,8 @@ func (s *State) setNodes(r *Reservation, names []string) {
 	}
 }
 
-// Imagine returns a copy of a reservation as it would stand after the facts of one decision.
-func (s *State) Imagine(r *Reservation, facts []events.Event, now time.Time) *Reservation {
+// PreviewReservation returns a copy of a reservation as it would stand after the facts of one decision.
+func (s *State) PreviewReservation(r *Reservation, facts []events.Event, now time.Time) *Reservation {
 	imagined := *r
 	for _, fact := range facts {
 		switch data := fact.Data.(type) {
@@ -309,23 +309,23 @@ func (s *State) Imagine(r *Reservation, facts []events.Event, now time.Time) *Re
 	return &imagined
 }
 
-func (s *State) vacate(r *Reservation) {
+func (s *State) releaseNodes(r *Reservation) {
 	for _, site := range r.Nodes {
-		s.change(site, func() { site.Reservations = without(site.Reservations, r) })
+		s.changeSite(site, func() { site.Reservations = without(site.Reservations, r) })
 	}
 }
 
-func (s *State) close(r *Reservation, at time.Time) {
-	s.vacate(r)
+func (s *State) closeReservation(r *Reservation, at time.Time) {
+	s.releaseNodes(r)
 	s.calendar = without(s.calendar, r)
 	r.ClosedAt, r.Degraded, r.Extending = at, nil, nil
 	for _, job := range r.jobs {
 		if job.State == events.Queued {
-			s.queueUnlessStranded(job, at)
+			s.queueOrAbandon(job, at)
 		}
 	}
 	for _, block := range r.blocks() {
-		s.queueUnlessStranded(block, at)
+		s.queueOrAbandon(block, at)
 	}
 }
 

@@ -9,9 +9,9 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Doubtful returns the jobs and blocks that may have started between this state and a later time, unseen by it.
-func (s *State) Doubtful(later time.Time) (jobs []*Job) {
-	for run := range s.Runs() {
+// MayHaveStarted returns the jobs and blocks that may have started between this state and a later time, unseen by it.
+func (s *State) MayHaveStarted(later time.Time) (jobs []*Job) {
+	for run := range s.Classes() {
 		jobs = append(append(jobs, run.Jobs...), run.Blocks...)
 	}
 	for job := range s.EachPlaced() {
@@ -26,9 +26,9 @@ func (s *State) Doubtful(later time.Time) (jobs []*Job) {
 	return jobs
 }
 
-func (s *State) pauseDoubtful(at time.Time) {
+func (s *State) pauseAfterRestore(at time.Time) {
 	s.restored = s.Sequence
-	for _, job := range s.Doubtful(at) {
-		s.requeue(job, at, func() { job.Paused = true })
+	for _, job := range s.MayHaveStarted(at) {
+		s.changeQueuedJob(job, at, func() { job.Paused = true })
 	}
 }

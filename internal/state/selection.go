@@ -24,8 +24,8 @@ type Selection struct {
 const (
 	// MostSearches bounds the references that are neither an ID nor a name, since each takes a look at every job.
 	MostSearches = 32
-	// mostCost keeps the references of one request from holding up the fold for long.
-	mostCost = 5_000_000
+	// maxLookupCost keeps the references of one request from holding up the fold for long.
+	maxLookupCost = 5_000_000
 )
 
 // Select resolves a selector's references, so that a slip in one selects nothing. To Read, a selector
@@ -65,7 +65,7 @@ func (s *State) FindAll(l Lookup, references []string) (targets []Target, at int
 			}
 		}
 		cost += target.cost
-		if cost > mostCost {
+		if cost > maxLookupCost {
 			return nil, at, l.Refuse(events.CodeTooLarge, "these references stand for too many separate members at once; give fewer, or whole arrays")
 		}
 		if searches > MostSearches {
@@ -113,7 +113,7 @@ func (s *Selection) isOnlyNamed() bool {
 // With a part of an array comes that array's first.
 func (s *Selection) Candidates(after uint64) []*Entry {
 	if !s.isOnlyNamed() {
-		return s.st.KeptAfter(after)
+		return s.st.EntriesAfter(after)
 	}
 	entries := slices.Collect(maps.Keys(s.named))
 	for _, entry := range entries {

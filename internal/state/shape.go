@@ -16,13 +16,13 @@ type Shape [sha256.Size]byte
 // NeedsStage reports whether the job has a stage that has yet to succeed.
 func (j *Job) NeedsStage() bool { return j.Spec.Stage != nil && j.StagedOn == "" }
 
-// Reshape works out Asks and the shapes from the rest.
-func (j *Job) Reshape() { j.reshapeBeside(nil) }
+// UpdateShape works out Asks and the shapes from the rest.
+func (j *Job) UpdateShape() { j.updateShapeFrom(nil) }
 
-// reshapeBeside takes the shape of another job if that is alike, as those of a sweep are.
-func (j *Job) reshapeBeside(other *Job) {
+// updateShapeFrom takes the shape of another job if that is alike, as those of a sweep are.
+func (j *Job) updateShapeFrom(other *Job) {
 	context := j.shapeContext()
-	j.Asks = &j.Spec
+	j.AttemptSpec = &j.Spec
 	if other != nil && other.shapeContext() == context && SameNeeds(&other.Spec, &j.Spec) {
 		j.GangShape = other.GangShape
 	} else {
@@ -31,12 +31,12 @@ func (j *Job) reshapeBeside(other *Job) {
 	j.Shape = j.GangShape
 	switch {
 	case j.NeedsStage():
-		j.Asks = new(jobspec.StageOf(j.Spec))
-		j.Shape = shapeOf(*j.Asks, string(j.GangShape[:]))
+		j.AttemptSpec = new(jobspec.StageOf(j.Spec))
+		j.Shape = shapeOf(*j.AttemptSpec, string(j.GangShape[:]))
 	case j.StagedOn != "":
-		j.Asks = new(j.Spec)
-		j.Asks.Backends = []string{j.StagedOn}
-		j.Shape = shapeOf(*j.Asks, context)
+		j.AttemptSpec = new(j.Spec)
+		j.AttemptSpec.Backends = []string{j.StagedOn}
+		j.Shape = shapeOf(*j.AttemptSpec, context)
 	}
 }
 

@@ -12,16 +12,16 @@ import (
 // Site is somewhere that tasks can go: a node, or an offer of like machines.
 type Site struct {
 	events.Node `json:"node"`
-	IsOffer     bool `json:"is_offer,omitzero"`
-	Limit       int  `json:"limit,omitzero"` // of an offer
-	Rest        Rest `json:"rest,omitzero"`
+	IsOffer     bool    `json:"is_offer,omitzero"`
+	Limit       int     `json:"limit,omitzero"` // of an offer
+	Backoff     Backoff `json:"rest,omitzero"`
 
 	Health   events.Health `json:"health,omitzero"`
 	Removed  bool          `json:"removed,omitzero"`
 	Since    uint64        `json:"since,omitzero"`    // the sequence of its first report
 	Revision uint64        `json:"revision,omitzero"` // the sequence of its newest report
 	Use      Use           `json:"-"`
-	Tenants  []Tenant      `json:"-"`
+	Tasks    []PlacedTask  `json:"-"`
 	// Changed is the sequence of the last fact about the site, its position or a job on it.
 	Changed uint64 `json:"changed,omitzero"`
 	// LastFinish is the sequence at which a job that had been on it last finished.
@@ -44,18 +44,18 @@ type Site struct {
 
 	// Volumes is those of the settings that its backend has, by name. The map is replaced, never changed.
 	Volumes map[string]events.Volume `json:"-"`
-	// Build is equal for sites that differ only in their names and labels, so that they can be judged
-	// as one. LabelledBuild is for where labels count; on Kubernetes, no two nodes have the same.
-	Build, LabelledBuild uint64 `json:"-"`
-	// Sorts has, for each GPU, its position in the state's Sorts.
-	Sorts []int `json:"-"`
+	// Fingerprint is equal for sites that differ only in their names and labels, so that they can be judged
+	// as one. LabelledFingerprint is for where labels count; on Kubernetes, no two nodes have the same.
+	Fingerprint, LabelledFingerprint uint64 `json:"-"`
+	// DeviceTypes has, for each GPU, its position in the state's Sorts.
+	DeviceTypes []int `json:"-"`
 
 	// By ID, because a device can vanish from one report and be back in the next.
 	milliByID map[string]int
 }
 
-// Tenant is a task on a site.
-type Tenant struct {
+// PlacedTask is a task on a site.
+type PlacedTask struct {
 	Job  *Job
 	Task *events.Task
 }
@@ -109,8 +109,8 @@ func (s *Site) IndexOf(gpuID string) int {
 	return -1
 }
 
-// holds reports whether the site has room for a task on top of a use.
-func (s *Site) holds(use Use, task events.Task) bool {
+// hasRoom reports whether the site has room for a task on top of a use.
+func (s *Site) hasRoom(use Use, task events.Task) bool {
 	if !s.InService() {
 		return false
 	}
@@ -133,12 +133,12 @@ func (s *Site) holds(use Use, task events.Task) bool {
 }
 
 // book adds a task to the site, or with sign -1 takes it off.
-func (s *Site) book(tenant Tenant, sign int) {
+func (s *Site) book(tenant PlacedTask, sign int) {
 	task := tenant.Task
 	if sign > 0 {
-		s.Tenants = append(s.Tenants, tenant)
+		s.Tasks = append(s.Tasks, tenant)
 	} else {
-		s.Tenants = slices.DeleteFunc(s.Tenants, func(other Tenant) bool { return other == tenant })
+		s.Tasks = slices.DeleteFunc(s.Tasks, func(other PlacedTask) bool { return other == tenant })
 	}
 	s.Use.Tasks += sign
 	if s.IsOffer {

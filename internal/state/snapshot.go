@@ -24,32 +24,32 @@ type Snapshot struct {
 	submissions  []storedSubmission
 	jobs         []storedJob
 	summaries    []*Entry
-	shelves      []storedShelf
+	archives     []storedArchive
 	accounts     []storedAccount
 }
 
 type snapshotHead struct {
-	Format       int               `json:"format"`
-	Sequence     uint64            `json:"sequence"`
-	Clock        time.Time         `json:"clock"`
-	Policy       events.Policy     `json:"policy"`
-	Reshaped     uint64            `json:"reshaped"`
-	Freed        uint64            `json:"freed"`
-	LongestGrace time.Duration     `json:"longest_grace"`
-	Expired      int               `json:"expired"`
-	Writers      map[string]Writer `json:"writers"`
-	Secrets      []storedSecret    `json:"secrets"`
-	Sorts        []events.GPU      `json:"sorts"`
-	Teams        []*Team           `json:"teams"`
-	Firm         map[string]int64  `json:"firm"`
-	Undecided    []string          `json:"undecided"`
-	Sites        int               `json:"sites"`
-	Reservations int               `json:"reservations"`
-	Jobs         int               `json:"jobs"`
-	Shelves      int               `json:"shelves,omitzero"`
-	Accounts     int               `json:"accounts,omitzero"`
-	Submissions  int               `json:"submissions,omitzero"`
-	Summaries    int               `json:"summaries,omitzero"`
+	Format         int               `json:"format"`
+	Sequence       uint64            `json:"sequence"`
+	Clock          time.Time         `json:"clock"`
+	Policy         events.Policy     `json:"policy"`
+	FleetVersion   uint64            `json:"reshaped"`
+	LastFreed      uint64            `json:"freed"`
+	LongestGrace   time.Duration     `json:"longest_grace"`
+	Expired        int               `json:"expired"`
+	Writers        map[string]Writer `json:"writers"`
+	Secrets        []storedSecret    `json:"secrets"`
+	DeviceTypes    []events.GPU      `json:"sorts"`
+	Teams          []*Team           `json:"teams"`
+	NonPreemptible map[string]int64  `json:"firm"`
+	Undecided      []string          `json:"undecided"`
+	Sites          int               `json:"sites"`
+	Reservations   int               `json:"reservations"`
+	Jobs           int               `json:"jobs"`
+	Archives       int               `json:"shelves,omitzero"`
+	Accounts       int               `json:"accounts,omitzero"`
+	Submissions    int               `json:"submissions,omitzero"`
+	Summaries      int               `json:"summaries,omitzero"`
 
 	Arrays        []Array                   `json:"arrays,omitzero"`
 	Expansions    []expansion               `json:"expansions,omitzero"`
@@ -86,7 +86,7 @@ type storedJob struct {
 	Updated          *events.JobUpdated `json:"updated,omitzero"`
 	Attempts         []storedAttempt    `json:"attempts,omitzero"`
 	FailedDependency *dependency        `json:"failed_dependency,omitzero"`
-	RunSince         time.Time          `json:"run_since,omitzero"`
+	ClassSince       time.Time          `json:"run_since,omitzero"`
 	Early            bool               `json:"alone,omitzero"`
 	Placed           bool               `json:"placed,omitzero"`
 	Abandoned        bool               `json:"abandoned,omitzero"`
@@ -97,9 +97,9 @@ type storedSubmission struct {
 	Blocks []storedJob `json:"blocks"`
 }
 
-type storedShelf struct {
-	Entries []*Entry `json:"entries"` // of its jobs that are still kept
-	Packed  []byte   `json:"packed"`
+type storedArchive struct {
+	Entries    []*Entry `json:"entries"` // of its jobs that are still kept
+	Compressed []byte   `json:"packed"`
 }
 
 type storedAccount struct {
@@ -115,8 +115,8 @@ type storedAttempt struct {
 // Snapshot copies whatever Apply changes in place, and shares what it only ever replaces.
 func (s *State) Snapshot() *Snapshot {
 	snapshot := &Snapshot{head: snapshotHead{
-		Format: s.level, Sequence: s.Sequence, Clock: s.clock, Policy: s.Policy, Reshaped: s.Reshaped, Freed: s.Freed,
-		LongestGrace: s.LongestGrace, Expired: s.expired, Writers: s.Writers(), Firm: maps.Clone(s.Firm),
+		Format: s.level, Sequence: s.Sequence, Clock: s.clock, Policy: s.Policy, FleetVersion: s.FleetVersion, LastFreed: s.LastFreed,
+		LongestGrace: s.LongestGrace, Expired: s.expired, Writers: s.Writers(), NonPreemptible: maps.Clone(s.NonPreemptible),
 		Sites: len(s.siteByKey), Reservations: len(s.reservations),
 		Expansions: s.expansions, PositionsFrom: s.positionsFrom, Unpublished: s.Unpublished(), Indexed: true,
 		Rated: true, RatedFrom: s.ratedFrom, Replaced: maps.Clone(s.replaced), Restored: s.restored,
@@ -128,8 +128,8 @@ func (s *State) Snapshot() *Snapshot {
 	slices.SortFunc(head.Secrets, func(a, b storedSecret) int {
 		return cmp.Or(strings.Compare(a.Team, b.Team), strings.Compare(a.Name, b.Name), strings.Compare(KeyOfSecret("", a.Secret).User, KeyOfSecret("", b.Secret).User))
 	})
-	for _, sort := range s.sorts {
-		head.Sorts = append(head.Sorts, sort.GPU)
+	for _, sort := range s.deviceTypes {
+		head.DeviceTypes = append(head.DeviceTypes, sort.GPU)
 	}
 	for _, team := range s.Teams() {
 		head.Teams = append(head.Teams, team.clone())
@@ -149,14 +149,14 @@ func (s *State) Snapshot() *Snapshot {
 	for _, account := range slices.SortedFunc(maps.Keys(s.ledger), Account.compare) {
 		snapshot.accounts = append(snapshot.accounts, storedAccount{account, slices.Clone(s.ledger[account])})
 	}
-	head.Submissions, head.Jobs, head.Shelves = len(snapshot.submissions), len(snapshot.jobs), len(snapshot.shelves)
+	head.Submissions, head.Jobs, head.Archives = len(snapshot.submissions), len(snapshot.jobs), len(snapshot.archives)
 	head.Summaries, head.Accounts = len(snapshot.summaries), len(snapshot.accounts)
 	return snapshot
 }
 
 func (s *State) snapshotJobs(snapshot *Snapshot) {
-	snapshot.jobs = make([]storedJob, 0, len(s.ended)-s.shelved+len(s.placed))
-	for _, entry := range s.kept {
+	snapshot.jobs = make([]storedJob, 0, len(s.ended)-s.archived+len(s.placed))
+	for _, entry := range s.ordered {
 		if array := entry.array; array != nil && array.Parts[0] == entry {
 			stored := Array{ID: array.ID, StartedAt: array.StartedAt, Summarised: array.Summarised, Dependents: cloneDependents(array.Dependents)}
 			snapshot.head.Arrays = append(snapshot.head.Arrays, stored)
@@ -167,20 +167,20 @@ func (s *State) snapshotJobs(snapshot *Snapshot) {
 		case sub != nil:
 			snapshot.submissions = append(snapshot.submissions, s.storedSubmission(sub))
 			for _, job := range sub.liveAmong(sub.Indices) {
-				snapshot.jobs = append(snapshot.jobs, s.stored(job))
+				snapshot.jobs = append(snapshot.jobs, s.storedJobOf(job))
 			}
 		case entry.Ended == "":
-			snapshot.jobs = append(snapshot.jobs, s.stored(entry.job))
+			snapshot.jobs = append(snapshot.jobs, s.storedJobOf(entry.job))
 		}
 	}
-	for _, entry := range s.ended[s.shelved:] {
-		snapshot.jobs = append(snapshot.jobs, s.stored(entry.job))
+	for _, entry := range s.ended[s.archived:] {
+		snapshot.jobs = append(snapshot.jobs, s.storedJobOf(entry.job))
 	}
-	for i, entry := range s.ended[:s.shelved] {
-		if i == 0 || entry.shelf != s.ended[i-1].shelf {
-			snapshot.shelves = append(snapshot.shelves, storedShelf{Packed: entry.shelf.packed})
+	for i, entry := range s.ended[:s.archived] {
+		if i == 0 || entry.archive != s.ended[i-1].archive {
+			snapshot.archives = append(snapshot.archives, storedArchive{Compressed: entry.archive.compressed})
 		}
-		last := &snapshot.shelves[len(snapshot.shelves)-1]
+		last := &snapshot.archives[len(snapshot.archives)-1]
 		last.Entries = append(last.Entries, entry)
 	}
 }
@@ -189,7 +189,7 @@ func (s *State) storedSubmission(sub *Submission) storedSubmission {
 	stored := storedSubmission{Submission: *sub}
 	stored.Current = slices.Clone(sub.Current)
 	for _, block := range sub.blocks {
-		copied := s.stored(block)
+		copied := s.storedJobOf(block)
 		copied.Accepted, copied.Members = events.Event{}, slices.Clone(block.Members)
 		stored.Blocks = append(stored.Blocks, copied)
 	}
@@ -198,7 +198,7 @@ func (s *State) storedSubmission(sub *Submission) storedSubmission {
 
 func (t *Team) clone() *Team {
 	clone := *t
-	clone.Users, clone.InUse, clone.Firm = map[string]*Usage{}, maps.Clone(t.InUse), maps.Clone(t.Firm)
+	clone.Users, clone.InUse, clone.NonPreemptible = map[string]*Usage{}, maps.Clone(t.InUse), maps.Clone(t.NonPreemptible)
 	for user, usage := range t.Users {
 		clone.Users[user] = new(*usage)
 	}
@@ -214,14 +214,14 @@ func (r *Reservation) stored() storedReservation {
 	return stored
 }
 
-func (s *State) stored(job *Job) storedJob {
+func (s *State) storedJobOf(job *Job) storedJob {
 	stored := storedJob{Job: *job, FailedDependency: job.failedDependency, Placed: s.IsPlaced(job.ID), Abandoned: s.abandoned[job.key()] != nil}
 	stored.Dependents = cloneDependents(job.Dependents)
 	if job.isUpdated() {
 		stored.Updated = job.updates()
 	}
-	if job.run != nil {
-		stored.RunSince, stored.Early = job.run.Since, job.run.key.notBefore != 0
+	if job.class != nil {
+		stored.ClassSince, stored.Early = job.class.Since, job.class.key.notBefore != 0
 	}
 	for _, attempt := range job.Attempts {
 		copied := storedAttempt{Attempt: *attempt}
@@ -239,8 +239,8 @@ func (s *State) stored(job *Job) storedJob {
 // Records weighs what a snapshot would cost, in sites and open jobs.
 func (s *State) Records() int {
 	const shelvedPerOpen = 8
-	open := len(s.ended) - s.shelved + len(s.placed) + s.queued - s.inBlocks
-	return len(s.siteByKey) + open + max(s.shelved, len(s.history))/shelvedPerOpen
+	open := len(s.ended) - s.archived + len(s.placed) + s.queued - s.inBlocks
+	return len(s.siteByKey) + open + max(s.archived, len(s.history))/shelvedPerOpen
 }
 
 // Sequence is that of the newest fact that the snapshot reflects.
@@ -250,7 +250,7 @@ func (s *Snapshot) Sequence() uint64 { return s.head.Sequence }
 func (s *Snapshot) Write(w io.Writer) error {
 	encoder := json.NewEncoder(w)
 	return cmp.Or(encoder.Encode(&s.head), encodeEach(encoder, s.sites), encodeEach(encoder, s.reservations), encodeEach(encoder, s.submissions),
-		encodeEach(encoder, s.jobs), encodeEach(encoder, s.shelves), encodeEach(encoder, s.summaries), encodeEach(encoder, s.accounts))
+		encodeEach(encoder, s.jobs), encodeEach(encoder, s.archives), encodeEach(encoder, s.summaries), encodeEach(encoder, s.accounts))
 }
 
 func encodeEach[T any](encoder *json.Encoder, records []T) error {

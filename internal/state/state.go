@@ -19,9 +19,9 @@ import (
 type State struct {
 	Sequence uint64 // of the newest fact
 	Policy   events.Policy
-	// Reshaped is the sequence of the last fact that changed what could ever run where, and
+	// FleetVersion is the sequence of the last fact that changed what could ever run where, and
 	// Freed of the last that may have freed a node for a reservation.
-	Reshaped, Freed uint64
+	FleetVersion, LastFreed uint64
 	// LongestGrace is the longest grace period of any job that has been placed.
 	LongestGrace time.Duration
 
@@ -39,15 +39,15 @@ type State struct {
 
 	entries       map[string]*Entry
 	entriesByKey  map[string]*Entry // those whose ID is not their key
-	kept          []*Entry          // in order of acceptance
+	ordered       []*Entry          // in order of acceptance
 	ended         []*Entry          // of jobs with their details, members too, in the order in which they finished
-	shelved       int               // how many of those, from the first, are on shelves
+	archived      int               // how many of those, from the first, are on shelves
 	expired       int
 	history       []*Entry
 	historyWeight Weight
 	specBytes     map[jobName]int64 // of each user's jobs that have not ended
 	newestByName  map[jobName]*Entry
-	runs          map[runKey]*Run
+	classes       map[classKey]*EquivalenceClass
 	queued        int
 	inBlocks      int // of those
 	holding       map[string]*Job
@@ -60,12 +60,12 @@ type State struct {
 	positionsFrom uint64
 	unpublished   map[string][]events.Event
 
-	siteByKey map[siteKey]*Site // removed sites stay, since tasks may still hold their devices
-	sites     []*Site
-	changedIn []uint64 // the latest Changed in each block of sites
-	byQuota   map[[2]string][]*Site
-	sorts     []*Sort
-	sortByKey map[events.GPU]int
+	siteByKey       map[siteKey]*Site // removed sites stay, since tasks may still hold their devices
+	sites           []*Site
+	pageChanged     []uint64 // the latest Changed in each block of sites
+	byQuota         map[[2]string][]*Site
+	deviceTypes     []*DeviceType
+	deviceTypeByKey map[events.GPU]int
 
 	reservationByID                   map[string]*Reservation
 	reservationsByName                map[string][]*Reservation
@@ -74,8 +74,8 @@ type State struct {
 	teams   map[string]*Team
 	limited []*Team
 	ledger  map[Account][]Spending // of the attempts that have ended, oldest first
-	// Firm is the GPU thousandths that jobs which cannot be evicted hold, by model and under AnyModel.
-	Firm map[string]int64
+	// NonPreemptible is the GPU thousandths that jobs which cannot be evicted hold, by model and under AnyModel.
+	NonPreemptible map[string]int64
 	// Evictable is the number of placed attempts of preemptible jobs.
 	Evictable int
 }
@@ -90,27 +90,27 @@ type Writer struct {
 // New returns the state of an empty log.
 func New() *State {
 	return &State{
-		Policy:        jobspec.FillPolicy(events.Policy{}),
-		writers:       map[string]Writer{},
-		replaced:      map[string][]replacement{},
-		secrets:       map[SecretKey]events.Secret{},
-		level:         1,
-		entries:       map[string]*Entry{},
-		entriesByKey:  map[string]*Entry{},
-		specBytes:     map[jobName]int64{},
-		newestByName:  map[jobName]*Entry{},
-		runs:          map[runKey]*Run{},
-		holding:       map[string]*Job{},
-		arrays:        map[string]*Array{},
-		placedByArray: map[ArrayKey]int{},
-		unpublished:   map[string][]events.Event{},
-		sortByKey:     map[events.GPU]int{},
-		teams:         map[string]*Team{},
-		ledger:        map[Account][]Spending{},
-		Firm:          map[string]int64{},
-		placed:        map[string]*Job{},
-		abandoned:     map[string]*Job{},
-		siteByKey:     map[siteKey]*Site{},
+		Policy:          jobspec.FillPolicy(events.Policy{}),
+		writers:         map[string]Writer{},
+		replaced:        map[string][]replacement{},
+		secrets:         map[SecretKey]events.Secret{},
+		level:           1,
+		entries:         map[string]*Entry{},
+		entriesByKey:    map[string]*Entry{},
+		specBytes:       map[jobName]int64{},
+		newestByName:    map[jobName]*Entry{},
+		classes:         map[classKey]*EquivalenceClass{},
+		holding:         map[string]*Job{},
+		arrays:          map[string]*Array{},
+		placedByArray:   map[ArrayKey]int{},
+		unpublished:     map[string][]events.Event{},
+		deviceTypeByKey: map[events.GPU]int{},
+		teams:           map[string]*Team{},
+		ledger:          map[Account][]Spending{},
+		NonPreemptible:  map[string]int64{},
+		placed:          map[string]*Job{},
+		abandoned:       map[string]*Job{},
+		siteByKey:       map[siteKey]*Site{},
 
 		byQuota:            map[[2]string][]*Site{},
 		reservationByID:    map[string]*Reservation{},

@@ -49,5 +49,5 @@ func (s *State) NamedSince(job *Job) time.Time {
 
 // HasLeftAnything reports whether a user has secrets, or jobs that are still kept.
 func (s *State) HasLeftAnything(user string) bool {
-	return len(s.OwnSecrets(user)) > 0 || slices.ContainsFunc(s.KeptAfter(s.Replaced(user)), func(entry *Entry) bool { return entry.User == user })
+	return len(s.OwnSecrets(user)) > 0 || slices.ContainsFunc(s.EntriesAfter(s.Replaced(user)), func(entry *Entry) bool { return entry.User == user })
 }

@@ -19,8 +19,8 @@ type Team struct {
 	Users       map[string]*Usage `json:"users,omitzero"`
 	// InUse is the GPU thousandths that its jobs hold, by model and under AnyModel, and Firm
 	// the part of that which cannot be evicted.
-	InUse map[string]int64 `json:"in_use,omitzero"`
-	Firm  map[string]int64 `json:"firm,omitzero"`
+	InUse          map[string]int64 `json:"in_use,omitzero"`
+	NonPreemptible map[string]int64 `json:"firm,omitzero"`
 }
 
 // FairWeight is the team's weight, with the default filled in.
@@ -53,7 +53,7 @@ func (s *State) LimitedTeams() []*Team { return s.limited }
 
 func (s *State) setTeam(settings events.Team, isSet bool) {
 	team := s.team(settings.Name)
-	team.Team, team.IsSet, s.Reshaped = settings, isSet, s.Sequence
+	team.Team, team.IsSet, s.FleetVersion = settings, isSet, s.Sequence
 	s.listLimited()
 }
 
@@ -63,7 +63,7 @@ func (s *State) listLimited() {
 
 func (s *State) team(name string) *Team {
 	if s.teams[name] == nil {
-		s.teams[name] = &Team{Team: events.Team{Name: name}, Users: map[string]*Usage{}, InUse: map[string]int64{}, Firm: map[string]int64{}}
+		s.teams[name] = &Team{Team: events.Team{Name: name}, Users: map[string]*Usage{}, InUse: map[string]int64{}, NonPreemptible: map[string]int64{}}
 	}
 	return s.teams[name]
 }
@@ -96,8 +96,8 @@ func (u *Usage) add(milli int64, at time.Time, halfLife events.Duration) {
 // coresPerGPU is how many cores of a task without a GPU count as one GPU towards a fair share.
 const coresPerGPU = 32
 
-// Cost is what tasks count towards a fair share, in thousandths of a GPU.
-func Cost(tasks []events.Task) (milli int64) {
+// FairShareCost is what tasks count towards a fair share, in thousandths of a GPU.
+func FairShareCost(tasks []events.Task) (milli int64) {
 	for _, task := range tasks {
 		if len(task.GPUs) == 0 {
 			milli += max(1, task.Booked.CPUMilli/coresPerGPU)
@@ -124,17 +124,17 @@ func AddGPUs(counts map[string]int64, tasks []events.Task, sign int) {
 	}
 }
 
-func (s *State) charge(job *Job, sign int, at time.Time) {
+func (s *State) chargeTeam(job *Job, sign int, at time.Time) {
 	team, tasks := s.team(job.Team), job.Last().Tasks
 	if team.Users[job.User] == nil {
 		team.Users[job.User] = &Usage{}
 	}
-	cost := int64(sign) * Cost(tasks)
+	cost := int64(sign) * FairShareCost(tasks)
 	team.Usage.add(cost, at, s.Policy.Queue.HalfLife)
 	team.Users[job.User].add(cost, at, s.Policy.Queue.HalfLife)
 	AddGPUs(team.InUse, tasks, sign)
 	if !job.Spec.Preemptible {
-		AddGPUs(team.Firm, tasks, sign)
-		AddGPUs(s.Firm, tasks, sign)
+		AddGPUs(team.NonPreemptible, tasks, sign)
+		AddGPUs(s.NonPreemptible, tasks, sign)
 	}
 }

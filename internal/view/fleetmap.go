@@ -69,7 +69,7 @@ func PageOfNode(st *state.State, caller state.Caller, name string, loads Loads, 
 	page := NodePage{FleetMap: mapOf(st, caller, []*state.Site{site}, loads, now), Node: site.Node, Booked: site.Use.Booking, Loads: loads(site), Jobs: []JobRow{}}
 	page.Node.GPUs = slices.Clone(site.GPUs)
 	hideUsers(&page.Node, caller)
-	for _, tenant := range site.Tenants {
+	for _, tenant := range site.Tasks {
 		if job := tenant.Job; caller.Sees(job.Team) && !slices.ContainsFunc(page.Jobs, func(row JobRow) bool { return row.ID == job.ID }) {
 			page.Jobs = append(page.Jobs, rowOf(st, job))
 		}

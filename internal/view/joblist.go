@@ -68,7 +68,7 @@ type JobRow struct {
 // ListJobs lists jobs and arrays, newest first. It opens only the finished ones that it shows.
 func ListJobs(read Reader, caller state.Caller, filter JobFilter) JobList {
 	var kept []*state.Entry
-	read(func(st *state.State) { kept = slices.Clone(st.Kept()) })
+	read(func(st *state.State) { kept = slices.Clone(st.Entries()) })
 	slices.Reverse(kept)
 	list := newListing(read, caller, filter)
 	inTurns(read, kept, jobsPerTurn, func(st *state.State, entry *state.Entry) { list.add(st, place{entry: entry}) })
@@ -93,10 +93,10 @@ func ListQueue(read Reader, caller state.Caller, filter JobFilter, now time.Time
 			case at+1 < rowsPerRun:
 				line = append(line, place{entry: entry})
 			case filter.Search == "":
-				line = append(line, place{entry: entry, alike: job.Run().Len() - rowsPerRun})
+				line = append(line, place{entry: entry, alike: job.Class().Len() - rowsPerRun})
 			default:
 				// A job far back in its run must be found too. Working out its turn would take too long.
-				for _, later := range job.Run().Jobs[at:] {
+				for _, later := range job.Class().Jobs[at:] {
 					line = append(line, place{entry: st.Entry(later.ID)})
 				}
 			}
@@ -121,7 +121,7 @@ type listing struct {
 	filter JobFilter
 	caller state.Caller
 	words  []word
-	like   *state.Run
+	like   *state.EquivalenceClass
 	found  map[*state.Array]*finds
 }
 
@@ -137,7 +137,7 @@ func newListing(read Reader, caller state.Caller, filter JobFilter) *listing {
 	l.JobList = JobList{Rows: []JobRow{}, PerPage: rowsPerPage, Counts: map[events.State]int{}}
 	read(func(st *state.State) {
 		if like := st.Job(filter.Like); like != nil && caller.Sees(like.Team) {
-			l.like = like.Run()
+			l.like = like.Class()
 		}
 	})
 	return l
@@ -147,7 +147,7 @@ func (l *listing) add(st *state.State, p place) {
 	entry, f := p.entry, l.filter
 	switch {
 	case !l.caller.Sees(entry.Team) || cmp.Or(f.Team, entry.Team) != entry.Team || cmp.Or(f.User, entry.User) != entry.User:
-	case f.Like != "" && (l.like == nil || entry.Ended != "" || st.Open(entry).Run() != l.like):
+	case f.Like != "" && (l.like == nil || entry.Ended != "" || st.Open(entry).Class() != l.like):
 	case entry.InArray() != nil:
 		l.addPart(st, p)
 	case entry.Summary == nil && !slices.ContainsFunc(l.words, func(w word) bool { return !mentions(entry, w.text) }):

@@ -55,10 +55,10 @@ func TestJobsArePagedNewestFirstAlsoFromShelves(t *testing.T) {
 			w.Apply("intake", job.Fact(&events.JobFinished{Outcome: job.CancelledOutcome()}))
 		}
 	}
-	if err := w.State.Shelve(0); err != nil {
+	if err := w.State.Archive(0); err != nil {
 		t.Fatal(err)
 	}
-	if oldest := w.State.Kept()[3]; w.State.Open(oldest) == w.State.Open(oldest) { //nolint:staticcheck // a shelf gives a new copy each time
+	if oldest := w.State.Entries()[3]; w.State.Open(oldest) == w.State.Open(oldest) { //nolint:staticcheck // a shelf gives a new copy each time
 		t.Fatal("no job is on a shelf")
 	}
 	if list := view.ListJobs(readerOf(w), member, view.JobFilter{}); len(list.Rows) != list.PerPage || list.Rows[0].Name != "n69" || list.Rows[0].Needs != "2 × 4 GPUs" {

@@ -47,7 +47,7 @@ func TestNoPageOfJobsPassesTheSmallestPayload(t *testing.T) {
 		query events.JobsQuery
 		want  int
 	}{
-		{events.JobsQuery{Jobs: []string{w.State.Kept()[0].ID, w.State.Kept()[1].ID}}, 493},
+		{events.JobsQuery{Jobs: []string{w.State.Entries()[0].ID, w.State.Entries()[1].ID}}, 493},
 		{events.JobsQuery{Arrays: true}, 1_000_493},
 		{events.JobsQuery{Arrays: true, States: []events.State{events.Cancelled}}, odd.Len()},
 	} {

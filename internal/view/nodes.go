@@ -63,7 +63,7 @@ func Nodes(st *state.State, caller state.Caller, after string, loads Loads, now 
 // holders yields the jobs that hold a node's GPUs, each with the position of one.
 func holders(site *state.Site) iter.Seq2[int, *state.Job] {
 	return func(yield func(int, *state.Job) bool) {
-		for _, tenant := range site.Tenants {
+		for _, tenant := range site.Tasks {
 			for _, gpu := range tenant.Task.GPUs {
 				if i := site.IndexOf(gpu.ID); i >= 0 && !yield(i, tenant.Job) {
 					return

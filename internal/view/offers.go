@@ -27,8 +27,8 @@ func Offers(st *state.State, now time.Time) []events.OfferStatus {
 		if site.Terms.Reservation != nil {
 			offer.Reservation = site.Terms.Reservation.Name
 		}
-		if site.Rest.Until.After(now) {
-			offer.Message = "not tried again before " + events.FormatTime(site.Rest.Until) + ", since " + site.Rest.Cause
+		if site.Backoff.Until.After(now) {
+			offer.Message = "not tried again before " + events.FormatTime(site.Backoff.Until) + ", since " + site.Backoff.Cause
 		} else if site.InService() {
 			offer.Free = scheduler.FreeMachines(st, site)
 		}

@@ -14,7 +14,7 @@ import (
 // Teams lists every team's settings and use. All may see them, since they decide everyone's turn.
 func Teams(st *state.State, caller state.Caller, now time.Time) []events.TeamStatus {
 	queued, running := map[string]int{}, map[string]int{}
-	for run := range st.Runs() {
+	for run := range st.Classes() {
 		queued[run.First().Team] += run.Len()
 	}
 	for job := range st.EachPlaced() {

@@ -134,11 +134,11 @@ func usageRows(st *state.State, since, until, now time.Time, step time.Duration,
 func idleGPUs(st *state.State, loads Loads, latest time.Time, wanted func(team, user string) bool) (idle []events.IdleGPU, unread int) {
 	idle = []events.IdleGPU{}
 	for _, site := range st.Sites() {
-		if len(site.Tenants) == 0 {
+		if len(site.Tasks) == 0 {
 			continue
 		}
 		loadOf := loads(site)
-		for _, tenant := range site.Tenants {
+		for _, tenant := range site.Tasks {
 			job := tenant.Job
 			for _, gpu := range tenant.Task.GPUs {
 				switch load := loadOf[gpu.ID]; {

@@ -135,7 +135,7 @@ func TestUsageOutlastsTheJobsAndAddsUpOverAnyPast(t *testing.T) {
 		want += pause.Hours() * float64(len(running))
 	}
 	w.Apply("intake", events.Event{Team: events.FleetTeam, Data: &events.HistoryExpired{Through: w.State.Sequence}})
-	if kept := len(w.State.Kept()); kept != len(running) {
+	if kept := len(w.State.Entries()); kept != len(running) {
 		t.Fatalf("%d jobs are kept, of which %d run", kept, len(running))
 	}
 	usage, err := view.Usage(w.State, admin, events.UsageQuery{Since: events.At(began.Truncate(day)), Step: "hour"}, noLoads, w.Now)

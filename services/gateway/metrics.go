@@ -79,10 +79,10 @@ func measureJobs(scrape telemetry.Scrape, st *state.State, now time.Time) {
 	for _, job := range slices.AppendSeq(st.Abandoned(), st.EachPlaced()) {
 		scrape.Add(jobsGauge, float64(job.Size()), job.Team, string(job.State))
 	}
-	for run := range st.Runs() {
+	for run := range st.Classes() {
 		first := run.First()
 		scrape.Add(jobsGauge, float64(run.Len()), first.Team, string(events.Queued))
-		if !first.IsHeldBack(now) {
+		if !first.IsGated(now) {
 			scrape.Raise(oldestWaitGauge, now.Sub(longestWaiting(run, now)).Seconds(), first.Team)
 		}
 	}
@@ -90,7 +90,7 @@ func measureJobs(scrape telemetry.Scrape, st *state.State, now time.Time) {
 
 // longestWaiting returns since when a job of the run has been in the queue. After those with holds the
 // oldest come first, but one that has been put back has waited less than its age.
-func longestWaiting(run *state.Run, now time.Time) time.Time {
+func longestWaiting(run *state.EquivalenceClass, now time.Time) time.Time {
 	since := now
 	if len(run.Blocks) > 0 {
 		since = run.Blocks[0].Accepted.Time

@@ -33,7 +33,7 @@ func (in *intake) expire(ctx context.Context) (wake time.Time, err error) {
 	}
 	used := map[string]bool{}
 	err = in.term.Read(func(st *state.State) {
-		for _, entry := range st.Kept() {
+		for _, entry := range st.Entries() {
 			used[entry.Environment] = true
 		}
 	})

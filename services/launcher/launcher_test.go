@@ -37,7 +37,7 @@ type rig struct {
 func newRig(t *testing.T, specYAML string) *rig {
 	w := statetest.New(t, "nodes: [{name: node, cpu: 8, memory: 8GB}]")
 	job := w.Submit(specYAML)
-	facts, _ := new(scheduler.Matcher).Round(w.State, w.Now)
+	facts, _ := new(scheduler.Scheduler).Round(w.State, w.Now)
 	w.Apply("matcher", facts...)
 	r := &rig{Process: servicetest.New(t, natstest.Start(t)), t: t, task: eventlog.TaskID{Job: job.ID, Attempt: 1}}
 	r.Write("others", w.Log...)

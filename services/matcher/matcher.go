@@ -29,8 +29,8 @@ func serve(ctx context.Context, env service.Env, term *service.Term, members *pu
 	feed := env.Log.Watch()
 	defer feed.Close()
 	env.Ready()
-	var desk booking.Desk
-	var matcher scheduler.Matcher
+	var desk booking.Granter
+	var matcher scheduler.Scheduler
 	for {
 		var facts []events.Event
 		var wake time.Time

@@ -19,7 +19,7 @@ func Run(ctx context.Context, env service.Env, mirrors map[string]backend.Mirror
 		for name, mirror := range mirrors {
 			group.Go(func() error { return keepMirror(ctx, env, term, name, mirror) })
 		}
-		group.Go(func() error { return env.Follow(ctx, term, new(booking.Keeper).Step) })
+		group.Go(func() error { return env.Follow(ctx, term, new(booking.Monitor).Step) })
 		return group.Wait()
 	})
 }

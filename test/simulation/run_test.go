@@ -134,7 +134,7 @@ func (w *world) recover(st *state.State) {
 }
 
 func (w *world) unfinishedBusiness(st *state.State) string {
-	for _, job := range st.Arrivals() {
+	for _, job := range st.AllJobs() {
 		if !job.State.Final() {
 			return fmt.Sprintf("%s is %s: %s %s", job.ID, job.State, job.Waiting.Code, job.Waiting.Message)
 		}
@@ -166,7 +166,7 @@ func (w *world) checkRest(st *state.State) {
 func (w *world) apply(st *state.State, fact events.Event) {
 	w.must(st.Apply(fact))
 	if w.shelving {
-		w.must(st.Shelve(1))
+		w.must(st.Archive(1))
 	}
 }
 

@@ -24,8 +24,8 @@ var services = []struct {
 }{{"intake", beginIntake}, {"probe", beginProbe}, {"matcher", beginMatcher}, {"reservations", beginReservations}, {"launcher", beginLauncher}}
 
 func beginMatcher(t *term) func() {
-	var desk booking.Desk
-	var matcher scheduler.Matcher
+	var desk booking.Granter
+	var matcher scheduler.Scheduler
 	return func() {
 		t.takeFeed()
 		facts, wake := desk.Round(t.st, t.clock()), t.clock()
@@ -43,7 +43,7 @@ func beginMatcher(t *term) func() {
 }
 
 func beginReservations(t *term) func() {
-	var keeper booking.Keeper
+	var keeper booking.Monitor
 	return func() {
 		t.takeFeed()
 		facts, wake := keeper.Step(t.st, t.clock())

@@ -21,12 +21,12 @@ import (
 // market is a desk whose hosts, with two L4s each, have paid clouds beside them.
 type market struct {
 	desk
-	matcher *scheduler.Matcher
+	matcher *scheduler.Scheduler
 	wake    *time.Time
 }
 
 func newMarket(t *testing.T) market {
-	m := market{newDesk(t), new(scheduler.Matcher), new(time.Time)}
+	m := market{newDesk(t), new(scheduler.Scheduler), new(time.Time)}
 	t.Cleanup(func() {
 		for _, fault := range audit.Check(m.Log).Faults {
 			if fault.Kind != audit.Unfinished {

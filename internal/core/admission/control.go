@@ -108,7 +108,7 @@ func inSafeOrder(picks []state.Pick) []*state.Job {
 // verdictOnOne answers a request with an id by the fact about that job, or by one like it about that array.
 func (r *Request) verdictOnOne(st *state.State, target state.Target, facts []events.Event, data any, c control, now time.Time) (Verdict, *events.Refusal) {
 	id := cmp.Or(target.Job, target.Reference())
-	name, standing := st.Standing(target)
+	name, standing := st.NameAndState(target)
 	team := st.Picks(target)[0].Entry.Team
 	_, cancels := r.Data.(*events.JobCancel)
 	switch job := st.Job(id); {

@@ -114,7 +114,7 @@ func (a *Admitted) noteTarget(st *state.State, typed string, target state.Target
 	if !target.ByName || len(a.resolved) == mostResolved {
 		return
 	}
-	_, standing := st.Standing(target)
+	_, standing := st.NameAndState(target)
 	resolved := events.Resolved{Name: typed, ID: target.Job, State: standing}
 	if target.Array == nil {
 		resolved.SubmittedAt = st.Job(target.Job).Accepted.Time

@@ -28,7 +28,7 @@ func TestAnAnswerCostsNoMoreAfterManyJobsHaveEnded(t *testing.T) {
 		d.Cancel(d.Submit("{resources: {gpu: 1}}"))
 	}
 	d.Apply("intake", admission.FinishAbandoned(d.State)...)
-	if err := d.State.Shelve(0); err != nil {
+	if err := d.State.Archive(0); err != nil {
 		t.Fatal(err)
 	}
 	if later := costs(); later[0] > 1.2*fresh[0] || later[1] > 4*fresh[1] {

@@ -77,7 +77,7 @@ func (q *Queued) Add(caller state.Caller, facts []events.Event) *events.Refusal 
 	limits := q.st.Policy.Limits
 	if q.known == nil && q.total+more.members > min(limits.QueuedPerUser, limits.QueuedPerTeam, limits.MembersPerUser, limits.MembersPerTeam) {
 		q.known = map[owner]load{}
-		for run := range q.st.Runs() {
+		for run := range q.st.Classes() {
 			addLoad(q.known, run.First().Team, run.First().User, load{jobs: len(run.Jobs) + len(run.Blocks), members: run.Len()})
 		}
 	}

@@ -40,7 +40,7 @@ func (o original) isAwaitedBy(st *state.State, references []string) bool {
 		seen[pending[0]] = true
 		if o.isAmong(target) {
 			return true
-		} else if _, standing := st.Standing(target); standing == "" || standing.Final() {
+		} else if _, standing := st.NameAndState(target); standing == "" || standing.Final() {
 			continue
 		}
 		for _, pick := range st.Picks(target) {
@@ -165,7 +165,7 @@ func groupAlike(st *state.State, pick state.Pick) (groups []original) {
 		return []original{{Job: job, entry: pick.Entry, unmet: mayNeverHaveRun(job)}}
 	}
 	var alike []original
-	st.EachKind(pick, func(job *state.Job, members events.Indices) {
+	st.EachFinishedJob(pick, func(job *state.Job, members events.Indices) {
 		at := slices.IndexFunc(alike, func(group original) bool {
 			return group.Spec.Time == job.Spec.Time && group.Priority() == job.Priority()
 		})
@@ -207,7 +207,7 @@ func (b *Batch) checkRerun(st *state.State, caller state.Caller, old original, c
 		needsOutcome := list.Kind == jobspec.AfterFailure || (old.unmet && list.Kind != jobspec.AfterAny)
 		for _, reference := range kept[i] {
 			admitted.specBytes += int64(len(reference))
-			_, standing := st.Standing(st.Exact(reference))
+			_, standing := st.NameAndState(st.Exact(reference))
 			if standing == "" && needsOutcome && !isRerun(reference, reruns) {
 				message := fmt.Sprintf("%s has expired, so it is not known how it ended; give the rerun its own %s", reference, list.Kind)
 				refusal = cmp.Or(refusal, caller.Refuse(events.CodeUnknownJob, "%s", message))

@@ -154,7 +154,7 @@ func PlanReservation(st *state.State, caller state.Caller, query events.Reservat
 	if refusal := facts[len(facts)-1].Refusal(); refusal != nil {
 		return nil, new(booking.WithJobsNamed(st, caller, *refusal, now))
 	}
-	return st.Imagine(planned, facts, now), nil
+	return st.PreviewReservation(planned, facts, now), nil
 }
 
 // checkReservation finds the reservation that a job names, and says what is wrong with it or might be.

@@ -69,7 +69,7 @@ func Step(st *state.State, job *state.Job, progress *Progress, now time.Time) De
 		if s.all(anyRole, isGone) {
 			outcome = s.inHindsight(outcome)
 			decision.Facts = append(decision.Facts, s.drainFailing(outcome.Reason)...)
-			if attempt.Untold { // the matcher has not lived to say so, and after the end none will
+			if attempt.EvictionUnannounced { // the matcher has not lived to say so, and after the end none will
 				write(attempt.Eviction)
 			}
 			ended := s.end(*outcome)

@@ -9,12 +9,12 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Desk grants, extends and repairs reservations on one state as it grows. The zero value is ready.
-type Desk struct{ watch watch }
+// Granter grants, extends and repairs reservations on one state as it grows. The zero value is ready.
+type Granter struct{ watch watch }
 
 // Round makes one decision, repairs first, or returns nothing if none is due. Its facts must
 // be in the state before the next round, and before any job is placed.
-func (d *Desk) Round(st *state.State, now time.Time) []events.Event {
+func (d *Granter) Round(st *state.State, now time.Time) []events.Event {
 	for r := range d.watch.due(st) {
 		p := newPlanner(st, now)
 		ailments := p.ailments(r)

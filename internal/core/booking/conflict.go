@@ -88,7 +88,7 @@ func WithJobsNamed(st *state.State, caller state.Caller, refusal events.Refusal,
 			continue
 		}
 		var last *state.Job
-		for _, tenant := range site.Tenants {
+		for _, tenant := range site.Tasks {
 			if job := tenant.Job; last == nil || goneIfEvicted(job, now).After(goneIfEvicted(last, now)) {
 				last = job
 			}

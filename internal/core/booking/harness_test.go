@@ -34,9 +34,9 @@ func nodes(name string, count int, keys ...string) string {
 type stack struct {
 	*statetest.World
 	t       testing.TB
-	desk    booking.Desk
-	keeper  booking.Keeper
-	matcher scheduler.Matcher
+	desk    booking.Granter
+	keeper  booking.Monitor
+	matcher scheduler.Scheduler
 	running map[*state.Attempt]*tasks
 	wake    time.Time
 	admin   bool

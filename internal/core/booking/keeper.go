@@ -9,12 +9,12 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Keeper decides when a reservation is open, degraded or over. The zero value is ready.
-type Keeper struct{ watch watch }
+// Monitor decides when a reservation is open, degraded or over. The zero value is ready.
+type Monitor struct{ watch watch }
 
 // Step returns the facts that are due, and when the next will be even if nothing happens. What
 // fell due while nobody was there to write it is written now, in its order.
-func (k *Keeper) Step(st *state.State, now time.Time) (facts []events.Event, wake time.Time) {
+func (k *Monitor) Step(st *state.State, now time.Time) (facts []events.Event, wake time.Time) {
 	for _, r := range st.Calendar() {
 		if r.Start.After(now) {
 			wake = state.Earliest(wake, r.Start)

@@ -74,7 +74,7 @@ func (p *planner) checkShares(r *state.Reservation, nodes []*state.Site, w windo
 			changes = append(changes, change{state.Latest(other.Start, w.start), +1, other.Team, gpus}, change{other.End, -1, other.Team, gpus})
 		}
 	}
-	for _, left := range p.st.Remnants(p.now) {
+	for _, left := range p.st.ReleasedUses(p.now) {
 		if left.Until.After(w.start) {
 			changes = append(changes, change{w.start, +1, left.Team, left.GPUs}, change{left.Until, -1, left.Team, left.GPUs})
 		}

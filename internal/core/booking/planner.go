@@ -81,7 +81,7 @@ type occupancy struct {
 }
 
 func (p *planner) occupancyOf(site *state.Site) (o occupancy) {
-	for _, tenant := range site.Tenants {
+	for _, tenant := range site.Tasks {
 		job := tenant.Job
 		gone := goneUnaided(job, p.now)
 		o.unaided, o.evicting = state.Latest(o.unaided, gone), state.Latest(o.evicting, goneIfEvicted(job, p.now))
@@ -120,7 +120,7 @@ func (p *planner) costOf(site *state.Site, w window) (c cost) {
 		}
 	}
 	if p.occupancyOf(site).unaided.After(w.start) {
-		c[2] = int64(len(site.Tenants))
+		c[2] = int64(len(site.Tasks))
 	}
 	if p.held[site.Name] {
 		c[3] = 1

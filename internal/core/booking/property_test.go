@@ -106,7 +106,7 @@ func (c *crowd) check() {
 		whole := true
 		for _, site := range r.Nodes {
 			whole = whole && site.InService()
-			for _, tenant := range site.Tenants {
+			for _, tenant := range site.Tasks {
 				job := tenant.Job
 				if r.Opened && job.Last().Reservation != r && (!r.Spec.LendIdle || !job.Spec.Preemptible || job.Last().Stage) {
 					// A borrower of a replacement has its grace period, and firm work there may finish.
@@ -122,9 +122,9 @@ func (c *crowd) check() {
 		}
 	}
 	// What the cores remember decides nothing.
-	placements, _ := new(scheduler.Matcher).Round(c.State, c.Now)
-	openings, _ := new(booking.Keeper).Step(c.State, c.Now)
-	if facts := slices.Concat(placements, openings, new(booking.Desk).Round(c.State, c.Now)); len(facts) > 0 {
+	placements, _ := new(scheduler.Scheduler).Round(c.State, c.Now)
+	openings, _ := new(booking.Monitor).Step(c.State, c.Now)
+	if facts := slices.Concat(placements, openings, new(booking.Granter).Round(c.State, c.Now)); len(facts) > 0 {
 		c.t.Fatalf("at %s, a new instance would write %+v", c.Now, facts[0].Data)
 	}
 }

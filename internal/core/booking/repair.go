@@ -50,7 +50,7 @@ func (p *planner) ailments(r *state.Reservation) (found []ailment) {
 }
 
 func (p *planner) overstayed(r *state.Reservation, site *state.Site) bool {
-	return slices.ContainsFunc(site.Tenants, func(tenant state.Tenant) bool {
+	return slices.ContainsFunc(site.Tasks, func(tenant state.PlacedTask) bool {
 		job := tenant.Job
 		gone := job.GoneBy(p.now)
 		return job.Last().Reservation != r && !job.Spec.Preemptible && (gone.IsZero() || gone.After(r.Start))
@@ -62,7 +62,7 @@ func (p *planner) overstayed(r *state.Reservation, site *state.Site) bool {
 func (p *planner) repair(r *state.Reservation, ailments []ailment) (fact events.Event, repaired bool) {
 	m, w := p.moving(r), window{state.Latest(r.Start, p.now), r.End}
 	for _, a := range ailments {
-		inUse := slices.ContainsFunc(a.site.Tenants, func(tenant state.Tenant) bool { return tenant.Job.Last().Reservation == r })
+		inUse := slices.ContainsFunc(a.site.Tasks, func(tenant state.PlacedTask) bool { return tenant.Job.Last().Reservation == r })
 		if w.length() <= 0 || (a.occupied && inUse) || len(r.Spec.NodeNames) > 0 {
 			continue
 		}
@@ -84,7 +84,7 @@ func (p *planner) soonest(sites []*state.Site, w window) (best *state.Site) {
 	var bestAt time.Time
 	for _, site := range sites {
 		o := p.occupancyOf(site)
-		if at := o.firm; o.timed.Before(w.end) && (best == nil || at.Before(bestAt) || (at.Equal(bestAt) && len(site.Tenants) < len(best.Tenants))) {
+		if at := o.firm; o.timed.Before(w.end) && (best == nil || at.Before(bestAt) || (at.Equal(bestAt) && len(site.Tasks) < len(best.Tasks))) {
 			best, bestAt = site, at
 		}
 	}
@@ -118,11 +118,11 @@ func (m *move) spares(old *state.Site, w window) (spares []*state.Site) {
 	// A node that has lost sight of its GPUs must not be replaced by one that never had any.
 	devices, alike := devicesOf(m.r.Promised(old)), map[uint64]bool{}
 	for _, site := range m.suitable {
-		like, known := alike[site.LabelledBuild]
+		like, known := alike[site.LabelledFingerprint]
 		if !known {
 			like = site.Backend == m.r.Backend && site.Labels[m.r.Spec.Same] == m.r.Promised(old).Labels[m.r.Spec.Same] &&
 				maps.EqualFunc(devices, devicesOf(site.Machine), func(had, has int) bool { return has >= had })
-			alike[site.LabelledBuild] = like
+			alike[site.LabelledFingerprint] = like
 		}
 		if like && !slices.Contains(m.nodes, site) && m.isUnbooked(site, w) {
 			spares = append(spares, site)

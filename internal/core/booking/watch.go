@@ -21,15 +21,15 @@ type look struct {
 // due yields the reservations that have changed, and the ailing ones if a node may have come free.
 func (w *watch) due(st *state.State) iter.Seq[*state.Reservation] {
 	return func(yield func(*state.Reservation) bool) {
-		if w.settled == st.Freed {
+		if w.settled == st.LastFreed {
 			return
 		}
 		for _, r := range st.Calendar() {
-			if last := w.looks[r]; (last.sequence < r.Changed || (last.ailing && last.sequence < st.Freed)) && !yield(r) {
+			if last := w.looks[r]; (last.sequence < r.Changed || (last.ailing && last.sequence < st.LastFreed)) && !yield(r) {
 				return
 			}
 		}
-		w.settled = st.Freed
+		w.settled = st.LastFreed
 		if len(w.looks) > len(st.Calendar()) {
 			maps.DeleteFunc(w.looks, func(r *state.Reservation, _ look) bool { return r.Over() })
 		}

@@ -49,7 +49,7 @@ func runArray(b *testing.B, size int) *state.State {
 	}
 	array := submit("first", events.JobSpec{Resources: events.Resources{GPU: events.GPUChoices{{Count: 1}}}})
 	submit("second", events.JobSpec{AfterEach: []string{array.ID}, Paused: true})
-	for matcher := new(scheduler.Matcher); array.Unfinished > 0; {
+	for matcher := new(scheduler.Scheduler); array.Unfinished > 0; {
 		facts, _ := matcher.Round(st, w.Now)
 		apply(facts...)
 		for _, job := range st.Placed() {
@@ -60,7 +60,7 @@ func runArray(b *testing.B, size int) *state.State {
 			apply(job.Fact(&events.AttemptEnded{Attempt: 1, Outcome: outcome}), job.Fact(&events.JobFinished{Outcome: outcome}))
 		}
 		apply(admission.FinishAbandoned(st)...)
-		if err := st.Shelve(2500); err != nil {
+		if err := st.Archive(2500); err != nil {
 			b.Fatal(err)
 		}
 	}

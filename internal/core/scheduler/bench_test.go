@@ -25,7 +25,7 @@ type rig struct {
 	b       *testing.B
 	st      *state.State
 	now     time.Time
-	matcher scheduler.Matcher
+	matcher scheduler.Scheduler
 	spent   time.Duration // CPU time, in rounds alone
 }
 
@@ -222,8 +222,8 @@ func BenchmarkALongQueueOnAFullFleet(b *testing.B) {
 				r.spent = 0
 				rounds, outcome := 0, events.Outcome{State: events.Succeeded}
 				for i := 0; b.Loop(); i++ {
-					if site := r.st.Sites()[i*37%1200]; len(site.Tenants) > 0 {
-						job := site.Tenants[0].Job
+					if site := r.st.Sites()[i*37%1200]; len(site.Tasks) > 0 {
+						job := site.Tasks[0].Job
 						r.apply(job.Fact(&events.AttemptEnded{Attempt: len(job.Attempts), Outcome: outcome}), job.Fact(&events.JobFinished{Outcome: outcome}))
 					}
 					rounds += r.settle()

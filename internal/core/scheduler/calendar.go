@@ -39,9 +39,9 @@ func newCalendar(st *state.State, now time.Time) *calendar {
 		}
 		c.overdue = c.overdue || !r.End.After(now)
 	}
-	for run := range st.Runs() {
+	for run := range st.Classes() {
 		// In an open reservation, jobs that cannot spill go first in line, so what they leave is idle.
-		if job := run.First(); job.Within != nil && !job.IsHeldBack(now) && !job.NeedsStage() && (job.Spec.Spill || !c.isOpen(job.Within)) {
+		if job := run.First(); job.Within != nil && !job.IsGated(now) && !job.NeedsStage() && (job.Spec.Spill || !c.isOpen(job.Within)) {
 			c.wanted[job.Within] = true
 		}
 	}
@@ -203,7 +203,7 @@ func (r *round) clearReserved() {
 			continue
 		}
 		for _, site := range booked.Nodes {
-			for _, tenant := range site.Tenants {
+			for _, tenant := range site.Tasks {
 				if job := tenant.Job; r.overstays(job, site, booked) {
 					r.evictFor(job, booked)
 				}

@@ -126,9 +126,9 @@ func (x *index) remove(position int) {
 }
 
 func (x *index) keyOf(r *room) classKey {
-	key := classKey{build: r.Build}
+	key := classKey{build: r.Fingerprint}
 	if x.labelled {
-		key.build = r.LabelledBuild
+		key.build = r.LabelledFingerprint
 	}
 	key.state.add(r.use.CPUMilli, r.use.MemoryBytes, r.use.DiskBytes)
 	for at := range r.GPUs {

@@ -87,7 +87,7 @@ type choice struct {
 }
 
 func newGangOf(job *state.Job, user string) *gang {
-	g := newGang(job.Asks)
+	g := newGang(job.AttemptSpec)
 	for _, d := range g.pools {
 		d.user = user
 	}

@@ -110,7 +110,7 @@ func (d *demand) checkGPUs(f *fit, c *choice) refusal {
 				largestTooSmall, nearestDevice = have, at
 			}
 		} else if stage == usable && reached[usable] <= need {
-			f.milli, f.sort = f.milli+milli, f.room.Sorts[at]
+			f.milli, f.sort = f.milli+milli, f.room.DeviceTypes[at]
 			if f.room.GPUs[at].Unified {
 				unifiedBytes += int64(d.Resources.MinVRAM.Size)
 			}
@@ -183,7 +183,7 @@ func (d *demand) usable(f *fit, devices []int) []int {
 			// A hold counts on the devices that it waits for in any case, and leaves the idle ones to others.
 			return r.Use.Milli[a] > r.Use.Milli[b]
 		}
-		return r.Sorts[a] != r.Sorts[b] && r.GPUs[a].MemoryGiB < r.GPUs[b].MemoryGiB
+		return r.DeviceTypes[a] != r.DeviceTypes[b] && r.GPUs[a].MemoryGiB < r.GPUs[b].MemoryGiB
 	}
 	for at := range r.GPUs {
 		if d.takes(f, at) > 0 {

@@ -54,7 +54,7 @@ func twinsOf(site *state.Site, tenants []tenant) digest {
 	if len(site.Reservations) > 0 {
 		return 0
 	}
-	twins := digest(site.LabelledBuild)
+	twins := digest(site.LabelledFingerprint)
 	for i := range tenants {
 		t := &tenants[i]
 		if t.preemptible || t.leaving || t.within != nil {

@@ -31,7 +31,7 @@ func Why(st *state.State, job *state.Job, now time.Time) events.Plan {
 }
 
 func why(st *state.State, job *state.Job, now time.Time) events.Plan {
-	m := &Matcher{imagining: job.Run() == nil}
+	m := &Scheduler{imagining: job.Class() == nil}
 	r := m.newRound(st, now)
 	r.clearReserved()
 	r.play(r.lineWith(job), job)
@@ -122,7 +122,7 @@ func describeGate(st *state.State, job *state.Job, gated events.Reason) events.R
 // WhyNever is the summary for a job that CouldEverFit has found no place for. It plays no round and
 // learns nothing from past jobs, since neither can change that.
 func WhyNever(st *state.State, job *state.Job, now time.Time) events.Reason {
-	r := (&Matcher{untaught: true}).newRound(st, now)
+	r := (&Scheduler{untaught: true}).newRound(st, now)
 	return r.neverFits(r.gangOf(job))
 }
 

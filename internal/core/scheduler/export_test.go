@@ -1,4 +1,4 @@
 package scheduler
 
 // Exhaustive returns a matcher that judges every site, with no index, estimate or precedent.
-func Exhaustive() *Matcher { return &Matcher{exhaustive: true} }
+func Exhaustive() *Scheduler { return &Scheduler{exhaustive: true} }

@@ -84,8 +84,8 @@ func (f *fleet) couldEverFit(g *gang) bool {
 	if len(f.st.LimitedTeams()) > 0 {
 		team = g.job.Team
 	}
-	if g.known.everFits == nil || g.known.reshaped != f.st.Reshaped {
-		g.known.everFits, g.known.reshaped = map[string]bool{}, f.st.Reshaped
+	if g.known.everFits == nil || g.known.reshaped != f.st.FleetVersion {
+		g.known.everFits, g.known.reshaped = map[string]bool{}, f.st.FleetVersion
 	}
 	fits, known := g.known.everFits[team]
 	if !known {

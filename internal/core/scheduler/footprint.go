@@ -99,7 +99,7 @@ func (p *footprint) in(r *room) fit {
 	found := fit{room: *r, footprint: p, choice: p.choice, model: p.model, booked: p.booked}
 	for at, missing := 0, p.devices; missing > 0; at++ {
 		if milli := p.take(r, at); milli > 0 {
-			found.milli, found.sort, missing = found.milli+milli, r.Sorts[at], missing-1
+			found.milli, found.sort, missing = found.milli+milli, r.DeviceTypes[at], missing-1
 		}
 	}
 	return found
@@ -125,7 +125,7 @@ func (d *demand) readsLabels() bool { return len(d.labels) > 0 || d.same != "" }
 
 func (d *demand) buildOf(site *state.Site) uint64 {
 	if d.readsLabels() {
-		return site.LabelledBuild
+		return site.LabelledFingerprint
 	}
-	return site.Build
+	return site.Fingerprint
 }

@@ -20,7 +20,7 @@ type forecast struct {
 }
 
 // forecast lets each job ahead that wants the same nodes take them in turn, for its whole time limit.
-func (m *Matcher) forecast(st *state.State, target *state.Job, now time.Time) forecast {
+func (m *Scheduler) forecast(st *state.State, target *state.Job, now time.Time) forecast {
 	r := m.newRound(st, now)
 	own := r.gangOf(target)
 	r.forecasting = true
@@ -36,7 +36,7 @@ func (m *Matcher) forecast(st *state.State, target *state.Job, now time.Time) fo
 		if _, known := rivals[key]; !known {
 			rivals[key] = r.competes(r.gangOf(job), own, wanted)
 		}
-		return rivals[key] && !job.IsHeldBack(now)
+		return rivals[key] && !job.IsGated(now)
 	}
 	// Planning for those at the front is wasted where the budget is far from reaching the target.
 	counted := forecast{position: 1 + r.passAhead(target, isRival, nil)}
@@ -57,7 +57,7 @@ func (m *Matcher) forecast(st *state.State, target *state.Job, now time.Time) fo
 			f.position-- // it is about to start
 		}
 		r.expect(h, true)
-		return state.Cost(h.tasks)
+		return state.FairShareCost(h.tasks)
 	})
 	f.position += ahead
 	if budget > 0 {
@@ -74,7 +74,7 @@ func (r *round) passAhead(target *state.Job, isRival func(*state.Job) bool, cost
 	queue := r.lineWith(target)
 	for turn := queue.pop(); turn != nil && !turn.isAt(queue.target); turn = queue.pop() {
 		if turn.at == 0 {
-			if turn.run != target.Run() && !isRival(turn.like()) {
+			if turn.run != target.Class() && !isRival(turn.like()) {
 				continue
 			}
 			turn.cost = max(1, r.shapeOf(turn.like()).leastMilli)
@@ -103,9 +103,9 @@ func (r *round) competes(g, own *gang, wanted []*state.Site) bool {
 // lineWith is the line with a job in it that may be imagined.
 func (r *round) lineWith(job *state.Job) *line {
 	target := seatOf(job)
-	var extra []*state.Run
+	var extra []*state.EquivalenceClass
 	if target.run == nil {
-		target.run = state.RunOf(job, r.now)
+		target.run = state.ClassOfOne(job, r.now)
 		extra = append(extra, target.run)
 	}
 	queue := newLine(r, extra...)

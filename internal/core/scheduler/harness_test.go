@@ -82,7 +82,7 @@ func priced(perHour int) func(*events.Offer) {
 // round runs one round, and checks that the fold takes every placement.
 func (w world) round() []events.Event {
 	w.t.Helper()
-	facts, _ := new(scheduler.Matcher).Round(w.State, w.Now)
+	facts, _ := new(scheduler.Scheduler).Round(w.State, w.Now)
 	facts = w.Apply("matcher", facts...)
 	for _, fact := range facts {
 		if placed, ok := fact.Data.(*events.JobPlaced); ok && len(w.State.Job(fact.Subject).Attempts) != placed.Attempt {

@@ -83,10 +83,10 @@ func (r *round) unclaimed(g *gang) *gang {
 			waiting.bar(c.model, events.CodeHeldForOther)
 		}
 	}
-	open := func(sort *state.Sort) bool {
+	open := func(sort *state.DeviceType) bool {
 		return waiting.barred[sort.GPU.Model] == "" && slices.ContainsFunc(g.pools, func(d *demand) bool { return d.accepts(sort.GPU.Model) })
 	}
-	if waiting.barred[""] != "" || (g.hasGPUs() && !slices.ContainsFunc(r.st.Sorts(), open)) {
+	if waiting.barred[""] != "" || (g.hasGPUs() && !slices.ContainsFunc(r.st.DeviceTypes(), open)) {
 		return nil
 	}
 	return &waiting
@@ -314,7 +314,7 @@ func (r *round) write(h *hold) {
 func (r *round) tellVictims() {
 	for _, holder := range r.holding {
 		for _, id := range state.NewVictims(holder.Hold) {
-			if r.st.IsPlaced(id) && r.st.Job(id).Last().Untold {
+			if r.st.IsPlaced(id) && r.st.Job(id).Last().EvictionUnannounced {
 				victim := r.st.Job(id)
 				r.facts = append(r.facts, victim.Fact(victim.Last().Eviction))
 			}

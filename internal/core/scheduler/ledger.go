@@ -50,7 +50,7 @@ func (l *ledger) used(team *state.Team, model string, firmOnly bool) int64 {
 	case l.ideal:
 		return 0
 	case firmOnly:
-		return team.Firm[model] + l.firm[key]
+		return team.NonPreemptible[model] + l.firm[key]
 	default:
 		return team.InUse[model] + l.inUse[key]
 	}
@@ -101,7 +101,7 @@ func (l *ledger) keptFromTeam(name, model string) (kept int64) {
 
 // unfirm is how much of a model is free or could be freed by evicting.
 func (l *ledger) unfirm(model string) (milli int64) {
-	for _, sort := range l.st.Sorts() {
+	for _, sort := range l.st.DeviceTypes() {
 		if sort.GPU.Model != model && model != events.AnyModel {
 			continue
 		}
@@ -114,7 +114,7 @@ func (l *ledger) unfirm(model string) (milli int64) {
 	if l.ideal {
 		return milli
 	}
-	return milli - l.st.Firm[model] + l.firmElsewhere(model) - l.firm[account{model: model}]
+	return milli - l.st.NonPreemptible[model] + l.firmElsewhere(model) - l.firm[account{model: model}]
 }
 
 // firmElsewhere is the firm work on offers and on nodes out of service, which takes nothing from the usable GPUs.
@@ -125,7 +125,7 @@ func (l *ledger) firmElsewhere(model string) int64 {
 			if !site.IsOffer && site.InService() {
 				continue
 			}
-			for _, tenant := range site.Tenants {
+			for _, tenant := range site.Tasks {
 				if !tenant.Job.Spec.Preemptible {
 					state.AddGPUs(l.elsewhere, []events.Task{*tenant.Task}, +1)
 				}
@@ -171,15 +171,15 @@ func (l *ledger) willAllow(h *hold) bool {
 
 // needs returns the least that the gang takes of each model that it may use, if it gets that model.
 func (l *ledger) needs(g *gang) map[string]int64 {
-	asOf := uint64(len(l.st.Sorts()))
+	asOf := uint64(len(l.st.DeviceTypes()))
 	if g.names != nil {
-		asOf = l.st.Reshaped
+		asOf = l.st.FleetVersion
 	}
 	if g.known.needsAsOf == asOf {
 		return g.known.needs
 	}
 	needs := map[string]int64{}
-	for at, sort := range l.st.Sorts() {
+	for at, sort := range l.st.DeviceTypes() {
 		var workers, largest int64
 		for _, d := range g.pools {
 			if w, can := d.wantOf(sort.GPU); can {
@@ -258,7 +258,7 @@ func (l *ledger) bookReserved(now time.Time) {
 			for model, gpus := range state.CountGPUs([]*state.Site{site}) {
 				idle[model] += milliOf(gpus)
 			}
-			for _, tenant := range site.Tenants {
+			for _, tenant := range site.Tasks {
 				if !tenant.Job.Spec.Preemptible {
 					state.AddGPUs(idle, []events.Task{*tenant.Task}, -1)
 				}

@@ -36,7 +36,7 @@ type lineUser struct {
 
 // turn is the next job of a run.
 type turn struct {
-	run   *state.Run
+	run   *state.EquivalenceClass
 	at    int
 	user  *lineUser
 	claim claim
@@ -63,15 +63,15 @@ func (t *turn) like() *state.Job {
 
 // seat is where a job is in its run.
 type seat struct {
-	run *state.Run
+	run *state.EquivalenceClass
 	at  int
 }
 
 func seatOf(job *state.Job) seat {
-	if job == nil || job.Run() == nil {
+	if job == nil || job.Class() == nil {
 		return seat{}
 	}
-	return seat{job.Run(), job.Run().PositionOf(job)}
+	return seat{job.Class(), job.Class().PositionOf(job)}
 }
 
 func (t *turn) isAt(s seat) bool { return t.run == s.run && t.at == s.at }
@@ -101,10 +101,10 @@ func (c claim) compare(other claim) int {
 		cmp.Compare(c.lessPriority, other.lessPriority), cmp.Compare(c.standing, other.standing), cmp.Compare(c.since, other.since))
 }
 
-func newLine(r *round, extra ...*state.Run) *line {
+func newLine(r *round, extra ...*state.EquivalenceClass) *line {
 	l := &line{r: r}
 	teams, users := map[string]*lineTeam{}, map[[2]string]*lineUser{}
-	runs := slices.AppendSeq(extra, r.st.Runs())
+	runs := slices.AppendSeq(extra, r.st.Classes())
 	turns := make([]turn, len(runs))
 	for i, run := range runs {
 		key := [2]string{run.First().Team, run.First().User}
@@ -178,7 +178,7 @@ func (l *line) hasQuota(t *turn) bool {
 }
 
 func (l *line) isStuck(t *turn) bool {
-	if !l.hasQuota(t) || t.claim.standing == ordinary || t.like().IsHeldBack(l.r.now) {
+	if !l.hasQuota(t) || t.claim.standing == ordinary || t.like().IsGated(l.r.now) {
 		return false
 	}
 	g := l.r.gangOf(t.like())

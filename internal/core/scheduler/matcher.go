@@ -21,9 +21,9 @@ const (
 	Greedy  Policy = "greedy"   // oldest first, and whatever fits starts
 )
 
-// Matcher runs rounds on one state as it grows. It remembers only what it could work out
+// Scheduler runs rounds on one state as it grows. It remembers only what it could work out
 // again, so a new one decides as an old one would. The zero value is ready.
-type Matcher struct {
+type Scheduler struct {
 	Policy Policy
 	// NoWaiting is for jobs that leave unless they start at once, so that nothing is held or evicted for them.
 	NoWaiting bool
@@ -44,7 +44,7 @@ type Matcher struct {
 // Round goes through the queue in order. It places each job that fits whole, and holds
 // nodes or evicts for the first that do not. It returns the facts, and the time by which
 // there must be another round even if nothing happens.
-func (m *Matcher) Round(st *state.State, now time.Time) (facts []events.Event, wake time.Time) {
+func (m *Scheduler) Round(st *state.State, now time.Time) (facts []events.Event, wake time.Time) {
 	if st.Queued() == 0 && len(st.Calendar()) == 0 {
 		return nil, time.Time{}
 	}
@@ -62,9 +62,9 @@ func (m *Matcher) Round(st *state.State, now time.Time) (facts []events.Event, w
 const maxRemembered = 500_000
 
 // learn brings the packing up to date with the jobs that have arrived, and the layout with the fleet.
-func (m *Matcher) learn(st *state.State) {
-	if m.layout == nil || m.layout.reshaped != st.Reshaped {
-		m.layout = &layout{reshaped: st.Reshaped, exhaustive: m.exhaustive, listedUsers: map[string]bool{}}
+func (m *Scheduler) learn(st *state.State) {
+	if m.layout == nil || m.layout.reshaped != st.FleetVersion {
+		m.layout = &layout{reshaped: st.FleetVersion, exhaustive: m.exhaustive, listedUsers: map[string]bool{}}
 		for _, site := range st.Sites() {
 			for _, user := range site.ProcessUsers {
 				m.layout.listedUsers[user] = true
@@ -89,7 +89,7 @@ func (m *Matcher) learn(st *state.State) {
 	m.packer.price(st)
 }
 
-func (m *Matcher) trimMemory() {
+func (m *Scheduler) trimMemory() {
 	entries := 0
 	for _, g := range m.gangs {
 		entries += g.remembered()
@@ -99,7 +99,7 @@ func (m *Matcher) trimMemory() {
 	}
 }
 
-func (m *Matcher) forgetShapes() { m.gangs, m.window = map[kind]*gang{}, window{} }
+func (m *Scheduler) forgetShapes() { m.gangs, m.window = map[kind]*gang{}, window{} }
 
 // kind is equal for jobs that fit in exactly the same places.
 type kind struct {
@@ -110,7 +110,7 @@ type kind struct {
 // anyUser stands for all whom no host names, so that their jobs share what is known of a shape.
 const anyUser = "?"
 
-func (m *Matcher) kindOf(shape state.Shape, user string) kind {
+func (m *Scheduler) kindOf(shape state.Shape, user string) kind {
 	if m.layout != nil && !m.layout.listedUsers[user] {
 		user = anyUser
 	}
@@ -118,7 +118,7 @@ func (m *Matcher) kindOf(shape state.Shape, user string) kind {
 }
 
 // shapeOf returns what all jobs of a kind ask for.
-func (m *Matcher) shapeOf(job *state.Job) *gang {
+func (m *Scheduler) shapeOf(job *state.Job) *gang {
 	key := m.kindOf(job.Shape, job.User)
 	g := m.gangs[key]
 	if g == nil {
@@ -131,7 +131,7 @@ func (m *Matcher) shapeOf(job *state.Job) *gang {
 }
 
 // wholeShapeOf is what the job's gang asks for, however far its stage has come.
-func (m *Matcher) wholeShapeOf(job *state.Job) *gang {
+func (m *Scheduler) wholeShapeOf(job *state.Job) *gang {
 	if job.Spec.Stage != nil {
 		if known := m.gangs[m.kindOf(job.GangShape, job.User)]; known != nil {
 			return known
@@ -144,11 +144,11 @@ func (m *Matcher) wholeShapeOf(job *state.Job) *gang {
 func (r *round) gangOf(job *state.Job) *gang { return r.gangIn(r.st, job) }
 
 // gangIn returns what one job asks for, with the nodes where it has met a fault.
-func (m *Matcher) gangIn(st *state.State, job *state.Job) *gang {
+func (m *Scheduler) gangIn(st *state.State, job *state.Job) *gang {
 	g := *m.shapeOf(job)
 	if g.stage {
-		if g.known.backends == nil || g.known.backendsAsOf != st.Reshaped {
-			g.known.backends, g.known.backendsAsOf = stageBackends(st, job), st.Reshaped
+		if g.known.backends == nil || g.known.backendsAsOf != st.FleetVersion {
+			g.known.backends, g.known.backendsAsOf = stageBackends(st, job), st.FleetVersion
 		}
 		// A gang that fits nowhere is what the job waits for.
 		g.backends = g.known.backends
@@ -184,7 +184,7 @@ func Imagined(st *state.State, caller state.Caller, spec events.JobSpec) *state.
 			job.Within, job.Reservation, job.ReservedOn = nil, "", cloud.Backend
 		}
 	}
-	job.Reshape()
+	job.UpdateShape()
 	job.Awaits, job.Paused = len(st.Awaited(job, math.MaxInt)), spec.Paused
 	if spec.NotBefore != "" {
 		job.NotBefore, _ = spec.NotBefore.Resolve(time.Time{}, nil) // admission has made it a fixed time
@@ -194,13 +194,13 @@ func Imagined(st *state.State, caller state.Caller, spec events.JobSpec) *state.
 
 // CouldEverFit reports whether a caller's normalized spec would fit if the fleet were empty and well.
 func CouldEverFit(st *state.State, caller state.Caller, spec *events.JobSpec) bool {
-	job := &state.Job{JobAccepted: &events.JobAccepted{User: caller.User, Spec: *spec}, Team: caller.Team, Asks: spec}
+	job := &state.Job{JobAccepted: &events.JobAccepted{User: caller.User, Spec: *spec}, Team: caller.Team, AttemptSpec: spec}
 	if spec.Reservation != "" || spec.Stage != nil {
 		job = Imagined(st, state.Caller{Team: caller.Team, User: caller.User}, *spec)
 	}
 	ideal := newFleet(st, true)
 	fits := func(job *state.Job) bool {
-		g := new(Matcher).gangIn(st, job)
+		g := new(Scheduler).gangIn(st, job)
 		in := *g
 		in.spills = false // no ceiling or quota keeps it from its own nodes
 		return ideal.couldEverFit(g) || (g.within != nil && g.spills && ideal.place(&in) != nil)

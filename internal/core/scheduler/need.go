@@ -56,7 +56,7 @@ func (n Need) Hindrance(site *state.Site) events.Code {
 
 // Explain says why the fleet could never meet the need: a summary, and then the nodes counted by reason.
 func (n Need) Explain(st *state.State, now time.Time) []events.Reason {
-	r := new(Matcher).newRound(st, now)
+	r := new(Scheduler).newRound(st, now)
 	g := *n.gang
 	g.job = Imagined(st, state.Caller{}, *g.spec)
 	r.ledger = &ledger{st: st}

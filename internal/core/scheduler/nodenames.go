@@ -44,8 +44,8 @@ func (n *nodeNames) sitesIn(st *state.State) []*state.Site {
 	if !n.isList() {
 		return st.Sites()
 	}
-	if n.reshaped != st.Reshaped {
-		n.sites, n.reshaped = newFleet(st, false).sitesNamed(sortedKeys(n.only)), st.Reshaped
+	if n.reshaped != st.FleetVersion {
+		n.sites, n.reshaped = newFleet(st, false).sitesNamed(sortedKeys(n.only)), st.FleetVersion
 	}
 	return n.sites
 }
@@ -53,7 +53,7 @@ func (n *nodeNames) sitesIn(st *state.State) []*state.Site {
 // allowsSort reports whether any site that is allowed has a sort of device.
 func (n *nodeNames) allowsSort(st *state.State, sort int) bool {
 	return n == nil || slices.ContainsFunc(n.sitesIn(st), func(site *state.Site) bool {
-		return slices.Contains(site.Sorts, sort) && n.allows(site)
+		return slices.Contains(site.DeviceTypes, sort) && n.allows(site)
 	})
 }
 

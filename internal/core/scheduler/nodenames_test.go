@@ -49,7 +49,7 @@ func TestWhyCountsTheNodesThatNamesRuleOut(t *testing.T) {
 func TestJobStartsOnceItsNamedNodeJoins(t *testing.T) {
 	w := alike(t)
 	job := w.Submit(gpus("1") + only("n-7"))
-	var matcher scheduler.Matcher
+	var matcher scheduler.Scheduler
 	round := func() {
 		facts, _ := matcher.Round(w.State, w.Now)
 		w.Apply("matcher", facts...)

@@ -142,13 +142,13 @@ func (g *gang) mayAfford(site *state.Site) bool {
 }
 
 func (c *calendar) rests(site *state.Site) bool {
-	return c != nil && site.IsOffer && site.Rest.Until.After(c.now)
+	return c != nil && site.IsOffer && site.Backoff.Until.After(c.now)
 }
 
 func (r *round) wakeAfterRests() {
 	for _, site := range r.layout.offers {
 		if r.calendar.rests(site) {
-			r.wakeBy(site.Rest.Until)
+			r.wakeBy(site.Backoff.Until)
 		}
 	}
 }
@@ -160,8 +160,8 @@ func (r *round) restsUntil(g *gang) (until time.Time, cause string) {
 	if len(r.layout.offers) > 0 {
 		if found := rested.place(g); found != nil {
 			for _, task := range found.tasks {
-				if site := r.st.SiteOf(task); r.calendar.rests(site) && site.Rest.Until.After(until) {
-					until, cause = site.Rest.Until, site.Rest.Cause
+				if site := r.st.SiteOf(task); r.calendar.rests(site) && site.Backoff.Until.After(until) {
+					until, cause = site.Backoff.Until, site.Backoff.Cause
 				}
 			}
 		}

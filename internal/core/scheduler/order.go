@@ -11,7 +11,7 @@ import (
 // each with its position in its run.
 func Order(st *state.State, now time.Time, perRun int) iter.Seq2[*state.Job, int] {
 	return func(yield func(*state.Job, int) bool) {
-		r := new(Matcher).newRound(st, now)
+		r := new(Scheduler).newRound(st, now)
 		queue := newLine(r)
 		for turn := queue.pop(); turn != nil && yield(turn.job(), turn.at); turn = queue.pop() {
 			if turn.at+1 < perRun {

@@ -40,7 +40,7 @@ type claimed struct {
 
 // prospect is how a site will differ from the state, and from when.
 type prospect struct {
-	gone    []state.Tenant
+	gone    []state.PlacedTask
 	added   []tenant
 	sketch  *sketch   // made on first use
 	peak    state.Use // the most that will be booked as any of its holds is met
@@ -53,12 +53,12 @@ type prospect struct {
 func (p *prospect) remove(gone *tenant) bool {
 	if gone.fixed {
 		before := len(p.added)
-		p.added = slices.DeleteFunc(p.added, func(t tenant) bool { return t.Tenant == gone.Tenant })
+		p.added = slices.DeleteFunc(p.added, func(t tenant) bool { return t.PlacedTask == gone.PlacedTask })
 		return len(p.added) < before
-	} else if slices.Contains(p.gone, gone.Tenant) {
+	} else if slices.Contains(p.gone, gone.PlacedTask) {
 		return false
 	}
-	p.gone = append(p.gone, gone.Tenant)
+	p.gone = append(p.gone, gone.PlacedTask)
 	return true
 }
 
@@ -76,7 +76,7 @@ func (o *outlook) tenantsOf(site *state.Site, tenants []tenant) []tenant {
 	if p == nil {
 		return tenants
 	}
-	tenants = append(slices.DeleteFunc(tenants, func(t tenant) bool { return slices.Contains(p.gone, t.Tenant) }), p.added...)
+	tenants = append(slices.DeleteFunc(tenants, func(t tenant) bool { return slices.Contains(p.gone, t.PlacedTask) }), p.added...)
 	for i := range tenants {
 		if t := &tenants[i]; o.evicted[t.Job] {
 			t.leaving, t.end = true, o.asOf.Add(t.Job.Grace())

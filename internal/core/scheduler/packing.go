@@ -19,7 +19,7 @@ type packer struct {
 	largest *[2]int64
 }
 
-func newPacker(m *Matcher, st *state.State, lesson lesson) *packer {
+func newPacker(m *Scheduler, st *state.State, lesson lesson) *packer {
 	p := &packer{lesson: lesson}
 	if m.Policy != BestFit {
 		p.workload = m.learnWorkload(st, lesson.arrivals)
@@ -38,7 +38,7 @@ const mostPressure = 3 * unit
 // price sets each sort's price from its pressure: how much of it picky jobs would want if
 // the workload went on until the fleet was full, over how much of it is free.
 func (p *packer) price(st *state.State) {
-	sorts := st.Sorts()
+	sorts := st.DeviceTypes()
 	p.prices = append(p.prices[:0], make([]int64, len(sorts))...)
 	var allFree int64
 	for _, sort := range sorts {
@@ -80,7 +80,7 @@ type spare struct {
 func spareOf(r *room) spare {
 	s := spare{
 		Booking: events.Booking{CPUMilli: r.CPUMilli, MemoryBytes: r.MemoryBytes, DiskBytes: r.DiskBytes}.Minus(r.use.Booking),
-		milli:   make([]int, len(r.GPUs)), sorts: r.Sorts,
+		milli:   make([]int, len(r.GPUs)), sorts: r.DeviceTypes,
 	}
 	for at := range r.GPUs {
 		if r.GPUs[at].InService() {

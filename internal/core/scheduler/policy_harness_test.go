@@ -95,7 +95,7 @@ func (w world) wantWaiting(job *state.Job, code events.Code) {
 }
 
 func (w world) wake() time.Duration {
-	_, wake := new(scheduler.Matcher).Round(w.State, w.Now)
+	_, wake := new(scheduler.Scheduler).Round(w.State, w.Now)
 	return wake.Sub(w.Now)
 }
 

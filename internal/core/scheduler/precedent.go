@@ -32,7 +32,7 @@ func (l *shortlist) addSearched(sites []*state.Site) {
 		return
 	}
 	next := &precedent{
-		question: question{l.st.Reshaped, sites[0], len(sites), l.gang.size}, barred: l.gang.barred, sequence: l.st.Sequence,
+		question: question{l.st.FleetVersion, sites[0], len(sites), l.gang.size}, barred: l.gang.barred, sequence: l.st.Sequence,
 		open: slices.Concat(l.changed, l.search.contested, l.offers),
 	}
 	if p := l.demand.precedents[l.bound]; p == nil || p.question != next.question || !maps.Equal(p.barred, next.barred) || !l.follow(p, next.open, sites) {

@@ -185,8 +185,8 @@ func TestRandomWorkNeverOverbooksOrSplitsAGangAndIsDeterministic(t *testing.T) {
 			for range d.IntN(3) {
 				w.Submit(d.anyJob())
 			}
-			first, _ := new(scheduler.Matcher).Round(w.State, w.Now)
-			if again, _ := new(scheduler.Matcher).Round(w.State, w.Now); !cmp.Equal(first, again) {
+			first, _ := new(scheduler.Scheduler).Round(w.State, w.Now)
+			if again, _ := new(scheduler.Scheduler).Round(w.State, w.Now); !cmp.Equal(first, again) {
 				t.Fatalf("one state gave two answers:\n%s", cmp.Diff(first, again))
 			}
 			w.round()

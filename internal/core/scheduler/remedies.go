@@ -31,7 +31,7 @@ func (r *round) remedies(job *state.Job) []string {
 // starts plays the round anew, since a change can also move the job in the line.
 func (a *adviser) starts(change func(*events.JobSpec)) bool {
 	spec := a.job.Spec
-	spec.Pools, spec.Backends = slices.Clone(spec.Pools), a.job.Asks.Backends
+	spec.Pools, spec.Backends = slices.Clone(spec.Pools), a.job.AttemptSpec.Backends
 	if !a.job.NeedsStage() {
 		spec.Stage = nil
 	}

@@ -15,7 +15,7 @@ const maxFactsPerRound = 500
 
 // round is one pass through the queue, on scratch copies of all that it changes.
 type round struct {
-	*Matcher
+	*Scheduler
 	st  *state.State
 	now time.Time
 
@@ -42,13 +42,13 @@ type stoppedKey struct {
 	team string // only where quotas and ceilings make teams differ
 }
 
-func (m *Matcher) newRound(st *state.State, now time.Time) *round {
+func (m *Scheduler) newRound(st *state.State, now time.Time) *round {
 	m.learn(st)
 	r := &round{
-		Matcher: m, st: st, now: now, ledger: newLedger(st, false), calendar: newCalendar(st, now),
+		Scheduler: m, st: st, now: now, ledger: newLedger(st, false), calendar: newCalendar(st, now),
 		holding: st.Holding(), arrays: map[state.ArrayKey]int{}, stopped: map[stoppedKey]events.Reason{},
 	}
-	for _, sort := range st.Sorts() {
+	for _, sort := range st.DeviceTypes() {
 		r.free = append(r.free, sort.Free)
 	}
 	r.present = &fleet{overlay: &overlay{}, layout: m.layout, st: st, packer: m.packer, indexes: &m.indexes, holds: &r.outlook, calendar: r.calendar}
@@ -95,7 +95,7 @@ func (r *round) play(queue *line, target *state.Job) {
 		}
 		if target == nil {
 			r.tellRun(turn, reason)
-		} else if turn.run == target.Run() {
+		} else if turn.run == target.Class() {
 			break
 		}
 		if r.Policy == FIFO && reason.Code == events.CodeBusy {
@@ -120,7 +120,7 @@ func (r *round) take(job *state.Job) (cost int64, waits events.Reason) {
 	if r.freeFor(g) >= g.leastMilli {
 		if found := r.placeNow(g); found != nil {
 			r.start(job, found)
-			return state.Cost(found.tasks), events.Reason{}
+			return state.FairShareCost(found.tasks), events.Reason{}
 		}
 	}
 	var held *hold
@@ -137,7 +137,7 @@ func (r *round) take(job *state.Job) (cost int64, waits events.Reason) {
 	r.arrays[job.ArrayKey()]++
 	waits = held.reason(g, false)
 	if waits.Code == events.CodePreempting {
-		return state.Cost(held.tasks), waits
+		return state.FairShareCost(held.tasks), waits
 	}
 	r.stopped[key] = g.busy()
 	return 0, waits
@@ -174,7 +174,7 @@ func (r *round) freeFor(g *gang) (milli int64) {
 	if !g.hasGPUs() || len(r.layout.offers) > 0 {
 		return math.MaxInt64
 	}
-	for at, sort := range r.st.Sorts() {
+	for at, sort := range r.st.DeviceTypes() {
 		if slices.ContainsFunc(g.pools, func(d *demand) bool { return d.accepts(sort.GPU.Model) }) {
 			milli += r.free[at]
 		}
@@ -192,7 +192,7 @@ func (r *round) gate(job *state.Job) events.Reason {
 		return Paused
 	case job.Awaits > 0:
 		return events.Reason{Code: events.CodeDependency, Message: "waits for the jobs that it runs after"}
-	case job.IsHeldBack(r.now):
+	case job.IsGated(r.now):
 		r.wakeBy(job.NotBefore)
 		return events.Reason{Code: events.CodeNotBefore, Message: "waits until " + events.FormatTime(job.NotBefore.UTC())}
 	case job.NotBefore.After(r.now):
@@ -213,7 +213,7 @@ func (r *round) start(job *state.Job, found *placement) {
 	for _, task := range found.tasks {
 		site := r.st.SiteOf(task)
 		for _, gpu := range task.GPUs {
-			r.free[site.Sorts[site.IndexOf(gpu.ID)]] -= int64(gpu.Milli)
+			r.free[site.DeviceTypes[site.IndexOf(gpu.ID)]] -= int64(gpu.Milli)
 		}
 	}
 	r.admit(job, found)
@@ -278,7 +278,7 @@ func (r *round) tellRun(turn *turn, reason events.Reason) {
 		return
 	}
 	isUntold := func(job *state.Job) bool { return job.Waiting.Code != reason.Code }
-	rest, untold := turn.run.Jobs[turn.at+1:], len(turn.run.Jobs)-turn.run.Told(reason.Code)
+	rest, untold := turn.run.Jobs[turn.at+1:], len(turn.run.Jobs)-turn.run.CountWaiting(reason.Code)
 	for _, job := range turn.run.Jobs[:turn.at+1] {
 		if isUntold(job) {
 			untold--

@@ -75,7 +75,7 @@ func TestBackOffHoldsAJobAndSaysWhenToWake(t *testing.T) {
 	w.Requeue(late, events.Reason{Code: events.CodeTaskFailed, Message: "rank 0 exited with 1"}, time.Minute)
 	w.Requeue(soon, events.Reason{}, time.Second)
 	w.run("", "n")
-	if _, wake := new(scheduler.Matcher).Round(w.State, w.Now); !wake.Equal(soon.NotBefore) {
+	if _, wake := new(scheduler.Scheduler).Round(w.State, w.Now); !wake.Equal(soon.NotBefore) {
 		t.Errorf("wake at %v, want %v", wake, soon.NotBefore)
 	}
 	why := scheduler.Why(w.State, late, w.Now)

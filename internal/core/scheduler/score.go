@@ -82,7 +82,7 @@ func (g *gang) score(f *fit, loss int64) (s score) {
 	for at := range r.GPUs {
 		if gpu := &r.GPUs[at]; gpu.Kind.HandedOut() {
 			s[byGPULeft] += int64(events.WholeGPU - r.bookedMilli(at))
-			if f.milli > 0 && r.Sorts[at] == f.sort {
+			if f.milli > 0 && r.DeviceTypes[at] == f.sort {
 				s[bySize] = int64(gpu.MemoryGiB)
 			}
 		}

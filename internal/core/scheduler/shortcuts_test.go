@@ -71,7 +71,7 @@ func TestShortcutsDecideAsALookAtEveryNodeDoes(t *testing.T) {
 		if d.IntN(4) == 0 {
 			w.setTeam(events.Team{Name: "team-b", Quota: map[string]int{"A100": 4}, Ceiling: map[string]int{"T4": 2}})
 		}
-		var matcher scheduler.Matcher
+		var matcher scheduler.Scheduler
 		for step := range 40 {
 			for range d.IntN(4) {
 				w.as(pick(d, "team-a", "team-b"), "user").Submit(pick(d, shapes...))
@@ -108,7 +108,7 @@ func TestHoldMovesToAnUnchangedNodeWhenItsOwnGetsWorse(t *testing.T) {
 	w.settle()
 	waiting := w.Submit(gpus("2"))
 	w.Apply("matcher", waiting.Fact(&events.JobHeld{Nodes: []string{first.Last().Tasks[0].Node}}))
-	var matcher scheduler.Matcher
+	var matcher scheduler.Scheduler
 	wantHeldBehind := func(job *state.Job) {
 		t.Helper()
 		facts, _ := matcher.Round(w.State, w.Now)

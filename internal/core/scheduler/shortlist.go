@@ -58,7 +58,7 @@ func (f *fleet) candidates(g *gang, d *demand, among group, bound binding) []*ca
 
 // isBarred reports whether the gang may have none of the models that the task could use.
 func (l *shortlist) isBarred() bool {
-	return l.gang.barred != nil && len(l.demand.choices) > 0 && !l.exhaustive && !slices.ContainsFunc(l.st.Sorts(), func(sort *state.Sort) bool {
+	return l.gang.barred != nil && len(l.demand.choices) > 0 && !l.exhaustive && !slices.ContainsFunc(l.st.DeviceTypes(), func(sort *state.DeviceType) bool {
 		model := sort.GPU.Model
 		return l.demand.accepts(model) && (l.bound.model == "" || l.bound.model == model) && l.gang.barred[model] == ""
 	})

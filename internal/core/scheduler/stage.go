@@ -32,7 +32,7 @@ func withoutStage(job *state.Job) *state.Job {
 	accepted.Spec.Stage = nil
 	staged := &state.Job{JobAccepted: &accepted, Accepted: job.Accepted, Team: job.Team, Within: job.Within, State: events.Queued, Awaits: job.Awaits}
 	staged.Paused, staged.NotBefore = job.Paused, job.NotBefore
-	staged.Reshape()
+	staged.UpdateShape()
 	return staged
 }
 
@@ -55,5 +55,5 @@ func whyWithStage(st *state.State, job *state.Job, now time.Time) events.Plan {
 func StageHasRoom(st *state.State, job *state.Job, now time.Time) bool {
 	ideal := newFleet(st, true)
 	ideal.calendar = newCalendar(st, now)
-	return ideal.place(new(Matcher).gangIn(st, job)) != nil
+	return ideal.place(new(Scheduler).gangIn(st, job)) != nil
 }

@@ -9,7 +9,7 @@ import (
 
 // tenant is a task that is on a site or is going to be, with all that a search asks of most tenants.
 type tenant struct {
-	state.Tenant
+	state.PlacedTask
 	within  *state.Reservation
 	since   time.Time
 	end     time.Time // zero without a time limit
@@ -31,8 +31,8 @@ type deviceShare struct{ at, milli int }
 
 func newTenant(site *state.Site, job *state.Job, task *events.Task) tenant {
 	t := tenant{
-		Tenant: state.Tenant{Job: job, Task: task}, preemptible: job.Spec.Preemptible, priority: job.Priority(),
-		weight: state.Cost([]events.Task{*task}),
+		PlacedTask: state.PlacedTask{Job: job, Task: task}, preemptible: job.Spec.Preemptible, priority: job.Priority(),
+		weight: state.FairShareCost([]events.Task{*task}),
 	}
 	if site.IsOffer {
 		return t // it has a machine to itself
@@ -46,10 +46,10 @@ func newTenant(site *state.Site, job *state.Job, task *events.Task) tenant {
 	return t
 }
 
-func placedTenant(site *state.Site, placed state.Tenant) tenant {
+func placedTenant(site *state.Site, placed state.PlacedTask) tenant {
 	job, attempt := placed.Job, placed.Job.Last()
 	t := newTenant(site, job, placed.Task)
-	t.jobWeight, t.jobTasks = state.Cost(attempt.Tasks), len(attempt.Tasks)
+	t.jobWeight, t.jobTasks = state.FairShareCost(attempt.Tasks), len(attempt.Tasks)
 	t.within, t.since = attempt.Reservation, attempt.StartedAt
 	if t.since.IsZero() {
 		t.since = attempt.PlacedAt
@@ -88,8 +88,8 @@ func (r *roll) of(site *state.Site) *rolled {
 	}
 	known := &(*r)[site.Position]
 	if known.changed != site.Changed {
-		*known = rolled{changed: site.Changed, tenants: make([]tenant, len(site.Tenants))}
-		for i, placed := range site.Tenants {
+		*known = rolled{changed: site.Changed, tenants: make([]tenant, len(site.Tasks))}
+		for i, placed := range site.Tasks {
 			known.tenants[i] = placedTenant(site, placed)
 		}
 		known.sketch = sketchOf(site, site.Use, known.tenants)

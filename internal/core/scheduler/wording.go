@@ -158,7 +158,7 @@ func (g *gang) reason(d *demand, t *tally, possible bool) events.Reason {
 			text = fmt.Sprintf("without a known price, so max_price cannot be kept; prices in the settings gives one (%s)", nearest)
 		}
 	case events.CodeResting:
-		text = fmt.Sprintf("not tried again before %s, since %s", events.FormatTime(t.nearest.Rest.Until), t.nearest.Rest.Cause)
+		text = fmt.Sprintf("not tried again before %s, since %s", events.FormatTime(t.nearest.Backoff.Until), t.nearest.Backoff.Cause)
 	case events.CodeReserved:
 		text = describeReserved(t)
 	case events.CodeBackend:

@@ -29,7 +29,7 @@ type lesson struct{ arrivals, expired, sorts int }
 // lessonOf learns often while few jobs have arrived. It leaves out the newest, which may
 // be imagined, so that a plan and the placement that follows it agree.
 func lessonOf(st *state.State, imagining bool) lesson {
-	arrivals := len(st.Kept())
+	arrivals := len(st.Entries())
 	if !imagining {
 		arrivals = max(0, arrivals-1)
 	}
@@ -37,7 +37,7 @@ func lessonOf(st *state.State, imagining bool) lesson {
 	for step*8 <= arrivals && step < relearnEvery {
 		step = min(2*step, relearnEvery)
 	}
-	return lesson{arrivals - arrivals%step, st.Expired(), len(st.Sorts())}
+	return lesson{arrivals - arrivals%step, st.Expired(), len(st.DeviceTypes())}
 }
 
 // workload is what the jobs that have arrived suggest about those to come.
@@ -62,7 +62,7 @@ type pickyDemand struct {
 
 // learner adds up arrivals.
 type learner struct {
-	sorts                  []*state.Sort
+	sorts                  []*state.DeviceType
 	wants                  []map[want]int64
 	picky                  []pickyDemand
 	gpu, cpu, memory, disk float64
@@ -76,9 +76,9 @@ type window struct {
 
 // slideWindow opens only the jobs that are new to it, and of those that have ended one of each shape,
 // since they may have to come off a shelf.
-func (m *Matcher) slideWindow(st *state.State, end int) []*gang {
+func (m *Scheduler) slideWindow(st *state.State, end int) []*gang {
 	w, ended := &m.window, map[uint64]*gang{}
-	for _, entry := range st.Kept()[max(w.end, end-learningWindow):end] {
+	for _, entry := range st.Entries()[max(w.end, end-learningWindow):end] {
 		if entry.Summary != nil {
 			continue
 		}
@@ -99,8 +99,8 @@ func (m *Matcher) slideWindow(st *state.State, end int) []*gang {
 	return w.gangs
 }
 
-func (m *Matcher) learnWorkload(st *state.State, arrivals int) workload {
-	l := learner{sorts: st.Sorts(), wants: make([]map[want]int64, len(st.Sorts()))}
+func (m *Scheduler) learnWorkload(st *state.State, arrivals int) workload {
+	l := learner{sorts: st.DeviceTypes(), wants: make([]map[want]int64, len(st.DeviceTypes()))}
 	for at := range l.wants {
 		l.wants[at] = map[want]int64{{devices: 1, milli: events.WholeGPU}: assumedWholeCards}
 	}

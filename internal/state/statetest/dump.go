@@ -61,7 +61,7 @@ func nameOf(value any) string {
 		return fmt.Sprint("site ", value.Name, " ", value.IsOffer)
 	case *state.Reservation:
 		return "reservation " + value.ID
-	case *state.Run:
+	case *state.EquivalenceClass:
 		return "run of " + nameOf(value.First())
 	case *state.Entry:
 		return "entry " + value.ID

@@ -12,10 +12,10 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// shelf is finished jobs as the lines of a snapshot, compressed together. They never change again, and are seldom
+// archive is finished jobs as the lines of a snapshot, compressed together. They never change again, and are seldom
 // read. So they take a tenth of the memory, and go into and out of a snapshot as they are.
-type shelf struct {
-	packed []byte
+type archive struct {
+	compressed []byte
 
 	mu    sync.Mutex
 	lines weak.Pointer[[][]byte] // for a listing, which reads one after another
@@ -23,44 +23,44 @@ type shelf struct {
 
 // A shelf is opened whole, so it stays small.
 const (
-	shelfJobs  = 64
-	shelfBytes = 1 << 20
+	archiveJobs  = 64
+	archiveBytes = 1 << 20
 )
 
 // Neither can fail with these options.
 var (
-	packer = sync.OnceValue(func() *zstd.Encoder {
-		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(shelfBytes))
+	compressor = sync.OnceValue(func() *zstd.Encoder {
+		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(archiveBytes))
 		return encoder
 	})
-	unpacker = sync.OnceValue(func() *zstd.Decoder {
+	decompressor = sync.OnceValue(func() *zstd.Decoder {
 		decoder, _ := zstd.NewReader(nil)
 		return decoder
 	})
 )
 
-// Shelve packs finished jobs away, but for the newest so many. That changes what the state costs, and no answer that it gives.
-func (s *State) Shelve(leaveOpen int) error {
-	for len(s.ended)-s.shelved >= leaveOpen+min(shelfJobs, leaveOpen+1) {
+// Archive packs finished jobs away, but for the newest so many. That changes what the state costs, and no answer that it gives.
+func (s *State) Archive(leaveOpen int) error {
+	for len(s.ended)-s.archived >= leaveOpen+min(archiveJobs, leaveOpen+1) {
 		var text bytes.Buffer
-		due, count := s.ended[s.shelved:len(s.ended)-leaveOpen], 0
-		for encoder := json.NewEncoder(&text); count < min(len(due), shelfJobs) && text.Len() < shelfBytes; count++ {
-			if err := encoder.Encode(new(s.stored(due[count].job))); err != nil {
+		due, count := s.ended[s.archived:len(s.ended)-leaveOpen], 0
+		for encoder := json.NewEncoder(&text); count < min(len(due), archiveJobs) && text.Len() < archiveBytes; count++ {
+			if err := encoder.Encode(new(s.storedJobOf(due[count].job))); err != nil {
 				return fmt.Errorf("shelve job %s: %w", due[count].ID, err)
 			}
 		}
-		next := &shelf{packed: bytes.Clone(packer().EncodeAll(text.Bytes(), nil))}
+		next := &archive{compressed: bytes.Clone(compressor().EncodeAll(text.Bytes(), nil))}
 		named := map[*Reservation]bool{}
 		for line, entry := range due[:count] {
 			if within := entry.job.Within; within != nil {
 				named[within] = true
 			}
-			entry.job, entry.shelf, entry.Line = nil, next, line
+			entry.job, entry.archive, entry.Line = nil, next, line
 		}
 		for r := range named {
 			r.jobs = slices.DeleteFunc(r.jobs, func(job *Job) bool { return !s.isOpen(job) })
 		}
-		s.shelved += count
+		s.archived += count
 	}
 	return nil
 }
@@ -78,7 +78,7 @@ func (s *State) Open(entry *Entry) *Job {
 	case entry.Summary != nil:
 		return entry.summaryJob()
 	}
-	job, err := s.takeDown(entry)
+	job, err := s.readArchived(entry)
 	if err != nil {
 		// This process has packed it, or has had it from a snapshot that passed Check and its checksum.
 		panic(fmt.Sprintf("job %s cannot be read from its shelf: %v", entry.ID, err))
@@ -86,8 +86,8 @@ func (s *State) Open(entry *Entry) *Job {
 	return job
 }
 
-func (s *State) takeDown(entry *Entry) (*Job, error) {
-	lines, err := entry.shelf.unpack()
+func (s *State) readArchived(entry *Entry) (*Job, error) {
+	lines, err := entry.archive.decompress()
 	if err != nil {
 		return nil, err
 	} else if entry.Line < 0 || entry.Line >= len(lines) {
@@ -97,16 +97,16 @@ func (s *State) takeDown(entry *Entry) (*Job, error) {
 	if err := jsonv2.Unmarshal(lines[entry.Line], &stored, lenient); err != nil {
 		return nil, err
 	}
-	return s.restore(&stored)
+	return s.restoreJob(&stored)
 }
 
-func (s *shelf) unpack() ([][]byte, error) {
+func (s *archive) decompress() ([][]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if lines := s.lines.Value(); lines != nil {
 		return *lines, nil
 	}
-	text, err := unpacker().DecodeAll(s.packed, nil)
+	text, err := decompressor().DecodeAll(s.compressed, nil)
 	if err != nil {
 		return nil, err
 	}

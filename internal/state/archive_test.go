@@ -35,7 +35,7 @@ func TestShelvingChangesNoAnswer(t *testing.T) {
 		for _, fact := range w.Log {
 			if err := shelving.Apply(fact); err != nil {
 				t.Fatal(err)
-			} else if err := shelving.Shelve(leaveOpen); err != nil {
+			} else if err := shelving.Archive(leaveOpen); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -57,8 +57,8 @@ func TestShelvingChangesNoAnswer(t *testing.T) {
 }
 
 func answersOf(t *testing.T, st *state.State) string {
-	answers := []any{st.Expired(), st.HistoryWeight(), st.Queued(), st.Kept()[0].InArray().Size}
-	for _, entry := range st.Kept() {
+	answers := []any{st.Expired(), st.HistoryWeight(), st.Queued(), st.Entries()[0].InArray().Size}
+	for _, entry := range st.Entries() {
 		named, _ := st.FindJob(state.Caller{Team: entry.Team, User: entry.User}, entry.Name)
 		answers = append(answers, view.Job(st, st.Job(entry.ID)), st.Open(st.EntryByKey(entry.ID)).Accepted, named != nil && named.ID == entry.ID)
 	}
