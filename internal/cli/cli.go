@@ -1,64 +1,52 @@
-// Package cli is the berth command. Results go to standard output and progress to standard
-// error, and it reaches a stack only through pkg/client.
+// Package cli is the berth command. Results go to standard output and progress to standard error.
+// The commands are in the packages below it, one for each audience, and console has what they share.
+// Read cli.go first.
 package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/cli/admin"
+	"github.com/berth/berth/internal/cli/console"
+	"github.com/berth/berth/internal/cli/fleet"
+	"github.com/berth/berth/internal/cli/jobs"
+	"github.com/berth/berth/internal/cli/servers"
+	"github.com/berth/berth/internal/cli/study"
 	"github.com/berth/berth/internal/support/version"
-	"github.com/berth/berth/pkg/client"
 )
 
-// System is the process that the command runs in.
-type System struct {
-	In       io.Reader
-	Out, Err io.Writer
-	Environ  []string
-}
-
-type app struct {
-	System
-	json bool
-	// zone is nil if TZ cannot be read.
-	zone *time.Location
-	// stdout is Out as the process has it.
-	stdout io.Writer
-}
+type app struct{ *console.App }
 
 // Main runs a command line and returns its exit code.
-func Main(ctx context.Context, args []string, system System) int {
-	a, out := &app{System: system, stdout: system.Out}, &watchedWriter{Writer: system.Out}
-	a.Out, a.zone = out, useZone(a.getenv("TZ"))
+func Main(ctx context.Context, args []string, system console.System) int {
+	a := &app{console.New(system)}
 	root := a.root()
 	root.SetArgs(append([]string{}, args...))
 	// Cobra's own errors, such as an unknown flag, all come before any command has begun.
 	began := false
 	root.PersistentPreRun = func(*cobra.Command, []string) {
 		began = true
-		if a.zone == nil {
-			a.notef("warning: TZ=%s names no zone, so times are shown in UTC and need an offset; write it like Asia/Tokyo", a.getenv("TZ"))
+		if a.Zone == nil {
+			a.Notef("warning: TZ=%s names no zone, so times are shown in UTC and need an offset; write it like Asia/Tokyo", a.Getenv("TZ"))
 		}
 	}
 	command, err := root.ExecuteContextC(ctx)
-	if failed := out.failed.Load(); err == nil && failed != nil {
-		began, err = true, fmt.Errorf("the command has taken effect, but what it printed is lost: %w", *failed)
+	if failed := a.OutputError(); err == nil && failed != nil {
+		began, err = true, fmt.Errorf("the command has taken effect, but what it printed is lost: %w", failed)
 	}
 	if err == nil {
-		return exitDone
+		return console.ExitDone
 	}
 	if !began {
 		err = usageOf(command, err)
 	}
-	a.report(err)
-	return exitCodeOf(err, command.Annotations[mirrorsJob] != "")
+	a.Report(err)
+	return console.ExitCodeOf(err, command.Annotations[console.MirrorsJob] != "")
 }
 
 func (a *app) root() *cobra.Command {
@@ -72,19 +60,18 @@ func (a *app) root() *cobra.Command {
 	root.SetIn(a.In)
 	root.SetOut(a.Out)
 	root.SetErr(a.Err)
-	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
-	group := func(title string, commands ...*cobra.Command) {
+	root.PersistentFlags().BoolVar(&a.JSON, "json", false, "print JSON")
+	group := func(title string, commands ...[]*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title})
-		for _, command := range commands {
+		for _, command := range slices.Concat(commands...) {
 			command.GroupID = title
 			root.AddCommand(command)
 		}
 	}
-	group("Jobs:", a.run(), a.submit(), a.plan(), a.render(), a.jobs(), a.status(), a.why(), a.logs(), a.wait(), a.cancel(), a.update(),
-		a.pause(), a.resume(), a.requeue(), a.signal(), a.rerun())
-	group("Capacity:", a.gpus(), a.nodes(), a.offers(), a.node(), a.gpu(), a.reserve())
-	group("Running berth:", a.up(), a.serve(), a.agent(), a.initHome(), a.doorkeeper(), a.health(), a.doctor(), a.backup(), a.restore(), a.env(), a.dashboardCommand(), a.events(), a.usage(), a.user(), a.login(), a.team(), a.secret())
-	group("Study:", a.sim(), a.bench(), a.schema())
+	group("Jobs:", jobs.Commands(a.App))
+	group("Capacity:", fleet.Commands(a.App))
+	group("Running berth:", servers.Commands(a.App), admin.Commands(a.App))
+	group("Study:", study.Commands(a.App))
 	root.AddCommand(a.versionCommand())
 	a.addCompletions(root)
 	refuseUnknownTopics(root)
@@ -101,55 +88,4 @@ func refuseUnknownTopics(root *cobra.Command) {
 		}
 		return nil
 	}
-}
-
-// parent is a command that only holds others. Unlike cobra's, it refuses an unknown one.
-func parent(use, short string, children ...*cobra.Command) *cobra.Command {
-	command := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error { return command.Help() }}
-	var examples []string
-	for _, child := range children {
-		command.AddCommand(child)
-		examples = append(examples, child.Example)
-	}
-	command.Example = strings.Join(examples, "\n")
-	return command
-}
-
-func (a *app) getenv(name string) string {
-	for _, entry := range slices.Backward(a.Environ) {
-		if value, found := strings.CutPrefix(entry, name+"="); found {
-			return value
-		}
-	}
-	return ""
-}
-
-// connected makes a command's body out of a function that needs a stack.
-func (a *app) connected(body func(ctx context.Context, berth *client.Client, args []string) error) func(*cobra.Command, []string) error {
-	return func(command *cobra.Command, args []string) error {
-		berth, err := a.connect()
-		if err != nil {
-			return err
-		}
-		defer berth.Close()
-		a.warnOfStrangers(command.Context(), berth, givenText(command.Flags(), "team"), givenText(command.Flags(), "user"))
-		return body(command.Context(), berth, args)
-	}
-}
-
-func (a *app) connect() (*client.Client, error) {
-	config, err := client.LoadConfig(a.getenv)
-	if errors.Is(err, client.ErrNoStack) {
-		err = fmt.Errorf("%w\nTo try one job without a stack: berth run --local -- COMMAND", err)
-	}
-	if err != nil {
-		return nil, err
-	}
-	berth, err := client.Connect(config)
-	if err != nil {
-		return nil, err
-	}
-	berth.Waiting = func(service string) { a.notef("waiting for %s", service) }
-	berth.Moved = func(team string) { a.keepTeam(config, team) }
-	return berth, nil
 }

@@ -9,20 +9,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/berth/berth/internal/cli/console"
 	"github.com/berth/berth/internal/document"
 )
-
-// arguments names what is missing or too much, which cobra's own checks do not.
-func arguments(least, most int, what string) cobra.PositionalArgs {
-	return func(_ *cobra.Command, args []string) error {
-		if len(args) < least || len(args) > most {
-			return errors.New("give " + what)
-		}
-		return nil
-	}
-}
-
-func oneArgument(what string) cobra.PositionalArgs { return arguments(1, 1, "one "+what) }
 
 // usageOf words one of cobra's errors, and suggests what may have been meant.
 func usageOf(command *cobra.Command, err error) error {
@@ -38,7 +27,7 @@ func usageOf(command *cobra.Command, err error) error {
 	} else if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok && errors.Is(err, strconv.ErrSyntax) {
 		text = fmt.Sprintf("--%s %q is %s", invalid.GetFlag().Name, invalid.GetValue(), notOfType(invalid.GetFlag().Value.Type()))
 	}
-	return usagef("%s\nSee: %s --help", text, command.CommandPath())
+	return console.Usagef("%s\nSee: %s --help", text, command.CommandPath())
 }
 
 func unknownWord(command *cobra.Command, word string) string {
@@ -50,7 +39,7 @@ func unknownWord(command *cobra.Command, word string) string {
 	if meant := commandFromElsewhere(strings.TrimPrefix(typed, "berth ")); meant != "" {
 		return text + "; did you mean berth " + meant + "?"
 	}
-	names := each(command.Commands(), (*cobra.Command).Name)
+	names := console.Map(command.Commands(), (*cobra.Command).Name)
 	meant := document.Nearest(word, names)
 	for _, name := range names {
 		if meant == "" && strings.HasPrefix(name, word) {

@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/berth/berth/internal/cli/console"
+	"github.com/berth/berth/internal/cli/study"
 	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/internal/view"
 	"github.com/berth/berth/pkg/client"
@@ -102,17 +104,17 @@ func fixedValues(flag string) []string {
 	case "step":
 		return []string{"hour", "day", "week"}
 	case "type":
-		return each(events.FactTypes(), view.ShortType)
+		return console.Map(events.FactTypes(), view.ShortType)
 	case "done-when":
 		return []string{"all", "chief"}
 	case "on-time-limit":
 		return []string{string(events.FailOnTimeLimit), string(events.RequeueOnTimeLimit)}
 	case "state":
-		return each(events.States(), func(state events.State) string { return string(state) })
+		return console.Map(events.States(), func(state events.State) string { return string(state) })
 	case "policy":
-		return policies()
+		return study.Policies()
 	case "source":
-		return each(gpumodel.Sources(), func(source gpumodel.Source) string { return string(source) })
+		return console.Map(gpumodel.Sources(), func(source gpumodel.Source) string { return string(source) })
 	}
 	return nil
 }
@@ -177,7 +179,7 @@ func (a *app) listQuickly(ctx context.Context, listers []lister) []string {
 	// Connecting heeds no context.
 	go func() {
 		defer close(lists)
-		config, err := client.LoadConfig(a.getenv)
+		config, err := client.LoadConfig(a.Getenv)
 		if err != nil {
 			return
 		}

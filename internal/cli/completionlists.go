@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/berth/berth/internal/cli/console"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -38,14 +39,14 @@ func jobWords(ctx context.Context, berth *client.Client, query events.JobsQuery)
 
 func nodeNames(ctx context.Context, berth *client.Client) []string {
 	nodes, _ := berth.Nodes(ctx)
-	return each(nodes, func(node events.NodeStatus) string { return node.Name })
+	return console.Map(nodes, func(node events.NodeStatus) string { return node.Name })
 }
 
 func gpusOf(name string) lister {
 	return func(ctx context.Context, berth *client.Client) []string {
 		nodes, _ := berth.Nodes(ctx)
 		if at := slices.IndexFunc(nodes, func(node events.NodeStatus) bool { return node.Name == name }); at >= 0 {
-			return each(nodes[at].GPUs, func(gpu events.GPUStatus) string { return gpu.ID })
+			return console.Map(nodes[at].GPUs, func(gpu events.GPUStatus) string { return gpu.ID })
 		}
 		return nil
 	}
@@ -80,21 +81,21 @@ func offerModels(ctx context.Context, berth *client.Client) (models []string) {
 
 func reservationNames(ctx context.Context, berth *client.Client) []string {
 	reservations, _ := berth.Reservations(ctx, events.ReservationsQuery{})
-	return each(reservations, func(reservation events.Reservation) string { return reservation.Name })
+	return console.Map(reservations, func(reservation events.Reservation) string { return reservation.Name })
 }
 
 func teamNames(ctx context.Context, berth *client.Client) []string {
 	teams, _ := berth.Teams(ctx)
-	return each(teams, func(team events.TeamStatus) string { return team.Name })
+	return console.Map(teams, func(team events.TeamStatus) string { return team.Name })
 }
 
 func userNames(ctx context.Context, berth *client.Client) []string {
 	accounts, _ := berth.Accounts(ctx)
 	agents := func(account events.Account) bool { return account.Team == "" }
-	return each(slices.DeleteFunc(accounts, agents), func(account events.Account) string { return account.Name })
+	return console.Map(slices.DeleteFunc(accounts, agents), func(account events.Account) string { return account.Name })
 }
 
 func secretNames(ctx context.Context, berth *client.Client) []string {
 	secrets, _ := berth.Secrets(ctx)
-	return each(secrets, func(secret events.Secret) string { return secret.Name })
+	return console.Map(secrets, func(secret events.Secret) string { return secret.Name })
 }

@@ -14,16 +14,16 @@ func (a *app) versionCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			build := version.Current()
-			return a.result(build, func() {
-				a.printf("berth %s", build.Version)
+			return a.Result(build, func() {
+				a.Printf("berth %s", build.Version)
 				if build.Commit != "" {
-					a.printf("commit %s", build.Commit)
+					a.Printf("commit %s", build.Commit)
 				}
 				cgo := "without cgo"
 				if build.Cgo {
 					cgo = "with cgo"
 				}
-				a.printf("built for %s by %s, %s", build.Platform, build.Go, cgo)
+				a.Printf("built for %s by %s, %s", build.Platform, build.Go, cgo)
 			})
 		},
 	}

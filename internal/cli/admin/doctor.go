@@ -1,0 +1,93 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/internal/backend"
+	"github.com/berth/berth/internal/backend/kubernetes"
+	"github.com/berth/berth/internal/backend/lepton"
+	"github.com/berth/berth/internal/backend/vertex"
+	"github.com/berth/berth/internal/cli/console"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/pkg/events"
+)
+
+func (a *app) doctor() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check the settings, and each backend that they name; start nothing",
+		Long: `Check the settings, and each backend that they name: whether it can be reached, what berth may do
+there, and what berth makes of each node. It needs no stack. The exit code is 1 if it finds a fault.`,
+		Example: `  berth doctor
+  berth doctor --config /etc/berth/config.yaml --json`,
+		Args: cobra.NoArgs,
+	}
+	readSettings := a.SettingsFlag(command)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		var found backend.Findings
+		settings, path, err := readSettings()
+		if problems, ok := errors.AsType[document.Problems](err); ok {
+			for _, problem := range problems {
+				found.Add(backend.Fault, "settings", "", "%s", problem)
+			}
+		} else if err != nil {
+			found.Add(backend.Fault, "settings", "", "%v", err)
+		} else if path == "" {
+			found.Add(backend.OK, "settings", "", "there is no settings file, so jobs run on hosts alone")
+		} else {
+			found.Add(backend.OK, "settings", "", "%s is valid", path)
+			for _, declared := range settings.Backends {
+				for _, finding := range a.examine(command.Context(), declared, settings.Policy) {
+					finding.Backend = declared.Name
+					found = append(found, finding)
+				}
+			}
+		}
+		if err := a.Result(found, func() { a.printFindings(found) }); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(found, func(finding backend.Finding) bool { return finding.Verdict == backend.Fault }) {
+			return &console.ExitError{Code: console.ExitFailed}
+		}
+		return nil
+	}
+	return command
+}
+
+func (a *app) examine(ctx context.Context, declared jobspec.BackendSettings, policy events.Policy) (found backend.Findings) {
+	var examiner interface {
+		Examine(context.Context) backend.Findings
+	}
+	var err error
+	switch declared.Kind {
+	case jobspec.KindKubernetes:
+		examiner, err = kubernetes.New(declared, policy)
+	case jobspec.KindVertex:
+		examiner = vertex.New(declared, "doctor")
+	case jobspec.KindLepton:
+		examiner, err = lepton.New(declared, policy, a.Getenv)
+	default:
+		return nil
+	}
+	if err != nil {
+		found.Add(backend.Fault, "settings", "", "%v", err)
+		return found
+	}
+	return examiner.Examine(ctx)
+}
+
+func (a *app) printFindings(found backend.Findings) {
+	var rows [][]string
+	for _, finding := range found {
+		what := strings.Join(strings.Fields(fmt.Sprint(finding.Backend, " ", finding.Check, " ", finding.Subject)), " ")
+		rows = append(rows, []string{string(finding.Verdict), what, finding.Message})
+	}
+	a.Table("", rows)
+}

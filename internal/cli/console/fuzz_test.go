@@ -1,0 +1,28 @@
+package console
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"strings"
+	"testing"
+	"unicode/utf8"
+)
+
+func FuzzPrintedText(f *testing.F) {
+	for _, seed := range []string{"it's $(a)\x1b[2J\u202e\xff", "at 2030-01-01 12:00 UTC"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if shown := Printable(Localized(text)); !utf8.ValidString(shown) || strings.ContainsFunc(shown, steers) {
+			t.Errorf("%q would reach the terminal", shown)
+		}
+		var encoded bytes.Buffer
+		var decoded string
+		if err := errors.Join(NewEncoder(&encoded).Encode(text), json.Unmarshal(encoded.Bytes(), &decoded)); err != nil ||
+			decoded != string([]rune(text)) || strings.ContainsFunc(strings.TrimSuffix(encoded.String(), "\n"), steers) {
+			t.Errorf("the JSON is %q, %v", encoded.String(), err)
+		}
+
+	})
+}

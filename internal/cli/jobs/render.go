@@ -1,0 +1,128 @@
+package jobs
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
+
+	"github.com/berth/berth/internal/backend/kubernetes"
+	"github.com/berth/berth/internal/backend/lepton"
+	"github.com/berth/berth/internal/backend/vertex"
+	"github.com/berth/berth/internal/cli/console"
+	"github.com/berth/berth/internal/cli/specflags"
+	"github.com/berth/berth/internal/core/admission"
+	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/pkg/client"
+	"github.com/berth/berth/pkg/events"
+)
+
+// renderer returns the request bodies that a backend's launcher would send for a normalized job.
+type renderer func(declared jobspec.BackendSettings, policy events.Policy, job events.JobSpec, team string) ([]any, error)
+
+func (a *app) render() *cobra.Command {
+	return console.Group("render", "Print what berth would send to a backend for a job; send nothing",
+		a.renderFor(jobspec.KindKubernetes, kubernetes.Render),
+		a.renderFor(jobspec.KindVertex, vertex.Render),
+		a.renderFor(jobspec.KindLepton, lepton.Render),
+	)
+}
+
+func (a *app) renderFor(kind string, render renderer) *cobra.Command {
+	command := &cobra.Command{
+		Use:   kind + " [flags] [-- COMMAND...]",
+		Short: "Print what berth would send to a backend of kind " + kind,
+		Long: `Print the request bodies that the launcher would send, in order. It needs no stack and no
+credentials, and what only those can tell is a placeholder in <angle brackets>. If the settings
+have backends of this kind, it uses the first that the job allows.`,
+		Example: "  berth render " + kind + " -f train.yaml --json",
+	}
+	source := specflags.ForJob(a.App, command)
+	readSettings := a.SettingsFlag(command)
+	command.RunE = func(_ *cobra.Command, args []string) error {
+		job, positions, err := source.Read(args)
+		if err != nil {
+			return err
+		}
+		settings, _, err := readSettings()
+		if err != nil {
+			return err
+		}
+		policy := jobspec.FillPolicy(settings.Policy)
+		hadPools := len(job.Pools) > 0
+		job = jobspec.ApplyDefaults(jobspec.Normalize(job), policy)
+		problems := unrenderable(job, kind, policy)
+		if len(problems) == 0 {
+			problems = admission.ObjectionsTo(kind, job, hadPools)
+		}
+		if err := positions.Locate(problems); err != nil {
+			return err
+		}
+		known, _ := client.LoadConfig(a.Getenv) // it only suggests a team
+		bodies, err := render(chooseBackend(settings.Backends, kind, job.Backends), policy, job, cmp.Or(a.Getenv("BERTH_TEAM"), known.Team, client.DefaultTeam))
+		if refusal, ok := errors.AsType[*events.Refusal](err); ok && len(refusal.Reasons) > 0 && !a.JSON {
+			// As it is, it would be printed with advice on queueing.
+			refusal.Reason.Message, refusal.Reasons = console.NeverFits(refusal), nil
+		}
+		if err != nil {
+			return console.Locate(err, positions)
+		}
+		if a.JSON {
+			return a.Result(bodies, nil)
+		}
+		for _, body := range bodies {
+			if err := a.printYAML(body); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return command
+}
+
+// printYAML goes by way of berth's own JSON, since the library fails on a control character that is not escaped.
+func (a *app) printYAML(value any) error {
+	var encoded bytes.Buffer
+	if err := console.NewEncoder(&encoded).Encode(value); err != nil {
+		return err
+	}
+	text, err := yaml.JSONToYAML(encoded.Bytes())
+	if err == nil {
+		_, err = io.WriteString(a.Out, "---\n"+console.PrintableLines(string(text)))
+	}
+	return err
+}
+
+func unrenderable(job events.JobSpec, kind string, policy events.Policy) (problems document.Problems) {
+	tasks := job.Reducers.Count
+	for _, pool := range job.Pools {
+		tasks += pool.Size()
+	}
+	if specflags.RunsOnHost(job) {
+		problems.Add("image", "a backend of kind %s runs only images; give one", kind)
+	}
+	if tasks > policy.Limits.GangSize {
+		problems.Add("nodes", "the gang has %d tasks, and limits.gang_size in the settings allows %d", tasks, policy.Limits.GangSize)
+	}
+	if (job.Reducers.Auto || job.Reducers.Count > 0) && kind != jobspec.KindVertex {
+		problems.Add("reducers", "a backend of kind %s brings no reducers of its own; give a count and a command, like {count: 2, command: ./reduce}", kind)
+	}
+	return problems
+}
+
+// chooseBackend makes one up, with every default, if the settings have none of the kind.
+func chooseBackend(declared []jobspec.BackendSettings, kind string, preferred []string) jobspec.BackendSettings {
+	for _, name := range slices.Concat(preferred, []string{kind}) {
+		for _, candidate := range declared {
+			if candidate.Kind == kind && (name == candidate.Name || name == kind) {
+				return candidate
+			}
+		}
+	}
+	return jobspec.BackendSettings{Name: "<backend>", Kind: kind}
+}

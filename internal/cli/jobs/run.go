@@ -1,0 +1,189 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth/berth/internal/cli/console"
+	"github.com/berth/berth/internal/cli/servers"
+	"github.com/berth/berth/pkg/client"
+	"github.com/berth/berth/pkg/events"
+)
+
+func (a *app) run() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "run [flags] [-- COMMAND...]",
+		Short: "Run a job, stream its output, and return its exit code",
+		Long: `Run a job, stream its output, and return the exit code of the task that failed first, or 125
+for any other failure. Ctrl-C cancels the job, and a hang-up leaves it running. With --json,
+the job's output goes to standard error and its final status to standard output.`,
+		Example: `  berth run --min-vram 40GB --disk 200GB -- python train.py
+  berth run --local --fleet examples/fleet.yaml -f examples/gang.yaml`,
+		Annotations: map[string]string{console.MirrorsJob: "yes"},
+	}
+	s := a.submissionFlags(command)
+	local := s.Flags.Bool("local", false, "start a throwaway stack for this one job")
+	fleet := s.Flags.String("fleet", "", "with --local: a `file` of simulated nodes to use instead of this machine")
+	docker := s.Flags.String("docker", "", "with --local: "+servers.DockerUsage)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		if *docker != "" && !*local {
+			return console.Usagef("--docker goes with --local; in a running stack, each agent has its own")
+		}
+		if *fleet != "" && !*local {
+			return console.Usagef("--fleet goes with --local; a running stack gets its fleet from berth up --fleet")
+		}
+		if err := s.prepare(args); err != nil {
+			return err
+		}
+		if s.job.IsArray() {
+			return console.Usagef("run follows one job, so use berth submit for an array or a sweep, and then berth wait")
+		}
+		signals := make(chan os.Signal, 4)
+		signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+		defer signal.Stop(signals)
+		// Under nohup, a hang-up should not even end the stream.
+		if !signal.Ignored(syscall.SIGHUP) {
+			signal.Notify(signals, syscall.SIGHUP)
+		}
+		// A closed pipe becomes a failed write, so that a throwaway stack is still cleared away.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+		r := &running{submission: s, signals: signals, throwaway: *local}
+		if *local {
+			offered := &servers.OfferFlags{App: a.App, Fleet: *fleet, Docker: *docker}
+			return offered.WithLocalStack(command.Context(), s.job, r.see)
+		}
+		return a.Connected(func(ctx context.Context, berth *client.Client, _ []string) error { return r.see(ctx, berth) })(command, args)
+	}
+	return command
+}
+
+// running is a job that the user watches.
+type running struct {
+	*submission
+	signals   <-chan os.Signal
+	throwaway bool // no stack will be left to look after the job
+}
+
+// see submits the job and sees it through.
+func (r *running) see(ctx context.Context, berth *client.Client) error {
+	id, interrupted, err := r.submit(ctx, berth)
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	streamed, ended := make(chan error, 1), make(chan error, 1)
+	go func() { streamed <- r.stream(ctx, berth, id) }()
+	cancelled, acknowledged := false, make(chan struct{})
+	cancel := func() {
+		cancelled = true
+		r.Notef("cancelling job %s", id)
+		go func() {
+			if _, err := berth.Cancel(ctx, id); err != nil && !hasEnded(err) {
+				ended <- err
+				return
+			}
+			close(acknowledged)
+		}()
+	}
+	if interrupted {
+		cancel()
+	}
+	for {
+		select {
+		case received := <-r.signals:
+			switch {
+			case !cancelled && (received != syscall.SIGHUP || r.throwaway):
+				cancel()
+			case r.throwaway:
+				r.Notef("the job has its grace period to stop")
+			case cancelled:
+				return leave(id, acknowledged)
+			default:
+				return &console.ExitError{Message: "job " + id + " runs on; follow it with: berth logs --follow " + id}
+			}
+		case err := <-streamed:
+			if err != nil && !r.throwaway {
+				r.Notef("job %s runs on; follow it with: berth logs --follow %[1]s", id)
+				return err
+			}
+			if err != nil && !cancelled {
+				cancel()
+			}
+			go func() { ended <- r.conclude(ctx, berth, id) }()
+		case err := <-ended:
+			return err
+		}
+	}
+}
+
+// leave answers a second signal, which may come before the cancellation has gone out.
+func leave(id string, acknowledged <-chan struct{}) error {
+	select {
+	case <-acknowledged:
+		return &console.ExitError{Message: "not waiting for job " + id + " to stop"}
+	case <-time.After(3 * time.Second):
+		return &console.ExitError{Message: "job " + id + " may still be running; stop it with: berth cancel " + id}
+	}
+}
+
+// submit goes on through a first interrupt: the job may be accepted already, and only its ID lets it be cancelled.
+func (r *running) submit(ctx context.Context, berth *client.Client) (id string, interrupted bool, err error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var accepted *events.JobAccepted
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		accepted, err = r.send(ctx, berth)
+	}()
+	for {
+		select {
+		case <-r.signals:
+			if interrupted {
+				stop()
+				<-done
+				return "", true, &console.ExitError{Message: "interrupted; berth jobs shows whether the job was accepted"}
+			}
+			interrupted = true
+			r.Notef("finding out whether the job was accepted, to cancel it; interrupt again to leave now")
+		case <-done:
+			if err != nil {
+				return "", interrupted, err
+			}
+			return accepted.ID, interrupted, nil
+		}
+	}
+}
+
+func (r *running) stream(ctx context.Context, berth *client.Client, id string) error {
+	printer := r.app.newPrinter(false)
+	if r.JSON {
+		printer.stdout = r.Err
+	}
+	defer printer.flush()
+	return berth.Output(ctx, id, client.OutputOptions{Attempt: 1, Follow: true, Later: true, Queued: r.app.sayQueued()}, printer.print)
+}
+
+func (r *running) conclude(ctx context.Context, berth *client.Client, id string) error {
+	job, err := berth.Wait(ctx, id)
+	if err == nil {
+		err = r.Result(job, func() {})
+	}
+	if err != nil {
+		return err
+	}
+	return jobResult(job)
+}
+
+// hasEnded reports whether a cancellation was refused only because nothing was left to stop.
+func hasEnded(err error) bool {
+	refusal, ok := errors.AsType[*events.Refusal](err)
+	return ok && refusal.Reason.Code == events.CodeAlreadyEnded
+}
