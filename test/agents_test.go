@@ -12,8 +12,8 @@ import (
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/berthtest"
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/events"
 )
@@ -95,7 +95,7 @@ func TestAnAgentSpeaksOnlyForItsOwnNode(t *testing.T) {
 	equal(t, "the orders and facts that it has heard", len(drain(overheard)), 0)
 	natstest.Must(t, overheard.Unsubscribe())
 
-	task := eventlog.TaskID{Job: id, Attempt: 1}
+	task := output.TaskID{Job: id, Attempt: 1}
 	ended := wire.Report{Node: "y", Tasks: []wire.TaskReport{{ID: task, Observation: attempts.Observation{Phase: attempts.Exited}}}}
 	output := wire.Output{ID: task, FileEnd: 1 << 20, Output: []events.Output{{Data: []byte("forged\n")}}}
 	natstest.Must(t, rogue.Publish(wire.AgentSubject(x.ID, wire.TopicTasks), encode(t, ended)))

@@ -24,7 +24,7 @@ import (
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -96,7 +96,7 @@ type agent struct {
 
 // node is the tasks on one of the agent's nodes.
 type node struct {
-	tasks    map[eventlog.TaskID]*task
+	tasks    map[output.TaskID]*task
 	sequence uint64 // of the newest order
 }
 
@@ -209,7 +209,7 @@ func (a *agent) findStrays() {
 
 func (a *agent) node(name string) *node {
 	if a.nodes[name] == nil {
-		a.nodes[name] = &node{tasks: map[eventlog.TaskID]*task{}}
+		a.nodes[name] = &node{tasks: map[output.TaskID]*task{}}
 	}
 	return a.nodes[name]
 }

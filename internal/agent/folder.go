@@ -14,7 +14,7 @@ import (
 	"github.com/berth/berth/internal/agent/cgroup"
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/support/disk"
 	"github.com/berth/berth/pkg/events"
 )
@@ -60,11 +60,11 @@ type Identity struct {
 
 // record is a task's label, from before it is spawned until its end is in the log.
 type record struct {
-	ID      eventlog.TaskID `json:"id"`
-	Node    string          `json:"node"`
-	Needs   wire.Needs      `json:"needs"`
-	Port    int             `json:"port"`
-	Scratch string          `json:"scratch"`
+	ID      output.TaskID `json:"id"`
+	Node    string        `json:"node"`
+	Needs   wire.Needs    `json:"needs"`
+	Port    int           `json:"port"`
+	Scratch string        `json:"scratch"`
 	// Results is its home or working folder, if it needs one from the agent. It is kept after the task.
 	Results string `json:"results,omitempty"`
 	// Salvages says that Results is filled from its container, once that has ended.

@@ -22,8 +22,8 @@ import (
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -40,7 +40,7 @@ const (
 type rig struct {
 	t                     *testing.T
 	conn                  *nats.Conn
-	output                *eventlog.Output
+	output                *output.Stream
 	folder, work, scratch string
 	id                    string
 	stop                  func()
@@ -70,7 +70,7 @@ func newRig(t *testing.T, gpus ...events.GPU) *rig {
 	}
 	r.rules.Cgroups = config.CgroupsOff // a test may end before its tasks, and would leave their groups behind
 	var err error
-	r.output, err = eventlog.OpenOutput(t.Context(), r.conn, 0)
+	r.output, err = output.Open(t.Context(), r.conn, 0)
 	natstest.Must(t, err)
 	serve(r, wire.TopicHeartbeat, func(beat wire.Heartbeat) any {
 		if beat.Page != nil {
@@ -180,7 +180,7 @@ func (r *rig) restart() {
 	r.start()
 }
 
-func idOf(job string) eventlog.TaskID { return eventlog.TaskID{Job: job, Attempt: 1} }
+func idOf(job string) output.TaskID { return output.TaskID{Job: job, Attempt: 1} }
 
 func goal(job string, goal attempts.Goal) wire.TaskOrder {
 	return wire.TaskOrder{ID: idOf(job), Goal: goal}
@@ -301,7 +301,7 @@ func (r *rig) release() {
 func (r *rig) taskFolder(job string) string {
 	dirs, _ := filepath.Glob(filepath.Join(r.folder, "tasks", "*")) // the pattern is valid
 	for _, dir := range dirs {
-		var record struct{ ID eventlog.TaskID }
+		var record struct{ ID output.TaskID }
 		if _, err := supervisor.ReadLabel(dir, &record); err == nil && record.ID == idOf(job) {
 			return dir
 		}

@@ -16,8 +16,8 @@ import (
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -128,7 +128,7 @@ func TestAnAmendmentCountsOnlyAfterWhatItAmends(t *testing.T) {
 	whole := r.order(r.starting("kept", untilReleased), r.starting("old", `echo $$ >pid; `+untilReleased, "GPU-a"))
 	r.awaitFile("pid")
 	dropping, adding := whole, whole
-	dropping.Sequence, dropping.Amends, dropping.Tasks, dropping.Dropped = whole.Sequence+1, whole.Sequence, nil, []eventlog.TaskID{idOf("old")}
+	dropping.Sequence, dropping.Amends, dropping.Tasks, dropping.Dropped = whole.Sequence+1, whole.Sequence, nil, []output.TaskID{idOf("old")}
 	adding.Sequence, adding.Amends, adding.Tasks = whole.Sequence+2, dropping.Sequence, []wire.TaskOrder{r.starting("new", `! kill -0 "$(cat pid)"`, "GPU-a")}
 
 	reports := natstest.Subscribe(t, r.conn, wire.AgentSubject(r.id, wire.TopicTasks))

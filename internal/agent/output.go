@@ -9,7 +9,7 @@ import (
 
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -40,7 +40,7 @@ type shipper struct {
 	// due says that there may be more. done is closed once all is stored, or none is wanted.
 	due, done chan struct{}
 
-	cursor eventlog.Cursor
+	cursor output.Cursor
 	warned bool
 }
 

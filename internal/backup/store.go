@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/support/disk"
 	"github.com/berth/berth/pkg/events"
 )
@@ -54,9 +55,9 @@ func (f Folder) Room(reserve events.Size) error {
 }
 
 // Disk describes the folder's disk to the output stream, and reports whether anything is known of it.
-func (f Folder) Disk(reserve events.Size) (eventlog.Disk, bool) {
+func (f Folder) Disk(reserve events.Size) (output.Disk, bool) {
 	free, size := f.Space()
-	return eventlog.Disk{Size: int64(size), Free: int64(free), Reserve: int64(reserve), Taken: f.outputBytes}, size > 0
+	return output.Disk{Size: int64(size), Free: int64(free), Reserve: int64(reserve), Taken: f.outputBytes}, size > 0
 }
 
 func (f Folder) outputBytes() (total int64) {

@@ -140,7 +140,7 @@ func copyStream(ctx context.Context, lines *json.Encoder, stream jetstream.Strea
 	err = scan(ctx, stream, after, last, visit)
 	// A value that was replaced before it was reached is now further on.
 	for more := isBucket; more && err == nil; {
-		last, more, err = readPage(ctx, stream, ">", last, ^uint64(0), visit)
+		last, more, err = ReadPage(ctx, stream, ">", last, ^uint64(0), visit)
 	}
 	if err != nil {
 		return count, fmt.Errorf("copy %s: %w", config.Name, err)

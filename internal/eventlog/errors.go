@@ -33,26 +33,26 @@ func Passing(conn *nats.Conn, err error) bool {
 	const tooFewPeers, unavailable, streamOffline = 10005, 10008, 10118
 	hasJetStream, _ := conn.ConnectedServerJetStream()
 	return is(errNoLeader, context.DeadlineExceeded, nats.ErrTimeout, nats.ErrDisconnected, jetstream.ErrNoHeartbeat, jetstream.ErrMsgIteratorClosed, nats.ErrReconnectBufExceeded) ||
-		slices.Contains([]jetstream.ErrorCode{tooFewPeers, unavailable, streamOffline}, errorCode(err)) ||
+		slices.Contains([]jetstream.ErrorCode{tooFewPeers, unavailable, streamOffline}, ErrorCode(err)) ||
 		// A server also says so for a moment while it reloads its accounts.
 		((hasJetStream || !conn.IsConnected()) && is(nats.ErrNoResponders, jetstream.ErrNoStreamResponse)) ||
 		// Another service is making it.
 		(Replicas(conn) > 1 && is(jetstream.ErrStreamNotFound, jetstream.ErrStreamNameAlreadyInUse))
 }
 
-func errorCode(err error) jetstream.ErrorCode {
+func ErrorCode(err error) jetstream.ErrorCode {
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
 		return api.ErrorCode
 	}
 	return 0
 }
 
-func isFenced(err error) bool {
-	code := errorCode(err)
+func IsFenced(err error) bool {
+	code := ErrorCode(err)
 	return code == jetstream.JSErrCodeStreamWrongLastSequence || code == jetstream.JSErrCodeStreamWrongLastSequenceConstant
 }
 
 func isFull(err error) bool {
 	const accountLimit, serverLimit, storeFailed = 10002, 10023, 10077
-	return slices.Contains([]jetstream.ErrorCode{accountLimit, serverLimit, storeFailed}, errorCode(err))
+	return slices.Contains([]jetstream.ErrorCode{accountLimit, serverLimit, storeFailed}, ErrorCode(err))
 }

@@ -25,7 +25,7 @@ func (l *Log) History(ctx context.Context, after, head uint64, noun, id string) 
 		filter = logSubject("*", "*", noun, id)
 	}
 	members := 0
-	next, more, err := readPage(ctx, l.stream, filter, after, head, func(message *jetstream.RawStreamMsg) error {
+	next, more, err := ReadPage(ctx, l.stream, filter, after, head, func(message *jetstream.RawStreamMsg) error {
 		fact, err := decodeFact(message.Data, message.Sequence)
 		facts = append(facts, fact)
 		members += fact.Members().Len()
@@ -72,10 +72,10 @@ func (l *Log) Before(ctx context.Context, at time.Time, after, upTo uint64) (uin
 	return after, nil
 }
 
-// readPage visits the messages that match a filter after one sequence and up to another. It
+// ReadPage visits the messages that match a filter after one sequence and up to another. It
 // returns the last sequence visited, and whether it stopped only because the page is full.
 // It asks the stream's leader and needs no consumer, of which a stream allows only so many.
-func readPage(ctx context.Context, stream jetstream.Stream, filter string, after, upTo uint64, visit func(*jetstream.RawStreamMsg) error) (last uint64, more bool, err error) {
+func ReadPage(ctx context.Context, stream jetstream.Stream, filter string, after, upTo uint64, visit func(*jetstream.RawStreamMsg) error) (last uint64, more bool, err error) {
 	for count, size := 0, 0; after < upTo; count++ {
 		if count == pageMessages || size >= pageBytes {
 			return after, true, nil

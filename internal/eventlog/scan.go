@@ -18,7 +18,7 @@ func scan(ctx context.Context, stream jetstream.Stream, after, upTo uint64, visi
 		after, err = scanInBulk(ctx, stream, after, upTo, visit)
 	}
 	for more := true; more && err == nil; {
-		after, more, err = readPage(ctx, stream, ">", after, upTo, visit)
+		after, more, err = ReadPage(ctx, stream, ">", after, upTo, visit)
 	}
 	if errors.Is(err, errStop) {
 		return nil

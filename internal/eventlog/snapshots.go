@@ -47,7 +47,7 @@ type snapshots struct {
 
 // createSnapshots allows no direct reads. They are faster, but with parts this large the server's memory then creeps up.
 func createSnapshots(ctx context.Context, js jetstream.JetStream) (snapshots, error) {
-	stream, err := ensureStream(ctx, js, jetstream.StreamConfig{
+	stream, err := EnsureStream(ctx, js, jetstream.StreamConfig{
 		Name: SnapshotStream, Description: "The two newest snapshots of the state", Subjects: []string{"berth.snapshot.>"},
 		Storage: jetstream.FileStorage, Discard: jetstream.DiscardNew,
 	})
@@ -56,7 +56,7 @@ func createSnapshots(ctx context.Context, js jetstream.JetStream) (snapshots, er
 
 // list returns the manifests, the newest first.
 func (s snapshots) list(ctx context.Context) (manifests []manifest, err error) {
-	_, _, err = readPage(ctx, s.stream, manifestSubject, 0, math.MaxUint64, func(message *jetstream.RawStreamMsg) error {
+	_, _, err = ReadPage(ctx, s.stream, manifestSubject, 0, math.MaxUint64, func(message *jetstream.RawStreamMsg) error {
 		var m manifest
 		if json.Unmarshal(message.Data, &m) != nil {
 			return nil //nolint:nilerr // like a snapshot that was never finished
@@ -88,7 +88,7 @@ func (s snapshots) open(ctx context.Context, m manifest, read func(io.Reader) (u
 	fetching.Go(func() (err error) {
 		defer func() { _ = parts.Close() }()
 		for after, more := m.First-1, true; more && err == nil; {
-			after, more, err = readPage(ctx, s.stream, m.Subject, after, math.MaxUint64, func(part *jetstream.RawStreamMsg) error {
+			after, more, err = ReadPage(ctx, s.stream, m.Subject, after, math.MaxUint64, func(part *jetstream.RawStreamMsg) error {
 				_, err := parts.Write(part.Data)
 				return err
 			})

@@ -65,7 +65,7 @@ func openLogStream(ctx context.Context, js jetstream.JetStream) (jetstream.Strea
 			return nil, fmt.Errorf("the stream %s is gone, although %s is there; %s", LogStream, later, restoreAdvice)
 		}
 	}
-	stream, err := ensureStream(ctx, js, logConfig())
+	stream, err := EnsureStream(ctx, js, logConfig())
 	if err != nil {
 		return nil, err
 	}
@@ -86,8 +86,8 @@ func Replicas(conn *nats.Conn) int {
 	return 1
 }
 
-// ensureStream creates a stream unless it exists. One that exists stays as its operator left it.
-func ensureStream(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig) (jetstream.Stream, error) {
+// EnsureStream creates a stream unless it exists. One that exists stays as its operator left it.
+func EnsureStream(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig) (jetstream.Stream, error) {
 	config.Metadata, config.Replicas = FormatMetadata(), Replicas(js.Conn())
 	config.Metadata[idKey] = rand.Text()
 	stream, err := js.Stream(ctx, config.Name)

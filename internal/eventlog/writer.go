@@ -168,7 +168,7 @@ func commit(ctx context.Context, conn *nats.Conn, messages []*nats.Msg) (uint64,
 	switch err := json.Unmarshal(reply.Data, &ack); {
 	case ack.Error != nil && ack.Error.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant:
 		return 0, errFenceInUse
-	case ack.Error != nil && isFenced(ack.Error):
+	case ack.Error != nil && IsFenced(ack.Error):
 		return 0, ErrDeposed
 	case ack.Error != nil && isFull(ack.Error):
 		return 0, fmt.Errorf("%w: %w", ErrFull, ack.Error)

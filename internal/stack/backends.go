@@ -9,8 +9,8 @@ import (
 	"github.com/berth/berth/internal/backend/kubernetes"
 	"github.com/berth/berth/internal/backend/lepton"
 	"github.com/berth/berth/internal/backend/vertex"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -18,7 +18,7 @@ import (
 type backendParts struct {
 	name   string
 	prober func(*slog.Logger) backend.Prober
-	runner func(*slog.Logger, *eventlog.Output) backend.Runner
+	runner func(*slog.Logger, *output.Stream) backend.Runner
 	mirror backend.Mirror // nil where only berth uses the nodes
 }
 
@@ -29,7 +29,7 @@ func (w wiring) backends() ([]backendParts, error) {
 		prober: func(logger *slog.Logger) backend.Prober {
 			return host.Prober{Conn: w.conn, Logger: logger, Ignores: w.isStranger, Objection: w.objectionToNode}
 		},
-		runner: func(logger *slog.Logger, output *eventlog.Output) backend.Runner {
+		runner: func(logger *slog.Logger, output *output.Stream) backend.Runner {
 			hosts := host.Runner{Conn: w.conn, LogID: w.log.ID(), Output: output, Jobs: w.log, Logger: logger}
 			return trimming{hosts}
 		},
@@ -44,7 +44,7 @@ func (w wiring) backends() ([]backendParts, error) {
 			all = append(all, backendParts{
 				name:   declared.Name,
 				prober: func(logger *slog.Logger) backend.Prober { return workspace.Prober(w.log.ID(), logger) },
-				runner: func(logger *slog.Logger, output *eventlog.Output) backend.Runner {
+				runner: func(logger *slog.Logger, output *output.Stream) backend.Runner {
 					return workspace.Runner(w.log.ID(), output, logger)
 				},
 			})
@@ -58,7 +58,7 @@ func (w wiring) backends() ([]backendParts, error) {
 				prober: func(logger *slog.Logger) backend.Prober {
 					return kubernetes.Prober{Cluster: cluster, LogID: w.log.ID(), Logger: logger}
 				},
-				runner: func(logger *slog.Logger, output *eventlog.Output) backend.Runner {
+				runner: func(logger *slog.Logger, output *output.Stream) backend.Runner {
 					return kubernetes.Runner{Cluster: cluster, LogID: w.log.ID(), Output: output, Logger: logger}
 				},
 			})

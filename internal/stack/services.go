@@ -21,6 +21,7 @@ import (
 	"github.com/berth/berth/internal/directory"
 	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/telemetry"
 	"github.com/berth/berth/internal/vault"
@@ -194,7 +195,7 @@ func (w wiring) startServices(r *runner, names []string) error {
 			return vault.Open(r.ctx, w.conn, cmp.Or(w.Getenv("BERTH_SECRET_KEY"), w.accounts.SecretKey))
 		})
 	})
-	openOutput := sync.OnceValues(func() (*eventlog.Output, error) { return w.openOutput(r.ctx) })
+	openOutput := sync.OnceValues(func() (*output.Stream, error) { return w.openOutput(r.ctx) })
 	start := func(name string, run func(context.Context, service.Env) error, attributes ...any) {
 		if slices.Contains(names, name) {
 			r.start(name, true, func(ctx context.Context, ready func()) error {

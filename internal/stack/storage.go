@@ -16,6 +16,7 @@ import (
 
 	"github.com/berth/berth/internal/backup"
 	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/pkg/events"
 )
@@ -57,12 +58,12 @@ func (p Process) openLog(ctx context.Context, conn *nats.Conn) (*eventlog.Log, e
 	return log, err
 }
 
-func (w wiring) openOutput(ctx context.Context) (*eventlog.Output, error) {
-	output, err := patiently(ctx, w.Process, w.conn, func() (*eventlog.Output, error) { return eventlog.OpenOutput(ctx, w.conn, w.Settings.Storage.Output) })
+func (w wiring) openOutput(ctx context.Context) (*output.Stream, error) {
+	stream, err := patiently(ctx, w.Process, w.conn, func() (*output.Stream, error) { return output.Open(ctx, w.conn, w.Settings.Storage.Output) })
 	if err == nil {
-		output.Disk = func() (eventlog.Disk, bool) { return backup.In(w.Home).Disk(w.reserve()) }
+		stream.Disk = func() (output.Disk, bool) { return backup.In(w.Home).Disk(w.reserve()) }
 	}
-	return output, err
+	return stream, err
 }
 
 // compactor is the part of intake that takes snapshots and trims the log.

@@ -19,7 +19,7 @@ import (
 
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/directory"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/support/throttle"
@@ -29,7 +29,7 @@ import (
 
 type gateway struct {
 	service.Env
-	output *eventlog.Output
+	output *output.Stream
 	users  *directory.Shared
 	vault  *vault.Vault
 	since  time.Time
@@ -42,7 +42,7 @@ type gateway struct {
 }
 
 // Run serves until ctx ends. Without a listener it serves NATS alone.
-func Run(ctx context.Context, env service.Env, output *eventlog.Output, users *directory.Shared, secrets *vault.Vault, listener net.Listener) error {
+func Run(ctx context.Context, env service.Env, output *output.Stream, users *directory.Shared, secrets *vault.Vault, listener net.Listener) error {
 	g := &gateway{Env: env, output: output, users: users, vault: secrets, since: time.Now()}
 	env.Log.Read(g.noteLimits)
 	env.Monitor.OnScrape(g.measure)

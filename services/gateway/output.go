@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -66,7 +66,7 @@ const agentsReturn = 10 * time.Second
 
 // outputEnds says where the output of an ended attempt stops, and whether some is still on its way.
 // It waits for that as long as berth does for a silent node.
-func (g *gateway) outputEnds(ctx context.Context, of eventlog.TaskID) (ends []events.OutputEnd, arriving bool, err error) {
+func (g *gateway) outputEnds(ctx context.Context, of output.TaskID) (ends []events.OutputEnd, arriving bool, err error) {
 	var endedAt time.Time
 	var patience time.Duration
 	reachable := map[int]bool{}
@@ -90,7 +90,7 @@ func (g *gateway) outputEnds(ctx context.Context, of eventlog.TaskID) (ends []ev
 		if !end.Unsent {
 			continue
 		}
-		stored, at, err := g.output.Newest(ctx, eventlog.TaskID{Job: of.Job, Attempt: of.Attempt, Task: end.Task})
+		stored, at, err := g.output.Newest(ctx, output.TaskID{Job: of.Job, Attempt: of.Attempt, Task: end.Task})
 		if err != nil {
 			return nil, false, err
 		}
@@ -103,17 +103,17 @@ func (g *gateway) outputEnds(ctx context.Context, of eventlog.TaskID) (ends []ev
 	return ends, false, nil
 }
 
-func (g *gateway) outputOf(caller state.Caller, q events.OutputQuery) (of eventlog.TaskID, err error) {
+func (g *gateway) outputOf(caller state.Caller, q events.OutputQuery) (of output.TaskID, err error) {
 	g.Log.Read(func(st *state.State) { of, err = taskOf(st, caller, q) })
 	return of, err
 }
 
-func taskOf(st *state.State, caller state.Caller, q events.OutputQuery) (eventlog.TaskID, error) {
+func taskOf(st *state.State, caller state.Caller, q events.OutputQuery) (output.TaskID, error) {
 	job, refusal := st.FindJob(caller, q.Job)
 	if refusal != nil {
-		return eventlog.TaskID{}, refusal
+		return output.TaskID{}, refusal
 	}
-	of := eventlog.TaskID{Job: job.ID, Attempt: cmp.Or(q.Attempt, len(job.Attempts)), Task: -1}
+	of := output.TaskID{Job: job.ID, Attempt: cmp.Or(q.Attempt, len(job.Attempts)), Task: -1}
 	if of.Attempt < 1 || of.Attempt > len(job.Attempts) {
 		return of, caller.Refuse(events.CodeNotFound, "job %s has no attempt %d; it has had %d", job.ID, max(1, of.Attempt), len(job.Attempts))
 	} else if q.Rank == nil {

@@ -14,8 +14,8 @@ import (
 	"github.com/berth/berth/internal/backend/host"
 	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/core/scheduler"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/service/servicetest"
 	"github.com/berth/berth/internal/state"
@@ -31,7 +31,7 @@ type rig struct {
 	t      *testing.T
 	vault  *vault.Vault
 	orders *nats.Subscription
-	task   eventlog.TaskID
+	task   output.TaskID
 }
 
 func newRig(t *testing.T, specYAML string) *rig {
@@ -39,7 +39,7 @@ func newRig(t *testing.T, specYAML string) *rig {
 	job := w.Submit(specYAML)
 	facts, _ := new(scheduler.Scheduler).Round(w.State, w.Now)
 	w.Apply("matcher", facts...)
-	r := &rig{Process: servicetest.New(t, natstest.Start(t)), t: t, task: eventlog.TaskID{Job: job.ID, Attempt: 1}}
+	r := &rig{Process: servicetest.New(t, natstest.Start(t)), t: t, task: output.TaskID{Job: job.ID, Attempt: 1}}
 	r.Write("others", w.Log...)
 	r.orders = natstest.Subscribe(t, r.Conn, wire.OrderSubject(statetest.Agent))
 	var err error
@@ -49,7 +49,7 @@ func newRig(t *testing.T, specYAML string) *rig {
 }
 
 func (r *rig) start() (stop func()) {
-	output, err := eventlog.OpenOutput(r.t.Context(), r.Conn, 0)
+	output, err := output.Open(r.t.Context(), r.Conn, 0)
 	natstest.Must(r.t, err)
 	return r.Run(func(ctx context.Context, env service.Env) error {
 		return launcher.Run(ctx, env, r.vault, host.Runner{Conn: env.Conn, LogID: env.Log.ID(), Output: output, Jobs: env.Log, Logger: env.Logger})
@@ -75,7 +75,7 @@ func (r *rig) awaitOrder(goal attempts.Goal, before ...attempts.Goal) wire.Order
 	return wire.Order{}
 }
 
-func (r *rig) report(agent string, id eventlog.TaskID, seen attempts.Observation) {
+func (r *rig) report(agent string, id output.TaskID, seen attempts.Observation) {
 	r.t.Helper()
 	data, err := json.Marshal(wire.Report{Node: "node", Tasks: []wire.TaskReport{{ID: id, Observation: seen}}})
 	natstest.Must(r.t, err)
@@ -180,7 +180,7 @@ func TestOnlyTheTasksOwnAgentSpeaksForIt(t *testing.T) {
 		}
 	}
 	r.report("another", r.task, exit(1))
-	r.report(statetest.Agent, eventlog.TaskID{Job: r.task.Job, Attempt: 2}, exit(1))
+	r.report(statetest.Agent, output.TaskID{Job: r.task.Job, Attempt: 2}, exit(1))
 	r.see(exit(0))
 	r.awaitState(events.Succeeded)
 }

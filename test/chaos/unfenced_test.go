@@ -17,7 +17,7 @@ import (
 
 // buildUnfenced builds a berth whose writes expect nothing of the log. The product has no such switch.
 func (s *site) buildUnfenced() string {
-	writer := filepath.Join(berthtest.Repository, "internal", "bus", "writer.go")
+	writer := filepath.Join(berthtest.Repository, "internal", "eventlog", "writer.go")
 	fence, source := regexp.MustCompile(`(?m)^.*jetstream\.ExpectedLastSubjSeq.*\n`), s.home.Read(writer)
 	if lines := len(fence.FindAllString(source, -1)); lines != 2 {
 		s.t.Fatalf("%s sets the fence in %d lines, and this test knows of two", writer, lines)

@@ -7,7 +7,7 @@ import (
 	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -45,7 +45,7 @@ type report struct {
 }
 
 type task struct {
-	id                         eventlog.TaskID
+	id                         output.TaskID
 	seen                       attempts.Observation
 	leftovers                  []*task // that must be gone before it is prepared
 	launch                     *wire.Launch

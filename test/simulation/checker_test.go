@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -58,7 +58,7 @@ type checker struct {
 	jobs      map[string]*history
 	keys      map[string]*key
 	units     map[string]*unit
-	processes map[eventlog.TaskID]*process
+	processes map[output.TaskID]*process
 	// writtenOff is the sequence at which each node was last lost or removed.
 	writtenOff map[string]uint64
 	removed    map[string]uint64
@@ -147,7 +147,7 @@ func codeOf(exitCode *int) int {
 }
 
 // isWrittenOff reports whether berth has given up on a task's node, after which the task may run on unseen.
-func (c *checker) isWrittenOff(id eventlog.TaskID) bool {
+func (c *checker) isWrittenOff(id output.TaskID) bool {
 	job := c.jobs[id.Job]
 	return c.writtenOff[job.tasks(id.Attempt)[id.Task].Node] > job.placements[id.Attempt].Sequence
 }
@@ -206,7 +206,7 @@ func (c *checker) stopped(p *process) {
 
 func (c *checker) checkExitCodes(job *history, ended *events.AttemptEnded) {
 	for i, task := range ended.Tasks {
-		id := eventlog.TaskID{Job: job.ID, Attempt: ended.Attempt, Task: i}
+		id := output.TaskID{Job: job.ID, Attempt: ended.Attempt, Task: i}
 		var truth *int
 		if p := c.processes[id]; p != nil {
 			truth = p.seen.ExitCode
@@ -223,7 +223,7 @@ func (c *checker) checkExitCodes(job *history, ended *events.AttemptEnded) {
 func (c *checker) checkOutcome(job *history, ended *events.AttemptEnded) {
 	ownFailure, ownCode := false, ended.ExitCode == nil
 	for i, task := range ended.Tasks {
-		p := c.processes[eventlog.TaskID{Job: job.ID, Attempt: ended.Attempt, Task: i}]
+		p := c.processes[output.TaskID{Job: job.ID, Attempt: ended.Attempt, Task: i}]
 		ownFailure = ownFailure || (p != nil && p.ownFailure)
 		ownCode = ownCode || (p != nil && codeOf(p.seen.ExitCode) == *ended.ExitCode)
 		counts := task.Role == events.Stager || (task.Rank != nil && (*task.Rank == 0 || job.Spec.DoneWhen != events.DoneWhenChief))

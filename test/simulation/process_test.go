@@ -9,14 +9,14 @@ import (
 	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
 // process is a task under its supervisor. It is what really happened, against which the log is checked.
 type process struct {
 	host         *agent
-	id           eventlog.TaskID
+	id           output.TaskID
 	placed       events.Task
 	startedAt    time.Duration
 	limit, grace time.Duration
@@ -38,7 +38,7 @@ type process struct {
 
 func (p *process) runs() bool { return p.seen.Phase == attempts.Running }
 
-func (a *agent) spawn(id eventlog.TaskID, how *wire.Launch) *process {
+func (a *agent) spawn(id output.TaskID, how *wire.Launch) *process {
 	p := &process{host: a, id: id, startedAt: a.elapsed, grace: how.Grace, seen: attempts.Observation{Phase: attempts.Running, Started: true}}
 	p.warnBefore, p.patient = how.WarnBefore, a.chance(0.5)
 	a.tracef("%s spawns %s", a.id, id)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/berth/berth/internal/audit"
 	"github.com/berth/berth/internal/config"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/pkg/events"
@@ -36,7 +36,7 @@ func newWorld(seed uint64, trace io.Writer) *world {
 	w.drawMix()
 	w.log = &factLog{world: w, fences: map[string]uint64{}}
 	w.checker = &checker{
-		world: w, jobs: map[string]*history{}, processes: map[eventlog.TaskID]*process{}, writtenOff: map[string]uint64{},
+		world: w, jobs: map[string]*history{}, processes: map[output.TaskID]*process{}, writtenOff: map[string]uint64{},
 		removed: map[string]uint64{},
 		keys:    map[string]*key{}, units: map[string]*unit{}, over: map[string]bool{}, ends: map[string]time.Time{},
 	}

@@ -6,12 +6,12 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/agent/wire"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
 func FuzzOutputReadsBack(f *testing.F) {
-	sample := wire.Output{ID: eventlog.TaskID{Job: "a\nb", Attempt: 1}, FileEnd: 9, Output: []events.Output{{Data: []byte("one\n")}, {Stderr: true, Data: []byte{0xFF}}}}
+	sample := wire.Output{ID: output.TaskID{Job: "a\nb", Attempt: 1}, FileEnd: 9, Output: []events.Output{{Data: []byte("one\n")}, {Stderr: true, Data: []byte{0xFF}}}}
 	message := sample.Encode()
 	if got, err := wire.DecodeOutput(message); err != nil || !reflect.DeepEqual(got, sample) {
 		f.Fatalf("%+v reads back as %+v, %v", sample, got, err)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -111,29 +111,29 @@ type Order struct {
 
 	// Amends, if set, is the sequence of the node's last change. Then Tasks has only what has changed
 	// since, and Dropped what should exist no longer. An agent that lacks that change says so, and waits.
-	Amends  uint64            `json:"amends,omitempty"`
-	Dropped []eventlog.TaskID `json:"dropped,omitempty"`
+	Amends  uint64          `json:"amends,omitempty"`
+	Dropped []output.TaskID `json:"dropped,omitempty"`
 }
 
 // Drops returns a test of whether the order is the end of a task.
-func (o Order) Drops() func(eventlog.TaskID) bool {
-	named := map[eventlog.TaskID]bool{}
+func (o Order) Drops() func(output.TaskID) bool {
+	named := map[output.TaskID]bool{}
 	if o.Amends > 0 {
 		for _, id := range o.Dropped {
 			named[id] = true
 		}
-		return func(id eventlog.TaskID) bool { return named[id] }
+		return func(id output.TaskID) bool { return named[id] }
 	}
 	for _, task := range o.Tasks {
 		named[task.ID] = true
 	}
-	return func(id eventlog.TaskID) bool { return !named[id] }
+	return func(id output.TaskID) bool { return !named[id] }
 }
 
 // TaskOrder is the goal of one task.
 type TaskOrder struct {
-	ID   eventlog.TaskID `json:"id"`
-	Goal attempts.Goal   `json:"goal"`
+	ID   output.TaskID `json:"id"`
+	Goal attempts.Goal `json:"goal"`
 	// StopMode goes with the goal Stop. To an agent that does not know it, every stop is alike.
 	StopMode attempts.StopMode `json:"stop_mode,omitempty"`
 	// Signals names all that have ever been asked for, in order. The agent delivers each once.
@@ -218,7 +218,7 @@ type Report struct {
 
 // TaskReport is how one task stands.
 type TaskReport struct {
-	ID eventlog.TaskID `json:"id"`
+	ID output.TaskID `json:"id"`
 	attempts.Observation
 	// Signals counts those that the agent has been told of since it started.
 	Signals int `json:"signals,omitempty"`

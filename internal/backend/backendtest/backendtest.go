@@ -18,8 +18,8 @@ import (
 	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/core/capacity"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -27,7 +27,7 @@ import (
 type Backend struct {
 	Runner backend.Runner
 	// Output is where the runner stores what tasks print.
-	Output *eventlog.Output
+	Output *output.Stream
 	// Tasks go on the first two nodes that Prober reports and that can run them, or else on Offer.
 	// Each books a tenth of a core and no GPU.
 	Prober backend.Prober

@@ -13,9 +13,9 @@ import (
 
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -34,18 +34,18 @@ type launcher struct {
 // heard is what one term has been told.
 type heard struct {
 	mu   sync.Mutex
-	seen map[eventlog.TaskID]attempts.Observation
+	seen map[output.TaskID]attempts.Observation
 }
 
 func (h *heard) observe(update backend.Update) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if id := (eventlog.TaskID{Job: update.Job, Attempt: update.Attempt, Task: update.Task}); update.Supersedes(h.seen[id]) {
+	if id := (output.TaskID{Job: update.Job, Attempt: update.Attempt, Task: update.Task}); update.Supersedes(h.seen[id]) {
 		h.seen[id] = update.Observation
 	}
 }
 
-func (h *heard) of(id eventlog.TaskID) attempts.Observation {
+func (h *heard) of(id output.TaskID) attempts.Observation {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.seen[id]
@@ -60,7 +60,7 @@ func (l *launcher) takeOver(wanted ...*backend.Attempt) {
 	l.t.Helper()
 	l.endTerm()
 	ctx, endTerm := context.WithCancel(l.t.Context())
-	l.endTerm, l.heard = endTerm, &heard{seen: map[eventlog.TaskID]attempts.Observation{}}
+	l.endTerm, l.heard = endTerm, &heard{seen: map[output.TaskID]attempts.Observation{}}
 	var err error
 	l.session, err = l.Runner.Open(ctx, l.next(), l.heard.observe)
 	natstest.Must(l.t, err)
@@ -145,8 +145,8 @@ func (l *launcher) start(a *backend.Attempt) *backend.Attempt {
 	return a
 }
 
-func idOf(a *backend.Attempt, task int) eventlog.TaskID {
-	return eventlog.TaskID{Job: a.Job, Attempt: a.Attempt, Task: task}
+func idOf(a *backend.Attempt, task int) output.TaskID {
+	return output.TaskID{Job: a.Job, Attempt: a.Attempt, Task: task}
 }
 
 func (l *launcher) await(a *backend.Attempt, task int, phase attempts.Phase) (seen attempts.Observation) {

@@ -13,8 +13,8 @@ import (
 	"github.com/berth/berth/internal/backend/backendtest"
 	"github.com/berth/berth/internal/backend/host"
 	"github.com/berth/berth/internal/config"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/output"
 )
 
 func TestMain(m *testing.M) { agenttest.Main(m) }
@@ -29,7 +29,7 @@ func startHosts(t *testing.T, setup agent.Config) backendtest.Backend {
 	server, path, logger := natstest.Start(t), t.TempDir(), slog.New(slog.NewTextHandler(t.Output(), nil))
 	conn := server.Connect()
 	log := natstest.Open(t, conn)
-	output, err := eventlog.OpenOutput(t.Context(), conn, 0)
+	output, err := output.Open(t.Context(), conn, 0)
 	natstest.Must(t, err)
 	setup.Fleet, err = config.ReadFleet("fleet.yaml", []byte("nodes: [{name: node, count: 2, cpu: 8, memory: 8GB}]"))
 	natstest.Must(t, err)

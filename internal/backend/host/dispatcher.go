@@ -4,7 +4,7 @@ import (
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 )
 
 const ticksBetweenAll = 15
@@ -31,16 +31,16 @@ type Dispatcher struct {
 	sequence  uint64
 	asOf      uint64
 	ticks     int
-	nodes     map[nodeKey]map[eventlog.TaskID]*task
+	nodes     map[nodeKey]map[output.TaskID]*task
 	changedAt map[nodeKey]uint64 // the sequence of each node's last change
-	agents    map[eventlog.TaskID]string
+	agents    map[output.TaskID]string
 }
 
 // NewDispatcher returns one that gives its orders to publish, and the news in reports to observe.
 func NewDispatcher(log string, takeover uint64, publish func(agent string, order wire.Order), observe func(backend.Update)) *Dispatcher {
 	return &Dispatcher{
 		log: log, takeover: takeover, publish: publish, observe: observe,
-		nodes: map[nodeKey]map[eventlog.TaskID]*task{}, changedAt: map[nodeKey]uint64{}, agents: map[eventlog.TaskID]string{},
+		nodes: map[nodeKey]map[output.TaskID]*task{}, changedAt: map[nodeKey]uint64{}, agents: map[output.TaskID]string{},
 	}
 }
 
@@ -52,10 +52,10 @@ func (d *Dispatcher) Sync(sequence uint64, attempts []backend.Attempt) {
 		d.sequence++
 	}
 	d.sequence, d.asOf = max(d.sequence, sequence), sequence
-	changed := map[nodeKey][]eventlog.TaskID{}
+	changed := map[nodeKey][]output.TaskID{}
 	for _, attempt := range attempts {
 		for i, placed := range attempt.Tasks {
-			id := eventlog.TaskID{Job: attempt.Job, Attempt: attempt.Attempt, Task: i}
+			id := output.TaskID{Job: attempt.Job, Attempt: attempt.Attempt, Task: i}
 			node := nodeKey{attempt.Agents[i], placed.Node}
 			known := d.nodes[node][id]
 			switch {
@@ -67,7 +67,7 @@ func (d *Dispatcher) Sync(sequence uint64, attempts []backend.Attempt) {
 				}
 			case known == nil:
 				if d.nodes[node] == nil {
-					d.nodes[node] = map[eventlog.TaskID]*task{}
+					d.nodes[node] = map[output.TaskID]*task{}
 				}
 				d.nodes[node][id], d.agents[id] = &task{attempt: attempt}, node.agent
 			default:
@@ -113,7 +113,7 @@ func (d *Dispatcher) Tick() {
 	}
 }
 
-func settled(tasks map[eventlog.TaskID]*task) bool {
+func settled(tasks map[output.TaskID]*task) bool {
 	for id, t := range tasks {
 		want := attempts.Ready
 		switch t.attempt.Goals[id.Task] {

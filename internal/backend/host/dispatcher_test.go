@@ -8,7 +8,7 @@ import (
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/host"
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/pkg/events"
 )
@@ -41,7 +41,7 @@ func TestAnOrderNamesOnlyWhatHasChangedUnlessItsAgentIsBehind(t *testing.T) {
 	dispatcher.Sync(7, []backend.Attempt{attempt("a", attempts.Watch), attempt("b", attempts.Watch), attempt("c", attempts.Watch)})
 	first := last
 	dispatcher.Sync(9, []backend.Attempt{attempt("a"), attempt("d", attempts.Prepare)})
-	if first.Amends != 0 || last.Amends != first.Sequence || len(last.Tasks) != 1 || last.Tasks[0].ID.Job != "d" || !slices.Equal(last.Dropped, []eventlog.TaskID{{Job: "a", Attempt: 1}}) {
+	if first.Amends != 0 || last.Amends != first.Sequence || len(last.Tasks) != 1 || last.Tasks[0].ID.Job != "d" || !slices.Equal(last.Dropped, []output.TaskID{{Job: "a", Attempt: 1}}) {
 		t.Errorf("after %+v came %+v", first, last)
 	}
 	dispatcher.TakeReport("agent", wire.Report{Node: "node", Behind: true})
@@ -59,7 +59,7 @@ func TestASignalAndAKillAreRepeatedUntilTheAgentHasThem(t *testing.T) {
 		t.Helper()
 		orders = 0
 		dispatcher.Sync(7, []backend.Attempt{attempt})
-		report := wire.TaskReport{ID: eventlog.TaskID{Job: "job"}, Observation: attempts.Observation{Phase: phase}, Signals: signals}
+		report := wire.TaskReport{ID: output.TaskID{Job: "job"}, Observation: attempts.Observation{Phase: phase}, Signals: signals}
 		dispatcher.TakeReport("agent", wire.Report{Node: "node", Tasks: []wire.TaskReport{report}})
 		dispatcher.Tick()
 		if orders != want {

@@ -9,7 +9,7 @@ import (
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 )
 
 // launchBytes bounds the launches in one order, so that a node with many tasks and large
@@ -22,7 +22,7 @@ func (d *Dispatcher) sendWhole(node nodeKey, wantReport bool) {
 }
 
 // send fills an order in with these tasks.
-func (d *Dispatcher) send(node nodeKey, order wire.Order, ids []eventlog.TaskID) {
+func (d *Dispatcher) send(node nodeKey, order wire.Order, ids []output.TaskID) {
 	order.Log, order.Takeover, order.Sequence, order.Node = d.log, d.takeover, d.sequence, node.name
 	order.AsOf = d.asOf
 	var starting []int
@@ -62,7 +62,7 @@ func (d *Dispatcher) send(node nodeKey, order wire.Order, ids []eventlog.TaskID)
 }
 
 // order leaves out the launch, without which the goal Start is only Prepare.
-func (t *task) order(id eventlog.TaskID, goal attempts.Goal) wire.TaskOrder {
+func (t *task) order(id output.TaskID, goal attempts.Goal) wire.TaskOrder {
 	order := wire.TaskOrder{
 		ID: id, Goal: goal, StopMode: t.attempt.StopMode,
 		TimeLimit: new(time.Duration(t.attempt.Spec.Time)), Signals: t.attempt.Signals,

@@ -11,7 +11,7 @@ import (
 
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -25,8 +25,8 @@ const (
 type Runner struct {
 	Conn   *nats.Conn
 	LogID  string
-	Output *eventlog.Output
-	Jobs   eventlog.Jobs
+	Output *output.Stream
+	Jobs   output.Jobs
 	Logger *slog.Logger
 }
 
@@ -112,13 +112,13 @@ func (s *session) takeOutput(ctx context.Context, message *nats.Msg) {
 }
 
 // hasRun asks the log too, since output may come after its attempt has ended.
-func (s *session) hasRun(agent string, id eventlog.TaskID) bool {
+func (s *session) hasRun(agent string, id output.TaskID) bool {
 	s.mu.Lock()
 	runs := s.dispatcher.agents[id] == agent
 	s.mu.Unlock()
 	if !runs {
 		s.Jobs.Read(func(st *state.State) {
-			task := eventlog.TaskIn(st, id)
+			task := output.TaskIn(st, id)
 			runs = task != nil && st.SiteOf(*task) != nil && st.SiteOf(*task).Agent == agent
 		})
 	}

@@ -15,9 +15,9 @@ import (
 	"github.com/berth/berth/internal/backend/backendtest"
 	"github.com/berth/berth/internal/backend/kubernetes"
 	"github.com/berth/berth/internal/backend/kubernetes/kubernetestest"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -29,7 +29,7 @@ func TestOnARealControlPlane(t *testing.T) {
 	cluster, err := kubernetes.New(settings, events.Policy{})
 	natstest.Must(t, err)
 
-	output, err := eventlog.OpenOutput(t.Context(), natstest.Start(t).Connect(), 0)
+	output, err := output.Open(t.Context(), natstest.Start(t).Connect(), 0)
 	natstest.Must(t, err)
 	// A session's goroutines may outlive the test, and so cannot log to it.
 	runner := kubernetes.Runner{Cluster: cluster, LogID: "log", Output: output, Logger: slog.Default()}

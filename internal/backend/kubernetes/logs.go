@@ -10,7 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -29,7 +29,7 @@ var errOvertaken = errors.New("the output stream has more than this reader knew"
 // logCopy copies a pod's log into the output stream.
 type logCopy struct {
 	*task
-	cursor eventlog.Cursor
+	cursor output.Cursor
 	// running ends with the task.
 	running context.Context
 	end     context.CancelFunc

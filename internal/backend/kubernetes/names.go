@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -48,7 +48,7 @@ func digest(text string) string {
 }
 
 // podName also names a task's Secret and timer. Two logs can have the same job ID.
-func podName(logID string, id eventlog.TaskID) string {
+func podName(logID string, id output.TaskID) string {
 	return fmt.Sprintf("berth-%s-%d-%d-%s", id.Job, id.Attempt, id.Task, digest(logID))
 }
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/config"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 )
 
 const (
@@ -42,7 +42,7 @@ type blueprint struct {
 }
 
 func (b blueprint) podName(task int) string {
-	return podName(b.logID, eventlog.TaskID{Job: b.Job, Attempt: b.Attempt.Attempt, Task: task})
+	return podName(b.logID, output.TaskID{Job: b.Job, Attempt: b.Attempt.Attempt, Task: task})
 }
 
 func (b blueprint) meta(task int) metav1.ObjectMeta {

@@ -13,14 +13,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 )
 
 // Runner runs each task as a pod.
 type Runner struct {
 	Cluster *Cluster
 	LogID   string
-	Output  *eventlog.Output
+	Output  *output.Stream
 	Logger  *slog.Logger
 }
 
@@ -91,7 +91,7 @@ func (s *session) blueprint(attempt *backend.Attempt) blueprint {
 }
 
 func (s *session) add(at types.NamespacedName, attempt *backend.Attempt, index int) {
-	t := &task{session: s, at: at, id: eventlog.TaskID{Job: attempt.Job, Attempt: attempt.Attempt, Task: index}, attempt: attempt, wake: make(chan struct{}, 1)}
+	t := &task{session: s, at: at, id: output.TaskID{Job: attempt.Job, Attempt: attempt.Attempt, Task: index}, attempt: attempt, wake: make(chan struct{}, 1)}
 	s.tasks[at.Name] = t
 	if s.begun {
 		go t.run(s.ctx)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -28,7 +28,7 @@ const (
 // task sees one pod through. Only its own goroutine changes the pod, so its requests cannot cross.
 type task struct {
 	*session
-	id   eventlog.TaskID
+	id   output.TaskID
 	at   types.NamespacedName
 	wake chan struct{}
 	// attempt is under the session's lock. It has no goals once it has ended.

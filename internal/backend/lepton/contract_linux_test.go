@@ -8,9 +8,9 @@ import (
 
 	"github.com/berth/berth/internal/backend/backendtest"
 	"github.com/berth/berth/internal/backend/lepton/leptontest"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -56,8 +56,8 @@ func (b bench) offer(name string) events.Offer {
 	return offers[at]
 }
 
-func openOutput(t *testing.T) *eventlog.Output {
-	output, err := eventlog.OpenOutput(t.Context(), natstest.Start(t).Connect(), 0)
+func openOutput(t *testing.T) *output.Stream {
+	output, err := output.Open(t.Context(), natstest.Start(t).Connect(), 0)
 	natstest.Must(t, err)
 	return output
 }

@@ -16,16 +16,16 @@ import (
 	"github.com/berth/berth/internal/backend/lepton/leptontest"
 	"github.com/berth/berth/internal/backend/polling"
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
 // launcher plays the launcher for one attempt, whose tasks note their starts in a folder.
 type launcher struct {
 	bench
-	output  *eventlog.Output
+	output  *output.Stream
 	folder  string
 	attempt backend.Attempt
 
@@ -138,7 +138,7 @@ func (l *launcher) finish(starts int) {
 func (l *launcher) printed(task int) (text string) {
 	for page := (events.OutputPage{More: true}); page.More; {
 		var err error
-		page, err = l.output.Read(l.t.Context(), eventlog.TaskID{Job: "job", Attempt: 1, Task: task}, page.Next)
+		page, err = l.output.Read(l.t.Context(), output.TaskID{Job: "job", Attempt: 1, Task: task}, page.Next)
 		natstest.Must(l.t, err)
 		for _, part := range page.Output {
 			text += string(part.Data)

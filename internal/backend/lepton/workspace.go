@@ -17,8 +17,8 @@ import (
 
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/polling"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -88,7 +88,7 @@ func (w *Workspace) Prober(logID string, logger *slog.Logger) backend.Prober {
 }
 
 // Runner runs the attempts of the berth that keeps a log.
-func (w *Workspace) Runner(logID string, output *eventlog.Output, logger *slog.Logger) backend.Runner {
+func (w *Workspace) Runner(logID string, output *output.Stream, logger *slog.Logger) backend.Runner {
 	return runner{w, ownerOf(logID, w.settings.Name), polling.Runner{
 		Backend: w.settings.Name, Output: output, Logger: logger, Poll: w.poll, Lag: w.lag(),
 	}}

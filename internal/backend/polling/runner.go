@@ -10,7 +10,7 @@ import (
 
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 )
 
 // Runner runs each attempt as one job on a cloud. One list of all the jobs is its only regular
@@ -18,7 +18,7 @@ import (
 type Runner struct {
 	Backend string
 	API     API
-	Output  *eventlog.Output
+	Output  *output.Stream
 	Logger  *slog.Logger
 	// Poll is the time between lists. Lag is how long a new job, or a new line of output, may take to be listed.
 	Poll, Lag time.Duration

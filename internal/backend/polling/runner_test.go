@@ -11,8 +11,8 @@ import (
 
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -25,16 +25,16 @@ type scripted struct {
 	jobs    []Job
 	last    []string // each task's last line, with a digit for its time instead of the mark
 	creates int
-	seen    map[eventlog.TaskID]attempts.Observation
+	seen    map[output.TaskID]attempts.Observation
 }
 
 func newScripted(t *testing.T, jobs ...Job) *scripted {
-	output, err := eventlog.OpenOutput(t.Context(), natstest.Start(t).Connect(), 0)
+	stream, err := output.Open(t.Context(), natstest.Start(t).Connect(), 0)
 	natstest.Must(t, err)
-	s := &scripted{t: t, jobs: jobs, seen: map[eventlog.TaskID]attempts.Observation{}}
-	runner := Runner{Backend: "cloud", API: s, Output: output, Logger: slog.Default(), Poll: 5 * time.Millisecond, Lag: 20 * time.Millisecond}
+	s := &scripted{t: t, jobs: jobs, seen: map[output.TaskID]attempts.Observation{}}
+	runner := Runner{Backend: "cloud", API: s, Output: stream, Logger: slog.Default(), Poll: 5 * time.Millisecond, Lag: 20 * time.Millisecond}
 	s.session, err = runner.Open(t.Context(), 1, func(update backend.Update) {
-		s.locked(func() { s.seen[eventlog.TaskID{Job: update.Job, Task: update.Task}] = update.Observation })
+		s.locked(func() { s.seen[output.TaskID{Job: update.Job, Task: update.Task}] = update.Observation })
 	})
 	natstest.Must(t, err)
 	return s
@@ -57,7 +57,7 @@ func (s *scripted) await(what string, holds func() bool) {
 func (s *scripted) gone(job string, task int) (seen attempts.Observation) {
 	s.t.Helper()
 	s.await(job+" to be gone", func() bool {
-		seen = s.seen[eventlog.TaskID{Job: job, Task: task}]
+		seen = s.seen[output.TaskID{Job: job, Task: task}]
 		return seen.Phase == attempts.Gone
 	})
 	return seen

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -33,11 +33,11 @@ type Transcript struct {
 	// Context ends once no more of the output is wanted.
 	Context context.Context
 
-	output *eventlog.Output
+	output *output.Stream
 	news   func()
 
 	storing sync.Mutex
-	cursor  *eventlog.Cursor // nil until it has been read from the stream
+	cursor  *output.Cursor // nil until it has been read from the stream
 
 	mu       sync.Mutex
 	end      *ending
@@ -72,8 +72,8 @@ func (t *Transcript) From(ctx context.Context) (int64, error) {
 	return t.cursor.File, nil
 }
 
-func (t *Transcript) id() eventlog.TaskID {
-	return eventlog.TaskID{Job: t.Attempt.Job, Attempt: t.Attempt.Attempt, Task: t.Task}
+func (t *Transcript) id() output.TaskID {
+	return output.TaskID{Job: t.Attempt.Job, Attempt: t.Attempt.Attempt, Task: t.Task}
 }
 
 func (t *Transcript) load(ctx context.Context) error {

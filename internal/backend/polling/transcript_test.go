@@ -5,12 +5,12 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/output"
 )
 
 func TestEachLineIsStoredOnceWhoeverReadsIt(t *testing.T) {
-	output, err := eventlog.OpenOutput(t.Context(), natstest.Start(t).Connect(), 0)
+	output, err := output.Open(t.Context(), natstest.Start(t).Connect(), 0)
 	natstest.Must(t, err)
 	attempt := &backend.Attempt{}
 	attempt.Job, attempt.Attempt = "job", 1
@@ -55,7 +55,7 @@ func TestEachLineIsStoredOnceWhoeverReadsIt(t *testing.T) {
 }
 
 func TestABacklogIsWaitedForWhileItShrinks(t *testing.T) {
-	output, err := eventlog.OpenOutput(t.Context(), natstest.Start(t).Connect(), 0)
+	output, err := output.Open(t.Context(), natstest.Start(t).Connect(), 0)
 	natstest.Must(t, err)
 	attempt := &backend.Attempt{}
 	attempt.Job, attempt.Attempt = "job", 1

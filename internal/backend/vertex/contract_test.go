@@ -9,9 +9,9 @@ import (
 	"github.com/berth/berth/internal/backend/backendtest"
 	"github.com/berth/berth/internal/backend/vertex/vertextest"
 	"github.com/berth/berth/internal/config"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/output"
 )
 
 func settingsOf(t *testing.T, entry string) jobspec.BackendSettings {
@@ -21,9 +21,9 @@ func settingsOf(t *testing.T, entry string) jobspec.BackendSettings {
 	return settings.Backends[0]
 }
 
-func newOutput(t *testing.T) *eventlog.Output {
+func newOutput(t *testing.T) *output.Stream {
 	t.Helper()
-	output, err := eventlog.OpenOutput(t.Context(), natstest.Start(t).Connect(), 0)
+	output, err := output.Open(t.Context(), natstest.Start(t).Connect(), 0)
 	natstest.Must(t, err)
 	return output
 }

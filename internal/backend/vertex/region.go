@@ -12,8 +12,8 @@ import (
 
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/polling"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -64,7 +64,7 @@ func (r *Region) Prober(logger *slog.Logger) backend.Prober {
 }
 
 // Runner runs the attempts that are placed on those offers.
-func (r *Region) Runner(logger *slog.Logger, output *eventlog.Output) backend.Runner {
+func (r *Region) Runner(logger *slog.Logger, output *output.Stream) backend.Runner {
 	return polling.Runner{
 		Backend: r.settings.Name, API: &api{Region: r}, Output: output, Logger: logger, Lingers: true,
 		Poll: polling.PollOf(r.settings), Lag: cmp.Or(time.Duration(r.settings.ListingLag), defaultListingLag),

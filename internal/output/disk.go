@@ -1,10 +1,11 @@
-package eventlog
+package output
 
 import (
 	"errors"
 	"fmt"
 	"math"
 
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -28,7 +29,7 @@ type Disk struct {
 // spare stops short of the reserve, so that output never causes a refusal of new work.
 func (d Disk) spare() int64 { return d.Free - d.Reserve - d.Reserve/8 }
 
-func (o *Output) disk() (Disk, bool) {
+func (o *Stream) disk() (Disk, bool) {
 	if o.Disk == nil {
 		return Disk{}, false
 	}
@@ -36,9 +37,9 @@ func (o *Output) disk() (Disk, bool) {
 }
 
 // admit keeps output where it is while the disk has no room for it.
-func (o *Output) admit(task TaskID) error {
+func (o *Stream) admit(task TaskID) error {
 	if disk, known := o.disk(); known && disk.spare() < 0 {
-		return fmt.Errorf("%w: its disk has only %s free", ErrFull, events.Size(disk.Free).Rounded())
+		return fmt.Errorf("%w: its disk has only %s free", eventlog.ErrFull, events.Size(disk.Free).Rounded())
 	}
 	if heldBack := o.heldBack.Load(); heldBack != nil && (*heldBack)(task) {
 		return errors.New("its team holds most of the output, and the disk is nearly full")

@@ -1,4 +1,4 @@
-package eventlog
+package output
 
 import (
 	"cmp"
@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -44,10 +45,10 @@ func TaskIn(st *state.State, id TaskID) *events.Task {
 
 // Trim keeps each task's output within limits.output, and all of it within the stream and the
 // disk, until ctx ends. One process at a time should run it.
-func (o *Output) Trim(ctx context.Context, jobs Jobs, warn func(error)) {
+func (o *Stream) Trim(ctx context.Context, jobs Jobs, warn func(error)) {
 	for failures := 0; ; failures++ {
 		began := time.Now()
-		t := &trimmer{Output: o, jobs: jobs, holdings: map[TaskID]*holding{}, grown: map[TaskID]bool{}}
+		t := &trimmer{Stream: o, jobs: jobs, holdings: map[TaskID]*holding{}, grown: map[TaskID]bool{}}
 		err := t.run(ctx)
 		if time.Since(began) > time.Minute {
 			failures = 0
@@ -65,7 +66,7 @@ func (o *Output) Trim(ctx context.Context, jobs Jobs, warn func(error)) {
 
 // trimmer has an index of the stream. After any error, a new one reads that again.
 type trimmer struct {
-	*Output
+	*Stream
 	jobs     Jobs
 	own      jetstream.Stream // Info is not safe beside a handle's other calls
 	since    uint64           // the stream's end when this began
@@ -88,7 +89,7 @@ type arrival struct {
 }
 
 func (t *trimmer) run(ctx context.Context) (err error) {
-	t.own, err = t.js.Stream(ctx, OutputStream)
+	t.own, err = t.js.Stream(ctx, eventlog.OutputStream)
 	if err != nil {
 		return err
 	}
@@ -186,7 +187,7 @@ func (t *trimmer) ownerOf(id TaskID) (team string, ended bool) {
 }
 
 func (t *trimmer) startIndexing(ctx context.Context) error {
-	consumer, err := t.js.OrderedConsumer(ctx, OutputStream, jetstream.OrderedConsumerConfig{HeadersOnly: true})
+	consumer, err := t.js.OrderedConsumer(ctx, eventlog.OutputStream, jetstream.OrderedConsumerConfig{HeadersOnly: true})
 	if err != nil {
 		return err
 	}
@@ -366,7 +367,7 @@ func (t *trimmer) drop(ctx context.Context, h *holding) (err error) {
 		return err
 	}
 	_, err = t.js.Publish(ctx, h.id.subject(), encodeOutput(end, nil), jetstream.WithExpectLastSequencePerSubject(0))
-	if isFenced(err) {
+	if eventlog.IsFenced(err) {
 		return nil // the task has printed more, which shows the gap as well
 	}
 	return err

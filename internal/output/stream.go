@@ -1,4 +1,4 @@
-package eventlog
+package output
 
 import (
 	"cmp"
@@ -16,11 +16,12 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/pkg/events"
 )
 
-// DefaultOutputBytes is the room for all tasks' output unless the settings give another.
-const DefaultOutputBytes = 4 * events.GB
+// DefaultBytes is the room for all tasks' output unless the settings give another.
+const DefaultBytes = 4 * events.GB
 
 const outputDescription = "What tasks print"
 
@@ -65,8 +66,8 @@ type Cursor struct {
 	Sequence uint64 `json:"sequence"` // of the task's newest message
 }
 
-// Output is the stream of what tasks print. When it is full it refuses more, and Trim makes room.
-type Output struct {
+// Stream is the stream of what tasks print. When it is full it refuses more, and Trim makes room.
+type Stream struct {
 	// Disk is the server's, if this process can see it.
 	Disk func() (Disk, bool)
 
@@ -79,25 +80,25 @@ type Output struct {
 	heldBack atomic.Pointer[func(TaskID) bool]
 }
 
-// OpenOutput creates the stream if there is none. A maxBytes above 0 becomes its size:
+// Open creates the stream if there is none. A maxBytes above 0 becomes its size:
 // at once if that is larger, and otherwise once Trim has made the output fit.
-func OpenOutput(ctx context.Context, conn *nats.Conn, maxBytes events.Size) (*Output, error) {
+func Open(ctx context.Context, conn *nats.Conn, maxBytes events.Size) (*Stream, error) {
 	js, err := jetstream.New(conn)
 	if err != nil {
 		return nil, err
 	}
 	config := jetstream.StreamConfig{
-		Name:        OutputStream,
+		Name:        eventlog.OutputStream,
 		Description: outputDescription,
 		Subjects:    []string{"berth.output.>"},
 		Storage:     jetstream.FileStorage,
-		MaxBytes:    int64(cmp.Or(maxBytes, DefaultOutputBytes)),
+		MaxBytes:    int64(cmp.Or(maxBytes, DefaultBytes)),
 		// The server would drop the oldest, whoever has filled the stream.
 		Discard: jetstream.DiscardNew,
 		// This wakes followers once the output is stored, and not before.
 		RePublish: &jetstream.RePublish{Source: "berth.output.>", Destination: "berth.printed.>", HeadersOnly: true},
 	}
-	stream, err := ensureStream(ctx, js, config)
+	stream, err := eventlog.EnsureStream(ctx, js, config)
 	if err == nil && stream.CachedInfo().Config.MaxBytes < int64(maxBytes) {
 		resized := stream.CachedInfo().Config
 		resized.MaxBytes = int64(maxBytes)
@@ -105,16 +106,16 @@ func OpenOutput(ctx context.Context, conn *nats.Conn, maxBytes events.Size) (*Ou
 			stream, err = js.UpdateStream(ctx, resized)
 		}
 	}
-	if code := errorCode(err); code == 10047 || code == 10113 { // the server or the account has less room
+	if code := eventlog.ErrorCode(err); code == 10047 || code == 10113 { // the server or the account has less room
 		err = fmt.Errorf("%w; lower storage.output in the settings from %s", err, events.Size(config.MaxBytes))
 	}
-	return &Output{conn: conn, js: js, stream: stream, size: int64(maxBytes), appended: make(chan struct{}, 1)}, err
+	return &Stream{conn: conn, js: js, stream: stream, size: int64(maxBytes), appended: make(chan struct{}, 1)}, err
 }
 
 // Append stores output that follows from and ends at a file offset, exactly once. It returns
 // where the sender should go on, which after a restart or a lost reply may be further.
 // A sender that has lost some output adds its size to from.Bytes.
-func (o *Output) Append(ctx context.Context, task TaskID, from Cursor, fileEnd int64, output []events.Output) (Cursor, error) {
+func (o *Stream) Append(ctx context.Context, task TaskID, from Cursor, fileEnd int64, output []events.Output) (Cursor, error) {
 	defer func() {
 		select {
 		case o.appended <- struct{}{}:
@@ -128,7 +129,7 @@ func (o *Output) Append(ctx context.Context, task TaskID, from Cursor, fileEnd i
 	subject, data := task.subject(), encodeOutput(to, output)
 
 	ack, err := o.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(from.Sequence))
-	if isFenced(err) {
+	if eventlog.IsFenced(err) {
 		var stored Cursor
 		stored, err = o.Stored(ctx, task)
 		if err == nil && stored.Sequence > 0 {
@@ -145,13 +146,13 @@ func (o *Output) Append(ctx context.Context, task TaskID, from Cursor, fileEnd i
 }
 
 // Stored returns how much of a task's output the stream has. It is zero if none.
-func (o *Output) Stored(ctx context.Context, task TaskID) (Cursor, error) {
+func (o *Stream) Stored(ctx context.Context, task TaskID) (Cursor, error) {
 	stored, _, err := o.Newest(ctx, task)
 	return stored, err
 }
 
 // Newest is Stored with the time at which the last of it came.
-func (o *Output) Newest(ctx context.Context, task TaskID) (Cursor, time.Time, error) {
+func (o *Stream) Newest(ctx context.Context, task TaskID) (Cursor, time.Time, error) {
 	newest, err := o.stream.GetLastMsgForSubject(ctx, task.subject())
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return Cursor{}, time.Time{}, nil
@@ -164,9 +165,9 @@ func (o *Output) Newest(ctx context.Context, task TaskID) (Cursor, time.Time, er
 
 // Read returns a page of an attempt's output after a sequence: of one task, or with a
 // negative Task of all.
-func (o *Output) Read(ctx context.Context, of TaskID, after uint64) (page events.OutputPage, err error) {
+func (o *Stream) Read(ctx context.Context, of TaskID, after uint64) (page events.OutputPage, err error) {
 	page.Output = []events.Output{}
-	page.Next, page.More, err = readPage(ctx, o.stream, "berth.output."+filterOf(of), after, math.MaxUint64, func(message *jetstream.RawStreamMsg) error {
+	page.Next, page.More, err = eventlog.ReadPage(ctx, o.stream, "berth.output."+filterOf(of), after, math.MaxUint64, func(message *jetstream.RawStreamMsg) error {
 		_, output, err := decodeOutput(message)
 		page.Output = append(page.Output, output...)
 		return err
@@ -175,7 +176,7 @@ func (o *Output) Read(ctx context.Context, of TaskID, after uint64) (page events
 }
 
 // Notify calls stored each time that more of this output can be read, until stop is called.
-func (o *Output) Notify(of TaskID, stored func()) (stop func(), err error) {
+func (o *Stream) Notify(of TaskID, stored func()) (stop func(), err error) {
 	subscription, err := o.conn.Subscribe("berth.printed."+filterOf(of), func(*nats.Msg) { stored() })
 	if err != nil {
 		return nil, err

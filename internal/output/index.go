@@ -1,4 +1,4 @@
-package eventlog
+package output
 
 import (
 	"github.com/berth/berth/internal/output/frame"
