@@ -23,20 +23,21 @@ func DocumentNames() []string {
 var made sync.Map
 
 // Document returns a JSON Schema, or the OpenAPI or the AsyncAPI document.
-func Document(name string) (json.RawMessage, error) {
+// The kinds of backend are for the schema of the settings, and are the same in every call.
+func Document(name string, kinds []config.Kind) (json.RawMessage, error) {
 	if names := DocumentNames(); !slices.Contains(names, name) {
 		return nil, fmt.Errorf("there is no schema %.80q; the names are %s", name, strings.Join(names, ", "))
 	}
-	once, _ := made.LoadOrStore(name, sync.OnceValues(func() (json.RawMessage, error) { return makeDocument(name) }))
+	once, _ := made.LoadOrStore(name, sync.OnceValues(func() (json.RawMessage, error) { return makeDocument(name, kinds) }))
 	return once.(func() (json.RawMessage, error))()
 }
 
-func makeDocument(name string) (json.RawMessage, error) {
+func makeDocument(name string, kinds []config.Kind) (json.RawMessage, error) {
 	switch name {
 	case "fleet":
 		return events.SchemaOf[config.Fleet]("berth fleet file")
 	case "settings":
-		return events.SchemaOf[config.Settings]("berth settings")
+		return events.StrictSchema(config.FileType(kinds), "berth settings")
 	case "teams":
 		return events.SchemaOf[config.TeamsFile]("berth sim teams file")
 	case "openapi":

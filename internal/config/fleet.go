@@ -89,12 +89,12 @@ func ReadFleet(name string, data []byte) ([]events.Node, error) {
 	return nodes, nil
 }
 
-func readFile(name string, data []byte, into any) (document.Positions, error) {
+func readFile(name string, data []byte, into any, extensions ...document.Extension) (document.Positions, error) {
 	root, err := document.ParseFile(name, data)
 	if err != nil {
 		return nil, err
 	}
-	return document.Decode(root, into)
+	return document.Decode(root, into, extensions...)
 }
 
 func checkVersion(ps *document.Problems, version int) {

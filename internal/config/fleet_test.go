@@ -7,6 +7,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/document/documenttest"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
@@ -47,10 +48,10 @@ func TestFleetFileGivesSimulatedNodes(t *testing.T) {
 func TestBadFleets(t *testing.T) {
 	const good = "nodes:\n  - {name: a-1, cpu: 1, memory: 1GB}\n"
 	const second = good + "  - name: b\n    cpu: 1\n    memory: 1GB\n    " + fault
-	wantProblems(t, "fleet.yaml", func(name string, data []byte) error {
+	documenttest.WantProblems(t, "fleet.yaml", func(name string, data []byte) error {
 		_, err := config.ReadFleet(name, data)
 		return err
-	}, []badInput{
+	}, []documenttest.BadInput{
 		{fault, "the fleet is empty"},
 		{good + fault + "version: 2", "reads version 1, not 2"},
 		{good + fault + "  - {cpu: 1, memory: 1GB}", "has no name"},
@@ -82,7 +83,7 @@ func FuzzFleetIsRefusedWithALineOrHasDistinctNodes(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		nodes, err := config.ReadFleet("fleet.yaml", []byte(text))
 		if err != nil {
-			wantPlacedProblems(t, err)
+			documenttest.WantPlacedProblems(t, err)
 		}
 		seen := map[string]bool{}
 		for _, node := range nodes {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -36,7 +37,7 @@ func TestSlipsInTheHostSettingsAreNamed(t *testing.T) {
 		"hosts: {processes: 1}":                                         "hosts.processes",
 		"limits: {output: 0GB}":                                         "limits.output",
 	} {
-		if _, err := config.ReadSettings("config.yaml", []byte(text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := stack.Kinds.ReadSettings("config.yaml", []byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want an error with %q", text, err, want)
 		}
 	}

@@ -12,11 +12,11 @@ import (
 
 // Settings is the settings file. Every key is optional.
 type Settings struct {
-	Version  int                       `json:"version,omitempty" jsonschema:"1"`
-	NATS     NATSSettings              `json:"nats,omitzero" jsonschema:"an external server to use instead of the embedded one"`
-	Backends []jobspec.BackendSettings `json:"backends,omitempty"`
-	Storage  StorageSettings           `json:"storage,omitzero"`
-	Hosts    HostSettings              `json:"hosts,omitzero" jsonschema:"how the agent that reads this file runs tasks"`
+	Version  int             `json:"version,omitempty" jsonschema:"1"`
+	NATS     NATSSettings    `json:"nats,omitzero" jsonschema:"an external server to use instead of the embedded one"`
+	Backends []Backend       `json:"backends,omitempty"`
+	Storage  StorageSettings `json:"storage,omitzero"`
+	Hosts    HostSettings    `json:"hosts,omitzero" jsonschema:"how the agent that reads this file runs tasks"`
 	events.Policy
 }
 
@@ -37,17 +37,21 @@ type StorageSettings struct {
 }
 
 // ReadSettings reads a settings file and fills in the built-in values. An error is Problems.
-func ReadSettings(name string, data []byte) (Settings, error) {
+func ReadSettings(name string, data []byte, kinds []Kind) (Settings, error) {
 	// Filled in first, so that a 0 that was typed is not taken for a key that was left out.
 	settings := Settings{Policy: jobspec.FillPolicy(events.Policy{})}
-	positions, err := readFile(name, data, &settings)
+	positions, err := readFile(name, data, &settings, acceptKindKeys(kinds))
 	if err != nil {
 		return settings, err
 	}
 	var ps document.Problems
 	checkVersion(&ps, settings.Version)
-	jobspec.CheckBackends(&ps, settings.Backends, positions, filepath.Dir(name))
-	checkVolumes(&ps, settings.Volumes, settings.Backends)
+	byName := kindsByName{}
+	for _, kind := range kinds {
+		byName[kind.Name] = kind
+	}
+	byName.checkBackends(&ps, settings.Backends, positions, filepath.Dir(name))
+	byName.checkVolumes(&ps, settings.Volumes, settings.Backends)
 	if output := settings.Storage.Output; output != 0 && output < events.MB {
 		ps.Add("storage.output", "%s is too little; give at least 1MB", output)
 	}

@@ -5,11 +5,10 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/google/jsonschema-go/jsonschema"
-	"go.yaml.in/yaml/v3"
-
 	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/document/documenttest"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -24,7 +23,7 @@ limits: {}
 `
 
 func settingsError(name string, data []byte) error {
-	_, err := config.ReadSettings(name, data)
+	_, err := stack.Kinds.ReadSettings(name, data)
 	return err
 }
 
@@ -34,15 +33,15 @@ func TestSettingsFillInWhatIsLeftOut(t *testing.T) {
 		"{nats: {password: 010}, defaults: {time: 24h, grace: null}, timeouts: {lost: 1h}, limits: {}}": `{"nats":{"password":"010"},` +
 			`"defaults":{"time":"1d","grace":"30s"},"timeouts":{"unreachable":"30s","lost":"1h","start":"2m"},"limits":{"gang_size":2048,"request_size":"1MB","requests_per_second":100000,"open_calls":4096,"queued_per_user":200000,"queued_per_team":500000,"members_per_user":2000000,"members_per_team":5000000,"spec_bytes_per_user":"256MB","rejections_per_hour":1000,"output":"1GB"},"queue":{"half_life":"1d","patience":"12h"},"retention":{"age":"30d","jobs":100000}}`,
 	} {
-		settings, err := config.ReadSettings("config.yaml", []byte(typed))
-		if got := toJSON(t, settings); err != nil || got != want {
+		settings, err := stack.Kinds.ReadSettings("config.yaml", []byte(typed))
+		if got := documenttest.ToJSON(t, settings); err != nil || got != want {
 			t.Errorf("%q\ngot  %s, %v\nwant %s", typed, got, err, want)
 		}
 	}
 }
 
 func TestBadSettings(t *testing.T) {
-	wantProblems(t, "config.yaml", settingsError, []badInput{
+	documenttest.WantProblems(t, "config.yaml", settingsError, []documenttest.BadInput{
 		{fault + "version: 2", "reads version 1"},
 		{"version: 1\n" + fault + "default: {time: 1h}", "did you mean defaults?"},
 		{"defaults:\n" + fault + "  time: 24", "has no unit"},
@@ -62,70 +61,35 @@ func TestBadSettings(t *testing.T) {
 
 func TestBadBackends(t *testing.T) {
 	const lab = "backends:\n- name: lab\n  kind: kubernetes\n"
-	const pool = lab + "  autoscaled:\n  - {name: a, labels: {pool: a}, max: 2, cpu: 8, memory: 8GB}\n" + fault + "  - "
-	wantProblems(t, "config.yaml", settingsError, []badInput{
+	documenttest.WantProblems(t, "config.yaml", settingsError, []documenttest.BadInput{
 		{"backends:\n" + fault + "- {name: lab, kind: kubernets}", "write kubernetes"},
 		{"backends:\n" + fault + "- {name: Lab, kind: kubernetes}", "cannot name a backend"},
 		{"backends:\n" + fault + "- {name: hosts, kind: kubernetes}", "another kind of backend"},
 		{"backends:\n" + fault + "- {name: hosts, kind: hosts, namespace: x}", "for a backend of kind kubernetes"},
 		{lab + fault + "- {name: lab, kind: kubernetes}", "two backends are called lab"},
 		{lab + fault + "  region: eu", "for a backend of kind vertex"},
-		{lab + fault + "  context: prod", "give kubeconfig too"},
-		{lab + fault + "  kubeconfig: ~/.kube/config", "write the full path"},
-		{lab + fault + "  start_timeout: 0s", "no time to start"},
-		{lab + fault + "  teams: {vision: {namespace: Vision}}", "cannot name a namespace"},
-		{lab + fault + "  tolerations: [{value: x}]", "does not take the key"},
-		{lab + fault + "  tolerations: [{key: x, effect: never}]", "is not an effect"},
-		{pool + "{name: b, max: 2, cpu: 8, memory: 8GB}", "nothing selects"},
-		{pool + "{name: b, labels: {pool: b}, cpu: 8, memory: 8GB}", "out of range"},
-		{pool + "{name: b, labels: {pool: b}, max: 2, cpu: 8, memory: 8GB, gpu: 8}", "a model and a count"},
-		{pool + "{name: b, labels: {pool: a, zone: z}, max: 2, cpu: 8, memory: 8GB}", "select the same nodes"},
-		{pool + "{name: a, labels: {pool: b}, max: 2, cpu: 8, memory: 8GB}", "two pools are called a"},
 	})
 }
 
-func TestPathsStartFromTheSettingsFile(t *testing.T) {
-	settings, err := config.ReadSettings("/etc/berth/config.yaml", []byte("backends: [{name: lab, kind: kubernetes, kubeconfig: lab.yaml, pod_template: /srv/pod.yaml}]"))
-	if lab := settings.Backends[0]; err != nil || lab.Kubeconfig != "/etc/berth/lab.yaml" || lab.PodTemplate != "/srv/pod.yaml" {
-		t.Errorf("got %+v, %v", lab, err)
-	}
-}
-
-func wantMeetsSchema[T any](t *testing.T, text string) {
-	t.Helper()
-	encoded, err := events.SchemaOf[T]("test")
-	var schema jsonschema.Schema
-	var document any
-	if err != nil || json.Unmarshal(encoded, &schema) != nil || yaml.Unmarshal([]byte(text), &document) != nil {
-		t.Fatalf("the schema or the document cannot be read: %v", err)
-	}
-	resolved, err := schema.Resolve(nil)
-	if err == nil {
-		err = resolved.Validate(document)
-	}
-	if err != nil {
-		t.Errorf("%T: %v", *new(T), err)
-	}
-}
-
 func TestWholeFilesMeetTheirSchemas(t *testing.T) {
-	wantMeetsSchema[events.JobSpec](t, wholeSpec)
-	wantMeetsSchema[config.Fleet](t, wholeFleet)
-	wantMeetsSchema[config.Settings](t, settingsWithBackends)
+	documenttest.WantMeetsSchema(t, reflect.TypeFor[config.Fleet](), wholeFleet)
+	documenttest.WantMeetsSchema(t, config.FileType(stack.Kinds.Config()), settingsWithBackends)
 }
 
 func FuzzSettingsAreRefusedWithALineOrReachTheFoldUnchanged(f *testing.F) {
 	f.Add(settingsWithBackends)
 	f.Add("defaults: {time: 1-12:00:00, grace: 1s}\ntimeouts: {unreachable: 2s, lost: 5s, start: 9s}\nlimits: {gang_size: 8}\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		settings, err := config.ReadSettings("config.yaml", []byte(text))
+		settings, err := stack.Kinds.ReadSettings("config.yaml", []byte(text))
 		if err != nil {
-			wantPlacedProblems(t, err)
+			documenttest.WantPlacedProblems(t, err)
 			return
 		}
 		var logged events.Policy
-		if err := json.Unmarshal([]byte(toJSON(t, settings.Policy)), &logged); err != nil || !reflect.DeepEqual(jobspec.FillPolicy(logged), jobspec.FillPolicy(settings.Policy)) {
+		if err := json.Unmarshal([]byte(documenttest.ToJSON(t, settings.Policy)), &logged); err != nil || !reflect.DeepEqual(jobspec.FillPolicy(logged), jobspec.FillPolicy(settings.Policy)) {
 			t.Errorf("%+v is folded as %+v, %v", settings.Policy, jobspec.FillPolicy(logged), err)
 		}
 	})
 }
+
+const fault = documenttest.Fault

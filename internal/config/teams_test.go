@@ -7,6 +7,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/document/documenttest"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -65,4 +66,16 @@ func TestAFleetFileLinksCardsInGroups(t *testing.T) {
 	if diff := cmp.Diff([]int{1, 1, 2, 2, 0, 3, 3}, groups); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
+}
+
+func FuzzTeams(f *testing.F) {
+	f.Add("teams: [{name: vision, weight: 2, limits: {H100: 8}}, {name: speech}]")
+	f.Fuzz(func(t *testing.T, text string) {
+		teams, err := config.ReadTeams("teams.yaml", []byte(text), func(name string) events.Team { return events.Team{Name: name} })
+		if err != nil {
+			documenttest.WantPlacedProblems(t, err)
+		} else if len(teams) == 0 || !events.ValidName(teams[0].Name) {
+			t.Errorf("the teams %+v were accepted", teams)
+		}
+	})
 }

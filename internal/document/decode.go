@@ -17,13 +17,14 @@ import (
 // decoder fills a struct from a document by its JSON tags. It refuses unknown and
 // repeated keys, and goes on after a fault so that one run reports them all.
 type decoder struct {
-	positions Positions
-	problems  Problems
+	positions  Positions
+	problems   Problems
+	extensions []Extension
 }
 
 // Decode fills into, a pointer to a struct, and says where each field was typed.
-func Decode(root *Value, into any) (Positions, error) {
-	d := decoder{positions: Positions{"": root.Position}}
+func Decode(root *Value, into any, extensions ...Extension) (Positions, error) {
+	d := decoder{positions: Positions{"": root.Position}, extensions: extensions}
 	d.value("", root, reflect.ValueOf(into).Elem())
 	return d.positions, d.positions.Locate(d.problems)
 }
@@ -31,8 +32,11 @@ func Decode(root *Value, into any) (Positions, error) {
 // refuse notes a fault at the field's position as it is now, which a repeated key would move.
 func (d *decoder) refuse(field, format string, args ...any) {
 	if !d.problems.Full() {
-		d.problems.Add(field, format, args...)
-		d.problems[len(d.problems)-1].Position = d.positions[field]
+		problem := Problem{d.positions[field], field, shorten(fmt.Sprintf(format, args...))}
+		// A key that several structs have is decoded into each, and its fault is still one fault.
+		if !slices.Contains(d.problems, problem) {
+			d.problems = append(d.problems, problem)
+		}
 	}
 }
 
@@ -204,26 +208,47 @@ func (d *decoder) mapping(field string, from *Value, into reflect.Value) {
 	})
 }
 
+// An Extension gives a mapping more keys than its struct has. It is called with a pointer to each struct
+// that is about to be filled, and returns pointers to other structs to fill from the same mapping.
+type Extension func(target any) (more []any)
+
 func (d *decoder) structure(field string, from *Value, into reflect.Value) {
-	keys := KeysOf(into.Type())
+	structs := []reflect.Value{into}
+	for _, extend := range d.extensions {
+		for _, more := range extend(into.Addr().Interface()) {
+			structs = append(structs, reflect.ValueOf(more).Elem())
+		}
+	}
 	if from.Kind != Mapping {
 		const most = 8
+		names := keysOfAll(structs)
 		d.refuse(field, "this is %s, not a mapping; write KEY: VALUE, with a space after the colon, for keys such as %s",
-			from.describe(), strings.Join(keys.Names[:min(most, len(keys.Names))], ", "))
+			from.describe(), strings.Join(names[:min(most, len(names))], ", "))
 	}
 	d.entries(field, from, func(field string, e entry) {
-		switch i := slices.Index(keys.Names, e.Key); {
-		case field == "$schema": // which tells an editor how to check a JSON file
-		case i < 0:
-			d.refuse(field, "unknown key; %s", suggestKey(e.Key, into.Type()))
-		case e.Value.Kind == Null && e.Value.text == "~" && holdsPath(e.Key):
-			d.refuse(field, "YAML reads ~ as nothing, not as the home folder; write the full path, or remove the key")
-		case e.Value.Kind == Null && e.Value.text == "" && (narrows(e.Key) || !holdsSeveral(into.FieldByIndex(keys.indexes[i]).Type())):
-			d.refuse(field, "the value is missing; give one, or remove the key")
-		default:
-			d.value(field, e.Value, into.FieldByIndex(keys.indexes[i]))
+		known := field == "$schema" // it tells an editor how to check a JSON file
+		for _, target := range structs {
+			keys := KeysOf(target.Type())
+			if i := slices.Index(keys.Names, e.Key); i >= 0 {
+				known = true
+				d.structField(field, e, target.FieldByIndex(keys.indexes[i]))
+			}
+		}
+		if !known {
+			d.refuse(field, "unknown key; %s", suggestKey(e.Key, keysOfAll(structs), into.Type()))
 		}
 	})
+}
+
+func (d *decoder) structField(field string, e entry, into reflect.Value) {
+	switch {
+	case e.Value.Kind == Null && e.Value.text == "~" && holdsPath(e.Key):
+		d.refuse(field, "YAML reads ~ as nothing, not as the home folder; write the full path, or remove the key")
+	case e.Value.Kind == Null && e.Value.text == "" && (narrows(e.Key) || !holdsSeveral(into.Type())):
+		d.refuse(field, "the value is missing; give one, or remove the key")
+	default:
+		d.value(field, e.Value, into)
+	}
 }
 
 // holdsSeveral is true of a section or a list, which is left empty when its entries are commented out. A
@@ -266,14 +291,28 @@ func KeysOf(structType reflect.Type) structKeys {
 	return keys
 }
 
-func suggestKey(key string, structType reflect.Type) string {
+// Keys lists the keys that decode into a struct, given a pointer to one.
+func Keys(target any) []string { return slices.Clone(KeysOf(reflect.TypeOf(target).Elem()).Names) }
+
+// keysOfAll lists the keys of several structs in order, each once.
+func keysOfAll(structs []reflect.Value) (names []string) {
+	for _, one := range structs {
+		for _, name := range KeysOf(one.Type()).Names {
+			if !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+func suggestKey(key string, names []string, structType reflect.Type) string {
 	if strings.ContainsRune(key, '\u00a0') {
 		return "it contains a no-break space, so retype the line's spaces"
 	}
 	if strings.ContainsRune(key, ':') {
 		return "put a space after the colon"
 	}
-	names := KeysOf(structType).Names
 	if key == "model" && slices.Contains(names, "vram") && slices.Contains(names, "name") {
 		return "did you mean name?"
 	}

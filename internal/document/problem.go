@@ -90,6 +90,12 @@ func problemAt(at Position, format string, args ...any) Problems {
 // Positions says where each field of a document was typed.
 type Positions map[string]Position
 
+// Has reports whether a field was typed at all.
+func (positions Positions) Has(field string) bool {
+	_, typed := positions[field]
+	return typed
+}
+
 // Locate gives each problem the position of its field, or of the nearest field around it.
 // It returns nil for no problems.
 func (positions Positions) Locate(problems Problems) error {

@@ -129,7 +129,7 @@ func TestDamagedSnapshotIsPassedOverUnlessItIsTheLast(t *testing.T) {
 		t.Errorf("the warnings are %q", warnings)
 	}
 	spoilSnapshot(t, conn, 1)
-	_, err := eventlog.Open(natstest.Context(t), conn)
+	_, err := eventlog.Open(natstest.Context(t), conn, nil)
 	expectError(t, err, "the snapshot at fact 32 cannot be read")
 	expectError(t, err, "berth restore")
 }
@@ -143,7 +143,7 @@ func TestNewerSnapshotIsRefused(t *testing.T) {
 	_, err = conn.Request("berth.snapshot.whole", newer, natstest.Patience)
 	natstest.Must(t, err)
 
-	_, err = eventlog.Open(natstest.Context(t), conn)
+	_, err = eventlog.Open(natstest.Context(t), conn, nil)
 	expectError(t, err, "upgrade berth")
 	_, err = live.Compact(natstest.Context(t), 1, 1)
 	expectError(t, err, "upgrade berth")
@@ -155,7 +155,7 @@ func TestLostLogIsNotBegunAnew(t *testing.T) {
 	grow(t, live, takeOver(t, live, "intake"), 1)
 	js, _ := logStream(t, conn)
 	natstest.Must(t, js.DeleteStream(t.Context(), eventlog.LogStream))
-	_, err := eventlog.Open(natstest.Context(t), conn)
+	_, err := eventlog.Open(natstest.Context(t), conn, nil)
 	expectError(t, err, "BERTH_LOG is gone")
 }
 
@@ -181,7 +181,7 @@ func TestRestoreGivesTheSameStateAndOutranksEarlierTakeovers(t *testing.T) {
 	expectError(t, err, "cut short")
 	// An interrupted restore leaves nothing that a service would take for the whole.
 	expectError(t, eventlog.Restore(natstest.Context(t), conn, bytes.NewReader(cut), unamended), "cut short")
-	_, err = eventlog.Open(natstest.Context(t), conn)
+	_, err = eventlog.Open(natstest.Context(t), conn, nil)
 	expectError(t, err, "a restore has not finished")
 
 	natstest.Must(t, eventlog.Restore(natstest.Context(t), conn, bytes.NewReader(backup.Bytes()), unamended))

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 )
 
@@ -38,7 +39,8 @@ type Log struct {
 var errClosed = errors.New("the log is closed")
 
 // Open creates the log if there is none, and returns once its newest snapshot and the facts after that have been folded.
-func Open(ctx context.Context, conn *nats.Conn) (*Log, error) {
+// Its state carries the given rules, for the cores that decide on it.
+func Open(ctx context.Context, conn *nats.Conn, rules jobspec.KindRules) (*Log, error) {
 	js, err := jetstream.New(conn)
 	if err != nil {
 		return nil, err
@@ -52,6 +54,7 @@ func Open(ctx context.Context, conn *nats.Conn) (*Log, error) {
 		conn: conn, js: js, stream: stream, id: info.Config.Metadata[idKey], era: info.Config.Metadata[eraKey],
 		state: state.New(), changed: make(chan struct{}), feeds: map[*Feed]bool{},
 	}
+	l.state.Rules = rules
 	l.ended, l.end = context.WithCancelCause(context.Background())
 	err = l.loadSnapshot(ctx)
 	if err == nil {

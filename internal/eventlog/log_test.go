@@ -136,7 +136,7 @@ func TestFactThatCannotBeFoldedStopsEveryReader(t *testing.T) {
 		natstest.Must(t, conn.Publish("berth.log.newer.fleet.format.x", []byte(message)))
 		expectError(t, live.WaitFor(natstest.Context(t), 1), mention)
 		expectError(t, live.Err(), mention)
-		_, err := eventlog.Open(natstest.Context(t), conn)
+		_, err := eventlog.Open(natstest.Context(t), conn, nil)
 		expectError(t, err, mention)
 	}
 }
@@ -160,7 +160,7 @@ func TestGapStopsTheReplay(t *testing.T) {
 			natstest.Must(t, write(t, takeOver(t, natstest.Open(t, conn), "intake"), jobs("job", 3)...))
 			_, stream := logStream(t, conn)
 			natstest.Must(t, stream.Purge(t.Context(), jetstream.WithPurgeSubject(subject)))
-			_, err := eventlog.Open(natstest.Context(t), conn)
+			_, err := eventlog.Open(natstest.Context(t), conn, nil)
 			expectError(t, err, "missing from the log")
 		})
 	}
@@ -175,7 +175,7 @@ func TestUnfitStreamIsRefused(t *testing.T) {
 		conn := natstest.Start(t).Connect()
 		natstest.Open(t, conn)
 		reconfigure(t, conn, change)
-		_, err := eventlog.Open(natstest.Context(t), conn)
+		_, err := eventlog.Open(natstest.Context(t), conn, nil)
 		expectError(t, err, mention)
 	}
 }

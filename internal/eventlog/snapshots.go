@@ -189,6 +189,7 @@ func (l *Log) adoptNewest(ctx context.Context) error {
 			return err
 		}
 		l.mu.Lock()
+		st.Rules = l.state.Rules
 		l.state = st
 		l.mu.Unlock()
 		l.announce()

@@ -29,7 +29,7 @@ func decodeJob(root *document.Value) (events.JobSpec, document.Positions, error)
 	var job events.JobSpec
 	positions, err := document.Decode(root, &job)
 	if err == nil {
-		err = positions.Locate(validateJob(&job))
+		err = positions.Locate(Validate(&job))
 	}
 	return job, positions, err
 }

@@ -24,7 +24,8 @@ func checkLengths(ps *document.Problems, job *events.JobSpec) {
 	checkLength(ps, "secrets", len(job.Secrets), maxEntries)
 	checkLength(ps, "mounts", len(job.Mounts), maxEntries)
 	checkLength(ps, "backends", len(job.Backends), maxEntries)
-	checkLength(ps, "kubernetes.annotations", len(job.Kubernetes.Annotations), maxEntries)
+	key, annotations := job.Annotations()
+	checkLength(ps, key, len(annotations), maxEntries)
 }
 
 func checkLength(ps *document.Problems, field string, length, most int) {

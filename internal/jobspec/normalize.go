@@ -107,3 +107,20 @@ func wantsGPU(resources events.Resources) bool { return len(normalizeGPUs(resour
 func hasReducers(job *events.JobSpec) bool { return job.Reducers.Auto || job.Reducers.Count > 0 }
 
 func isZero(resources events.Resources) bool { return reflect.ValueOf(resources).IsZero() }
+
+// WithReducers returns a normalized job with one more pool, if it asks the backend to bring reducers.
+// That pool has neither an image nor a command. Count is its size for "reducers: auto".
+func WithReducers(job events.JobSpec, count int) events.JobSpec {
+	if !hasReducers(&job) {
+		return job
+	}
+	if !job.Reducers.Auto {
+		count = job.Reducers.Count
+	}
+	pool := events.Pool{
+		Name: string(events.Reducer), Role: events.Reducer, Nodes: &count, Resources: job.Reducers.Resources,
+	}
+	pool.Resources.GPU = normalizeGPUs(pool.Resources)
+	job.Pools = append(slices.Clip(job.Pools), pool)
+	return job
+}

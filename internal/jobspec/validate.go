@@ -22,8 +22,8 @@ const (
 	MaxArgumentBytes = 128<<10 - 1
 )
 
-// validateJob finds every fault that can be seen from the spec alone.
-func validateJob(job *events.JobSpec) document.Problems {
+// Validate finds every fault that can be seen from the spec alone.
+func Validate(job *events.JobSpec) document.Problems {
 	var ps document.Problems
 	checkLengths(&ps, job)
 	CheckLabel(&ps, "name", job.Name)

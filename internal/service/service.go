@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/telemetry"
@@ -26,6 +27,8 @@ type Env struct {
 	Log    *eventlog.Log
 	Logger *slog.Logger
 	Tracer trace.Tracer
+	// Kinds is the kinds of backend that the settings may use.
+	Kinds []config.Kind
 	// Monitor is the process's.
 	Monitor *telemetry.Monitor
 	// Ready is called, perhaps more than once, when the service is at work or stands by.

@@ -10,7 +10,6 @@ import (
 
 	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -39,7 +38,7 @@ func problem(name string, line int, format string, args ...any) error {
 // the CSV of a published trace. gpusPerNode splits jobs whose trace gives only a total. An
 // error is spec.Problems.
 func ReadTrace(name string, data []byte, gpusPerNode int) (trace Trace, err error) {
-	data, err = jobspec.Text(name, data)
+	data, err = document.ToUTF8(name, data)
 	if err != nil {
 		return trace, err
 	}
@@ -79,7 +78,7 @@ func eachLine(data []byte, visit func(number int, line []byte) error) error {
 
 func readLines(name string, data []byte) (arrivals []Arrival, err error) {
 	err = eachLine(data, func(number int, line []byte) error {
-		read, err := jobspec.ReadArrival(document.Position{Origin: name, Line: number}, line)
+		read, err := readJobLine(document.Position{Origin: name, Line: number}, line)
 		if err != nil {
 			return err
 		}
@@ -101,7 +100,7 @@ func readLines(name string, data []byte) (arrivals []Arrival, err error) {
 
 // ReadFleet reads a fleet file, or the node list of the Alibaba trace. An error is spec.Problems.
 func ReadFleet(name string, data []byte) ([]events.Node, error) {
-	text, err := jobspec.Text(name, data)
+	text, err := document.ToUTF8(name, data)
 	if err != nil {
 		return nil, err
 	}

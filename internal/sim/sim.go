@@ -56,6 +56,7 @@ type Setup struct {
 	Nodes    []events.Node
 	Teams    []events.Team
 	Settings events.Policy
+	Rules    jobspec.KindRules
 	Policy   scheduler.Policy
 	// DropUnplaced discards a job that cannot start on arrival.
 	DropUnplaced bool
@@ -98,6 +99,7 @@ func Run(ctx context.Context, setup Setup, arrivals []Arrival) (*Result, error) 
 		Setup: setup, st: state.New(), matcher: scheduler.Scheduler{Policy: setup.Policy, NoWaiting: setup.DropUnplaced},
 		now: arrivals[0].At, jobs: map[string]*simulated{}, byKey: map[string]string{},
 	}
+	s.st.Rules = setup.Rules
 	s.setUp(arrivals)
 	s.meter = newMeter(s.st, arrivals[0].At, arrivals[len(arrivals)-1].At)
 	for next := 0; s.err == nil && s.advance(arrivals[next:]); s.err = cmp.Or(s.err, ctx.Err()) {

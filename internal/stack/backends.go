@@ -9,10 +9,17 @@ import (
 	"github.com/berth/berth/internal/backend/kubernetes"
 	"github.com/berth/berth/internal/backend/lepton"
 	"github.com/berth/berth/internal/backend/vertex"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
+
+// Kinds lists every kind of backend. To add one, write its package and add a line here.
+var Kinds = backend.Kinds{
+	host.Kind,
+	kubernetes.Kind,
+	lepton.Kind,
+	vertex.Kind,
+}
 
 // backendParts makes what each service needs of one backend.
 type backendParts struct {
@@ -34,37 +41,15 @@ func (w wiring) backends() ([]backendParts, error) {
 			return trimming{hosts}
 		},
 	}}
+	env := backend.Env{Policy: w.Settings.Policy, LogID: w.log.ID(), Getenv: w.Getenv}
 	for _, declared := range w.Settings.Backends {
-		switch declared.Kind {
-		case jobspec.KindLepton:
-			workspace, err := lepton.New(declared, w.Settings.Policy, w.Getenv)
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, backendParts{
-				name:   declared.Name,
-				prober: func(logger *slog.Logger) backend.Prober { return workspace.Prober(w.log.ID(), logger) },
-				runner: func(logger *slog.Logger, output *output.Stream) backend.Runner {
-					return workspace.Runner(w.log.ID(), output, logger)
-				},
-			})
-		case jobspec.KindKubernetes:
-			cluster, err := kubernetes.New(declared, w.Settings.Policy)
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, backendParts{
-				name: declared.Name, mirror: cluster,
-				prober: func(logger *slog.Logger) backend.Prober {
-					return kubernetes.Prober{Cluster: cluster, LogID: w.log.ID(), Logger: logger}
-				},
-				runner: func(logger *slog.Logger, output *output.Stream) backend.Runner {
-					return kubernetes.Runner{Cluster: cluster, LogID: w.log.ID(), Output: output, Logger: logger}
-				},
-			})
-		case jobspec.KindVertex:
-			region := vertex.New(declared, w.log.ID())
-			all = append(all, backendParts{name: declared.Name, prober: region.Prober, runner: region.Runner})
+		opened, err := backend.Open(declared, env)
+		if err != nil {
+			return nil, err
+		}
+		if opened != nil {
+			mirror, _ := opened.(backend.Mirror)
+			all = append(all, backendParts{declared.Name, opened.Prober, opened.Runner, mirror})
 		}
 	}
 	return all, nil

@@ -200,7 +200,8 @@ func (w wiring) startServices(r *runner, names []string) error {
 		if slices.Contains(names, name) {
 			r.start(name, true, func(ctx context.Context, ready func()) error {
 				return run(ctx, service.Env{
-					Conn: w.conn, Log: w.log, Ready: ready, Room: w.room,
+					Kinds: Kinds.Config(),
+					Conn:  w.conn, Log: w.log, Ready: ready, Room: w.room,
 					Logger: w.Logger.With("service", name).With(attributes...), Tracer: w.Tracing.Tracer(name), Monitor: w.monitor,
 				})
 			})

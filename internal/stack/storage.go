@@ -49,7 +49,7 @@ func retry[T any](ctx context.Context, try func() (T, error), mayPass func(error
 
 func (p Process) openLog(ctx context.Context, conn *nats.Conn) (*eventlog.Log, error) {
 	p.paceCollector()
-	log, err := patiently(ctx, p, conn, func() (*eventlog.Log, error) { return eventlog.Open(ctx, conn) })
+	log, err := patiently(ctx, p, conn, func() (*eventlog.Log, error) { return eventlog.Open(ctx, conn, Kinds.Rules()) })
 	if err == nil {
 		for _, warning := range log.Warnings() {
 			p.Logger.Warn(warning)

@@ -50,13 +50,13 @@ func (j *Job) shapeContext() string {
 
 // needs is what of a normalized spec decides where its gang fits.
 type needs struct {
-	spec     events.JobSpec
-	objected string
+	spec    events.JobSpec
+	outline string
 }
 
 func needsOf(job *events.JobSpec) *needs {
 	// Start from the whole spec, so that a new key counts until it is known not to matter.
-	n := &needs{jobspec.Ungated(*job), jobspec.ObjectedFields(job)}
+	n := &needs{jobspec.Ungated(*job), jobspec.Outline(job)}
 	job = &n.spec
 	job.Name, job.Tags, job.Command, job.Workdir, job.Env, job.Secrets = "", nil, events.Command{}, "", nil, nil
 	job.Retries, job.Stage, job.OnTimeLimit, job.Warn.Before = 0, nil, "", 0
@@ -74,5 +74,5 @@ func SameNeeds(a, b *events.JobSpec) bool { return reflect.DeepEqual(needsOf(a),
 func shapeOf(job events.JobSpec, context string) Shape {
 	n := needsOf(&job)
 	encoded, _ := json.Marshal(&n.spec) // only a command can fail to encode
-	return sha256.Sum256(append(encoded, context+n.objected...))
+	return sha256.Sum256(append(encoded, context+n.outline...))
 }

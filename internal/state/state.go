@@ -19,6 +19,9 @@ import (
 type State struct {
 	Sequence uint64 // of the newest fact
 	Policy   events.Policy
+	// Rules are the checks of each kind of backend. They are an input for the cores, which whoever makes
+	// the state sets. The fold does not read them, and snapshots do not have them.
+	Rules jobspec.KindRules
 	// FleetVersion is the sequence of the last fact that changed what could ever run where, and
 	// Freed of the last that may have freed a node for a reservation.
 	FleetVersion, LastFreed uint64

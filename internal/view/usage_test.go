@@ -55,7 +55,7 @@ func wantRows(t *testing.T, w *statetest.World, caller state.Caller, q events.Us
 
 func TestUsageCountsSharesSlicesPricesAndRates(t *testing.T) {
 	w := statetest.New(t, fleet)
-	settings, err := config.ReadSettings("config.yaml", []byte("gpu_rates: {h100: 2, any: 0.25}"))
+	settings, err := config.ReadSettings("config.yaml", []byte("gpu_rates: {h100: 2, any: 0.25}"), nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -45,6 +45,11 @@ func SchemaOf[T any](title string) (json.RawMessage, error) {
 	return buildSchema(reflect.TypeFor[T](), title, false)
 }
 
+// StrictSchema is SchemaOf for a type that is made at run time.
+func StrictSchema(of reflect.Type, title string) (json.RawMessage, error) {
+	return buildSchema(of, title, false)
+}
+
 // OpenSchema is SchemaOf for what berth writes: it allows the keys that later releases add.
 func OpenSchema(of reflect.Type) (json.RawMessage, error) { return buildSchema(of, "", true) }
 

@@ -213,6 +213,11 @@ type Stage struct {
 	Resources Resources         `json:"resources,omitzero"`
 }
 
+// Annotations returns the entries that a backend is to attach to the job's tasks, and their key in a spec.
+func (s *JobSpec) Annotations() (key string, entries map[string]string) {
+	return "kubernetes.annotations", s.Kubernetes.Annotations
+}
+
 // KubernetesOptions are settings that only Kubernetes reads.
 type KubernetesOptions struct {
 	Annotations map[string]string `json:"annotations,omitempty"`

@@ -34,13 +34,13 @@ func (g *gateway) routes() http.Handler {
 		}
 	}
 	// These need no token, which an editor could not send. They are the same for every stack of one release.
-	mux.HandleFunc("GET "+api.DocumentsPath+"{file}", serveDocument)
+	mux.HandleFunc("GET "+api.DocumentsPath+"{file}", g.serveDocument)
 	g.addDashboard(mux)
 	return mux
 }
 
-func serveDocument(w http.ResponseWriter, r *http.Request) {
-	document, err := api.Document(strings.TrimSuffix(r.PathValue("file"), ".json"))
+func (g *gateway) serveDocument(w http.ResponseWriter, r *http.Request) {
+	document, err := api.Document(strings.TrimSuffix(r.PathValue("file"), ".json"), g.Kinds)
 	if err != nil {
 		writeRefusal(w, state.Caller{}.Refuse(events.CodeNotFound, "%v", err))
 		return

@@ -90,7 +90,7 @@ func forcedStop(l *launcher) {
 func warningRefused(l *launcher) {
 	a := l.place(1, "true", warned(time.Minute))
 	l.attempts = nil
-	objections := jobspec.Objections(a.Machines[0].BackendKind, a.Spec)
+	objections := jobspec.KindRules{}.Objections(a.Machines[0].BackendKind, a.Spec)
 	if len(objections) != 1 || objections[0].Field != "warn" {
 		l.t.Errorf("the objections are %v", objections)
 	}

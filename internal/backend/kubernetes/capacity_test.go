@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
-	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/core/capacity"
 	"github.com/berth/berth/pkg/events"
 )
@@ -28,14 +28,14 @@ func parse[T any](t *testing.T, text string) *T {
 func tryLayout(t *testing.T, keys, template string) (*layout, error) {
 	t.Helper()
 	folder := t.TempDir()
-	settings, err := config.ReadSettings(filepath.Join(folder, "config.yaml"), []byte("backends: [{name: lab, kind: kubernetes, pod_template: pod.yaml, "+keys+"}]"))
+	settings, err := backend.Kinds{Kind}.ReadSettings(filepath.Join(folder, "config.yaml"), []byte("backends: [{name: lab, kind: kubernetes, pod_template: pod.yaml, "+keys+"}]"))
 	if err == nil {
 		err = os.WriteFile(filepath.Join(folder, "pod.yaml"), []byte(template), 0o600)
 	}
 	if err != nil {
 		t.Fatal(err)
 	}
-	return newLayout(settings.Backends[0], settings.Policy)
+	return newLayout(*settings.Backends[0].Settings.(*Settings), settings.Policy)
 }
 
 func testLayout(t *testing.T, keys, template string) *layout {

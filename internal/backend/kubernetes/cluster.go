@@ -7,11 +7,14 @@ package kubernetes
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -24,24 +27,24 @@ const (
 
 // layout is what the settings say of a backend. It needs no credentials.
 type layout struct {
-	jobspec.BackendSettings
+	Settings
 	timeouts events.Timeouts
 	template *corev1.Pod
 }
 
-func newLayout(settings jobspec.BackendSettings, policy events.Policy) (*layout, error) {
+func newLayout(settings Settings, policy events.Policy) (*layout, error) {
 	template, err := readTemplate(settings.PodTemplate)
 	if err != nil {
 		return nil, fmt.Errorf("backend %s: %w", settings.Name, err)
 	}
-	l := &layout{BackendSettings: settings, timeouts: jobspec.FillPolicy(policy).Timeouts, template: template}
+	l := &layout{Settings: settings, timeouts: jobspec.FillPolicy(policy).Timeouts, template: template}
 	l.addTolerations()
 	return l, nil
 }
 
-func (l *layout) identity(team string) jobspec.KubernetesIdentity {
+func (l *layout) identity(team string) Identity {
 	own := l.Teams[team]
-	return jobspec.KubernetesIdentity{
+	return Identity{
 		Namespace:      cmp.Or(own.Namespace, l.Namespace, defaultNamespace),
 		ServiceAccount: cmp.Or(own.ServiceAccount, l.ServiceAccount, l.template.Spec.ServiceAccountName),
 	}
@@ -50,7 +53,7 @@ func (l *layout) identity(team string) jobspec.KubernetesIdentity {
 // machine is what the backend's nodes and offers have in common.
 func (l *layout) machine(name string) events.Machine {
 	return events.Machine{
-		Name: name, Backend: l.Name, BackendKind: jobspec.KindKubernetes, Paid: l.Paid, Terms: events.Terms{Teams: l.AllowedTeams}, WholeGPUs: true,
+		Name: name, Backend: l.Name, BackendKind: kindName, Paid: l.Paid, Terms: events.Terms{Teams: l.AllowedTeams}, WholeGPUs: true,
 		Supports:    []string{events.FeatureImage, events.FeatureMounts, events.FeatureSHM},
 		Lacks:       map[string]string{events.FeatureProcess: "Kubernetes runs only images"},
 		StartWithin: *cmp.Or(l.StartTimeout, new(defaultStartTimeout)),
@@ -60,12 +63,13 @@ func (l *layout) machine(name string) events.Machine {
 // Cluster is one backend of kind kubernetes.
 type Cluster struct {
 	*layout
-	api *client
+	api   *client
+	logID string
 }
 
 // New reads the files that the settings name. It does not call the API server.
-func New(settings jobspec.BackendSettings, policy events.Policy) (*Cluster, error) {
-	l, err := newLayout(settings, policy)
+func New(settings Settings, env backend.Env) (*Cluster, error) {
+	l, err := newLayout(settings, env.Policy)
 	if err != nil {
 		return nil, err
 	}
@@ -73,5 +77,15 @@ func New(settings jobspec.BackendSettings, policy events.Policy) (*Cluster, erro
 	if err != nil {
 		return nil, fmt.Errorf("backend %s: %w", settings.Name, err)
 	}
-	return &Cluster{layout: l, api: api}, nil
+	return &Cluster{layout: l, api: api, logID: env.LogID}, nil
+}
+
+// Prober implements backend.Backend.
+func (c *Cluster) Prober(logger *slog.Logger) backend.Prober {
+	return Prober{Cluster: c, LogID: c.logID, Logger: logger}
+}
+
+// Runner implements backend.Backend.
+func (c *Cluster) Runner(logger *slog.Logger, output *output.Stream) backend.Runner {
+	return Runner{Cluster: c, LogID: c.logID, Output: output, Logger: logger}
 }

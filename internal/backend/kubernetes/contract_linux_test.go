@@ -15,18 +15,17 @@ import (
 	"github.com/berth/berth/internal/backend/backendtest"
 	"github.com/berth/berth/internal/backend/kubernetes"
 	"github.com/berth/berth/internal/backend/kubernetes/kubernetestest"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/eventlog/natstest"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/output"
-	"github.com/berth/berth/pkg/events"
 )
 
 func TestOnARealControlPlane(t *testing.T) {
 	plane := kubernetestest.Start(t)
 	plane.AddNodes(kubernetestest.NewNode("a", nil), kubernetestest.NewNode("b", nil))
-	settings := jobspec.BackendSettings{Name: "lab", Kind: jobspec.KindKubernetes}
+	settings := kubernetes.Settings{Common: config.Common{Name: "lab", Kind: "kubernetes"}}
 	settings.Kubeconfig = plane.Kubeconfig
-	cluster, err := kubernetes.New(settings, events.Policy{})
+	cluster, err := kubernetes.New(settings, backend.Env{})
 	natstest.Must(t, err)
 
 	output, err := output.Open(t.Context(), natstest.Start(t).Connect(), 0)

@@ -40,23 +40,23 @@ var (
 	}
 )
 
-// Examine checks all that berth needs of the cluster, and changes nothing there.
-func (c *Cluster) Examine(ctx context.Context) (found backend.Findings) {
+// Diagnose checks all that berth needs of the cluster, and changes nothing there.
+func (c *Cluster) Diagnose(ctx context.Context) (found backend.Findings) {
 	var version struct{ GitVersion string }
 	if err := c.readJSON(ctx, "/version", &version); err != nil {
 		found.Add(backend.Fault, "server", "", "%v", err)
 		return found
 	}
 	found.Add(backend.OK, "server", "", "Kubernetes %s at %s", version.GitVersion, c.api.server)
-	c.examinePermissions(ctx, &found, "", clusterPermissions)
-	seen := map[jobspec.KubernetesIdentity]bool{}
+	c.diagnosePermissions(ctx, &found, "", clusterPermissions)
+	seen := map[Identity]bool{}
 	for _, team := range append([]string{""}, slices.Sorted(maps.Keys(c.Teams))...) {
-		if identity := c.identity(team); !seen[identity] && c.examinePermissions(ctx, &found, identity.Namespace, namespacePermissions) {
+		if identity := c.identity(team); !seen[identity] && c.diagnosePermissions(ctx, &found, identity.Namespace, namespacePermissions) {
 			seen[identity] = true
-			c.examinePod(ctx, &found, team)
+			c.diagnosePod(ctx, &found, team)
 		}
 	}
-	c.examineCapacity(ctx, &found)
+	c.diagnoseCapacity(ctx, &found)
 	return found
 }
 
@@ -70,7 +70,7 @@ func (c *Cluster) readJSON(ctx context.Context, path string, into any) error {
 	return json.Unmarshal(data, into)
 }
 
-func (c *Cluster) examinePermissions(ctx context.Context, found *backend.Findings, namespace string, needed []permission) (granted bool) {
+func (c *Cluster) diagnosePermissions(ctx context.Context, found *backend.Findings, namespace string, needed []permission) (granted bool) {
 	where, before := cmp.Or(namespace, "the whole cluster"), len(*found)
 	for _, p := range needed {
 		var denied []string
@@ -96,8 +96,8 @@ func (c *Cluster) examinePermissions(ctx context.Context, found *backend.Finding
 	return granted
 }
 
-// examinePod has the API server judge a team's pod, which tries the namespace, the service account and the template at once.
-func (c *Cluster) examinePod(ctx context.Context, found *backend.Findings, team string) {
+// diagnosePod has the API server judge a team's pod, which tries the namespace, the service account and the template at once.
+func (c *Cluster) diagnosePod(ctx context.Context, found *backend.Findings, team string) {
 	job := events.JobSpec{Image: "doctor", Resources: events.Resources{Memory: 64 * events.MB}}
 	b, _ := c.imagine(jobspec.ApplyDefaults(jobspec.Normalize(job), jobspec.FillPolicy(events.Policy{})), team)
 	b.logID, b.Job, b.User, b.Tasks[0].Node = "doctor", "doctor", "doctor", "doctor"
@@ -112,7 +112,7 @@ func (c *Cluster) examinePod(ctx context.Context, found *backend.Findings, team 
 	}
 }
 
-func (c *Cluster) examineCapacity(ctx context.Context, found *backend.Findings) {
+func (c *Cluster) diagnoseCapacity(ctx context.Context, found *backend.Findings) {
 	all, _, err := c.nodeQuery().list(ctx)
 	if err != nil {
 		found.Add(backend.Fault, "node", "", "none can be read: %v", err)
@@ -120,7 +120,7 @@ func (c *Cluster) examineCapacity(ctx context.Context, found *backend.Findings) 
 	}
 	v := newInventory(c.layout)
 	v.replaceNodes(all)
-	byDRA, inPool := c.nodesWithDRA(ctx), map[*jobspec.AutoscaledPool]int{}
+	byDRA, inPool := c.nodesWithDRA(ctx), map[*AutoscaledPool]int{}
 	for _, name := range slices.SortedFunc(maps.Keys(v.nodes), state.CompareNames) {
 		n := v.nodes[name]
 		inPool[n.pool]++

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/core/capacity"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -164,9 +163,9 @@ func (v *inventory) offers() (offers []events.Offer) {
 	return offers
 }
 
-func (l *layout) offerName(pool *jobspec.AutoscaledPool) string { return l.Name + "/" + pool.Name }
+func (l *layout) offerName(pool *AutoscaledPool) string { return l.Name + "/" + pool.Name }
 
-func (l *layout) poolMachine(pool *jobspec.AutoscaledPool) events.Machine {
+func (l *layout) poolMachine(pool *AutoscaledPool) events.Machine {
 	machine := l.machine(l.offerName(pool))
 	machine.CPUMilli, machine.MemoryBytes, machine.DiskBytes = int64(pool.CPU), int64(pool.Memory), int64(pool.Disk)
 	machine.CUDA, machine.Price, machine.Labels = pool.CUDA, pool.Price, pool.Labels

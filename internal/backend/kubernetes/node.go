@@ -11,7 +11,6 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
 
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 	"github.com/berth/berth/pkg/gpumodel"
 )
@@ -22,7 +21,7 @@ type node struct {
 	format   gpumodel.Source
 	maxPods  int64
 	cordoned bool
-	pool     *jobspec.AutoscaledPool
+	pool     *AutoscaledPool
 }
 
 func (l *layout) readNode(from *corev1.Node) *node {
@@ -40,7 +39,7 @@ func (l *layout) readNode(from *corev1.Node) *node {
 			n.Address = cmp.Or(n.Address, address.Address)
 		}
 	}
-	if i := slices.IndexFunc(l.Autoscaled, func(pool jobspec.AutoscaledPool) bool { return pool.Selects(from.Labels) }); i >= 0 {
+	if i := slices.IndexFunc(l.Autoscaled, func(pool AutoscaledPool) bool { return pool.Selects(from.Labels) }); i >= 0 {
 		n.pool = &l.Autoscaled[i]
 	}
 	return n

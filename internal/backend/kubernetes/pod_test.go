@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
@@ -125,13 +125,13 @@ func TestTheExampleRenders(t *testing.T) {
 		}
 		return path, data
 	}
-	settings, err := config.ReadSettings(read("config.yaml"))
+	settings, err := backend.Kinds{Kind}.ReadSettings(read("config.yaml"))
 	path, data := read("train.yaml")
 	job, _, jobErr := jobspec.ReadJob(path, data, nil)
 	if err != nil || jobErr != nil {
 		t.Fatal(err, jobErr)
 	}
-	bodies, err := Render(settings.Backends[0], settings.Policy, jobspec.ApplyDefaults(jobspec.Normalize(job), settings.Policy), "vision")
+	bodies, err := settings.Backends[0].Settings.(*Settings).Render(settings.Policy, jobspec.ApplyDefaults(jobspec.Normalize(job), settings.Policy), "vision")
 	if err != nil || len(bodies) != 6 {
 		t.Fatalf("got %d bodies, %v", len(bodies), err)
 	}

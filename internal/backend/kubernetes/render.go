@@ -13,7 +13,7 @@ import (
 
 // Render returns the objects that the launcher would create for a normalized job, in order.
 // What only a stack knows is a placeholder in angle brackets.
-func Render(settings jobspec.BackendSettings, policy events.Policy, job events.JobSpec, team string) ([]any, error) {
+func (settings Settings) Render(policy events.Policy, job events.JobSpec, team string) ([]any, error) {
 	l, err := newLayout(settings, policy)
 	if err != nil {
 		return nil, err

@@ -39,7 +39,7 @@ func term(t *testing.T, runner kubernetes.Runner, takeover uint64, phase attempt
 	return *reached.Load(), end
 }
 
-func testTakeovers(t *testing.T, plane *kubernetestest.Cluster, runner kubernetes.Runner, settings jobspec.BackendSettings) {
+func testTakeovers(t *testing.T, plane *kubernetestest.Cluster, runner kubernetes.Runner, settings kubernetes.Settings) {
 	_, end := term(t, runner, 5, attempts.Running, "first")
 	end()
 	first := plane.Pods("first")[0]
@@ -59,7 +59,7 @@ func testTakeovers(t *testing.T, plane *kubernetestest.Cluster, runner kubernete
 	moved := runner
 	settings.Namespace = "elsewhere"
 	var err error
-	moved.Cluster, err = kubernetes.New(settings, events.Policy{})
+	moved.Cluster, err = kubernetes.New(settings, backend.Env{})
 	natstest.Must(t, err)
 	seen, end := term(t, moved, 6, attempts.Running, "first")
 	end()

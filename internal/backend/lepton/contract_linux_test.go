@@ -6,10 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/backendtest"
 	"github.com/berth/berth/internal/backend/lepton/leptontest"
 	"github.com/berth/berth/internal/eventlog/natstest"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
@@ -28,9 +28,9 @@ func newBench(t *testing.T, groups ...leptontest.Group) bench {
 		groups = []leptontest.Group{{Name: "h100", Nodes: 2, GPUs: 8}}
 	}
 	server := leptontest.Start(t, groups...)
-	settings := jobspec.BackendSettings{Name: "lepton", Kind: jobspec.KindLepton}
+	settings := named("lepton")
 	settings.Endpoint, settings.TokenFile, settings.Poll = server.URL, server.TokenFile, events.Duration(60*time.Millisecond)
-	w, err := New(settings, events.Policy{}, noEnv)
+	w, err := New(settings, backend.Env{LogID: "log", Getenv: noEnv})
 	natstest.Must(t, err)
 	return bench{server, w, t}
 }
@@ -72,7 +72,7 @@ func TestJobsKeepTheContract(t *testing.T) {
 	offer := b.offer("h100/cpu.small")
 	offer.Supports = []string{events.FeatureImage} // its tasks see the test's folder without a mount
 	backendtest.Run(t, backendtest.Backend{
-		Runner: b.Runner("log", output, quiet()), Output: output, Offer: &offer, Image: "example/any",
+		Runner: b.Runner(quiet(), output), Output: output, Offer: &offer, Image: "example/any",
 		KeepsGrace: true, Remains: b.Remains,
 	})
 }

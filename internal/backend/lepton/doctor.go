@@ -12,12 +12,11 @@ import (
 
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/polling"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
-// Examine checks all that berth can of the workspace by reading alone.
-func (w *Workspace) Examine(ctx context.Context) (found backend.Findings) {
+// Diagnose checks all that berth can of the workspace by reading alone.
+func (w *Workspace) Diagnose(ctx context.Context) (found backend.Findings) {
 	if err := w.get(ctx, "/workspace", nil, new(any)); err != nil {
 		advice := map[int]string{
 			http.StatusUnauthorized: "the token is wrong or has expired; make a new one in the workspace's settings: ",
@@ -49,23 +48,23 @@ func (w *Workspace) Examine(ctx context.Context) (found backend.Findings) {
 	var offers []events.Offer
 	for _, v := range inventories {
 		own := w.offersOf(v, ownerOf("", ""), time.Now())
-		w.examineGroup(&found, v, own)
+		w.diagnoseGroup(&found, v, own)
 		offers = append(offers, own...)
 	}
-	w.examineVolumes(&found, inventories)
-	w.examinePrices(&found, offers)
+	w.diagnoseVolumes(&found, inventories)
+	w.diagnosePrices(&found, offers)
 	return found
 }
 
 func shapesIn(offers []events.Offer) (names []string) {
 	for _, offer := range offers {
-		names = append(names, offer.Terms.Pins[jobspec.LeptonShapePin][0])
+		names = append(names, offer.Terms.Pins[shapePin][0])
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
 }
 
-func (w *Workspace) examineGroup(found *backend.Findings, v inventory, offers []events.Offer) {
+func (w *Workspace) diagnoseGroup(found *backend.Findings, v inventory, offers []events.Offer) {
 	var usable, gpus, free int
 	for _, h := range v.hosts(ownerOf("", "")) {
 		gpus, free = gpus+h.total.gpus, free+h.free.gpus
@@ -104,7 +103,7 @@ func (w *Workspace) examineGroup(found *backend.Findings, v inventory, offers []
 	}
 }
 
-func (w *Workspace) examineVolumes(found *backend.Findings, inventories []inventory) {
+func (w *Workspace) diagnoseVolumes(found *backend.Findings, inventories []inventory) {
 	for _, name := range slices.Sorted(maps.Keys(w.volumes)) {
 		volume := w.volumes[name]
 		var groups []string
@@ -127,9 +126,9 @@ func (w *Workspace) examineVolumes(found *backend.Findings, inventories []invent
 	}
 }
 
-func (w *Workspace) examinePrices(found *backend.Findings, offers []events.Offer) {
+func (w *Workspace) diagnosePrices(found *backend.Findings, offers []events.Offer) {
 	for _, name := range slices.Sorted(maps.Keys(w.settings.Prices)) {
-		if !slices.ContainsFunc(offers, func(offer events.Offer) bool { return slices.Contains(offer.Terms.Pins[jobspec.LeptonShapePin], name) }) {
+		if !slices.ContainsFunc(offers, func(offer events.Offer) bool { return slices.Contains(offer.Terms.Pins[shapePin], name) }) {
 			found.Add(backend.Warning, "price", name, "no node group offers this shape")
 		}
 	}

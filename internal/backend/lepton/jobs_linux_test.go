@@ -62,7 +62,7 @@ func (l *launcher) takeOver(goal attempts.Goal) {
 	var ctx context.Context
 	ctx, l.endTerm = context.WithCancel(l.t.Context())
 	seen := map[int]attempts.Observation{}
-	session, err := l.Runner("log", l.output, quiet()).Open(ctx, 1, func(update backend.Update) {
+	session, err := l.Runner(quiet(), l.output).Open(ctx, 1, func(update backend.Update) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		seen[update.Task] = update.Observation
@@ -334,7 +334,7 @@ func TestWatchingAThousandJobsTakesFewRequests(t *testing.T) {
 		return err == nil && len(slices.DeleteFunc(listed, func(job polling.Job) bool { return job.Phase != polling.Running })) == len(wanted)
 	})
 	began, before := time.Now(), b.Requests("")
-	session, err := b.Runner("log", output, quiet()).Open(t.Context(), 1, func(backend.Update) {})
+	session, err := b.Runner(quiet(), output).Open(t.Context(), 1, func(backend.Update) {})
 	natstest.Must(t, err)
 	session.Sync(1, wanted)
 	natstest.Eventually(t, "a thousand reads", func() bool { return b.Requests("GET /logs") >= len(wanted) })

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/backend/polling"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 	"github.com/berth/berth/pkg/gpumodel"
 )
@@ -192,7 +190,7 @@ func (w *Workspace) offerOf(v inventory, s shape, place string, hosts []host) (o
 
 // machineOf describes one of a shape. What the shape leaves open is its part of the smallest of the nodes.
 func (w *Workspace) machineOf(group nodeGroup, s shape, place string, hosts []host) events.Machine {
-	m := polling.MachineOf(w.settings, place+"/"+s.id())
+	m := w.settings.Machine(place + "/" + s.id())
 	m.Supports = []string{events.FeatureImage, events.FeatureMounts, events.FeatureSHM}
 	m.Lacks = map[string]string{events.FeatureProcess: "Lepton runs only images"}
 	for name, volume := range w.volumes {
@@ -202,8 +200,8 @@ func (w *Workspace) machineOf(group nodeGroup, s shape, place string, hosts []ho
 	}
 	m.Price = cmp.Or(w.settings.Prices[s.id()], w.settings.Prices[s.Spec.Name])
 	m.Terms.Pins = map[string][]string{
-		jobspec.LeptonGroupPin: slices.Compact([]string{group.Metadata.ID, group.name()}),
-		jobspec.LeptonShapePin: slices.Compact([]string{s.id(), cmp.Or(s.Spec.Name, s.id())}),
+		groupPin: slices.Compact([]string{group.Metadata.ID, group.name()}),
+		shapePin: slices.Compact([]string{s.id(), cmp.Or(s.Spec.Name, s.id())}),
 	}
 	m.CPUMilli, m.MemoryBytes, m.DiskBytes = math.MaxInt64, math.MaxInt64, math.MaxInt64
 	for i, h := range hosts {
@@ -235,7 +233,7 @@ func (w *Workspace) machineOf(group nodeGroup, s shape, place string, hosts []ho
 	}
 	for gpu.Index = 0; gpu.Index < int(s.Spec.GPUs); gpu.Index++ {
 		gpu.ID = fmt.Sprint("gpu", gpu.Index)
-		m.GPUs, m.Terms.Pins[jobspec.LeptonGPUPin] = append(m.GPUs, gpu), []string{"some"}
+		m.GPUs, m.Terms.Pins[gpuPin] = append(m.GPUs, gpu), []string{"some"}
 	}
 	return m
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
+	"github.com/berth/berth/internal/backend/polling"
 	"github.com/berth/berth/internal/core/capacity"
 	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/jobspec"
@@ -19,14 +20,14 @@ import (
 
 // Render returns the jobs that the launcher would create for a normalized job, in order, if the
 // workspace had the stock shapes. What only a stack or a workspace knows is a placeholder in angle brackets.
-func Render(settings jobspec.BackendSettings, policy events.Policy, job events.JobSpec, _ string) (bodies []any, err error) {
+func (settings Settings) Render(policy events.Policy, job events.JobSpec, _ string) (bodies []any, err error) {
 	w := &Workspace{settings: settings, volumes: volumesOf(settings, policy)}
 	for _, mount := range job.Mounts {
 		if _, mapped := w.volumes[mount.Volume]; !mapped && len(w.volumes) > 0 {
 			return nil, fmt.Errorf("the settings do not give the backend %s a volume %s", settings.Name, mount.Volume)
 		}
 	}
-	if google := jobspec.VertexReservation(job.Reservation) != ""; google && job.Spill {
+	if google := polling.GoogleReservationRegion(job.Reservation) != ""; google && job.Spill {
 		job.Reservation, job.Spill = "", false // it gets here only by leaving the reservation
 	} else if google {
 		return nil, &events.Refusal{Reason: events.Reason{Code: events.CodeBadReservation, Message: fmt.Sprintf(
@@ -61,6 +62,7 @@ func (w *Workspace) imagine(job events.JobSpec, number int) (b blueprint, err er
 	}
 
 	st := state.New()
+	st.Rules = backend.Kinds{Kind}.Rules()
 	for _, fact := range capacity.Offers(st, w.settings.Name, w.stockOffers(job)) {
 		fact.Sequence = st.Sequence + 1
 		if err := st.Apply(fact); err != nil {
@@ -68,7 +70,7 @@ func (w *Workspace) imagine(job events.JobSpec, number int) (b blueprint, err er
 		}
 	}
 	// Only what chooses a shape is left for the matcher.
-	asks := jobspec.Normalize(events.JobSpec{Pools: job.Pools, Lepton: job.Lepton, NodeLabels: job.NodeLabels, Same: job.Same, Backends: []string{jobspec.KindLepton}})
+	asks := jobspec.Normalize(events.JobSpec{Pools: job.Pools, Lepton: job.Lepton, NodeLabels: job.NodeLabels, Same: job.Same, Backends: []string{kindName}})
 	plan := scheduler.Why(st, scheduler.Imagined(st, state.Caller{}, jobspec.ApplyDefaults(asks, st.Policy)), time.Now())
 	if plan.Verdict != events.Now {
 		message := "none of Lepton's stock shapes fits, and lepton.shape can name one of the workspace's own: the job"

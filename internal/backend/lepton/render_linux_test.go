@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/lepton/leptontest"
 	"github.com/berth/berth/internal/backend/polling"
 	"github.com/berth/berth/internal/eventlog/natstest"
@@ -20,7 +21,7 @@ func rendered(t *testing.T, keys string) (bodies []any, text string) {
 	job, _, err := jobspec.ReadJob("job.yaml", []byte("{image: example/any, command: 'true', "+keys+"}"), nil)
 	natstest.Must(t, err)
 	policy := jobspec.FillPolicy(events.Policy{})
-	bodies, err = Render(jobspec.BackendSettings{Name: "<backend>", Kind: jobspec.KindLepton}, policy, jobspec.ApplyDefaults(jobspec.Normalize(job), policy), "team-a")
+	bodies, err = named("<backend>").Render(policy, jobspec.ApplyDefaults(jobspec.Normalize(job), policy), "team-a")
 	natstest.Must(t, err)
 	data, err := json.Marshal(bodies)
 	natstest.Must(t, err)
@@ -67,7 +68,7 @@ func TestRenderSendsNeitherGooglesReservationNorTooMuchSharedMemory(t *testing.T
 		job, _, err := jobspec.ReadJob("job.yaml", []byte("{image: example/any, "+keys+"}"), nil)
 		natstest.Must(t, err)
 		policy := jobspec.FillPolicy(events.Policy{})
-		_, err = Render(jobspec.BackendSettings{Name: "l", Kind: jobspec.KindLepton}, policy, jobspec.ApplyDefaults(jobspec.Normalize(job), policy), "team-a")
+		_, err = named("l").Render(policy, jobspec.ApplyDefaults(jobspec.Normalize(job), policy), "team-a")
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %v, want %s", keys, err, want)
 		}
@@ -124,15 +125,15 @@ func TestTheStandInTakesARenderedBodyAndNothingWrong(t *testing.T) {
 func TestTheEnvironmentFillsInOnlyItsOwnWorkspace(t *testing.T) {
 	env := map[string]string{"LEPTON_WORKSPACE_ID": "one:token-1"}
 	for workspace, wantToken := range map[string]string{"": "token-1", "one": "token-1", "two": ""} {
-		settings := jobspec.BackendSettings{LeptonSettings: jobspec.LeptonSettings{Workspace: workspace}}
-		w, err := New(settings, events.Policy{}, func(name string) string { return env[name] })
+		settings := Settings{Workspace: workspace}
+		w, err := New(settings, backend.Env{LogID: "log", Getenv: func(name string) string { return env[name] }})
 		natstest.Must(t, err)
 		token, _ := w.endpoint.Credentials(t.Context(), "") // none is an error
 		if base := w.endpoint.Base; token != wantToken || base != gateway+max(workspace, "one") || w.endpoint.Header.Get("Origin") != base {
 			t.Errorf("the workspace %q is at %s, with the token %q and %v", workspace, base, token, w.endpoint.Header)
 		}
 	}
-	if _, err := New(jobspec.BackendSettings{}, events.Policy{}, noEnv); err == nil {
+	if _, err := New(Settings{}, backend.Env{LogID: "log", Getenv: noEnv}); err == nil {
 		t.Error("a backend needs no workspace")
 	}
 }

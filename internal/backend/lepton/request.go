@@ -9,7 +9,6 @@ import (
 
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/polling"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -44,12 +43,12 @@ type blueprint struct {
 }
 
 // groupOf returns the ID of an offer's node group.
-func groupOf(offer events.Machine) string { return offer.Terms.Pins[jobspec.LeptonGroupPin][0] }
+func groupOf(offer events.Machine) string { return offer.Terms.Pins[groupPin][0] }
 
 func (b blueprint) request() jobRequest {
 	job, pool, offer := b.Spec, b.Pool(0), b.Machines[0]
 	s := jobSpec{
-		Shape: offer.Terms.Pins[jobspec.LeptonShapePin][0], Completions: len(b.Tasks), Parallelism: len(b.Tasks), Connected: len(b.Tasks) > 1,
+		Shape: offer.Terms.Pins[shapePin][0], Completions: len(b.Tasks), Parallelism: len(b.Tasks), Connected: len(b.Tasks) > 1,
 		SharedMemoryMiB: int64((sharedMemory(pool, offer) + events.MB - 1) / events.MB), Envs: b.variables(),
 		PullSecrets: b.pullSecrets, TTLSeconds: int64(keepEnded / time.Second),
 		Queue: queueConfig{PriorityClass: priorityClass(*job.Priority), CanPreempt: *job.Priority > events.DefaultPriority, CanBePreempted: job.Preemptible},

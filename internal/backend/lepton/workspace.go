@@ -17,7 +17,6 @@ import (
 
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/polling"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
@@ -32,15 +31,17 @@ const (
 
 // Workspace is one backend of kind lepton. It is safe for concurrent use.
 type Workspace struct {
-	settings jobspec.BackendSettings
+	settings Settings
 	volumes  map[string]events.Volume
+	logID    string
 	poll     time.Duration
 	endpoint *polling.Endpoint
 }
 
 // New sends no request. What the settings leave out comes from the variables that Lepton's own
 // tools read, unless those are for another workspace.
-func New(settings jobspec.BackendSettings, policy events.Policy, getenv func(string) string) (*Workspace, error) {
+func New(settings Settings, env backend.Env) (*Workspace, error) {
+	getenv := env.Getenv
 	id, token, _ := strings.Cut(strings.TrimSpace(getenv("LEPTON_WORKSPACE_ID")), ":")
 	if id != "" && settings.Workspace != "" && id != settings.Workspace {
 		token, getenv = "", func(string) string { return "" }
@@ -52,7 +53,7 @@ func New(settings jobspec.BackendSettings, policy events.Policy, getenv func(str
 	} else if base == "" {
 		base = gateway + url.PathEscape(id)
 	}
-	w := &Workspace{settings: settings, volumes: volumesOf(settings, policy), poll: polling.PollOf(settings)}
+	w := &Workspace{settings: settings, volumes: volumesOf(settings, env.Policy), logID: env.LogID, poll: settings.PollInterval()}
 	w.endpoint = &polling.Endpoint{
 		Base: base, Header: http.Header{}, Credentials: polling.TokenFile(settings.TokenFile),
 		Rate: rate.NewLimiter(rate.Every(w.poll/requestsPerPoll), requestsPerPoll/5),
@@ -71,7 +72,7 @@ func New(settings jobspec.BackendSettings, policy events.Policy, getenv func(str
 	return w, nil
 }
 
-func volumesOf(settings jobspec.BackendSettings, policy events.Policy) map[string]events.Volume {
+func volumesOf(settings Settings, policy events.Policy) map[string]events.Volume {
 	volumes := map[string]events.Volume{}
 	for name, backends := range policy.Volumes {
 		if volume, mapped := backends[settings.Name]; mapped {
@@ -82,14 +83,14 @@ func volumesOf(settings jobspec.BackendSettings, policy events.Policy) map[strin
 }
 
 // Prober reports the workspace's offers to the berth that keeps a log.
-func (w *Workspace) Prober(logID string, logger *slog.Logger) backend.Prober {
-	s := &surveyor{Workspace: w, owner: ownerOf(logID, w.settings.Name)}
+func (w *Workspace) Prober(logger *slog.Logger) backend.Prober {
+	s := &surveyor{Workspace: w, owner: ownerOf(w.logID, w.settings.Name)}
 	return polling.Prober{Name: w.settings.Name, Poll: w.poll, Offers: s.look, Logger: logger}
 }
 
 // Runner runs the attempts of the berth that keeps a log.
-func (w *Workspace) Runner(logID string, output *output.Stream, logger *slog.Logger) backend.Runner {
-	return runner{w, ownerOf(logID, w.settings.Name), polling.Runner{
+func (w *Workspace) Runner(logger *slog.Logger, output *output.Stream) backend.Runner {
+	return runner{w, ownerOf(w.logID, w.settings.Name), polling.Runner{
 		Backend: w.settings.Name, Output: output, Logger: logger, Poll: w.poll, Lag: w.lag(),
 	}}
 }

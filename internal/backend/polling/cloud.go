@@ -3,13 +3,11 @@
 package polling
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -70,20 +68,6 @@ type Refusal struct {
 }
 
 func (r *Refusal) Error() string { return r.Message }
-
-// PollOf is the time between looks at a cloud.
-func PollOf(settings jobspec.BackendSettings) time.Duration {
-	return cmp.Or(time.Duration(settings.Poll), 10*time.Second)
-}
-
-// MachineOf returns what all of a cloud's machines have in common.
-func MachineOf(settings jobspec.BackendSettings, name string) events.Machine {
-	return events.Machine{
-		Name: settings.Name + "/" + name, Backend: settings.Name, BackendKind: settings.Kind, Paid: settings.Paid, WholeGPUs: true,
-		StartWithin: cmp.Or(settings.QueueTimeout, events.Duration(30*time.Minute)),
-		Terms:       events.Terms{Teams: settings.AllowedTeams, Uniform: true, FixedTime: true},
-	}
-}
 
 // pause reports whether the time has passed, or wake has fired, before ctx has ended.
 func pause(ctx context.Context, length time.Duration, wake <-chan struct{}) bool {

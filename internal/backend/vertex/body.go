@@ -11,7 +11,6 @@ import (
 
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/polling"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -137,8 +136,8 @@ func (r *Region) schedulingOf(attempt *backend.Attempt) scheduling {
 	}
 	s := scheduling{Strategy: "STANDARD", DisableRetries: true}
 	if job.Vertex.FlexStart && attempt.Tasks[0].Role != events.Stager {
-		s.Strategy, s.MaxWaitDuration = "FLEX_START", seconds(time.Duration(polling.MachineOf(r.settings, "").StartWithin))+"s"
-		timeout = min(timeout, time.Duration(jobspec.VertexLongestFlex))
+		s.Strategy, s.MaxWaitDuration = "FLEX_START", seconds(time.Duration(r.settings.Machine("").StartWithin))+"s"
+		timeout = min(timeout, time.Duration(maxFlexTime))
 	} else if job.Preemptible && !r.hasReservation(job) {
 		s.Strategy = "SPOT"
 	}
@@ -152,7 +151,7 @@ func seconds(length time.Duration) string {
 
 // hasReservation is false for a job that has spilled here out of a reservation elsewhere.
 func (r *Region) hasReservation(job *events.JobSpec) bool {
-	return jobspec.VertexReservation(job.Reservation) == r.settings.Region
+	return polling.GoogleReservationRegion(job.Reservation) == r.settings.Region
 }
 
 func (r *Region) poolOf(attempt *backend.Attempt, task int) (workerPool, error) {
@@ -163,7 +162,7 @@ func (r *Region) poolOf(attempt *backend.Attempt, task int) (workerPool, error) 
 	job, asked := attempt.Spec, attempt.Pool(task)
 	pool := workerPool{
 		MachineSpec:   machineSpec{MachineType: m.Type, AcceleratorType: m.Accelerator, AcceleratorCount: m.GPUs},
-		DiskSpec:      diskSpec{m.DiskTypes[0], int64(jobspec.VertexLeastDisk+asked.Resources.Disk+1<<30-1) >> 30},
+		DiskSpec:      diskSpec{m.DiskTypes[0], int64(minDisk+asked.Resources.Disk+1<<30-1) >> 30},
 		ContainerSpec: containerOf(attempt, task),
 	}
 	if asked.Image == "" {

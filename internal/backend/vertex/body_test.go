@@ -45,7 +45,7 @@ func checked(t *testing.T, body any) vertextest.Body {
 // render returns a job's bodies without settings, once the stand-in has found no fault in them.
 func render(t *testing.T, keys string) (bodies []vertextest.Body) {
 	t.Helper()
-	rendered, err := Render(jobspec.BackendSettings{Kind: jobspec.KindVertex}, jobspec.FillPolicy(events.Policy{}), jobOf(t, keys), "team-a")
+	rendered, err := named("").Render(jobspec.FillPolicy(events.Policy{}), jobOf(t, keys), "team-a")
 	if err != nil {
 		t.Fatalf("%s: %v", keys, err)
 	}
@@ -142,12 +142,14 @@ func loneAttempt(job events.JobSpec, id, machine string) *backend.Attempt {
 }
 
 func TestEveryMachineAndAnyNameMakeAValidBody(t *testing.T) {
-	r := New(jobspec.BackendSettings{Name: "eu", VertexSettings: jobspec.VertexSettings{Region: "europe-west4"}}, "LOG.ID")
+	settings := named("eu")
+	settings.Region = "europe-west4"
+	r := New(settings, "LOG.ID")
 	var env []string
 	for i := range 80 {
 		env = append(env, fmt.Sprintf("V%d: x", i))
 	}
-	for _, m := range jobspec.VertexMachines() {
+	for _, m := range catalogue() {
 		keys := fmt.Sprintf("command: x, env: {%s}, array: {name: a, index: 1}", strings.Join(env, ", "))
 		if m.GPUs > 0 {
 			keys += ", resources: {gpu: 1}, reservation: " + reserved
@@ -173,10 +175,10 @@ func TestTheSettingsShapeTheOffers(t *testing.T) {
 	expect(t, "the offers", got, []string{"eu/n1-highcpu-16 2 0.65 0.2 true", "eu/g2-standard-24 2 2 1.2 false"})
 
 	withoutCPUs, policy := settingsOf(t, eu+"quota: {NVIDIA_B200: 8, CPU: 0}}"), jobspec.FillPolicy(events.Policy{})
-	if _, err := Render(withoutCPUs, policy, jobOf(t, ""), "a"); err == nil {
+	if _, err := withoutCPUs.Render(policy, jobOf(t, ""), "a"); err == nil {
 		t.Error("a job without GPUs got a machine with eight")
 	}
-	_, err := Render(withoutCPUs, policy, jobOf(t, "vertex: {machine_type: a4-highgpu-8g}"), "a")
+	_, err := withoutCPUs.Render(policy, jobOf(t, "vertex: {machine_type: a4-highgpu-8g}"), "a")
 	natstest.Must(t, err)
 }
 

@@ -6,19 +6,18 @@ import (
 	"log/slog"
 	"testing"
 
+	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/backendtest"
 	"github.com/berth/berth/internal/backend/vertex/vertextest"
-	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/eventlog/natstest"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/output"
 )
 
-func settingsOf(t *testing.T, entry string) jobspec.BackendSettings {
+func settingsOf(t *testing.T, entry string) Settings {
 	t.Helper()
-	settings, err := config.ReadSettings("config.yaml", []byte("backends: ["+entry+"]"))
+	settings, err := backend.Kinds{Kind}.ReadSettings("config.yaml", []byte("backends: ["+entry+"]"))
 	natstest.Must(t, err)
-	return settings.Backends[0]
+	return *settings.Backends[0].Settings.(*Settings)
 }
 
 func newOutput(t *testing.T) *output.Stream {

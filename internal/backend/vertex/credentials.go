@@ -14,7 +14,6 @@ import (
 	"golang.org/x/oauth2/google"
 
 	"github.com/berth/berth/internal/backend/polling"
-	"github.com/berth/berth/internal/jobspec"
 )
 
 const (
@@ -23,7 +22,7 @@ const (
 )
 
 // credentialsOf looks for nothing until a token is wanted, and looks again when one is refused.
-func credentialsOf(settings jobspec.BackendSettings) polling.Credentials {
+func credentialsOf(settings Settings) polling.Credentials {
 	if settings.TokenFile != "" {
 		return polling.TokenFile(settings.TokenFile)
 	}
@@ -50,7 +49,7 @@ func credentialsOf(settings jobspec.BackendSettings) polling.Credentials {
 	}
 }
 
-func findCredentials(settings jobspec.BackendSettings) (*google.Credentials, error) {
+func findCredentials(settings Settings) (*google.Credentials, error) {
 	// A token source keeps its context, and outlives the request that it is made for.
 	ctx := context.WithValue(context.Background(), oauth2.HTTPClient, &http.Client{Timeout: tokenTimeout})
 	switch {

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/jobspec"
 )
 
 const (
@@ -19,8 +18,8 @@ const (
 	actAs         = "iam.serviceAccounts.actAs"
 )
 
-// Examine checks all that berth needs of the project, and changes nothing there.
-func (r *Region) Examine(ctx context.Context) (found backend.Findings) {
+// Diagnose checks all that berth needs of the project, and changes nothing there.
+func (r *Region) Diagnose(ctx context.Context) (found backend.Findings) {
 	ctx, cancel := context.WithTimeout(ctx, doctorTimeout)
 	defer cancel()
 	if _, err := r.credentials(ctx, ""); err != nil {
@@ -38,14 +37,14 @@ func (r *Region) Examine(ctx context.Context) (found backend.Findings) {
 	} else {
 		found.Add(backend.OK, "server", "Cloud Logging", "the jobs' output can be read")
 	}
-	r.examinePermissions(ctx, &found)
-	r.examineOffers(&found)
+	r.diagnosePermissions(ctx, &found)
+	r.diagnoseOffers(&found)
 	return found
 }
 
 func causeOf(err error) string { return cmp.Or(oneLine(errorOf(err).Message), err.Error()) }
 
-func (r *Region) examinePermissions(ctx context.Context, found *backend.Findings) {
+func (r *Region) diagnosePermissions(ctx context.Context, found *backend.Findings) {
 	if r.settings.Endpoint != "" && r.settings.PermissionsEndpoint == "" {
 		found.Add(backend.Note, "permissions", "", "they are not checked, since the settings give endpoint and no permissions_endpoint")
 		return
@@ -74,7 +73,7 @@ func (r *Region) examinePermissions(ctx context.Context, found *backend.Findings
 	}
 }
 
-func (r *Region) examineOffers(found *backend.Findings) {
+func (r *Region) diagnoseOffers(found *backend.Findings) {
 	offers, limits, estimated := offersOf(r.settings), map[string]int{}, 0
 	for _, offer := range offers {
 		limits[offer.Terms.Quota.Name] = offer.Terms.Quota.Limit
@@ -91,7 +90,7 @@ func (r *Region) examineOffers(found *backend.Findings) {
 		quotas = append(quotas, fmt.Sprint(limits[name], " ", name))
 	}
 	found.Add(backend.OK, "offers", "", "%d machines within %s; Google's own quota is not checked", len(offers), strings.Join(quotas, ", "))
-	if limits[jobspec.VertexCPUQuota] == 0 {
+	if limits[cpuQuota] == 0 {
 		found.Add(backend.Note, "offers", "", "none is without GPUs, so Google's reducers cannot run; allow n1-highcpu-16")
 	}
 	if estimated > 0 {

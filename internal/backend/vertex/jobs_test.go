@@ -20,7 +20,6 @@ import (
 	"github.com/berth/berth/internal/backend/vertex/vertextest"
 	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/eventlog/natstest"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -189,7 +188,7 @@ func TestWatchingAThousandJobsStaysWithinGooglesQuotas(t *testing.T) {
 	expect(t, "creates, gets and cancels", []int{server.Requests(vertextest.Create), server.Requests(vertextest.Get), server.Requests(vertextest.Cancel)}, []int{jobs, 0, 0})
 
 	// Whatever is asked for, the default limits let no more than a quota through in any minute.
-	r, began := New(jobspec.BackendSettings{}, "log"), time.Now()
+	r, began := New(Settings{}, "log"), time.Now()
 	for endpoint, quota := range map[*polling.Endpoint]int{r.create: 60, r.manage: 600, r.logs: 60} {
 		sent := 0
 		for endpoint.Rate.ReserveN(began, 1).DelayFrom(began) <= time.Minute {

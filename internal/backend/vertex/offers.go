@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/internal/backend/polling"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 	"github.com/berth/berth/pkg/gpumodel"
 )
@@ -23,8 +21,8 @@ const (
 const spotPercent = 60
 
 // offersOf returns the machines of which the settings allow at least one.
-func offersOf(settings jobspec.BackendSettings) (offers []events.Offer) {
-	for _, m := range jobspec.VertexMachines() {
+func offersOf(settings Settings) (offers []events.Offer) {
+	for _, m := range catalogue() {
 		quota := quotaOf(settings, m)
 		if quota.Limit >= quota.Each && (len(settings.MachineTypes) == 0 || slices.Contains(settings.MachineTypes, m.Type)) {
 			offer := events.Offer{Machine: describe(settings, m), Limit: quota.Limit / quota.Each}
@@ -35,8 +33,8 @@ func offersOf(settings jobspec.BackendSettings) (offers []events.Offer) {
 	return offers
 }
 
-func quotaOf(settings jobspec.BackendSettings, m jobspec.VertexMachine) events.Quota {
-	quota := events.Quota{Name: cmp.Or(m.Accelerator, jobspec.VertexCPUQuota), Each: cmp.Or(m.GPUs, m.Cores)}
+func quotaOf(settings Settings, m machineType) events.Quota {
+	quota := events.Quota{Name: cmp.Or(m.Accelerator, cpuQuota), Each: cmp.Or(m.GPUs, m.Cores)}
 	switch limit, given := settings.Quota[quota.Name]; {
 	case given:
 		quota.Limit = limit
@@ -48,10 +46,10 @@ func quotaOf(settings jobspec.BackendSettings, m jobspec.VertexMachine) events.Q
 	return quota
 }
 
-func describe(settings jobspec.BackendSettings, m jobspec.VertexMachine) events.Machine {
-	machine := polling.MachineOf(settings, m.Name)
+func describe(settings Settings, m machineType) events.Machine {
+	machine := settings.Machine(m.Name)
 	machine.CPUMilli, machine.MemoryBytes = int64(m.Cores)*int64(events.Core), int64(m.Memory)
-	machine.DiskBytes, machine.NetworkMbps, machine.CUDA = int64(jobspec.VertexMostDisk-jobspec.VertexLeastDisk), 1000*int64(m.Gbps), settings.CUDA
+	machine.DiskBytes, machine.NetworkMbps, machine.CUDA = int64(maxDisk-minDisk), 1000*int64(m.Gbps), settings.CUDA
 	machine.Labels = map[string]string{"region": settings.Region}
 	for i := range m.GPUs {
 		machine.GPUs = append(machine.GPUs, events.GPU{ID: fmt.Sprint("gpu", i), Index: i, Name: gpumodel.Identify(gpumodel.SourceVertex, m.Accelerator).String()})
@@ -81,18 +79,18 @@ func describe(settings jobspec.BackendSettings, m jobspec.VertexMachine) events.
 		"vertex.flex_start": {fmt.Sprint(m.FlexStart)},
 	}
 	if m.GPUs > 0 {
-		terms.Pins[jobspec.VertexGPUPin] = []string{}
+		terms.Pins[gpuPin] = []string{}
 	}
 	return machine
 }
 
 // machineOf finds the catalogue's entry for an offer, which the settings may no longer have.
-func machineOf(offer string) (jobspec.VertexMachine, error) {
+func machineOf(offer string) (machineType, error) {
 	_, name, _ := strings.Cut(offer, "/")
-	for _, m := range jobspec.VertexMachines() {
+	for _, m := range catalogue() {
 		if m.Name == name {
 			return m, nil
 		}
 	}
-	return jobspec.VertexMachine{}, fmt.Errorf("the machine %s is not in this release's catalogue", offer)
+	return machineType{}, fmt.Errorf("the machine %s is not in this release's catalogue", offer)
 }

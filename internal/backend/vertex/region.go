@@ -12,7 +12,6 @@ import (
 
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/polling"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
@@ -28,7 +27,7 @@ const defaultListingLag = 30 * time.Second
 
 // Region is one backend: a project in one region.
 type Region struct {
-	settings jobspec.BackendSettings
+	settings Settings
 	logID    string
 
 	credentials          polling.Credentials
@@ -36,7 +35,7 @@ type Region struct {
 }
 
 // New makes no request, and reads no credentials. Only jobs with this log's ID are berth's own.
-func New(settings jobspec.BackendSettings, logID string) *Region {
+func New(settings Settings, logID string) *Region {
 	r := &Region{settings: settings, logID: logID, credentials: credentialsOf(settings)}
 	jobs := baseOf(settings.Endpoint, settings.Region+"-aiplatform", "/v1") + "/projects/" + settings.Project + "/locations/" + settings.Region + "/customJobs"
 	rates := settings.RequestsPerMinute
@@ -57,7 +56,7 @@ func (r *Region) endpoint(base string, perMinute int) *polling.Endpoint {
 
 // Prober reports the offers of the settings for as long as Vertex AI answers.
 func (r *Region) Prober(logger *slog.Logger) backend.Prober {
-	return polling.Prober{Name: r.settings.Name, Poll: polling.PollOf(r.settings), Logger: logger, Offers: func(ctx context.Context) ([]events.Offer, error) {
+	return polling.Prober{Name: r.settings.Name, Poll: r.settings.PollInterval(), Logger: logger, Offers: func(ctx context.Context) ([]events.Offer, error) {
 		_, err := r.page(ctx, 1, "")
 		return offersOf(r.settings), err
 	}}
@@ -67,6 +66,6 @@ func (r *Region) Prober(logger *slog.Logger) backend.Prober {
 func (r *Region) Runner(logger *slog.Logger, output *output.Stream) backend.Runner {
 	return polling.Runner{
 		Backend: r.settings.Name, API: &api{Region: r}, Output: output, Logger: logger, Lingers: true,
-		Poll: polling.PollOf(r.settings), Lag: cmp.Or(time.Duration(r.settings.ListingLag), defaultListingLag),
+		Poll: r.settings.PollInterval(), Lag: cmp.Or(time.Duration(r.settings.ListingLag), defaultListingLag),
 	}
 }

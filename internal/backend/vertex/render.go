@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
+	"github.com/berth/berth/internal/backend/polling"
 	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/core/capacity"
 	"github.com/berth/berth/internal/core/scheduler"
@@ -18,7 +19,7 @@ import (
 
 // Render returns the bodies that the launcher would send for a normalized job, in order, on the
 // machines that the matcher picks. What only a stack knows is a placeholder in angle brackets.
-func Render(settings jobspec.BackendSettings, policy events.Policy, job events.JobSpec, team string) ([]any, error) {
+func (settings Settings) Render(policy events.Policy, job events.JobSpec, team string) ([]any, error) {
 	if settings.Project == "" {
 		settings, policy = imagineSettings(settings, policy, job)
 	}
@@ -62,10 +63,10 @@ func Render(settings jobspec.BackendSettings, policy events.Policy, job events.J
 }
 
 // imagineSettings stands in for an operator who allows all that the job asks for.
-func imagineSettings(settings jobspec.BackendSettings, policy events.Policy, job events.JobSpec) (jobspec.BackendSettings, events.Policy) {
-	settings.Name, settings.Region, settings.CUDA = "placeholder-backend", cmp.Or(jobspec.VertexReservation(job.Reservation), job.NodeLabels["region"], "<region>"), "99.0"
-	settings.Quota = map[string]int{jobspec.VertexCPUQuota: 1 << 20}
-	for _, m := range jobspec.VertexMachines() {
+func imagineSettings(settings Settings, policy events.Policy, job events.JobSpec) (Settings, events.Policy) {
+	settings.Name, settings.Region, settings.CUDA = "placeholder-backend", cmp.Or(polling.GoogleReservationRegion(job.Reservation), job.NodeLabels["region"], "<region>"), "99.0"
+	settings.Quota = map[string]int{cpuQuota: 1 << 20}
+	for _, m := range catalogue() {
 		settings.Quota[m.Accelerator] = 1 << 20
 	}
 	if account := job.Vertex.ServiceAccount; account != "" {
@@ -82,8 +83,9 @@ func imagineSettings(settings jobspec.BackendSettings, policy events.Policy, job
 }
 
 // planOn asks the matcher, with nothing else running and no team's limits in the way.
-func planOn(settings jobspec.BackendSettings, policy events.Policy, job events.JobSpec, team string) (events.Plan, error) {
+func planOn(settings Settings, policy events.Policy, job events.JobSpec, team string) (events.Plan, error) {
 	st := state.New()
+	st.Rules = backend.Kinds{Kind}.Rules()
 	settings.AllowedTeams = nil
 	bare := jobspec.FillPolicy(events.Policy{Volumes: policy.Volumes, Limits: events.Limits{GangSize: policy.Limits.GangSize}})
 	facts := append([]events.Event{{Team: events.FleetTeam, Data: &events.SettingsChanged{Policy: bare}}}, capacity.Offers(st, settings.Name, offersOf(settings))...)

@@ -10,12 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/backend/kubernetes"
-	"github.com/berth/berth/internal/backend/lepton"
-	"github.com/berth/berth/internal/backend/vertex"
 	"github.com/berth/berth/internal/cli/console"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -44,7 +41,7 @@ there, and what berth makes of each node. It needs no stack. The exit code is 1 
 		} else {
 			found.Add(backend.OK, "settings", "", "%s is valid", path)
 			for _, declared := range settings.Backends {
-				for _, finding := range a.examine(command.Context(), declared, settings.Policy) {
+				for _, finding := range a.diagnose(command.Context(), declared, settings.Policy) {
 					finding.Backend = declared.Name
 					found = append(found, finding)
 				}
@@ -61,26 +58,14 @@ there, and what berth makes of each node. It needs no stack. The exit code is 1 
 	return command
 }
 
-func (a *app) examine(ctx context.Context, declared jobspec.BackendSettings, policy events.Policy) (found backend.Findings) {
-	var examiner interface {
-		Examine(context.Context) backend.Findings
-	}
-	var err error
-	switch declared.Kind {
-	case jobspec.KindKubernetes:
-		examiner, err = kubernetes.New(declared, policy)
-	case jobspec.KindVertex:
-		examiner = vertex.New(declared, "doctor")
-	case jobspec.KindLepton:
-		examiner, err = lepton.New(declared, policy, a.Getenv)
-	default:
-		return nil
-	}
+func (a *app) diagnose(ctx context.Context, declared config.Backend, policy events.Policy) (found backend.Findings) {
+	opened, err := backend.Open(declared, backend.Env{Policy: policy, LogID: "doctor", Getenv: a.Getenv})
 	if err != nil {
 		found.Add(backend.Fault, "settings", "", "%v", err)
-		return found
+	} else if opened != nil {
+		found = opened.Diagnose(ctx)
 	}
-	return examiner.Examine(ctx)
+	return found
 }
 
 func (a *app) printFindings(found backend.Findings) {

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/client"
 )
 
@@ -23,7 +24,7 @@ func (a *App) SettingsFlag(command *cobra.Command) func() (settings config.Setti
 		}
 		name, data, err := a.readFile(path)
 		if err == nil {
-			settings, err = config.ReadSettings(name, data)
+			settings, err = stack.Kinds.ReadSettings(name, data)
 		}
 		if err == nil {
 			a.Warn(config.UnknownRates(settings.GPURates))

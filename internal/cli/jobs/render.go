@@ -10,37 +10,36 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
-	"github.com/berth/berth/internal/backend/kubernetes"
-	"github.com/berth/berth/internal/backend/lepton"
-	"github.com/berth/berth/internal/backend/vertex"
+	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/cli/console"
 	"github.com/berth/berth/internal/cli/specflags"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/core/admission"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
 
-// renderer returns the request bodies that a backend's launcher would send for a normalized job.
-type renderer func(declared jobspec.BackendSettings, policy events.Policy, job events.JobSpec, team string) ([]any, error)
-
 func (a *app) render() *cobra.Command {
-	return console.Group("render", "Print what berth would send to a backend for a job; send nothing",
-		a.renderFor(jobspec.KindKubernetes, kubernetes.Render),
-		a.renderFor(jobspec.KindVertex, vertex.Render),
-		a.renderFor(jobspec.KindLepton, lepton.Render),
-	)
+	var commands []*cobra.Command
+	for _, kind := range stack.Kinds {
+		if _, renders := kind.NewSettings().(backend.Renderer); renders {
+			commands = append(commands, a.renderFor(kind))
+		}
+	}
+	return console.Group("render", "Print what berth would send to a backend for a job; send nothing", commands...)
 }
 
-func (a *app) renderFor(kind string, render renderer) *cobra.Command {
+func (a *app) renderFor(kind backend.Kind) *cobra.Command {
 	command := &cobra.Command{
-		Use:   kind + " [flags] [-- COMMAND...]",
-		Short: "Print what berth would send to a backend of kind " + kind,
+		Use:   kind.Name + " [flags] [-- COMMAND...]",
+		Short: "Print what berth would send to a backend of kind " + kind.Name,
 		Long: `Print the request bodies that the launcher would send, in order. It needs no stack and no
 credentials, and what only those can tell is a placeholder in <angle brackets>. If the settings
 have backends of this kind, it uses the first that the job allows.`,
-		Example: "  berth render " + kind + " -f train.yaml --json",
+		Example: "  berth render " + kind.Name + " -f train.yaml --json",
 	}
 	source := specflags.ForJob(a.App, command)
 	readSettings := a.SettingsFlag(command)
@@ -58,13 +57,15 @@ have backends of this kind, it uses the first that the job allows.`,
 		job = jobspec.ApplyDefaults(jobspec.Normalize(job), policy)
 		problems := unrenderable(job, kind, policy)
 		if len(problems) == 0 {
-			problems = admission.ObjectionsTo(kind, job, hadPools)
+			problems = admission.ObjectionsTo(stack.Kinds.Rules(), kind.Name, job, hadPools)
 		}
 		if err := positions.Locate(problems); err != nil {
 			return err
 		}
 		known, _ := client.LoadConfig(a.Getenv) // it only suggests a team
-		bodies, err := render(chooseBackend(settings.Backends, kind, job.Backends), policy, job, cmp.Or(a.Getenv("BERTH_TEAM"), known.Team, client.DefaultTeam))
+		team := cmp.Or(a.Getenv("BERTH_TEAM"), known.Team, client.DefaultTeam)
+		chosen := chooseBackend(settings.Backends, kind, job.Backends)
+		bodies, err := chosen.(backend.Renderer).Render(policy, job, team)
 		if refusal, ok := errors.AsType[*events.Refusal](err); ok && len(refusal.Reasons) > 0 && !a.JSON {
 			// As it is, it would be printed with advice on queueing.
 			refusal.Reason.Message, refusal.Reasons = console.NeverFits(refusal), nil
@@ -98,31 +99,34 @@ func (a *app) printYAML(value any) error {
 	return err
 }
 
-func unrenderable(job events.JobSpec, kind string, policy events.Policy) (problems document.Problems) {
+func unrenderable(job events.JobSpec, kind backend.Kind, policy events.Policy) (problems document.Problems) {
 	tasks := job.Reducers.Count
 	for _, pool := range job.Pools {
 		tasks += pool.Size()
 	}
 	if specflags.RunsOnHost(job) {
-		problems.Add("image", "a backend of kind %s runs only images; give one", kind)
+		problems.Add("image", "a backend of kind %s runs only images; give one", kind.Name)
 	}
 	if tasks > policy.Limits.GangSize {
 		problems.Add("nodes", "the gang has %d tasks, and limits.gang_size in the settings allows %d", tasks, policy.Limits.GangSize)
 	}
-	if (job.Reducers.Auto || job.Reducers.Count > 0) && kind != jobspec.KindVertex {
-		problems.Add("reducers", "a backend of kind %s brings no reducers of its own; give a count and a command, like {count: 2, command: ./reduce}", kind)
+	if (job.Reducers.Auto || job.Reducers.Count > 0) && !kind.BringsReducers {
+		problems.Add("reducers", "a backend of kind %s brings no reducers of its own; give a count and a command, like {count: 2, command: ./reduce}", kind.Name)
 	}
 	return problems
 }
 
-// chooseBackend makes one up, with every default, if the settings have none of the kind.
-func chooseBackend(declared []jobspec.BackendSettings, kind string, preferred []string) jobspec.BackendSettings {
-	for _, name := range slices.Concat(preferred, []string{kind}) {
+// chooseBackend returns the settings of the first backend of a kind that a job prefers. If the settings
+// have none of the kind, it makes one up with every default.
+func chooseBackend(declared []config.Backend, kind backend.Kind, preferred []string) config.KindSettings {
+	for _, name := range slices.Concat(preferred, []string{kind.Name}) {
 		for _, candidate := range declared {
-			if candidate.Kind == kind && (name == candidate.Name || name == kind) {
-				return candidate
+			if candidate.Kind == kind.Name && (name == candidate.Name || name == kind.Name) {
+				return candidate.Settings
 			}
 		}
 	}
-	return jobspec.BackendSettings{Name: "<backend>", Kind: kind}
+	madeUp := kind.NewSettings()
+	*madeUp.CommonKeys() = config.Common{Name: "<backend>", Kind: kind.Name}
+	return madeUp
 }

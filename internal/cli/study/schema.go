@@ -7,6 +7,7 @@ import (
 
 	"github.com/berth/berth/internal/api"
 	"github.com/berth/berth/internal/cli/console"
+	"github.com/berth/berth/internal/stack"
 )
 
 func (a *app) schema() *cobra.Command {
@@ -24,7 +25,7 @@ func (a *app) schema() *cobra.Command {
 		if names := api.DocumentNames(); *list {
 			return a.Result(names, func() { console.PrintLines(a.Out, names...) })
 		}
-		document, err := api.Document(append(args, "job")[0])
+		document, err := api.Document(append(args, "job")[0], stack.Kinds.Config())
 		if err != nil {
 			return console.Usagef("%v", err)
 		}

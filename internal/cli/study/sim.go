@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/sim"
+	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -155,7 +156,8 @@ func (s *simFlags) readPolicy(setup *sim.Setup, trace sim.Trace) error {
 	if s.policy != "berth" {
 		setup.Policy = scheduler.Policy(s.policy)
 	}
-	settings, err := console.ReadWith(s.App, s.config, config.ReadSettings)
+	settings, err := console.ReadWith(s.App, s.config, stack.Kinds.ReadSettings)
+	setup.Rules = stack.Kinds.Rules()
 	setup.Settings = trace.Settings
 	if s.config != "" {
 		setup.Settings = settings.Policy

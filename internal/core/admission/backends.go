@@ -41,12 +41,12 @@ func unknownBackends(st *state.State, names []string) (problems document.Problem
 
 // ObjectionsTo lists what a kind of backend would refuse in a normalized job or its stage. The
 // fields are those of the spec as it was written, which may have had no pools.
-func ObjectionsTo(kind string, job events.JobSpec, hadPools bool) document.Problems {
+func ObjectionsTo(rules jobspec.KindRules, kind string, job events.JobSpec, hadPools bool) document.Problems {
 	if point := job.Sweep.At(0); point != nil {
 		maps.Copy(point, job.Env)
 		job.Env = point
 	}
-	problems := jobspec.Objections(kind, new(jobspec.WithReducers(job, 1)))
+	problems := rules.Objections(kind, new(jobspec.WithReducers(job, 1)))
 	for i := range problems {
 		field := &problems[i].Field
 		if rest, ofOwnPool := strings.CutPrefix(*field, "pools[0]."); ofOwnPool && !hadPools {
@@ -56,7 +56,7 @@ func ObjectionsTo(kind string, job events.JobSpec, hadPools bool) document.Probl
 		}
 	}
 	if job.Stage != nil && len(problems) == 0 {
-		for _, problem := range jobspec.Objections(kind, new(jobspec.StageOf(job))) {
+		for _, problem := range rules.Objections(kind, new(jobspec.StageOf(job))) {
 			problems.Add(strings.Replace(problem.Field, "pools[0]", "stage", 1), "%s", problem.Message)
 		}
 	}
@@ -81,7 +81,7 @@ func (a *Admitted) checkBackends(st *state.State, caller state.Caller, hadPools 
 		var own *events.Refusal
 		if teams := backend.Terms.Teams; len(teams) > 0 && !slices.Contains(teams, caller.Team) {
 			own = caller.Refuse(events.CodeForbidden, "the backend %s costs money, and its allowed_teams in the settings do not include %s", backend.Backend, caller.Team)
-		} else if problems := ObjectionsTo(backend.BackendKind, a.Spec, hadPools); len(problems) > 0 {
+		} else if problems := ObjectionsTo(st.Rules, backend.BackendKind, a.Spec, hadPools); len(problems) > 0 {
 			own = Refuse(caller, events.CodeInvalidSpec, problems)
 		} else {
 			remains = true

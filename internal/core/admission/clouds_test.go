@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/audit"
+	"github.com/berth/berth/internal/backend"
+	"github.com/berth/berth/internal/backend/lepton"
+	"github.com/berth/berth/internal/backend/vertex"
 	"github.com/berth/berth/internal/core/admission"
 	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/core/scheduler"
@@ -27,6 +30,11 @@ type market struct {
 
 func newMarket(t *testing.T) market {
 	m := market{newDesk(t), new(scheduler.Scheduler), new(time.Time)}
+	m.State.Rules = backend.Kinds{lepton.Kind, vertex.Kind}.Rules()
+	// The kind "cloud" chooses its machines as Vertex AI does, and refuses nothing.
+	cloud := vertex.Kind.Rules
+	cloud.Check = nil
+	m.State.Rules["cloud"] = cloud
 	t.Cleanup(func() {
 		for _, fault := range audit.Check(m.Log).Faults {
 			if fault.Kind != audit.Unfinished {

@@ -42,6 +42,7 @@ type gang struct {
 
 // known is what has been worked out about a shape, shared by the copies of its gang.
 type known struct {
+	rules       jobspec.KindRules
 	description string
 	objections  map[string]document.Problems // by the kind of backend
 	accepted    map[string]bool              // whether each of the offers' patterns takes its reservation
@@ -86,8 +87,8 @@ type choice struct {
 	kind  events.GPUKind
 }
 
-func newGangOf(job *state.Job, user string) *gang {
-	g := newGang(job.AttemptSpec)
+func newGangOf(job *state.Job, user string, rules jobspec.KindRules) *gang {
+	g := newGang(job.AttemptSpec, rules)
 	for _, d := range g.pools {
 		d.user = user
 	}
@@ -126,8 +127,8 @@ func (g *gang) remembered() int {
 	return entries
 }
 
-func newGang(job *events.JobSpec) *gang {
-	g := &gang{spec: job, known: &known{objections: map[string]document.Problems{}, accepted: map[string]bool{}}, auto: job.Reducers.Auto}
+func newGang(job *events.JobSpec, rules jobspec.KindRules) *gang {
+	g := &gang{spec: job, known: &known{rules: rules, objections: map[string]document.Problems{}, accepted: map[string]bool{}}, auto: job.Reducers.Auto}
 	g.names = newNodeNames(job)
 	if job.Reducers.Auto || job.Reducers.Count > 0 {
 		g.spec = new(jobspec.WithReducers(*job, 1))
@@ -135,7 +136,7 @@ func newGang(job *events.JobSpec) *gang {
 	for i := range g.spec.Pools {
 		pool := &g.spec.Pools[i]
 		d := &demand{
-			Pool: pool, spec: g.spec, known: g.known, pins: sync.OnceValue(func() map[string]string { return jobspec.Pins(job, pool) }),
+			Pool: pool, spec: g.spec, known: g.known, pins: sync.OnceValue(func() map[string]string { return rules.Pins(job, pool) }),
 			names: g.names, labels: job.NodeLabels, same: job.Same, features: featuresOf(job, pool), mounts: job.Mounts,
 			suited: map[uint64]bool{}, footprints: map[uint64]footprints{}, fittings: map[binding]*fitting{}, precedents: map[binding]*precedent{},
 		}

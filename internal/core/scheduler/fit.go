@@ -4,7 +4,6 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -214,7 +213,7 @@ func (d *demand) checkHost(f *fit, devices int, unifiedBytes int64) refusal {
 		MemoryBytes: int64(d.Resources.Memory) + unifiedBytes,
 		DiskBytes:   int64(d.Resources.Disk),
 	}
-	if r.IsOffer && d.Role == events.Reducer && d.Resources.CPU == nil && d.pins()[jobspec.VertexReducerPin] == "" &&
+	if r.IsOffer && d.Role == events.Reducer && d.Resources.CPU == nil && d.pins()[d.known.rules[r.BackendKind].ReducerPin] == "" &&
 		slices.Contains(r.Supports, events.FeatureReducers) {
 		f.booked.CPUMilli = reducerCores
 	}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth/berth/internal/backend"
+	"github.com/berth/berth/internal/backend/vertex"
 	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
@@ -68,7 +70,8 @@ func (w world) change(name string, change func(*events.Node)) {
 func (w world) offer(name, gpus string, limit int, changes ...func(*events.Offer)) {
 	w.t.Helper()
 	offer := events.Offer{Machine: statetest.Nodes(w.t, fleet(node(name, gpus)))[0].Machine, Limit: limit}
-	offer.Backend, offer.BackendKind = "cloud", "vertex"
+	offer.Backend, offer.BackendKind = "cloud", vertex.Kind.Name
+	w.State.Rules = backend.Kinds{vertex.Kind}.Rules()
 	for _, change := range changes {
 		change(&offer)
 	}

@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -32,6 +33,7 @@ type Scheduler struct {
 	untaught   bool // it packs as if no job had come before
 	exhaustive bool // it takes no shortcut, so that tests can hold those against it
 
+	rules   jobspec.KindRules
 	packer  *packer
 	window  window
 	gangs   map[kind]*gang
@@ -122,7 +124,7 @@ func (m *Scheduler) shapeOf(job *state.Job) *gang {
 	key := m.kindOf(job.Shape, job.User)
 	g := m.gangs[key]
 	if g == nil {
-		g = newGangOf(job, key.user)
+		g = newGangOf(job, key.user, m.rules)
 		if m.gangs != nil {
 			m.gangs[key] = g
 		}

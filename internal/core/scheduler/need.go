@@ -12,7 +12,7 @@ type Need struct{ gang *gang }
 
 // NewNeed takes a normalized spec with one pool. What the nodes can run does not count.
 func NewNeed(spec events.JobSpec) Need {
-	g := newGang(&spec)
+	g := newGang(&spec, nil) // a reservation takes nodes, and only offers have pins
 	g.pools[0].features = nil
 	return Need{g}
 }

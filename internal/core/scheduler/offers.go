@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/document"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -76,7 +75,8 @@ func (d *demand) checkTerms(r room) refusal {
 	switch requires := r.Terms.Requires; {
 	case unmet != "":
 		return refusal{code: events.CodePinned, detail: unmet}
-	case requires == events.FeaturePreemptible && !d.spec.Vertex.FlexStart && (!d.spec.Preemptible || d.reservedAt(r.Site)),
+	case requires == events.FeaturePreemptible && !d.known.rules.CountsAsPreemptible(r.BackendKind, d.spec) &&
+		(!d.spec.Preemptible || d.reservedAt(r.Site)),
 		requires == events.FeatureReservation && !d.reservedAt(r.Site),
 		requires == events.FeatureSpill && !d.spec.Spill:
 		return refusal{code: events.CodeRequires, detail: requires}
@@ -103,7 +103,7 @@ func (d *demand) reservedAt(site *state.Site) bool {
 func (d *demand) objections(kind string) document.Problems {
 	objections, known := d.known.objections[kind]
 	if !known {
-		objections = jobspec.Objections(kind, d.spec)
+		objections = d.known.rules.Objections(kind, d.spec)
 		d.known.objections[kind] = objections
 	}
 	return objections

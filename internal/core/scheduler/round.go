@@ -43,6 +43,7 @@ type stoppedKey struct {
 }
 
 func (m *Scheduler) newRound(st *state.State, now time.Time) *round {
+	m.rules = st.Rules
 	m.learn(st)
 	r := &round{
 		Scheduler: m, st: st, now: now, ledger: newLedger(st, false), calendar: newCalendar(st, now),

@@ -10,7 +10,7 @@ import (
 // stageBackends returns the backends on which a job's gang could follow its stage, since the data does not move.
 func stageBackends(st *state.State, job *state.Job) map[string]bool {
 	backends, tried, ideal := map[string]bool{}, map[string]bool{}, newFleet(st, true)
-	g := newGangOf(withoutStage(job), job.User)
+	g := newGangOf(withoutStage(job), job.User, st.Rules)
 	for _, site := range st.Sites() {
 		// Staged elsewhere, even a job that may spill could not use its reservation.
 		if tried[site.Backend] || g.preference(site) < 0 || (g.within != nil && !g.within.Over() && site.Backend != g.within.Backend) ||

@@ -109,7 +109,7 @@ func (d *dialer) Dial(network, address string) (net.Conn, error) {
 // Open follows the log for the rest of the test.
 func Open(t testing.TB, conn *nats.Conn) *eventlog.Log {
 	t.Helper()
-	log, err := eventlog.Open(Context(t), conn)
+	log, err := eventlog.Open(Context(t), conn, nil)
 	Must(t, err)
 	t.Cleanup(log.Close)
 	return log

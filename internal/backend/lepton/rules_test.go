@@ -1,9 +1,11 @@
-package config_test
+package lepton
 
 import (
 	"strings"
 	"testing"
 
+	"github.com/berth/berth/internal/backend"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/jobspec"
 )
 
@@ -39,11 +41,22 @@ func TestLeptonObjectsToWhatItCannotHonour(t *testing.T) {
 			t.Fatal(err)
 		}
 		var fields []string
-		for _, problem := range jobspec.Objections(jobspec.KindLepton, new(jobspec.WithReducers(jobspec.Normalize(job), 1))) {
+		for _, problem := range (backend.Kinds{Kind}).Rules().Objections(kindName, new(jobspec.WithReducers(jobspec.Normalize(job), 1))) {
 			fields = append(fields, problem.Field)
 		}
 		if got := strings.Join(fields, " "); got != want {
 			t.Errorf("%s\ngot  %s\nwant %s", keys, got, want)
 		}
 	}
+}
+
+func settingsError(name string, data []byte) error {
+	_, err := backend.Kinds{Kind}.ReadSettings(name, data)
+	return err
+}
+
+// named returns settings with every default.
+func named(name string) (settings Settings) {
+	settings.Common = config.Common{Name: name, Kind: kindName}
+	return settings
 }

@@ -1,8 +1,8 @@
-package config_test
+package jobspec_test
 
 import (
-	"encoding/json"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/document/documenttest"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
@@ -62,15 +63,6 @@ func readJob(t *testing.T, text string, overrides ...document.Override) events.J
 	return job
 }
 
-func toJSON(t *testing.T, value any) string {
-	t.Helper()
-	encoded, err := json.Marshal(value)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return string(encoded)
-}
-
 func TestEveryKeyOfASpecIsRead(t *testing.T) {
 	want := events.JobSpec{
 		Name: "llama-sft", Tags: []string{"sweep-12"}, Image: "example/train:1", Command: events.Command{Script: "torchrun train.py"},
@@ -119,7 +111,7 @@ func TestValuesMeanWhatTheirKeySays(t *testing.T) {
 		"---\nreducers: 2\n---\n":            `"reducers":{"count":2}`,
 	} {
 		job := readJob(t, typed, document.Override{Path: []string{"command"}, Values: []string{"x"}})
-		if got, want := toJSON(t, job), `{"command":"x",`+want+`}`; got != want {
+		if got, want := documenttest.ToJSON(t, job), `{"command":"x",`+want+`}`; got != want {
 			t.Errorf("%s reads as %s, want %s", typed, got, want)
 		}
 	}
@@ -158,7 +150,7 @@ pools:
     resources: {cpu: 1, <<: *large}
 `)
 	const want = `{"name":"c","nodes":2,"resources":{"gpu":"8","cpu":1},"image":"i"}`
-	if got := toJSON(t, job.Pools[2]); got != want {
+	if got := documenttest.ToJSON(t, job.Pools[2]); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
@@ -198,7 +190,7 @@ func TestFlagsWinOverTheFile(t *testing.T) {
 		flag("--min-cuda", "resources.min_cuda", "12.10"), flag("--label", "node_labels.rack", "r1"))
 	const want = `{"command":["new"],"env":{"A":"file","B":"~"},"nodes":2,` +
 		`"resources":{"gpu":["H100:8","H200:8"],"min_cuda":"12.10","cpu":2},"node_labels":{"rack":"r1"}}`
-	if got := toJSON(t, job); got != want {
+	if got := documenttest.ToJSON(t, job); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
@@ -230,4 +222,8 @@ func TestInheritableDropsCredentialsAndTheCallersPlaceInAGang(t *testing.T) {
 	if want := []string{"PATH=/bin", "A=b=c"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
+}
+
+func TestAWholeSpecMeetsItsSchema(t *testing.T) {
+	documenttest.WantMeetsSchema(t, reflect.TypeFor[events.JobSpec](), wholeSpec)
 }

@@ -1,28 +1,31 @@
-package jobspec
+package kubernetes
 
 import (
 	"maps"
 	"slices"
 
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 	"github.com/berth/berth/pkg/gpumodel"
 )
 
-// KubernetesSettings are the keys of a backend of kind kubernetes.
-type KubernetesSettings struct {
+// Settings are the keys of a backend of kind kubernetes.
+type Settings struct {
+	config.Common
 	Kubeconfig string `json:"kubeconfig,omitempty" jsonschema:"a path, from the settings file's folder; absent: the service account of the pod that berth runs in"`
 	Context    string `json:"context,omitempty" jsonschema:"the default is the kubeconfig's current one"`
-	KubernetesIdentity
-	Teams        map[string]KubernetesIdentity `json:"teams,omitempty" jsonschema:"the namespace and service account of each team that has its own"`
-	PodTemplate  string                        `json:"pod_template,omitempty" jsonschema:"the path of a Pod manifest from which every pod starts"`
-	Tolerations  []Toleration                  `json:"tolerations,omitempty" jsonschema:"taints that berth may ignore, besides the usual GPU taints"`
-	Autoscaled   []AutoscaledPool              `json:"autoscaled,omitempty" jsonschema:"pools whose nodes an autoscaler adds for pods that wait"`
-	StartTimeout *events.Duration              `json:"start_timeout,omitempty" jsonschema:"the time that a gang has for each step of its start, such as the pull; the default is 10m"`
+	Identity
+	Teams        map[string]Identity `json:"teams,omitempty" jsonschema:"the namespace and service account of each team that has its own"`
+	PodTemplate  string              `json:"pod_template,omitempty" jsonschema:"the path of a Pod manifest from which every pod starts"`
+	Tolerations  []Toleration        `json:"tolerations,omitempty" jsonschema:"taints that berth may ignore, besides the usual GPU taints"`
+	Autoscaled   []AutoscaledPool    `json:"autoscaled,omitempty" jsonschema:"pools whose nodes an autoscaler adds for pods that wait"`
+	StartTimeout *events.Duration    `json:"start_timeout,omitempty" jsonschema:"the time that a gang has for each step of its start, such as the pull; the default is 10m"`
 }
 
-// KubernetesIdentity says where pods run, and as whom.
-type KubernetesIdentity struct {
+// Identity says where pods run, and as whom.
+type Identity struct {
 	Namespace      string `json:"namespace,omitempty" jsonschema:"the default is berth"`
 	ServiceAccount string `json:"service_account,omitempty" jsonschema:"absent: pods get no token for the API server"`
 }
@@ -51,14 +54,15 @@ type AutoscaledPool struct {
 
 // The forms that the API server accepts.
 const (
-	dnsName    = dnsLabel + `(\.` + dnsLabel + `)*`
-	labelValue = `[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?`
-	labelKey   = `(` + dnsName + `/)?` + labelValue
+	dnsNamePattern    = config.DNSLabel + `(\.` + config.DNSLabel + `)*`
+	labelValuePattern = `[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?`
+	labelKeyPattern   = `(` + dnsNamePattern + `/)?` + labelValuePattern
 )
 
-func checkKubernetes(ps *document.Problems, field string, k *KubernetesSettings) {
-	checkFilePath(ps, document.Child(field, "kubeconfig"), k.Kubeconfig)
-	checkFilePath(ps, document.Child(field, "pod_template"), k.PodTemplate)
+// Check implements backend.Settings.
+func (k *Settings) Check(ps *document.Problems, field, folder string) {
+	k.Kubeconfig = config.ResolvePath(ps, document.Child(field, "kubeconfig"), folder, k.Kubeconfig)
+	k.PodTemplate = config.ResolvePath(ps, document.Child(field, "pod_template"), folder, k.PodTemplate)
 	if k.Context != "" && k.Kubeconfig == "" {
 		ps.Add(document.Child(field, "context"), "a context is part of a kubeconfig, and berth reads none by default; give kubeconfig too")
 	}
@@ -73,8 +77,8 @@ func checkKubernetes(ps *document.Problems, field string, k *KubernetesSettings)
 	}
 	for i, toleration := range k.Tolerations {
 		tolerationField := document.Element(document.Child(field, "tolerations"), i)
-		checkKubernetesLabel(ps, tolerationField, toleration.Key, toleration.Value)
-		if !matches(`|NoSchedule|PreferNoSchedule|NoExecute`, toleration.Effect) {
+		checkLabel(ps, tolerationField, toleration.Key, toleration.Value)
+		if !config.Matches(`|NoSchedule|PreferNoSchedule|NoExecute`, toleration.Effect) {
 			ps.Add(document.Child(tolerationField, "effect"), "%q is not an effect; write NoSchedule, PreferNoSchedule or NoExecute, or leave it out for any", toleration.Effect)
 		}
 	}
@@ -91,12 +95,12 @@ func checkKubernetes(ps *document.Problems, field string, k *KubernetesSettings)
 	}
 }
 
-func (k KubernetesIdentity) check(ps *document.Problems, field string) {
-	if k.Namespace != "" && !matches(dnsLabel, k.Namespace) {
-		ps.Add(document.Child(field, "namespace"), "%q cannot name a namespace; %s", k.Namespace, dnsLabelAdvice)
+func (k Identity) check(ps *document.Problems, field string) {
+	if k.Namespace != "" && !config.Matches(config.DNSLabel, k.Namespace) {
+		ps.Add(document.Child(field, "namespace"), "%q cannot name a namespace; %s", k.Namespace, config.DNSLabelAdvice)
 	}
-	if k.ServiceAccount != "" && !matches(dnsName, k.ServiceAccount) {
-		ps.Add(document.Child(field, "service_account"), "%q cannot name a service account; %s", k.ServiceAccount, dnsLabelAdvice)
+	if k.ServiceAccount != "" && !config.Matches(dnsNamePattern, k.ServiceAccount) {
+		ps.Add(document.Child(field, "service_account"), "%q cannot name a service account; %s", k.ServiceAccount, config.DNSLabelAdvice)
 	}
 }
 
@@ -111,20 +115,20 @@ func (p *AutoscaledPool) Selects(labels map[string]string) bool {
 }
 
 func (p *AutoscaledPool) check(ps *document.Problems, field string) {
-	if !matches(dnsLabel, p.Name) {
-		ps.Add(document.Child(field, "name"), "%q cannot name a pool; %s", p.Name, dnsLabelAdvice)
+	if !config.Matches(config.DNSLabel, p.Name) {
+		ps.Add(document.Child(field, "name"), "%q cannot name a pool; %s", p.Name, config.DNSLabelAdvice)
 	}
 	if len(p.Labels) == 0 {
 		ps.Add(document.Child(field, "labels"), "nothing selects the pool's nodes; give its provider's label, like {cloud.google.com/gke-nodepool: h100}")
 	}
 	for _, key := range slices.Sorted(maps.Keys(p.Labels)) {
-		checkKubernetesLabel(ps, document.Child(document.Child(field, "labels"), key), key, p.Labels[key])
+		checkLabel(ps, document.Child(document.Child(field, "labels"), key), key, p.Labels[key])
 	}
-	CheckRange(ps, document.Child(field, "max"), p.Max, 1, maxPoolNodes)
-	if p.GPU != (events.GPUChoice{}) && (p.GPU.Count < 1 || p.GPU.Count > MaxGPUsPerNode || gpumodel.Identify(gpumodel.SourceUser, p.GPU.Model).Model == "") {
+	jobspec.CheckRange(ps, document.Child(field, "max"), p.Max, 1, maxPoolNodes)
+	if p.GPU != (events.GPUChoice{}) && (p.GPU.Count < 1 || p.GPU.Count > jobspec.MaxGPUsPerNode || gpumodel.Identify(gpumodel.SourceUser, p.GPU.Model).Model == "") {
 		ps.Add(document.Child(field, "gpu"), "%s is not the GPUs of a node; give a model and a count, like H100:8", p.GPU)
 	}
-	if p.Resource != "" && (p.GPU.Count == 0 || !matches(dnsName+"/"+labelValue, p.Resource)) {
+	if p.Resource != "" && (p.GPU.Count == 0 || !config.Matches(dnsNamePattern+"/"+labelValuePattern, p.Resource)) {
 		ps.Add(document.Child(field, "resource"), "this says how a pod asks for the pool's GPUs; give gpu, and write it like nvidia.com/mig-1g.10gb")
 	}
 	if p.CPU == 0 {
@@ -136,11 +140,11 @@ func (p *AutoscaledPool) check(ps *document.Problems, field string) {
 	checkStartTimeout(ps, field, p.StartTimeout)
 }
 
-func checkKubernetesLabel(ps *document.Problems, field, key, value string) {
+func checkLabel(ps *document.Problems, field, key, value string) {
 	const advice = "use up to 63 letters, digits, ., _ and -"
-	if !matches(labelKey, key) {
+	if !config.Matches(labelKeyPattern, key) {
 		ps.Add(field, "Kubernetes does not take the key %q; %s, after an optional DOMAIN/", key, advice)
-	} else if value != "" && !matches(labelValue, value) {
+	} else if value != "" && !config.Matches(labelValuePattern, value) {
 		ps.Add(field, "Kubernetes does not take the value %q; %s", value, advice)
 	}
 }

@@ -1,4 +1,4 @@
-package jobspec
+package vertex
 
 import (
 	"fmt"
@@ -9,8 +9,8 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// VertexMachine is a machine type of Vertex AI with one of its valid sets of GPUs.
-type VertexMachine struct {
+// machineType is a machine type of Vertex AI with one of its valid sets of GPUs.
+type machineType struct {
 	// Name is the type, and for N1, whose GPUs are attached, also those: n1-standard-8-2xT4.
 	Name, Type, Accelerator string
 	GPUs, Cores, Gbps       int
@@ -24,22 +24,22 @@ type VertexMachine struct {
 	FlexStart bool
 }
 
-// VertexMachines returns the catalogue, which must not be changed.
-var VertexMachines = sync.OnceValue(func() []VertexMachine { return append(n1Machines(), fixedMachines()...) })
+// catalogue returns the catalogue, which must not be changed.
+var catalogue = sync.OnceValue(func() []machineType { return append(n1Machines(), fixedMachines()...) })
 
-func vertexMachine(name string, cores int, gigabytes float64, gbps int, dollars float64) VertexMachine {
+func newMachineType(name string, cores int, gigabytes float64, gbps int, dollars float64) machineType {
 	const dollar, cent = 1_000_000, 10_000
-	return VertexMachine{
+	return machineType{
 		Name: name, Type: name, Cores: cores, Memory: events.Size(gigabytes*1024) << 20, Gbps: gbps,
 		Price: events.Price(dollars*dollar+cent/2) / cent * cent, DiskTypes: []string{"pd-ssd", "pd-standard"},
 	}
 }
 
 // fixedMachines is the types that always come with the same GPUs, or with none.
-func fixedMachines() []VertexMachine {
-	all := []VertexMachine{vertexMachine("n2-highcpu-16", 16, 16, 32, 0.66)}
-	add := func(name, accelerator string, gpus, cores, gigabytes, gbps int, dollars float64) *VertexMachine {
-		m := vertexMachine(name, cores, float64(gigabytes), gbps, dollars)
+func fixedMachines() []machineType {
+	all := []machineType{newMachineType("n2-highcpu-16", 16, 16, 32, 0.66)}
+	add := func(name, accelerator string, gpus, cores, gigabytes, gbps int, dollars float64) *machineType {
+		m := newMachineType(name, cores, float64(gigabytes), gbps, dollars)
 		m.Accelerator, m.GPUs = "NVIDIA_"+accelerator, gpus
 		m.FlexStart = accelerator != "GB200" && accelerator != "RTX_PRO_6000"
 		if strings.HasPrefix(name, "a3-ultra") || name[1] == '4' {
@@ -70,7 +70,7 @@ func fixedMachines() []VertexMachine {
 	return all
 }
 
-func n1Machines() (all []VertexMachine) {
+func n1Machines() (all []machineType) {
 	for _, family := range []struct {
 		name               string
 		fewest             int
@@ -81,7 +81,7 @@ func n1Machines() (all []VertexMachine) {
 				continue
 			}
 			name, size := fmt.Sprintf("n1-%s-%d", family.name, cores), float64(cores)
-			all = append(all, vertexMachine(name, cores, family.gigabytes*size, min(2*cores, 32), family.dollars*size))
+			all = append(all, newMachineType(name, cores, family.gigabytes*size, min(2*cores, 32), family.dollars*size))
 			for _, card := range []struct {
 				model   string
 				counts  []int
@@ -93,7 +93,7 @@ func n1Machines() (all []VertexMachine) {
 					if gpus < most && cores > 64*gpus/most {
 						continue
 					}
-					m := vertexMachine(name, cores, family.gigabytes*size, n1Gbps(card.model, cores, gpus), family.dollars*size+card.dollars*float64(gpus))
+					m := newMachineType(name, cores, family.gigabytes*size, n1Gbps(card.model, cores, gpus), family.dollars*size+card.dollars*float64(gpus))
 					m.Name, m.Accelerator, m.GPUs = fmt.Sprintf("%s-%dx%s", name, gpus, card.model), "NVIDIA_TESLA_"+card.model, gpus
 					all = append(all, m)
 				}
@@ -113,9 +113,9 @@ func n1Gbps(model string, cores, gpus int) int {
 	return 50
 }
 
-// vertexNames lists, each once, what pick gives for the machines of the catalogue.
-func vertexNames(pick func(VertexMachine) string) (names []string) {
-	for _, m := range VertexMachines() {
+// catalogueNames lists, each once, what pick gives for the machines of the catalogue.
+func catalogueNames(pick func(machineType) string) (names []string) {
+	for _, m := range catalogue() {
 		if name := pick(m); name != "" && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
@@ -123,4 +123,4 @@ func vertexNames(pick func(VertexMachine) string) (names []string) {
 	return names
 }
 
-func vertexTypes() []string { return vertexNames(func(m VertexMachine) string { return m.Type }) }
+func typeNames() []string { return catalogueNames(func(m machineType) string { return m.Type }) }

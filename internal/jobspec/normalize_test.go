@@ -1,29 +1,27 @@
-package config_test
+package jobspec_test
 
 import (
-	"errors"
-	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/berth/berth/internal/config"
-	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/document/documenttest"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/events"
 )
 
 // normalize also checks that the normal form is stable, and valid once it has been sent as JSON.
 func normalize(t *testing.T, job events.JobSpec) events.JobSpec {
 	t.Helper()
-	before := toJSON(t, job)
+	before := documenttest.ToJSON(t, job)
 	normal := jobspec.Normalize(job)
-	if after := toJSON(t, job); after != before {
+	if after := documenttest.ToJSON(t, job); after != before {
 		t.Errorf("Normalize changed its argument from %s to %s", before, after)
 	}
-	received, err := jobspec.DecodeJob([]byte(toJSON(t, normal)))
+	received, err := jobspec.DecodeJob([]byte(documenttest.ToJSON(t, normal)))
 	if err != nil {
-		t.Fatalf("the normal form %s is not valid:\n%v", toJSON(t, normal), err)
+		t.Fatalf("the normal form %s is not valid:\n%v", documenttest.ToJSON(t, normal), err)
 	}
 	if diff := cmp.Diff(normal, jobspec.Normalize(received)); diff != "" {
 		t.Errorf("normalizing again changed it (-once +twice):\n%s", diff)
@@ -44,7 +42,7 @@ func TestEverySpecBecomesPools(t *testing.T) {
 		"{image: i, reducers: {count: 1, command: r}}":               worker + `"image":"i"},{"name":"reducer","role":"reducer","nodes":1,"image":"i","command":"r"}`,
 		"{command: c, pools: [{}, {role: evaluator, command: [e]}]}": worker + `"command":"c"},{"name":"evaluator","role":"evaluator","nodes":1,"command":["e"]}`,
 	} {
-		if got := toJSON(t, normalize(t, readJob(t, typed)).Pools); got != "["+want+"]" {
+		if got := documenttest.ToJSON(t, normalize(t, readJob(t, typed)).Pools); got != "["+want+"]" {
 			t.Errorf("%s\ngot  %s\nwant [%s]", typed, got, want)
 		}
 	}
@@ -59,7 +57,7 @@ func TestSpellingOutADefaultChangesNothing(t *testing.T) {
 }
 
 func TestDefaultsFillOnlyWhatIsLeftOut(t *testing.T) {
-	settings, err := config.ReadSettings("config.yaml", []byte("defaults: {time: 24h}"))
+	settings, err := stack.Kinds.ReadSettings("config.yaml", []byte("defaults: {time: 24h}"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -71,27 +69,13 @@ func TestDefaultsFillOnlyWhatIsLeftOut(t *testing.T) {
 	}
 }
 
-// wantPlacedProblems checks what holds for the error of any file at all.
-func wantPlacedProblems(t *testing.T, err error) {
-	t.Helper()
-	problems, _ := errors.AsType[document.Problems](err)
-	for _, problem := range problems {
-		if problem.Origin == "" || problem.Line < 1 || strings.Contains(problem.String(), "\n") {
-			t.Errorf("%#v is not one line that starts with FILE:LINE", problem)
-		}
-	}
-	if len(problems) == 0 {
-		t.Errorf("%#v is not a list of problems", err)
-	}
-}
-
 func FuzzJobIsRefusedWithALineOrHasANormalForm(f *testing.F) {
 	f.Add(wholeSpec)
 	f.Add(`{"command":["a",1],"resources":{"gpu":["a100-80g:2",0.5],"min_vram":"10.2GB"},"reducers":{"count":2,"image":"r"}}`)
 	f.Add("command: c\npools:\n  - &p {name: a, resources: {gpu: A10-12Q}}\n  - <<: *p\n    name: b\n    role: reducer\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		if job, _, err := jobspec.ReadJob("job.yaml", []byte(text), nil); err != nil {
-			wantPlacedProblems(t, err)
+			documenttest.WantPlacedProblems(t, err)
 		} else {
 			normalize(t, job)
 		}

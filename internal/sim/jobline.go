@@ -1,4 +1,4 @@
-package jobspec
+package sim
 
 import (
 	"errors"
@@ -7,53 +7,54 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
-// Arrival is one line of a simulation's jobs.
-type Arrival struct {
-	At       *Seconds        `json:"at"`
-	Duration *Seconds        `json:"duration,omitempty"` // absent: it never ends
+// jobLine is one line of a simulation's jobs.
+type jobLine struct {
+	At       *jsonSeconds    `json:"at"`
+	Duration *jsonSeconds    `json:"duration,omitempty"` // absent: it never ends
 	Team     string          `json:"team,omitempty"`
 	User     string          `json:"user,omitempty"`
 	Spec     *events.JobSpec `json:"spec,omitempty"`
 	// StageDuration is how long the spec's stage takes. Absent, it takes no time.
-	StageDuration Seconds `json:"stage_duration,omitempty"`
+	StageDuration jsonSeconds `json:"stage_duration,omitempty"`
 	// Reservation, instead of a spec, asks for one.
 	Reservation *events.ReservationSpec `json:"reservation,omitempty"`
 }
 
-// Seconds is a time as a number of seconds.
-type Seconds time.Duration
+// jsonSeconds is a time as a number of seconds.
+type jsonSeconds time.Duration
 
-// maxSeconds leaves room for Unix times, and for a duration on top of one.
-const maxSeconds = 4e9
+// maxLineSeconds leaves room for Unix times, and for a duration on top of one.
+const maxLineSeconds = 4e9
 
 // UnmarshalText implements encoding.TextUnmarshaler.
-func (s *Seconds) UnmarshalText(text []byte) error {
+func (s *jsonSeconds) UnmarshalText(text []byte) error {
 	seconds, err := strconv.ParseFloat(string(text), 64)
-	if err != nil || !(seconds >= 0 && seconds <= maxSeconds) {
-		return fmt.Errorf("%q is not a number of seconds from 0 to %.0f", text, maxSeconds)
+	if err != nil || !(seconds >= 0 && seconds <= maxLineSeconds) {
+		return fmt.Errorf("%q is not a number of seconds from 0 to %.0f", text, maxLineSeconds)
 	}
-	*s = Seconds(time.Duration(seconds*1e6+0.5) * time.Microsecond)
+	*s = jsonSeconds(time.Duration(seconds*1e6+0.5) * time.Microsecond)
 	return nil
 }
 
-// ReadArrival reads one JSON line. Its spec needs no command, since nothing is run. An error is Problems.
-func ReadArrival(at document.Position, line []byte) (Arrival, error) {
-	var arrival Arrival
-	err := document.DecodeData(line, &arrival)
+// readJobLine reads one JSON line. Its spec needs no command, since nothing is run. An error is Problems.
+func readJobLine(at document.Position, line []byte) (jobLine, error) {
+	var read jobLine
+	err := document.DecodeData(line, &read)
 	ps, _ := errors.AsType[document.Problems](err)
 	if err == nil {
-		ps = arrival.check()
+		ps = read.check()
 	}
 	for i := range ps {
 		ps[i].Position = at
 	}
-	return arrival, document.Positions{}.Locate(ps)
+	return read, document.Positions{}.Locate(ps)
 }
 
-func (a *Arrival) check() (ps document.Problems) {
+func (a *jobLine) check() (ps document.Problems) {
 	if a.At == nil {
 		ps.Add("at", `it is missing; give the second at which the job arrives, like "at": 0`)
 	}
@@ -67,7 +68,7 @@ func (a *Arrival) check() (ps document.Problems) {
 		if a.Spec != nil || a.Duration != nil {
 			ps.Add("reservation", "a line is either a reservation or a job; a job names its reservation inside its spec")
 		}
-		for _, problem := range ValidateReservation(a.Reservation) {
+		for _, problem := range jobspec.ValidateReservation(a.Reservation) {
 			ps.Add(document.Child("reservation", problem.Field), "%s", problem.Message)
 		}
 		return ps
@@ -79,11 +80,8 @@ func (a *Arrival) check() (ps document.Problems) {
 	if a.Spec.Command.IsZero() {
 		a.Spec.Command.Script = "true"
 	}
-	for _, problem := range validateJob(a.Spec) {
+	for _, problem := range jobspec.Validate(a.Spec) {
 		ps.Add(document.Child("spec", problem.Field), "%s", problem.Message)
 	}
 	return ps
 }
-
-// Text returns a file's text as UTF-8 with LF line ends, however an editor has saved it. An error is Problems.
-func Text(name string, data []byte) ([]byte, error) { return document.ToUTF8(name, data) }

@@ -1,4 +1,4 @@
-package config_test
+package jobspec_test
 
 import (
 	"errors"
@@ -7,29 +7,10 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/document/documenttest"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
-
-// badInput has one fault, which is on the line that is marked with fault.
-type badInput struct{ text, want string }
-
-const fault = "«"
-
-// wantProblems checks for FILE:LINE, a cause and a suggestion. With -v it prints them to be read.
-func wantProblems(t *testing.T, file string, read func(name string, data []byte) error, cases []badInput) {
-	t.Helper()
-	for _, c := range cases {
-		before, after, _ := strings.Cut(c.text, fault)
-		err := read(file, []byte(before+after))
-		t.Log(err)
-		problems, _ := errors.AsType[document.Problems](err)
-		place := fmt.Sprintf("%s:%d: ", file, 1+strings.Count(before, "\n"))
-		if got := fmt.Sprint(err); len(problems) != 1 || !strings.HasPrefix(got, place) || !strings.Contains(got, c.want) || !strings.Contains(got, "; ") {
-			t.Errorf("%.200q\ngot  %v\nwant %s... %s", c.text, err, place, c.want)
-		}
-	}
-}
 
 func jobError(name string, data []byte) error {
 	_, _, err := jobspec.ReadJob(name, data, nil)
@@ -37,19 +18,19 @@ func jobError(name string, data []byte) error {
 }
 
 // afterACommand puts each case below lines that are fine, so that its line is not the first.
-func afterACommand(cases []badInput) []badInput {
+func afterACommand(cases []documenttest.BadInput) []documenttest.BadInput {
 	for i := range cases {
-		cases[i].text = "# a job\ncommand: x\n" + cases[i].text
-		if !strings.Contains(cases[i].text, fault) {
-			cases[i].text += fault
+		cases[i][0] = "# a job\ncommand: x\n" + cases[i][0]
+		if !strings.Contains(cases[i][0], fault) {
+			cases[i][0] += fault
 		}
-		cases[i].text += "\n\nlepton: {}\n"
+		cases[i][0] += "\n\nlepton: {}\n"
 	}
 	return cases
 }
 
 func TestBadKeys(t *testing.T) {
-	wantProblems(t, "job.yaml", jobError, afterACommand([]badInput{
+	documenttest.WantProblems(t, "job.yaml", jobError, afterACommand([]documenttest.BadInput{
 		{"nodse: 2", "nodse: unknown key; did you mean nodes?"},
 		{"Max-Price: 2", "did you mean max_price?"},
 		{"num_nodes: 2", "did you mean nodes?"},
@@ -72,7 +53,7 @@ func TestBadKeys(t *testing.T) {
 }
 
 func TestBadValues(t *testing.T) {
-	wantProblems(t, "job.yaml", jobError, afterACommand([]badInput{
+	documenttest.WantProblems(t, "job.yaml", jobError, afterACommand([]documenttest.BadInput{
 		{"nodes: 0", "give 1 or more"},
 		{"nodes: 1e3", "not a whole number"},
 		{"nodes: 0x10", "not a whole number"},
@@ -115,7 +96,7 @@ func TestBadValues(t *testing.T) {
 }
 
 func TestBadResources(t *testing.T) {
-	cases := []badInput{
+	cases := []documenttest.BadInput{
 		{"min_vram: 80", "80 has no unit; write 80GB"},
 		{"memory: 1,5TB", "has a comma"},
 		{"disk: 1e3GB", "not a size"},
@@ -141,9 +122,9 @@ func TestBadResources(t *testing.T) {
 		{"min_vram: 1GB\n  gpu: 0", "yet min_vram is set"},
 	}
 	for i := range cases {
-		cases[i].text = "resources:\n  shm: 1GB\n  " + cases[i].text
+		cases[i][0] = "resources:\n  shm: 1GB\n  " + cases[i][0]
 	}
-	wantProblems(t, "job.yaml", jobError, afterACommand(cases))
+	documenttest.WantProblems(t, "job.yaml", jobError, afterACommand(cases))
 }
 
 func TestBadPools(t *testing.T) {
@@ -151,7 +132,7 @@ func TestBadPools(t *testing.T) {
 	for i := range 32 {
 		fmt.Fprintf(&full, "{name: p%d},", i)
 	}
-	wantProblems(t, "job.yaml", jobError, afterACommand([]badInput{
+	documenttest.WantProblems(t, "job.yaml", jobError, afterACommand([]documenttest.BadInput{
 		{"pools: [{}]\nnodes: 2", "pools replaces nodes"},
 		{"pools: [{}]\nresources: {cpu: 1}", "pools replaces resources"},
 		{"pools:\n  - nodes: 1\n    role: chief", "the chief is the first worker"},
@@ -165,7 +146,7 @@ func TestBadPools(t *testing.T) {
 }
 
 func TestBadYAML(t *testing.T) {
-	wantProblems(t, "job.yaml", jobError, afterACommand([]badInput{
+	documenttest.WantProblems(t, "job.yaml", jobError, afterACommand([]documenttest.BadInput{
 		{"resources:\n  cpu: 1\n\tgpu: 1", "indent with spaces"},
 		{"resources:\n  cpu: 1\n  disk: 1GB\n gpu: 1", "check the indentation"},
 		{"resources:\n  cpu: 1\n    gpu: 1", "check the indentation"},
@@ -188,7 +169,7 @@ func TestBadYAML(t *testing.T) {
 		{"---\nname: b", "a second document"},
 		{"tags: " + strings.Repeat("[", 40) + strings.Repeat("]", 40), "nested more than 32 deep"},
 	}))
-	wantProblems(t, "job.yaml", jobError, []badInput{
+	documenttest.WantProblems(t, "job.yaml", jobError, []documenttest.BadInput{
 		{fault, "there is nothing to run"},
 		{"\n" + fault + "name: a\n", "there is nothing to run"},
 		{"\n" + fault + "```yaml\ncommand: x\n```\n", "Markdown code fence"},
@@ -202,7 +183,7 @@ func TestBadYAML(t *testing.T) {
 }
 
 func TestBadJSON(t *testing.T) {
-	cases := []badInput{
+	cases := []documenttest.BadInput{
 		{"\"nodes\": 2," + fault + "\n\n}", "remove the comma"},
 		{fault + "// two\n\"nodes\": 2}", "JSON has no comments"},
 		{fault + "'nodes': 2}", "double quotes"},
@@ -213,9 +194,9 @@ func TestBadJSON(t *testing.T) {
 		{fault + "\"command\": \"y\"\n}", "first on line 2"},
 	}
 	for i := range cases {
-		cases[i].text = "{\n\t\"command\": \"x\",\n" + cases[i].text
+		cases[i][0] = "{\n\t\"command\": \"x\",\n" + cases[i][0]
 	}
-	wantProblems(t, "job.json", jobError, cases)
+	documenttest.WantProblems(t, "job.json", jobError, cases)
 }
 
 func TestEveryFaultIsReportedInOrderUpToALimit(t *testing.T) {
@@ -260,3 +241,5 @@ func TestEventDataIsStrictJSONAndFaultsNameTheirField(t *testing.T) {
 		t.Errorf("got %+v and %+v", got, cancel)
 	}
 }
+
+const fault = documenttest.Fault

@@ -1,4 +1,4 @@
-package jobspec
+package vertex
 
 import (
 	"maps"
@@ -7,43 +7,35 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth/berth/internal/backend/polling"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/pkg/events"
 )
 
 // The sizes of a boot disk. The image and the system get the least, on top of what a pool asks for.
 const (
-	VertexLeastDisk = events.Size(100 << 30)
-	VertexMostDisk  = events.Size(64000 << 30)
+	minDisk = events.Size(100 << 30)
+	maxDisk = events.Size(64000 << 30)
 )
 
 // Of the 100 variables and 64 labels that Vertex AI takes, the rest are berth's.
 const (
-	vertexMostVariables = 80
-	vertexMostLabels    = 56
+	maxVariables = 80
+	maxLabels    = 56
 )
 
-// VertexGPUPin keeps work without GPUs off the machines that have some. It is not Lepton's key, which follows another rule.
-const VertexGPUPin = "gpu"
+// gpuPin keeps work without GPUs off the machines that have some. It is not Lepton's key, which follows another rule.
+const gpuPin = "gpu"
 
-// VertexReducerPin is the key that chooses the reducers' machine.
-const VertexReducerPin = "vertex.reducer_machine_type"
+// reducerPin is the key that chooses the reducers' machine.
+const reducerPin = "vertex.reducer_machine_type"
 
-// VertexLongestFlex is the longest that a job with flex start may run.
-const VertexLongestFlex = events.Duration(7 * 24 * time.Hour)
+// maxFlexTime is the longest that a job with flex start may run.
+const maxFlexTime = events.Duration(7 * 24 * time.Hour)
 
-// VertexReservation returns the region of a Compute Engine reservation's full path, or nothing for other text.
-func VertexReservation(name string) (region string) {
-	parts := strings.Split(name, "/")
-	if len(parts) != 6 || parts[0] != "projects" || parts[2] != "zones" || parts[4] != "reservations" || slices.Contains(parts, "") {
-		return ""
-	}
-	return parts[3][:max(0, strings.LastIndex(parts[3], "-"))]
-}
-
-func vertexObjections(job *events.JobSpec) (ps document.Problems) {
-	checkVertexPools(&ps, job)
-	checkVertexOptions(&ps, job.Vertex)
+func checkJob(job *events.JobSpec) (ps document.Problems) {
+	checkPools(&ps, job)
+	checkOptions(&ps, job.Vertex)
 	for i, mount := range job.Mounts {
 		if field := document.Element("mounts", i); mount.Source != "" {
 			ps.Add(document.Child(field, "source"), "Vertex AI has no host paths; mount a volume from the settings")
@@ -52,15 +44,15 @@ func vertexObjections(job *events.JobSpec) (ps document.Problems) {
 		}
 	}
 	for i, name := range job.Secrets {
-		if use := vertexUseOf(name); use != "" {
+		if use := whyReserved(name); use != "" {
 			ps.Add(document.Element("secrets", i), "%s; remove it", use)
 		}
 	}
 	withGPUs := slices.ContainsFunc(job.Pools, func(pool events.Pool) bool { return len(pool.Resources.GPU) > 0 })
-	if VertexReservation(job.Reservation) != "" && !withGPUs {
+	if polling.GoogleReservationRegion(job.Reservation) != "" && !withGPUs {
 		ps.Add("reservation", "on Vertex AI a reservation is for the pools with GPUs, and the job has none; ask for GPUs, or remove this")
 	}
-	if namesVertexReservation(job) {
+	if namesReservation(job) {
 		checkReservedPools(&ps, job)
 	}
 	if job.Vertex.FlexStart && job.Pools[0].Role != events.Stager {
@@ -69,8 +61,8 @@ func vertexObjections(job *events.JobSpec) (ps document.Problems) {
 	return ps
 }
 
-// checkVertexPools holds a job to Vertex AI's four pools: the chief, the other workers, reducers and evaluators.
-func checkVertexPools(ps *document.Problems, job *events.JobSpec) {
+// checkPools holds a job to Vertex AI's four pools: the chief, the other workers, reducers and evaluators.
+func checkPools(ps *document.Problems, job *events.JobSpec) {
 	var earlier []*events.Pool
 	for i := range job.Pools {
 		pool, field := &job.Pools[i], document.Element("pools", i)
@@ -83,23 +75,23 @@ func checkVertexPools(ps *document.Problems, job *events.JobSpec) {
 			ps.Add(field, "Vertex AI has one pool for the role %s; merge them", pool.Role)
 		case pool.Role == events.Reducer && len(pool.Resources.GPU) > 0:
 			ps.Add(field+".resources.gpu", "Vertex AI's reducers have no GPUs; remove this")
-		case pool.Resources.Disk > VertexMostDisk-VertexLeastDisk:
-			ps.Add(field+".resources.disk", "Vertex AI's largest disk has %s free; ask for less", VertexMostDisk-VertexLeastDisk)
+		case pool.Resources.Disk > maxDisk-minDisk:
+			ps.Add(field+".resources.disk", "Vertex AI's largest disk has %s free; ask for less", maxDisk-minDisk)
 		case pool.Role != events.Reducer || !pool.Command.IsZero():
-			checkVertexContainer(ps, job, pool, field)
+			checkContainer(ps, job, pool, field)
 		}
 	}
 }
 
-func checkVertexContainer(ps *document.Problems, job *events.JobSpec, pool *events.Pool, field string) {
+func checkContainer(ps *document.Problems, job *events.JobSpec, pool *events.Pool, field string) {
 	env := map[string]string{}
 	maps.Copy(env, job.Env)
 	maps.Copy(env, pool.Env)
-	if count := len(env) + len(job.Secrets); count > vertexMostVariables {
-		ps.Add("env", "Vertex AI has room for %d variables and secrets besides berth's, and the pool %s has %d; put some in a file", vertexMostVariables, pool.Name, count)
+	if count := len(env) + len(job.Secrets); count > maxVariables {
+		ps.Add("env", "Vertex AI has room for %d variables and secrets besides berth's, and the pool %s has %d; put some in a file", maxVariables, pool.Name, count)
 	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
-		if use := vertexUseOf(name); use != "" {
+		if use := whyReserved(name); use != "" {
 			ps.Add(document.Child("env", name), "%s; remove it", use)
 		} else if env[name] == "" && pool.Command.IsZero() {
 			ps.Add(document.Child("env", name), "Vertex AI takes no empty value, and berth can set one only around a command; give a command, or remove this")
@@ -117,8 +109,8 @@ func checkVertexContainer(ps *document.Problems, job *events.JobSpec, pool *even
 	}
 }
 
-// vertexUseOf says why a job may not set a variable, if it may not.
-func vertexUseOf(name string) string {
+// whyReserved says why a job may not set a variable, if it may not.
+func whyReserved(name string) string {
 	switch name {
 	case "CLUSTER_SPEC":
 		return "Vertex AI sets this, and the ranks come from it"
@@ -128,18 +120,18 @@ func vertexUseOf(name string) string {
 	return ""
 }
 
-func checkVertexOptions(ps *document.Problems, options events.VertexOptions) {
+func checkOptions(ps *document.Problems, options events.VertexOptions) {
 	if options.MachineType != "" {
-		checkAmong(ps, "vertex.machine_type", options.MachineType, "a machine type", vertexTypes())
+		checkAmong(ps, "vertex.machine_type", options.MachineType, "a machine type", typeNames())
 	}
 	if options.ReducerMachineType != "" {
-		checkAmong(ps, "vertex.reducer_machine_type", options.ReducerMachineType, "a machine type", vertexTypes())
+		checkAmong(ps, "vertex.reducer_machine_type", options.ReducerMachineType, "a machine type", typeNames())
 	}
 	if options.BootDiskType != "" {
 		checkAmong(ps, "vertex.boot_disk_type", options.BootDiskType, "a type of disk", []string{"pd-standard", "pd-ssd", "hyperdisk-balanced"})
 	}
-	if len(options.Labels) > vertexMostLabels {
-		ps.Add("vertex.labels", "Vertex AI has room for %d labels besides berth's; remove some", vertexMostLabels)
+	if len(options.Labels) > maxLabels {
+		ps.Add("vertex.labels", "Vertex AI has room for %d labels besides berth's; remove some", maxLabels)
 	}
 	fits := func(text string) bool {
 		return len(text) <= 63 && strings.Trim(text, "-_abcdefghijklmnopqrstuvwxyz0123456789") == ""
@@ -153,9 +145,9 @@ func checkVertexOptions(ps *document.Problems, options events.VertexOptions) {
 	}
 }
 
-// namesVertexReservation is false with spill, which takes any reservation that matches.
-func namesVertexReservation(job *events.JobSpec) bool {
-	return VertexReservation(job.Reservation) != "" && !job.Spill
+// namesReservation is false with spill, which takes any reservation that matches.
+func namesReservation(job *events.JobSpec) bool {
+	return polling.GoogleReservationRegion(job.Reservation) != "" && !job.Spill
 }
 
 // checkReservedPools holds the pools with GPUs to one machine, since a reservation has only one.
@@ -187,25 +179,25 @@ func checkFlexStart(ps *document.Problems, job *events.JobSpec, withGPUs bool) {
 		ps.Add(field, "flex start is for GPUs; ask for some, or remove this")
 	case job.Reservation != "" || job.Preemptible:
 		ps.Add(field, "flex start goes with neither a reservation nor Spot; remove this, or reservation and preemptible")
-	case job.Time == 0 || job.Time > VertexLongestFlex:
-		ps.Add(field, "flex start lasts for at most %s; give a time up to that", VertexLongestFlex)
+	case job.Time == 0 || job.Time > maxFlexTime:
+		ps.Add(field, "flex start lasts for at most %s; give a time up to that", maxFlexTime)
 	}
 }
 
-func vertexPins(job *events.JobSpec, pool *events.Pool) map[string]string {
+func pinsOf(job *events.JobSpec, pool *events.Pool) map[string]string {
 	options, role := job.Vertex, pool.Role
 	pins := map[string]string{"vertex.service_account": options.ServiceAccount, "vertex.network": options.Network}
 	// Flex start and a reservation each have one machine, so what chooses the workers' chooses the others'.
-	likeWorkers := len(pool.Resources.GPU) > 0 && role != events.Stager && (options.FlexStart || namesVertexReservation(job))
+	likeWorkers := len(pool.Resources.GPU) > 0 && role != events.Stager && (options.FlexStart || namesReservation(job))
 	switch {
 	case role == events.Worker || likeWorkers:
 		pins["vertex.machine_type"], pins["vertex.boot_disk_type"] = options.MachineType, options.BootDiskType
 	case role == events.Reducer:
-		pins[VertexReducerPin] = options.ReducerMachineType
+		pins[reducerPin] = options.ReducerMachineType
 	}
 	// Work without GPUs waits for a machine without any, however dear the others that are free.
 	if len(pool.Resources.GPU) == 0 && pins["vertex.machine_type"] == "" {
-		pins[VertexGPUPin] = "0"
+		pins[gpuPin] = "0"
 	}
 	if options.FlexStart && role != events.Stager {
 		pins["vertex.flex_start"] = "true"

@@ -1,17 +1,20 @@
-package config_test
+package vertex
 
 import (
 	"fmt"
 	"strings"
 	"testing"
 
+	"github.com/berth/berth/internal/backend"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/document/documenttest"
 	"github.com/berth/berth/internal/jobspec"
 )
 
 func TestBadVertexSettings(t *testing.T) {
 	const eu = "backends:\n- name: eu\n  kind: vertex\n  project: my-project\n  region: europe-west4\n"
 	const own = eu + "  token_file: token\n  logging_endpoint: http://127.0.0.1:1\n"
-	wantProblems(t, "config.yaml", settingsError, []badInput{
+	documenttest.WantProblems(t, "config.yaml", settingsError, []documenttest.BadInput{
 		{"backends:\n" + fault + "- {name: eu, kind: vertex, region: europe-west4}", "a project's ID is missing"},
 		{"backends:\n" + fault + "- {name: eu, kind: vertex, project: p, region: europe-west4-a}", "is not a region"},
 		{eu + fault + "  quota: {H100: 8}", "write NVIDIA_H100_80GB or NVIDIA_H100_MEGA_80GB"},
@@ -63,13 +66,30 @@ func TestWhatVertexWouldRefuse(t *testing.T) {
 		flex + "time: 1h, resources: {gpu: L4}, preemptible: true":       "neither a reservation nor Spot",
 		flex + "time: 8d, resources: {gpu: L4}":                          "at most 7d",
 	} {
-		job := jobspec.WithReducers(jobspec.Normalize(readJob(t, "{image: example/any, "+keys+"}")), 1)
-		problems := jobspec.Objections(jobspec.KindVertex, &job)
+		job, _, err := jobspec.ReadJob("job.yaml", []byte("{image: example/any, "+keys+"}"), nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		job = jobspec.WithReducers(jobspec.Normalize(job), 1)
+		problems := backend.Kinds{Kind}.Rules().Objections(kindName, &job)
 		if job.Stage != nil {
-			problems = append(problems, jobspec.Objections(jobspec.KindVertex, new(jobspec.StageOf(job)))...)
+			problems = append(problems, backend.Kinds{Kind}.Rules().Objections(kindName, new(jobspec.StageOf(job)))...)
 		}
 		if len(problems) != min(1, len(want)) || !strings.Contains(problems.Error(), want) {
 			t.Errorf("%.100s: got %q, want %q", keys, problems.Error(), want)
 		}
 	}
+}
+
+func settingsError(name string, data []byte) error {
+	_, err := backend.Kinds{Kind}.ReadSettings(name, data)
+	return err
+}
+
+const fault = documenttest.Fault
+
+// named returns settings with every default.
+func named(name string) (settings Settings) {
+	settings.Common = config.Common{Name: name, Kind: kindName}
+	return settings
 }
