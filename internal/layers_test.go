@@ -54,7 +54,7 @@ func objection(from, imported string) string {
 		return "gpumodel needs the standard library only"
 	case pure && (within(imported, "os", "syscall", "io/ioutil", "github.com/nats-io") || imported == "net"):
 		return "the fold and the cores do no I/O"
-	case !own:
+	case !own, to == "internal/support/json":
 	case within(from, "pkg", "internal/audit", "internal/document") && !within(to, "pkg"):
 		return "it stands on pkg alone"
 	case within(from, "internal/state") && !within(to, "pkg", "internal/document", "internal/jobspec", "internal/config"):

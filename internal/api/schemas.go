@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/berth/berth/internal/core/admission"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -119,34 +120,11 @@ func (s *schemas) failure() object {
 	return ref("schemas", "Failure")
 }
 
-// verdicts has the facts that can answer each request, besides the two kinds of rejection.
-var verdicts = map[string][]string{
-	events.TypeJobSubmit:          {events.TypeJobAccepted, events.TypeArrayAccepted},
-	events.TypeJobCancel:          {events.TypeJobCancelling, events.TypeRequestApplied},
-	events.TypeJobUpdate:          {events.TypeJobUpdated, events.TypeRequestApplied},
-	events.TypeJobPause:           {events.TypeJobPaused, events.TypeRequestApplied},
-	events.TypeJobResume:          {events.TypeJobResumed, events.TypeRequestApplied},
-	events.TypeJobRequeue:         {events.TypeJobRequeueing, events.TypeRequestApplied},
-	events.TypeJobSignal:          {events.TypeJobSignalled, events.TypeRequestApplied},
-	events.TypeJobRerun:           {events.TypeRequestApplied},
-	events.TypeReservationCreate:  {events.TypeReservationGranted, events.TypeReservationRefused},
-	events.TypeReservationExtend:  {events.TypeReservationExtended, events.TypeReservationRefused},
-	events.TypeReservationRelease: {events.TypeReservationReleased},
-	events.TypeNodeDrain:          {events.TypeNodeDrained},
-	events.TypeNodeResume:         {events.TypeNodeResumed},
-	events.TypeNodeRemove:         {events.TypeNodeRemoved},
-	events.TypeGPUQuarantine:      {events.TypeGPUQuarantined},
-	events.TypeGPUClear:           {events.TypeGPUCleared},
-	events.TypeTeamSet:            {events.TypeTeamChanged},
-	events.TypeTeamRemove:         {events.TypeTeamRemoved},
-	events.TypeSecretSet:          {events.TypeSecretStored},
-	events.TypeSecretRemove:       {events.TypeSecretRemoved},
-}
-
+// verdictsOn lists the facts that can answer any of these requests.
 func verdictsOn(requestTypes ...string) []string {
 	all := []string{events.TypeJobRejected, events.TypeRequestRejected}
 	for _, request := range requestTypes {
-		all = append(all, verdicts[request]...)
+		all = append(all, admission.VerdictTypes(request)...)
 	}
 	slices.Sort(all)
 	return slices.Compact(all)

@@ -37,7 +37,7 @@ type entry struct {
 
 // Bounds on a document, far above real use, that keep a hostile one cheap.
 const (
-	maxDepth = 32
+	MaxDepth = 32
 	// What aliases may add to a document, where each key and value costs its text and an overhead.
 	maxAliasBytes      = 16 << 20
 	aliasOverheadBytes = 32
@@ -51,7 +51,7 @@ func tooDeep(at Position) error {
 }
 
 // ErrTooDeep names the limit on nesting.
-var ErrTooDeep = fmt.Errorf("values are nested more than %d deep", maxDepth)
+var ErrTooDeep = fmt.Errorf("values are nested more than %d deep", MaxDepth)
 
 // IsTooDeep reports whether a JSON or YAML library has given up at its own, much higher, limit.
 func IsTooDeep(err error) bool {

@@ -74,7 +74,7 @@ func (p *jsonParser) parse(depth int) (*Value, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case depth > maxDepth:
+	case depth > MaxDepth:
 		return nil, tooDeep(at)
 	case token.Kind() == 'n':
 		parent.Kind = Null

@@ -56,9 +56,9 @@ func (p *yamlParser) convert(node *yaml.Node, depth int) (*Value, error) {
 	at := Position{p.name, node.Line}
 	p.charge(node)
 	switch {
-	case p.alias != nil && (p.aliasBytes > maxAliasBytes || depth > maxDepth):
+	case p.alias != nil && (p.aliasBytes > maxAliasBytes || depth > MaxDepth):
 		return nil, problemAt(Position{p.name, p.alias.Line}, "*%s makes the document too large or contains itself; use fewer aliases, which may add %dMB in all", p.alias.Value, maxAliasBytes>>20)
-	case depth > maxDepth:
+	case depth > MaxDepth:
 		return nil, tooDeep(at)
 	case p.alias == nil && p.swallowsText(node):
 		return nil, problemAt(at, "YAML drops a leading ! or & from a value; put the value in quotes")

@@ -45,7 +45,7 @@ func (g *gateway) adminsOnly(metrics http.Handler) http.Handler {
 func (g *gateway) bearerOf(r *http.Request) (token string, caller state.Caller, known bool) {
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	token = strings.TrimSpace(token)
-	caller, known = g.users.ByToken(token)
+	caller, known = g.Users.ByToken(token)
 	return token, caller, known && strings.EqualFold(scheme, "Bearer")
 }
 
@@ -62,7 +62,7 @@ func (g *gateway) whileValid(w http.ResponseWriter, r *http.Request, token strin
 		return
 	}
 	defer call.Close()
-	ctx, cancel := g.users.WhileValid(context.WithValue(r.Context(), callKey{}, call), token, caller)
+	ctx, cancel := g.Users.WhileValid(call.Context(r.Context()), token, caller)
 	defer cancel()
 	cut := make(chan struct{})
 	keep := context.AfterFunc(ctx, func() {

@@ -12,9 +12,11 @@ import (
 
 	"github.com/klauspost/compress/gzhttp"
 
+	"github.com/berth/berth/internal/api"
 	"github.com/berth/berth/internal/dashboard"
 	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/throttle"
 	"github.com/berth/berth/internal/view"
 	"github.com/berth/berth/pkg/events"
 )
@@ -44,16 +46,16 @@ type pageAnswer func(*http.Request, state.Caller) (any, error)
 
 func (g *gateway) answerPage(answer pageAnswer) handler {
 	return func(w http.ResponseWriter, r *http.Request, caller state.Caller) {
-		rest := work(r.Context())
+		endTurn := throttle.TakeTurn(r.Context())
 		var result any
 		err := g.Log.CatchUp(r.Context())
 		if err == nil {
 			result, err = answer(r, caller)
 		}
-		rest()
+		endTurn()
 		w.Header().Set("Cache-Control", "no-store")
 		if err != nil {
-			writeRefusal(w, asRefusal(caller, err))
+			writeRefusal(w, api.AsRefusal(caller, err))
 		} else {
 			writeJSON(w, http.StatusOK, result)
 		}
@@ -61,13 +63,13 @@ func (g *gateway) answerPage(answer pageAnswer) handler {
 }
 
 func (g *gateway) fleetMap(_ *http.Request, caller state.Caller) (fleet any, _ error) {
-	g.Log.Read(func(st *state.State) { fleet = view.MapOfFleet(st, caller, g.loads.of, time.Now()) })
+	g.Log.Read(func(st *state.State) { fleet = view.MapOfFleet(st, caller, g.Loads.Of, time.Now()) })
 	return fleet, nil
 }
 
 func (g *gateway) nodePage(r *http.Request, caller state.Caller) (page any, err error) {
 	g.Log.Read(func(st *state.State) {
-		page, err = view.PageOfNode(st, caller, r.PathValue("node"), g.loads.of, time.Now())
+		page, err = view.PageOfNode(st, caller, r.PathValue("node"), g.Loads.Of, time.Now())
 	})
 	return page, err
 }

@@ -20,11 +20,11 @@ func (g *gateway) outputTail(r *http.Request, caller state.Caller) (any, error) 
 	if err != nil {
 		return nil, caller.Refuse(events.CodeInvalid, "the parameters attempt and rank are numbers")
 	}
-	of, err := g.outputOf(caller, q)
+	of, err := g.OutputOf(caller, q)
 	if err != nil {
 		return nil, err
 	}
-	return lastFullPage(func(after uint64) (events.OutputPage, error) { return g.output.Read(r.Context(), of, after) })
+	return lastFullPage(func(after uint64) (events.OutputPage, error) { return g.Output.Read(r.Context(), of, after) })
 }
 
 // lastFullPage finds a sequence after which there is one full page and less than another, or 0.

@@ -18,6 +18,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/internal/api"
 	"github.com/berth/berth/internal/directory"
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/service"
@@ -28,22 +29,17 @@ import (
 )
 
 type gateway struct {
-	service.Env
-	output *output.Stream
-	users  *directory.Shared
-	vault  *vault.Vault
-	since  time.Time
+	*api.Server
 
 	knownLimits atomic.Pointer[events.Limits]
 	rates       throttle.Rates
-	desks       throttle.Desks
-	loads       loads
+	calls       throttle.Calls
 	spent       sync.Map // of net.Conn
 }
 
 // Run serves until ctx ends. Without a listener it serves NATS alone.
 func Run(ctx context.Context, env service.Env, output *output.Stream, users *directory.Shared, secrets *vault.Vault, listener net.Listener) error {
-	g := &gateway{Env: env, output: output, users: users, vault: secrets, since: time.Now()}
+	g := &gateway{Server: &api.Server{Env: env, Output: output, Users: users, Vault: secrets, Started: time.Now()}}
 	env.Log.Read(g.noteLimits)
 	env.Monitor.OnScrape(g.measure)
 	ctx, fail := context.WithCancelCause(ctx)
@@ -55,7 +51,7 @@ func Run(ctx context.Context, env service.Env, output *output.Stream, users *dir
 		return err
 	}
 	defer func() { _ = subscription.Unsubscribe() }()
-	readings, err := env.Conn.Subscribe(wire.AgentSubject("*", wire.TopicLoad), g.loads.take)
+	readings, err := env.Conn.Subscribe(wire.AgentSubject("*", wire.TopicLoad), g.Loads.Take)
 	if err != nil {
 		return err
 	}
@@ -81,7 +77,7 @@ func Run(ctx context.Context, env service.Env, output *output.Stream, users *dir
 }
 
 func (g *gateway) takeMessage(ctx context.Context, message *nats.Msg) {
-	caller, known := service.CallerOf(g.users, message.Subject)
+	caller, known := service.CallerOf(g.Users, message.Subject)
 	if !known {
 		respondTo(message, events.QueryReply{Error: service.BadCaller(message.Subject)})
 		return
@@ -94,7 +90,7 @@ func (g *gateway) takeMessage(ctx context.Context, message *nats.Msg) {
 	go func() { // a query may wait for news
 		defer call.Close()
 		name := message.Subject[strings.LastIndexByte(message.Subject, '.')+1:]
-		respondTo(message, g.answer(context.WithValue(ctx, callKey{}, call), caller, name, message.Data))
+		respondTo(message, g.Answer(call.Context(ctx), caller, name, message.Data))
 	}()
 }
 

@@ -60,7 +60,7 @@ func (g *gateway) query(query api.Query) handler {
 			writeRefusal(w, admission.TooLarge(caller, g.limits()))
 		} else if err != nil {
 			writeRefusal(w, caller.Refuse(events.CodeInvalid, "%v", err))
-		} else if reply := g.answer(r.Context(), caller, query.Name, data); reply.Error != nil {
+		} else if reply := g.Answer(r.Context(), caller, query.Name, data); reply.Error != nil {
 			writeRefusal(w, reply.Error)
 		} else {
 			writeJSON(w, http.StatusOK, reply.Result)

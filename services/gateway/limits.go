@@ -14,8 +14,6 @@ import (
 // those, and not in front of other users'.
 const workingPerUser = 4
 
-type callKey struct{}
-
 // limits does not wait for the state while the log is being folded, since every call passes here in turn.
 func (g *gateway) limits() events.Limits { return *g.knownLimits.Load() }
 
@@ -38,23 +36,9 @@ func (g *gateway) open(caller state.Caller, size int) (*throttle.Call, *events.R
 	if size > int(limits.RequestSize) {
 		return nil, admission.TooLarge(caller, limits)
 	}
-	call := g.desks.Open(user, limits.OpenCalls, workingPerUser)
+	call := g.calls.Open(user, limits.OpenCalls, workingPerUser)
 	if call == nil {
 		return nil, caller.Refuse(events.CodeRateLimit, "%s is at limits.open_calls, which is %d; send it again once some are answered", caller.User, limits.OpenCalls)
 	}
 	return call, nil
-}
-
-// work waits for the turn of the call in ctx, and returns what ends it.
-func work(ctx context.Context) (rest func()) {
-	call := ctx.Value(callKey{}).(*throttle.Call)
-	call.Work()
-	return call.Rest
-}
-
-// rest gives up the turn of the call in ctx, and returns what waits for another.
-func rest(ctx context.Context) (work func()) {
-	call := ctx.Value(callKey{}).(*throttle.Call)
-	call.Rest()
-	return call.Work
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth/berth/internal/api"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/throttle"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -25,20 +26,20 @@ func (g *gateway) streamTail(w http.ResponseWriter, r *http.Request, caller stat
 		return
 	}
 	nextPage := func() (events.EventsPage, error) {
-		defer work(r.Context())()
-		return g.tailPage(r.Context(), caller, t.EventsQuery, folded)
+		defer throttle.TakeTurn(r.Context())()
+		return g.TailPage(r.Context(), caller, t.EventsQuery, folded)
 	}
 	err = g.Log.CatchUp(r.Context())
 	if err == nil && t.Job != "" {
 		// A name must not come to mean a newer job halfway through.
-		err = g.withTarget(state.Lookup{Caller: caller}, t.Job, func(_ *state.State, target state.Target) { t.Job = cmp.Or(target.Job, target.Reference()) })
+		err = g.WithTarget(state.Lookup{Caller: caller}, t.Job, func(_ *state.State, target state.Target) { t.Job = cmp.Or(target.Job, target.Reference()) })
 	}
 	var page events.EventsPage
 	if err == nil {
 		page, err = nextPage()
 	}
 	if err != nil {
-		writeRefusal(w, asRefusal(caller, err))
+		writeRefusal(w, api.AsRefusal(caller, err))
 		return
 	}
 	if len(page.Events) == 0 && g.jobIsOver(t.Job, page.Next) {

@@ -2,9 +2,10 @@ package admission
 
 import (
 	"bytes"
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"net/url"
@@ -12,123 +13,149 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/cloudevents/sdk-go/v2/binding"
 	"github.com/cloudevents/sdk-go/v2/event"
-	jsonv2 "github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
+	cehttp "github.com/cloudevents/sdk-go/v2/protocol/http"
+	"github.com/cloudevents/sdk-go/v2/types"
 
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 
-func (r *Request) readEnvelope(header http.Header, body []byte) (in event.Event, err error) {
-	attributes := map[string]any{}
-	body = bytes.TrimPrefix(body, []byte("\xEF\xBB\xBF"))
-	binary := header.Get("Ce-Specversion") != "" && !strings.HasPrefix(header.Get("Content-Type"), "application/cloudevents")
-	if binary {
-		for key := range header {
-			if name, isAttribute := strings.CutPrefix(strings.ToLower(key), "ce-"); isAttribute {
-				attributes[name] = percentDecoded(header.Get(key))
-			}
-		}
-	} else if !readAttributes(body, attributes) {
-		return in, whyNoObject(body)
+const maxKeyBytes = 1024
+
+// readEnvelope reads a request with the SDK. The SDK's errors quote their input, which may hold a
+// secret, and rejections are stored. So explainEnvelope words the cause instead.
+func (r *Request) readEnvelope(header http.Header, body []byte) (event.Event, error) {
+	body = bytes.TrimPrefix(body, []byte("\uFEFF"))
+	binary := binaryAttributes(header)
+	in, ok := parseEvent(binary, body)
+	if !ok {
+		return in, r.explainEnvelope(binary, body)
 	}
-	if id, _ := attributes["id"].(string); len(id) <= maxKeyBytes && utf8.ValidString(id) {
-		r.ID = id
-	}
-	if err := checkAttributes(attributes); err != nil {
-		return in, err
-	}
-	structured := body
-	// The SDK cannot read data_base64 if a space comes before it.
-	if _, encoded := attributes["data_base64"]; binary || encoded {
-		structured, err = json.Marshal(attributes)
-		if err != nil {
-			return in, err
-		}
-	}
-	if err := parseEvent(structured, &in); err != nil {
-		// The parser goes on to quote its input, which may hold a secret, and rejections are stored.
-		cause, _, _ := strings.Cut(err.Error(), ", error found in")
-		return in, fmt.Errorf("%.300s", strings.Join(strings.Fields(cause), " "))
-	}
-	if binary {
-		in.DataEncoded = body
-	}
+	r.ID = in.ID()
 	return in, nil
 }
 
-// readAttributes leaves the data unread.
-func readAttributes(body []byte, into map[string]any) bool {
-	object := struct {
-		Data       jsontext.Value `json:"data"`
-		Attributes map[string]any `json:",embed"` //nolint:staticcheck // it does not know this option of version 2
-	}{Attributes: into}
-	err := jsonv2.Unmarshal(body, &object, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-	if object.Data != nil {
-		into["data"] = json.RawMessage(object.Data)
+// binaryAttributes returns the ce- headers of an event in the binary mode, or nil in the structured mode.
+func binaryAttributes(header http.Header) http.Header {
+	if header.Get("Ce-Specversion") == "" || strings.HasPrefix(header.Get("Content-Type"), "application/cloudevents") {
+		return nil
 	}
-	return err == nil
+	attributes := http.Header{}
+	for key := range header {
+		if strings.HasPrefix(key, "Ce-") {
+			attributes.Set(key, percentDecoded(header.Get(key)))
+		}
+	}
+	return attributes
 }
 
-// whyNoObject asks the slower decoder, whose complaints read better.
-func whyNoObject(body []byte) error {
-	err := json.Unmarshal(body, new(map[string]any))
-	if document.IsTooDeep(err) {
-		return document.ErrTooDeep
+// percentDecoded follows the bindings, which the SDK does not, but keeps a value whose sender did not encode it.
+func percentDecoded(value string) string {
+	decoded, err := url.PathUnescape(value)
+	if err != nil {
+		return value
 	}
-	if _, isSyntax := errors.AsType[*json.SyntaxError](err); isSyntax {
-		return fmt.Errorf("it is not JSON (%w), and it has no ce-specversion header", err)
-	}
-	return errors.New("it is not a JSON object; send one event in each request")
+	return decoded
 }
 
-func checkAttributes(attributes map[string]any) error {
+func parseEvent(binary http.Header, body []byte) (in event.Event, ok bool) {
+	// The SDK panics on some inputs, and no request may stop intake.
+	defer func() { _ = recover() }()
+	if binary != nil {
+		message := cehttp.NewMessage(binary, io.NopCloser(bytes.NewReader(body)))
+		read, err := binding.ToEvent(context.Background(), message)
+		if err != nil {
+			return in, false
+		}
+		in = *read
+	} else {
+		// The SDK would ignore text after the event, and misreads data_base64 after a space.
+		compact, err := json.Compact(body)
+		if err != nil || in.UnmarshalJSON(compact) != nil {
+			return in, false
+		}
+	}
+	_, isText := in.Extensions()[events.ExtensionEnvironment].(string)
+	hasBadEnvironment := !isText && in.Extensions()[events.ExtensionEnvironment] != nil
+	return in, in.Validate() == nil && in.SpecVersion() == event.CloudEventsVersionV1 && !hasBadEnvironment &&
+		isKey(in.ID()) && isKey(in.Source()) && isKey(in.Type())
+}
+
+func isKey(text string) bool { return len(text) <= maxKeyBytes && utf8.ValidString(text) }
+
+// explainEnvelope says what is wrong with an event that has been refused. It keeps the event's ID if there is one.
+func (r *Request) explainEnvelope(binary http.Header, body []byte) error {
+	attributes := map[string]any{}
+	for key := range binary {
+		attributes[strings.ToLower(strings.TrimPrefix(key, "Ce-"))] = binary.Get(key)
+	}
+	if binary == nil {
+		if err := readObject(body, &attributes); err != nil {
+			return err
+		}
+	}
+	if id, _ := attributes["id"].(string); isKey(id) {
+		r.ID = id
+	}
 	for _, name := range []string{"specversion", "id", "source", "type"} {
 		text, _ := attributes[name].(string)
 		if strings.TrimSpace(text) == "" {
-			return fmt.Errorf("%s is missing or is not a string; an event needs specversion (\"1.0\"), id, source and type", name)
+			return fmt.Errorf(`%s is missing or is not a string; an event needs specversion ("1.0"), id, source and type`,
+				name)
 		}
-		if len(text) > maxKeyBytes || !utf8.ValidString(text) {
+		if !isKey(text) {
 			return fmt.Errorf("%s must be UTF-8 text of at most %d bytes", name, maxKeyBytes)
 		}
 	}
 	if version := attributes["specversion"]; version != event.CloudEventsVersionV1 {
-		return fmt.Errorf("specversion is %.20q, and berth reads \"1.0\"", version)
+		return fmt.Errorf(`specversion is %.20q, and berth reads "1.0"`, version)
 	}
-	// The SDK would quote such a value, which may be misplaced data with a secret in it.
+	delete(attributes, "data")
 	for _, name := range slices.Sorted(maps.Keys(attributes)) {
-		switch attributes[name].(type) {
-		case map[string]any, []any:
-			if name != "data" {
-				return fmt.Errorf("%.40q is an object or a list, which only data may be", name)
-			}
-		case float64, bool:
-			if strings.EqualFold(name, events.ExtensionEnvironment) {
-				return errors.New("environment must be a string, in base64")
-			}
+		if err := explainAttribute(name, attributes[name]); err != nil {
+			return err
 		}
+	}
+	return errors.New("check its attributes: source and dataschema are URIs, datacontenttype is a media type, " +
+		"data that is not JSON is a string, and data_base64 is base64")
+}
+
+func readObject(body []byte, into *map[string]any) error {
+	_, err := json.Compact(body)
+	if json.DepthOf(err) > document.MaxDepth {
+		return document.ErrTooDeep
+	}
+	if err != nil {
+		return fmt.Errorf("it is not JSON (%s), and it has no ce-specversion header", json.Cause(err))
+	}
+	if json.Unmarshal(body, into) != nil {
+		return errors.New("it is not a JSON object; send one event in each request")
 	}
 	return nil
 }
 
-func parseEvent(structured []byte, into *event.Event) (err error) {
-	// The SDK panics on some inputs, and no request may stop intake.
-	defer func() {
-		if recover() != nil {
-			err = errors.New("an attribute has the wrong type")
+// explainAttribute quotes no value but a time, since any other may be misplaced data with a secret in it.
+func explainAttribute(name string, value any) error {
+	switch value := value.(type) {
+	case map[string]any, []any:
+		return fmt.Errorf("%.40q is an object or a list, which only data may be", name)
+	case float64, bool:
+		if strings.EqualFold(name, events.ExtensionEnvironment) {
+			return errors.New("environment must be a string, in base64")
 		}
-	}()
-	if err := into.UnmarshalJSON(structured); err != nil {
-		return err
+		if slices.Contains([]string{"subject", "time", "datacontenttype", "dataschema", "data_base64"}, name) {
+			return fmt.Errorf("%s must be a string", name)
+		}
+	case string:
+		if _, err := types.ParseTime(value); name == "time" && err != nil {
+			return fmt.Errorf("time is %.40q, which is not in the form of RFC 3339", value)
+		}
 	}
-	return into.Validate()
-}
-
-// percentDecoded follows the bindings, but keeps a value whose sender did not encode it.
-func percentDecoded(value string) string {
-	if decoded, err := url.PathUnescape(value); err == nil {
-		return decoded
+	if name != "data_base64" && !event.IsExtensionNameValid(name) {
+		return fmt.Errorf("%.40q cannot name an attribute; use letters and digits", name)
 	}
-	return value
+	return nil
 }

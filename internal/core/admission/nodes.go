@@ -1,60 +1,47 @@
 package admission
 
 import (
-	"fmt"
-	"slices"
+	"strings"
+	"unicode"
 
-	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
 
-// checkNodeNames holds node_names and exclude_nodes against each other and the fleet. It returns problems and warnings.
-func checkNodeNames(st *state.State, job events.JobSpec) (document.Problems, []string) {
-	var problems document.Problems
-	named := slices.Sorted(slices.Values(job.NodeNames))
-	for i, name := range job.ExcludeNodes {
-		if _, inBoth := slices.BinarySearch(named, name); inBoth {
-			problems.Add(fmt.Sprintf("exclude_nodes[%d]", i), "%s is also in node_names; keep one", name)
-		}
+func (d *decision) drainNode(data *events.NodeDrain) (Verdict, *events.Refusal) {
+	if refusal := checkReason(d.Caller, data.Reason); refusal != nil {
+		return Verdict{}, refusal
 	}
-	// A slip here would let the job run on the node to be avoided, but that node may also have been removed.
-	doubts := unknownNodes(st, "exclude_nodes", job.ExcludeNodes)
-	if unknown := unknownNodes(st, "node_names", job.NodeNames); job.WaitForCapacity {
-		doubts = append(unknown, doubts...)
-	} else {
-		problems = append(problems, unknown...)
+	if node := d.st.Node(data.Name); node != nil && node.Retired {
+		return d.refuse(events.CodeNotFound, "%s has been removed; berth node resume brings it back", data.Name)
 	}
-	var warnings []string
-	for _, doubt := range doubts {
-		warnings = append(warnings, doubt.String())
-	}
-	return problems, warnings
+	return d.nodeVerdict(data.Name, &events.NodeDrained{Name: data.Name, Reason: data.Reason, By: d.Caller.User})
 }
 
-// maxUnknownNodes is how many are told one by one, since each suggestion looks at every name in the fleet.
-const maxUnknownNodes = 3
+func (d *decision) resumeNode(data *events.NodeResume) (Verdict, *events.Refusal) {
+	return d.nodeVerdict(data.Name, &events.NodeResumed{Name: data.Name, By: d.Caller.User})
+}
 
-// unknownNodes finds the names that neither a node nor an offer has.
-func unknownNodes(st *state.State, key string, names []string) (problems document.Problems) {
-	exists := func(site *state.Site) bool { return site != nil && !site.Removed }
-	unknown := 0
-	for i, name := range names {
-		if exists(st.Node(name)) || exists(st.SiteOf(events.Task{Offer: name})) {
-			continue
-		}
-		unknown++
-		if unknown > maxUnknownNodes {
-			continue
-		}
-		advice := "berth nodes lists them"
-		if nearest := document.Nearest(name, state.NamesOf(st.Sites())); nearest != "" {
-			advice = "did you mean " + nearest + "?"
-		}
-		problems.Add(fmt.Sprintf("%s[%d]", key, i), "there is no node %s; %s", name, advice)
+func (d *decision) removeNode(data *events.NodeRemove) (Verdict, *events.Refusal) {
+	node := d.st.Node(data.Name)
+	if node != nil && node.Use.Tasks > 0 && !node.Removed && !data.Force {
+		return d.refuse(events.CodeInUse,
+			"tasks run on %s; drain it and let them end, or remove it with --force, which queues their jobs again",
+			data.Name)
 	}
-	if unknown > maxUnknownNodes {
-		problems.Add(key, "no node has %d more of these names; berth nodes lists them", unknown-maxUnknownNodes)
+	return d.nodeVerdict(data.Name, &events.NodeRemoved{Name: data.Name, By: d.Caller.User})
+}
+
+func checkReason(caller state.Caller, reason string) *events.Refusal {
+	if len(reason) > 500 || strings.ContainsFunc(reason, unicode.IsControl) {
+		return caller.Refuse(events.CodeInvalid, "reason: give one line of at most 500 bytes")
 	}
-	return problems
+	return nil
+}
+
+func (d *decision) nodeVerdict(name string, data any) (Verdict, *events.Refusal) {
+	if site := d.st.Node(name); site == nil || (site.Removed && !site.Retired) {
+		return d.refuse(events.CodeNotFound, "there is no node %.80q; berth nodes lists them", name)
+	}
+	return d.fleetVerdict(name, data), nil
 }

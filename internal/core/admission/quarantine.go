@@ -8,26 +8,26 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-func quarantine(st *state.State, r *Request, data *events.GPUQuarantine) (Verdict, *events.Refusal) {
-	_, id, refusal := findGPU(st, r.Caller, data.Node, data.GPU)
-	refusal = cmp.Or(refusal, checkReason(r.Caller, data.Reason))
+func (d *decision) quarantineGPU(data *events.GPUQuarantine) (Verdict, *events.Refusal) {
+	_, id, refusal := findGPU(d.st, d.Caller, data.Node, data.GPU)
+	refusal = cmp.Or(refusal, checkReason(d.Caller, data.Reason))
 	if refusal != nil {
 		return Verdict{}, refusal
 	}
-	reason := cmp.Or(data.Reason, "by "+r.Caller.User)
-	return r.fleetVerdict(data.Node, &events.GPUQuarantined{Node: data.Node, GPU: id, Reason: reason, By: r.Caller.User}), nil
+	reason := cmp.Or(data.Reason, "by "+d.Caller.User)
+	return d.fleetVerdict(data.Node, &events.GPUQuarantined{Node: data.Node, GPU: id, Reason: reason, By: d.Caller.User}), nil
 }
 
 // clearGPU takes a device that is not quarantined too, since the request may be a repeat.
-func clearGPU(st *state.State, r *Request, data *events.GPUClear) (Verdict, *events.Refusal) {
-	site, id, refusal := findGPU(st, r.Caller, data.Node, data.GPU)
+func (d *decision) clearGPU(data *events.GPUClear) (Verdict, *events.Refusal) {
+	site, id, refusal := findGPU(d.st, d.Caller, data.Node, data.GPU)
 	if refusal != nil {
 		return Verdict{}, refusal
 	}
 	if site.Quarantines[id] == "" && site.QuarantineOf(id) != "" {
-		return Verdict{}, r.Caller.Refuse(events.CodeInvalid, "%s is a slice of a quarantined card; clear %s", id, site.GPUs[site.IndexOf(id)].Parent)
+		return d.refuse(events.CodeInvalid, "%s is a slice of a quarantined card; clear %s", id, site.GPUs[site.IndexOf(id)].Parent)
 	}
-	return r.fleetVerdict(data.Node, &events.GPUCleared{Node: data.Node, GPU: id, By: r.Caller.User}), nil
+	return d.fleetVerdict(data.Node, &events.GPUCleared{Node: data.Node, GPU: id, By: d.Caller.User}), nil
 }
 
 // findGPU takes an ID or a card's index. A quarantined card may no longer be among the node's.

@@ -61,44 +61,44 @@ func mayNeverHaveRun(job *state.Job) bool {
 }
 
 // rerun accepts a new job for each one that has ended, and answers with their IDs.
-func (b *Batch) rerun(st *state.State, r *Request, data *events.JobRerun, now time.Time) (Verdict, *events.Refusal) {
-	applied := &events.RequestApplied{Request: r.Type}
-	keyOf := func(position int) string { return deriveID("job", r.id, strconv.Itoa(position)) }
-	for entry := st.EntryByKey(keyOf(0)); entry != nil; entry = st.EntryByKey(keyOf(len(applied.Jobs))) {
-		noteRerun(applied, st.Open(entry).Accepted)
+func (d *decision) rerun(data *events.JobRerun) (Verdict, *events.Refusal) {
+	applied := &events.RequestApplied{Request: d.Type}
+	keyOf := func(position int) string { return deriveID("job", d.id, strconv.Itoa(position)) }
+	for entry := d.st.EntryByKey(keyOf(0)); entry != nil; entry = d.st.EntryByKey(keyOf(len(applied.Jobs))) {
+		noteRerun(applied, d.st.Open(entry).Accepted)
 	}
 	if applied.Changed > 0 {
-		return r.unstored(r.Caller.Team, r.id, applied, nil, now), nil
+		return d.unstored(d.Caller.Team, d.id, applied, nil), nil
 	}
 
-	_, picks, refusal := r.selectJobs(st, data.Target)
+	_, picks, refusal := d.selectJobs(data.Target)
 	if refusal != nil {
 		return Verdict{}, refusal
 	}
-	originals, refusal := originalsOf(st, r.Caller, picks, data.Failed)
+	originals, refusal := originalsOf(d.st, d.Caller, picks, data.Failed)
 	if refusal != nil {
 		return Verdict{}, refusal
 	}
 	var facts []events.Event
 	reruns := map[string]string{}
 	for i, old := range originals {
-		admitted, refusal := b.checkRerun(st, r.Caller, old, data.Changes, reruns, now)
+		admitted, refusal := d.batch.checkRerun(d.st, d.Caller, old, data.Changes, reruns, d.now)
 		if refusal != nil {
 			return Verdict{}, refusal
 		}
-		accepted := r.accept(st, keyOf(i), admitted)
+		accepted := d.accept(keyOf(i), admitted)
 		accepted.Environment = old.Environment
 		if old.entry.InArray() != nil {
 			accepted.Name = old.entry.Name // a name that came from the program must go on meaning the whole array
 		}
-		fact := r.fact(accepted.ID, accepted)
+		fact := d.fact(accepted.ID, accepted)
 		if sub := old.entry.Submission(); sub != nil {
 			accepted.Array = sub.Array
 			members := &events.ArrayAccepted{JobAccepted: *accepted, Indices: old.members, Limit: sub.Limit, Tag: sub.Tag}
-			if refusal := checkArraySize(r.Caller, members); refusal != nil {
+			if refusal := checkArraySize(d.Caller, members); refusal != nil {
 				return Verdict{}, refusal
 			}
-			fact = r.fact(sub.Array, members)
+			fact = d.fact(sub.Array, members)
 		} else {
 			accepted.Replaces, reruns[old.ID] = old.ID, accepted.ID
 		}
@@ -106,7 +106,7 @@ func (b *Batch) rerun(st *state.State, r *Request, data *events.JobRerun, now ti
 		noteRerun(applied, fact)
 	}
 	applied.Skipped = countOf(picks) - applied.Changed
-	return r.unstored(r.Caller.Team, r.id, applied, facts, now), nil
+	return d.unstored(d.Caller.Team, d.id, applied, facts), nil
 }
 
 func noteRerun(applied *events.RequestApplied, fact events.Event) {

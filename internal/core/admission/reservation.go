@@ -15,38 +15,38 @@ import (
 )
 
 // reserve passes a valid request on to the matcher, whose grant or refusal is the verdict.
-func reserve(st *state.State, r *Request, asked *events.ReservationSpec, now time.Time) (Verdict, *events.Refusal) {
-	if first := st.Reservation(r.id); first != nil {
-		return repeatReserve(r, first, asked)
+func (d *decision) reserve(asked *events.ReservationSpec) (Verdict, *events.Refusal) {
+	if first := d.st.Reservation(d.id); first != nil {
+		return d.repeatReserve(first, asked)
 	}
-	team := cmp.Or(asked.Team, r.Caller.Team)
+	team := cmp.Or(asked.Team, d.Caller.Team)
 	start, end, problems := time.Time{}, time.Time{}, jobspec.ValidateReservation(asked)
 	if len(problems) == 0 {
-		start, end, problems = jobspec.Window(asked, now)
+		start, end, problems = jobspec.Window(asked, d.now)
 	}
 	for i, name := range asked.NodeNames {
-		if site := st.Node(name); len(problems) == 0 && (site == nil || site.Removed) {
+		if site := d.st.Node(name); len(problems) == 0 && (site == nil || site.Removed) {
 			problems.Add(fmt.Sprintf("node_names[%d]", i), "there is no node %s; berth nodes lists them", name)
 		}
 	}
-	problems = append(problems, unknownBackends(st, asked.Backends)...)
+	problems = append(problems, unknownBackends(d.st, asked.Backends)...)
 	if len(problems) > 0 {
-		return Verdict{}, Refuse(r.Caller, events.CodeInvalid, problems)
+		return Verdict{}, Refuse(d.Caller, events.CodeInvalid, problems)
 	}
-	if team != r.Caller.Team && !r.Caller.Admin {
-		return Verdict{}, r.Caller.Refuse(events.CodeForbidden, "only an admin can reserve for another team")
+	if team != d.Caller.Team && !d.Caller.Admin {
+		return d.refuse(events.CodeForbidden, "only an admin can reserve for another team")
 	}
-	if other := st.NamedReservation(team, asked.Name); other != nil && !other.Over() && (other.End.After(now) || other.Grant == nil) {
-		return Verdict{}, r.Caller.Refuse(events.CodeInUse, "team %s has a reservation %s until %s; choose another name, or extend that one",
+	if other := d.st.NamedReservation(team, asked.Name); other != nil && !other.Over() && (other.End.After(d.now) || other.Grant == nil) {
+		return d.refuse(events.CodeInUse, "team %s has a reservation %s until %s; choose another name, or extend that one",
 			team, asked.Name, events.FormatTime(other.End))
 	}
-	if booked := countBooked(st, team); booked >= mostReservations && !r.Caller.Admin {
-		return Verdict{}, r.Caller.Refuse(events.CodeTeamLimit, "team %s has %d reservations to come, and its members can make %d; release some", team, booked, mostReservations)
+	if booked := countBooked(d.st, team); booked >= mostReservations && !d.Caller.Admin {
+		return d.refuse(events.CodeTeamLimit, "team %s has %d reservations to come, and its members can make %d; release some", team, booked, mostReservations)
 	}
-	verdict := r.verdictFor(team, r.id, &events.ReservationRequested{
-		ID: r.id, Name: asked.Name, User: r.Caller.User, ByAdmin: r.Caller.Admin, Spec: *asked, Start: start, End: end,
+	verdict := d.verdictFor(team, d.id, &events.ReservationRequested{
+		ID: d.id, Name: asked.Name, User: d.Caller.User, ByAdmin: d.Caller.Admin, Spec: *asked, Start: start, End: end,
 	})
-	verdict.Awaits = &Answer{Reservation: r.id}
+	verdict.Awaits = &Answer{Reservation: d.id}
 	return verdict, nil
 }
 
@@ -62,19 +62,19 @@ func countBooked(st *state.State, team string) (count int) {
 	return count
 }
 
-func repeatReserve(r *Request, first *state.Reservation, asked *events.ReservationSpec) (Verdict, *events.Refusal) {
+func (d *decision) repeatReserve(first *state.Reservation, asked *events.ReservationSpec) (Verdict, *events.Refusal) {
 	// A request that was read always encodes.
 	was, _ := json.Marshal(first.Spec)
 	is, _ := json.Marshal(asked)
 	switch {
 	case string(was) != string(is):
-		return Verdict{}, r.Caller.Refuse(events.CodeKeyConflict, "the key %q already belongs to the reservation %s, which asks for something else; use a new key", r.ID, first.Name)
+		return d.refuse(events.CodeKeyConflict, "the key %q already belongs to the reservation %s, which asks for something else; use a new key", d.ID, first.Name)
 	case first.Grant != nil:
 		return Verdict{Fact: *first.Grant, Repeat: true}, nil
 	case first.Over():
-		return Verdict{}, r.Caller.Refuse(events.CodeAlreadyEnded, "%s %s, before it was granted", first.Name, first.HowItEnded())
+		return d.refuse(events.CodeAlreadyEnded, "%s %s, before it was granted", first.Name, first.HowItEnded())
 	}
-	return Verdict{Repeat: true, Awaits: &Answer{Reservation: r.id}}, nil
+	return Verdict{Repeat: true, Awaits: &Answer{Reservation: d.id}}, nil
 }
 
 func ownReservation(st *state.State, caller state.Caller, reference string) (*state.Reservation, *events.Refusal) {
@@ -88,45 +88,45 @@ func ownReservation(st *state.State, caller state.Caller, reference string) (*st
 	return found, refusal
 }
 
-func extend(st *state.State, r *Request, asked *events.ReservationExtend, now time.Time) (Verdict, *events.Refusal) {
-	own, refusal := ownReservation(st, r.Caller, asked.ID)
+func (d *decision) extend(asked *events.ReservationExtend) (Verdict, *events.Refusal) {
+	own, refusal := ownReservation(d.st, d.Caller, asked.ID)
 	if refusal != nil {
 		return Verdict{}, refusal
 	}
-	answer := &Answer{Reservation: own.ID, Extension: r.id}
-	if granted, found := own.Extended[r.id]; found || own.IndexOfExtension(r.id) >= 0 {
+	answer := &Answer{Reservation: own.ID, Extension: d.id}
+	if granted, found := own.Extended[d.id]; found || own.IndexOfExtension(d.id) >= 0 {
 		if found {
 			answer = nil
 		}
 		return Verdict{Fact: granted, Repeat: true, Awaits: answer}, nil
 	}
-	until, problems := jobspec.NewEnd(asked, now)
+	until, problems := jobspec.NewEnd(asked, d.now)
 	switch {
 	case len(problems) > 0:
-		return Verdict{}, Refuse(r.Caller, events.CodeInvalid, problems)
+		return Verdict{}, Refuse(d.Caller, events.CodeInvalid, problems)
 	case own.Over():
-		return Verdict{}, r.Caller.Refuse(events.CodeAlreadyEnded, "%s %s; make a new reservation", own.Name, own.HowItEnded())
+		return d.refuse(events.CodeAlreadyEnded, "%s %s; make a new reservation", own.Name, own.HowItEnded())
 	case own.Grant == nil:
-		return Verdict{}, r.Caller.Refuse(events.CodeInvalid, "%s has not been granted yet; is the matcher running?", own.Name)
+		return d.refuse(events.CodeInvalid, "%s has not been granted yet; is the matcher running?", own.Name)
 	}
-	verdict := r.verdictFor(own.Team, own.ID, &events.ReservationExtending{
-		ID: own.ID, Name: own.Name, Extension: r.id, By: r.Caller.User, ByAdmin: r.Caller.Admin, For: asked.For, Until: until,
+	verdict := d.verdictFor(own.Team, own.ID, &events.ReservationExtending{
+		ID: own.ID, Name: own.Name, Extension: d.id, By: d.Caller.User, ByAdmin: d.Caller.Admin, For: asked.For, Until: until,
 	})
 	verdict.Awaits = answer
 	return verdict, nil
 }
 
-func release(st *state.State, r *Request, asked *events.ReservationRelease) (Verdict, *events.Refusal) {
-	own, refusal := ownReservation(st, r.Caller, asked.ID)
+func (d *decision) release(asked *events.ReservationRelease) (Verdict, *events.Refusal) {
+	own, refusal := ownReservation(d.st, d.Caller, asked.ID)
 	switch {
 	case refusal != nil:
 		return Verdict{}, refusal
 	case own.Release != nil:
 		return Verdict{Fact: *own.Release, Repeat: true}, nil
 	case own.Over():
-		return Verdict{}, r.Caller.Refuse(events.CodeAlreadyEnded, "%s %s", own.Name, own.HowItEnded())
+		return d.refuse(events.CodeAlreadyEnded, "%s %s", own.Name, own.HowItEnded())
 	}
-	return r.verdictFor(own.Team, own.ID, &events.ReservationReleased{ID: own.ID, Name: own.Name, By: r.Caller.User}), nil
+	return d.verdictFor(own.Team, own.ID, &events.ReservationReleased{ID: own.ID, Name: own.Name, By: d.Caller.User}), nil
 }
 
 // PlanReservation returns a copy of a reservation as it would stand after a request.
@@ -142,6 +142,7 @@ func PlanReservation(st *state.State, caller state.Caller, query events.Reservat
 	default:
 		return nil, caller.Refuse(events.CodeInvalid, "give exactly one of create, extend and release")
 	}
+	r.Type = typeOf(r.Data)
 	fact := Decide(st, r, now).Fact
 	facts, planned := []events.Event{fact}, st.Reservation(fact.Subject)
 	switch data := fact.Data.(type) {
@@ -207,22 +208,22 @@ func stageWarnings(st *state.State, caller state.Caller, job events.JobSpec, now
 	return []string{"the stage takes no reserved node, and every node that could run it is reserved before it would end; give the job a shorter time limit, or leave a node unreserved"}
 }
 
-// checkReserved keeps a running job from being given more time than its nodes have before a reservation.
-func checkReserved(caller state.Caller, st *state.State, job *state.Job, limit time.Duration, now time.Time) *events.Refusal {
-	longer := *job
-	longer.JobAccepted = new(*job.JobAccepted)
-	longer.Spec.Time = events.Duration(limit)
-	was, gone := job.GoneBy(now), longer.GoneBy(now)
-	if job.Spec.Preemptible || was.IsZero() || (!gone.IsZero() && !gone.After(was)) {
-		return nil
+// Answer identifies what a request about a reservation waits for.
+type Answer struct{ Reservation, Extension string }
+
+// SettledBy reports whether a fact grants the request, or ends its reservation.
+func (a *Answer) SettledBy(fact events.Event) bool {
+	switch data := fact.Data.(type) {
+	case *events.ReservationExtended:
+		return *a == Answer{data.ID, data.Extension}
+	case *events.ReservationGranted, *events.ReservationReleased, *events.ReservationClosed:
+		return fact.Subject == a.Reservation
 	}
-	for _, task := range job.Last().Tasks {
-		for _, booked := range st.SiteOf(task).Reservations {
-			if booked != job.Last().Reservation && booked.End.After(now) && (gone.IsZero() || gone.After(booked.Start)) {
-				return caller.Refuse(events.CodeInUse, "time: %s is reserved for %s (team %s) from %s, and the job must be gone by then",
-					task.Node, booked.Name, booked.Team, events.FormatTime(booked.Start))
-			}
-		}
-	}
-	return nil
+	return false
+}
+
+// RefusedBy reports whether a fact is the matcher's refusal of that very request.
+func (a *Answer) RefusedBy(fact events.Event) bool {
+	refused, ok := fact.Data.(*events.ReservationRefused)
+	return ok && *a == Answer{refused.ID, refused.Extension}
 }

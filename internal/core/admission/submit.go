@@ -14,20 +14,20 @@ import (
 // mostArrayBytes bounds an array's spec times its members, since subscribers get the spec with each member.
 const mostArrayBytes = 2 * events.GB
 
-func (b *Batch) submit(st *state.State, r *Request, job *events.JobSpec, now time.Time) (Verdict, *events.Refusal) {
-	if first := st.EntryByKey(r.id); first != nil {
-		return r.repeat(st, first, r.digest)
+func (d *decision) submit(job *events.JobSpec) (Verdict, *events.Refusal) {
+	if first := d.st.EntryByKey(d.id); first != nil {
+		return d.repeat(first, d.digest)
 	}
-	if first := st.EntryByKey(r.firstMemberKey); first != nil && first.InArray() != nil {
-		return r.repeatMembers(st, first, *job)
+	if first := d.st.EntryByKey(d.firstMemberKey); first != nil && first.InArray() != nil {
+		return d.repeatMembers(first, *job)
 	}
-	admitted, refusal := b.check(st, r.Caller, *job, now)
+	admitted, refusal := d.batch.check(d.st, d.Caller, *job, d.now)
 	if refusal != nil {
 		return Verdict{}, refusal
 	}
-	accepted := r.accept(st, r.id, admitted)
+	accepted := d.accept(d.id, admitted)
 	if !job.IsArray() {
-		return Verdict{Fact: r.fact(accepted.ID, accepted)}, checkRoomInArray(st, r.Caller, job)
+		return Verdict{Fact: d.fact(accepted.ID, accepted)}, checkRoomInArray(d.st, d.Caller, job)
 	}
 	const tagLength = 10
 	accepted.Array = accepted.ID
@@ -36,7 +36,7 @@ func (b *Batch) submit(st *state.State, r *Request, job *events.JobSpec, now tim
 	if len(job.AfterEach) > 0 {
 		array.SpecBytes += rangeBytes * int64(len(array.Indices)*len(job.AfterEach))
 	}
-	return Verdict{Fact: r.fact(accepted.ID, array)}, checkArraySize(r.Caller, array)
+	return Verdict{Fact: d.fact(accepted.ID, array)}, checkArraySize(d.Caller, array)
 }
 
 // check is Check, and whether the job could ever fit.
@@ -58,13 +58,13 @@ func (b *Batch) couldEverFit(st *state.State, caller state.Caller, job *events.J
 	return true
 }
 
-func (r *Request) accept(st *state.State, key string, admitted Admitted) *events.JobAccepted {
+func (d *decision) accept(key string, admitted Admitted) *events.JobAccepted {
 	accepted := &events.JobAccepted{
-		ID: key, Unkeyed: r.unkeyed, Name: nameOf(admitted.Spec), User: r.Caller.User, Spec: admitted.Spec, SpecBytes: admitted.specBytes,
-		SpecDigest: r.digest, Warnings: admitted.Warnings, Resolved: admitted.resolved, Reservation: admitted.reservation, ReservedOn: admitted.reservedOn,
+		ID: key, Unkeyed: d.unkeyed, Name: nameOf(admitted.Spec), User: d.Caller.User, Spec: admitted.Spec, SpecBytes: admitted.specBytes,
+		SpecDigest: d.digest, Warnings: admitted.Warnings, Resolved: admitted.resolved, Reservation: admitted.reservation, ReservedOn: admitted.reservedOn,
 	}
-	if st.Expired() > 0 { // the key may have had a job before, whose output and facts are still about
-		accepted.ID, accepted.Key = deriveID("job", key, strconv.Itoa(st.Expired())), key
+	if d.st.Expired() > 0 { // the key may have had a job before, whose output and facts are still about
+		accepted.ID, accepted.Key = deriveID("job", key, strconv.Itoa(d.st.Expired())), key
 	}
 	return accepted
 }
@@ -91,10 +91,10 @@ func checkArraySize(caller state.Caller, array *events.ArrayAccepted) *events.Re
 }
 
 // repeat answers a request whose key has been used.
-func (r *Request) repeat(st *state.State, first *state.Entry, digest string) (Verdict, *events.Refusal) {
-	job := st.Open(first)
-	if job.SpecDigest != digest || job.Team != r.Caller.Team || job.User != r.Caller.User {
-		return Verdict{}, r.keyConflict(job.ID)
+func (d *decision) repeat(first *state.Entry, digest string) (Verdict, *events.Refusal) {
+	job := d.st.Open(first)
+	if job.SpecDigest != digest || job.Team != d.Caller.Team || job.User != d.Caller.User {
+		return Verdict{}, d.keyConflict(job.ID)
 	}
 	return Verdict{Fact: job.Accepted, Repeat: true}, nil
 }
@@ -104,15 +104,15 @@ func (r *Request) keyConflict(job string) *events.Refusal {
 }
 
 // repeatMembers answers for an array that the log has as separate jobs, under the keys KEY#0, KEY#1 and so on.
-func (r *Request) repeatMembers(st *state.State, first *state.Entry, job events.JobSpec) (Verdict, *events.Refusal) {
+func (d *decision) repeatMembers(first *state.Entry, job events.JobSpec) (Verdict, *events.Refusal) {
 	array := first.InArray()
 	indices, limit, _ := job.Members()
 	job.Array = &events.ArrayMember{Name: first.Array, Index: first.Index, Limit: limit}
-	verdict, refusal := r.repeat(st, first, digest(jobspec.Normalize(job)))
+	verdict, refusal := d.repeat(first, digest(jobspec.Normalize(job)))
 	if refusal != nil || !slices.Equal(indices, array.Indices) {
-		return Verdict{}, r.keyConflict(first.ID)
+		return Verdict{}, d.keyConflict(first.ID)
 	}
-	accepted := &events.ArrayAccepted{JobAccepted: *st.Open(first).JobAccepted, Indices: indices, Limit: limit, Tag: first.Array, Separate: true}
+	accepted := &events.ArrayAccepted{JobAccepted: *d.st.Open(first).JobAccepted, Indices: indices, Limit: limit, Tag: first.Array, Separate: true}
 	accepted.ID, accepted.Array = array.ID, array.ID
 	verdict.Fact.Subject, verdict.Fact.Data = array.ID, accepted
 	return verdict, nil

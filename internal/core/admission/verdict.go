@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"reflect"
 	"strconv"
 	"time"
 
@@ -39,26 +38,6 @@ func Acceptance(fact events.Event) *events.JobAccepted {
 	return accepted
 }
 
-// Answer identifies what a request about a reservation waits for.
-type Answer struct{ Reservation, Extension string }
-
-// SettledBy reports whether a fact grants the request, or ends its reservation.
-func (a *Answer) SettledBy(fact events.Event) bool {
-	switch data := fact.Data.(type) {
-	case *events.ReservationExtended:
-		return *a == Answer{data.ID, data.Extension}
-	case *events.ReservationGranted, *events.ReservationReleased, *events.ReservationClosed:
-		return fact.Subject == a.Reservation
-	}
-	return false
-}
-
-// RefusedBy reports whether a fact is the matcher's refusal of that very request.
-func (a *Answer) RefusedBy(fact events.Event) bool {
-	refused, ok := fact.Data.(*events.ReservationRefused)
-	return ok && *a == Answer{refused.ID, refused.Extension}
-}
-
 // Decide gives the verdict on a request. For an accepted job, the caller stores the
 // request's environment and fills in its name before it writes the fact.
 func Decide(st *state.State, r *Request, now time.Time) Verdict { return new(Batch).Decide(st, r, now) }
@@ -71,47 +50,41 @@ type Batch struct {
 
 // Decide is as the function of that name.
 func (b *Batch) Decide(st *state.State, r *Request, now time.Time) Verdict {
-	verdict, refusal, now := Verdict{}, r.Refusal, now.UTC()
-	if replaced := st.Replaced(r.Caller.User); replaced > 0 { // the keys of an earlier user of that name are not this one's
+	var verdict Verdict
+	refusal := r.Refusal
+	// The keys of an earlier user of that name are not this one's.
+	if replaced := st.Replaced(r.Caller.User); replaced > 0 {
 		r = new(*r)
-		r.id, r.firstMemberKey = deriveID("successor", r.id, strconv.FormatUint(replaced, 10)), ""
+		r.id = deriveID("successor", r.id, strconv.FormatUint(replaced, 10))
+		r.firstMemberKey = ""
 	}
 	if refusal == nil {
-		switch data := r.Data.(type) {
-		case *events.JobSpec:
-			verdict, refusal = b.submit(st, r, data, now)
-		case *events.JobCancel:
-			verdict, refusal = cancel(st, r, data, now)
-		case *events.JobPause:
-			verdict, refusal = pause(st, r, data, now)
-		case *events.JobResume:
-			verdict, refusal = resume(st, r, data, now)
-		case *events.JobRequeue:
-			verdict, refusal = requeue(st, r, data, now)
-		case *events.JobSignal:
-			verdict, refusal = signal(st, r, data, now)
-		case *events.JobRerun:
-			verdict, refusal = b.rerun(st, r, data, now)
-		case *events.SecretSet:
-			verdict, refusal = setSecret(st, r, data)
-		case *events.SecretRemove:
-			verdict, refusal = removeSecret(st, r, data)
-		case *events.JobUpdate:
-			verdict, refusal = update(st, r, data, now)
-		case *events.ReservationSpec:
-			verdict, refusal = reserve(st, r, data, now)
-		case *events.ReservationExtend:
-			verdict, refusal = extend(st, r, data, now)
-		case *events.ReservationRelease:
-			verdict, refusal = release(st, r, data)
-		default:
-			verdict, refusal = administer(st, r)
-		}
+		verdict, refusal = (&decision{Request: r, st: st, now: now.UTC(), batch: b}).decide()
 	}
 	if refusal != nil {
 		return Verdict{Fact: r.Reject(refusal)}
 	}
 	return verdict
+}
+
+// decision is one request, with the state and the time at which it is decided.
+type decision struct {
+	*Request
+	st    *state.State
+	now   time.Time
+	batch *Batch
+}
+
+func (d *decision) decide() (Verdict, *events.Refusal) {
+	h := handlers[d.Type]
+	if h.adminsOnly && !d.Caller.Admin {
+		return d.refuse(events.CodeForbidden, "only an admin can change teams and nodes")
+	}
+	return h.decide(d)
+}
+
+func (d *decision) refuse(code events.Code, format string, args ...any) (Verdict, *events.Refusal) {
+	return Verdict{}, d.Caller.Refuse(code, format, args...)
 }
 
 // Reject returns the fact that refuses the request.
@@ -138,49 +111,7 @@ func (r *Request) verdictFor(team, subject string, data any) Verdict {
 	return Verdict{Fact: fact}
 }
 
-func (r *Request) secret(name string, shared bool) events.Secret {
-	return events.Secret{Name: name, User: r.Caller.User, Shared: shared}
-}
-
-// mostSecrets bounds those that one user's jobs can use, since none ever expires.
-const mostSecrets = 1000
-
-func setSecret(st *state.State, r *Request, data *events.SecretSet) (Verdict, *events.Refusal) {
-	secret := r.secret(data.Name, data.Shared)
-	if !st.HasSecret(state.KeyOfSecret(r.Caller.Team, secret)) && len(st.Secrets(r.Caller.Team, r.Caller.User)) >= mostSecrets {
-		return Verdict{}, r.Caller.Refuse(events.CodeTooLarge, "you have %d secrets, with those that your team shares, which is the limit; remove some", mostSecrets)
-	}
-	return Verdict{Fact: r.fact(data.Name, &events.SecretStored{Secret: secret})}, nil
-}
-
-func removeSecret(st *state.State, r *Request, data *events.SecretRemove) (Verdict, *events.Refusal) {
-	secret := r.secret(data.Name, data.Shared)
-	if !st.HasSecret(state.KeyOfSecret(r.Caller.Team, secret)) {
-		owner := "you have"
-		if data.Shared {
-			owner = "your team shares"
-		}
-		return Verdict{}, r.Caller.Refuse(events.CodeNotFound, "%s no secret %.80q; berth secret list shows them", owner, data.Name)
-	}
-	return Verdict{Fact: r.fact(data.Name, &events.SecretRemoved{Secret: secret})}, nil
-}
-
-// FinishAbandoned ends the jobs that were cancelled with nothing running, or whose dependency
-// has failed. It is a second step because a placement may land just before the cancellation,
-// and the launcher then has the last word.
-func FinishAbandoned(st *state.State) []events.Event {
-	var facts []events.Event
-	for _, job := range st.Abandoned() {
-		facts = append(facts, job.Facts(&events.JobFinished{Name: job.Name, Outcome: job.AbandonedOutcome()})...)
-	}
-	return facts
-}
-
-// ChangeSettings returns the fact that puts a policy in force, unless it already is.
-func ChangeSettings(st *state.State, policy events.Policy) []events.Event {
-	policy = jobspec.FillPolicy(policy)
-	if reflect.DeepEqual(policy, st.Policy) {
-		return nil
-	}
-	return []events.Event{{Team: events.FleetTeam, Subject: "policy", Data: &events.SettingsChanged{Policy: policy}}}
+// fleetVerdict is a fact that everyone may see, since it bears on everyone's place in line.
+func (r *Request) fleetVerdict(subject string, data any) Verdict {
+	return r.verdictFor(events.FleetTeam, subject, data)
 }

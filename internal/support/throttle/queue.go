@@ -11,12 +11,12 @@ type Queue[Item any] struct {
 	maxItems, maxBytes int
 
 	mu     sync.Mutex
-	lines  map[string]*line[Item]
+	byUser map[string]*userQueue[Item]
 	turns  []string
 	filled chan struct{}
 }
 
-type line[Item any] struct {
+type userQueue[Item any] struct {
 	items []sized[Item]
 	bytes int
 }
@@ -28,17 +28,17 @@ type sized[Item any] struct {
 
 // NewQueue returns a queue that holds so much for each user.
 func NewQueue[Item any](maxItems, maxBytes int) *Queue[Item] {
-	return &Queue[Item]{maxItems: maxItems, maxBytes: maxBytes, lines: map[string]*line[Item]{}, filled: make(chan struct{}, 1)}
+	return &Queue[Item]{maxItems: maxItems, maxBytes: maxBytes, byUser: map[string]*userQueue[Item]{}, filled: make(chan struct{}, 1)}
 }
 
 // Put adds an item, unless its user has too much waiting.
 func (q *Queue[Item]) Put(user string, item Item, bytes int) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	waiting := q.lines[user]
+	waiting := q.byUser[user]
 	if waiting == nil {
-		waiting = &line[Item]{}
-		q.lines[user], q.turns = waiting, append(q.turns, user)
+		waiting = &userQueue[Item]{}
+		q.byUser[user], q.turns = waiting, append(q.turns, user)
 	} else if len(waiting.items) >= q.maxItems || waiting.bytes+bytes > q.maxBytes {
 		return false
 	}
@@ -72,12 +72,12 @@ func (q *Queue[Item]) take() (item Item, ok bool) {
 		return item, false
 	}
 	user := q.turns[0]
-	waiting := q.lines[user]
+	waiting := q.byUser[user]
 	first := waiting.items[0]
 	waiting.items[0] = sized[Item]{} // the array outlives it
 	waiting.items, waiting.bytes, q.turns = waiting.items[1:], waiting.bytes-first.bytes, q.turns[1:]
 	if len(waiting.items) == 0 {
-		delete(q.lines, user)
+		delete(q.byUser, user)
 	} else {
 		q.turns = append(q.turns, user)
 	}

@@ -48,28 +48,28 @@ func TestUsersTakeTurnsAndEachHasABound(t *testing.T) {
 		item, _ := q.Next(t.Context())
 		taken = append(taken, item)
 	}
-	if want := []string{"a1", "b1", "c1", "a2", "b2", "a3"}; !slices.Equal(taken, want) || len(q.lines) > 0 {
+	if want := []string{"a1", "b1", "c1", "a2", "b2", "a3"}; !slices.Equal(taken, want) || len(q.byUser) > 0 {
 		t.Errorf("got %v, want %v and no line left", taken, want)
 	}
 }
 
 func TestOneUsersCallsLeaveAnothersDeskFree(t *testing.T) {
-	var desks Desks
-	first, second := desks.Open("a", 2, 1), desks.Open("a", 2, 1)
-	if desks.Open("a", 2, 1) != nil {
+	var calls Calls
+	first, second := calls.Open("a", 2, 1), calls.Open("a", 2, 1)
+	if calls.Open("a", 2, 1) != nil {
 		t.Error("a third call is open")
 	}
-	first.Work()
-	other := desks.Open("b", 2, 1)
-	other.Work()
-	other.Rest()
-	first.Rest()
-	second.Work()
-	second.Rest()
+	first.beginTurn()
+	other := calls.Open("b", 2, 1)
+	other.beginTurn()
+	other.endTurn()
+	first.endTurn()
+	second.beginTurn()
+	second.endTurn()
 	for _, call := range []*Call{first, second, other} {
 		call.Close()
 	}
-	if len(desks.desks) > 0 {
-		t.Errorf("%d desks are left", len(desks.desks))
+	if len(calls.byUser) > 0 {
+		t.Errorf("%d calls are left", len(calls.byUser))
 	}
 }

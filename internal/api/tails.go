@@ -1,4 +1,4 @@
-package gateway
+package api
 
 import (
 	"cmp"
@@ -14,77 +14,78 @@ import (
 
 // events returns a page of facts. A tail is a run of such pages, each asked for by the
 // position at which the last ended, so it resumes on any gateway without a gap.
-func (g *gateway) events(ctx context.Context, caller state.Caller, q events.EventsQuery) (events.EventsPage, error) {
-	return g.tailPage(ctx, caller, q, false)
+func (s *Server) events(ctx context.Context, caller state.Caller, q events.EventsQuery) (events.EventsPage, error) {
+	return s.TailPage(ctx, caller, q, false)
 }
 
-func (g *gateway) tailPage(ctx context.Context, caller state.Caller, q events.EventsQuery, folded bool) (page events.EventsPage, err error) {
+// TailPage returns a page of facts. If folded, an array's fact stands for those of its members.
+func (s *Server) TailPage(ctx context.Context, caller state.Caller, q events.EventsQuery, folded bool) (page events.EventsPage, err error) {
 	types, err := view.FactTypes(q.Types)
 	since, until, periodErr := view.Period(q.Since, q.Until, time.Now())
 	err = cmp.Or(err, periodErr)
 	if err != nil {
 		return page, caller.Refuse(events.CodeInvalid, "%v", err)
 	}
-	if err := g.checkFilters(caller, q.Team, q.Node); err != nil {
+	if err := s.checkFilters(caller, q.Team, q.Node); err != nil {
 		return page, err
 	}
-	if q.After != nil && eventlog.Replicas(g.Conn) > 1 { // another gateway may have been a moment ahead
-		g.waitAWhile(ctx, func(st *state.State) bool { return st.LastPosition(st.Sequence) >= *q.After })
+	if q.After != nil && eventlog.Replicas(s.Conn) > 1 { // another gateway may have been a moment ahead
+		s.waitAWhile(ctx, func(st *state.State) bool { return st.LastPosition(st.Sequence) >= *q.After })
 	}
 	tail := view.Tail{Caller: caller, Team: q.Team, Types: types, Folded: folded}
-	oldest, err := g.Log.Oldest(ctx)
+	oldest, err := s.Log.Oldest(ctx)
 	if err != nil {
 		return page, err
 	}
 	var after, head uint64 // sequences, which bound the stored facts to read
-	g.Log.Read(func(st *state.State) {
+	s.Log.Read(func(st *state.State) {
 		err = tail.Begin(st, q, oldest)
 		after, head = st.SequenceThrough(tail.After), st.Sequence
 	})
 	if err == nil && !since.IsZero() && q.After == nil {
-		after, err = g.Log.Before(ctx, since, after, head)
+		after, err = s.Log.Before(ctx, since, after, head)
 	}
 	if err == nil && !until.IsZero() {
-		head, err = g.Log.Before(ctx, until, after, head)
+		head, err = s.Log.Before(ctx, until, after, head)
 	} else if err == nil && q.Wait {
-		g.waitAWhile(ctx, tail.HasNews)
-		head = g.Log.Sequence()
+		s.waitAWhile(ctx, tail.HasNews)
+		head = s.Log.Sequence()
 	}
 	if err != nil {
 		return page, err
 	}
-	facts, next, err := g.history(ctx, &tail, after, head)
+	facts, next, err := s.history(ctx, &tail, after, head)
 	if q.Node != "" {
-		facts = view.FactsOfNode(g.Log.Read, facts, q.Node)
+		facts = view.FactsOfNode(s.Log.Read, facts, q.Node)
 	}
-	g.Log.Read(func(st *state.State) { page = tail.Page(st, facts, next, head) })
+	s.Log.Read(func(st *state.State) { page = tail.Page(st, facts, next, head) })
 	return page, err
 }
 
 // history reads the stored facts that a tail may want. Those of a member are under its own ID and under its array's.
-func (g *gateway) history(ctx context.Context, tail *view.Tail, after, head uint64) ([]events.Event, uint64, error) {
+func (s *Server) history(ctx context.Context, tail *view.Tail, after, head uint64) ([]events.Event, uint64, error) {
 	if tail.Job == "" {
-		return g.Log.History(ctx, after, head, "", "")
+		return s.Log.History(ctx, after, head, "", "")
 	}
-	facts, next, err := g.Log.History(ctx, after, head, events.NounJob, tail.Job)
+	facts, next, err := s.Log.History(ctx, after, head, events.NounJob, tail.Job)
 	if err != nil || tail.ArrayOfJob == "" {
 		return facts, next, err
 	}
-	shared, next, err := g.Log.History(ctx, after, next, events.NounArray, tail.ArrayOfJob)
+	shared, next, err := s.Log.History(ctx, after, next, events.NounArray, tail.ArrayOfJob)
 	facts = slices.DeleteFunc(append(facts, shared...), func(fact events.Event) bool { return fact.Sequence > next })
 	slices.SortFunc(facts, func(a, b events.Event) int { return cmp.Compare(a.Sequence, b.Sequence) })
 	return facts, next, err
 }
 
 // checkFilters refuses a team or a node of which no fact could ever come to the caller, since an empty answer would hide the slip.
-func (g *gateway) checkFilters(caller state.Caller, team, node string) (err error) {
+func (s *Server) checkFilters(caller state.Caller, team, node string) (err error) {
 	if team != "" && !caller.Sees(team) {
 		return caller.Refuse(events.CodeForbidden, "only an admin sees another team, such as %.64q; yours is %s", team, caller.Team)
 	}
 	if team != "" && !events.ValidName(team) {
 		return caller.Refuse(events.CodeInvalid, "no team can be called %.64q; berth team list names them", team)
 	}
-	g.Log.Read(func(st *state.State) {
+	s.Log.Read(func(st *state.State) {
 		if node != "" && st.Node(node) == nil && st.SiteOf(events.Task{Offer: node}) == nil {
 			err = caller.Refuse(events.CodeNotFound, "there is no node %.80q; berth nodes lists them", node)
 		}

@@ -1,4 +1,4 @@
-package gateway
+package api
 
 import (
 	"cmp"
@@ -12,8 +12,8 @@ import (
 )
 
 // readOutput returns a page of an attempt's output.
-func (g *gateway) readOutput(ctx context.Context, caller state.Caller, q events.OutputQuery) (page events.OutputPage, err error) {
-	of, err := g.outputOf(caller, q)
+func (s *Server) readOutput(ctx context.Context, caller state.Caller, q events.OutputQuery) (page events.OutputPage, err error) {
+	of, err := s.OutputOf(caller, q)
 	if err != nil {
 		return page, err
 	}
@@ -26,14 +26,14 @@ func (g *gateway) readOutput(ctx context.Context, caller state.Caller, q events.
 		// Output may come until its attempt has ended and all is sent, so look at those first.
 		var complete bool
 		var ends []events.OutputEnd
-		g.Log.Read(func(st *state.State) { complete = ended(st) })
+		s.Log.Read(func(st *state.State) { complete = ended(st) })
 		if complete {
-			ends, arriving, err = g.outputEnds(ctx, of)
+			ends, arriving, err = s.outputEnds(ctx, of)
 			if err != nil {
 				return
 			}
 		}
-		page, err = g.output.Read(ctx, of, q.After)
+		page, err = s.Output.Read(ctx, of, q.After)
 		page.More = page.More || arriving
 		page.Done = complete && !page.More
 		if page.Done {
@@ -48,14 +48,14 @@ func (g *gateway) readOutput(ctx context.Context, caller state.Caller, q events.
 			return page, err
 		}
 	}
-	stop, err := g.output.Notify(of, printed)
+	stop, err := s.Output.Notify(of, printed)
 	if err != nil {
 		return page, err
 	}
 	defer stop()
 	read()
 	if err == nil && !page.Done && len(page.Output) == 0 {
-		g.waitAWhile(waiting, func(st *state.State) bool { return !arriving && ended(st) })
+		s.waitAWhile(waiting, func(st *state.State) bool { return !arriving && ended(st) })
 		read()
 	}
 	return page, err
@@ -66,11 +66,11 @@ const agentsReturn = 10 * time.Second
 
 // outputEnds says where the output of an ended attempt stops, and whether some is still on its way.
 // It waits for that as long as berth does for a silent node.
-func (g *gateway) outputEnds(ctx context.Context, of output.TaskID) (ends []events.OutputEnd, arriving bool, err error) {
+func (s *Server) outputEnds(ctx context.Context, of output.TaskID) (ends []events.OutputEnd, arriving bool, err error) {
 	var endedAt time.Time
 	var patience time.Duration
 	reachable := map[int]bool{}
-	g.Log.Read(func(st *state.State) {
+	s.Log.Read(func(st *state.State) {
 		job := st.Job(of.Job)
 		if job == nil || len(job.Attempts) < of.Attempt {
 			return
@@ -90,12 +90,12 @@ func (g *gateway) outputEnds(ctx context.Context, of output.TaskID) (ends []even
 		if !end.Unsent {
 			continue
 		}
-		stored, at, err := g.output.Newest(ctx, output.TaskID{Job: of.Job, Attempt: of.Attempt, Task: end.Task})
+		stored, at, err := s.Output.Newest(ctx, output.TaskID{Job: of.Job, Attempt: of.Attempt, Task: end.Task})
 		if err != nil {
 			return nil, false, err
 		}
 		end.Unsent = stored.Bytes < end.Bytes
-		recent := min(time.Since(at), time.Since(endedAt)) < patience || time.Since(g.since) < agentsReturn
+		recent := min(time.Since(at), time.Since(endedAt)) < patience || time.Since(s.Started) < agentsReturn
 		if end.Unsent && reachable[end.Task] && recent {
 			return nil, true, nil
 		}
@@ -103,8 +103,9 @@ func (g *gateway) outputEnds(ctx context.Context, of output.TaskID) (ends []even
 	return ends, false, nil
 }
 
-func (g *gateway) outputOf(caller state.Caller, q events.OutputQuery) (of output.TaskID, err error) {
-	g.Log.Read(func(st *state.State) { of, err = taskOf(st, caller, q) })
+// OutputOf finds the task, or all tasks of an attempt, whose output a query asks for.
+func (s *Server) OutputOf(caller state.Caller, q events.OutputQuery) (of output.TaskID, err error) {
+	s.Log.Read(func(st *state.State) { of, err = taskOf(st, caller, q) })
 	return of, err
 }
 

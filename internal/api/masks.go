@@ -1,4 +1,4 @@
-package gateway
+package api
 
 import (
 	"context"
@@ -11,13 +11,13 @@ import (
 )
 
 // maskedOutput is readOutput, with the job's secrets and inherited variables hidden from all but its user.
-func (g *gateway) maskedOutput(ctx context.Context, caller state.Caller, q events.OutputQuery) (events.OutputPage, error) {
+func (s *Server) maskedOutput(ctx context.Context, caller state.Caller, q events.OutputQuery) (events.OutputPage, error) {
 	// By its ID from here on, since a name may pass to another job while this waits.
 	var job *events.JobAccepted
 	var team string
 	var isOwn bool
 	var refusal *events.Refusal
-	g.Log.Read(func(st *state.State) {
+	s.Log.Read(func(st *state.State) {
 		var found *state.Job
 		found, refusal = st.FindJob(caller, q.Job)
 		if refusal == nil {
@@ -28,11 +28,11 @@ func (g *gateway) maskedOutput(ctx context.Context, caller state.Caller, q event
 	if refusal != nil {
 		return events.OutputPage{}, refusal
 	}
-	page, err := g.readOutput(ctx, caller, q)
+	page, err := s.readOutput(ctx, caller, q)
 	if err != nil || isOwn || len(page.Output) == 0 {
 		return page, err
 	}
-	hidden, err := g.vault.Mask(ctx, team, job)
+	hidden, err := s.Vault.Mask(ctx, team, job)
 	if errors.Is(err, vault.ErrUnreadable) {
 		err = caller.Refuse(events.CodeForbidden, "only %s can read this output, since its secrets cannot be hidden: %v", job.User, err)
 	}

@@ -1,4 +1,4 @@
-package gateway
+package api
 
 import (
 	"testing"
@@ -11,9 +11,9 @@ import (
 )
 
 func TestALoadIsOfItsAgentsNodeAndCostsNothingToLookUp(t *testing.T) {
-	var l loads
+	var l Loads
 	tell := func(agent, data string) {
-		l.take(&nats.Msg{Subject: wire.AgentSubject(agent, wire.TopicLoad), Data: []byte(data)})
+		l.Take(&nats.Msg{Subject: wire.AgentSubject(agent, wire.TopicLoad), Data: []byte(data)})
 	}
 	own, other := &state.Site{}, &state.Site{}
 	own.Name, own.Agent, other.Name, other.Agent = "n1", "a1", "n2", "a2"
@@ -21,14 +21,14 @@ func TestALoadIsOfItsAgentsNodeAndCostsNothingToLookUp(t *testing.T) {
 	tell("a1", `{"node":`)
 	tell("a2", `{"node": "n1", "gpus": [{"id": "busy"}]}`)
 
-	got := l.of(own)
+	got := l.Of(own)
 	if len(got) != 2 || got["busy"].Percent != 100 || got["busy"].IdleSince != nil || time.Since(*got["idle"].IdleSince) < time.Hour {
 		t.Errorf("the loads are %+v and %+v", got["busy"], got["idle"])
 	}
-	if got := l.of(other); got != nil {
+	if got := l.Of(other); got != nil {
 		t.Errorf("a node has the loads %v, which are of another", got)
 	}
-	if allocations := testing.AllocsPerRun(10, func() { l.of(own) }); allocations > 0 {
+	if allocations := testing.AllocsPerRun(10, func() { l.Of(own) }); allocations > 0 {
 		t.Errorf("a look-up, during which no job is placed, allocates %v times", allocations)
 	}
 }

@@ -1,4 +1,4 @@
-package gateway
+package api
 
 import (
 	"encoding/json"
@@ -20,8 +20,8 @@ const (
 	largestLoad = 32 << 10
 )
 
-// loads keeps each agent's newest reading of its GPUs. Samples stay out of the log, so every gateway listens for itself.
-type loads struct {
+// Loads keeps each agent's newest reading of its GPUs. Samples stay out of the log, so every gateway listens for itself.
+type Loads struct {
 	mu      sync.Mutex
 	byAgent map[string]reading
 	sweptAt time.Time
@@ -45,7 +45,8 @@ func readingOf(load wire.Load, now time.Time) reading {
 	return reading{load.Node, gpus, now}
 }
 
-func (l *loads) take(message *nats.Msg) {
+// Take keeps the reading in an agent's message.
+func (l *Loads) Take(message *nats.Msg) {
 	var load wire.Load
 	if len(message.Data) > largestLoad || json.Unmarshal(message.Data, &load) != nil {
 		return
@@ -63,8 +64,8 @@ func (l *loads) take(message *nats.Msg) {
 	}
 }
 
-// of returns the loads that are known on a node, by GPU ID. It is a view.Loads.
-func (l *loads) of(site *state.Site) map[string]*events.GPULoad {
+// Of returns the loads that are known on a node, by GPU ID. It is a view.Loads.
+func (l *Loads) Of(site *state.Site) map[string]*events.GPULoad {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if newest := l.byAgent[site.Agent]; newest.node == site.Name && time.Since(newest.at) <= loadLasts {

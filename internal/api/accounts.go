@@ -1,4 +1,4 @@
-package gateway
+package api
 
 import (
 	"context"
@@ -14,16 +14,16 @@ import (
 // replyHeadStart lets an answer reach a caller whose own connection the change will cut.
 const replyHeadStart = 100 * time.Millisecond
 
-func (g *gateway) accounts(_ context.Context, caller state.Caller, _ struct{}) ([]events.Account, error) {
-	current := g.users.Current()
+func (s *Server) accounts(_ context.Context, caller state.Caller, _ struct{}) ([]events.Account, error) {
+	current := s.Users.Current()
 	return current.Accounts(), current.CheckAdmin(caller)
 }
 
-func (g *gateway) changeAccount(ctx context.Context, caller state.Caller, change events.AccountChange) (result events.AccountChanged, err error) {
-	if change.Agent && !g.users.Closed {
+func (s *Server) changeAccount(ctx context.Context, caller state.Caller, change events.AccountChange) (result events.AccountChanged, err error) {
+	if change.Agent && !s.Users.Closed {
 		return result, caller.Refuse(events.CodeUnsupported, "berth does not set this NATS server's accounts, so agents share the services' login; see berth init")
 	}
-	changed, err := g.users.Change(ctx, func(d *directory.Directory) (err error) {
+	changed, err := s.Users.Change(ctx, func(d *directory.Directory) (err error) {
 		isNew := !change.Agent && d.User(change.Name) == nil
 		if change.Agent && change.Owner == "" {
 			change.Owner = d.DefaultOwner(change.Name, caller.User)
@@ -33,36 +33,36 @@ func (g *gateway) changeAccount(ctx context.Context, caller state.Caller, change
 			result, err = d.Apply(change, time.Now().UTC())
 		}
 		// On any other server, a name that is not in the directory is a member's already.
-		if err == nil && isNew && g.users.Closed {
-			err = g.clearName(ctx, change.Name, slices.Contains(d.Removed, change.Name))
+		if err == nil && isNew && s.Users.Closed {
+			err = s.clearName(ctx, change.Name, slices.Contains(d.Removed, change.Name))
 		}
 		return err
 	})
 	if err != nil {
 		return result, err
 	}
-	if !g.users.Closed {
+	if !s.Users.Closed {
 		result.NATSUser = ""
 	}
 	if changed {
-		g.Logger.Info("an account has changed", "action", change.Action, result.Kind, result.Name, "by", caller.User)
+		s.Logger.Info("an account has changed", "action", change.Action, result.Kind, result.Name, "by", caller.User)
 	}
 	if changed && !change.Agent && change.Name == caller.User {
-		time.AfterFunc(replyHeadStart, g.users.Nudge)
+		time.AfterFunc(replyHeadStart, s.Users.Nudge)
 	} else {
-		result.Warnings = g.users.Announce(ctx)
+		result.Warnings = s.Users.Announce(ctx)
 	}
 	return result, nil
 }
 
 // clearName comes before a user is added, so that they get nothing of one who had that name before.
-func (g *gateway) clearName(ctx context.Context, name string, wasRemoved bool) error {
-	if err := g.Log.CatchUp(ctx); err != nil {
+func (s *Server) clearName(ctx context.Context, name string, wasRemoved bool) error {
+	if err := s.Log.CatchUp(ctx); err != nil {
 		return err
 	}
 	var facts []events.Event
 	var secrets []state.SecretKey
-	g.Log.Read(func(st *state.State) {
+	s.Log.Read(func(st *state.State) {
 		if wasRemoved || st.HasLeftAnything(name) { // the directory has not always listed the removed
 			facts = eventlog.Unled(st, "gateway", events.Event{Team: events.FleetTeam, Subject: name, Data: &events.UserReplaced{Name: name}})
 			secrets = st.OwnSecrets(name)
@@ -72,9 +72,21 @@ func (g *gateway) clearName(ctx context.Context, name string, wasRemoved bool) e
 		return nil
 	}
 	for _, key := range secrets {
-		if err := g.vault.DeleteSecret(ctx, key); err != nil {
+		if err := s.Vault.DeleteSecret(ctx, key); err != nil {
 			return err
 		}
 	}
-	return eventlog.AppendUnfenced(ctx, g.Conn, facts)
+	return eventlog.AppendUnfenced(ctx, s.Conn, facts)
+}
+
+func (s *Server) pass(_ context.Context, caller state.Caller, own events.Token) (events.Token, error) {
+	if owner, _ := s.Users.ByToken(own.Token); owner.User != caller.User {
+		return events.Token{}, caller.Refuse(events.CodeForbidden, "BERTH_TOKEN is not %s's; berth env prints the right one", caller.User)
+	}
+	return events.Token{Token: s.Vault.Pass(own.Token, time.Now())}, nil
+}
+
+func (s *Server) secrets(_ context.Context, caller state.Caller, _ struct{}) (secrets []events.Secret, _ error) {
+	s.Log.Read(func(st *state.State) { secrets = st.Secrets(caller.Team, caller.User) })
+	return secrets, nil
 }

@@ -1,0 +1,81 @@
+// Package json is the one JSON library of berth, with its one set of options. It writes the same
+// bytes as encoding/json, which stored digests rely on, and reads about twice as fast.
+package json
+
+import (
+	standard "encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	v1 "github.com/go-json-experiment/json/v1"
+)
+
+// options are those of encoding/json, but for its errors, which would cost a second pass over all input.
+var options = json.JoinOptions(v1.DefaultOptionsV1(), v1.ReportErrorsWithLegacySemantics(false))
+
+// RawMessage is encoded JSON. It is the standard library's type, since public structs have it.
+type RawMessage = standard.RawMessage
+
+// The types that read JSON token by token.
+type (
+	Decoder     = jsontext.Decoder
+	Token       = jsontext.Token
+	SyntaxError = jsontext.SyntacticError
+)
+
+// Marshal encodes a value.
+func Marshal(value any) ([]byte, error) { return json.Marshal(value, options) }
+
+// MarshalIndent encodes a value with two spaces for each level.
+func MarshalIndent(value any) ([]byte, error) {
+	return json.Marshal(value, options, jsontext.WithIndent("  "))
+}
+
+// Write encodes a value as one line, in one write.
+func Write(to io.Writer, value any) error {
+	data, err := Marshal(value)
+	if err != nil {
+		return err
+	}
+	_, err = to.Write(append(data, '\n'))
+	return err
+}
+
+// Unmarshal decodes data that holds exactly one value.
+func Unmarshal(data []byte, into any) error { return json.Unmarshal(data, into, options) }
+
+// NewDecoder reads a stream of values.
+func NewDecoder(from io.Reader) *Decoder { return jsontext.NewDecoder(from, options) }
+
+// Decode reads the next value of a stream.
+func Decode(from *Decoder, into any) error { return json.UnmarshalDecode(from, into, options) }
+
+// Valid reports whether data holds exactly one value.
+func Valid(data []byte) bool { return jsontext.Value(data).IsValid(options) }
+
+// Compact returns a copy of one value without its white space. Its strings keep their bytes.
+func Compact(data []byte) ([]byte, error) {
+	value := jsontext.Value(data).Clone()
+	err := value.Compact()
+	return value, err
+}
+
+// Cause words an error for a user. It leaves out the library's name and any keys, which may be misplaced secrets.
+func Cause(err error) string {
+	if syntax, ok := errors.AsType[*SyntaxError](err); ok {
+		return fmt.Sprintf("%v, after %d bytes", syntax.Err, syntax.ByteOffset)
+	}
+	return err.Error()
+}
+
+// DepthOf is how many objects and lists are open where a syntax error lies.
+func DepthOf(err error) int {
+	if syntax, ok := errors.AsType[*SyntaxError](err); ok {
+		return strings.Count(string(syntax.JSONPointer), "/")
+	}
+	return 0
+}
