@@ -147,6 +147,7 @@ func (r *round) gangOf(job *state.Job) *gang { return r.gangIn(r.st, job) }
 
 // gangIn returns what one job asks for, with the nodes where it has met a fault.
 func (m *Scheduler) gangIn(st *state.State, job *state.Job) *gang {
+	m.rules = st.Rules
 	g := *m.shapeOf(job)
 	if g.stage {
 		if g.known.backends == nil || g.known.backendsAsOf != st.FleetVersion {

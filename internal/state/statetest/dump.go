@@ -19,7 +19,11 @@ func Reload(st *state.State) (*state.State, error) {
 	if err := st.Snapshot().Write(&stored); err != nil {
 		return nil, err
 	}
-	return state.Load(&stored)
+	loaded, err := state.Load(&stored)
+	if err == nil {
+		loaded.Rules = st.Rules
+	}
+	return loaded, err
 }
 
 // Difference names the first field in which two states differ, or is empty. It finds the fields by
