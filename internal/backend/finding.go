@@ -2,21 +2,21 @@ package backend
 
 import "fmt"
 
-// Verdict says how much a finding matters.
-type Verdict string
+// Severity says how much a finding matters.
+type Severity string
 
 // Only a fault makes berth doctor fail.
 const (
-	OK      Verdict = "ok"
-	Note    Verdict = "note"
-	Warning Verdict = "warning"
-	Fault   Verdict = "fault"
+	OK      Severity = "ok"
+	Note    Severity = "note"
+	Warning Severity = "warning"
+	Fault   Severity = "fault"
 )
 
 // Finding is one line of berth doctor.
 type Finding struct {
-	Verdict Verdict `json:"verdict"`
-	Backend string  `json:"backend,omitempty"`
+	Severity Severity `json:"verdict"`
+	Backend  string   `json:"backend,omitempty"`
 	// Check is what was looked at: settings, server, permissions, namespace, node or pool.
 	Check   string `json:"check"`
 	Subject string `json:"subject,omitempty"`
@@ -29,6 +29,6 @@ type Finding struct {
 type Findings []Finding
 
 // Add notes a finding.
-func (fs *Findings) Add(verdict Verdict, check, subject, format string, args ...any) {
-	*fs = append(*fs, Finding{Verdict: verdict, Check: check, Subject: subject, Message: fmt.Sprintf(format, args...)})
+func (fs *Findings) Add(severity Severity, check, subject, format string, args ...any) {
+	*fs = append(*fs, Finding{Severity: severity, Check: check, Subject: subject, Message: fmt.Sprintf(format, args...)})
 }

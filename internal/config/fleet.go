@@ -89,20 +89,6 @@ func ReadFleet(name string, data []byte) ([]events.Node, error) {
 	return nodes, nil
 }
 
-func readFile(name string, data []byte, into any, extensions ...document.Extension) (document.Positions, error) {
-	root, err := document.ParseFile(name, data)
-	if err != nil {
-		return nil, err
-	}
-	return document.Decode(root, into, extensions...)
-}
-
-func checkVersion(ps *document.Problems, version int) {
-	if version != 0 && version != 1 {
-		ps.Add("version", "this berth reads version 1, not %d; upgrade berth, or correct the version", version)
-	}
-}
-
 func countOf(count *int) int { return *cmp.Or(count, new(1)) }
 
 func (n *FleetNode) check(ps *document.Problems, field string) {
@@ -168,7 +154,7 @@ func (n *FleetNode) Node(name string) events.Node {
 	network, _ := parseBandwidth(n.Network)
 	node := events.Node{Simulated: true, Address: "127.0.0.1", Machine: events.Machine{
 		Name: name, Backend: events.HostsBackend, BackendKind: events.HostsBackend,
-		// An agent takes back what its host lacks.
+		// The agent removes the features that its real host lacks.
 		Supports: []string{events.FeatureProcess, events.FeatureSignals, events.FeatureImage, events.FeatureMounts, events.FeatureSHM},
 		CPUMilli: int64(n.CPU), MemoryBytes: int64(n.Memory), DiskBytes: int64(n.Disk),
 		CUDA: n.CUDA, NetworkMbps: network, Labels: n.Labels,

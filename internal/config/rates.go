@@ -11,7 +11,7 @@ import (
 	"github.com/berth/berth/pkg/gpumodel"
 )
 
-// readRates spells each model as usage does.
+// readRates checks gpu_rates, and returns it with each model spelled as the usage ledger spells it.
 func readRates(ps *document.Problems, typed map[string]events.Price) map[string]events.Price {
 	if len(typed) == 0 {
 		return nil
@@ -41,7 +41,7 @@ func readRates(ps *document.Problems, typed map[string]events.Price) map[string]
 	return rates
 }
 
-// UnknownRates warns of the rates whose model the catalogue lacks. It may be a new card, so that is no error.
+// UnknownRates returns a warning for each rate whose GPU model berth does not know. That is no error, since the card may be new.
 func UnknownRates(rates map[string]events.Price) (warnings []string) {
 	for _, model := range slices.Sorted(maps.Keys(rates)) {
 		if model != events.AnyModel && !gpumodel.Identify(gpumodel.SourceUser, model).Known {

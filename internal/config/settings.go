@@ -3,7 +3,6 @@ package config
 import (
 	"math"
 	"path/filepath"
-	"time"
 
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/jobspec"
@@ -12,34 +11,34 @@ import (
 
 // Settings is the settings file. Every key is optional.
 type Settings struct {
-	Version  int             `json:"version,omitempty" jsonschema:"1"`
+	Version  int             `json:"version,omitempty" jsonschema:"the version of the file's format; the default, and the only one, is 1"`
 	NATS     NATSSettings    `json:"nats,omitzero" jsonschema:"an external server to use instead of the embedded one"`
-	Backends []Backend       `json:"backends,omitempty"`
-	Storage  StorageSettings `json:"storage,omitzero"`
+	Backends []Backend       `json:"backends,omitempty" jsonschema:"the places where jobs can run besides the hosts; absent: only hosts"`
+	Storage  StorageSettings `json:"storage,omitzero" jsonschema:"how much history and output is kept"`
 	Hosts    HostSettings    `json:"hosts,omitzero" jsonschema:"how the agent that reads this file runs tasks"`
 	events.Policy
 }
 
 // NATSSettings says how to reach an external NATS server.
 type NATSSettings struct {
-	URL         string `json:"url,omitempty" jsonschema:"one or more, with commas between them"`
-	User        string `json:"user,omitempty"`
-	Password    string `json:"password,omitempty"`
-	Credentials string `json:"credentials,omitempty" jsonschema:"the path of a .creds file"`
-	CA          string `json:"ca,omitempty" jsonschema:"the path of the certificate authority for TLS"`
+	URL         string `json:"url,omitempty" jsonschema:"the server's address, or several with commas between them; absent: the embedded server"`
+	User        string `json:"user,omitempty" jsonschema:"the user that berth's services log in as; absent: none"`
+	Password    string `json:"password,omitempty" jsonschema:"that user's password; absent: none"`
+	Credentials string `json:"credentials,omitempty" jsonschema:"the path of a .creds file, instead of a user and a password; absent: none"`
+	CA          string `json:"ca,omitempty" jsonschema:"the path of the certificate authority for TLS; absent: those of the system"`
 }
 
-// StorageSettings shape the streams.
+// StorageSettings say how much the streams keep.
 type StorageSettings struct {
 	Output  events.Size `json:"output,omitempty" jsonschema:"the room for all tasks' output, after which the team that holds most loses some; the default is 4GB"`
 	Facts   int         `json:"facts,omitempty" jsonschema:"how many of the newest facts the log keeps at least; the default is 500000"`
 	Reserve events.Size `json:"reserve,omitempty" jsonschema:"with less than this free on the embedded server's disk, new work is refused; the default is 128MB"`
 }
 
-// ReadSettings reads a settings file and fills in the built-in values. An error is Problems.
+// ReadSettings reads a settings file that may use these kinds of backend, and fills in the defaults. An error is Problems.
 func ReadSettings(name string, data []byte, kinds []Kind) (Settings, error) {
-	// Filled in first, so that a 0 that was typed is not taken for a key that was left out.
-	settings := Settings{Policy: jobspec.FillPolicy(events.Policy{})}
+	// The defaults go in first, so that a typed 0 is not taken for a missing key.
+	settings := Settings{Policy: FillPolicy(events.Policy{})}
 	positions, err := readFile(name, data, &settings, acceptKindKeys(kinds))
 	if err != nil {
 		return settings, err
@@ -52,38 +51,34 @@ func ReadSettings(name string, data []byte, kinds []Kind) (Settings, error) {
 	}
 	byName.checkBackends(&ps, settings.Backends, positions, filepath.Dir(name))
 	byName.checkVolumes(&ps, settings.Volumes, settings.Backends)
-	if output := settings.Storage.Output; output != 0 && output < events.MB {
-		ps.Add("storage.output", "%s is too little; give at least 1MB", output)
-	}
-	if settings.Storage.Facts != 0 {
-		jobspec.CheckRange(&ps, "storage.facts", settings.Storage.Facts, 100, math.MaxInt32)
-	}
-	jobspec.CheckRange(&ps, "retention.jobs", settings.Retention.Jobs, 1, math.MaxInt32)
-	if age := settings.Retention.Age; age < events.Duration(time.Second) {
-		ps.Add("retention.age", "%s leaves no time to read how a job has ended; write it like 30d", age)
-	}
+	checkStorage(&ps, settings.Storage)
+	checkRetention(&ps, settings.Retention)
 	settings.GPURates = readRates(&ps, settings.GPURates)
 	checkHosts(&ps, settings.Hosts)
 	checkHostMounts(&ps, settings.HostMounts)
-	if output := settings.Limits.Output; output < events.MB {
-		ps.Add("limits.output", "%s is too little; give at least 1MB", output)
-	}
-	if settings.Defaults.Grace == 0 {
-		ps.Add("defaults.grace", "the default cannot be 0; give 1ms for next to none")
-	}
-	if settings.Queue.HalfLife == 0 || settings.Queue.Patience == 0 {
-		ps.Add("queue", "neither half_life nor patience can be 0; write them like 1d and 12h")
-	}
-	timeouts := settings.Timeouts
-	if timeouts.Start == 0 {
-		ps.Add("timeouts.start", "0 leaves a gang no time to start; write it like 2m")
-	}
-	if timeouts.Unreachable < events.Duration(time.Second) {
-		ps.Add("timeouts.unreachable", "%s is too short for heartbeats; give at least 1s", timeouts.Unreachable)
-	}
-	if timeouts.Lost < timeouts.Unreachable {
-		ps.Add("timeouts.lost", "%s is less than timeouts.unreachable; set it to %s or more", timeouts.Lost, timeouts.Unreachable)
-	}
-	jobspec.CheckLimits(&ps, settings.Limits)
+	checkPolicy(&ps, settings.Policy)
 	return settings, positions.Locate(ps)
+}
+
+func checkStorage(ps *document.Problems, storage StorageSettings) {
+	if output := storage.Output; output != 0 && output < events.MB {
+		ps.Add("storage.output", "%s is too little; give at least 1MB", output)
+	}
+	if storage.Facts != 0 {
+		jobspec.CheckRange(ps, "storage.facts", storage.Facts, 100, math.MaxInt32)
+	}
+}
+
+func readFile(name string, data []byte, into any, extensions ...document.Extension) (document.Positions, error) {
+	root, err := document.Parse(name, data)
+	if err != nil {
+		return nil, err
+	}
+	return root.Decode(into, extensions...)
+}
+
+func checkVersion(ps *document.Problems, version int) {
+	if version != 0 && version != 1 {
+		ps.Add("version", "this berth reads version 1, not %d; upgrade berth, or correct the version", version)
+	}
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/document/documenttest"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/events"
 )
@@ -86,8 +85,8 @@ func FuzzSettingsAreRefusedWithALineOrReachTheFoldUnchanged(f *testing.F) {
 			return
 		}
 		var logged events.Policy
-		if err := json.Unmarshal([]byte(documenttest.ToJSON(t, settings.Policy)), &logged); err != nil || !reflect.DeepEqual(jobspec.FillPolicy(logged), jobspec.FillPolicy(settings.Policy)) {
-			t.Errorf("%+v is folded as %+v, %v", settings.Policy, jobspec.FillPolicy(logged), err)
+		if err := json.Unmarshal([]byte(documenttest.ToJSON(t, settings.Policy)), &logged); err != nil || !reflect.DeepEqual(config.FillPolicy(logged), config.FillPolicy(settings.Policy)) {
+			t.Errorf("%+v is folded as %+v, %v", settings.Policy, config.FillPolicy(logged), err)
 		}
 	})
 }

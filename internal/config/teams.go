@@ -18,7 +18,7 @@ const (
 	removesLimit = -1
 )
 
-// ChangeTeam returns a team with a request's settings put over it. An error is Problems.
+// ChangeTeam returns a team with the changes of a request applied. An error is Problems.
 func ChangeTeam(team events.Team, set events.TeamSet) (events.Team, error) {
 	var ps document.Problems
 	team = changeTeam(&ps, "", team, set)
@@ -105,7 +105,7 @@ type TeamsFile struct {
 	Teams   []events.TeamSet `json:"teams"`
 }
 
-// ReadTeams puts the settings in a file over those that known returns. An error is Problems.
+// ReadTeams reads a file of changes to teams, and applies them to the teams that known returns. An error is Problems.
 func ReadTeams(name string, data []byte, known func(team string) events.Team) ([]events.Team, error) {
 	var file TeamsFile
 	positions, err := readFile(name, data, &file)

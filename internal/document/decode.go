@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/berth/berth/pkg/events"
 )
@@ -22,14 +21,14 @@ type decoder struct {
 	extensions []Extension
 }
 
-// Decode fills into, a pointer to a struct, and says where each field was typed.
-func Decode(root *Value, into any, extensions ...Extension) (Positions, error) {
-	d := decoder{positions: Positions{"": root.Position}, extensions: extensions}
-	d.value("", root, reflect.ValueOf(into).Elem())
+// Decode fills a struct, given a pointer to it, and returns where each field was typed. An error is Problems.
+func (v *Value) Decode(into any, extensions ...Extension) (Positions, error) {
+	d := decoder{positions: Positions{"": v.Position}, extensions: extensions}
+	d.value("", v, reflect.ValueOf(into).Elem())
 	return d.positions, d.positions.Locate(d.problems)
 }
 
-// refuse notes a fault at the field's position as it is now, which a repeated key would move.
+// refuse adds a problem. It takes the position at once, because a repeated key would change it later.
 func (d *decoder) refuse(field, format string, args ...any) {
 	if !d.problems.Full() {
 		problem := Problem{d.positions[field], field, shorten(fmt.Sprintf(format, args...))}
@@ -41,7 +40,7 @@ func (d *decoder) refuse(field, format string, args ...any) {
 }
 
 func (d *decoder) value(field string, from *Value, into reflect.Value) {
-	if from.Kind == Null || d.problems.Full() {
+	if from.kind == null || d.problems.Full() {
 		return
 	}
 	if into.Kind() == reflect.Pointer {
@@ -60,19 +59,19 @@ func (d *decoder) value(field string, from *Value, into reflect.Value) {
 	raw, isRaw := target.(*json.RawMessage)
 	switch {
 	case isRaw:
-		*raw = from.AsJSON()
+		*raw = from.JSON()
 	case isSweep:
 		d.sweep(field, from, sweep)
-	case isArray && from.Kind == list:
+	case isArray && from.kind == list:
 		d.refuse(field, "this is a list; write the indices without brackets, like 1,4,7")
-	case readsText && from.Kind == scalar:
+	case readsText && from.kind == scalar:
 		if err := text.UnmarshalText([]byte(from.text)); err != nil {
 			d.refuse(field, "%v", err)
 		}
-	case into.Type() == reflect.TypeFor[events.GPUChoice]() && len(from.Entries) == 1 && from.Entries[0].Value.Kind == scalar:
-		only := from.Entries[0]
-		d.refuse(field, "this is a mapping, not a single value; write %s:%s, with no space or braces", only.Key, only.Value.text)
-	case isReducers && from.Kind == list:
+	case into.Type() == reflect.TypeFor[events.GPUChoice]() && len(from.entries) == 1 && from.entries[0].value.kind == scalar:
+		only := from.entries[0]
+		d.refuse(field, "this is a mapping, not a single value; write %s:%s, with no space or braces", only.key, only.value.text)
+	case isReducers && from.kind == list:
 		d.refuse(field, "this is a list; write auto, a count, or a mapping like {count: 4, command: ./reduce}")
 	case readsText && !isReducers && !isArray:
 		d.wantScalar(field, from)
@@ -87,17 +86,17 @@ func (d *decoder) value(field string, from *Value, into reflect.Value) {
 	}
 }
 
-// wantScalar never repeats what was typed, which under secrets could be a secret's value.
+// wantScalar adds a problem unless the value is a scalar. It never quotes the value, which may be a secret.
 func (d *decoder) wantScalar(field string, from *Value) bool {
 	switch {
-	case from.Kind != scalar && (field == "secrets" || strings.HasPrefix(field, "secrets[")):
+	case from.kind != scalar && (field == "secrets" || strings.HasPrefix(field, "secrets[")):
 		d.refuse(field, "give the name alone, and store the value with: berth secret set NAME")
-	case from.Kind == Mapping:
+	case from.kind == mapping:
 		d.refuse(field, `this is a mapping, not a single value; give one value, in quotes if it starts with { or contains ": "`)
-	case from.Kind == list:
+	case from.kind == list:
 		d.refuse(field, "this is a list, not a single value; give one value, in quotes if it starts with [")
 	}
-	return from.Kind == scalar
+	return from.kind == scalar
 }
 
 func (d *decoder) scalar(field, text string, into reflect.Value) {
@@ -126,16 +125,16 @@ func (d *decoder) scalar(field, text string, into reflect.Value) {
 
 // element decodes an item of a list or a mapping, where YAML's null and ~ are just text.
 func (d *decoder) element(field string, from *Value, into reflect.Value) {
-	if from.Kind == Null && into.Kind() == reflect.String && from.text != "" {
+	if from.kind == null && into.Kind() == reflect.String && from.text != "" {
 		into.SetString(from.text)
-	} else if from.Kind == Null {
+	} else if from.kind == null {
 		d.refuse(field, `the value is missing; give one, write "" for empty text, or remove the entry`)
 	}
 	d.value(field, from, into)
 }
 
 func (d *decoder) command(field string, from *Value, into *events.Command) {
-	if from.Kind == list {
+	if from.kind == list {
 		d.list(field, from, reflect.ValueOf(&into.Args).Elem())
 	} else if d.wantScalar(field, from) {
 		into.Script = from.text
@@ -144,24 +143,24 @@ func (d *decoder) command(field string, from *Value, into *events.Command) {
 
 // sweep keeps the variables in the order in which they were typed.
 func (d *decoder) sweep(field string, from *Value, into *events.Sweep) {
-	if from.Kind != Mapping {
+	if from.kind != mapping {
 		d.refuse(field, "this is %s, not a mapping; write each variable like LR: [1e-3, 1e-4]", from.describe())
-	} else if len(from.Entries) == 0 {
+	} else if len(from.entries) == 0 {
 		d.refuse(field, "there are no variables here; write each like LR: [1e-3, 1e-4], or remove the key")
 	}
 	d.entries(field, from, func(field string, e entry) {
-		parameter := events.Parameter{Name: e.Key}
-		if e.Value.Kind == scalar && strings.Contains(e.Value.text, ",") {
+		parameter := events.Parameter{Name: e.key}
+		if e.value.kind == scalar && strings.Contains(e.value.text, ",") {
 			d.refuse(field, "this is one value with commas in it; put a list in brackets, like [1e-3, 1e-4]")
 		}
-		d.value(field, e.Value, reflect.ValueOf(&parameter.Values).Elem())
+		d.value(field, e.value, reflect.ValueOf(&parameter.Values).Elem())
 		*into = append(*into, parameter)
 	})
 }
 
-// list takes a lone value as a list of one.
+// list also accepts a single value, as a list of one.
 func (d *decoder) list(field string, from *Value, into reflect.Value) {
-	if from.Kind != list {
+	if from.kind != list {
 		into.Set(reflect.MakeSlice(into.Type(), 1, 1))
 		d.element(field, from, into.Index(0))
 		return
@@ -178,24 +177,24 @@ func (d *decoder) list(field string, from *Value, into reflect.Value) {
 
 // entries calls visit for each key of a mapping that has not come before.
 func (d *decoder) entries(field string, from *Value, visit func(field string, e entry)) {
-	seen := make(map[string]int, len(from.Entries))
-	for _, e := range from.Entries {
+	seen := make(map[string]int, len(from.entries))
+	for _, e := range from.entries {
 		if d.problems.Full() {
 			return
 		}
-		entryField := Child(field, e.Key)
+		entryField := Child(field, e.key)
 		d.positions[entryField] = e.Position
-		if line, repeated := seen[e.Key]; repeated {
+		if line, repeated := seen[e.key]; repeated {
 			d.refuse(entryField, "the key is given twice, first on line %d; keep one", line)
 			continue
 		}
-		seen[e.Key] = e.Line
+		seen[e.key] = e.Line
 		visit(entryField, e)
 	}
 }
 
 func (d *decoder) mapping(field string, from *Value, into reflect.Value) {
-	if from.Kind != Mapping {
+	if from.kind != mapping {
 		d.refuse(field, "this is %s, not a mapping; write each entry as NAME: VALUE, with a space after the colon and no dash", from.describe())
 	}
 	d.entries(field, from, func(field string, e entry) {
@@ -203,8 +202,8 @@ func (d *decoder) mapping(field string, from *Value, into reflect.Value) {
 			into.Set(reflect.MakeMap(into.Type()))
 		}
 		item := reflect.New(into.Type().Elem()).Elem()
-		d.element(field, e.Value, item)
-		into.SetMapIndex(reflect.ValueOf(e.Key), item)
+		d.element(field, e.value, item)
+		into.SetMapIndex(reflect.ValueOf(e.key), item)
 	})
 }
 
@@ -219,7 +218,7 @@ func (d *decoder) structure(field string, from *Value, into reflect.Value) {
 			structs = append(structs, reflect.ValueOf(more).Elem())
 		}
 	}
-	if from.Kind != Mapping {
+	if from.kind != mapping {
 		const most = 8
 		names := keysOfAll(structs)
 		d.refuse(field, "this is %s, not a mapping; write KEY: VALUE, with a space after the colon, for keys such as %s",
@@ -228,32 +227,31 @@ func (d *decoder) structure(field string, from *Value, into reflect.Value) {
 	d.entries(field, from, func(field string, e entry) {
 		known := field == "$schema" // it tells an editor how to check a JSON file
 		for _, target := range structs {
-			keys := KeysOf(target.Type())
-			if i := slices.Index(keys.Names, e.Key); i >= 0 {
+			keys := keysOf(target.Type())
+			if i := slices.Index(keys.names, e.key); i >= 0 {
 				known = true
 				d.structField(field, e, target.FieldByIndex(keys.indexes[i]))
 			}
 		}
 		if !known {
-			d.refuse(field, "unknown key; %s", suggestKey(e.Key, keysOfAll(structs), into.Type()))
+			d.refuse(field, "unknown key; %s", suggestKey(e.key, keysOfAll(structs), into.Type()))
 		}
 	})
 }
 
 func (d *decoder) structField(field string, e entry, into reflect.Value) {
 	switch {
-	case e.Value.Kind == Null && e.Value.text == "~" && holdsPath(e.Key):
+	case e.value.kind == null && e.value.text == "~" && holdsPath(e.key):
 		d.refuse(field, "YAML reads ~ as nothing, not as the home folder; write the full path, or remove the key")
-	case e.Value.Kind == Null && e.Value.text == "" && (narrows(e.Key) || !holdsSeveral(into.Type())):
+	case e.value.kind == null && e.value.text == "" && (mustNotBeEmpty(e.key) || !isCollection(into.Type())):
 		d.refuse(field, "the value is missing; give one, or remove the key")
 	default:
-		d.value(field, e.Value, into)
+		d.value(field, e.value, into)
 	}
 }
 
-// holdsSeveral is true of a section or a list, which is left empty when its entries are commented out. A
-// single value that is left out is a slip, such as a template's variable that was not set.
-func holdsSeveral(t reflect.Type) bool {
+// isCollection is true of a section or a list, which may be empty because its entries are commented out. A single value that is empty is a mistake, such as a template variable that was not set.
+func isCollection(t reflect.Type) bool {
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
@@ -261,72 +259,11 @@ func holdsSeveral(t reflect.Type) bool {
 	return slices.Contains([]reflect.Kind{reflect.Struct, reflect.Map, reflect.Slice}, t.Kind()) && !isText
 }
 
-// narrows is true of the lists without which a job would still run, but elsewhere, sooner or as another program.
-func narrows(key string) bool {
+// mustNotBeEmpty is true of the lists whose absence would not stop a job, but make it run elsewhere, sooner or as another program.
+func mustNotBeEmpty(key string) bool {
 	return key == "gpu" || key == "command" || key == "node_names" || strings.HasPrefix(key, "after")
 }
 
 func holdsPath(key string) bool {
 	return key == "workdir" || key == "source" || key == "target" || key == "path"
-}
-
-type structKeys struct {
-	Names   []string
-	indexes [][]int
-}
-
-var keysByType sync.Map
-
-func KeysOf(structType reflect.Type) structKeys {
-	if keys, ok := keysByType.Load(structType); ok {
-		return keys.(structKeys)
-	}
-	var keys structKeys
-	for _, field := range reflect.VisibleFields(structType) {
-		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" {
-			keys.Names, keys.indexes = append(keys.Names, name), append(keys.indexes, field.Index)
-		}
-	}
-	keysByType.Store(structType, keys)
-	return keys
-}
-
-// Keys lists the keys that decode into a struct, given a pointer to one.
-func Keys(target any) []string { return slices.Clone(KeysOf(reflect.TypeOf(target).Elem()).Names) }
-
-// keysOfAll lists the keys of several structs in order, each once.
-func keysOfAll(structs []reflect.Value) (names []string) {
-	for _, one := range structs {
-		for _, name := range KeysOf(one.Type()).Names {
-			if !slices.Contains(names, name) {
-				names = append(names, name)
-			}
-		}
-	}
-	return names
-}
-
-func suggestKey(key string, names []string, structType reflect.Type) string {
-	if strings.ContainsRune(key, '\u00a0') {
-		return "it contains a no-break space, so retype the line's spaces"
-	}
-	if strings.ContainsRune(key, ':') {
-		return "put a space after the colon"
-	}
-	if key == "model" && slices.Contains(names, "vram") && slices.Contains(names, "name") {
-		return "did you mean name?"
-	}
-	if key == "setup" && slices.Contains(names, "stage") {
-		return "put it at the start of command, or in the image"
-	}
-	if name := KeyMeant(key, names); name != "" {
-		return fmt.Sprintf("did you mean %s?", name)
-	}
-	if name := KeyMeant(key, KeysOf(reflect.TypeFor[events.Resources]()).Names); name != "" && slices.Contains(names, "resources") {
-		return fmt.Sprintf("did you mean %s, indented under resources?", name)
-	}
-	if name := KeyMeant(key, KeysOf(reflect.TypeFor[events.JobSpec]()).Names); name != "" && structType == reflect.TypeFor[events.Resources]() {
-		return fmt.Sprintf("did you mean %s, beside resources rather than under it?", name)
-	}
-	return "the keys here are " + strings.Join(names, ", ")
 }

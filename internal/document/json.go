@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
+	"io"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -17,42 +17,50 @@ type jsonParser struct {
 	counted int64 // lines have been counted up to this offset
 }
 
-// A repeated key gets a better complaint later on.
-var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
+// tokenOptions lets repeated keys through, because the decoder has a better message for those.
+var tokenOptions = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
 
 func parseJSON(name string, data []byte) (*Value, error) {
-	parser := jsonParser{decoder: jsontext.NewDecoder(bytes.NewBuffer(data), lenient...), data: data, at: Position{name, 1}}
-	if !jsontext.Value(data).IsValid(lenient...) {
-		return nil, parser.syntaxProblem()
+	parser := jsonParser{decoder: jsontext.NewDecoder(bytes.NewBuffer(data), tokenOptions...), data: data, at: Position{name, 1}}
+	root, err := parser.parse(0)
+	if err != nil {
+		return nil, err
 	}
-	return parser.parse(0)
+	if _, err := parser.decoder.ReadToken(); !errors.Is(err, io.EOF) {
+		return nil, parser.syntaxProblem(nil)
+	}
+	return root, nil
 }
 
-func (p *jsonParser) syntaxProblem() error {
+// syntaxProblem words the error that the tokenizer has met, and adds a hint for the common mistakes.
+func (p *jsonParser) syntaxProblem(cause error) error {
+	// Unmarshal has plainer words than the tokenizer, and the offset of the byte at fault.
 	err := json.Unmarshal(p.data, new(json.RawMessage))
 	syntax, ok := errors.AsType[*json.SyntaxError](err)
 	if !ok {
 		return problemAt(p.at, "this is not valid JSON: %v", err)
 	}
-	offset := max(0, min(syntax.Offset, int64(len(p.data)))-1)
-	if IsTooDeep(err) {
-		return tooDeep(p.advance(offset))
-	}
+	offset := max(0, min(int(syntax.Offset), len(p.data))-1)
+	before := bytes.TrimRight(p.data[:offset], " \t\n")
+	rest := p.data[offset:]
 	hint := "check the commas, quotes and brackets here"
-	before, from := bytes.TrimSpace(p.data[:offset]), p.data[offset:]
 	switch {
-	case strings.Contains(err.Error(), "end of JSON input"):
-		hint, offset = "close every quote and bracket", int64(len(bytes.TrimRight(p.data, " \t\n")))
-	case bytes.HasSuffix(before, []byte(",")) && bytes.IndexAny(from, "}]") == 0:
-		hint, offset = "remove the comma before the closing bracket", int64(len(bytes.TrimRight(p.data[:offset], " \t\n")))
-	case bytes.IndexAny(from, "/#") == 0:
+	case errors.Is(cause, io.ErrUnexpectedEOF):
+		hint = "close every quote and bracket"
+		offset = len(bytes.TrimRight(p.data, " \t\n"))
+	case bytes.HasSuffix(before, []byte(",")) && bytes.IndexAny(rest, "}]") == 0:
+		hint = "remove the comma before the closing bracket"
+		offset = len(before)
+	case bytes.IndexAny(rest, "/#") == 0:
 		hint = "JSON has no comments, so remove this one or use YAML"
-	case bytes.IndexAny(from, "'“”") == 0:
+	case bytes.IndexAny(rest, "'“”") == 0:
 		hint = `JSON needs plain double quotes (")`
 	}
-	return problemAt(p.advance(offset), "this is not valid JSON: %v; %s", err, hint)
+	at := Position{p.at.Origin, 1 + bytes.Count(p.data[:offset], []byte("\n"))}
+	return problemAt(at, "this is not valid JSON: %v; %s", err, hint)
 }
 
+// advance returns the position of an offset that is not before the last one.
 func (p *jsonParser) advance(offset int64) Position {
 	p.at.Line += bytes.Count(p.data[p.counted:offset], []byte("\n"))
 	p.counted = offset
@@ -61,33 +69,32 @@ func (p *jsonParser) advance(offset int64) Position {
 
 func (p *jsonParser) token() (jsontext.Token, Position, error) {
 	token, err := p.decoder.ReadToken()
-	at := p.advance(p.decoder.InputOffset())
 	if err != nil {
-		return token, at, problemAt(at, "this is not valid JSON: %v", err)
+		return token, p.at, p.syntaxProblem(err)
 	}
-	return token, at, nil
+	return token, p.advance(p.decoder.InputOffset()), nil
 }
 
 func (p *jsonParser) parse(depth int) (*Value, error) {
 	token, at, err := p.token()
-	parent := &Value{Position: at, Kind: list}
+	parent := &Value{Position: at, kind: list}
 	switch {
 	case err != nil:
 		return nil, err
 	case depth > MaxDepth:
 		return nil, tooDeep(at)
 	case token.Kind() == 'n':
-		parent.Kind = Null
+		parent.kind = null
 		return parent, nil
 	case token.Kind() == '{':
-		parent.Kind = Mapping
+		parent.kind = mapping
 	case token.Kind() != '[':
-		parent.Kind, parent.text = scalar, token.String()
+		parent.kind, parent.text = scalar, token.String()
 		return parent, nil
 	}
 	for p.decoder.PeekKind() != ']' && p.decoder.PeekKind() != '}' {
 		var key string
-		if parent.Kind == Mapping {
+		if parent.kind == mapping {
 			token, at, err = p.token()
 			if err != nil {
 				return nil, err
@@ -98,8 +105,8 @@ func (p *jsonParser) parse(depth int) (*Value, error) {
 		if err != nil {
 			return nil, err
 		}
-		if parent.Kind == Mapping {
-			parent.Entries = append(parent.Entries, entry{at, key, item})
+		if parent.kind == mapping {
+			parent.entries = append(parent.entries, entry{at, key, item})
 		} else {
 			parent.items = append(parent.items, item)
 		}
@@ -108,24 +115,24 @@ func (p *jsonParser) parse(depth int) (*Value, error) {
 	return parent, err
 }
 
-// AsJSON writes every scalar as a string, which reads back as the same text.
-func (v *Value) AsJSON() []byte {
+// JSON writes every scalar as a string, which reads back as the same text.
+func (v *Value) JSON() []byte {
 	quote := func(text string) []byte {
 		quoted, _ := json.Marshal(text) // a string always encodes
 		return quoted
 	}
 	var parts [][]byte
-	switch v.Kind {
+	switch v.kind {
 	case scalar:
 		return quote(v.text)
 	case list:
 		for _, item := range v.items {
-			parts = append(parts, item.AsJSON())
+			parts = append(parts, item.JSON())
 		}
 		return fmt.Appendf(nil, "[%s]", bytes.Join(parts, []byte(",")))
-	case Mapping:
-		for _, e := range v.Entries {
-			parts = append(parts, fmt.Appendf(nil, "%s:%s", quote(e.Key), e.Value.AsJSON()))
+	case mapping:
+		for _, e := range v.entries {
+			parts = append(parts, fmt.Appendf(nil, "%s:%s", quote(e.key), e.value.JSON()))
 		}
 		return fmt.Appendf(nil, "{%s}", bytes.Join(parts, []byte(",")))
 	}

@@ -1,6 +1,3 @@
-// Package document reads job specs, fleet files and settings, strictly and with line numbers.
-// It keeps every scalar as the text that was typed until the key says what it is, so that
-// YAML cannot bend 12.10, 12:00:00 or no.
 package document
 
 import (
@@ -67,6 +64,7 @@ func (ps *Problems) Add(field, format string, args ...any) {
 	}
 }
 
+// Full reports whether Add would drop further problems.
 func (ps Problems) Full() bool { return len(ps) >= maxProblems }
 
 // shorten makes one short line of a message, whatever value it quotes.
@@ -127,4 +125,5 @@ func Child(field, key string) string {
 	return field + "." + key
 }
 
+// Element names an item of the list at a field.
 func Element(field string, index int) string { return fmt.Sprintf("%s[%d]", field, index) }

@@ -1,11 +1,15 @@
 package document
 
 import (
+	"fmt"
+	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/berth/berth/pkg/events"
 )
 
-// Nearest returns the candidate that typed is most likely a slip for, or "".
+// Nearest returns the candidate that a typo most likely stands for, or "".
 func Nearest(typed string, candidates []string) string {
 	if len(typed) > 100 {
 		return ""
@@ -44,16 +48,16 @@ func editDistance(a, b string) int {
 	return rows[len(a)][len(b)]
 }
 
-// KeyMeant returns the one of keys that typed is a slip for, or is called elsewhere, or "".
+// KeyMeant returns the key that a typo, or another scheduler's word, stands for. It returns "" if there is none.
 func KeyMeant(typed string, keys []string) string {
-	if key := keyFromElsewhere(typed); slices.Contains(keys, key) {
+	if key := synonymOf(typed); slices.Contains(keys, key) {
 		return key
 	}
 	return Nearest(typed, keys)
 }
 
-// keyFromElsewhere maps a key that other schedulers use to berth's.
-func keyFromElsewhere(key string) string {
+// synonymOf maps a key that other schedulers use to berth's.
+func synonymOf(key string) string {
 	switch key {
 	case "accelerators", "gres", "model", "gpu_type":
 		return "gpu"
@@ -89,4 +93,29 @@ func keyFromElsewhere(key string) string {
 		return "node_labels"
 	}
 	return key
+}
+
+func suggestKey(key string, names []string, structType reflect.Type) string {
+	if strings.ContainsRune(key, '\u00a0') {
+		return "it contains a no-break space, so retype the line's spaces"
+	}
+	if strings.ContainsRune(key, ':') {
+		return "put a space after the colon"
+	}
+	if key == "model" && slices.Contains(names, "vram") && slices.Contains(names, "name") {
+		return "did you mean name?"
+	}
+	if key == "setup" && slices.Contains(names, "stage") {
+		return "put it at the start of command, or in the image"
+	}
+	if name := KeyMeant(key, names); name != "" {
+		return fmt.Sprintf("did you mean %s?", name)
+	}
+	if name := KeyMeant(key, keysOf(reflect.TypeFor[events.Resources]()).names); name != "" && slices.Contains(names, "resources") {
+		return fmt.Sprintf("did you mean %s, indented under resources?", name)
+	}
+	if name := KeyMeant(key, keysOf(reflect.TypeFor[events.JobSpec]()).names); name != "" && structType == reflect.TypeFor[events.Resources]() {
+		return fmt.Sprintf("did you mean %s, beside resources rather than under it?", name)
+	}
+	return "the keys here are " + strings.Join(names, ", ")
 }

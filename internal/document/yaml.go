@@ -40,27 +40,27 @@ func parseYAML(name string, data []byte) (*Value, error) {
 func yamlDocuments(data []byte) ([]*yaml.Node, error) {
 	var documents []*yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		var root yaml.Node
+		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
 			return documents, nil
 		} else if err != nil {
 			return nil, err
 		}
-		if len(document.Content) > 0 && document.Content[0].ShortTag() != "!!null" {
-			documents = append(documents, document.Content[0])
+		if len(root.Content) > 0 && root.Content[0].ShortTag() != "!!null" {
+			documents = append(documents, root.Content[0])
 		}
 	}
 }
 
 func (p *yamlParser) convert(node *yaml.Node, depth int) (*Value, error) {
 	at := Position{p.name, node.Line}
-	p.charge(node)
+	p.countAliasBytes(node)
 	switch {
 	case p.alias != nil && (p.aliasBytes > maxAliasBytes || depth > MaxDepth):
 		return nil, problemAt(Position{p.name, p.alias.Line}, "*%s makes the document too large or contains itself; use fewer aliases, which may add %dMB in all", p.alias.Value, maxAliasBytes>>20)
 	case depth > MaxDepth:
 		return nil, tooDeep(at)
-	case p.alias == nil && p.swallowsText(node):
+	case p.alias == nil && p.dropsText(node):
 		return nil, problemAt(at, "YAML drops a leading ! or & from a value; put the value in quotes")
 	}
 	switch node.Kind {
@@ -71,7 +71,7 @@ func (p *yamlParser) convert(node *yaml.Node, depth int) (*Value, error) {
 		}
 		return p.convert(node.Alias, depth+1)
 	case yaml.SequenceNode:
-		parent := &Value{Position: at, Kind: list}
+		parent := &Value{Position: at, kind: list}
 		for _, item := range node.Content {
 			converted, err := p.convert(item, depth+1)
 			if err != nil {
@@ -84,20 +84,20 @@ func (p *yamlParser) convert(node *yaml.Node, depth int) (*Value, error) {
 		return p.convertMapping(node, depth)
 	}
 	if node.ShortTag() == "!!null" {
-		return &Value{Position: at, Kind: Null, text: node.Value}, nil
+		return &Value{Position: at, kind: null, text: node.Value}, nil
 	}
-	return &Value{Position: at, Kind: scalar, text: node.Value}, nil
+	return &Value{Position: at, kind: scalar, text: node.Value}, nil
 }
 
-func (p *yamlParser) charge(node *yaml.Node) {
+func (p *yamlParser) countAliasBytes(node *yaml.Node) {
 	if p.alias != nil {
 		p.aliasBytes += aliasOverheadBytes + len(node.Value)
 	}
 }
 
-// swallowsText spots `command: ! test -f done` and `TOKEN: &abc`, where YAML takes the
+// dropsText spots `command: ! test -f done` and `TOKEN: &abc`, where YAML takes the
 // start of what was typed for a tag or an anchor.
-func (p *yamlParser) swallowsText(node *yaml.Node) bool {
+func (p *yamlParser) dropsText(node *yaml.Node) bool {
 	if node.Style&yaml.TaggedStyle != 0 {
 		return !strings.HasPrefix(node.Tag, "!!") || node.Tag == "!!binary"
 	}
@@ -114,7 +114,7 @@ func (p *yamlParser) swallowsText(node *yaml.Node) bool {
 }
 
 func (p *yamlParser) convertMapping(node *yaml.Node, depth int) (*Value, error) {
-	parent := &Value{Position: Position{p.name, node.Line}, Kind: Mapping}
+	parent := &Value{Position: Position{p.name, node.Line}, kind: mapping}
 	var merged []*Value
 	for i := 0; i+1 < len(node.Content); i += 2 {
 		key := node.Content[i]
@@ -122,40 +122,40 @@ func (p *yamlParser) convertMapping(node *yaml.Node, depth int) (*Value, error) 
 		if key.Kind != yaml.ScalarNode {
 			return nil, problemAt(at, "a key must be plain text; put a value that starts with { or [ in quotes")
 		}
-		p.charge(key)
+		p.countAliasBytes(key)
 		item, err := p.convert(node.Content[i+1], depth+1)
 		switch {
 		case err != nil:
 			return nil, err
 		case key.ShortTag() != "!!merge":
-			parent.Entries = append(parent.Entries, entry{at, key.Value, item})
-		case item.Kind == list:
+			parent.entries = append(parent.entries, entry{at, key.Value, item})
+		case item.kind == list:
 			merged = append(merged, item.items...)
 		default:
 			merged = append(merged, item)
 		}
 	}
-	return parent, inherit(parent, merged)
+	return parent, mergeBases(parent, merged)
 }
 
-// inherit gives a mapping the keys that it lacks from those that << names, earlier ones first.
-func inherit(parent *Value, bases []*Value) error {
+// mergeBases implements <<. It gives a mapping the keys that it lacks from its bases, the earlier bases first.
+func mergeBases(parent *Value, bases []*Value) error {
 	if len(bases) == 0 {
 		return nil
 	}
 	from := map[string]*Value{}
-	for _, own := range parent.Entries {
-		from[own.Key] = parent
+	for _, own := range parent.entries {
+		from[own.key] = parent
 	}
 	for _, base := range bases {
-		if base.Kind != Mapping {
+		if base.kind != mapping {
 			return problemAt(base.Position, "<< merges mappings, and this is %s; write it like <<: *NAME", base.describe())
 		}
-		for _, inherited := range base.Entries {
+		for _, inherited := range base.entries {
 			// A key that one base gives twice is kept twice, to be refused like any other.
-			if first := from[inherited.Key]; first == nil || first == base {
-				from[inherited.Key] = base
-				parent.Entries = append(parent.Entries, inherited)
+			if first := from[inherited.key]; first == nil || first == base {
+				from[inherited.key] = base
+				parent.entries = append(parent.entries, inherited)
 			}
 		}
 	}
@@ -170,7 +170,7 @@ func (p *yamlParser) syntaxProblem(err error) error {
 	for last > 1 && strings.TrimSpace(p.lines[last-1]) == "" {
 		last--
 	}
-	if IsTooDeep(err) {
+	if strings.HasPrefix(cause, "exceeded max depth") {
 		return tooDeep(Position{p.name, min(max(1, reported), last)})
 	}
 	low, high := max(1, reported), last
@@ -184,13 +184,14 @@ func (p *yamlParser) syntaxProblem(err error) error {
 		}
 	}
 	line := min(low, last)
-	// A key that a no-break space follows is mere text, which YAML trips over a line later.
+	// YAML takes a key that is followed by a no-break space for plain text, and fails only on the next line.
 	if line > 1 && strings.Contains(p.lines[line-2], ":\u00a0") {
 		line--
 	}
 	return problemAt(Position{p.name, line}, "this is not valid YAML (%s); %s", cause, yamlHint(cause, p.lines[line-1]))
 }
 
+// splitYAMLError splits an error into its line and its cause. The YAML library has no typed syntax errors, so only their wording can choose a hint. No decision depends on it.
 func splitYAMLError(err error) (line int, cause string) {
 	if err == nil {
 		return 0, ""

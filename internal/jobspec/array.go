@@ -19,7 +19,7 @@ func checkArray(ps *document.Problems, job *events.JobSpec) {
 	case array.Range == "" && len(job.Sweep) > 0:
 		ps.Add("array", "a sweep is a whole array, and this makes it one member; write a limit like %%10, or remove it")
 	case array.Range == "":
-		checkWord(ps, "array.name", array.Name)
+		checkNonEmpty(ps, "array.name", array.Name)
 		CheckRange(ps, "array.index", array.Index, 0, math.MaxInt32)
 		CheckRange(ps, "array.limit", array.Limit, 0, math.MaxInt32)
 	case len(array.Range) > MaxArgumentBytes:

@@ -11,15 +11,15 @@ import (
 
 // ReadChanges reads keys that are to replace those of another spec, as Change takes them. An error is Problems.
 func ReadChanges(name string, data []byte, overrides []document.Override) (json.RawMessage, document.Positions, error) {
-	root, err := document.ParseWith(name, data, overrides)
+	root, err := document.Parse(name, data, overrides...)
 	if err != nil {
 		return nil, nil, err
 	}
-	positions, err := document.Decode(root, new(events.JobSpec))
-	if err != nil || root.Kind == document.Null {
+	positions, err := root.Decode(new(events.JobSpec))
+	if err != nil || root.IsEmpty() {
 		return nil, positions, err
 	}
-	return root.AsJSON(), positions, nil
+	return root.JSON(), positions, nil
 }
 
 // Change returns a normalized spec with some keys replaced, as if it had been written so. Mappings,
@@ -36,7 +36,7 @@ func Change(job events.JobSpec, changes []byte) (events.JobSpec, error) {
 	}
 	var problems document.Problems
 	for _, key := range []string{"array", "sweep", "name"} {
-		if changed.Lookup(key) != nil && (key != "name" || job.Array != nil || job.IsArray()) {
+		if changed.Has(key) && (key != "name" || job.Array != nil || job.IsArray()) {
 			problems.Add(key, "a rerun stays within its array, or outside of any, so this cannot change")
 		}
 	}

@@ -16,13 +16,13 @@ const (
 	AfterEach    DependencyKind = "after_each"
 )
 
-// Dependencies is one of a spec's lists of them.
+// Dependencies is one of the lists of dependencies in a spec.
 type Dependencies struct {
 	Kind       DependencyKind
 	References *[]string
 }
 
-// DependenciesOf returns each of a spec's lists.
+// DependenciesOf returns all of a spec's lists of dependencies.
 func DependenciesOf(job *events.JobSpec) [4]Dependencies {
 	return [...]Dependencies{
 		{After, &job.After}, {AfterAny, &job.AfterAny}, {AfterFailure, &job.AfterFailure}, {AfterEach, &job.AfterEach},
@@ -34,7 +34,7 @@ func HasDependencies(job *events.JobSpec) bool {
 	return len(job.After)+len(job.AfterAny)+len(job.AfterFailure)+len(job.AfterEach) > 0
 }
 
-// Ungated returns a spec without all that only says when it may ask for nodes.
+// Ungated returns a spec without the keys that only say when it may start: its dependencies, its array, paused and not_before.
 func Ungated(job events.JobSpec) events.JobSpec {
 	job.After, job.AfterAny, job.AfterFailure, job.AfterEach = nil, nil, nil, nil
 	job.Array, job.Sweep, job.Paused, job.NotBefore = nil, nil, false, ""
@@ -52,7 +52,7 @@ func checkDependencies(ps *document.Problems, job *events.JobSpec) {
 			if len(reference) > maxReferenceBytes {
 				ps.Add(document.Element(key, i), "this is %d bytes long; shorten it to %d", len(reference), maxReferenceBytes)
 			}
-			checkWord(ps, document.Element(key, i), reference[:min(len(reference), MaxNameBytes)])
+			checkNonEmpty(ps, document.Element(key, i), reference[:min(len(reference), MaxNameBytes)])
 		}
 	}
 	if len(job.AfterEach) > 0 && job.Array == nil && len(job.Sweep) == 0 {

@@ -49,7 +49,7 @@ func checkModel(ps *document.Problems, field string, choice events.GPUChoice) {
 	}
 }
 
-// IsNotAModel spots words and numbers that would otherwise be taken for a new kind of card.
+// IsNotAModel is true of words and numbers such as "none" or 0.5, which would otherwise pass for the name of a new card.
 func IsNotAModel(name string) bool {
 	switch strings.ToLower(name) {
 	case "no", "none", "off", "false", "null", "~", "yes", "on", "true", "any", "all", "auto":

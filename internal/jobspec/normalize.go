@@ -2,18 +2,15 @@ package jobspec
 
 import (
 	"cmp"
+	"maps"
 	"reflect"
 	"slices"
-	"time"
 
 	"github.com/berth/berth/pkg/events"
 	"github.com/berth/berth/pkg/gpumodel"
 )
 
-// Normalize returns a valid spec in its one normal form: as pools that each say all that
-// they run and need, with the built-in defaults filled in. It is itself a valid spec, and
-// normalizing it again changes nothing. Defaults from the settings come later, in
-// ApplyDefaults, so that changing them cannot make a repeated request look like another.
+// Normalize returns a valid spec in its normal form: a list of pools that each say all that they run and need, with the built-in defaults filled in. The result is valid, and normalizing it again changes nothing. Defaults from the settings come later, in ApplyDefaults, so that a change of the settings cannot make a repeated request look like a different one.
 func Normalize(job events.JobSpec) events.JobSpec {
 	pools := slices.Clone(job.Pools)
 	if len(pools) == 0 {
@@ -26,7 +23,7 @@ func Normalize(job events.JobSpec) events.JobSpec {
 		}
 		pools[i].Image = cmp.Or(pools[i].Image, job.Image)
 	}
-	// Reducers with nothing to run stay as they are, for a backend that brings its own.
+	// Reducers without a command or an image are left for a backend that brings its own.
 	if reducers := job.Reducers; reducers.Count > 0 && (!reducers.Command.IsZero() || reducers.Image != "") {
 		pools = append(pools, events.Pool{
 			Role: events.Reducer, Nodes: &reducers.Count, Resources: reducers.Resources,
@@ -44,41 +41,8 @@ func Normalize(job events.JobSpec) events.JobSpec {
 	if job.Array != nil && !job.IsArray() && !slices.Contains(job.Tags, job.Array.Name) {
 		job.Tags = append(slices.Clip(job.Tags), job.Array.Name)
 	}
-	job.DoneWhen = cmp.Or(job.DoneWhen, events.DoneWhenAll)
-	job.Priority = cmp.Or(job.Priority, new(events.DefaultPriority))
-	job.Requeue = cmp.Or(job.Requeue, new(true))
+	fillDefaults(&job)
 	return job
-}
-
-// ApplyDefaults fills in what the settings decide. The policy has been through FillPolicy.
-func ApplyDefaults(job events.JobSpec, policy events.Policy) events.JobSpec {
-	job.Time = cmp.Or(job.Time, policy.Defaults.Time)
-	job.Grace = cmp.Or(job.Grace, &policy.Defaults.Grace)
-	return job
-}
-
-// FillPolicy gives every setting that is left out its built-in value.
-func FillPolicy(policy events.Policy) events.Policy {
-	fill := func(setting *events.Duration, value time.Duration) {
-		*setting = cmp.Or(*setting, events.Duration(value))
-	}
-	fill(&policy.Defaults.Grace, 30*time.Second)
-	fill(&policy.Timeouts.Unreachable, 30*time.Second)
-	fill(&policy.Timeouts.Lost, 10*time.Minute)
-	fill(&policy.Timeouts.Start, 2*time.Minute)
-	fill(&policy.Queue.HalfLife, 24*time.Hour)
-	fill(&policy.Queue.Patience, 12*time.Hour)
-	fill(&policy.Retention.Age, 30*24*time.Hour)
-	policy.Retention.Jobs = cmp.Or(policy.Retention.Jobs, 100_000)
-	policy.Limits = FillLimits(policy.Limits)
-	policy.Limits.Output = cmp.Or(policy.Limits.Output, events.GB)
-	if len(policy.HostMounts) == 0 {
-		policy.HostMounts = nil
-	}
-	if len(policy.Volumes) == 0 {
-		policy.Volumes = nil // as the log has it
-	}
-	return policy
 }
 
 func normalizeGPUs(resources events.Resources) events.GPUChoices {
@@ -122,5 +86,16 @@ func WithReducers(job events.JobSpec, count int) events.JobSpec {
 	}
 	pool.Resources.GPU = normalizeGPUs(pool.Resources)
 	job.Pools = append(slices.Clip(job.Pools), pool)
+	return job
+}
+
+// StageOf returns a normalized job's stage as a job of its own, with the same mounts and terms.
+func StageOf(job events.JobSpec) events.JobSpec {
+	stage := job.Stage
+	job.Pools = []events.Pool{{
+		Name: string(events.Stager), Role: events.Stager, Nodes: new(1), Resources: stage.Resources,
+		Image: cmp.Or(stage.Image, job.Image, job.Pools[0].Image), Command: stage.Command, Env: maps.Clone(stage.Env),
+	}}
+	job.Stage, job.Reducers, job.Reservation, job.Spill, job.Same, job.DoneWhen = nil, events.Reducers{}, "", false, "", events.DoneWhenAll
 	return job
 }

@@ -2,7 +2,6 @@ package jobspec
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -12,7 +11,7 @@ import (
 
 const (
 	maxReservedNodes = 20_000
-	// LongestAhead is how far off a reservation may end. It catches a slip in a year or a unit.
+	// LongestAhead is how far in the future a reservation may end. It catches a wrong year or unit.
 	LongestAhead = 10 * 365 * 24 * time.Hour
 	// pastTolerance allows for clocks that differ, and for the time that a request is under way.
 	pastTolerance = 5 * time.Second
@@ -22,11 +21,11 @@ const (
 // wall clock of a zone come back as RFC 3339.
 func ReadReservation(name string, data []byte, overrides []document.Override, now time.Time, zone *time.Location) (events.ReservationSpec, document.Positions, error) {
 	var asked events.ReservationSpec
-	root, err := document.ParseWith(name, data, overrides)
+	root, err := document.Parse(name, data, overrides...)
 	if err != nil {
 		return asked, nil, err
 	}
-	positions, err := document.Decode(root, &asked)
+	positions, err := root.Decode(&asked)
 	if err != nil {
 		return asked, nil, err
 	}
@@ -38,7 +37,7 @@ func ReadReservation(name string, data []byte, overrides []document.Override, no
 	return asked, positions, positions.Locate(ps)
 }
 
-// InZone fixes a time that may be on the wall clock of a zone. One that counts from now stays so.
+// InZone converts a wall-clock time in a zone to an absolute time. A relative time, such as +1h, stays relative.
 func InZone(ps *document.Problems, field string, when events.When, now time.Time, zone *time.Location) events.When {
 	at, err := when.Resolve(now, zone)
 	if err != nil {
@@ -82,7 +81,7 @@ func ValidateReservation(asked *events.ReservationSpec) (ps document.Problems) {
 	CheckLabel(&ps, "same", asked.Same)
 	checkLength(&ps, "backends", len(asked.Backends), maxEntries)
 	for i, name := range asked.Backends {
-		checkWord(&ps, document.Element("backends", i), name)
+		checkNonEmpty(&ps, document.Element("backends", i), name)
 	}
 	checkEnd(&ps, asked.For, asked.Until)
 	return ps
@@ -96,12 +95,12 @@ func checkEnd(ps *document.Problems, length events.Duration, until events.When) 
 	}
 }
 
-// Window returns the start and the end of a valid request that is read now.
+// Window returns the start and the end of a valid reservation that is requested at the time now.
 func Window(asked *events.ReservationSpec, now time.Time) (start, end time.Time, ps document.Problems) {
-	start = ahead(&ps, "start", asked.Start, now)
+	start = resolveFuture(&ps, "start", asked.Start, now)
 	end = start.Add(time.Duration(asked.For))
 	if asked.Until != "" {
-		end = ahead(&ps, "until", asked.Until, now)
+		end = resolveFuture(&ps, "until", asked.Until, now)
 	}
 	if len(ps) == 0 && !end.After(start) {
 		ps.Add("until", "%s is not after the start, %s; give a later end", events.FormatTime(end), events.FormatTime(start))
@@ -112,16 +111,17 @@ func Window(asked *events.ReservationSpec, now time.Time) (start, end time.Time,
 	return start, end, ps
 }
 
-// NewEnd returns the end that an extension gives as until, or zero if it gives a length.
+// NewEnd returns the end that an extension asks for, or zero if it gives a length instead.
 func NewEnd(extend *events.ReservationExtend, now time.Time) (until time.Time, ps document.Problems) {
 	checkEnd(&ps, extend.For, extend.Until)
 	if len(ps) == 0 && extend.Until != "" {
-		until = ahead(&ps, "until", extend.Until, now)
+		until = resolveFuture(&ps, "until", extend.Until, now)
 	}
 	return until, ps
 }
 
-func ahead(ps *document.Problems, field string, when events.When, now time.Time) time.Time {
+// resolveFuture resolves a time, and adds a problem if it is in the past or too far ahead.
+func resolveFuture(ps *document.Problems, field string, when events.When, now time.Time) time.Time {
 	at, err := when.Resolve(now, nil)
 	switch {
 	case err != nil:
@@ -134,20 +134,9 @@ func ahead(ps *document.Problems, field string, when events.When, now time.Time)
 	return at.Truncate(time.Millisecond)
 }
 
-// JobOf returns the normalized job that could run on exactly the nodes that a reservation may have.
+// JobOf returns a normalized job that fits on exactly the nodes that a reservation may take.
 func JobOf(asked *events.ReservationSpec) events.JobSpec {
 	job := events.JobSpec{Nodes: new(asked.Size()), Resources: asked.Resources, NodeLabels: asked.NodeLabels, Same: asked.Same, Backends: asked.Backends}
 	job.Resources.CPU = cmp.Or(job.Resources.CPU, new(events.Cores(0)))
 	return Normalize(job)
-}
-
-// StageOf returns a normalized job's stage as a job of its own, with the same mounts and terms.
-func StageOf(job events.JobSpec) events.JobSpec {
-	stage := job.Stage
-	job.Pools = []events.Pool{{
-		Name: string(events.Stager), Role: events.Stager, Nodes: new(1), Resources: stage.Resources,
-		Image: cmp.Or(stage.Image, job.Image, job.Pools[0].Image), Command: stage.Command, Env: maps.Clone(stage.Env),
-	}}
-	job.Stage, job.Reducers, job.Reservation, job.Spill, job.Same, job.DoneWhen = nil, events.Reducers{}, "", false, "", events.DoneWhenAll
-	return job
 }

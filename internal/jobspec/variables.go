@@ -30,7 +30,7 @@ func ThreadVariables() []string {
 	}
 }
 
-// notInherited has the names, or with * the prefixes, of the variables that are the caller's alone.
+// notInherited lists the variables that a job does not inherit from its caller. A trailing * matches any rest.
 var notInherited = strings.Fields(strings.Join([]string{
 	// berth's credentials, and a task's place
 	"NATS_URL NATS_USER NATS_PASSWORD NATS_CA NATS_CREDS NATS_TOKEN NATS_NKEY",
@@ -61,7 +61,7 @@ var notInherited = strings.Fields(strings.Join([]string{
 	"TMUX TMUX_PANE STY NOTIFY_SOCKET INVOCATION_ID JOURNAL_STREAM GOMP_CPU_AFFINITY",
 }, " "))
 
-// stillInherited has the settings among those that a user makes on purpose.
+// stillInherited lists the exceptions to notInherited: settings that a user makes on purpose.
 var stillInherited = []string{"SLURM_CONF", "SLURM_JWT", "PMIX_MCA_*"}
 
 func isListed(patterns []string, name string) bool {
@@ -82,12 +82,12 @@ func Inheritable(environ []string) []string {
 	return slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
 		name, value, named := strings.Cut(entry, "=")
 		listed := isListed(notInherited, name) && !isListed(stillInherited, name)
-		return !named || name == "" || listed || IsFixedVariable(name) || isLaunchersChoice(caller, name, value)
+		return !named || name == "" || listed || IsFixedVariable(name) || setByLauncher(caller, name, value)
 	})
 }
 
-// isLaunchersChoice tells a value that the caller's own launcher has set from one that a user has.
-func isLaunchersChoice(caller map[string]string, name, value string) bool {
+// setByLauncher reports whether a variable was set by whatever launched the caller, and not by the user.
+func setByLauncher(caller map[string]string, name, value string) bool {
 	inTask := caller["BERTH_JOB_ID"] != ""
 	switch {
 	case slices.Contains(ThreadVariables(), name):
@@ -97,7 +97,7 @@ func isLaunchersChoice(caller map[string]string, name, value string) bool {
 	case name == "TMPDIR" && caller["SLURM_JOB_ID"]+caller["PBS_JOBID"]+caller["LSB_JOBID"] != "":
 		return true
 	}
-	// That folder ends with the caller's task.
+	// A path in the caller's scratch folder is deleted when the caller's task ends.
 	return caller["BERTH_SCRATCH"] != "" && !strings.Contains(value, ":") && PathWithin(value, caller["BERTH_SCRATCH"])
 }
 

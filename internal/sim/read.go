@@ -38,7 +38,7 @@ func problem(name string, line int, format string, args ...any) error {
 // the CSV of a published trace. gpusPerNode splits jobs whose trace gives only a total. An
 // error is spec.Problems.
 func ReadTrace(name string, data []byte, gpusPerNode int) (trace Trace, err error) {
-	data, err = document.ToUTF8(name, data)
+	data, err = document.Text(name, data)
 	if err != nil {
 		return trace, err
 	}
@@ -100,7 +100,7 @@ func readLines(name string, data []byte) (arrivals []Arrival, err error) {
 
 // ReadFleet reads a fleet file, or the node list of the Alibaba trace. An error is spec.Problems.
 func ReadFleet(name string, data []byte) ([]events.Node, error) {
-	text, err := document.ToUTF8(name, data)
+	text, err := document.Text(name, data)
 	if err != nil {
 		return nil, err
 	}

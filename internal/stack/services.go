@@ -20,7 +20,6 @@ import (
 	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/directory"
 	"github.com/berth/berth/internal/eventlog"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/telemetry"
@@ -213,7 +212,7 @@ func (w wiring) startServices(r *runner, names []string) error {
 			return err
 		}
 		// A placement that the server cannot carry would hold up every job behind it.
-		policy := jobspec.FillPolicy(w.Settings.Policy)
+		policy := config.FillPolicy(w.Settings.Policy)
 		policy.Limits.GangSize = min(policy.Limits.GangSize, eventlog.LargestGang(w.conn))
 		return intake.Run(ctx, env, secrets, w.users, policy)
 	})

@@ -17,9 +17,9 @@ import (
 
 	"github.com/berth/berth/internal/agent"
 	"github.com/berth/berth/internal/backup"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/directory"
 	"github.com/berth/berth/internal/eventlog"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/support/disk"
 	"github.com/berth/berth/pkg/client"
@@ -145,7 +145,7 @@ func (u *up) awaitOwnTimeouts(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second) // another intake may be the active one
 	defer cancel()
-	own := jobspec.FillPolicy(u.Settings.Policy).Timeouts.Lost
+	own := config.FillPolicy(u.Settings.Policy).Timeouts.Lost
 	_ = u.log.Wait(ctx, func(st *state.State) bool { return st.Policy.Timeouts.Lost <= own })
 }
 

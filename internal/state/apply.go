@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -35,7 +35,7 @@ func (s *State) Apply(fact events.Event) error {
 			s.recordRunningUsage(fact.Time)
 		}
 		formerLost := s.Policy.Timeouts.Lost
-		s.Policy, s.FleetVersion = jobspec.FillPolicy(data.Policy), s.Sequence
+		s.Policy, s.FleetVersion = config.FillPolicy(data.Policy), s.Sequence
 		for _, site := range s.siteByKey {
 			if site.BackendKind == events.HostsBackend && formerLost > s.Policy.Timeouts.Lost {
 				site.FormerLost = max(site.FormerLost, formerLost)

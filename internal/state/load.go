@@ -10,7 +10,7 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -91,7 +91,7 @@ type loader struct {
 }
 
 func (l *loader) head(head snapshotHead) {
-	l.level, l.Sequence, l.clock, l.Policy = head.Format, head.Sequence, head.Clock, jobspec.FillPolicy(head.Policy)
+	l.level, l.Sequence, l.clock, l.Policy = head.Format, head.Sequence, head.Clock, config.FillPolicy(head.Policy)
 	l.FleetVersion, l.LastFreed, l.LongestGrace, l.expired = head.FleetVersion, head.LastFreed, head.LongestGrace, head.Expired
 	l.writers, l.NonPreemptible = orEmpty(head.Writers), orEmpty(head.NonPreemptible)
 	for _, secret := range head.Secrets {

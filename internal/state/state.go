@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
@@ -93,7 +94,7 @@ type Writer struct {
 // New returns the state of an empty log.
 func New() *State {
 	return &State{
-		Policy:          jobspec.FillPolicy(events.Policy{}),
+		Policy:          config.FillPolicy(events.Policy{}),
 		writers:         map[string]Writer{},
 		replaced:        map[string][]replacement{},
 		secrets:         map[SecretKey]events.Secret{},

@@ -247,12 +247,12 @@ type SecretRemoved struct {
 
 // Policy is the part of the settings that affects decisions.
 type Policy struct {
-	Defaults     Defaults         `json:"defaults,omitzero"`
-	Timeouts     Timeouts         `json:"timeouts,omitzero"`
-	Limits       Limits           `json:"limits,omitzero"`
-	Queue        Queueing         `json:"queue,omitzero"`
-	Reservations Reserving        `json:"reservations,omitzero"`
-	Retention    Retention        `json:"retention,omitzero"`
+	Defaults     Defaults         `json:"defaults,omitzero" jsonschema:"what a job gets if its spec leaves it out"`
+	Timeouts     Timeouts         `json:"timeouts,omitzero" jsonschema:"how long berth waits for a node or a gang"`
+	Limits       Limits           `json:"limits,omitzero" jsonschema:"bounds on what users may ask for"`
+	Queue        Queueing         `json:"queue,omitzero" jsonschema:"how the queue is ordered"`
+	Reservations Reserving        `json:"reservations,omitzero" jsonschema:"how reservations are kept"`
+	Retention    Retention        `json:"retention,omitzero" jsonschema:"how long ended jobs and reservations are kept"`
 	GPURates     map[string]Price `json:"gpu_rates,omitempty" jsonschema:"by model, what usage charges for a GPU-hour on a machine that has no price"`
 	// Volumes is by the volume's name, and then by the backend's.
 	Volumes    map[string]map[string]Volume `json:"volumes,omitempty" jsonschema:"one name, mapped on each backend that has it"`
@@ -261,8 +261,8 @@ type Policy struct {
 
 // HostMount lets jobs mount a path of their nodes, or anything in it.
 type HostMount struct {
-	Path     string `json:"path"`
-	ReadOnly bool   `json:"read_only,omitempty"`
+	Path     string `json:"path" jsonschema:"an absolute path, which allows all that is in it; required"`
+	ReadOnly bool   `json:"read_only,omitempty" jsonschema:"jobs may mount it only for reading; the default is false"`
 }
 
 // Retention says how long what has ended is kept. A job goes when it is past either limit.
@@ -294,7 +294,7 @@ type Queueing struct {
 // Defaults fill in what a spec leaves out.
 type Defaults struct {
 	Time  Duration `json:"time,omitempty" jsonschema:"the time limit of a job that gives none; absent: no limit"`
-	Grace Duration `json:"grace,omitempty" jsonschema:"the default is 30s"`
+	Grace Duration `json:"grace,omitempty" jsonschema:"the time between SIGTERM and SIGKILL for a job that gives none; the default is 30s"`
 }
 
 // Timeouts say how long berth waits for a node or a gang.
@@ -309,12 +309,12 @@ type Limits struct {
 	GangSize int `json:"gang_size,omitempty" jsonschema:"tasks in one job; the default is 2048"`
 
 	RequestSize       Size `json:"request_size,omitempty" jsonschema:"one request or query, with its headers and its inherited environment; the default, and the most, is 1MB"`
-	RequestsPerSecond int  `json:"requests_per_second,omitempty" jsonschema:"of one user, and as many queries at each gateway; the default is 100000"`
+	RequestsPerSecond int  `json:"requests_per_second,omitempty" jsonschema:"requests of one user, and as many queries at each gateway; the default is 100000"`
 	OpenCalls         int  `json:"open_calls,omitempty" jsonschema:"one user's unanswered queries and HTTP requests at each gateway; the default is 4096"`
-	QueuedPerUser     int  `json:"queued_per_user,omitempty" jsonschema:"queued jobs; the default is 200000"`
-	QueuedPerTeam     int  `json:"queued_per_team,omitempty" jsonschema:"queued jobs; the default is 500000"`
-	MembersPerUser    int  `json:"members_per_user,omitempty" jsonschema:"queued jobs with each member of an array; the default is queued_per_user if that is set, else 2000000"`
-	MembersPerTeam    int  `json:"members_per_team,omitempty" jsonschema:"likewise; the default is queued_per_team if that is set, else 5000000"`
+	QueuedPerUser     int  `json:"queued_per_user,omitempty" jsonschema:"one user's queued jobs; the default is 200000"`
+	QueuedPerTeam     int  `json:"queued_per_team,omitempty" jsonschema:"one team's queued jobs; the default is 500000"`
+	MembersPerUser    int  `json:"members_per_user,omitempty" jsonschema:"a user's queued jobs with each member of an array; the default is queued_per_user if that is set, else 2000000"`
+	MembersPerTeam    int  `json:"members_per_team,omitempty" jsonschema:"a team's queued jobs with each member of an array; the default is queued_per_team if that is set, else 5000000"`
 	SpecBytesPerUser  Size `json:"spec_bytes_per_user,omitempty" jsonschema:"the specs of one user's jobs that have not ended; the default is 256MB"`
 	RejectionsPerHour int  `json:"rejections_per_hour,omitempty" jsonschema:"one user's rejections that the log stores; the default is 1000"`
 	Output            Size `json:"output,omitempty" jsonschema:"how much of one task's output is kept: its start and its end; the default is 1GB"`

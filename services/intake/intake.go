@@ -10,8 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/core/admission"
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/support/throttle"
@@ -31,7 +31,7 @@ func Run(ctx context.Context, env service.Env, secrets *vault.Vault, users servi
 		porter.failed(nil)
 		secrets := secrets.Guarded(func(ctx context.Context) error { return cmp.Or(env.Log.CatchUp(ctx), term.Read(func(*state.State) {})) })
 		in := &intake{env: env, term: term, vault: secrets, users: users, storedEnvironments: map[string]bool{}, awaiting: map[admission.Answer]*awaited{}}
-		in.limits, in.rejections = jobspec.FillPolicy(policy).Limits, &rejections
+		in.limits, in.rejections = config.FillPolicy(policy).Limits, &rejections
 		if err := term.Decide(ctx, func(st *state.State) []events.Event { return admission.ChangeSettings(st, policy) }); err != nil {
 			return err
 		}

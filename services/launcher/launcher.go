@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
+	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
@@ -20,7 +21,7 @@ func Run(ctx context.Context, env service.Env, secrets *vault.Vault, runner back
 	return env.Lead(ctx, "launcher-"+runner.Name(), func(ctx context.Context, term *service.Term) error {
 		l := &launcher{
 			term: term, log: env.Log, vault: secrets, feed: env.Log.Feed(), news: make(chan struct{}, 1),
-			follower: backend.NewFollower(runner.Name(), term.Takeover),
+			tracker: attempts.NewTracker(runner.Name(), term.Takeover),
 		}
 		defer l.feed.Close()
 		session, err := runner.Open(ctx, env.Log.Rank(term.Takeover), l.observe)
@@ -35,7 +36,7 @@ func Run(ctx context.Context, env service.Env, secrets *vault.Vault, runner back
 			select {
 			case <-l.feed.Wake():
 			case <-l.news:
-			case <-service.At(l.follower.NextWake()):
+			case <-service.At(l.tracker.NextWake()):
 			case <-ctx.Done():
 				return nil
 			}
@@ -44,11 +45,11 @@ func Run(ctx context.Context, env service.Env, secrets *vault.Vault, runner back
 }
 
 type launcher struct {
-	term     *service.Term
-	log      *eventlog.Log
-	vault    *vault.Vault
-	follower *backend.Follower
-	feed     *eventlog.Feed
+	term    *service.Term
+	log     *eventlog.Log
+	vault   *vault.Vault
+	tracker *attempts.Tracker
+	feed    *eventlog.Feed
 
 	mu      sync.Mutex
 	updates []backend.Update
@@ -79,21 +80,21 @@ func (l *launcher) nudge() {
 // pass decides on the attempts that have news, writes the facts as one group, and only
 // then tells the backend.
 func (l *launcher) pass(ctx context.Context, session backend.Session) error {
-	var changed []*backend.Followed
+	var changed []*attempts.Tracked
 	err := l.term.Decide(ctx, func(st *state.State) (facts []events.Event) {
-		facts, changed = l.follower.Pass(st, l.feed.Take(), l.takeUpdates(), time.Now())
+		facts, changed = l.tracker.Pass(st, l.feed.Take(), l.takeUpdates(), time.Now())
 		return facts
 	})
 	if err != nil {
 		return err
 	}
-	attempts := make([]backend.Attempt, len(changed))
+	changes := make([]backend.Attempt, len(changed))
 	environments := map[string][]string{}
-	for i, f := range changed {
-		if err := l.fetch(ctx, f, environments); err != nil {
+	for i, a := range changed {
+		if err := l.fetch(ctx, a, environments); err != nil {
 			return err
 		}
-		attempts[i] = f.Attempt
+		changes[i] = a.Attempt
 	}
 	// The sequence counts this pass's facts, so that the order which lets a task be forgotten
 	// is newer than any that started it.
@@ -101,6 +102,6 @@ func (l *launcher) pass(ctx context.Context, session backend.Session) error {
 	if err := l.term.Read(func(st *state.State) { sequence = st.Sequence }); err != nil {
 		return err
 	}
-	session.Sync(l.log.Rank(sequence), attempts)
+	session.Sync(l.log.Rank(sequence), changes)
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/vault"
 )
@@ -13,40 +12,40 @@ import (
 // fetch gives an attempt its secrets and inherited environment for as long as a task may
 // have to start. Environments holds those that this pass has already read. An attempt first
 // has only the goal Prepare, so one whose secret is gone fails before any task starts.
-func (l *launcher) fetch(ctx context.Context, f *backend.Followed, environments map[string][]string) error {
-	if !slices.Contains(f.Goals, attempts.Prepare) && !slices.Contains(f.Goals, attempts.Start) {
-		f.Inherited, f.Secrets = nil, nil
+func (l *launcher) fetch(ctx context.Context, a *attempts.Tracked, environments map[string][]string) error {
+	if !slices.Contains(a.Goals, attempts.Prepare) && !slices.Contains(a.Goals, attempts.Start) {
+		a.Inherited, a.Secrets = nil, nil
 		return nil
 	}
-	if f.Fetched {
+	if a.Fetched {
 		return nil
 	}
-	f.Fetched = true
-	err := l.read(ctx, f, environments)
+	a.Fetched = true
+	err := l.read(ctx, a, environments)
 	if errors.Is(err, vault.ErrUnreadable) {
-		f.Progress.Unlaunchable = err.Error()
-		l.follower.Revisit(f.Job)
+		a.Progress.Unlaunchable = err.Error()
+		l.tracker.Revisit(a.Job)
 		l.nudge()
 		return nil
 	}
 	return err
 }
 
-func (l *launcher) read(ctx context.Context, f *backend.Followed, environments map[string][]string) error {
-	if f.EnvironmentName != "" && environments[f.EnvironmentName] == nil {
-		entries, err := l.vault.Environment(ctx, f.EnvironmentName)
+func (l *launcher) read(ctx context.Context, a *attempts.Tracked, environments map[string][]string) error {
+	if a.EnvironmentName != "" && environments[a.EnvironmentName] == nil {
+		entries, err := l.vault.Environment(ctx, a.EnvironmentName)
 		if err != nil {
 			return err
 		}
-		environments[f.EnvironmentName] = entries
+		environments[a.EnvironmentName] = entries
 	}
-	f.Inherited = environments[f.EnvironmentName]
-	for _, key := range f.SecretKeys {
+	a.Inherited = environments[a.EnvironmentName]
+	for _, key := range a.SecretKeys {
 		value, err := l.vault.Secret(ctx, key)
 		if err != nil {
 			return err
 		}
-		f.Secrets = append(f.Secrets, key.Name+"="+value)
+		a.Secrets = append(a.Secrets, key.Name+"="+value)
 	}
 	return nil
 }

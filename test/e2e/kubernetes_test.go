@@ -129,7 +129,7 @@ func TestKubernetesMixedCluster(t *testing.T) {
 	l.step("doctor names each format and each exclusion", func(t *testing.T, l lab) {
 		var lines []string
 		for _, finding := range berthtest.JSON[backend.Findings](l.Home, "doctor") {
-			lines = append(lines, fmt.Sprintf("%s %s [%s] %s", finding.Verdict, finding.Subject, finding.Format, finding.Message))
+			lines = append(lines, fmt.Sprintf("%s %s [%s] %s", finding.Severity, finding.Subject, finding.Format, finding.Message))
 		}
 		expectOutput(t, strings.Join(lines, "\n"), "ok gfd [gfd] 8 H100-80GB, from gfd labels, CUDA 12.8", "ok gke [gke] 8 H100", "ok karpenter [karpenter] 8 H100",
 			"4 T4-SHARED", "since it is NotReady", "since it is cordoned", "the taint dedicated=yes:NoSchedule", "ok l4-usual", "warning dra [] its GPUs are left out: they are handed out through DRA",

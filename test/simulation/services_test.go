@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/host"
+	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/core/booking"
 	"github.com/berth/berth/internal/core/capacity"
 	"github.com/berth/berth/internal/core/scheduler"
@@ -103,7 +104,7 @@ func beginProbe(t *term) func() {
 func beginLauncher(t *term) func() {
 	var updates []backend.Update
 	var orders []wire.Order
-	follower := backend.NewFollower(events.HostsBackend, t.takeover)
+	follower := attempts.NewTracker(events.HostsBackend, t.takeover)
 	dispatcher := host.NewDispatcher("log", t.takeover,
 		func(_ string, order wire.Order) { orders = append(orders, order) },
 		func(update backend.Update) { updates = append(updates, update) })

@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
@@ -37,7 +37,7 @@ func newLayout(settings Settings, policy events.Policy) (*layout, error) {
 	if err != nil {
 		return nil, fmt.Errorf("backend %s: %w", settings.Name, err)
 	}
-	l := &layout{Settings: settings, timeouts: jobspec.FillPolicy(policy).Timeouts, template: template}
+	l := &layout{Settings: settings, timeouts: config.FillPolicy(policy).Timeouts, template: template}
 	l.addTolerations()
 	return l, nil
 }

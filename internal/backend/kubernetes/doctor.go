@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/backend"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/core/capacity"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
@@ -99,7 +100,7 @@ func (c *Cluster) diagnosePermissions(ctx context.Context, found *backend.Findin
 // diagnosePod has the API server judge a team's pod, which tries the namespace, the service account and the template at once.
 func (c *Cluster) diagnosePod(ctx context.Context, found *backend.Findings, team string) {
 	job := events.JobSpec{Image: "doctor", Resources: events.Resources{Memory: 64 * events.MB}}
-	b, _ := c.imagine(jobspec.ApplyDefaults(jobspec.Normalize(job), jobspec.FillPolicy(events.Policy{})), team)
+	b, _ := c.imagine(jobspec.ApplyDefaults(jobspec.Normalize(job), config.FillPolicy(events.Policy{})), team)
 	b.logID, b.Job, b.User, b.Tasks[0].Node = "doctor", "doctor", "doctor", "doctor"
 	pod := b.pod(0)
 	account := cmp.Or(pod.Spec.ServiceAccountName, "default")
@@ -124,22 +125,22 @@ func (c *Cluster) diagnoseCapacity(ctx context.Context, found *backend.Findings)
 	for _, name := range slices.SortedFunc(maps.Keys(v.nodes), state.CompareNames) {
 		n := v.nodes[name]
 		inPool[n.pool]++
-		verdict, message := backend.OK, describeGPUs(n)
+		severity, message := backend.OK, describeGPUs(n)
 		switch trouble := n.ProbeError; {
 		case len(n.GPUs) == 0 && byDRA[name]:
-			verdict, message = backend.Warning, "its GPUs are left out: they are handed out through DRA, from which berth cannot allocate"
+			severity, message = backend.Warning, "its GPUs are left out: they are handed out through DRA, from which berth cannot allocate"
 		case trouble != "":
-			verdict, message = backend.Warning, "its GPUs are left out: "+trouble
+			severity, message = backend.Warning, "its GPUs are left out: "+trouble
 		case len(n.GPUs) > 0 && n.format == "" && n.GPUs[0].Name == "":
-			verdict, message = backend.Warning, message+"; no label names the model, so only jobs that take any GPU can use them"
+			severity, message = backend.Warning, message+"; no label names the model, so only jobs that take any GPU can use them"
 		}
 		if n.pool != nil {
 			message += "; part of the pool " + n.pool.Name
 		}
 		if n.Excluded != "" {
-			verdict, message = backend.Warning, message+"; left out, since "+n.Excluded
+			severity, message = backend.Warning, message+"; left out, since "+n.Excluded
 		}
-		*found = append(*found, backend.Finding{Verdict: verdict, Check: "node", Subject: name, Format: string(n.format), Message: message})
+		*found = append(*found, backend.Finding{Severity: severity, Check: "node", Subject: name, Format: string(n.format), Message: message})
 	}
 	if len(v.nodes)+len(c.Autoscaled) == 0 {
 		found.Add(backend.Warning, "node", "", "the cluster has none, and the settings declare no autoscaled pool")

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/berth/berth/internal/backend"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
@@ -20,7 +21,7 @@ func testBlueprint(t *testing.T, l *layout, text string) (blueprint, []whereabou
 	if err != nil {
 		t.Fatal(err)
 	}
-	return l.imagine(jobspec.ApplyDefaults(jobspec.Normalize(job), jobspec.FillPolicy(events.Policy{})), "vision")
+	return l.imagine(jobspec.ApplyDefaults(jobspec.Normalize(job), config.FillPolicy(events.Policy{})), "vision")
 }
 
 func expectJSON(t *testing.T, object any, wanted ...string) {

@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/kubernetes"
 	"github.com/berth/berth/internal/backend/kubernetes/kubernetestest"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/jobspec"
@@ -28,7 +29,7 @@ func term(t *testing.T, runner kubernetes.Runner, takeover uint64, phase attempt
 		}
 	})
 	natstest.Must(t, err)
-	job := jobspec.ApplyDefaults(jobspec.Normalize(events.JobSpec{Image: "example/any"}), jobspec.FillPolicy(events.Policy{}))
+	job := jobspec.ApplyDefaults(jobspec.Normalize(events.JobSpec{Image: "example/any"}), config.FillPolicy(events.Policy{}))
 	var wanted []backend.Attempt
 	for _, id := range jobs {
 		gang := attempts.Gang{Job: id, Attempt: 1, Spec: &job, Tasks: []events.Task{{Pool: "worker", Role: events.Worker, Rank: new(0), Node: "a"}}}

@@ -72,11 +72,11 @@ func (w *Workspace) diagnoseGroup(found *backend.Findings, v inventory, offers [
 			usable++
 		}
 	}
-	verdict, shapes := backend.OK, "shapes "+strings.Join(shapesIn(offers), ", ")
+	severity, shapes := backend.OK, "shapes "+strings.Join(shapesIn(offers), ", ")
 	if len(offers) == 0 {
-		verdict, shapes = backend.Warning, "no shape fits its nodes"
+		severity, shapes = backend.Warning, "no shape fits its nodes"
 	}
-	found.Add(verdict, "node group", v.name(), "%d of %d nodes are usable, and %d of %d GPUs idle; %s", usable, len(v.nodes), free, gpus, shapes)
+	found.Add(severity, "node group", v.name(), "%d of %d nodes are usable, and %d of %d GPUs idle; %s", usable, len(v.nodes), free, gpus, shapes)
 	for _, s := range v.shapes {
 		if why := s.unfit(v.Metadata.ID); why != "" {
 			found.Add(backend.Note, "shape", s.id(), "it is left out in %s, since %s", v.name(), why)

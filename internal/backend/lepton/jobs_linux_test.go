@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/lepton/leptontest"
 	"github.com/berth/berth/internal/backend/polling"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/jobspec"
@@ -38,7 +39,7 @@ type launcher struct {
 const untilReleased = `until [ -e release ]; do sleep 0.05; done`
 
 func attemptOn(offer events.Offer, id string, job events.JobSpec) backend.Attempt {
-	job = jobspec.ApplyDefaults(jobspec.Normalize(job), jobspec.FillPolicy(events.Policy{}))
+	job = jobspec.ApplyDefaults(jobspec.Normalize(job), config.FillPolicy(events.Policy{}))
 	a := backend.Attempt{Name: "train", Gang: attempts.Gang{Job: id, Attempt: 1, Spec: &job}}
 	for rank := range job.Pools[0].Size() {
 		a.Tasks = append(a.Tasks, events.Task{Pool: "worker", Role: events.Worker, Rank: new(rank), Offer: offer.Name})

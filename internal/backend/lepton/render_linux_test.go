@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/lepton/leptontest"
 	"github.com/berth/berth/internal/backend/polling"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
@@ -20,7 +21,7 @@ func rendered(t *testing.T, keys string) (bodies []any, text string) {
 	t.Helper()
 	job, _, err := jobspec.ReadJob("job.yaml", []byte("{image: example/any, command: 'true', "+keys+"}"), nil)
 	natstest.Must(t, err)
-	policy := jobspec.FillPolicy(events.Policy{})
+	policy := config.FillPolicy(events.Policy{})
 	bodies, err = named("<backend>").Render(policy, jobspec.ApplyDefaults(jobspec.Normalize(job), policy), "team-a")
 	natstest.Must(t, err)
 	data, err := json.Marshal(bodies)
@@ -67,7 +68,7 @@ func TestRenderSendsNeitherGooglesReservationNorTooMuchSharedMemory(t *testing.T
 	for keys, want := range map[string]string{google: "is Google's", "resources: {shm: 10GB}, lepton: {shape: cpu.small}": "10GB"} {
 		job, _, err := jobspec.ReadJob("job.yaml", []byte("{image: example/any, "+keys+"}"), nil)
 		natstest.Must(t, err)
-		policy := jobspec.FillPolicy(events.Policy{})
+		policy := config.FillPolicy(events.Policy{})
 		_, err = named("l").Render(policy, jobspec.ApplyDefaults(jobspec.Normalize(job), policy), "team-a")
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %v, want %s", keys, err, want)

@@ -10,13 +10,14 @@ import (
 
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/polling/pollingtest"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
 func loneAttempt(job events.JobSpec) *backend.Attempt {
-	job = jobspec.ApplyDefaults(jobspec.Normalize(job), jobspec.FillPolicy(events.Policy{}))
+	job = jobspec.ApplyDefaults(jobspec.Normalize(job), config.FillPolicy(events.Policy{}))
 	a := &backend.Attempt{}
 	a.Job, a.Attempt, a.Spec, a.Tasks = "job", 1, &job, []events.Task{{Pool: "worker", Role: events.Worker, Rank: new(0)}}
 	return a

@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/polling/pollingtest"
 	"github.com/berth/berth/internal/backend/vertex/vertextest"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/jobspec"
@@ -28,7 +29,7 @@ func jobOf(t *testing.T, keys string) events.JobSpec {
 	t.Helper()
 	job, _, err := jobspec.ReadJob("job.yaml", []byte("{image: example/train, "+keys+"}"), nil)
 	natstest.Must(t, err)
-	return jobspec.ApplyDefaults(jobspec.Normalize(job), jobspec.FillPolicy(events.Policy{}))
+	return jobspec.ApplyDefaults(jobspec.Normalize(job), config.FillPolicy(events.Policy{}))
 }
 
 func checked(t *testing.T, body any) vertextest.Body {
@@ -45,7 +46,7 @@ func checked(t *testing.T, body any) vertextest.Body {
 // render returns a job's bodies without settings, once the stand-in has found no fault in them.
 func render(t *testing.T, keys string) (bodies []vertextest.Body) {
 	t.Helper()
-	rendered, err := named("").Render(jobspec.FillPolicy(events.Policy{}), jobOf(t, keys), "team-a")
+	rendered, err := named("").Render(config.FillPolicy(events.Policy{}), jobOf(t, keys), "team-a")
 	if err != nil {
 		t.Fatalf("%s: %v", keys, err)
 	}
@@ -174,7 +175,7 @@ func TestTheSettingsShapeTheOffers(t *testing.T) {
 	}
 	expect(t, "the offers", got, []string{"eu/n1-highcpu-16 2 0.65 0.2 true", "eu/g2-standard-24 2 2 1.2 false"})
 
-	withoutCPUs, policy := settingsOf(t, eu+"quota: {NVIDIA_B200: 8, CPU: 0}}"), jobspec.FillPolicy(events.Policy{})
+	withoutCPUs, policy := settingsOf(t, eu+"quota: {NVIDIA_B200: 8, CPU: 0}}"), config.FillPolicy(events.Policy{})
 	if _, err := withoutCPUs.Render(policy, jobOf(t, ""), "a"); err == nil {
 		t.Error("a job without GPUs got a machine with eight")
 	}

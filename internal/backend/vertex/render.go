@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/polling"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/core/capacity"
 	"github.com/berth/berth/internal/core/scheduler"
@@ -87,7 +88,7 @@ func planOn(settings Settings, policy events.Policy, job events.JobSpec, team st
 	st := state.New()
 	st.Rules = backend.Kinds{Kind}.Rules()
 	settings.AllowedTeams = nil
-	bare := jobspec.FillPolicy(events.Policy{Volumes: policy.Volumes, Limits: events.Limits{GangSize: policy.Limits.GangSize}})
+	bare := config.FillPolicy(events.Policy{Volumes: policy.Volumes, Limits: events.Limits{GangSize: policy.Limits.GangSize}})
 	facts := append([]events.Event{{Team: events.FleetTeam, Data: &events.SettingsChanged{Policy: bare}}}, capacity.Offers(st, settings.Name, offersOf(settings))...)
 	for _, fact := range facts {
 		fact.Sequence = st.Sequence + 1

@@ -50,7 +50,7 @@ there, and what berth makes of each node. It needs no stack. The exit code is 1 
 		if err := a.Result(found, func() { a.printFindings(found) }); err != nil {
 			return err
 		}
-		if slices.ContainsFunc(found, func(finding backend.Finding) bool { return finding.Verdict == backend.Fault }) {
+		if slices.ContainsFunc(found, func(finding backend.Finding) bool { return finding.Severity == backend.Fault }) {
 			return &console.ExitError{Code: console.ExitFailed}
 		}
 		return nil
@@ -72,7 +72,7 @@ func (a *app) printFindings(found backend.Findings) {
 	var rows [][]string
 	for _, finding := range found {
 		what := strings.Join(strings.Fields(fmt.Sprint(finding.Backend, " ", finding.Check, " ", finding.Subject)), " ")
-		rows = append(rows, []string{string(finding.Verdict), what, finding.Message})
+		rows = append(rows, []string{string(finding.Severity), what, finding.Message})
 	}
 	a.Table("", rows)
 }

@@ -61,7 +61,7 @@ func (a *app) planOnFleet(path string, job events.JobSpec) (events.Plan, error) 
 	if err != nil {
 		return events.Plan{}, err
 	}
-	st, err := capacity.Imagine(nodes)
+	st, err := capacity.StateWith(nodes)
 	if err != nil {
 		return events.Plan{}, err
 	}

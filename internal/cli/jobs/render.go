@@ -52,7 +52,7 @@ have backends of this kind, it uses the first that the job allows.`,
 		if err != nil {
 			return err
 		}
-		policy := jobspec.FillPolicy(settings.Policy)
+		policy := config.FillPolicy(settings.Policy)
 		hadPools := len(job.Pools) > 0
 		job = jobspec.ApplyDefaults(jobspec.Normalize(job), policy)
 		problems := unrenderable(job, kind, policy)

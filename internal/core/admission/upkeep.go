@@ -3,7 +3,7 @@ package admission
 import (
 	"reflect"
 
-	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -21,7 +21,7 @@ func FinishAbandoned(st *state.State) []events.Event {
 
 // ChangeSettings returns the fact that puts a policy in force, unless it already is.
 func ChangeSettings(st *state.State, policy events.Policy) []events.Event {
-	policy = jobspec.FillPolicy(policy)
+	policy = config.FillPolicy(policy)
 	if reflect.DeepEqual(policy, st.Policy) {
 		return nil
 	}

@@ -144,8 +144,8 @@ func Silence(st *state.State, silentFor func(agent string) time.Duration) []even
 	return facts
 }
 
-// Imagine returns the state of a stack that has these nodes and nothing else.
-func Imagine(nodes []events.Node) (*state.State, error) {
+// StateWith returns the state of a stack that has these nodes and nothing else.
+func StateWith(nodes []events.Node) (*state.State, error) {
 	st := state.New()
 	facts, complaints := Report(st, "imagined", nodes)
 	if len(complaints) > 0 {

@@ -148,11 +148,11 @@ func TestSilentNodeIsUnreachableThenLostAndReadyOnceHeard(t *testing.T) {
 }
 
 func TestImagineHasTheNodesOrSaysWhyNot(t *testing.T) {
-	st, err := capacity.Imagine([]events.Node{host("a", events.GPU{ID: "0", Name: "Tesla T4"}), host("b")})
+	st, err := capacity.StateWith([]events.Node{host("a", events.GPU{ID: "0", Name: "Tesla T4"}), host("b")})
 	if err != nil || len(st.Sites()) != 2 || st.Node("a").GPUs[0].Model != "T4" {
 		t.Errorf("got %+v, %v", st, err)
 	}
-	if _, err := capacity.Imagine([]events.Node{host("a"), host("a")}); err == nil {
+	if _, err := capacity.StateWith([]events.Node{host("a"), host("a")}); err == nil {
 		t.Error("a repeated node was dropped without a word")
 	}
 }

@@ -1,4 +1,4 @@
-package backend
+package attempts
 
 import (
 	"slices"
@@ -14,12 +14,12 @@ func TestFactsAboutSeveralJobsMakeThoseDue(t *testing.T) {
 	job := w.Submit("")
 	tasks := []events.Task{{Pool: "worker", Node: "node"}}
 	w.Apply("matcher", job.Fact(&events.JobPlaced{Attempt: 1, Backend: events.HostsBackend, Tasks: tasks}))
-	follower := NewFollower(events.HostsBackend, 0)
-	follower.due(w.State, nil, nil, w.Now)
+	tracker := NewTracker(events.HostsBackend, 0)
+	tracker.due(w.State, nil, nil, w.Now)
 	for _, id := range []string{"array-1", "array-2", "array-30", "other-1", "array"} {
 		member := *job
 		member.JobAccepted = &events.JobAccepted{ID: id, Spec: job.Spec}
-		follower.follow(w.State, &member, w.Now)
+		tracker.track(w.State, &member, w.Now)
 	}
 	var indices events.Indices
 	natstest.Must(t, indices.UnmarshalText([]byte("0-1,30")))
@@ -27,7 +27,7 @@ func TestFactsAboutSeveralJobsMakeThoseDue(t *testing.T) {
 		{Data: &events.ArrayChanged{ID: "array", Indices: indices}},
 		{Data: &events.JobHeld{Victims: []string{"earlier", "victim"}, Evicts: 1}},
 	}
-	got, want := follower.due(w.State, news, nil, w.Now), []string{"array-1", "array-30", "victim"}
+	got, want := tracker.due(w.State, news, nil, w.Now), []string{"array-1", "array-30", "victim"}
 	if !slices.Equal(got, want) {
 		t.Errorf("due are %q, want %q", got, want)
 	}

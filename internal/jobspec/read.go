@@ -8,7 +8,7 @@ import (
 // ReadJob reads and validates a job spec. With an empty name there is no file, and the
 // overrides are the whole spec. An error is Problems.
 func ReadJob(name string, data []byte, overrides []document.Override) (events.JobSpec, document.Positions, error) {
-	root, err := document.ParseWith(name, data, overrides)
+	root, err := document.Parse(name, data, overrides...)
 	if err != nil {
 		return events.JobSpec{}, nil, err
 	}
@@ -27,7 +27,7 @@ func DecodeJob(data []byte) (events.JobSpec, error) {
 
 func decodeJob(root *document.Value) (events.JobSpec, document.Positions, error) {
 	var job events.JobSpec
-	positions, err := document.Decode(root, &job)
+	positions, err := root.Decode(&job)
 	if err == nil {
 		err = positions.Locate(Validate(&job))
 	}

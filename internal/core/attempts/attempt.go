@@ -1,0 +1,58 @@
+package attempts
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth/pkg/events"
+)
+
+// Attempt is all that a runner needs to know of one attempt.
+type Attempt struct {
+	Gang
+	Name, Team, User string
+	// UserSince tells the user from an earlier one of the same name. It is zero for the first.
+	UserSince time.Time
+	Goals     []Goal
+	StopMode  StopMode
+	// Signals is all that users have asked for, in order. Each task gets each of them once.
+	Signals []string
+	// Deadline is when the time limit is reached for the tasks that are now to start. It is zero without a limit.
+	Deadline time.Time
+	// Machines has, for each task, its node or offer as reported when the attempt was first seen.
+	Machines []events.Machine
+	// Volumes is those of the settings that this backend has, by name.
+	Volumes map[string]events.Volume
+	// HostMounts and OutputLimit are from the settings too.
+	HostMounts  []events.HostMount
+	OutputLimit events.Size
+	// Agents has, for each task, who speaks for its node.
+	Agents []string
+	// Inherited and Secrets are NAME=VALUE, and are set while tasks may still have to start.
+	Inherited, Secrets []string
+}
+
+// Threads leaves out the variables that the job has as secrets, which some backends give less weight.
+func (a *Attempt) Threads(task int) []string {
+	return slices.DeleteFunc(a.Gang.Threads(task), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains(a.Spec.Secrets, name)
+	})
+}
+
+// DeadlineVariable returns BERTH_DEADLINE as NAME=VALUE, if there is one, for a task that starts without delay.
+func (a *Attempt) DeadlineVariable() []string {
+	if a.Deadline.IsZero() {
+		return nil
+	}
+	return []string{fmt.Sprint("BERTH_DEADLINE=", a.Deadline.Unix())}
+}
+
+// Update is news of one task.
+type Update struct {
+	Job           string
+	Attempt, Task int
+	Observation
+}
