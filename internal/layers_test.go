@@ -7,8 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 )
 
@@ -23,7 +25,7 @@ func sources(t *testing.T) map[string][]*ast.File {
 			if err != nil || path.Ext(name) != ".go" || strings.HasSuffix(name, "_test.go") {
 				return err
 			}
-			file, err := parser.ParseFile(token.NewFileSet(), "../"+name, nil, parser.SkipObjectResolution)
+			file, err := parser.ParseFile(token.NewFileSet(), "../"+name, nil, parser.SkipObjectResolution|parser.ParseComments)
 			packages[path.Dir(name)] = append(packages[path.Dir(name)], file)
 			return err
 		})
@@ -40,6 +42,18 @@ func sources(t *testing.T) map[string][]*ast.File {
 func within(name string, trees ...string) bool {
 	return slices.ContainsFunc(trees, func(tree string) bool { return name == tree || strings.HasPrefix(name, tree+"/") })
 }
+
+// backends lists the kinds of backend that have a package of their own name. The hosts are not among
+// them: they are berth's own agents, which the cores know as events.HostsBackend.
+var backends = sync.OnceValue(func() (names []string) {
+	declarations, _ := filepath.Glob("backend/*/kind.go")
+	for _, file := range declarations {
+		if name := filepath.Base(filepath.Dir(file)); name != "host" {
+			names = append(names, name)
+		}
+	}
+	return names
+})
 
 // objection says why one of the module's packages may not import a path.
 func objection(from, imported string) string {
@@ -61,6 +75,8 @@ func objection(from, imported string) string {
 		return "the fold stands on spec and pkg"
 	case pure && !within(to, "pkg", "internal/document", "internal/jobspec", "internal/config", "internal/state", "internal/core"):
 		return "the cores stand on state, spec and pkg"
+	case slices.Contains(backends(), path.Base(to)) && path.Dir(to) == "internal/backend" && from != "internal/stack":
+		return "only the stack's list names a kind of backend"
 	case within(to, "services") && from != "internal/stack":
 		return "only the stack wires services together"
 	case within(to, "internal/stack", "internal/cli") && !within(from, "cmd", "internal/cli", "internal/bench"):
@@ -93,6 +109,8 @@ func TestTheRuleObjectsToWrongImports(t *testing.T) {
 		{"internal/eventlog", module + "internal/eventlog/natstest"},
 		{"pkg/client", module + "internal/eventlog"},
 		{"pkg/gpumodel", module + "pkg/events"},
+		{"internal/cli/admin", module + "internal/backend/vertex"},
+		{"internal/backend/lepton", module + "internal/backend/vertex"},
 	} {
 		if objection(wrong[0], wrong[1]) == "" {
 			t.Errorf("%s may import %s", wrong[0], wrong[1])
@@ -125,6 +143,70 @@ func TestServicesExportOnlyRun(t *testing.T) {
 		}
 		if !slices.Equal(exported, []string{"Run"}) {
 			t.Errorf("%s exports %q, want Run alone", folder, exported)
+		}
+	}
+}
+
+// backendIn returns the backend that an identifier or a string names. Names in capitals do not count:
+// those are the environment variables of whatever the caller runs in, such as KUBERNETES_PORT.
+func backendIn(text string) string {
+	for _, name := range backends() {
+		if strings.Contains(text, name) || strings.Contains(text, strings.ToUpper(name[:1])+name[1:]) {
+			return name
+		}
+	}
+	return ""
+}
+
+func TestNoCoreNamesABackend(t *testing.T) {
+	if backendIn("checkVertex") != "vertex" || backendIn(`"kubernetes.annotations"`) != "kubernetes" {
+		t.Fatalf("the backends that were found are %q", backends())
+	}
+	cores := []string{
+		"internal/core", "internal/state", "internal/document", "internal/jobspec", "internal/config",
+		"internal/view", "internal/sim", "services",
+	}
+	for folder, files := range sources(t) {
+		if !within(folder, cores...) {
+			continue
+		}
+		for _, file := range files {
+			for node := range ast.Preorder(file) {
+				var text string
+				switch node := node.(type) {
+				case *ast.Ident:
+					text = node.Name
+				case *ast.BasicLit:
+					text = node.Value
+				}
+				if name := backendIn(text); name != "" {
+					t.Errorf("%s names %s in %s; make that a rule or a trait of its backend.Kind", folder, name, text)
+				}
+			}
+		}
+	}
+}
+
+func TestTheStackNamesEachBackendOnce(t *testing.T) {
+	uses := map[string]int{}
+	for _, file := range sources(t)["internal/stack"] {
+		for node := range ast.Preorder(file) {
+			if name, ok := node.(*ast.Ident); ok {
+				uses[backendIn(name.Name)]++
+			}
+		}
+	}
+	for _, name := range backends() {
+		if uses[name] != 1 {
+			t.Errorf("the stack names %s %d times, want once, in Kinds", name, uses[name])
+		}
+	}
+}
+
+func TestEveryPackageHasAComment(t *testing.T) {
+	for folder, files := range sources(t) {
+		if !slices.ContainsFunc(files, func(file *ast.File) bool { return file.Doc != nil }) {
+			t.Errorf("%s has no package comment; say what it is for, and which file to read first", folder)
 		}
 	}
 }

@@ -60,7 +60,7 @@ func (l *launcher) observe(update backend.Update) {
 	l.mu.Lock()
 	l.updates = append(l.updates, update)
 	l.mu.Unlock()
-	l.nudge()
+	backend.Notify(l.news)
 }
 
 func (l *launcher) takeUpdates() (updates []backend.Update) {
@@ -68,13 +68,6 @@ func (l *launcher) takeUpdates() (updates []backend.Update) {
 	defer l.mu.Unlock()
 	updates, l.updates = l.updates, nil
 	return updates
-}
-
-func (l *launcher) nudge() {
-	select {
-	case l.news <- struct{}{}:
-	default:
-	}
 }
 
 // pass decides on the attempts that have news, writes the facts as one group, and only

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/vault"
 )
@@ -25,7 +26,7 @@ func (l *launcher) fetch(ctx context.Context, a *attempts.Tracked, environments 
 	if errors.Is(err, vault.ErrUnreadable) {
 		a.Progress.Unlaunchable = err.Error()
 		l.tracker.Revisit(a.Job)
-		l.nudge()
+		backend.Notify(l.news)
 		return nil
 	}
 	return err

@@ -6,17 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
-	"net/url"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v7"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
@@ -29,7 +26,14 @@ const (
 	requestTimeout = 30 * time.Second
 	// A gang of a thousand pods takes some five thousand requests.
 	requestsPerSecond = 200
+	// The delay before a request is repeated doubles from firstRetry up to longestRetry.
+	firstRetry   = 200 * time.Millisecond
+	longestRetry = 5 * time.Second
 )
+
+func newBackOff() backoff.BackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: firstRetry, Multiplier: 2, MaxInterval: longestRetry}
+}
 
 // resource is a kind of object, as in a URL and in a role.
 type resource struct{ group, name string }
@@ -110,21 +114,25 @@ func (r resource) at(request *rest.Request, namespace string) *rest.Request {
 
 // send makes a request, and fills into with the answer unless it is nil.
 func (c *client) send(ctx context.Context, request *rest.Request, into runtime.Object) error {
+	return c.explain(do(ctx, request, into))
+}
+
+func do(ctx context.Context, request *rest.Request, into runtime.Object) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	result := request.Do(ctx)
 	if into == nil {
-		return c.explain(result.Error())
+		return result.Error()
 	}
-	return c.explain(result.Into(into))
+	return result.Into(into)
 }
 
-func (c *client) sendJSON(ctx context.Context, request *rest.Request, body any, into runtime.Object) error {
+func doJSON(ctx context.Context, request *rest.Request, body any, into runtime.Object) error {
 	data, err := json.Marshal(body)
 	if err != nil {
 		return err
 	}
-	return c.send(ctx, request.Body(data), into)
+	return do(ctx, request.Body(data), into)
 }
 
 func (c *client) get(ctx context.Context, r resource, at types.NamespacedName, into runtime.Object) error {
@@ -136,19 +144,20 @@ func (c *client) post(r resource, namespace string) *rest.Request {
 }
 
 func (c *client) create(ctx context.Context, r resource, namespace string, body, into runtime.Object) error {
-	return c.sendJSON(ctx, c.post(r, namespace), body, into)
+	return c.explainCreate(doJSON(ctx, c.post(r, namespace), body, into))
 }
 
 // tryCreate finds out what create would say, and stores nothing.
 func (c *client) tryCreate(ctx context.Context, r resource, namespace string, body runtime.Object) error {
-	return c.sendJSON(ctx, c.post(r, namespace).Param("dryRun", "All"), body, nil)
+	return c.explainCreate(doJSON(ctx, c.post(r, namespace).Param("dryRun", "All"), body, nil))
 }
 
 // fields is part of a strategic merge patch.
 type fields = map[string]any
 
 func (c *client) patch(ctx context.Context, r resource, at types.NamespacedName, patch fields) error {
-	return c.sendJSON(ctx, r.at(c.rest.Patch(types.StrategicMergePatchType), at.Namespace).Name(at.Name), patch, nil)
+	request := r.at(c.rest.Patch(types.StrategicMergePatchType), at.Namespace).Name(at.Name)
+	return c.explain(doJSON(ctx, request, patch, nil))
 }
 
 // remove deletes an object, if there is one.
@@ -163,43 +172,4 @@ const leastGrace = 1
 func (c *client) kill(ctx context.Context, at types.NamespacedName) error {
 	request := pods.at(c.rest.Delete(), at.Namespace).Name(at.Name)
 	return unlessMissing(c.send(ctx, request.Param("gracePeriodSeconds", strconv.Itoa(leastGrace)), nil))
-}
-
-func unlessMissing(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
-}
-
-// explain names the server in an error. The server's own refusals name the verb and the resource.
-func (c *client) explain(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case apierrors.IsUnauthorized(err):
-		return fmt.Errorf("the API server at %s does not accept berth's credentials: %w", c.server, err)
-	case lacksPermission(err):
-		return fmt.Errorf("berth lacks a permission at %s: %w", c.server, err)
-	case answered(err):
-		return err
-	}
-	// The URL and the local port differ each time, and would make one outage look like many.
-	if dial, ok := errors.AsType[*net.OpError](err); ok {
-		err = dial.Err
-	} else if request, ok := errors.AsType[*url.Error](err); ok {
-		err = request.Err
-	}
-	return fmt.Errorf("the API server at %s cannot be reached: %w", c.server, err)
-}
-
-// answered reports whether an error is the API server's own word.
-func answered(err error) bool {
-	_, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok
-}
-
-// lacksPermission tells the authorizer's refusal from those of quotas and admission, which have the same code.
-func lacksPermission(err error) bool {
-	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot ") && strings.Contains(err.Error(), " in API group ")
 }

@@ -49,6 +49,13 @@ func TestOnARealControlPlane(t *testing.T) {
 		natstest.Eventually(t, "nothing to be left", func() bool { return len(plane.Remains()) == 0 })
 	})
 
+	t.Run("a missing permission is told from a refusal by admission", func(t *testing.T) {
+		plane.Kubectl("create", "namespace", "foreign")
+		settings := settings
+		settings.Namespace = "foreign"
+		kubernetes.WantOnlyTheAuthorizerToDenyPermission(t, settings)
+	})
+
 	t.Run("reservations are mirrored and repaired", func(t *testing.T) {
 		reflect := func(reserved ...backend.ReservedNode) { natstest.Must(t, cluster.Reflect(t.Context(), reserved)) }
 		expect := func(name, label string, taints ...string) {

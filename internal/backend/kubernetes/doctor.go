@@ -114,7 +114,7 @@ func (c *Cluster) diagnosePod(ctx context.Context, found *backend.Findings, team
 }
 
 func (c *Cluster) diagnoseCapacity(ctx context.Context, found *backend.Findings) {
-	all, _, err := c.nodeQuery().list(ctx)
+	all, err := c.nodeQuery().list(ctx)
 	if err != nil {
 		found.Add(backend.Fault, "node", "", "none can be read: %v", err)
 		return

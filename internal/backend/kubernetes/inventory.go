@@ -15,13 +15,13 @@ import (
 )
 
 func (c *Cluster) nodeQuery() query[*corev1.Node, *node] {
-	return query[*corev1.Node, *node]{api: c.api, resource: nodes, newList: func() runtime.Object { return &corev1.NodeList{} }, keep: c.readNode}
+	return query[*corev1.Node, *node]{api: c.api, resource: nodes, newList: func() runtime.Object { return &corev1.NodeList{} }, reduce: c.readNode}
 }
 
 func (c *Cluster) tenantQuery(logID string) query[*corev1.Pod, tenant] {
 	return query[*corev1.Pod, tenant]{
 		api: c.api, resource: pods, newList: func() runtime.Object { return &corev1.PodList{} }, fields: holdsRoom,
-		keep: func(pod *corev1.Pod) tenant { return c.readTenant(pod, logID) },
+		reduce: func(pod *corev1.Pod) tenant { return c.readTenant(pod, logID) },
 	}
 }
 

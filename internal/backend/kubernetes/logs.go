@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
@@ -43,7 +44,7 @@ func (t *task) copyLogs(ctx context.Context) *logCopy {
 	go func() {
 		c.copy(ctx)
 		c.done.Store(ctx.Err() == nil)
-		nudge(t.wake)
+		backend.Notify(t.wake)
 	}()
 	return c
 }
@@ -57,10 +58,11 @@ func (c *logCopy) finish() bool {
 // copy returns after a read that began once the task had ended, since only that is sure to be whole.
 func (c *logCopy) copy(ctx context.Context) {
 	logger := c.Logger.With("pod", c.at.String())
-	var trouble alarm
+	var outage backend.Outage
 	var refusedSince time.Time
 	var followedToEnd bool
-	for pause := firstPause; ctx.Err() == nil; {
+	delays := newBackOff()
+	for ctx.Err() == nil {
 		last := c.running.Err() != nil
 		refused, err := c.read(ctx, !last)
 		followedToEnd = followedToEnd || (!last && err == nil)
@@ -82,14 +84,13 @@ func (c *logCopy) copy(ctx context.Context) {
 			return
 		}
 		if ctx.Err() == nil {
-			trouble.ring(logger, "a task's output cannot be copied for now", err)
+			outage.Note(logger, "a task's output cannot be copied for now", err)
 		}
 		waiting := c.running
 		if last {
 			waiting = ctx
 		}
-		_ = sleep(waiting, pause) // the loop sees what has ended
-		pause = min(2*pause, longestPause)
+		backend.Sleep(waiting, delays.NextBackOff(), nil)
 	}
 }
 
@@ -102,8 +103,8 @@ func (c *logCopy) read(ctx context.Context, follow bool) (refused bool, err erro
 	var waitingSince atomic.Pointer[time.Time]
 	wait := func() { waitingSince.Store(new(time.Now())) }
 	defer context.AfterFunc(c.running, func() {
-		for sleep(reading, longestPause) == nil {
-			if since := waitingSince.Load(); since != nil && time.Since(*since) > longestPause {
+		for backend.Sleep(reading, longestRetry, nil) {
+			if since := waitingSince.Load(); since != nil && time.Since(*since) > longestRetry {
 				cancel()
 			}
 		}

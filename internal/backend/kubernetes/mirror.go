@@ -24,10 +24,10 @@ func (c *Cluster) Reflect(ctx context.Context, reserved []backend.ReservedNode) 
 	}
 	patches := query[*corev1.Node, fields]{
 		api: c.api, resource: nodes, newList: func() runtime.Object { return &corev1.NodeList{} },
-		keep: func(node *corev1.Node) fields { return marks(node.ObjectMeta, node.Spec.Taints, wanted[node.Name]) },
+		reduce: func(node *corev1.Node) fields { return marks(node.ObjectMeta, node.Spec.Taints, wanted[node.Name]) },
 	}
 	for try := 1; ; try++ {
-		all, _, err := patches.list(ctx)
+		all, err := patches.list(ctx)
 		if err != nil {
 			return err
 		}

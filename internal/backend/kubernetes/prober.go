@@ -9,8 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/berth/berth/internal/backend"
 )
 
@@ -59,10 +57,20 @@ func (prober Prober) Probe(ctx context.Context, registry backend.Registry, ready
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	running.Go(func() {
-		p.Cluster.nodeQuery().follow(ctx, locked(&p.mu, p.inventory.replaceNodes, p.inventory.setNode, func(err error) { p.nodesErr = err }))
+		p.Cluster.nodeQuery().watch(ctx, handler[*node]{
+			lock:    &p.mu,
+			replace: p.inventory.replaceNodes,
+			change:  p.inventory.setNode,
+			status:  func(err error) { p.nodesErr = err },
+		})
 	})
 	running.Go(func() {
-		p.Cluster.tenantQuery(p.LogID).follow(ctx, locked(&p.mu, p.inventory.replaceTenants, p.inventory.setTenant, func(err error) { p.podsErr = err }))
+		p.Cluster.tenantQuery(p.LogID).watch(ctx, handler[tenant]{
+			lock:    &p.mu,
+			replace: p.inventory.replaceTenants,
+			change:  p.inventory.setTenant,
+			status:  func(err error) { p.podsErr = err },
+		})
 	})
 	defer time.AfterFunc(readyWithin, ready).Stop()
 	beats := make(chan struct{}, 1)
@@ -70,35 +78,21 @@ func (prober Prober) Probe(ctx context.Context, registry backend.Registry, ready
 	return p.report(ctx, beats, ready)
 }
 
-// locked makes a follower that holds a lock while it is told anything.
-func locked[T any](mu *sync.Mutex, replace func(map[types.NamespacedName]T), change func(types.NamespacedName, T, bool), failed func(error)) follower[T] {
-	under := func(do func()) {
-		mu.Lock()
-		defer mu.Unlock()
-		do()
-	}
-	return follower[T]{
-		replace: func(all map[types.NamespacedName]T) { under(func() { replace(all) }) },
-		change:  func(name types.NamespacedName, kept T, gone bool) { under(func() { change(name, kept, gone) }) },
-		failed:  func(err error) { under(func() { failed(err) }) },
-	}
-}
-
 // ping asks for one node at each heartbeat, since a quiet watch does not prove that anyone is there.
 func (p *probe) ping(ctx context.Context, beats chan<- struct{}) {
-	every := min(longestPause, time.Duration(p.Cluster.timeouts.Unreachable)/5)
-	for sleep(ctx, every) == nil {
+	every := min(longestRetry, time.Duration(p.Cluster.timeouts.Unreachable)/5)
+	for backend.Sleep(ctx, every, nil) {
 		// It does not queue behind a large gang's requests.
 		err := p.Cluster.api.send(ctx, nodes.at(p.Cluster.api.rest.Get(), "").Param("limit", "1").Throttle(nil), nil)
 		p.mu.Lock()
 		p.pingErr = err
 		p.mu.Unlock()
-		nudge(beats)
+		backend.Notify(beats)
 	}
 }
 
 func (p *probe) report(ctx context.Context, beats <-chan struct{}, ready func()) error {
-	var outage alarm
+	var outage backend.Outage
 	ticker := time.NewTicker(reportInterval)
 	defer ticker.Stop()
 	whole, driftAt := true, time.Now().Add(driftInterval)
@@ -117,7 +111,7 @@ func (p *probe) report(ctx context.Context, beats <-chan struct{}, ready func())
 		if errors.Is(err, errNotListed) || ctx.Err() != nil {
 			continue
 		}
-		if outage.ring(p.Logger, "the cluster cannot be followed; its jobs run on, and its nodes will be unreachable", err) {
+		if outage.Note(p.Logger, "the cluster cannot be followed; its jobs run on, and its nodes will be unreachable", err) {
 			p.Logger.Info("the cluster is followed again")
 		}
 		if err != nil {

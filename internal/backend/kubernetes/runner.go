@@ -46,17 +46,21 @@ type session struct {
 // Open implements backend.Runner.
 func (r Runner) Open(ctx context.Context, takeover uint64, observe func(backend.Update)) (backend.Session, error) {
 	s := &session{Runner: r, ctx: ctx, api: r.Cluster.api, takeover: takeover, observe: observe, tasks: map[string]*task{}}
-	var outage alarm
-	go s.podQuery(labels.Set{labelLog: r.LogID, labelBackend: r.Name()}.String(), "").follow(ctx, locked(&s.mu, s.replacePods, s.changePod, func(err error) {
-		outage.ring(r.Logger, "pods cannot be followed; they run on meanwhile", err)
-	}))
+	var outage backend.Outage
+	own := labels.Set{labelLog: r.LogID, labelBackend: r.Name()}
+	go s.podQuery(own.String(), "").watch(ctx, handler[*corev1.Pod]{
+		lock:    &s.mu,
+		replace: s.replacePods,
+		change:  s.changePod,
+		status:  func(err error) { outage.Note(r.Logger, "pods cannot be followed; they run on meanwhile", err) },
+	})
 	return s, nil
 }
 
 func (s *session) podQuery(labels, fields string) query[*corev1.Pod, *corev1.Pod] {
 	return query[*corev1.Pod, *corev1.Pod]{
 		api: s.api, resource: pods, newList: func() runtime.Object { return &corev1.PodList{} }, labels: labels, fields: fields,
-		keep: func(pod *corev1.Pod) *corev1.Pod {
+		reduce: func(pod *corev1.Pod) *corev1.Pod {
 			pod.ManagedFields = nil
 			for i := range pod.Spec.Containers {
 				pod.Spec.Containers[i].Env, pod.Spec.Containers[i].Command = nil, nil
@@ -76,7 +80,7 @@ func (s *session) Sync(_ uint64, attempts []backend.Attempt) {
 			name := b.podName(i)
 			if t := s.tasks[name]; t != nil {
 				t.attempt = &attempt
-				nudge(t.wake)
+				backend.Notify(t.wake)
 			} else {
 				s.add(types.NamespacedName{Namespace: b.identity(attempt.Team).Namespace, Name: name}, &attempt, i)
 			}
@@ -120,7 +124,7 @@ func (s *session) begin() {
 func (s *session) replacePods(all map[types.NamespacedName]*corev1.Pod) {
 	s.pods = all
 	for _, t := range s.tasks {
-		nudge(t.wake)
+		backend.Notify(t.wake)
 	}
 	for at := range all {
 		s.notice(at)
@@ -140,7 +144,7 @@ func (s *session) changePod(at types.NamespacedName, pod *corev1.Pod, gone bool)
 func (s *session) notice(at types.NamespacedName) {
 	pod := s.pods[at]
 	if t := s.tasks[at.Name]; t != nil {
-		nudge(t.wake)
+		backend.Notify(t.wake)
 	} else if s.begun && pod != nil && (pod.DeletionTimestamp == nil || slices.Contains(pod.Finalizers, finalizer)) {
 		if madeIn, err := strconv.ParseUint(pod.Annotations[annotationTakeover], 10, 64); err == nil && madeIn <= s.takeover {
 			s.add(at, &backend.Attempt{}, 0)

@@ -93,7 +93,7 @@ func (t *task) start(ctx context.Context, b blueprint, pod *corev1.Pod) error {
 	}
 	places := t.places(b)
 	if places == nil {
-		t.lookAgain(time.Now().Add(firstPause))
+		t.lookAgain(time.Now().Add(firstRetry))
 		return nil
 	}
 	secret := b.secret(t.id.Task, places)

@@ -73,14 +73,18 @@ func TestOnlyASnagThatMayPassIsWaitedOut(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", waiting, got, want)
 		}
 	}
-	forbidden := func(why string) error { return apierrors.NewForbidden(corev1.Resource("pods"), "p", errors.New(why)) }
+	// The authorizer refuses a create before it knows the object's name.
+	forbidden := func(name, why string) error {
+		return new(client).explainCreate(apierrors.NewForbidden(corev1.Resource("pods"), name, errors.New(why)))
+	}
 	for err, want := range map[error]events.Code{
-		errors.New("connection refused"):                                    "",
-		apierrors.NewInternalError(errors.New("failed calling webhook")):    "",
-		forbidden(`User "u" cannot create resource "pods" in API group ""`): "",
-		forbidden("exceeded quota: gpus"):                                   events.CodeLaunchFailed,
-		apierrors.NewNotFound(corev1.Resource("namespaces"), "n"):           events.CodeLaunchFailed,
-		apierrors.NewBadRequest("admission webhook denied the request"):     events.CodeStartFailed,
+		errors.New("connection refused"):                                        "",
+		apierrors.NewInternalError(errors.New("failed calling webhook")):        "",
+		forbidden("", `User "u" cannot create resource "pods" in API group ""`): "",
+		forbidden("p", "violates PodSecurity"):                                  events.CodeStartFailed,
+		forbidden("p", "exceeded quota: gpus"):                                  events.CodeLaunchFailed,
+		apierrors.NewNotFound(corev1.Resource("namespaces"), "n"):               events.CodeLaunchFailed,
+		apierrors.NewBadRequest("admission webhook denied the request"):         events.CodeStartFailed,
 	} {
 		if got := refusal(err).code; got != want {
 			t.Errorf("%v: got %q, want %q", err, got, want)

@@ -51,19 +51,19 @@ func (t *task) run(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	t.snags = map[string]time.Time{}
-	var trouble alarm
-	for pause := firstPause; ctx.Err() == nil; {
+	var outage backend.Outage
+	delays := newBackOff()
+	for ctx.Err() == nil {
 		t.due = time.Time{}
 		removed, err := t.step(ctx)
 		if removed || ctx.Err() != nil {
 			break
 		}
-		trouble.ring(t.Logger.With("pod", t.at.String()), "a request failed, and will be made again", err)
+		outage.Note(t.Logger.With("pod", t.at.String()), "a request failed, and will be made again", err)
 		if err != nil {
-			t.lookAgain(time.Now().Add(pause))
-			pause = min(2*pause, longestPause)
+			t.lookAgain(time.Now().Add(delays.NextBackOff()))
 		} else {
-			pause = firstPause
+			delays.Reset()
 		}
 		select {
 		case <-t.wake:
@@ -98,7 +98,7 @@ func (t *task) tell(seen attempts.Observation) {
 func (t *task) fetch(ctx context.Context) (*corev1.Pod, error) {
 	one := t.podQuery("", "metadata.name="+t.at.Name)
 	one.namespace = t.at.Namespace
-	found, _, err := one.list(ctx)
+	found, err := one.list(ctx)
 	return found[t.at], err
 }
 

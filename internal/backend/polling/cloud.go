@@ -68,15 +68,3 @@ type Refusal struct {
 }
 
 func (r *Refusal) Error() string { return r.Message }
-
-// pause reports whether the time has passed, or wake has fired, before ctx has ended.
-func pause(ctx context.Context, length time.Duration, wake <-chan struct{}) bool {
-	timer := time.NewTimer(length)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-wake:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}

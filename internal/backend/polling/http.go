@@ -14,12 +14,17 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v7"
 	"golang.org/x/time/rate"
+
+	"github.com/berth/berth/internal/backend"
+	"github.com/berth/berth/internal/document"
 )
 
 const (
 	requestTimeout = 2 * time.Minute
 	maxReplyBytes  = 64 << 20
+	firstBackoff   = 250 * time.Millisecond
 	longestBackoff = 2 * time.Minute
 )
 
@@ -30,11 +35,15 @@ type Credentials func(ctx context.Context, refused string) (string, error)
 func TokenFile(path string) Credentials {
 	return func(context.Context, string) (string, error) {
 		data, err := os.ReadFile(path)
-		token := strings.TrimSpace(strings.TrimPrefix(string(data), "\uFEFF"))
-		if err == nil && (token == "" || strings.ContainsAny(token, " \r\n\x00")) {
-			err = fmt.Errorf("%s must hold the token alone, on one line", path)
+		if err != nil {
+			return "", err
 		}
-		return token, err
+		text, err := document.Text(path, data)
+		token := strings.TrimSpace(string(text))
+		if err != nil || token == "" || strings.ContainsAny(token, " \n") {
+			return "", fmt.Errorf("%s must hold the token alone, on one line", path)
+		}
+		return token, nil
 	}
 }
 
@@ -47,7 +56,8 @@ type Endpoint struct {
 
 	mu         sync.Mutex
 	quietUntil time.Time
-	backoff    time.Duration
+	delays     backoff.BackOff // nil unless the server has been busy
+	delay      time.Duration   // the newest of those
 }
 
 // StatusError is a reply other than 2xx.
@@ -146,7 +156,7 @@ func (e *Endpoint) wait(ctx context.Context) error {
 		if left <= 0 {
 			return nil
 		}
-		if !pause(ctx, left, nil) {
+		if !backend.Sleep(ctx, left, nil) {
 			return ctx.Err()
 		}
 	}
@@ -188,13 +198,17 @@ func (e *Endpoint) heed(reply *http.Response) {
 	counts := !now.Before(e.quietUntil)
 	if reply.StatusCode != http.StatusTooManyRequests && reply.StatusCode != http.StatusServiceUnavailable {
 		if counts {
-			e.backoff = 0
+			e.delays = nil
 		}
 		return
-	} else if counts {
-		e.backoff = min(max(2*e.backoff, 250*time.Millisecond), longestBackoff)
 	}
-	quiet, asked := e.backoff, reply.Header.Get("Retry-After")
+	if e.delays == nil {
+		e.delays = &backoff.ExponentialBackOff{InitialInterval: firstBackoff, Multiplier: 2, MaxInterval: longestBackoff}
+	}
+	if counts {
+		e.delay = e.delays.NextBackOff()
+	}
+	quiet, asked := e.delay, reply.Header.Get("Retry-After")
 	if seconds, err := strconv.ParseUint(asked, 10, 16); err == nil {
 		quiet = time.Duration(seconds) * time.Second
 	} else if at, err := http.ParseTime(asked); err == nil {

@@ -70,8 +70,8 @@ func TestABusyServerIsLeftAlone(t *testing.T) {
 		reply(http.StatusServiceUnavailable, "")
 	}
 	reply(http.StatusOK, "")
-	if e.quietUntil != until || e.backoff != 250*time.Millisecond {
-		t.Errorf("requests that were under way moved the pause by %s, and the back-off to %s", e.quietUntil.Sub(until), e.backoff)
+	if e.quietUntil != until || e.delay != 250*time.Millisecond {
+		t.Errorf("requests that were under way moved the pause by %s, and the back-off to %s", e.quietUntil.Sub(until), e.delay)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
@@ -80,7 +80,7 @@ func TestABusyServerIsLeftAlone(t *testing.T) {
 	}
 	e.quietUntil = time.Time{}
 	reply(http.StatusTooManyRequests, "soon")
-	if e.backoff != 500*time.Millisecond {
-		t.Errorf("the second back-off is %s", e.backoff)
+	if e.delay != 500*time.Millisecond {
+		t.Errorf("the second back-off is %s", e.delay)
 	}
 }

@@ -34,7 +34,7 @@ func (p Prober) Probe(ctx context.Context, registry backend.Registry, ready func
 	defer stop()
 	looks := make(chan look)
 	go func() {
-		for more := true; more; more = pause(ctx, p.Poll, nil) {
+		for more := true; more; more = backend.Sleep(ctx, p.Poll, nil) {
 			offers, err := p.Offers(ctx)
 			select {
 			case looks <- look{offers, err}:
@@ -42,7 +42,7 @@ func (p Prober) Probe(ctx context.Context, registry backend.Registry, ready func
 			}
 		}
 	}()
-	var outage alarm
+	var outage backend.Outage
 	var goodUntil time.Time
 	for beat := time.Second; ; {
 		select {
@@ -54,7 +54,7 @@ func (p Prober) Probe(ctx context.Context, registry backend.Registry, ready func
 				_, beat = registry.Heard(p.Name, "")
 			}
 		case seen := <-looks:
-			outage.ring(ctx, p.Logger, "the backend's capacity cannot be read", seen.err)
+			noteOutage(ctx, &outage, p.Logger, "the backend's capacity cannot be read", seen.err)
 			if seen.err == nil {
 				if _, err := registry.Amend(ctx, p.Name, "", capacity.Change{Whole: true, Offers: seen.offers}); err != nil {
 					return err
@@ -66,17 +66,9 @@ func (p Prober) Probe(ctx context.Context, registry backend.Registry, ready func
 	}
 }
 
-// alarm logs a trouble once, and its end.
-type alarm struct{ last string }
-
-func (a *alarm) ring(ctx context.Context, logger *slog.Logger, what string, err error) {
-	switch {
-	case ctx.Err() != nil:
-	case err != nil && err.Error() != a.last:
-		a.last = err.Error()
-		logger.Warn(what, "cause", err)
-	case err == nil && a.last != "":
-		a.last = ""
+// noteOutage logs the start and the end of an outage, but not the errors that come from shutting down.
+func noteOutage(ctx context.Context, outage *backend.Outage, logger *slog.Logger, message string, err error) {
+	if ctx.Err() == nil && outage.Note(logger, message, err) {
 		logger.Info("the backend answers again")
 	}
 }

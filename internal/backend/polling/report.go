@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -25,7 +26,7 @@ func (r *run) report() {
 		whole, started = whole && done, started || printed
 	}
 	if !whole && job.Phase == Ended && (started || !job.Failure.IsShortage()) {
-		nudge(r.toRead)
+		backend.Notify(r.toRead)
 	} else if job.Phase == Ended {
 		r.gone = true
 	}
@@ -102,9 +103,9 @@ func prefixed(prefix, text string) string {
 func (r *run) openTranscripts() {
 	for task := len(r.transcripts); task < len(r.told); task++ {
 		r.transcripts = append(r.transcripts, &Transcript{
-			JobID: r.job.ID, Created: r.job.Created, Attempt: r.attempt, Task: task, Context: r.wanted, output: r.Output, news: func() { nudge(r.toReview) },
+			JobID: r.job.ID, Created: r.job.Created, Attempt: r.attempt, Task: task, Context: r.wanted, output: r.Output, news: func() { backend.Notify(r.toReview) },
 		})
-		nudge(r.toRead)
+		backend.Notify(r.toRead)
 	}
 }
 

@@ -97,7 +97,7 @@ func (r *run) update(job Job, at time.Time) {
 	r.job = &job
 	if job.Phase == Ended {
 		r.job.EndedAt = cmp.Or(job.EndedAt, time.Now())
-		nudge(r.toRead)
+		backend.Notify(r.toRead)
 	}
 }
 
@@ -120,7 +120,7 @@ func (r *run) begin() {
 
 // stuck names a trouble without its details, since each change of the text would count as progress.
 func (r *run) stuck() string {
-	if r.trouble != "" || r.outage != "" {
+	if r.trouble != "" || r.listFails {
 		return r.Backend + " does not take it for now; the launcher's log has the cause"
 	}
 	return ""
@@ -149,7 +149,7 @@ func (r *run) create() {
 					r.Logger.Warn("a job may not have been created; it is looked for before it is sent again", "job", attempt.Job, "cause", err)
 				}
 			}
-			nudge(r.toList)
+			backend.Notify(r.toList)
 		}
 	})
 }

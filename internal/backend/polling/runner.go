@@ -52,8 +52,8 @@ type session struct {
 	listed   map[string][]Job
 	listedAt time.Time
 	// asked is when each job was last told to stop or removed, or is zero while that call is under way.
-	asked  map[string]time.Time
-	outage string
+	asked     map[string]time.Time
+	listFails bool
 }
 
 // Open implements backend.Runner.
@@ -67,18 +67,11 @@ func (r Runner) Open(ctx context.Context, _ uint64, observe func(backend.Update)
 	go s.keepListing()
 	go s.keepReading()
 	go func() {
-		for pause(ctx, r.Poll, s.toReview) {
+		for backend.Sleep(ctx, r.Poll, s.toReview) {
 			s.review()
 		}
 	}()
 	return s, nil
-}
-
-func nudge(wake chan struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
 }
 
 // Sync implements backend.Session.
@@ -101,20 +94,20 @@ func (s *session) Sync(_ uint64, wanted []backend.Attempt) {
 		}
 	}
 	if len(wanted) > 0 || !s.synced {
-		nudge(s.toReview)
+		backend.Notify(s.toReview)
 	}
 	s.synced = true
 }
 
 // keepListing lists at every poll, and up to four times as often when asked to.
 func (s *session) keepListing() {
-	var trouble alarm
-	for more := true; more; more = pause(s.ctx, s.Poll/4, nil) && pause(s.ctx, s.Poll-s.Poll/4, s.toList) {
+	var outage backend.Outage
+	for more := true; more; more = backend.Sleep(s.ctx, s.Poll/4, nil) && backend.Sleep(s.ctx, s.Poll-s.Poll/4, s.toList) {
 		began := time.Now()
 		jobs, err := s.API.List(s.ctx)
-		trouble.ring(s.ctx, s.Logger, "the backend's jobs cannot be listed; they run on meanwhile", err)
+		noteOutage(s.ctx, &outage, s.Logger, "the backend's jobs cannot be listed; they run on meanwhile", err)
 		s.mu.Lock()
-		s.outage = trouble.last
+		s.listFails = outage.Ongoing()
 		if err == nil {
 			s.listed, s.listedAt = map[string][]Job{}, began
 			for _, job := range jobs {
@@ -122,13 +115,13 @@ func (s *session) keepListing() {
 			}
 		}
 		s.mu.Unlock()
-		nudge(s.toReview)
+		backend.Notify(s.toReview)
 	}
 }
 
 func (s *session) keepReading() {
-	var trouble alarm
-	for pause(s.ctx, s.Poll/4, nil) && pause(s.ctx, s.Poll-s.Poll/4, s.toRead) {
+	var outage backend.Outage
+	for backend.Sleep(s.ctx, s.Poll/4, nil) && backend.Sleep(s.ctx, s.Poll-s.Poll/4, s.toRead) {
 		var transcripts []*Transcript
 		s.mu.Lock()
 		for _, key := range slices.Sorted(maps.Keys(s.runs)) {
@@ -138,7 +131,7 @@ func (s *session) keepReading() {
 		}
 		s.mu.Unlock()
 		if len(transcripts) > 0 {
-			trouble.ring(s.ctx, s.Logger, "the jobs' output cannot be read for now", s.API.Read(s.ctx, transcripts))
+			noteOutage(s.ctx, &outage, s.Logger, "the jobs' output cannot be read for now", s.API.Read(s.ctx, transcripts))
 		}
 	}
 }
@@ -181,7 +174,7 @@ func (s *session) ask(through lane, job Job, done string, call func(context.Cont
 		}
 		return func() {
 			s.asked[key] = time.Now()
-			nudge(s.toList)
+			backend.Notify(s.toList)
 		}
 	})
 }
@@ -202,6 +195,6 @@ func (s *session) call(wanted context.Context, through lane, request func() (the
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		then()
-		nudge(s.toReview)
+		backend.Notify(s.toReview)
 	}()
 }
