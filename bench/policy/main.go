@@ -15,7 +15,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/sim"
 	"github.com/berth/berth/pkg/events"
 )
@@ -74,7 +73,7 @@ func packing(nodesPath, podsPath string, seeds int) error {
 	if err != nil {
 		return err
 	}
-	for _, policy := range []scheduler.Policy{scheduler.Berth, scheduler.BestFit} {
+	for _, policy := range []sim.Policy{sim.Berth, sim.BestFit} {
 		var result *sim.Result
 		var allocations []float64
 		var sum float64
@@ -103,7 +102,7 @@ func waits(path string) error {
 	if err != nil {
 		return err
 	}
-	for _, policy := range []scheduler.Policy{scheduler.Berth, scheduler.FIFO, scheduler.Greedy} {
+	for _, policy := range []sim.Policy{sim.Berth, sim.FIFO, sim.Greedy} {
 		began := time.Now()
 		result, err := sim.Run(context.Background(), sim.Setup{Nodes: nodes, Policy: policy}, jobs)
 		if err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/internal/agent/hardware"
 	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/explain"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/pkg/events"
@@ -125,7 +126,7 @@ func TestWrittenDiskIsNotCountedTwiceAfterARestart(t *testing.T) {
 	writer := w.Submit("resources: {disk: 96MB}")
 	w.Apply("matcher", writer.Fact(&events.JobPlaced{Attempt: 1, Tasks: []events.Task{{Node: nodeName, Booked: events.Booking{DiskBytes: int64(96 * events.MB)}}}}))
 	for disk, want := range map[string]events.Verdict{"96MB": "now", "112MB": "later"} {
-		if plan := scheduler.Why(w.State, scheduler.Imagined(w.State, state.Caller{}, *w.Spec("resources: {disk: " + disk + "}")), w.Now); plan.Verdict != want {
+		if plan := explain.Why(w.State, scheduler.Imagined(w.State, state.Caller{}, *w.Spec("resources: {disk: " + disk + "}")), w.Now); plan.Verdict != want {
 			t.Errorf("a job with %s would start %s, want %s", disk, plan.Verdict, want)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/explain"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -19,7 +20,7 @@ func TestWhyAgreesWithTheRoundAndNamesNoOtherTeamsJob(t *testing.T) {
 			}
 			facts, _ := new(scheduler.Scheduler).Round(st, fact.Time)
 			for _, job := range st.Queue() {
-				plan := scheduler.Why(st, job, fact.Time)
+				plan := explain.Why(st, job, fact.Time)
 				starts := slices.ContainsFunc(facts, func(decided events.Event) bool {
 					_, placed := decided.Data.(*events.JobPlaced)
 					return placed && decided.Subject == job.ID

@@ -16,7 +16,6 @@ import (
 	"github.com/berth/berth/internal/core/admission"
 	"github.com/berth/berth/internal/core/booking"
 	"github.com/berth/berth/internal/core/capacity"
-	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -57,7 +56,7 @@ type Setup struct {
 	Teams    []events.Team
 	Settings events.Policy
 	Rules    jobspec.KindRules
-	Policy   scheduler.Policy
+	Policy   Policy
 	// DropUnplaced discards a job that cannot start on arrival.
 	DropUnplaced bool
 	// Fact, if set, gets each fact. Progress, if set, is told now and then how many jobs have arrived.
@@ -67,17 +66,17 @@ type Setup struct {
 
 type simulation struct {
 	Setup
-	st      *state.State
-	matcher scheduler.Scheduler
-	desk    booking.Granter
-	keeper  booking.Monitor
-	now     time.Time
-	timers  timers
-	wake    time.Time
-	jobs    map[string]*simulated
-	byKey   map[string]string
-	meter   *meter
-	err     error
+	st       *state.State
+	schedule roundFunc
+	desk     booking.Granter
+	keeper   booking.Monitor
+	now      time.Time
+	timers   timers
+	wake     time.Time
+	jobs     map[string]*simulated
+	byKey    map[string]string
+	meter    *meter
+	err      error
 }
 
 // simulated is an accepted job.
@@ -96,11 +95,12 @@ func Run(ctx context.Context, setup Setup, arrivals []Arrival) (*Result, error) 
 	arrivals = slices.Clone(arrivals)
 	slices.SortStableFunc(arrivals, func(a, b Arrival) int { return a.At.Compare(b.At) })
 	s := &simulation{
-		Setup: setup, st: state.New(), matcher: scheduler.Scheduler{Policy: setup.Policy, NoWaiting: setup.DropUnplaced},
+		Setup: setup, st: state.New(),
 		now: arrivals[0].At, jobs: map[string]*simulated{}, byKey: map[string]string{},
 	}
 	s.st.Rules = setup.Rules
 	s.setUp(arrivals)
+	s.schedule = newScheduler(setup.Policy, s.st, setup.DropUnplaced)
 	s.meter = newMeter(s.st, arrivals[0].At, arrivals[len(arrivals)-1].At)
 	for next := 0; s.err == nil && s.advance(arrivals[next:]); s.err = cmp.Or(s.err, ctx.Err()) {
 		for len(s.timers.due) > 0 && !s.timers.due[0].at.After(s.now) {
@@ -242,7 +242,7 @@ func (s *simulation) settle() {
 		if len(s.st.Abandoned()) > 0 {
 			continue
 		}
-		facts, s.wake = s.matcher.Round(s.st, s.now)
+		facts, s.wake = s.schedule(s.st, s.now)
 		s.wake = state.Earliest(s.wake, due)
 		s.write("matcher", facts...)
 		if !s.wake.Equal(s.now) {

@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -180,4 +181,12 @@ func (c Caller) Sees(team string) bool {
 // Refuse builds a refusal of the caller's request or query.
 func (c Caller) Refuse(code events.Code, format string, args ...any) *events.Refusal {
 	return &events.Refusal{User: c.User, Reason: events.Reason{Code: code, Message: fmt.Sprintf(format, args...)}}
+}
+
+// HasEvicted reports whether other jobs have been told to stop for this queued one.
+func (j *Job) HasEvicted() bool { return j.Hold != nil && len(j.Hold.Victims) > 0 }
+
+// Holds reports whether a site is held for the job.
+func (j *Job) Holds(site *Site) bool {
+	return j.Hold != nil && slices.Contains(j.Hold.Nodes, site.Name)
 }

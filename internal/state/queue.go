@@ -92,8 +92,30 @@ func (r *EquivalenceClass) Age(at int) uint64 {
 	return r.Blocks[0].Accepted.Sequence
 }
 
-// CountWaiting returns how many of the run's Jobs were last given a reason with this code.
+// CountWaiting returns how many of Jobs were last given a reason with this code.
 func (r *EquivalenceClass) CountWaiting(code events.Code) int { return r.waiting[code] }
+
+// JobsToTell returns those of Jobs after a position, from the first on that has yet to be given a reason
+// with this code. Most jobs join a class at its end, so that is seldom far from there.
+func (r *EquivalenceClass) JobsToTell(after int, code events.Code) []*Job {
+	if after >= len(r.Jobs) {
+		return nil
+	}
+	untold := len(r.Jobs) - r.CountWaiting(code)
+	for _, job := range r.Jobs[:after+1] {
+		if job.Waiting.Code != code {
+			untold--
+		}
+	}
+	from := len(r.Jobs)
+	for untold > 0 {
+		from--
+		if r.Jobs[from].Waiting.Code != code {
+			untold--
+		}
+	}
+	return r.Jobs[from:]
+}
 
 type classKey struct {
 	ArrayKey

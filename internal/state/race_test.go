@@ -133,7 +133,7 @@ func TestRepeatOfAnyFactAboutAJobChangesNothing(t *testing.T) {
 		if _, isWaiting := data.(*events.JobWaiting); !isWaiting {
 			earlier = append(earlier, fact)
 		}
-		if diff := cmp.Diff(once.Job(job.ID), job, cmp.AllowUnexported(state.Job{}), cmpopts.IgnoreFields(state.Job{}, "run")); diff != "" || job.LastEventID != fact.ID {
+		if diff := cmp.Diff(once.Job(job.ID), job, cmp.AllowUnexported(state.Job{}), cmpopts.IgnoreFields(state.Job{}, "class")); diff != "" || job.LastEventID != fact.ID {
 			t.Fatalf("repeats after %s changed the job, or the fact did not (-once +repeated):\n%s", fact.Type(), diff)
 		}
 		if got, want := w.State.Node("n-1").Use, once.Node("n-1").Use; !reflect.DeepEqual(got, want) {

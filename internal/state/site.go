@@ -192,3 +192,58 @@ func CompareNames(a, b string) int {
 func compareSites(a, b *Site) int {
 	return cmp.Or(CompareNames(a.Name, b.Name), cmp.Compare(a.Since, b.Since))
 }
+
+// UnbookedMilli is the GPU thousandths of a site that the use leaves.
+func (u Use) UnbookedMilli(site *Site) int {
+	unbooked := len(site.GPUs) * events.WholeGPU
+	for _, milli := range u.Milli {
+		unbooked -= milli
+	}
+	return unbooked
+}
+
+// SitesNamed returns the nodes and offers that have these names, in the order of Sites. It never returns nil.
+func (s *State) SitesNamed(names []string) []*Site {
+	sites := []*Site{}
+	for _, name := range names {
+		for _, isOffer := range [...]bool{false, true} {
+			if site := s.siteByKey[siteKey{name, isOffer}]; site != nil && !site.Removed {
+				sites = append(sites, site)
+			}
+		}
+	}
+	slices.SortFunc(sites, ByPosition)
+	return sites
+}
+
+// ByPosition is the order of Sites.
+func ByPosition(a, b *Site) int { return cmp.Compare(a.Position, b.Position) }
+
+// OnlyAmong deletes the sites that are not in a list, which is in the order of Sites.
+func OnlyAmong(sites, list []*Site) []*Site {
+	return slices.DeleteFunc(sites, func(site *Site) bool {
+		_, found := slices.BinarySearchFunc(list, site, ByPosition)
+		return !found || site.Removed
+	})
+}
+
+// ModelsOf lists the GPU models that some sites have, by name.
+func ModelsOf(sites []*Site) (models []string) {
+	for _, site := range sites {
+		for i := range site.GPUs {
+			if model := site.GPUs[i].Model; model != "" && !slices.Contains(models, model) {
+				models = append(models, model)
+			}
+		}
+	}
+	slices.Sort(models)
+	return models
+}
+
+// GPUModelOf is the model of a task's GPUs, or empty if it has none.
+func GPUModelOf(task events.Task) string {
+	if len(task.GPUs) == 0 {
+		return ""
+	}
+	return task.GPUs[0].Model
+}

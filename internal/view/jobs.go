@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/core/capacity"
 	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/explain"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -29,7 +30,7 @@ func Job(st *state.State, job *state.Job) events.Job {
 	}
 	status.ArrayID, status.Replaces, status.ReplacedBy = kinOf(st, job)
 	if attempt := job.Last(); attempt != nil && attempt.StoppingAt.IsZero() && !attempt.State.Final() {
-		status.Warnings = append(slices.Clip(job.Warnings), scheduler.CutoffWarnings(st, job, attempt.Tasks, attempt.Reservation, attempt.PlacedAt)...)
+		status.Warnings = append(slices.Clip(job.Warnings), explain.CutoffWarnings(st, job, attempt.Tasks, attempt.Reservation, attempt.PlacedAt)...)
 	}
 	for _, attempt := range job.Attempts {
 		shown := events.Attempt{
@@ -90,7 +91,7 @@ func FitTasks(job *events.Job, from, most int) {
 // Why explains a queued job by the matcher's own checks, and says of any other where it stands.
 func Why(st *state.State, job *state.Job, now time.Time) events.Plan {
 	if job.State == events.Queued {
-		return scheduler.Why(st, job, now)
+		return explain.Why(st, job, now)
 	}
 	plan := events.Plan{Verdict: events.Never, Tasks: []events.Task{}, Reasons: []events.Reason{reason(st, job)}, Remedies: []string{}}
 	if attempt := job.Last(); attempt != nil {

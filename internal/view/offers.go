@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/placement"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -30,7 +30,7 @@ func Offers(st *state.State, now time.Time) []events.OfferStatus {
 		if site.Backoff.Until.After(now) {
 			offer.Message = "not tried again before " + events.FormatTime(site.Backoff.Until) + ", since " + site.Backoff.Cause
 		} else if site.InService() {
-			offer.Free = scheduler.FreeMachines(st, site)
+			offer.Free = placement.FreeMachines(st, site)
 		}
 		offers = append(offers, offer)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/internal/backend/polling"
 	"github.com/berth/berth/internal/core/capacity"
 	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/explain"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -71,7 +72,7 @@ func (w *Workspace) imagine(job events.JobSpec, number int) (b blueprint, err er
 	}
 	// Only what chooses a shape is left for the matcher.
 	asks := jobspec.Normalize(events.JobSpec{Pools: job.Pools, Lepton: job.Lepton, NodeLabels: job.NodeLabels, Same: job.Same, Backends: []string{kindName}})
-	plan := scheduler.Why(st, scheduler.Imagined(st, state.Caller{}, jobspec.ApplyDefaults(asks, st.Policy)), time.Now())
+	plan := explain.Why(st, scheduler.Imagined(st, state.Caller{}, jobspec.ApplyDefaults(asks, st.Policy)), time.Now())
 	if plan.Verdict != events.Now {
 		message := "none of Lepton's stock shapes fits, and lepton.shape can name one of the workspace's own: the job"
 		for _, reason := range plan.Reasons {

@@ -13,6 +13,7 @@ import (
 	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/core/capacity"
 	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/explain"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -96,7 +97,7 @@ func planOn(settings Settings, policy events.Policy, job events.JobSpec, team st
 			return events.Plan{}, err
 		}
 	}
-	plan := scheduler.Why(st, scheduler.Imagined(st, state.Caller{Team: team}, job), time.Now())
+	plan := explain.Why(st, scheduler.Imagined(st, state.Caller{Team: team}, job), time.Now())
 	if plan.Verdict == events.Now {
 		return plan, nil
 	}

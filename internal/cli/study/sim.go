@@ -15,7 +15,6 @@ import (
 
 	"github.com/berth/berth/internal/cli/console"
 	"github.com/berth/berth/internal/config"
-	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/sim"
 	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/events"
@@ -154,7 +153,7 @@ func (s *simFlags) warnOfIdleTeams(teams []events.Team, arrivals []sim.Arrival) 
 // readPolicy puts the files of teams and settings over what the trace brings.
 func (s *simFlags) readPolicy(setup *sim.Setup, trace sim.Trace) error {
 	if s.policy != "berth" {
-		setup.Policy = scheduler.Policy(s.policy)
+		setup.Policy = sim.Policy(s.policy)
 	}
 	settings, err := console.ReadWith(s.App, s.config, stack.Kinds.ReadSettings)
 	setup.Rules = stack.Kinds.Rules()
@@ -229,5 +228,5 @@ func (s *simFlags) simulate(ctx context.Context, setup sim.Setup, arrivals []sim
 }
 
 func Policies() []string {
-	return []string{"berth", string(scheduler.BestFit), string(scheduler.FIFO), string(scheduler.Greedy)}
+	return []string{"berth", string(sim.BestFit), string(sim.FIFO), string(sim.Greedy)}
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/explain"
+	"github.com/berth/berth/internal/core/scheduler/placement"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
@@ -102,7 +104,7 @@ func planBackends(st *state.State, caller state.Caller, admitted Admitted, now t
 	for _, backend := range backends {
 		alone := admitted.Spec
 		alone.Backends = []string{backend.Backend}
-		plan := scheduler.Why(st, scheduler.Imagined(st, caller, alone), now)
+		plan := explain.Why(st, scheduler.Imagined(st, caller, alone), now)
 		entry := events.BackendPlan{
 			Name: backend.Backend, Kind: backend.BackendKind, Paid: backend.Paid, Verdict: plan.Verdict, Start: plan.Start, Price: plan.Price,
 			Allowed: positionIn(asked, backend) >= 0 || (len(asked) == 0 && (!backend.Paid || backend.Backend == admitted.reservedOn)),
@@ -129,7 +131,7 @@ func reducerWarnings(st *state.State, job events.JobSpec, tasks []events.Task) (
 			workers, withGPUs = workers+pool.Size(), withGPUs || len(pool.Resources.GPU) > 0
 		}
 	}
-	switch sizing := scheduler.SizingOf(st, tasks); {
+	switch sizing := placement.SizingOf(st, tasks); {
 	case !job.Reducers.Auto && job.Reducers.Count == 0:
 	case !withGPUs && tasks == nil:
 		return []string{"reducers will not help: they serve NCCL, and the workers have no GPUs"}

@@ -12,6 +12,8 @@ import (
 	"unicode"
 
 	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/explain"
+	"github.com/berth/berth/internal/core/scheduler/placement"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
@@ -93,7 +95,7 @@ func Check(st *state.State, caller state.Caller, job events.JobSpec, now time.Ti
 		admitted.reservation, admitted.Warnings = own.ID, append(admitted.Warnings, cautions...)
 	}
 	admitted.Warnings = append(admitted.Warnings, stageWarnings(st, caller, job, now)...)
-	admitted.Warnings = append(admitted.Warnings, scheduler.EarlyCutoffWarnings(st, &job)...)
+	admitted.Warnings = append(admitted.Warnings, explain.EarlyCutoffWarnings(st, &job)...)
 	admitted.Warnings = append(admitted.Warnings, reducerWarnings(st, job, nil)...)
 	refusal := admitted.checkBackends(st, caller, hadPools)
 	return admitted, refusal
@@ -111,10 +113,10 @@ func Plan(st *state.State, caller state.Caller, job events.JobSpec, now time.Tim
 		return events.Plan{}, refusal
 	}
 	imagined := scheduler.Imagined(st, caller, admitted.Spec)
-	plan := scheduler.Why(st, imagined, now)
-	plan.Warnings = append(admitted.Warnings, scheduler.CutoffWarnings(st, imagined, plan.Tasks, imagined.Within, now)...)
+	plan := explain.Why(st, imagined, now)
+	plan.Warnings = append(admitted.Warnings, explain.CutoffWarnings(st, imagined, plan.Tasks, imagined.Within, now)...)
 	plan.Backends = planBackends(st, caller, admitted, now)
-	if sizing := scheduler.SizingOf(st, plan.Tasks); sizing.Placed > 0 && sizing.WorkersMbps > 0 && sizing.ReducerMbps > 0 {
+	if sizing := placement.SizingOf(st, plan.Tasks); sizing.Placed > 0 && sizing.WorkersMbps > 0 && sizing.ReducerMbps > 0 {
 		plan.Sizing, plan.Warnings = sizing.String(), append(plan.Warnings, reducerWarnings(st, admitted.Spec, plan.Tasks)...)
 	}
 	return plan, nil
@@ -124,10 +126,10 @@ func Plan(st *state.State, caller state.Caller, job events.JobSpec, now time.Tim
 func (a *Admitted) neverFits(st *state.State, caller state.Caller, now time.Time) *events.Refusal {
 	job := scheduler.Imagined(st, caller, jobspec.Ungated(a.Spec)) // so that the summary comes first
 	if a.Spec.WaitForCapacity {
-		a.Warnings = append(a.Warnings, "the job waits for capacity: it "+scheduler.WhyNever(st, job, now).Message)
+		a.Warnings = append(a.Warnings, "the job waits for capacity: it "+explain.WhyNever(st, job).Message)
 		return nil
 	}
-	plan := scheduler.Why(st, job, now)
+	plan := explain.Why(st, job, now)
 	if len(plan.Reasons) == 0 { // the round itself has found it a place
 		return nil
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/placement"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -17,7 +17,7 @@ const maxConflicts = 10
 
 // conflict says who has the nodes of the choice that misses by least.
 func (q *request) conflict(w window) *events.Refusal {
-	nearest := slices.MaxFunc(q.choices, func(a, b scheduler.Choice) int {
+	nearest := slices.MaxFunc(q.choices, func(a, b placement.NodeSet) int {
 		return len(q.free(a, w, onceEvicted)) - len(q.free(b, w, onceEvicted))
 	})
 	var causes []events.Reason

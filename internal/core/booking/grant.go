@@ -6,7 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/explain"
+	"github.com/berth/berth/internal/core/scheduler/placement"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -15,8 +16,8 @@ import (
 type request struct {
 	*planner
 	*state.Reservation
-	need    scheduler.Need
-	choices []scheduler.Choice
+	need    placement.Need
+	choices []placement.NodeSet
 	// usable is the nodes of the choices that are in service and well.
 	usable map[*state.Site]occupancy
 }
@@ -85,7 +86,7 @@ func (q *request) startingAt(earliest time.Time) window {
 
 func (q *request) findChoices() *events.Refusal {
 	q.need = q.needOf(q.Reservation)
-	all, named := q.need.Choices(q.st), map[string]bool{}
+	all, named := q.need.NodeSets(q.st), map[string]bool{}
 	for _, name := range q.Spec.NodeNames {
 		named[name] = true
 	}
@@ -94,7 +95,7 @@ func (q *request) findChoices() *events.Refusal {
 		choice.Nodes = slices.DeleteFunc(choice.Nodes, func(site *state.Site) bool { return len(named) > 0 && !named[site.Name] })
 		for _, site := range choice.Nodes {
 			suitable[site.Name] = true
-			if site.InService() && q.need.Hindrance(site) == "" {
+			if site.InService() && q.need.Check(site) == "" {
 				q.usable[site] = q.occupancyOf(site)
 			}
 		}
@@ -110,14 +111,14 @@ func (q *request) findChoices() *events.Refusal {
 	case len(named) > 0:
 		return q.refuse(events.CodeNeverFits, "the reservation needs %s, all of one model, and the named nodes differ", q.need)
 	}
-	reasons := q.need.Explain(q.st, q.now)
+	reasons := explain.WhyNotReservable(q.st, q.need)
 	refusal := q.refuse(events.CodeNeverFits, "the reservation never fits: it %s", reasons[0].Message)
 	refusal.Reasons = reasons
 	return refusal
 }
 
 // free returns the nodes of a choice that nobody has during a window, going by one measure of when their jobs are gone.
-func (q *request) free(choice scheduler.Choice, w window, goneBy func(occupancy) time.Time) (free []*state.Site) {
+func (q *request) free(choice placement.NodeSet, w window, goneBy func(occupancy) time.Time) (free []*state.Site) {
 	for _, site := range choice.Nodes {
 		if o, usable := q.usable[site]; usable && !goneBy(o).After(w.start) && q.isUnbooked(site, w) {
 			free = append(free, site)

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/placement"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -47,12 +47,12 @@ func newPlanner(st *state.State, now time.Time) *planner {
 	return p
 }
 
-func (p *planner) needOf(r *state.Reservation) scheduler.Need {
+func (p *planner) needOf(r *state.Reservation) placement.Need {
 	job := jobspec.JobOf(&r.Spec)
 	if names := r.Spec.NodeNames; len(names) > 0 && len(job.Backends) == 0 && p.st.Node(names[0]) != nil {
 		job.Backends = []string{p.st.Node(names[0]).Backend} // to name a node is to ask for its backend
 	}
-	return scheduler.NewNeed(job)
+	return placement.NewNeed(job)
 }
 
 // conflicts returns the reservations that have a site during a window.

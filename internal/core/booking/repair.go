@@ -24,7 +24,7 @@ func (p *planner) ailments(r *state.Reservation) (found []ailment) {
 	need := p.needOf(r)
 	for _, site := range r.Nodes {
 		a := ailment{site: site}
-		switch code := need.Hindrance(site); {
+		switch code := need.Check(site); {
 		case site.Removed:
 			a.what = "was removed"
 		case site.Health == events.Lost:
@@ -109,9 +109,9 @@ func (p *planner) moving(r *state.Reservation) *move {
 func (m *move) spares(old *state.Site, w window) (spares []*state.Site) {
 	if m.suitable == nil {
 		need := m.needOf(m.r)
-		for _, choice := range need.Choices(m.st) {
+		for _, choice := range need.NodeSets(m.st) {
 			m.suitable = append(m.suitable, slices.DeleteFunc(choice.Nodes, func(site *state.Site) bool {
-				return !site.InService() || need.Hindrance(site) != ""
+				return !site.InService() || need.Check(site) != ""
 			})...)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/explain"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/sim"
 	"github.com/berth/berth/internal/state"
@@ -211,7 +212,7 @@ func BenchmarkALongQueueOnAFullFleet(b *testing.B) {
 				b.Run("why at the "+name, func(b *testing.B) {
 					began := r.cpuTime()
 					for b.Loop() {
-						if plan := scheduler.Why(r.st, waiting[i*(backlogJobs-1)/2], r.now); plan.Verdict != events.Later {
+						if plan := explain.Why(r.st, waiting[i*(backlogJobs-1)/2], r.now); plan.Verdict != events.Later {
 							b.Fatalf("got %s", plan.Verdict)
 						}
 					}

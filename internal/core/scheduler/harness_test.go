@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/vertex"
 	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/explain"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/pkg/events"
@@ -117,7 +118,7 @@ func (w world) wantAt(job *state.Job, want string) {
 		got = where(job.Last().Tasks)
 	}
 	if got != want {
-		w.t.Fatalf("%s is at %q, want %q; its plan is %+v", job.ID, got, want, scheduler.Why(w.State, job, w.Now).Reasons)
+		w.t.Fatalf("%s is at %q, want %q; its plan is %+v", job.ID, got, want, explain.Why(w.State, job, w.Now).Reasons)
 	}
 }
 
@@ -132,7 +133,7 @@ func (w world) run(specYAML, want string) *state.Job {
 
 func (w world) plan(specYAML string) events.Plan {
 	w.t.Helper()
-	return scheduler.Why(w.State, scheduler.Imagined(w.State, state.Caller{Team: w.Team, User: w.User}, *w.Spec(specYAML)), w.Now)
+	return explain.Why(w.State, scheduler.Imagined(w.State, state.Caller{Team: w.Team, User: w.User}, *w.Spec(specYAML)), w.Now)
 }
 
 // wantNow checks where a job would go, and books nothing.

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/explain"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -69,7 +69,7 @@ func TestEachJobOfAQueueOnAFullFleetExpectsItsOwnStart(t *testing.T) {
 	jobs := w.submitMany(4, gpus("1")+limit("1h"))
 	w.settle()
 	for place, job := range jobs[1:] {
-		why := scheduler.Why(w.State, job, w.Now)
+		why := explain.Why(w.State, job, w.Now)
 		if want := w.Now.Add(time.Duration(place+1) * time.Hour); why.Position != place+1 || why.Start == nil || !why.Start.Equal(want) {
 			t.Errorf("%s is at place %d and starts at %v, want %d and %s", job.ID, why.Position, why.Start, place+1, want)
 		}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/explain"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -99,7 +100,7 @@ func (w world) wake() time.Duration {
 	return wake.Sub(w.Now)
 }
 
-func (w world) why(job *state.Job) events.Plan { return scheduler.Why(w.State, job, w.Now) }
+func (w world) why(job *state.Job) events.Plan { return explain.Why(w.State, job, w.Now) }
 
 func (w world) submitMany(count int, specYAML string) (jobs []*state.Job) {
 	w.t.Helper()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/explain"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -78,7 +79,7 @@ func TestBackOffHoldsAJobAndSaysWhenToWake(t *testing.T) {
 	if _, wake := new(scheduler.Scheduler).Round(w.State, w.Now); !wake.Equal(soon.NotBefore) {
 		t.Errorf("wake at %v, want %v", wake, soon.NotBefore)
 	}
-	why := scheduler.Why(w.State, late, w.Now)
+	why := explain.Why(w.State, late, w.Now)
 	const want = "pausing before it is placed again; in attempt 1, rank 0 exited with 1"
 	if why.Verdict != events.Later || !why.Start.Equal(late.NotBefore) || len(why.Tasks) > 0 || words(why) != want || late.Waiting.Message != want {
 		t.Errorf("got %+v, and it waits with %+v", why, late.Waiting)

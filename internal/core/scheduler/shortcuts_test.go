@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/berth/berth/internal/core/scheduler"
+	"github.com/berth/berth/internal/core/scheduler/placement"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/pkg/events"
@@ -77,7 +78,7 @@ func TestShortcutsDecideAsALookAtEveryNodeDoes(t *testing.T) {
 				w.as(pick(d, "team-a", "team-b"), "user").Submit(pick(d, shapes...))
 			}
 			got, wake := matcher.Round(w.State, w.Now)
-			if want, wantWake := scheduler.Exhaustive().Round(w.State, w.Now); !reflect.DeepEqual(got, want) || !wake.Equal(wantWake) {
+			if want, wantWake := exhaustive().Round(w.State, w.Now); !reflect.DeepEqual(got, want) || !wake.Equal(wantWake) {
 				t.Fatalf("at step %d, waking at %s and not %s:\n%s", step, wake, wantWake, cmp.Diff(want, got))
 			}
 			for _, fact := range w.Apply("matcher", got...) {
@@ -120,4 +121,9 @@ func TestHoldMovesToAnUnchangedNodeWhenItsOwnGetsWorse(t *testing.T) {
 	wantHeldBehind(first)
 	w.Apply("intake", first.Fact(&events.JobUpdated{Time: events.Duration(3 * time.Hour), Priority: first.Priority()}))
 	wantHeldBehind(second)
+}
+
+// exhaustive returns a scheduler that evaluates every site, with no class, bound or cached search.
+func exhaustive() *scheduler.Scheduler {
+	return &scheduler.Scheduler{Placement: placement.Cache{Exhaustive: true}}
 }

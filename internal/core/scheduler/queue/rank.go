@@ -1,0 +1,100 @@
+package queue
+
+import (
+	"cmp"
+	"time"
+)
+
+// rank is what puts a job ahead whatever its team has used. Lower goes first, in the order of the fields.
+type rank struct {
+	tier tier
+	// holdStart is set for a job that has evicted. It goes before those whose victims take longer.
+	holdStart   int64
+	negPriority int32
+	seniority   seniority
+	since       int64 // when it got that seniority
+}
+
+type tier int8
+
+const (
+	// hasEvicted goes first, or its victims would have been evicted in vain.
+	hasEvicted tier = iota
+	// inReservation is a job that cannot leave its reservation. Otherwise a borrower would get its nodes first.
+	inReservation
+	// withinQuota is a job that is not preemptible and fits in its team's quota.
+	withinQuota
+	normal
+)
+
+type seniority int8
+
+const (
+	holdsNodes seniority = iota
+	outOfPatience
+	ordinary
+)
+
+func (r rank) compare(other rank) int {
+	return cmp.Or(
+		cmp.Compare(r.tier, other.tier),
+		cmp.Compare(r.holdStart, other.holdStart),
+		cmp.Compare(r.negPriority, other.negPriority),
+		cmp.Compare(r.seniority, other.seniority),
+		cmp.Compare(r.since, other.since),
+	)
+}
+
+// rankOf leaves the quota to promote.
+func (q *Queue) rankOf(e *Entry) rank {
+	job := e.Sample()
+	if job.HasEvicted() {
+		return rank{tier: hasEvicted, holdStart: job.Hold.Start.UnixNano(), since: int64(job.HeldSince)}
+	}
+	r := rank{tier: normal, negPriority: int32(-job.Priority()), seniority: ordinary}
+	if job.Within != nil && !job.Spec.Spill && !job.NeedsStage() {
+		r.tier = inReservation
+	}
+	switch {
+	case job.Hold != nil:
+		r.seniority, r.since = holdsNodes, int64(job.HeldSince)
+	case e.Index == 0 && q.now.Sub(e.Class.Since) >= time.Duration(q.st.Policy.Queue.Patience):
+		// Patience counts from the class's last placement, so an old sweep gets one job ahead, not all.
+		r.seniority, r.since = outOfPatience, e.Class.Since.Unix()
+	}
+	return r
+}
+
+func mayUseQuota(e *Entry) bool {
+	return len(e.user.team.Quota) > 0 && e.rank.tier == normal && !e.Sample().Spec.Preemptible
+}
+
+// starves reports whether a job has waited long, and does not fit in what is left of its team's quota.
+func (q *Queue) starves(e *Entry) bool {
+	if !mayUseQuota(e) || e.rank.seniority == ordinary || e.Sample().IsGated(q.now) {
+		return false
+	}
+	return !q.quotas.IsWithinQuota(e.Sample()) && q.quotas.CouldEverFit(e.Sample())
+}
+
+// promote moves a job ahead if it is within its team's quota. It does not move it past a job of
+// that team which starves, or small jobs could keep the quota from a large one for ever.
+func (q *Queue) promote(e *Entry) {
+	starving := e.user.team.starving
+	if mayUseQuota(e) && (starving == nil || e.rank.compare(*starving) < 0) && q.quotas.IsWithinQuota(e.Sample()) {
+		e.rank.tier = withinQuota
+	}
+}
+
+// compareEntries is the whole order: by rank, then by use, then by age. It is negative if a goes first.
+func compareEntries(a, b *Entry, useOfA, useOfB float64) int {
+	switch {
+	case a.rank != b.rank:
+		return a.rank.compare(b.rank)
+	case useOfA != useOfB:
+		return cmp.Compare(useOfA, useOfB)
+	case a.age != b.age:
+		return cmp.Compare(a.age, b.age)
+	}
+	return cmp.Compare(a.Job().Index(), b.Job().Index()) // members of one array that have come to differ
+}
