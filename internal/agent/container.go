@@ -9,15 +9,12 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"strings"
-	"syscall"
 	"time"
 
 	"github.com/berth/berth/internal/agent/docker"
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/core/attempts"
-	"github.com/berth/berth/internal/support/ulimit"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -52,7 +49,7 @@ func (a *agent) prepareContainer(ctx context.Context, t *task) attempts.Observat
 	err = a.despiteOutage(ctx, t, func() error {
 		return a.images.Ensure(ctx, t.Needs.Container.Image, func(doing string) { a.observe(t, attempts.Observation{Doing: doing}) })
 	})
-	if err != nil && strings.Contains(err.Error(), syscall.ENOSPC.Error()) {
+	if err != nil && docker.IsNodesFault(err) {
 		return failure(events.CodeLaunchFailed, err.Error()) // another node may have room
 	} else if err != nil {
 		return failure(events.CodeImagePull, err.Error())
@@ -61,54 +58,6 @@ func (a *agent) prepareContainer(ctx context.Context, t *task) attempts.Observat
 		a.findOpenFiles(ctx, t)
 	}
 	return a.tryContainer(ctx, t)
-}
-
-// findOpenFiles learns how many open files the daemon may grant, which it tells only by refusing.
-// Its default can be as low as 1,024, and that stays if this fails.
-func (a *agent) findOpenFiles(ctx context.Context, t *task) {
-	trial := docker.Container{
-		Name: a.containerName(t), Labels: map[string]string{agentLabel: a.id}, Image: t.Needs.Container.Image,
-		User: "0", Command: events.Command{Args: []string{"/berth/nothing"}},
-	}
-	for _, trial.OpenFiles = range []uint64{ulimit.MostOpenFiles, ulimit.OpenFiles(), 0} {
-		if a.create(ctx, t, trial).Failure != "" {
-			return // the trouble shows again at the real start
-		}
-		err := a.engine.RunToEnd(ctx, trial.Name)
-		if a.engine.Remove(ctx, trial.Name) != nil {
-			return
-		}
-		if err == nil {
-			a.openFiles.Store(&trial.OpenFiles)
-		}
-		if err == nil || !strings.Contains(err.Error(), "rlimit") {
-			return
-		}
-	}
-}
-
-// tryContainer asks what only the daemon can tell, with a container that runs nothing. The agent
-// may have no right to see a path, or be in a container itself.
-func (a *agent) tryContainer(ctx context.Context, t *task) attempts.Observation {
-	trial := a.describeContainer(t)
-	if len(trial.Mounts) == 0 && !trial.UnlimitedMemlock {
-		return attempts.Observation{}
-	}
-	trial.GPUs, trial.Command.Args = nil, []string{"/berth/nothing"}
-	if failed := a.create(ctx, t, trial); failed.Failure != "" {
-		return failed
-	}
-	if trial.UnlimitedMemlock {
-		// Any other trouble shows again at the real start.
-		if err := a.engine.RunToEnd(ctx, trial.Name); err != nil && strings.Contains(err.Error(), "rlimit") {
-			a.Logger.Warn("Docker may not lift the limit on locked memory, so InfiniBand works only for a container's root", "task", t.ID, "cause", err)
-			t.memlockStays = true
-		}
-	}
-	if err := a.despiteOutage(ctx, t, func() error { return a.engine.Remove(ctx, trial.Name) }); err != nil {
-		return failure(events.CodeLaunchFailed, err.Error())
-	}
-	return attempts.Observation{}
 }
 
 // createContainer makes the task's container. Only its keeper starts it.

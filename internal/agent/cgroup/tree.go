@@ -74,6 +74,7 @@ func handDown(folder, controller string) bool {
 }
 
 // ownFolders returns the process's group for each v1 controller, and under "" for v2.
+// Package procfs would refuse all mounts if a user had named one "-", and tasks would lose their limits.
 func ownFolders(proc string) map[string]string {
 	paths, folders := map[string]string{}, map[string]string{}
 	for line := range strings.Lines(read(proc, "cgroup")) {

@@ -7,11 +7,14 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/mount"
+	moby "github.com/moby/moby/client"
 
 	"github.com/berth/berth/pkg/events"
 )
@@ -63,34 +66,37 @@ set -- $?
 while [ "$berth_stopping" ] && kill -0 -1 && sleep 0.1; do :; done
 exit $1`
 
-type object = map[string]any
-
 // ErrUnfit says that a container is refused for what it asks, and not for the state of the host.
 var ErrUnfit = errors.New("its container cannot be made")
 
 // Create makes a container without starting it.
-func (c *Client) Create(ctx context.Context, container Container) error {
-	env, err := container.environment()
+func (c *Client) Create(ctx context.Context, spec Container) error {
+	env, err := spec.environment()
 	if err != nil {
 		return err
 	}
-	for _, mount := range container.Mounts {
+	for _, wanted := range spec.Mounts {
 		// The daemon would make an empty one, and the job would run without its data.
-		if err := c.checkVolume(ctx, mount.Volume); err != nil {
+		if err := c.checkVolume(ctx, wanted.Volume); err != nil {
 			return err
 		}
 	}
-	config := object{
-		"Image": container.Image, "Labels": container.Labels, "Env": env, "WorkingDir": container.Workdir, "User": container.User,
-		"StopSignal": "SIGTERM", "Healthcheck": object{"Test": []string{"NONE"}}, "HostConfig": container.hostConfig(),
+	config := &container.Config{
+		Image:       spec.Image,
+		Labels:      spec.Labels,
+		Env:         env,
+		WorkingDir:  spec.Workdir,
+		User:        spec.User,
+		Entrypoint:  spec.Command.Args,
+		StopSignal:  "SIGTERM",
+		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
 	}
-	if command := container.Command; command.Script != "" {
-		config["Entrypoint"] = []string{"/bin/sh", "-c", shell, "berth", command.Script}
-	} else if len(command.Args) > 0 {
-		config["Entrypoint"] = command.Args
+	if spec.Command.Script != "" {
+		config.Entrypoint = []string{"/bin/sh", "-c", shell, "berth", spec.Command.Script}
 	}
-	err = c.call(ctx, request{method: http.MethodPost, path: "/containers/create", query: url.Values{"name": {container.Name}}, body: config}, nil)
-	if hasStatus(err, http.StatusBadRequest) {
+	options := moby.ContainerCreateOptions{Name: spec.Name, Config: config, HostConfig: spec.hostConfig()}
+	_, err = callDaemon(ctx, c, (*moby.Client).ContainerCreate, options)
+	if statusOf(err) == http.StatusBadRequest {
 		return fmt.Errorf("%w: %w", ErrUnfit, err)
 	}
 	return err
@@ -100,22 +106,23 @@ func (c *Client) checkVolume(ctx context.Context, name string) error {
 	if name == "" {
 		return nil
 	}
-	err := c.call(ctx, request{method: http.MethodGet, path: "/volumes/" + name}, nil)
-	if hasStatus(err, http.StatusNotFound) {
+	_, err := call(ctx, c, (*moby.Client).VolumeInspect, name, moby.VolumeInspectOptions{})
+	if statusOf(err) == http.StatusNotFound {
 		return fmt.Errorf("%w: the node has no Docker volume %s; make it with docker volume create", ErrUnfit, name)
 	}
 	return err
 }
 
-func (container Container) environment() ([]string, error) {
+func (spec Container) environment() ([]string, error) {
 	// CUDA images ask for every GPU, and get them where NVIDIA's runtime is the default.
 	visible := "void"
-	if len(container.GPUs) > 0 {
-		visible = strings.Join(container.GPUs, ",")
+	if len(spec.GPUs) > 0 {
+		visible = strings.Join(spec.GPUs, ",")
 	}
 	entries := map[string]string{}
 	// The second has Docker's init pass signals to the whole process group.
-	for _, entry := range slices.Concat(container.Env, []string{"NVIDIA_VISIBLE_DEVICES=" + visible, "TINI_KILL_PROCESS_GROUP=1"}) {
+	own := []string{"NVIDIA_VISIBLE_DEVICES=" + visible, "TINI_KILL_PROCESS_GROUP=1"}
+	for _, entry := range slices.Concat(spec.Env, own) {
 		name, _, _ := strings.Cut(entry, "=")
 		entries[name] = entry
 		if !utf8.ValidString(entry) || strings.Contains(entry, "\x00") {
@@ -125,93 +132,127 @@ func (container Container) environment() ([]string, error) {
 	return slices.Sorted(maps.Values(entries)), nil
 }
 
-func (container Container) hostConfig() object {
+func (spec Container) hostConfig() *container.HostConfig {
+	config := &container.HostConfig{
+		// Ranks meet at their nodes' addresses, on ports that they partly choose as they go.
+		NetworkMode: "host",
+		// As process 1, the command would be spared SIGTERM and be left with orphans.
+		Init:      new(true),
+		ShmSize:   spec.SHMBytes,
+		Resources: spec.resources(),
+		// The keeper reads this back by line after the daemon's restart, so it must be whole.
+		LogConfig: container.LogConfig{Type: "json-file", Config: map[string]string{
+			"max-size": strconv.FormatInt(cmp.Or(spec.LogBytes, int64(events.TB)), 10),
+			"max-file": "1",
+			"compress": "false",
+			"mode":     "blocking",
+		}},
+	}
+	if spec.Unprivileged {
+		config.SecurityOpt = []string{"no-new-privileges"}
+	}
+	if spec.RDMA != "" {
+		config.CapAdd = []string{"IPC_LOCK"}
+	}
+	for _, group := range spec.Groups {
+		config.GroupAdd = append(config.GroupAdd, strconv.FormatUint(uint64(group), 10))
+	}
+	// Unlike Binds, mounts take any character, and never create a path that is missing.
+	for _, wanted := range spec.Mounts {
+		made := mount.Mount{Type: mount.TypeBind, Source: wanted.Path, Target: wanted.Target, ReadOnly: wanted.ReadOnly}
+		if wanted.Volume != "" {
+			made.Type, made.Source = mount.TypeVolume, wanted.Volume
+		}
+		config.Mounts = append(config.Mounts, made)
+	}
+	return config
+}
+
+func (spec Container) resources() container.Resources {
 	const (
 		periodMicros = 100_000
 		// The kernel's bounds.
 		leastQuotaMicros, leastShares, mostShares = 1000, 2, 262144
 	)
-	config := object{
-		// Ranks meet at their nodes' addresses, on ports that they partly choose as they go.
-		"NetworkMode": "host",
-		// As process 1, the command would be spared SIGTERM and be left with orphans.
-		"Init":      true,
-		"ShmSize":   container.SHMBytes,
-		"Memory":    container.MemoryBytes,
-		"CpuShares": min(max(container.CPUMilli*1024/1000, leastShares), mostShares),
-		// The keeper reads this back by line after the daemon's restart, so it must be whole.
-		"LogConfig": object{"Type": "json-file", "Config": object{"max-size": strconv.FormatInt(cmp.Or(container.LogBytes, int64(events.TB)), 10), "max-file": "1", "compress": "false", "mode": "blocking"}},
+	resources := container.Resources{
+		Memory:     spec.MemoryBytes,
+		MemorySwap: spec.MemoryBytes,
+		CPUShares:  min(max(spec.CPUMilli*1024/1000, leastShares), mostShares),
 	}
-	if container.Unprivileged {
-		config["SecurityOpt"] = []string{"no-new-privileges"}
-	}
-	var groups []string
-	for _, group := range container.Groups {
-		groups = append(groups, strconv.FormatUint(uint64(group), 10))
-	}
-	config["GroupAdd"] = groups
-	if container.MemoryBytes > 0 {
-		config["MemorySwap"] = container.MemoryBytes
-	}
-	if container.LimitCPU && container.CPUMilli > 0 {
+	if spec.LimitCPU && spec.CPUMilli > 0 {
 		// Unlike NanoCpus, a quota may exceed the host's cores, as on a simulated node.
-		config["CpuPeriod"], config["CpuQuota"] = periodMicros, max(container.CPUMilli*periodMicros/1000, leastQuotaMicros)
+		resources.CPUPeriod = periodMicros
+		resources.CPUQuota = max(spec.CPUMilli*periodMicros/1000, leastQuotaMicros)
 	}
-	if len(container.GPUs) > 0 {
-		config["DeviceRequests"] = []object{{"DeviceIDs": container.GPUs, "Capabilities": [][]string{{"gpu"}}}}
+	if len(spec.GPUs) > 0 {
+		resources.DeviceRequests = []container.DeviceRequest{{DeviceIDs: spec.GPUs, Capabilities: [][]string{{"gpu"}}}}
 	}
-	if container.RDMA != "" {
-		config["Devices"] = []object{{"PathOnHost": container.RDMA, "PathInContainer": "/dev/infiniband", "CgroupPermissions": "rw"}}
-		config["CapAdd"] = []string{"IPC_LOCK"}
-	}
-	var limits []object
-	if container.UnlimitedMemlock {
-		limits = append(limits, object{"Name": "memlock", "Soft": -1, "Hard": -1})
-	}
-	if container.OpenFiles > 0 {
-		limits = append(limits, object{"Name": "nofile", "Soft": container.OpenFiles, "Hard": container.OpenFiles})
-	}
-	config["Ulimits"] = limits
-	var mounts []object
-	for _, mount := range container.Mounts {
-		kind := "bind"
-		if mount.Volume != "" {
-			kind = "volume"
+	if spec.RDMA != "" {
+		resources.Devices = []container.DeviceMapping{
+			{PathOnHost: spec.RDMA, PathInContainer: "/dev/infiniband", CgroupPermissions: "rw"},
 		}
-		// Unlike Binds, these take any character, and never create a path that is missing.
-		mounts = append(mounts, object{"Type": kind, "Source": mount.Path + mount.Volume, "Target": mount.Target, "ReadOnly": mount.ReadOnly})
 	}
-	config["Mounts"] = mounts
-	return config
-}
-
-func onContainer(method, name, verb string, query url.Values) request {
-	return request{method: method, path: "/containers/" + name + verb, query: query}
+	if spec.UnlimitedMemlock {
+		resources.Ulimits = append(resources.Ulimits, &container.Ulimit{Name: "memlock", Soft: -1, Hard: -1})
+	}
+	if files := int64(spec.OpenFiles); files > 0 {
+		resources.Ulimits = append(resources.Ulimits, &container.Ulimit{Name: "nofile", Soft: files, Hard: files})
+	}
+	return resources
 }
 
 // Remove kills a container, if it exists, and removes it with its unnamed volumes.
 func (c *Client) Remove(ctx context.Context, name string) error {
-	if err := c.call(ctx, onContainer(http.MethodDelete, name, "", url.Values{"force": {"1"}, "v": {"1"}}), nil); !hasStatus(err, http.StatusNotFound) {
-		return err
+	options := moby.ContainerRemoveOptions{Force: true, RemoveVolumes: true}
+	_, err := call(ctx, c, (*moby.Client).ContainerRemove, name, options)
+	if statusOf(err) == http.StatusNotFound {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // RunToEnd starts a container and waits until it has exited.
 func (c *Client) RunToEnd(ctx context.Context, name string) error {
-	if err := c.call(ctx, onContainer(http.MethodPost, name, "/start", nil), nil); err != nil {
+	if err := c.start(ctx, name); err != nil {
 		return err
 	}
-	return c.call(ctx, onContainer(http.MethodPost, name, "/wait", nil), nil)
+	_, err := call(ctx, c, awaitExit, name, moby.ContainerWaitOptions{})
+	return err
+}
+
+func awaitExit(api *moby.Client, ctx context.Context, name string, options moby.ContainerWaitOptions) (int64, error) {
+	waiting := api.ContainerWait(ctx, name, options)
+	select {
+	case exit := <-waiting.Result:
+		return exit.StatusCode, nil
+	case err := <-waiting.Error:
+		return 0, err
+	}
+}
+
+func (c *Client) start(ctx context.Context, name string) error {
+	_, err := call(ctx, c, (*moby.Client).ContainerStart, name, moby.ContainerStartOptions{})
+	return err
+}
+
+func (c *Client) inspect(ctx context.Context, name string) (container.InspectResponse, error) {
+	found, err := call(ctx, c, (*moby.Client).ContainerInspect, name, moby.ContainerInspectOptions{})
+	return found.Container, err
+}
+
+// kill sends a signal to a container's init.
+func (c *Client) kill(ctx context.Context, name, signal string) error {
+	_, err := call(ctx, c, (*moby.Client).ContainerKill, name, moby.ContainerKillOptions{Signal: "SIG" + signal})
+	return err
 }
 
 // Labelled returns the names of the containers with a label, running or not.
 func (c *Client) Labelled(ctx context.Context, key, value string) (names []string, err error) {
-	var found []struct{ Names []string }
-	err = c.call(ctx, request{method: http.MethodGet, path: "/containers/json", query: url.Values{"all": {"1"}, "filters": {filter("label", key+"="+value)}}}, &found)
-	for _, container := range found {
-		if len(container.Names) > 0 {
-			names = append(names, strings.TrimPrefix(container.Names[0], "/"))
+	options := moby.ContainerListOptions{All: true, Filters: moby.Filters{}.Add("label", key+"="+value)}
+	list, err := callDaemon(ctx, c, (*moby.Client).ContainerList, options)
+	for _, found := range list.Items {
+		if len(found.Names) > 0 {
+			names = append(names, strings.TrimPrefix(found.Names[0], "/"))
 		}
 	}
 	return names, err

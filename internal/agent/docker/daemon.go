@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/http"
 	"os/exec"
 	"slices"
 	"strings"
+
+	"github.com/moby/moby/api/types/system"
+	moby "github.com/moby/moby/client"
 )
 
 // Daemon is what a daemon can do.
@@ -21,24 +23,22 @@ type Daemon struct {
 
 // Ping is the cheapest way to tell whether the daemon answers.
 func (c *Client) Ping(ctx context.Context) error {
-	return c.call(ctx, request{method: http.MethodGet, path: "/_ping"}, nil)
+	_, err := new(session).open(ctx, c.address)
+	return err
 }
 
 // Describe asks the daemon what it can do.
 func (c *Client) Describe(ctx context.Context) (Daemon, error) {
-	type device struct{ ID string }
-	var info struct {
-		Runtimes           map[string]struct{}
-		DiscoveredDevices  []device
-		LiveRestoreEnabled bool
-	}
-	err := c.call(ctx, request{method: http.MethodGet, path: "/info"}, &info)
+	answer, err := callDaemon(ctx, c, (*moby.Client).Info, moby.InfoOptions{})
+	info := answer.Info
 	if errors.Is(err, fs.ErrPermission) {
 		err = fmt.Errorf("%w; add the agent's user to the group that owns the socket", err)
 	}
 	_, runtime := info.Runtimes["nvidia"]
 	// The daemon also takes the toolkit's hook from its PATH, and does not tell of that.
 	_, noHook := exec.LookPath("nvidia-container-runtime-hook")
-	cdi := slices.ContainsFunc(info.DiscoveredDevices, func(d device) bool { return strings.HasPrefix(d.ID, "nvidia.com/gpu") })
+	cdi := slices.ContainsFunc(info.DiscoveredDevices, func(device system.DeviceInfo) bool {
+		return strings.HasPrefix(device.ID, "nvidia.com/gpu")
+	})
 	return Daemon{GPUs: runtime || noHook == nil || cdi, LiveRestore: info.LiveRestoreEnabled}, err
 }

@@ -11,16 +11,21 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/distribution/reference"
+	"github.com/moby/moby/api/types/jsonstream"
+	"github.com/moby/moby/api/types/registry"
+	moby "github.com/moby/moby/client"
+
 	"github.com/berth/berth/internal/eventlog/natstest"
 )
 
 // The daemons of other years answer for themselves here; the end-to-end tests have a real one.
 func TestTheVersionIsAgreedOn(t *testing.T) {
-	for versions, want := range map[[2]string]string{
-		{"1.41", "1.12"}: "/v1.41/_ping",
-		{"1.52", "1.44"}: "/v1.47/_ping",
-		{"1.60", "1.50"}: "/v1.50/_ping",
-		{"1.39", "1.12"}: "berth needs API 1.40",
+	for version, want := range map[string]string{
+		"1.41": "/v1.41/info",
+		"1.99": "/v" + moby.MaxAPIVersion + "/info",
+		"1.39": "berth needs API 1.40",
+		"":     "is not Docker",
 	} {
 		socket := filepath.Join(t.TempDir(), "s")
 		listener, err := net.Listen("unix", socket)
@@ -28,14 +33,14 @@ func TestTheVersionIsAgreedOn(t *testing.T) {
 		t.Cleanup(func() { _ = listener.Close() })
 		go func() {
 			_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { // until the listener closes
-				if r.URL.Path != "/version" {
-					w.WriteHeader(http.StatusTeapot)
+				w.Header().Set("Api-Version", version)
+				if r.URL.Path != "/_ping" {
+					http.Error(w, r.URL.Path, http.StatusTeapot)
 				}
-				_, _ = fmt.Fprintf(w, `{"ApiVersion": %q, "MinAPIVersion": %q, "message": %q}`, versions[0], versions[1], r.URL.Path)
 			}))
 		}()
-		if err := NewClient("unix://" + socket).Ping(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("with the versions %q, got %v, want %s", versions, err, want)
+		if _, err := NewClient("unix://" + socket).Describe(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("with the version %q, got %v, want %s", version, err, want)
 		}
 	}
 }
@@ -58,17 +63,20 @@ func TestLoginsAreFoundByRegistry(t *testing.T) {
 read -r server
 [ "$server" = b.example ] || { echo credentials not found in native keychain; exit 1; }
 echo '{"Username": "<token>", "Secret": "stored"}'`), 0o700))
-	onHub := login{Username: "user-a", Password: "pass:word", ServerAddress: hubServer}
+	type login = registry.AuthConfig
+	onHub := login{Username: "user-a", Password: "pass:word", ServerAddress: "https://index.docker.io/v1/"}
 	for image, want := range map[string]login{
-		"train:1.5":                   onHub,
-		"team/train":                  onHub,
-		"docker.io/team/train":        onHub,
-		"a.example:5000/train":        {IdentityToken: "token", ServerAddress: "a.example:5000"},
-		"b.example/team/train@sha256": {IdentityToken: "stored", ServerAddress: "b.example"},
-		"a.example/train":             {},
-		"localhost/train":             {},
+		"train:1.5":            onHub,
+		"team/train":           onHub,
+		"docker.io/team/train": onHub,
+		"a.example:5000/train": {IdentityToken: "token", ServerAddress: "https://a.example:5000"},
+		"b.example/team/train": {IdentityToken: "stored", ServerAddress: "b.example"},
+		"a.example/train":      {},
+		"localhost/train":      {},
 	} {
-		if got, err := findLogin(t.Context(), folder, registryOf(image)); got != want || err != nil {
+		name, err := reference.ParseNormalizedNamed(image)
+		natstest.Must(t, err)
+		if got, err := findLogin(t.Context(), folder, reference.Domain(name)); got != want || err != nil {
 			t.Errorf("%s gets %+v and %v, want %+v", image, got, err, want)
 		}
 	}
@@ -89,8 +97,8 @@ func TestProgressChangesForAsLongAsAPullAdvances(t *testing.T) {
 		{"b", "Extracting", "s", 70, 0, ": 1 of 2 layers done, 20480MB fetched, unpacking for 70s"},
 		{"b", "Pull complete", "", 0, 0, ": 2 of 2 layers done, 20480MB fetched, 20480MB unpacked"},
 	} {
-		message := pullMessage{ID: step.id, Status: step.status}
-		message.ProgressDetail.Current, message.ProgressDetail.Total, message.ProgressDetail.Units = step.current, step.total, step.units
+		detail := &jsonstream.Progress{Current: step.current, Total: step.total, Units: step.units}
+		message := jsonstream.Message{ID: step.id, Status: step.status, Progress: detail}
 		if got := progress.after(message); got != step.want {
 			t.Errorf("after %+v, got %q", step, got)
 		}

@@ -7,13 +7,14 @@ import (
 	"strings"
 	"testing"
 	"unicode"
+
+	"github.com/moby/moby/api/types/jsonstream"
 )
 
-func FuzzOutputProgressAndLogins(f *testing.F) {
-	f.Add([]byte("\x01\x00\x00\x00\x00\x00\x00\x03a\nb\x02\x00\x00\x00\x00\x00\x00\x01c"), "", uint8(10))
-	f.Add([]byte(`{"id":"a","status":"Downloading","progressDetail":{"current":5,"total":9}}{"id":"a","status":"Pull complete"}`), "ubuntu", uint8(0))
-	f.Add([]byte(`{"auths":{"https://r.example:5000/v2":{"auth":"dTpw"},"https://index.docker.io/v1/":{"identitytoken":"t"}}}`), "r.example:5000/a/b:1", uint8(3))
-	f.Fuzz(func(t *testing.T, data []byte, image string, cut uint8) {
+func FuzzOutputAndProgress(f *testing.F) {
+	f.Add([]byte("\x01\x00\x00\x00\x00\x00\x00\x03a\nb\x02\x00\x00\x00\x00\x00\x00\x01c"), uint8(10))
+	f.Add([]byte(`{"id":"a","status":"Downloading","progressDetail":{"current":5,"total":9}}{"id":"a","status":"Pull complete"}`), uint8(0))
+	f.Fuzz(func(t *testing.T, data []byte, cut uint8) {
 		var both bytes.Buffer
 		_ = split(bytes.NewReader(data), &both, &both)
 		if both.Len() > len(data) {
@@ -36,7 +37,7 @@ func FuzzOutputProgressAndLogins(f *testing.F) {
 
 		progress := layers{}
 		for decoder := json.NewDecoder(bytes.NewReader(data)); ; {
-			var message pullMessage
+			var message jsonstream.Message
 			if decoder.Decode(&message) != nil {
 				break
 			}
@@ -45,11 +46,5 @@ func FuzzOutputProgressAndLogins(f *testing.F) {
 			}
 		}
 
-		var config loginConfig
-		if registry := registryOf(image); json.Unmarshal(data, &config) == nil {
-			if found := config.stored(registry); found != (login{}) && hostOf(found.ServerAddress) != registry {
-				t.Errorf("%s would be sent the login for %s", registry, found.ServerAddress)
-			}
-		}
 	})
 }

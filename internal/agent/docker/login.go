@@ -1,136 +1,57 @@
 package docker
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io/fs"
-	"maps"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"slices"
-	"strings"
 	"time"
+
+	"github.com/docker/cli/cli/config"
+	"github.com/docker/cli/cli/config/types"
+	"github.com/moby/moby/api/types/registry"
 )
 
-const (
-	hub = "docker.io"
-	// hubServer is the name under which docker login keeps the default registry.
-	hubServer     = "https://index.docker.io/v1/"
-	helperTimeout = 30 * time.Second
-)
+// helperTimeout bounds a credential helper, which may be waiting for a keyring to be unlocked.
+const helperTimeout = 30 * time.Second
 
-// login is what the daemon needs in order to log in to a registry.
-type login struct {
-	Username      string `json:"username,omitempty"`
-	Password      string `json:"password,omitempty"`
-	IdentityToken string `json:"identitytoken,omitempty"`
-	ServerAddress string `json:"serveraddress,omitempty"`
-}
-
-func (l login) header() string {
-	data, _ := json.Marshal(l) // strings always encode
-	return base64.URLEncoding.EncodeToString(data)
-}
-
-// registryOf follows Docker: the first part of a name is a host only if it cannot be anything else.
-func registryOf(image string) string {
-	if first, _, nested := strings.Cut(image, "/"); nested && (strings.ContainsAny(first, ".:") || first == "localhost") {
-		return hostOf(first)
+// findLogin reads what docker login has left in a folder, or with a helper. Without one, the login is zero.
+func findLogin(ctx context.Context, folder, host string) (registry.AuthConfig, error) {
+	if folder == "" { // Docker's loader would choose a folder
+		return registry.AuthConfig{}, nil
 	}
-	return hub
-}
-
-// hostOf reads a key of config.json, which may be a URL.
-func hostOf(server string) string {
-	host, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(server, "https://"), "http://"), "/")
-	if host == "index."+hub {
-		return hub
-	}
-	return host
-}
-
-// loginConfig is the part of config.json that is used.
-type loginConfig struct {
-	Auths map[string]struct {
-		login
-		Auth []byte // USER:PASSWORD
-	}
-	CredHelpers map[string]string
-	CredsStore  string
-}
-
-func serverOf(registry string) string {
-	if registry == hub {
-		return hubServer
-	}
-	return registry
-}
-
-// findLogin reads what docker login has left in a folder. Without one, the login is zero.
-func findLogin(ctx context.Context, folder, registry string) (login, error) {
-	var config loginConfig
-	path := filepath.Join(folder, "config.json")
-	data, err := os.ReadFile(path)
-	if folder == "" || errors.Is(err, fs.ErrNotExist) {
-		return login{}, nil
-	}
-	if err == nil {
-		err = json.Unmarshal(data, &config)
-	}
+	file, err := config.Load(folder)
 	if err != nil {
-		return login{}, fmt.Errorf("read %s: %w", path, err)
+		return registry.AuthConfig{}, err
 	}
-	server := serverOf(registry)
-	if helper := cmp.Or(config.CredHelpers[server], config.CredHelpers[registry], config.CredsStore); helper != "" {
-		if found, err := askHelper(ctx, helper, server); err != nil || found != (login{}) {
-			return found, err
+	logins := make(chan types.AuthConfig, 1)
+	go func() {
+		defer close(logins)
+		login, err := file.GetAuthConfig(host)
+		if err == nil && !hasSecret(login) { // a login may be in the file although a helper is named
+			file.CredentialsStore, file.CredentialHelpers = "", nil
+			login, err = file.GetAuthConfig(host)
 		}
+		if err == nil {
+			logins <- login
+		}
+	}()
+	select {
+	case login, answered := <-logins:
+		if !answered { // What it printed is left out, since the message goes into the log.
+			return registry.AuthConfig{}, errors.New("its docker-credential helper has failed")
+		} else if !hasSecret(login) {
+			return registry.AuthConfig{}, nil
+		}
+		return registry.AuthConfig{
+			Username:      login.Username,
+			Password:      login.Password,
+			IdentityToken: login.IdentityToken,
+			ServerAddress: login.ServerAddress,
+		}, nil
+	case <-time.After(helperTimeout):
+		return registry.AuthConfig{}, errors.New("its docker-credential helper does not answer")
+	case <-ctx.Done():
+		return registry.AuthConfig{}, ctx.Err()
 	}
-	return config.stored(registry), nil
 }
 
-// stored returns a login that is in the file itself, or zero.
-func (c loginConfig) stored(registry string) login {
-	for _, key := range slices.Sorted(maps.Keys(c.Auths)) {
-		entry := c.Auths[key]
-		if len(entry.Auth) > 0 {
-			entry.Username, entry.Password, _ = strings.Cut(string(entry.Auth), ":")
-		}
-		if hostOf(key) == registry && entry.login != (login{}) {
-			entry.ServerAddress = serverOf(registry)
-			return entry.login
-		}
-	}
-	return login{}
-}
-
-func askHelper(ctx context.Context, helper, server string) (login, error) {
-	ctx, cancel := context.WithTimeout(ctx, helperTimeout)
-	defer cancel()
-	program := "docker-credential-" + helper
-	command := exec.CommandContext(ctx, program, "get")
-	command.Stdin, command.WaitDelay = strings.NewReader(server), time.Second
-	answer, err := command.Output()
-	if err != nil && bytes.Contains(answer, []byte("credentials not found")) {
-		return login{}, nil
-	}
-	var found struct{ Username, Secret string }
-	if err == nil {
-		err = json.Unmarshal(answer, &found)
-	}
-	switch {
-	case err != nil: // What it printed is left out, since the message goes into the log.
-		return login{}, fmt.Errorf("%s: %w", program, err)
-	case found.Secret == "":
-		return login{}, nil
-	case found.Username == "<token>":
-		return login{IdentityToken: found.Secret, ServerAddress: server}, nil
-	}
-	return login{Username: found.Username, Password: found.Secret, ServerAddress: server}, nil
-}
+func hasSecret(login types.AuthConfig) bool { return login.Password != "" || login.IdentityToken != "" }

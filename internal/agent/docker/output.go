@@ -3,9 +3,13 @@ package docker
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"io"
+	"sync"
+
+	moby "github.com/moby/moby/client"
 )
 
 // relay passes on one of a container's two streams, and each byte once, although the daemon's
@@ -46,6 +50,7 @@ func (r *relay) Write(data []byte) (int, error) {
 }
 
 // split takes apart the daemon's frames: a stream's number, three zeros, a length and the bytes.
+// Docker's stdcopy would take a frame that is cut short for the end of the output.
 func split(frames io.Reader, stdout, stderr io.Writer) error {
 	reader, buffer := bufio.NewReader(frames), make([]byte, 32<<10)
 	for {
@@ -65,5 +70,53 @@ func split(frames io.Reader, stdout, stderr io.Writer) error {
 		if copied, err := io.CopyBuffer(to, io.LimitReader(reader, size), buffer); err != nil || copied < size {
 			return errors.Join(err, io.ErrUnexpectedEOF)
 		}
+	}
+}
+
+func (k *keeper) attach(ctx context.Context) (io.ReadCloser, error) {
+	options := moby.ContainerAttachOptions{Stream: true, Stdout: true, Stderr: true}
+	attached, err := call(ctx, k.client, (*moby.Client).ContainerAttach, k.name, options)
+	if err == nil {
+		context.AfterFunc(ctx, attached.Close)
+	}
+	return attached.Conn, err
+}
+
+func (k *keeper) followLog(ctx context.Context) (io.ReadCloser, error) {
+	options := moby.ContainerLogsOptions{ShowStdout: true, ShowStderr: true, Follow: true}
+	return call(ctx, k.client, (*moby.Client).ContainerLogs, k.name, options)
+}
+
+func (k *keeper) readLog(ctx context.Context) (io.ReadCloser, error) {
+	options := moby.ContainerLogsOptions{ShowStdout: true, ShowStderr: true}
+	return call(ctx, k.client, (*moby.Client).ContainerLogs, k.name, options)
+}
+
+// startCopying prints what a source has that is new. Copied waits for its end.
+func (k *keeper) startCopying(ctx context.Context, source func(context.Context) (io.ReadCloser, error)) (copied func() error, err error) {
+	frames, err := source(ctx)
+	if err != nil {
+		return nil, err
+	}
+	k.stdout.rewind()
+	k.stderr.rewind()
+	done := make(chan error, 1)
+	go func() {
+		defer func() { _ = frames.Close() }()
+		done <- split(frames, &k.stdout, &k.stderr)
+	}()
+	return sync.OnceValue(func() error { return <-done }), nil
+}
+
+// catchUp prints the rest of a dead container's output.
+func (k *keeper) catchUp(ctx context.Context) {
+	copied, err := k.startCopying(ctx, k.readLog)
+	if err == nil {
+		err = copied()
+	}
+	if err != nil {
+		k.note("the end of this output may be missing: %v", err)
+	} else if k.stdout.skip != (position{}) || k.stderr.skip != (position{}) {
+		k.note("the end of this output may be missing: Docker has emptied its copy")
 	}
 }

@@ -3,8 +3,9 @@ package docker
 import (
 	"context"
 	"errors"
-	"net/http"
 	"time"
+
+	moby "github.com/moby/moby/client"
 )
 
 // stopAllTimeout keeps a container that is too busy to start a shell from holding up its pause.
@@ -13,11 +14,9 @@ const stopAllTimeout = 2 * time.Second
 // Pause freezes the container, or thaws it. It is false if the daemon has not answered. A refusal is
 // taken to mean that there was nothing to do, as for a container that is paused already or does not run.
 func (c Processes) Pause(ctx context.Context, frozen bool) (answered bool) {
-	post := func(action string) error {
-		return NewClient(c.Address).call(ctx, onContainer(http.MethodPost, c.Container, action, nil), nil)
-	}
+	client := NewClient(c.Address)
 	if !frozen {
-		err := post("/unpause")
+		_, err := call(ctx, client, (*moby.Client).ContainerUnpause, c.Container, moby.ContainerUnpauseOptions{})
 		_, unsent := c.run(ctx, "kill -CONT -1")
 		return !errors.Is(errors.Join(err, unsent), ErrUnreachable)
 	}
@@ -25,7 +24,8 @@ func (c Processes) Pause(ctx context.Context, frozen bool) (answered bool) {
 	stopping, cancel := context.WithTimeout(ctx, stopAllTimeout)
 	defer cancel()
 	_, _ = c.run(stopping, "kill -STOP -1") // the image may have no shell
-	return !errors.Is(post("/pause"), ErrUnreachable)
+	_, err := call(ctx, client, (*moby.Client).ContainerPause, c.Container, moby.ContainerPauseOptions{})
+	return !errors.Is(err, ErrUnreachable)
 }
 
 // Kill ends the container, even a paused one.

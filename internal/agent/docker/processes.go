@@ -5,10 +5,10 @@ import (
 	"context"
 	"crypto/rand"
 	"io"
-	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
+
+	moby "github.com/moby/moby/client"
 
 	"github.com/berth/berth/internal/agent/signals"
 )
@@ -72,24 +72,19 @@ func (c Processes) Send(ctx context.Context, signal string, to []signals.Process
 // run returns what a script prints in the container, which must be running.
 func (c Processes) run(ctx context.Context, script string, args ...string) (string, error) {
 	client := NewClient(c.Address)
-	create := onContainer(http.MethodPost, c.Container, "/exec", nil)
-	create.body = object{"Cmd": append([]string{"/bin/sh", "-c", script, "berth"}, args...), "AttachStdout": true}
-	var created struct{ ID string }
-	if err := client.call(ctx, create, &created); err != nil {
-		return "", err
-	}
-	start := request{method: http.MethodPost, path: "/exec/" + created.ID + "/start", body: object{}}
-	frames, err := client.open(ctx, start)
+	command := moby.ExecCreateOptions{Cmd: append([]string{"/bin/sh", "-c", script, "berth"}, args...), AttachStdout: true}
+	created, err := call(ctx, client, (*moby.Client).ExecCreate, c.Container, command)
 	if err != nil {
 		return "", err
 	}
-	defer func() { _ = frames.Close() }()
+	attached, err := call(ctx, client, (*moby.Client).ExecAttach, created.ID, moby.ExecAttachOptions{})
+	if err != nil {
+		return "", err
+	}
+	frames := attached.Conn
+	defer attached.Close()
+	defer context.AfterFunc(ctx, attached.Close)()
 	var printed bytes.Buffer
 	err = split(frames, &printed, io.Discard)
 	return printed.String(), err
-}
-
-// kill sends a signal to a container's init.
-func (c *Client) kill(ctx context.Context, name, signal string) error {
-	return c.call(ctx, onContainer(http.MethodPost, name, "/kill", url.Values{"signal": {"SIG" + signal}}), nil)
 }

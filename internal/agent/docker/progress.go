@@ -1,16 +1,11 @@
 package docker
 
-import "fmt"
+import (
+	"cmp"
+	"fmt"
 
-// pullMessage is one line of the answer to a pull.
-type pullMessage struct {
-	ID, Status     string
-	ProgressDetail struct {
-		Current, Total int64
-		Units          string
-	}
-	ErrorDetail struct{ Message string }
-}
+	"github.com/moby/moby/api/types/jsonstream"
+)
 
 // layers is how far a pull has come, by layer.
 type layers map[string]layer
@@ -25,8 +20,9 @@ type layer struct {
 
 // after takes a message in, and describes the whole pull. The words change with each MB,
 // since a start that shows no progress is given up.
-func (ls layers) after(message pullMessage) string {
-	l, detail, isLayer := ls[message.ID], message.ProgressDetail, true
+func (ls layers) after(message jsonstream.Message) string {
+	l := ls[message.ID]
+	detail := cmp.Or(message.Progress, &jsonstream.Progress{})
 	switch message.Status {
 	case "Pulling fs layer", "Waiting":
 	case "Downloading":
@@ -43,11 +39,9 @@ func (ls layers) after(message pullMessage) string {
 	case "Pull complete", "Already exists":
 		l = layer{size: l.size, fetched: l.size, unpacked: l.size, done: true}
 	default:
-		isLayer = false
+		return ls.String() // it is not about a layer
 	}
-	if isLayer {
-		ls[message.ID] = l
-	}
+	ls[message.ID] = l
 	return ls.String()
 }
 
@@ -58,7 +52,9 @@ func (ls layers) String() string {
 	var sum layer
 	done := 0
 	for _, l := range ls {
-		sum.fetched, sum.unpacked, sum.unpackingSeconds = sum.fetched+l.fetched, sum.unpacked+l.unpacked, sum.unpackingSeconds+l.unpackingSeconds
+		sum.fetched += l.fetched
+		sum.unpacked += l.unpacked
+		sum.unpackingSeconds += l.unpackingSeconds
 		if l.done {
 			done++
 		}

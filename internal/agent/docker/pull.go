@@ -2,29 +2,23 @@ package docker
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"net/url"
-	"regexp"
-	"strings"
 	"sync"
 	"time"
+
+	"github.com/cenkalti/backoff/v7"
+	"github.com/distribution/reference"
+	"github.com/moby/moby/api/pkg/authconfig"
+	"github.com/moby/moby/api/types/registry"
+	moby "github.com/moby/moby/client"
 )
 
 const (
 	progressEvery = 250 * time.Millisecond
 	pullTries     = 3
 	pullPause     = 2 * time.Second
-)
-
-var (
-	// imageName is looser than Docker, and only keeps a name from meaning more as part of a URL's path.
-	imageName = regexp.MustCompile(`^[\w\[][\w.:@+\[\]-]*(/\w[\w.:@+-]*)*$`)
-	// lasting matches the causes that another try will not cure. Docker gives them no code.
-	lasting = regexp.MustCompile(`(?i)denied|unauthorized|forbidden|auth credentials|not found|unknown|no matching manifest|invalid reference`)
 )
 
 // Images fetches images. Those who want the same one at the same time share a pull.
@@ -49,10 +43,10 @@ type pull struct {
 
 // Ensure pulls an image unless the host has it, and meanwhile says how far that has come.
 func (i *Images) Ensure(ctx context.Context, image string, doing func(string)) error {
-	if !imageName.MatchString(image) {
+	if _, err := reference.ParseAnyReference(image); err != nil {
 		return fmt.Errorf("%q is not an image's name; write it like example/train:1", image)
 	}
-	if err := i.Client.call(ctx, request{method: http.MethodGet, path: "/images/" + image + "/json"}, nil); !hasStatus(err, http.StatusNotFound) {
+	if _, err := call(ctx, i.Client, inspectImage, image, struct{}{}); statusOf(err) != http.StatusNotFound {
 		return err
 	}
 	p := i.join(image)
@@ -106,52 +100,56 @@ func (i *Images) leave(image string, p *pull) {
 	}
 }
 
-func (i *Images) pull(ctx context.Context, image string, tell func(string)) error {
-	registry := registryOf(image)
-	// A public image needs no login, so trouble with one counts only if the pull fails.
-	found, loginErr := findLogin(ctx, i.Logins, registry)
-	for try := 1; ; try++ {
-		err := i.pullOnce(ctx, image, found, tell)
-		switch {
-		case err == nil || errors.Is(err, ErrUnreachable):
-			return err
-		case try < pullTries && !lasting.MatchString(err.Error()):
-		case loginErr != nil:
-			return fmt.Errorf("pull %s: %w (the node's login for %s could not be had: %w)", image, err, registry, loginErr)
-		case found == login{}:
-			return fmt.Errorf("pull %s: %w (the node has no login for %s)", image, err, registry)
-		default:
-			return fmt.Errorf("pull %s: %w", image, err)
-		}
-		select {
-		case <-time.After(time.Duration(try) * pullPause):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+func inspectImage(api *moby.Client, ctx context.Context, image string, _ struct{}) (moby.ImageInspectResult, error) {
+	return api.ImageInspect(ctx, image)
 }
 
-func (i *Images) pullOnce(ctx context.Context, image string, as login, tell func(string)) error {
-	// Without a tag, the daemon would pull them all.
-	if !strings.ContainsAny(image[strings.LastIndexByte(image, '/')+1:], ":@") {
-		image += ":latest"
+func (i *Images) pull(ctx context.Context, image string, tell func(string)) error {
+	name, err := reference.ParseNormalizedNamed(image)
+	if err != nil {
+		return fmt.Errorf("pull %s: %w", image, err)
 	}
-	body, err := i.Client.open(ctx, request{method: http.MethodPost, path: "/images/create", query: url.Values{"fromImage": {image}}, login: as.header()})
+	host := reference.Domain(name)
+	// A public image needs no login, so trouble with one counts only if the pull fails.
+	login, loginErr := findLogin(ctx, i.Logins, host)
+	_, err = backoff.Retry(ctx, func() (struct{}, error) {
+		err := i.pullOnce(ctx, image, login, tell)
+		if status := statusOf(err); errors.Is(err, ErrUnreachable) || (status != 0 && status < http.StatusInternalServerError) {
+			err = backoff.Permanent(err)
+		}
+		return struct{}{}, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(pullPause)), backoff.WithMaxTries(pullTries), backoff.WithMaxElapsedTime(0))
+	if failed := backoff.AsRetryError(err); failed != nil {
+		err = failed.LastErr
+	}
+	switch {
+	case err == nil || errors.Is(err, ErrUnreachable):
+		return err
+	case loginErr != nil:
+		return fmt.Errorf("pull %s: %w (the node's login for %s could not be had: %w)", image, err, host, loginErr)
+	case login == registry.AuthConfig{}:
+		return fmt.Errorf("pull %s: %w (the node has no login for %s)", image, err, host)
+	}
+	return fmt.Errorf("pull %s: %w", image, err)
+}
+
+func (i *Images) pullOnce(ctx context.Context, image string, login registry.AuthConfig, tell func(string)) error {
+	encoded, err := authconfig.Encode(login)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = body.Close() }()
+	pulling, err := call(ctx, i.Client, (*moby.Client).ImagePull, image, moby.ImagePullOptions{RegistryAuth: encoded})
+	if err != nil {
+		return err
+	}
 	progress := layers{}
-	for decoder := json.NewDecoder(body); ; {
-		var message pullMessage
-		switch err := decoder.Decode(&message); {
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-			return i.Client.unreachable(err)
-		case message.ErrorDetail.Message != "":
-			return errors.New(message.ErrorDetail.Message)
+	for message, err := range pulling.JSONMessages(ctx) {
+		if err != nil {
+			return unreachable(i.Client.address, err)
+		} else if message.Error != nil {
+			return message.Error
 		}
 		tell(progress.after(message))
 	}
+	return nil
 }

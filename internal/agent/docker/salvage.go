@@ -7,49 +7,44 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"os"
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/moby/moby/api/types/container"
+	moby "github.com/moby/moby/client"
 )
 
-// change is an entry of what a container has changed in its image.
-type change struct {
-	Path string
-	Kind int
-}
+// change is a path that a container has changed in its image.
+type change = container.FilesystemChange
 
-const modified, added = 0, 1
+const modified, added = container.ChangeModify, container.ChangeAdd
 
 // Salvage copies into a folder, by their paths in the container, the files that a container which has
 // ended has written to its working folder and its home. The folder is made only if there are any.
 func (c *Client) Salvage(ctx context.Context, name, folder string) error {
-	var inspected struct {
-		Config struct {
-			WorkingDir string
-			Env        []string
-		}
-		Mounts []struct{ Destination string }
-	}
-	var changes []change
-	err := c.call(ctx, onContainer(http.MethodGet, name, "/json", nil), &inspected)
+	var diff moby.ContainerDiffResult
+	inspected, err := c.inspect(ctx, name)
 	if err == nil {
-		err = c.call(ctx, onContainer(http.MethodGet, name, "/changes", nil), &changes)
+		diff, err = call(ctx, c, (*moby.Client).ContainerDiff, name, moby.ContainerDiffOptions{})
 	}
-	if hasStatus(err, http.StatusNotFound) {
+	if statusOf(err) == http.StatusNotFound {
 		return nil
+	} else if err != nil {
+		return err
 	}
-	places, mounts := []string{path.Clean("/" + inspected.Config.WorkingDir), "/root", "/home"}, []string{}
+	var mounts []string
+	places := []string{path.Clean("/" + inspected.Config.WorkingDir), "/root", "/home"}
 	for _, entry := range inspected.Config.Env {
 		if home, isHome := strings.CutPrefix(entry, "HOME=/"); isHome {
 			places = append(places, path.Clean("/"+home))
 		}
 	}
-	for _, mount := range inspected.Mounts {
-		mounts = append(mounts, path.Clean(mount.Destination))
+	for _, point := range inspected.Mounts {
+		mounts = append(mounts, path.Clean(point.Destination))
 	}
-	for _, written := range worthKeeping(changes, places, mounts) {
+	for _, written := range worthKeeping(diff.Changes, places, mounts) {
 		err = errors.Join(err, c.copyOut(ctx, name, written, folder))
 	}
 	return err
@@ -93,12 +88,13 @@ func worthKeeping(changes []change, places, mounts []string) (kept []change) {
 
 // copyOut takes files and links alone, and gives none of them a special bit.
 func (c *Client) copyOut(ctx context.Context, name string, written change, folder string) error {
-	body, err := c.open(ctx, onContainer(http.MethodGet, name, "/archive", url.Values{"path": {written.Path}}))
+	options := moby.CopyFromContainerOptions{SourcePath: written.Path}
+	copied, err := call(ctx, c, (*moby.Client).CopyFromContainer, name, options)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = body.Close() }()
-	for archive := tar.NewReader(body); ; {
+	defer func() { _ = copied.Content.Close() }()
+	for archive := tar.NewReader(copied.Content); ; {
 		header, err := archive.Next()
 		switch {
 		case errors.Is(err, io.EOF), err == nil && header.Typeflag == tar.TypeDir && written.Kind == modified:

@@ -1,10 +1,10 @@
 package hardware
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/prometheus/procfs"
 )
 
 func FuzzWhatTheDriverAndTheKernelPrint(f *testing.F) {
@@ -16,12 +16,9 @@ func FuzzWhatTheDriverAndTheKernelPrint(f *testing.F) {
 	f.Add(list + "\t\x1b[4mGPU0\tGPU1\tNIC0\x1b[0m\nGPU0 X NV18 PIX\nGPU1 NV18 X SYS\n")
 	f.Add("Unable to determine the device handle for GPU3: 0000:3B:00.0: Unknown Error\n")
 	f.Add("4,812,5000000,-;NVRM: Xid (PCI:0000:3b:00): 79, pid=1, GPU has fallen off the bus.\n")
-	f.Add("0::/a/b\n4:cpu,cpuacct:/../c\n3:memory:/d\n")
+	f.Add("/../c")
 	f.Add("50000 100000")
 	machine := kernel{root: f.TempDir()}
-	if err := os.MkdirAll(filepath.Join(machine.root, "proc/self"), 0o700); err != nil {
-		f.Fatal(err)
-	}
 	f.Fuzz(func(t *testing.T, text string) {
 		checkSMI(t, text)
 
@@ -41,10 +38,7 @@ func FuzzWhatTheDriverAndTheKernelPrint(f *testing.F) {
 		if host.CPUMilli < 1 || host.CPUMilli > 8000 || host.MemoryBytes < 1 || host.MemoryBytes > 1<<30 {
 			t.Errorf("the limits left %+v", host)
 		}
-		if err := os.WriteFile(filepath.Join(machine.root, "proc/self/cgroup"), []byte(text[:min(len(text), 4096)]), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		for _, dir := range machine.cgroupDirs() {
+		for _, dir := range cgroupDirs([]procfs.Cgroup{{Controllers: []string{"cpu"}, Path: text[:min(len(text), 4096)]}}) {
 			if !strings.HasPrefix(dir+"/", "sys/fs/cgroup/") {
 				t.Errorf("%q is outside the cgroups", dir)
 			}

@@ -3,20 +3,31 @@ package hardware
 import (
 	"errors"
 	"path"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/prometheus/procfs"
 
 	"golang.org/x/sys/unix"
 )
 
 func readHost(k kernel, cpus int) (Host, error) {
-	kib := positive(strings.TrimSuffix(field(k.text("proc/meminfo"), "MemTotal"), " kB"))
-	if kib == 0 {
+	proc, err := procfs.NewFS(filepath.Join(k.root, "proc"))
+	var memory procfs.Meminfo
+	if err == nil {
+		memory, err = proc.Meminfo()
+	}
+	if err != nil || memory.MemTotalBytes == nil {
 		return Host{}, errors.New("reading the size of memory: no MemTotal in /proc/meminfo")
 	}
-	host := Host{CPUMilli: int64(cpus) * 1000, MemoryBytes: kib * 1024}
-	for _, dir := range k.cgroupDirs() {
+	host := Host{CPUMilli: int64(cpus) * 1000, MemoryBytes: int64(*memory.MemTotalBytes)}
+	var groups []procfs.Cgroup
+	if self, err := proc.Self(); err == nil {
+		groups, _ = self.Cgroups() // a system without them sets no limits
+	}
+	for _, dir := range cgroupDirs(groups) {
 		quota, period, _ := strings.Cut(k.text(dir, "cpu.max"), " ")
 		host.limitCPU(quota, period)
 		host.limitCPU(k.text(dir, "cpu.cfs_quota_us"), k.text(dir, "cpu.cfs_period_us"))
@@ -26,25 +37,22 @@ func readHost(k kernel, cpus int) (Host, error) {
 	return host, nil
 }
 
-// cgroupDirs returns this process's cgroups, of either version, and all their
+// cgroupDirs returns the folders of cgroups of either version, and of all their
 // ancestors, whose limits bind too. Some may not exist: a container often has
 // its own cgroup mounted as the root.
-func (k kernel) cgroupDirs() []string {
+func cgroupDirs(groups []procfs.Cgroup) []string {
 	var dirs []string
-	for line := range strings.Lines(k.text("proc/self/cgroup")) {
-		parts := strings.SplitN(strings.TrimSpace(line), ":", 3)
-		if len(parts) != 3 {
-			continue
-		}
+	for _, own := range groups {
 		var mounts []string
-		switch controllers := strings.Split(parts[1], ","); {
-		case parts[1] == "", slices.Contains(controllers, "memory"): // version 2 names none
-			mounts = []string{parts[1]}
-		case slices.Contains(controllers, "cpu"):
-			mounts = []string{parts[1], "cpu"}
+		joined := strings.Join(own.Controllers, ",")
+		switch {
+		case joined == "", slices.Contains(own.Controllers, "memory"): // version 2 names none
+			mounts = []string{joined}
+		case slices.Contains(own.Controllers, "cpu"):
+			mounts = []string{joined, "cpu"}
 		}
 		for _, mount := range mounts {
-			for group := path.Clean("/" + parts[2]); ; group = path.Dir(group) {
+			for group := path.Clean("/" + own.Path); ; group = path.Dir(group) {
 				dirs = append(dirs, path.Join("sys/fs/cgroup", mount, group))
 				if group == "/" {
 					break

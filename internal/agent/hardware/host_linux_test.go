@@ -1,6 +1,10 @@
 package hardware
 
-import "testing"
+import (
+	"os"
+	"path/filepath"
+	"testing"
+)
 
 func TestHostHonoursCgroupLimits(t *testing.T) {
 	const gib = 1 << 30
@@ -31,7 +35,8 @@ func TestHostHonoursCgroupLimits(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			m := newMachine(t)
 			m.write("proc/meminfo", "MemTotal:       67108864 kB\nMemFree:         1024 kB\n")
-			m.write("proc/self/cgroup", tc.cgroup)
+			m.write("proc/7/cgroup", tc.cgroup)
+			must(t, os.Symlink("7", filepath.Join(m.root, "proc/self")))
 			for file, text := range tc.files {
 				m.write("sys/fs/cgroup/"+file, text+"\n")
 			}

@@ -7,9 +7,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/prometheus/procfs"
 
 	"golang.org/x/sys/unix"
 )
@@ -213,18 +216,32 @@ func TestAdoptRefuses(t *testing.T) {
 	}
 }
 
-func TestParseStat(t *testing.T) {
+// parseStat reads a line as /proc/PID/stat.
+func parseStat(t *testing.T, pid int, stat string) (process, error) {
+	root := t.TempDir()
+	folder := filepath.Join(root, strconv.Itoa(pid))
+	err := errors.Join(os.Mkdir(folder, 0o700), os.WriteFile(filepath.Join(folder, "stat"), []byte(stat), 0o600))
+	fs, fsErr := procfs.NewFS(root)
+	proc, procErr := fs.Proc(pid)
+	if err := errors.Join(err, fsErr, procErr); err != nil {
+		t.Fatal(err)
+	}
+	return describeProcess(proc)
+}
+
+// A task chooses its own name, and must not be able to hide behind it.
+func TestAZombieWithThreadsIsAliveWhateverItsName(t *testing.T) {
 	stat := func(threads string) string {
-		return "7 (a) R (b) Z 1 2 3 0 -1 0 0 0 0 0 0 0 0 0 20 0 " + threads + " 0 99 0 0\n"
+		return "7 (a) R (b) Z 1 2 3 0 -1 0 0 0 0 0 0 0 0 0 20 0 " + threads + " 0 99" + strings.Repeat(" 0", 30) + "\n"
 	}
 	want := process{identity: identity{pid: 7, startTicks: 99}, parent: 1, group: 2, session: 3}
 	for threads, dead := range map[string]bool{"1": true, "4": false} {
 		want.dead = dead
-		if got, err := parseStat(7, stat(threads)); err != nil || got != want {
+		if got, err := parseStat(t, 7, stat(threads)); err != nil || got != want {
 			t.Errorf("a zombie with %s threads gave %+v, %v", threads, got, err)
 		}
 	}
-	if got, err := parseStat(7, "7 (a) R 1"); err == nil {
+	if got, err := parseStat(t, 7, "7 (a) R 1"); err == nil {
 		t.Errorf("a short line gave %+v", got)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-func FuzzRecordsLaunchesAndProcesses(f *testing.F) {
+func FuzzRecordsAndLaunches(f *testing.F) {
 	launch, err := encodeLaunch(Launch{Dir: "/work", Argv: []string{"a", "\xff"}, Env: []string{"A=b"}})
 	if err != nil {
 		f.Fatal(err)
@@ -17,7 +17,6 @@ func FuzzRecordsLaunchesAndProcesses(f *testing.F) {
 	f.Add(launch)
 	f.Add([]byte(`{"mark":"m","exit_code":0,"ended_at":"2030-01-01T00:00:00Z","final":true}`))
 	f.Add([]byte("berth-status 999 0 {}\n"))
-	f.Add([]byte("7 (a) b) Z 1 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 4242 0\n"))
 	// Counts whose sum wraps around, and a text that claims 4 GB.
 	header := launch[:binary.Size(launchHeader{})]
 	f.Add(slices.Concat(header[:len(header)-8], []byte{0xFD, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0}))
@@ -36,14 +35,6 @@ func FuzzRecordsLaunchesAndProcesses(f *testing.F) {
 			if errors.Join(err, errAgain) != nil || len(launch.Argv) == 0 || again.Dir != launch.Dir || !slices.Equal(again.Argv, launch.Argv) || !slices.Equal(again.Env, launch.Env) {
 				t.Errorf("%+v reads back as %+v, %v, %v", launch, again, err, errAgain)
 			}
-		}
-		// A task chooses its own name, and must not be able to hide behind it.
-		stat := fmt.Sprintf("7 (%s) S 1 2 3 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 4242 0\n", data)
-		if found, err := parseStat(7, stat); err != nil || found != (process{identity: identity{7, 4242}, parent: 1, group: 2, session: 3}) {
-			t.Errorf("its name made %+v, %v of a process", found, err)
-		}
-		if found, err := parseStat(7, string(data)); err == nil && found.pid != 7 {
-			t.Errorf("got %+v", found)
 		}
 	})
 }

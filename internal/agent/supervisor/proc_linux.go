@@ -3,11 +3,11 @@ package supervisor
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"os"
 	"strconv"
-	"strings"
 	"sync/atomic"
+
+	"github.com/prometheus/procfs"
 
 	"golang.org/x/sys/unix"
 )
@@ -45,42 +45,27 @@ func bootID() (string, error) {
 }
 
 func readProcess(pid int) (process, error) {
-	fd, err := unix.Open(procPath(pid, "stat"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	proc, err := procfs.NewProc(pid)
 	if err != nil {
 		return process{}, err
 	}
-	var buffer [1024]byte
-	n, err := unix.Read(fd, buffer[:])
-	_ = unix.Close(fd)
-	if err != nil {
-		return process{}, err
-	}
-	return parseStat(pid, string(buffer[:n]))
+	return describeProcess(proc)
 }
 
-func parseStat(pid int, stat string) (process, error) {
-	// Positions after the command name, which may hold spaces and parentheses.
-	const state, parent, group, session, threads, startTime = 0, 1, 2, 3, 17, 19
-	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
-	if len(fields) <= startTime {
-		return process{}, fmt.Errorf("%s has only %d fields", procPath(pid, "stat"), len(fields))
+func describeProcess(proc procfs.Proc) (process, error) {
+	stat, err := proc.Stat()
+	if err != nil {
+		return process{}, err
 	}
-	var err error
-	number := func(position int) int64 {
-		value, parseErr := strconv.ParseInt(fields[position], 10, 64)
-		err = errors.Join(err, parseErr)
-		return value
-	}
-	found := process{
-		identity: identity{pid: pid, startTicks: uint64(number(startTime))},
-		parent:   int(number(parent)),
-		group:    int(number(group)),
-		session:  int(number(session)),
-		stopped:  fields[state] == "T" || fields[state] == "t",
+	return process{
+		identity: identity{pid: proc.PID, startTicks: stat.Starttime},
+		parent:   stat.PPID,
+		group:    stat.PGRP,
+		session:  stat.Session,
+		stopped:  stat.State == "T" || stat.State == "t",
 		// A process shows as a zombie once its first thread has exited.
-		dead: (fields[state] == "Z" || fields[state] == "X") && number(threads) <= 1,
-	}
-	return found, err
+		dead: (stat.State == "Z" || stat.State == "X") && stat.NumThreads <= 1,
+	}, nil
 }
 
 // outOfSight says whether an error from /proc means that the process has gone
@@ -91,19 +76,10 @@ func outOfSight(err error) bool {
 
 // listProcesses scans /proc. With an error it still returns all that it read.
 func listProcesses() ([]process, error) {
-	dir, err := os.Open("/proc")
-	if err != nil {
-		return nil, err
-	}
-	defer release(dir)
-	names, failure := dir.Readdirnames(0)
+	procs, failure := procfs.AllProcs()
 	var all []process
-	for _, name := range names {
-		pid, err := strconv.Atoi(name)
-		if err != nil {
-			continue
-		}
-		if found, err := readProcess(pid); err == nil {
+	for _, proc := range procs {
+		if found, err := describeProcess(proc); err == nil {
 			all = append(all, found)
 		} else if !outOfSight(err) {
 			failure = err
