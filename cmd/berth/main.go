@@ -6,14 +6,19 @@ import (
 	"os"
 
 	"github.com/berth/berth/internal/agent/docker"
-	_ "github.com/berth/berth/internal/agent/supervisor/early" // a supervisor never reaches main
+	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/cli"
 	"github.com/berth/berth/internal/cli/console"
 )
 
 func main() {
-	if len(os.Args) > 1 && os.Args[1] == docker.Command {
+	// An agent starts this same binary as each task's supervisor, and as each container's keeper.
+	switch {
+	case len(os.Args) > 1 && os.Args[1] == supervisor.Command:
+		os.Exit(supervisor.Main())
+	case len(os.Args) > 1 && os.Args[1] == docker.Command:
 		os.Exit(docker.Main(os.Args[2:]))
 	}
-	os.Exit(cli.Main(context.Background(), os.Args[1:], console.System{In: os.Stdin, Out: os.Stdout, Err: os.Stderr, Environ: os.Environ()}))
+	system := console.System{In: os.Stdin, Out: os.Stdout, Err: os.Stderr, Environ: os.Environ()}
+	os.Exit(cli.Main(context.Background(), os.Args[1:], system))
 }

@@ -84,7 +84,7 @@ func fork(path string, argv []string, attributes *syscall.ProcAttr, group cgroup
 	if err != nil {
 		return 0, fmt.Errorf("enter its cgroup: %w", err)
 	}
-	pid, err = forkWithSlack(usualSlack, path, argv, attributes)
+	pid, err = syscall.ForkExec(path, argv, attributes)
 	switch err {
 	case nil:
 		return pid, nil

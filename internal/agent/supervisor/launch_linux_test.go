@@ -66,12 +66,6 @@ func TestShellIsFoundOffThePath(t *testing.T) {
 	f.expectOutput(Stdout, "bash")
 }
 
-func TestATaskHasTheUsualTimerSlack(t *testing.T) {
-	f := runScript(t, "cat /proc/self/timerslack_ns")
-	f.expectEnd("0")
-	f.expectOutput(Stdout, "50000\n")
-}
-
 func TestUnusableWorkingDirectory(t *testing.T) {
 	for dir, want := range map[string]string{"/missing/folder": "no such file", os.DevNull: "not a directory"} {
 		status := runScript(t, "true", func(l *Launch) { l.Dir = dir }).expectEnd("none error")

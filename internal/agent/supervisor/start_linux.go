@@ -223,7 +223,7 @@ func spawn(executable, dir string, files [inheritedFDs]*os.File) (pid int, err e
 	if options := os.Getenv("GORACE"); options != "" {
 		env = append(env, "GORACE="+options) // or its reports would go with its folder
 	}
-	pid, err = forkWithSlack(supervisorSlack, executable, []string{"berth", Command, dir}, &syscall.ProcAttr{
+	pid, err = syscall.ForkExec(executable, []string{"berth", Command, dir}, &syscall.ProcAttr{
 		Dir:   "/",
 		Env:   env,
 		Files: descriptors,
