@@ -89,7 +89,7 @@ func TestMetricsTellOfJobsTheFleetAndTheLog(t *testing.T) {
 	}
 	contains(t, "the scrape", scrape, "berth_build_info{")
 
-	for _, file := range []string{"deploy/prometheus/alerts.yaml", "docs/telemetry.md"} {
+	for _, file := range []string{"deploy/prometheus/alerts.yaml", "docs/operating/monitoring.md"} {
 		names := regexp.MustCompile(`\bberth_\w+`).FindAllString(home.Read(filepath.Join(berthtest.Repository, file)), -1)
 		if len(names) < 10 {
 			t.Errorf("%s names only %q", file, names)

@@ -1,4 +1,4 @@
-# Turns compose.yaml into three NATS servers and two of every service. See docs/compose.md.
+# Turns compose.yaml into three NATS servers and two of every service. See docs/operating/compose.md.
 #
 #   docker compose --file compose.yaml --file cluster.yaml up --detach --wait
 name: berth-cluster

@@ -1,4 +1,4 @@
-# NATS, each of berth's services, and an agent with the example fleet. See docs/compose.md.
+# NATS, each of berth's services, and an agent with the example fleet. See docs/operating/compose.md.
 #
 #   docker compose up --detach --wait
 name: berth

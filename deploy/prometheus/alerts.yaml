@@ -1,4 +1,4 @@
-# Example alert rules for berth. See docs/telemetry.md.
+# Example alert rules for berth. See docs/operating/monitoring.md.
 # Each gateway gives the figures of the whole fleet, so the rules take their max, not their sum.
 groups:
   - name: berth-processes

@@ -79,7 +79,7 @@ func tryPackage(t *testing.T, deb string) {
 	expect(t, m.dpkg("--listfiles", "berth"), "/usr/share/doc/berth/copyright")
 	t.Run("units", m.verifyUnits)
 
-	// The steps of docs/install.md.
+	// The steps of docs/operating/install.md.
 	binary := m.path("/usr/bin/berth")
 	m.setFlags("/etc/berth/server.env", "--listen 127.0.0.1:0 --http 127.0.0.1:0")
 	server, operator := m.start("berth.service"), using(m.environment(m.unit("berth.service")), binary)

@@ -35,8 +35,10 @@ func pages(t *testing.T) map[string]string {
 	t.Helper()
 	names, err := filepath.Glob(filepath.Join(berthtest.Repository, "docs", "*.md"))
 	must(t, err)
+	inFolders, err := filepath.Glob(filepath.Join(berthtest.Repository, "docs", "*", "*.md"))
+	must(t, err)
 	texts := map[string]string{}
-	for _, name := range append(names, filepath.Join(berthtest.Repository, "README.md")) {
+	for _, name := range append(append(names, inFolders...), filepath.Join(berthtest.Repository, "CHANGELOG.md"), filepath.Join(berthtest.Repository, "README.md")) {
 		text, err := os.ReadFile(name)
 		must(t, err)
 		texts[name] = string(text)
