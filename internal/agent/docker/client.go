@@ -81,6 +81,7 @@ func (s *session) open(ctx context.Context, address string) (*moby.Client, error
 	api, err := moby.New(
 		moby.WithHTTPClient(&http.Client{Transport: transport, CheckRedirect: moby.CheckRedirect}),
 		moby.WithHost(address),
+		moby.WithScheme("http"),
 		moby.WithDialContext(s.dial),
 		moby.WithTraceProvider(noop.NewTracerProvider()),
 		moby.WithResponseHook(func(response *http.Response) { s.status = response.StatusCode }),
