@@ -4,7 +4,6 @@ package agent
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,6 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"

@@ -4,10 +4,11 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/agent/wire"
@@ -91,6 +92,6 @@ func (a *agent) heartbeat(ctx context.Context, revision string, nodes []events.N
 
 func revisionOf(nodes []events.Node) (string, error) {
 	hash := sha256.New()
-	err := json.NewEncoder(hash).Encode(nodes)
+	err := json.Write(hash, nodes)
 	return hex.EncodeToString(hash.Sum(nil)[:12]), err
 }

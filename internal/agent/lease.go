@@ -3,13 +3,14 @@ package agent
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/nats-io/nats.go"
 

@@ -2,9 +2,10 @@ package agent
 
 import (
 	"bytes"
-	"encoding/json"
 	"os"
 	"path/filepath"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/support/disk"

@@ -1,11 +1,12 @@
 package api
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/pkg/events"
@@ -55,7 +56,7 @@ func withSchemas(describe func(*schemas) object) (json.RawMessage, error) {
 		return nil, s.err
 	}
 	document["components"].(object)["schemas"] = s.named
-	return json.MarshalIndent(document, "", "  ")
+	return json.MarshalIndent(document)
 }
 
 func info(description string) object {

@@ -1,10 +1,11 @@
 package api
 
 import (
-	"encoding/json"
 	"maps"
 	"sync"
 	"time"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/nats-io/nats.go"
 

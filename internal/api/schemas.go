@@ -2,10 +2,11 @@ package api
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
 	"reflect"
 	"slices"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/berth/berth/internal/core/admission"
 	"github.com/berth/berth/pkg/events"

@@ -2,10 +2,11 @@ package api
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"runtime/debug"
 	"time"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/berth/berth/internal/directory"
 	"github.com/berth/berth/internal/output"

@@ -2,7 +2,9 @@ package state
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/pkg/events"
 )
@@ -29,10 +31,10 @@ func (s *State) Raise(facts []events.Event) []events.Event {
 	return []events.Event{{Team: events.FleetTeam, Subject: "log", Data: &events.FormatRaised{Format: Format}}}
 }
 
+// needsLevel2 lists what a reader of level 1 knows, so that a new type of fact or a new key of a
+// spec raises the level without a line here.
 func (s *State) needsLevel2(fact events.Event) bool {
 	switch data := fact.Data.(type) {
-	case *events.ArrayAccepted, *events.JobPaused, *events.JobRequeueing, *events.JobSignalled, *events.UserReplaced, *events.LogRestored:
-		return true
 	case *events.JobCancelling:
 		return data.Force
 	case *events.TeamChanged:
@@ -40,10 +42,58 @@ func (s *State) needsLevel2(fact events.Event) bool {
 	case *events.HistoryExpired:
 		return data.Teams != nil
 	case *events.JobAccepted:
-		job := &data.Spec
-		lists := len(job.AfterAny) + len(job.AfterFailure) + len(job.AfterEach) + len(job.NodeNames) + len(job.ExcludeNodes)
-		afterArray := slices.ContainsFunc(job.After, func(id string) bool { return s.Exact(id).Array != nil })
-		return lists > 0 || afterArray || job.Paused || job.NotBefore != "" || job.OnTimeLimit != "" || job.Warn != events.Warn{} || data.Replaces != ""
+		afterArray := slices.ContainsFunc(data.Spec.After, func(id string) bool { return s.Exact(id).Array != nil })
+		return afterArray || data.Replaces != "" || hasNewerKeys(&data.Spec)
+	case *events.JobPlaced, *events.JobStarted, *events.JobFinished, *events.JobWaiting, *events.JobRejected,
+		*events.JobHeld, *events.JobPreempted, *events.JobUpdated,
+		*events.AttemptStarting, *events.AttemptStopping, *events.AttemptEnded, *events.TaskEnded,
+		*events.NodeReported, *events.NodeSilent, *events.NodeRemoved, *events.NodeDrained, *events.NodeResumed,
+		*events.GPUQuarantined, *events.GPUCleared, *events.OfferReported, *events.TeamRemoved,
+		*events.ReservationRequested, *events.ReservationGranted, *events.ReservationRefused,
+		*events.ReservationExtending, *events.ReservationExtended, *events.ReservationReassigned,
+		*events.ReservationOpened, *events.ReservationDegraded, *events.ReservationRestored,
+		*events.ReservationClosed, *events.ReservationReleased,
+		*events.SecretStored, *events.SecretRemoved, *events.RequestRejected, *events.SettingsChanged,
+		*events.ServiceStarted, *events.ServiceCheckpointed, *events.FormatRaised:
+		return false
 	}
-	return false
+	return true
+}
+
+// The fields that the parts of a spec have gained since level 1, by their indices.
+var (
+	newerJobFields = fieldsBesides[events.JobSpec](`Name Tags Image Command Workdir Env Secrets Mounts Nodes
+		Resources Pools NodeLabels Same Reducers Stage Reservation Spill DoneWhen Time Grace Priority Preemptible
+		Retries Requeue After Array Backends MaxPrice WaitForCapacity Vertex Lepton Kubernetes`)
+	newerPoolFields     = fieldsBesides[events.Pool]("Name Role Nodes Resources Image Command Env")
+	newerResourceFields = fieldsBesides[events.Resources]("GPU MinVRAM MinCUDA CPU Memory Disk SHM")
+)
+
+func fieldsBesides[Struct any](known string) (indices []int) {
+	for field := range reflect.TypeFor[Struct]().Fields() {
+		if !slices.Contains(strings.Fields(known), field.Name) {
+			indices = append(indices, field.Index[0])
+		}
+	}
+	return indices
+}
+
+// hasNewerKeys takes a normalized spec, which has its resources in pools.
+func hasNewerKeys(job *events.JobSpec) bool {
+	for i := range job.Pools {
+		if anyIsSet(&job.Pools[i], newerPoolFields) || anyIsSet(&job.Pools[i].Resources, newerResourceFields) {
+			return true
+		}
+	}
+	return anyIsSet(job, newerJobFields)
+}
+
+func anyIsSet(pointer any, fields []int) bool {
+	return slices.ContainsFunc(fields, func(index int) bool {
+		field := reflect.ValueOf(pointer).Elem().Field(index)
+		if field.Kind() == reflect.Slice || field.Kind() == reflect.Map {
+			return field.Len() > 0
+		}
+		return !field.IsZero()
+	})
 }

@@ -12,14 +12,13 @@ package client
 import (
 	"context"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
 
-	jsonv2 "github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
+	"github.com/berth/berth/internal/support/json"
+
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/pkg/events"
@@ -176,9 +175,6 @@ func passes(err error) bool {
 		errors.Is(err, nats.ErrConnectionReconnecting) || errors.Is(err, nats.ErrDisconnected) || errors.Is(err, nats.ErrReconnectBufExceeded)
 }
 
-// lenient has the faster decoder read what encoding/json would.
-var lenient = jsonv2.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-
 func query[Result any](ctx context.Context, c *Client, name string, q any, forever bool) (result Result, err error) {
 	data, err := json.Marshal(q)
 	if err != nil {
@@ -186,13 +182,13 @@ func query[Result any](ctx context.Context, c *Client, name string, q any, forev
 	}
 	err = c.ask(ctx, call{service: "the gateway", message: &nats.Msg{Data: data}, query: name, try: queryTry, forever: forever, take: func(data []byte) error {
 		var reply events.QueryReply
-		if err := jsonv2.Unmarshal(data, &reply, lenient); err != nil {
+		if err := json.Unmarshal(data, &reply); err != nil {
 			return fmt.Errorf("the gateway's answer cannot be read: %w", err)
 		}
 		if reply.Error != nil {
 			return reply.Error
 		}
-		return jsonv2.Unmarshal(reply.Result, &result, lenient)
+		return json.Unmarshal(reply.Result, &result)
 	}})
 	return result, err
 }

@@ -1,6 +1,8 @@
 package events
 
-import "encoding/json"
+import (
+	"github.com/berth/berth/internal/support/json"
+)
 
 // The types of the requests that control jobs, besides cancel and update, and of their facts.
 const (

@@ -5,11 +5,12 @@
 package events
 
 import (
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"strconv"
 	"time"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/cloudevents/sdk-go/v2/event"
 )

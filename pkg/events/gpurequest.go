@@ -2,10 +2,11 @@ package events
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/berth/berth/internal/support/json"
 )
 
 // WholeGPU is one whole device in thousandths.

@@ -2,7 +2,6 @@ package events
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
@@ -11,9 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth/berth/internal/support/json"
+
 	"github.com/cloudevents/sdk-go/v2/event"
-	jsonv2 "github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 // envelope is the structured mode as berth writes it. Going through the SDK would cost several times as much.
@@ -60,14 +59,11 @@ func (e Event) MarshalJSON() ([]byte, error) {
 	return json.Marshal(&out)
 }
 
-// asVersion1 has the faster decoder read what encoding/json would.
-var asVersion1 = jsonv2.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true), jsonv2.MatchCaseInsensitiveNames(true))
-
 // UnmarshalJSON implements json.Unmarshaler.
 func (e *Event) UnmarshalJSON(data []byte) error {
 	var in envelope[typedData]
 	in.Data.eventType = &in.Type
-	err := jsonv2.Unmarshal(data, &in, asVersion1)
+	err := json.Unmarshal(data, &in)
 	if err != nil || in.SpecVersion != event.CloudEventsVersionV1 || in.ContentType != event.ApplicationJSON || !in.Data.isOf(in.Type) {
 		return e.unmarshalAnyForm(data)
 	}
@@ -84,12 +80,12 @@ type typedData struct {
 	value     any
 }
 
-func (d *typedData) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
+func (d *typedData) UnmarshalJSONFrom(decoder *json.Decoder) error {
 	d.value = NewData(*d.eventType)
 	if d.value == nil {
 		return decoder.SkipValue()
 	}
-	return jsonv2.UnmarshalDecode(decoder, d.value)
+	return json.Decode(decoder, d.value)
 }
 
 func (d *typedData) isOf(eventType string) bool {

@@ -1,8 +1,9 @@
 package events
 
 import (
-	"encoding/json"
 	"time"
+
+	"github.com/berth/berth/internal/support/json"
 )
 
 // The names of the queries. Each is a JSON request on QuerySubject with a QueryReply as its answer.

@@ -1,11 +1,12 @@
 package events
 
 import (
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/google/jsonschema-go/jsonschema"
 )
@@ -88,7 +89,7 @@ func buildSchema(root reflect.Type, title string, open bool) (json.RawMessage, e
 	}
 	schema.Schema = "https://json-schema.org/draft/2020-12/schema"
 	schema.Title = title
-	return json.MarshalIndent(schema, "", "  ")
+	return json.MarshalIndent(schema)
 }
 
 // relax lets every optional key be null, which reads as absent. With open, it also allows

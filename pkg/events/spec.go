@@ -2,12 +2,11 @@ package events
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
 
-	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/berth/berth/internal/support/json"
 )
 
 // JobSpec says what a job runs and what it needs. It is the same object in a file and
@@ -147,9 +146,9 @@ func (c Command) MarshalJSON() ([]byte, error) {
 func (c *Command) UnmarshalJSON(data []byte) error {
 	*c = Command{}
 	if bytes.HasPrefix(data, []byte("[")) {
-		return jsonv2.Unmarshal(data, &c.Args, asVersion1)
+		return json.Unmarshal(data, &c.Args)
 	}
-	return jsonv2.Unmarshal(data, &c.Script, asVersion1)
+	return json.Unmarshal(data, &c.Script)
 }
 
 // Reducers is short for a pool with the role reducer.

@@ -2,15 +2,13 @@ package events
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
-	jsonv2 "github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
+	"github.com/berth/berth/internal/support/json"
 )
 
 // ArrayMember is the key array of a spec. With Range, the spec stands for a whole array.
@@ -38,7 +36,7 @@ func (a ArrayMember) MarshalJSON() ([]byte, error) {
 // UnmarshalJSON reads a range or an object.
 func (a *ArrayMember) UnmarshalJSON(data []byte) error {
 	if bytes.HasPrefix(data, []byte("{")) {
-		return jsonv2.Unmarshal(data, (*plainArrayMember)(a), asVersion1)
+		return json.Unmarshal(data, (*plainArrayMember)(a))
 	}
 	return unmarshalScalar(data, a)
 }
@@ -128,7 +126,7 @@ func (s Sweep) MarshalJSON() ([]byte, error) {
 // UnmarshalJSON keeps the object's order, and each number as it is written.
 func (s *Sweep) UnmarshalJSON(data []byte) error {
 	*s = nil
-	decoder := jsontext.NewDecoder(bytes.NewReader(data))
+	decoder := json.NewDecoder(bytes.NewReader(data))
 	opening, err := decoder.ReadToken()
 	if err != nil || opening.Kind() == 'n' {
 		return err
@@ -143,7 +141,7 @@ func (s *Sweep) UnmarshalJSON(data []byte) error {
 		}
 		parameter := Parameter{Name: name.String()}
 		var values []scalarText
-		if err := jsonv2.UnmarshalDecode(decoder, &values); err != nil {
+		if err := json.Decode(decoder, &values); err != nil {
 			return err
 		}
 		for _, value := range values {

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/berth/berth/internal/support/json"
 )
 
 // Size is a number of bytes. As text it needs a unit; G, GB, Gi and GiB all mean 2^30.
@@ -219,7 +219,7 @@ func unmarshalScalar(data []byte, into encoding.TextUnmarshaler) error {
 	}
 	if len(data) > 0 && data[0] == '"' {
 		var text string
-		if err := jsonv2.Unmarshal(data, &text, asVersion1); err != nil {
+		if err := json.Unmarshal(data, &text); err != nil {
 			return err
 		}
 		data = []byte(text)

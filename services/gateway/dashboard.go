@@ -3,12 +3,13 @@ package gateway
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
 	"time"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/klauspost/compress/gzhttp"
 

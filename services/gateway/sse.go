@@ -2,10 +2,11 @@ package gateway
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"strconv"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/berth/berth/internal/api"
 	"github.com/berth/berth/internal/state"

@@ -4,7 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/nats-io/nats.go"
 

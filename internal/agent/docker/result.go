@@ -2,9 +2,10 @@ package docker
 
 import (
 	"bytes"
-	"encoding/json"
 	"os"
 	"path/filepath"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/berth/berth/internal/support/disk"
 	"github.com/berth/berth/pkg/events"

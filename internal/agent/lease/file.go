@@ -2,10 +2,11 @@ package lease
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"hash/crc32"
 	"os"
+
+	"github.com/berth/berth/internal/support/json"
 )
 
 // fileBytes is the file's usual size, so that each write replaces it in place, also on a full disk.

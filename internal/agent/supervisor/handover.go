@@ -3,10 +3,11 @@ package supervisor
 import (
 	"bytes"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"io"
 	"time"
+
+	"github.com/berth/berth/internal/support/json"
 )
 
 // A Launch crosses the pipe as a fixed header and then length-prefixed strings:

@@ -2,13 +2,14 @@ package supervisor
 
 import (
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"golang.org/x/sys/unix"
 

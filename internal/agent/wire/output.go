@@ -2,8 +2,9 @@ package wire
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"

@@ -54,14 +54,15 @@ oldest. Each CloudEvent has its place in the log as logsequence, from which --af
 		if err := resolvePeriod(); err != nil {
 			return err
 		}
-		encoder, forPeople, found := console.NewEncoder(a.Out), *readable || (!a.JSON && console.IsTerminal(a.Stdout)), false
+		forPeople := *readable || (!a.JSON && console.IsTerminal(a.Stdout))
+		found := false
 		err := berth.Events(ctx, query, func(fact events.Event) error {
 			found = true
 			if forPeople {
 				_, err := fmt.Fprintln(a.Out, console.Printable(factLine(fact)))
 				return err
 			}
-			return encoder.Encode(fact)
+			return console.WriteJSON(a.Out, fact)
 		})
 		if err == nil && forPeople && !found {
 			a.Notef("no fact matches")

@@ -19,7 +19,7 @@ func FuzzPrintedText(f *testing.F) {
 		}
 		var encoded bytes.Buffer
 		var decoded string
-		if err := errors.Join(NewEncoder(&encoded).Encode(text), json.Unmarshal(encoded.Bytes(), &decoded)); err != nil ||
+		if err := errors.Join(WriteJSON(&encoded, text), json.Unmarshal(encoded.Bytes(), &decoded)); err != nil ||
 			decoded != string([]rune(text)) || strings.ContainsFunc(strings.TrimSuffix(encoded.String(), "\n"), steers) {
 			t.Errorf("the JSON is %q, %v", encoded.String(), err)
 		}

@@ -2,8 +2,6 @@ package console
 
 import (
 	"bufio"
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"io"
 	"log/slog"
@@ -12,6 +10,8 @@ import (
 	"sync/atomic"
 	"text/tabwriter"
 	"time"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/berth/berth/pkg/events"
 )
@@ -56,24 +56,16 @@ func (a *App) Result(value any, forPeople func()) error {
 		forPeople()
 		return nil
 	}
-	encoder := NewEncoder(a.Out)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
+	return writeJSON(a.Out, value, "", "  ", "\n")
 }
 
 // PrintJSONList prints what result would of a list, without holding all of it.
 func (a *App) PrintJSONList(each func(visit func(events.Job) error) error) error {
-	out, item := bufio.NewWriter(a.Out), &bytes.Buffer{} // out keeps the first error for Flush
-	encoder := NewEncoder(item)
-	encoder.SetIndent("  ", "  ")
+	out := bufio.NewWriter(a.Out) // it keeps the first error for Flush
 	before, end := "[\n  ", "[]\n"
 	err := each(func(job events.Job) error {
-		item.Reset()
-		if err := encoder.Encode(job); err != nil {
-			return err
-		}
 		_, _ = out.WriteString(before)
-		_, err := out.Write(bytes.TrimSuffix(item.Bytes(), []byte("\n")))
+		err := writeJSON(out, job, "  ", "  ", "")
 		before, end = ",\n  ", "\n]\n"
 		return err
 	})
@@ -84,10 +76,16 @@ func (a *App) PrintJSONList(each func(visit func(events.Job) error) error) error
 	return out.Flush()
 }
 
-func NewEncoder(to io.Writer) *json.Encoder {
-	encoder := json.NewEncoder(printableJSON{to})
-	encoder.SetEscapeHTML(false)
-	return encoder
+// WriteJSON prints a value as one line that is safe for a terminal.
+func WriteJSON(to io.Writer, value any) error { return writeJSON(to, value, "", "", "\n") }
+
+func writeJSON(to io.Writer, value any, prefix, indent, end string) error {
+	data, err := json.Display(value, prefix, indent)
+	if err != nil {
+		return err
+	}
+	_, err = printableJSON{to}.Write(append(data, end...))
+	return err
 }
 
 func (a *App) Table(indent string, rows [][]string) {

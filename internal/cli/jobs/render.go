@@ -89,7 +89,7 @@ have backends of this kind, it uses the first that the job allows.`,
 // printYAML goes by way of berth's own JSON, since the library fails on a control character that is not escaped.
 func (a *app) printYAML(value any) error {
 	var encoded bytes.Buffer
-	if err := console.NewEncoder(&encoded).Encode(value); err != nil {
+	if err := console.WriteJSON(&encoded, value); err != nil {
 		return err
 	}
 	text, err := yaml.JSONToYAML(encoded.Bytes())

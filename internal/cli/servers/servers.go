@@ -55,7 +55,7 @@ func (a *app) announce(what string, config client.Config) {
 		details, line["http"] = append(details, "HTTP at "+config.HTTPURL), config.HTTPURL
 	}
 	if a.JSON {
-		_ = console.NewEncoder(a.Out).Encode(line) // as in printLines
+		_ = console.WriteJSON(a.Out, line) // as in printLines
 	} else {
 		a.Printf("%s", strings.Join(append([]string{what + " is ready"}, details...), ", "))
 	}

@@ -4,13 +4,14 @@ package specflags
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"

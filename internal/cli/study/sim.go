@@ -204,8 +204,7 @@ func (s *simFlags) simulate(ctx context.Context, setup sim.Setup, arrivals []sim
 	err := s.writing(s.report, func(report io.Writer) error {
 		err := s.writing(s.events, func(facts io.Writer) (err error) {
 			if facts != nil {
-				encoder := console.NewEncoder(facts)
-				setup.Fact = func(fact events.Event) error { return encoder.Encode(fact) }
+				setup.Fact = func(fact events.Event) error { return console.WriteJSON(facts, fact) }
 			}
 			result, err = sim.Run(ctx, setup, arrivals)
 			return err

@@ -2,7 +2,6 @@ package admission
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"path"
@@ -10,6 +9,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/core/scheduler/explain"

@@ -2,10 +2,11 @@ package admission
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/berth/berth/internal/core/booking"
 	"github.com/berth/berth/internal/core/scheduler"

@@ -2,12 +2,13 @@
 package disk
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,7 +19,7 @@ const Version = 1
 // Write replaces a file with a value's JSON, readable by its owner alone. When it returns,
 // the file is on disk, and no crash leaves half of it.
 func Write(path string, value any) error {
-	data, err := json.MarshalIndent(value, "", "  ")
+	data, err := json.MarshalIndent(value)
 	if err != nil {
 		return err
 	}

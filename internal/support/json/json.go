@@ -1,5 +1,5 @@
-// Package json is the one JSON library of berth, with its one set of options. It writes the same
-// bytes as encoding/json, which stored digests rely on, and reads about twice as fast.
+// Package json is the one JSON library of berth, with its one set of options. For valid UTF-8 it writes
+// the same bytes as encoding/json, which stored digests rely on, and it reads faster.
 package json
 
 import (
@@ -33,6 +33,16 @@ func Marshal(value any) ([]byte, error) { return json.Marshal(value, options) }
 // MarshalIndent encodes a value with two spaces for each level.
 func MarshalIndent(value any) ([]byte, error) {
 	return json.Marshal(value, options, jsontext.WithIndent("  "))
+}
+
+// Display encodes a value for a terminal, so <, > and & stay as they are. With a prefix or an
+// indent it has several lines, and each but the first begins with the prefix.
+func Display(value any, prefix, indent string) ([]byte, error) {
+	layout := jsontext.EscapeForHTML(false)
+	if prefix+indent != "" {
+		layout = json.JoinOptions(layout, jsontext.WithIndentPrefix(prefix), jsontext.WithIndent(indent))
+	}
+	return json.Marshal(value, options, layout)
 }
 
 // Write encodes a value as one line, in one write.
