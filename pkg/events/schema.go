@@ -150,6 +150,7 @@ func valueSchemas() map[reflect.Type]*jsonschema.Schema {
 		reflect.TypeFor[Price]():             decimal(),
 		reflect.TypeFor[Version]():           {Types: []string{"string", "number"}, Pattern: `^[0-9]+(\.[0-9]+)?$`, Minimum: new(0.0)},
 		reflect.TypeFor[GPUChoices]():        {Types: []string{"string", "number", "array"}, Items: scalar("string", "number"), Minimum: new(0.0)},
+		reflect.TypeFor[GPUChoice]():         scalar("string", "number"),
 		reflect.TypeFor[Command]():           {Types: []string{"string", "boolean", "array"}, Items: anyText()},
 		reflect.TypeFor[map[string]string](): {Type: "object", AdditionalProperties: anyText()},
 		reflect.TypeFor[[]byte]():            {Type: "string", ContentEncoding: "base64"},
