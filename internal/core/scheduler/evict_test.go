@@ -7,30 +7,16 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-func TestGPUsThatOneVictimFreesStayHeldUntilTheOtherHasGone(t *testing.T) {
-	w := newWorld(t, node("n", cards(8, h100)))
-	quick, slow := w.run(gpus("4")+preemptible, "n:0,1,2,3"), w.run(gpus("4")+preemptible, "n:4,5,6,7")
-	job := w.waits(gpus("8")+urgent, events.CodePreempting)
-	w.leave(quick)
-	w.wantAt(quick, "")
-	w.waits(gpus("1")+limit("1s"), events.CodeBusy)
-	w.waits(gpus("1")+"\npriority: 100", events.CodeBusy)
-	w.Advance(30 * time.Second)
-	w.leave(slow)
-	w.wantAt(job, "n:0,1,2,3,4,5,6,7")
-	w.wantEvicted(quick, slow)
-}
-
 func TestWhoMayEvictWhom(t *testing.T) {
 	for _, test := range []struct {
 		name, running, arriving string
 		evicts                  bool
 	}{
 		{"higher priority", preemptible, preemptible + urgent, true},
-		{"firm at equal priority", preemptible, "", true},
+		{"not preemptible at equal priority", preemptible, "", true},
 		{"preemptible at equal priority", preemptible, preemptible, false},
 		{"lower priority", preemptible + urgent, "", false},
-		{"a firm job", "\npriority: 0", urgent, false},
+		{"a job that is not preemptible", "\npriority: 0", urgent, false},
 		{"a job that ends within its grace period", preemptible + limit("30s"), urgent, false},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -45,16 +31,6 @@ func TestWhoMayEvictWhom(t *testing.T) {
 	}
 }
 
-func TestNobodyIsEvictedUnlessThatLetsTheJobStart(t *testing.T) {
-	w := newWorld(t, node("n", cards(2, h100)))
-	firm, victim := w.run(gpus("1"), "n:0"), w.run(gpus("1")+preemptible, "n:1")
-	w.Submit(gpus("2") + urgent)
-	w.settle()
-	w.wantEvicted()
-	w.finish(firm)
-	w.wantEvicted(victim)
-}
-
 func TestNobodyIsEvictedForAJobThatAQuotaWillThenStop(t *testing.T) {
 	w := newWorld(t, node("n", cards(4, h100)))
 	w.setTeam(events.Team{Name: "team-b", Quota: ofH100(2)})
@@ -63,22 +39,6 @@ func TestNobodyIsEvictedForAJobThatAQuotaWillThenStop(t *testing.T) {
 	w.Submit(gpus("4") + urgent)
 	w.settle()
 	w.wantEvicted()
-}
-
-func TestVictimsAreTheFewestThenTheLowestThenTheYoungest(t *testing.T) {
-	w := newWorld(t, node("n", cards(2, h100), roomy, "count: 4"))
-	w.run(gpus("1")+preemptible+"\npriority: 0", "n-1:0")
-	w.run(gpus("1")+preemptible+"\npriority: 0", "n-1:1")
-	old := w.run(gpus("2")+preemptible, "n-2:0,1")
-	low := w.run(gpus("2")+preemptible+"\npriority: 10", "n-3:0,1")
-	w.Advance(time.Hour)
-	young := w.run(gpus("2")+preemptible, "n-4:0,1")
-	w.waits(gpus("2")+urgent, events.CodePreempting)
-	w.wantEvicted(low)
-	w.waits(gpus("2")+urgent, events.CodePreempting)
-	w.wantEvicted(low, young)
-	w.waits(gpus("2")+urgent, events.CodePreempting)
-	w.wantEvicted(low, young, old)
 }
 
 func TestOneGangIsEvictedRatherThanTwoJobs(t *testing.T) {

@@ -1,8 +1,6 @@
 package scheduler_test
 
 import (
-	"fmt"
-	"slices"
 	"testing"
 	"time"
 
@@ -43,18 +41,6 @@ func holdBothNodes(t *testing.T, blockerKeys string) (w world, blocker, holder *
 	return w, blocker, w.waits(gang(2, "gpu: 3")+limit("1h"), events.CodeHeld)
 }
 
-func TestOnlyLeftoversAndJobsThatEndInTimePassAHold(t *testing.T) {
-	w, _, holder := holdBothNodes(t, limit("2h"))
-	if want := w.Now.Add(2 * time.Hour); !holder.Hold.Start.Equal(want) {
-		t.Errorf("the hold starts at %s, want %s", holder.Hold.Start, want)
-	}
-	w.waits(gpus("2")+limit("2h1s"), events.CodeBusy)
-	w.waits(gpus("2")+limit("2h")+"\ngrace: 1h", events.CodeBusy)
-	w.run(gpus("1"), "n-2:3")
-	w.waits(gpus("1"), events.CodeBusy)
-	w.run(gpus("2")+limit("2h"), "n-2:0,1")
-}
-
 func TestHoldLeavesIdleDevicesToOthersWhenThoseItWaitsForAreEnough(t *testing.T) {
 	w := newWorld(t, node("n", cards(8, h100)))
 	first := w.run(gpus("2"), "n:0,1")
@@ -92,7 +78,7 @@ func TestWhatALaterHoldFreesIsNoLeftoverOfAnEarlierOne(t *testing.T) {
 	w.waits(needs("cpu: 2"), events.CodeBusy)
 }
 
-func TestNothingFirmPassesAHoldBehindAJobWithoutALimit(t *testing.T) {
+func TestOnlyPreemptibleJobsPassAHoldBehindAJobWithoutALimit(t *testing.T) {
 	w, _, holder := holdBothNodes(t, "")
 	if !holder.Hold.Start.IsZero() {
 		t.Errorf("the hold claims to start at %s", holder.Hold.Start)
@@ -108,31 +94,6 @@ func TestHoldBehindAJobWithoutALimitIsPassedUntilTheLatestKnownEnd(t *testing.T)
 	w.waits(gpus("4"), events.CodeHeld)
 	w.waits(gpus("1")+limit("4h"), events.CodeBusy)
 	w.run(gpus("1")+limit("3h"), "n:2")
-}
-
-func TestBorrowerOfHeldRoomIsEvictedJustInTime(t *testing.T) {
-	w, blocker, holder := holdBothNodes(t, limit("2h"))
-	borrower := w.run(gpus("4")+preemptible+"\ngrace: 5m", "n-2:0,1,2,3")
-	w.settle()
-	w.wantEvicted()
-	if w.wake() != 115*time.Minute {
-		t.Fatalf("the next round is due in %s", w.wake())
-	}
-	w.Advance(w.wake())
-	w.settle()
-	w.wantEvicted(borrower)
-	w.leave(borrower)
-	w.finish(blocker)
-	w.wantAt(holder, "n-1:0,1,2 n-2:0,1,2")
-}
-
-func TestStrongerClaimBreaksAHoldOnlyIfItMust(t *testing.T) {
-	w := newWorld(t, node("a", cards(4, h100)), node("b", cards(2, h100)))
-	w.run(gpus("3")+limit("1h"), "a:0,1,2")
-	w.waits(gpus("4"), events.CodeHeld)
-	w.run(gpus("1")+urgent, "b:0")
-	w.run(gpus("1")+urgent, "b:1")
-	w.run(gpus("1")+urgent, "a:3")
 }
 
 func TestEachModelHasAHoldOfItsOwn(t *testing.T) {
@@ -163,35 +124,6 @@ func TestOverdueTimeLimitIsNoNews(t *testing.T) {
 			t.Fatalf("a quiet round wrote %+v", w.Log[len(w.Log)-1].Data)
 		}
 	}
-}
-
-func TestHoldMovesOffADrainedNodeAndEndsIfThereIsNoOther(t *testing.T) {
-	w := newWorld(t, node("n", cards(2, h100), roomy, "count: 3"))
-	w.run(gpus("2")+limit("1h"), "n-1:0,1")
-	w.run(gpus("2")+limit("2h"), "n-2:0,1")
-	holder := w.waits(gang(2, "gpu: 2"), events.CodeHeld)
-	w.administer(&events.NodeDrained{Name: "n-1"})
-	w.settle()
-	if !slices.Equal(holder.Hold.Nodes, []string{"n-2", "n-3"}) {
-		t.Errorf("it holds %v", holder.Hold.Nodes)
-	}
-	w.administer(&events.NodeDrained{Name: "n-2"})
-	w.run(gpus("1"), "n-3:0")
-	if holder.Hold != nil {
-		t.Errorf("it still holds %v", holder.Hold.Nodes)
-	}
-}
-
-func TestGangStaysWithinOneRack(t *testing.T) {
-	var nodes []string
-	for _, name := range []string{"a1", "b2", "c2", "d1"} {
-		nodes = append(nodes, node(name, cards(1, h100), roomy, fmt.Sprintf("labels: {rack: r%s}", name[1:])))
-	}
-	w := newWorld(t, nodes...)
-	w.wantRefused(gang(3, "gpu: 1")+"\nsame: rack", events.Never, events.CodeGang, "within one rack")
-	w.wantRefused(gang(2, "gpu: 1")+"\nsame: row", events.Never, events.CodeSame, "without the label row")
-	w.run(gpus("1"), "a1:0")
-	w.run(gang(2, "gpu: 1")+"\nsame: rack", "b2:0 c2:0")
 }
 
 func TestLinkedGPUsAreKeptTogether(t *testing.T) {

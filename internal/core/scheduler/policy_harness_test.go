@@ -2,9 +2,7 @@ package scheduler_test
 
 import (
 	"slices"
-	"time"
 
-	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/core/scheduler/explain"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -93,11 +91,6 @@ func (w world) wantWaiting(job *state.Job, code events.Code) {
 	if job.Waiting.Code != code {
 		w.t.Fatalf("%s waits with %+v, want %s", job.ID, job.Waiting, code)
 	}
-}
-
-func (w world) wake() time.Duration {
-	_, wake := new(scheduler.Scheduler).Round(w.State, w.Now)
-	return wake.Sub(w.Now)
 }
 
 func (w world) why(job *state.Job) events.Plan { return explain.Why(w.State, job, w.Now) }

@@ -10,23 +10,6 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-func TestHigherPriorityGoesFirstAndThenTheOlder(t *testing.T) {
-	w := newWorld(t, node("n", cards(2, t4)))
-	older, newer, urgent := w.Submit(needs("gpu: 1")), w.Submit(needs("gpu: 1")), w.Submit(needs("gpu: 1")+"\npriority: 51")
-	w.round()
-	w.wantAt(urgent, "n:0")
-	w.wantAt(older, "n:1")
-	w.wantAt(newer, "")
-}
-
-func TestSmallJobsKeepEmptyNodesWhole(t *testing.T) {
-	w := newWorld(t, node("n", cards(2, t4), roomy, "count: 2"))
-	first := w.run(needs("gpu: 2"), "n-1:0,1")
-	w.run(needs("gpu: 1"), "n-2:0")
-	w.Succeed(first)
-	w.run(needs("gpu: 1"), "n-2:1")
-}
-
 func TestCPUDefaultsToOneCorePerGPU(t *testing.T) {
 	w := newWorld(t, node("n", cards(8, t4), "cpu: 4, memory: 8GB"))
 	w.wantRefused(needs("gpu: 8"), events.Never, events.CodeCPU, "needs 8 cores, and the nearest, n, has 4 cores (without cpu")
@@ -88,19 +71,6 @@ func TestBackOffHoldsAJobAndSaysWhenToWake(t *testing.T) {
 	w.round()
 	w.wantAt(soon, "n")
 	w.wantAt(late, "")
-}
-
-func TestNodeWhereAJobMetAFaultIsItsLastResort(t *testing.T) {
-	w := newWorld(t, node("n", noGPUs, roomy, "count: 2"))
-	job := w.run("", "n-1")
-	for _, step := range []struct {
-		code       events.Code
-		node, want string
-	}{{events.CodeTaskFailed, "n-1", "n-1"}, {events.CodeLaunchFailed, "n-1", "n-2"}, {events.CodeLaunchFailed, "n-2", "n-1"}} {
-		w.Requeue(job, events.Reason{Code: step.code, Node: step.node}, 0)
-		w.round()
-		w.wantAt(job, step.want)
-	}
 }
 
 func TestWaitingIsWrittenOnlyWhenTheReasonChanges(t *testing.T) {

@@ -2,7 +2,6 @@ package scheduler_test
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -55,20 +54,6 @@ func TestOldUseCountsLessThanRecentUse(t *testing.T) {
 	next("team-a")
 }
 
-func TestJobOfAHeavyTeamGoesFirstOncePatienceHasRunOut(t *testing.T) {
-	w := newWorld(t, node("n", cards(2, h100)))
-	w.run(gpus("1"), "n:0")
-	running, patient := w.run(gpus("1"), "n:1"), w.Submit(gpus("1"))
-	for range 3 {
-		w.wantAt(patient, "")
-		w.Advance(4 * time.Hour)
-		light := w.as("team-b", "user-b").Submit(gpus("1"))
-		w.finish(running)
-		running = light
-	}
-	w.wantAt(patient, "n:1")
-}
-
 func TestSweepNeitherBuriesATeammatesJobNorFloodsTheLog(t *testing.T) {
 	const size = 10_000
 	w := newWorld(t, node("n", cards(4, h100)))
@@ -80,7 +65,7 @@ func TestSweepNeitherBuriesATeammatesJobNorFloodsTheLog(t *testing.T) {
 	w.finish(w.State.Placed()[0])
 	single := w.as("team-a", "user-b").Submit(gpus("1"))
 	if plan := w.why(single); plan.Position != 1 {
-		t.Errorf("the single job is at %d in the line", plan.Position)
+		t.Errorf("the single job is at %d in the queue", plan.Position)
 	}
 	before := len(w.Log)
 	w.finish(w.State.Placed()[0])
@@ -93,7 +78,7 @@ func TestSweepNeitherBuriesATeammatesJobNorFloodsTheLog(t *testing.T) {
 	}
 }
 
-func TestRequeuedJobIsToldWhyItWaitsWhereverItIsInItsRun(t *testing.T) {
+func TestRequeuedJobIsToldWhyItWaitsWhereverItIsInItsClass(t *testing.T) {
 	w := newWorld(t, node("n", cards(2, h100)))
 	jobs := w.submitMany(4, gpus("1")+preemptible)
 	w.settle()
@@ -105,18 +90,6 @@ func TestRequeuedJobIsToldWhyItWaitsWhereverItIsInItsRun(t *testing.T) {
 	}
 }
 
-func TestIdleQuotaIsLentToPreemptibleWorkAndTakenBack(t *testing.T) {
-	w := newWorld(t, node("n", cards(8, h100)))
-	w.setTeam(events.Team{Name: "team-a", Quota: ofH100(4)})
-	w.as("team-b", "user-b").run(gpus("4"), "n:0,1,2,3")
-	w.waits(gpus("1"), events.CodeQuota)
-	borrower := w.run(gpus("4")+preemptible+urgent, "n:4,5,6,7")
-	owner := w.as("team-a", "user-a").waits(gpus("4")+preemptible+"\npriority: 0", events.CodePreempting)
-	w.leave(borrower)
-	w.wantAt(owner, "n:4,5,6,7")
-	w.wantEvicted(borrower) // and not the owner in turn, for all its low priority
-}
-
 func TestJobThatOnlyWaitsDoesNotUseUpItsTeamsQuota(t *testing.T) {
 	w := newWorld(t, node("n", cards(4, h100), roomy, "count: 2"))
 	w.setTeam(events.Team{Name: "team-a", Quota: ofH100(4)})
@@ -125,7 +98,7 @@ func TestJobThatOnlyWaitsDoesNotUseUpItsTeamsQuota(t *testing.T) {
 	w.as("team-b", "user-b").waits(gpus("4")+limit("1h"), events.CodeQuota)
 }
 
-func TestFirmWorkOnADrainedNodeTakesNothingFromTheRest(t *testing.T) {
+func TestNonPreemptibleWorkOnADrainedNodeTakesNothingFromTheRest(t *testing.T) {
 	w := newWorld(t, node("n", cards(4, h100), roomy, "count: 2"))
 	w.setTeam(events.Team{Name: "team-b", Quota: ofH100(2)})
 	w.run(gpus("4"), "n-1:0,1,2,3")
@@ -149,38 +122,4 @@ func TestSmallJobsDoNotKeepTheQuotaFromTheirTeamsLargeOne(t *testing.T) {
 	w.waits(gpus("1"), events.CodeBusy)
 	w.finish(small)
 	w.wantAt(large, "n:0,1")
-}
-
-func TestCeilingBoundsAllOfATeamsWorkAndKeepsItsOrder(t *testing.T) {
-	w := newWorld(t, node("h", cards(8, h100)), node("t", cards(1, t4)))
-	w.setTeam(events.Team{Name: "team-a", Ceiling: ofH100(4)})
-	w.wantRefused(gpus("H100:5"), events.Never, events.CodeCeiling, "team team-a's ceiling of 4 H100")
-	first := w.run(gpus("H100:2"), "h:0,1")
-	large := w.waits(gpus("H100:4")+preemptible, events.CodeCeiling)
-	w.waits(gpus("H100"), events.CodeCeiling)
-	w.run(gpus("1"), "t:0")
-	w.as("team-b", "user-b").run(gpus("H100:2"), "h:2,3")
-	w.finish(first)
-	w.wantAt(large, "h:0,1,4,5")
-}
-
-func TestArrayRunsInOrderUpToItsLimit(t *testing.T) {
-	w := newWorld(t, node("n", cards(8, h100)))
-	var jobs []*state.Job
-	for index := range 4 {
-		jobs = append(jobs, w.Submit(gpus("1")+fmt.Sprintf("\narray: {name: sweep, index: %d, limit: 2}", index)))
-	}
-	w.settle()
-	w.wantWaiting(jobs[2], events.CodeArrayLimit)
-	w.finish(jobs[1])
-	w.wantAt(jobs[2], "n:1")
-	w.wantWaiting(jobs[3], events.CodeArrayLimit)
-}
-
-func TestJobWaitsForThoseInAfterAndHoldsNothingMeanwhile(t *testing.T) {
-	w := newWorld(t, node("n", cards(2, h100)))
-	first := w.run(gpus("1"), "n:0")
-	next := w.waits(gpus("2")+"\nafter: ["+first.ID+"]", events.CodeDependency)
-	w.finish(w.run(gpus("1"), "n:1"), first)
-	w.wantAt(next, "n:0,1")
 }

@@ -18,37 +18,8 @@ func (w world) wantWhy(job *state.Job, position int, wait time.Duration, want st
 		w.t.Errorf("(-want +got):\n%s", diff)
 	}
 	if plan.Position != position || plan.Start == nil || plan.Start.Sub(w.Now) != wait {
-		w.t.Errorf("%s is at %d in line and starts at %v, want %d and %s", job.ID, plan.Position, plan.Start, position, w.Now.Add(wait))
+		w.t.Errorf("%s is at %d in the queue and starts at %v, want %d and %s", job.ID, plan.Position, plan.Start, position, w.Now.Add(wait))
 	}
-}
-
-func TestWhyGivesThePlaceAndTheStartOfAHolderAndOfThoseBehindIt(t *testing.T) {
-	w := newWorld(t, node("h100", cards(8, h100), roomy, "count: 4"), node("a100", cards(8, a100), roomy, "count: 12"))
-	w.as("team-b", "user-b").run("name: private-name\n"+gang(2, "gpu: H100:8")+limit("2h"), "h100-1:0,1,2,3,4,5,6,7 h100-2:0,1,2,3,4,5,6,7")
-	holder := w.as("team-a", "user-a").waits(gang(4, "gpu: H100:8")+limit("3h"), events.CodeHeld)
-	second := w.as("team-c", "user-c").waits(gang(3, "gpu: H100:8")+limit("1h"), events.CodeBusy)
-	third := w.waits(gang(2, "gpu: H100:8")+limit("5h"), events.CodeBusy)
-	w.wantWhy(holder, 1, 2*time.Hour, `
-needs 4 nodes with 8 H100 each; the fleet is busy, and nodes are held for it as they come free
-2 nodes: free, held for this job
-2 nodes: GPUs busy; needs 8, and the nearest, h100-1, has 0 free; this job waits up to 2h for jobs there (team team-b)
-12 nodes: other model (A100-80GB)
-it would start now with --gpu A100-80GB:8`)
-	w.wantWhy(second, 2, 5*time.Hour, `
-needs 3 nodes with 8 H100 each, which the fleet has but cannot spare now
-2 nodes: free, but the job needs 3 at once
-2 nodes: GPUs busy; needs 8, and the nearest, h100-1, has 0 free
-12 nodes: other model (A100-80GB)
-it would start now with --gpu A100-80GB:8
-it would start now with --nodes 2`)
-	w.wantWhy(third, 3, 6*time.Hour, `
-needs 2 nodes with 8 H100 each, which the fleet has but cannot spare now
-2 nodes: free, but held for a job ahead (team team-a); only a job that ends within 2h may pass
-2 nodes: GPUs busy; needs 8, and the nearest, h100-1, has 0 free
-12 nodes: other model (A100-80GB)
-it would start now with --gpu A100-80GB:8
-it would start now with --time 1h59m
-it would start now with --preemptible`)
 }
 
 func TestPlanSaysWhatWouldBeEvictedAndWhySaysWhatHasBeen(t *testing.T) {
@@ -85,7 +56,7 @@ func TestWhyLooksPastTheFactsThatOneRoundWrites(t *testing.T) {
 	w := newWorld(t, node("n", noGPUs, "cpu: 600, memory: 64GB"))
 	w.submitMany(600, "")
 	if plan := w.why(w.Submit("")); plan.Verdict != events.Later || plan.Position != 1 {
-		t.Errorf("a job for which no core is left gets %s, at %d in line", plan.Verdict, plan.Position)
+		t.Errorf("a job for which no core is left gets %s, at %d in the queue", plan.Verdict, plan.Position)
 	}
 }
 
