@@ -10,11 +10,11 @@ import (
 
 	"github.com/berth/berth/internal/agent"
 	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/internal/auth"
 	"github.com/berth/berth/internal/berthtest"
 	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/output"
-	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -122,7 +122,7 @@ func TestAnAgentSpeaksOnlyForItsOwnNode(t *testing.T) {
 
 	// Nor can an invitation take its ID, although it has been revoked.
 	changeUser(t, admin, "remove", "--agent", "y")
-	ticket, err := stack.ParseTicket(changeUser(t, admin, "add", "--agent", "z").Token)
+	ticket, err := auth.ParseTicket(changeUser(t, admin, "add", "--agent", "z").Token)
 	natstest.Must(t, err)
 	invited := dialAgent(t, x.NATSURL, ticket.Config.NATSUser, ticket.Config.NATSPassword)
 	for _, taken := range []string{x.ID, y.ID} {

@@ -13,10 +13,10 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/berth/berth/internal/auth"
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
-	"github.com/berth/berth/internal/stack"
+	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -129,14 +129,14 @@ func TestAClientCannotPassForAFullDisk(t *testing.T) {
 func TestALogAtItsLimitSaysSoAndRecovers(t *testing.T) {
 	home := newStack(t, 1)
 	login := home.Config()
-	login.NATSUser, login.NATSPassword = "berth.services", berthtest.Decode[stack.Accounts](t, home.Read(filepath.Join(home.Path, "accounts.json"))).ServicePassword
+	login.NATSUser, login.NATSPassword = "berth.services", berthtest.Decode[auth.Keys](t, home.Read(filepath.Join(home.Path, "accounts.json"))).ServicePassword
 	conn, err := login.Dial()
 	natstest.Must(t, err)
 	defer conn.Close()
 	js, err := jetstream.New(conn)
 	natstest.Must(t, err)
 	limit := func(facts func(stored uint64) int64) {
-		log, err := js.Stream(t.Context(), eventlog.LogStream)
+		log, err := js.Stream(t.Context(), streams.Log)
 		natstest.Must(t, err)
 		config := log.CachedInfo().Config
 		config.MaxMsgs = facts(log.CachedInfo().State.Msgs)

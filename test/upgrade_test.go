@@ -15,8 +15,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/berth/berth/internal/auth"
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/directory"
 	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
 )
@@ -62,7 +62,7 @@ func viewOf(home *berthtest.Home, command string) any {
 		return view
 	}
 	return slices.DeleteFunc(items, func(item any) bool {
-		return item.(map[string]any)["name"] == directory.BuiltInAgent
+		return item.(map[string]any)["name"] == auth.BuiltInAgent
 	})
 }
 

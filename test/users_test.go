@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -185,27 +186,68 @@ func TestTheOperatorCanChangeTheirOwnLoginAndGetBackIn(t *testing.T) {
 	changeUser(t, operator, "remove", "user-b")
 }
 
-func TestAccountsFromBeforeTheDirectoryAreTakenInOnce(t *testing.T) {
+func TestOnlyTheDirectorySaysWhoMayLogIn(t *testing.T) {
 	home := newHome(t, 1)
 	home.Write(filepath.Join(home.Path, "accounts.json"), `{"version": 1, "service_password": "services", "secret_key": "key",
 		"users": [{"name": "user-a", "team": "default", "admin": true, "password": "password-a", "token": "token-a"},
 			{"name": "user-b", "team": "team-b", "admin": false, "password": "password-b", "token": ""}],
-		"agents": [{"id": "aaaaaaaaaaaaaaaa", "password": "password-c"}]}`)
+		"agents": [{"name": "old", "id": "aaaaaaaaaaaaaaaa", "password": "password-c"}]}`)
 	up := home.Up("--without", "agent")
 	host := berthtest.New(t)
 	host.Write(filepath.Join(host.Path, "agents", "old", "agent.json"), `{"version": 1, "id": "aaaaaaaaaaaaaaaa", "nats_url": "`+home.Config().NATSURL+`",
 		"nats_user": "agent.aaaaaaaaaaaaaaaa", "nats_password": "password-c"}`)
 	host.Settings(berthtest.SharedAccount)
 	startAgent(host, "old")
-	member := berthtest.New(t).With(home.Credentials()...).With("NATS_USER=user-b", "NATS_PASSWORD=password-b", "BERTH_TEAM=team-b", "BERTH_USER=user-b")
-	member.OK("run", "--", "true")
+	home.OK("run", "--", "true")
 	equal(t, "the first token", get(t, home.With("BERTH_TOKEN=token-a"), "/v1/jobs").status, http.StatusOK)
-	equal(t, "no token, like that user", send(t, home, http.MethodGet, "/v1/jobs", headers{"Authorization": "Bearer "}, "").status, http.StatusUnauthorized)
+	equal(t, "no token", send(t, home, http.MethodGet, "/v1/jobs", headers{"Authorization": "Bearer "}, "").status, http.StatusUnauthorized)
+	member := berthtest.New(t).With(home.Credentials()...).With("NATS_USER=user-b", "NATS_PASSWORD=password-b", "BERTH_TEAM=team-b", "BERTH_USER=user-b")
+	contains(t, "a user who is only in the file", member.Exits(1, "jobs").Stderr, "refused the credentials")
+	contains(t, "the stack's log", up.Stderr(), "add others with berth user add")
 
-	changeUser(t, home, "remove", "user-b")
+	changeUser(t, logIn(t, changeUser(t, home, "add", "user-c", "--admin")), "remove", "user-a")
 	up.Kill(syscall.SIGTERM)
 	home.Up("--without", "agent")
-	contains(t, "a user who is still in the file", member.Exits(1, "jobs").Stderr, "refused the credentials")
+	contains(t, "a user who is still in the file", home.Exits(1, "jobs").Stderr, "refused the credentials")
+}
+
+func TestChangesOfAccountsAreFactsForAdminsWithoutCredentials(t *testing.T) {
+	admin, member := newTeams(t)
+	heardByMember, heardByAdmin := dial(t, member).subscribe("berth.event.>"), dial(t, admin).subscribe("berth.event.>")
+	changeUser(t, admin, "add", "user-c", "--team", "team-b")
+	changeUser(t, admin, "set", "user-c", "--admin")
+	login := logIn(t, changeUser(t, admin, "rotate", "user-c")).Config()
+	changeUser(t, admin, "remove", "user-c")
+	join(berthtest.New(t), changeUser(t, admin, "add", "--agent", "gpu-7"), "gpu-7").AwaitReady()
+	changeUser(t, admin, "rotate", "--agent", "gpu-7")
+	changeUser(t, admin, "remove", "--agent", "gpu-7")
+
+	by := " by " + berthtest.User
+	want := []string{
+		"add user " + berthtest.User + " by ", "add agent _up by ", "add user user-b" + by,
+		"add user user-c" + by, "set user user-c" + by, "rotate user user-c" + by, "remove user user-c" + by,
+		"add agent gpu-7" + by, "join agent gpu-7 by ", "rotate agent gpu-7" + by, "remove agent gpu-7" + by,
+	}
+	var got []string
+	berthtest.Await(t, "the facts", func() bool {
+		got = nil
+		for _, fact := range admin.Facts("--all") {
+			if update, ok := fact.Data.(*events.AccountUpdated); ok {
+				got = append(got, update.Action+" "+update.Kind+" "+update.Name+" by "+update.By)
+			}
+		}
+		return len(got) >= len(want)
+	})
+	equal(t, "the facts", got, want)
+	lacks(t, "the log", admin.OK("events", "--all", "--json"), login.NATSPassword, login.Token, "$2a$", "hash", "digest")
+
+	last := member.Submit("--", "true")
+	heard := func(messages []*nats.Msg) bool {
+		return slices.ContainsFunc(messages, func(m *nats.Msg) bool { return strings.Contains(m.Subject, ".account.") })
+	}
+	equal(t, "whether an admin hears them", heard(heardByAdmin(endOf(last))), true)
+	equal(t, "whether a member hears them", heard(heardByMember(endOf(last))), false)
+	lacks(t, "a member's tail", member.OK("events", "--all", "--json")+get(t, member, "/v1/events?follow=false").body, "user-c", "berth.account.")
 }
 
 func TestRepliesReachOnlyTheirCaller(t *testing.T) {

@@ -5,9 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/directory"
+	"github.com/berth/berth/internal/auth"
 	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/retry"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -20,10 +21,10 @@ func (s *Server) accounts(_ context.Context, caller state.Caller, _ struct{}) ([
 }
 
 func (s *Server) changeAccount(ctx context.Context, caller state.Caller, change events.AccountChange) (result events.AccountChanged, err error) {
-	if change.Agent && !s.Users.Closed {
+	if change.Agent && !s.Users.Managed {
 		return result, caller.Refuse(events.CodeUnsupported, "berth does not set this NATS server's accounts, so agents share the services' login; see berth init")
 	}
-	changed, err := s.Users.Change(ctx, func(d *directory.Directory) (err error) {
+	changed, err := s.Users.Change(ctx, caller.User, func(d *auth.Directory) (err error) {
 		isNew := !change.Agent && d.User(change.Name) == nil
 		if change.Agent && change.Owner == "" {
 			change.Owner = d.DefaultOwner(change.Name, caller.User)
@@ -33,22 +34,23 @@ func (s *Server) changeAccount(ctx context.Context, caller state.Caller, change 
 			result, err = d.Apply(change, time.Now().UTC())
 		}
 		// On any other server, a name that is not in the directory is a member's already.
-		if err == nil && isNew && s.Users.Closed {
-			err = s.clearName(ctx, change.Name, slices.Contains(d.Removed, change.Name))
+		if err == nil && isNew && s.Users.Managed {
+			clearName := func() error { return s.clearName(ctx, change.Name, slices.Contains(d.Removed, change.Name)) }
+			err = retry.Do(ctx, retry.On(eventlog.ErrDeposed), 0, clearName)
 		}
 		return err
 	})
 	if err != nil {
 		return result, err
 	}
-	if !s.Users.Closed {
+	if !s.Users.Managed {
 		result.NATSUser = ""
 	}
 	if changed {
 		s.Logger.Info("an account has changed", "action", change.Action, result.Kind, result.Name, "by", caller.User)
 	}
 	if changed && !change.Agent && change.Name == caller.User {
-		time.AfterFunc(replyHeadStart, s.Users.Nudge)
+		time.AfterFunc(replyHeadStart, s.Users.Notify)
 	} else {
 		result.Warnings = s.Users.Announce(ctx)
 	}
@@ -57,14 +59,19 @@ func (s *Server) changeAccount(ctx context.Context, caller state.Caller, change 
 
 // clearName comes before a user is added, so that they get nothing of one who had that name before.
 func (s *Server) clearName(ctx context.Context, name string, wasRemoved bool) error {
+	writer, err := eventlog.OpenConditional(ctx, s.Conn, "gateway")
+	if err != nil {
+		return err
+	}
 	if err := s.Log.CatchUp(ctx); err != nil {
 		return err
 	}
 	var facts []events.Event
 	var secrets []state.SecretKey
 	s.Log.Read(func(st *state.State) {
-		if wasRemoved || st.HasLeftAnything(name) { // the directory has not always listed the removed
-			facts = eventlog.Unled(st, "gateway", events.Event{Team: events.FleetTeam, Subject: name, Data: &events.UserReplaced{Name: name}})
+		if wasRemoved || st.HasLeftAnything(name) { // the first release does not list the removed
+			facts = []events.Event{{Team: events.FleetTeam, Subject: name, Data: &events.UserReplaced{Name: name}}}
+			facts = append(st.Raise(facts), facts...)
 			secrets = st.OwnSecrets(name)
 		}
 	})
@@ -76,7 +83,7 @@ func (s *Server) clearName(ctx context.Context, name string, wasRemoved bool) er
 			return err
 		}
 	}
-	return eventlog.AppendUnfenced(ctx, s.Conn, facts)
+	return writer.Append(ctx, facts)
 }
 
 func (s *Server) pass(_ context.Context, caller state.Caller, own events.Token) (events.Token, error) {

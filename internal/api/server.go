@@ -8,7 +8,7 @@ import (
 
 	"github.com/berth/berth/internal/support/json"
 
-	"github.com/berth/berth/internal/directory"
+	"github.com/berth/berth/internal/auth"
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
@@ -25,7 +25,7 @@ const longestWait = 3 * time.Second
 type Server struct {
 	service.Env
 	Output *output.Stream
-	Users  *directory.Shared
+	Users  *auth.Store
 	Vault  *vault.Vault
 	Loads  Loads
 	// Started is when the process began to listen. Agents need a while to find it again.

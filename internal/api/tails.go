@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/view"
 	"github.com/berth/berth/pkg/events"
@@ -29,7 +29,7 @@ func (s *Server) TailPage(ctx context.Context, caller state.Caller, q events.Eve
 	if err := s.checkFilters(caller, q.Team, q.Node); err != nil {
 		return page, err
 	}
-	if q.After != nil && eventlog.Replicas(s.Conn) > 1 { // another gateway may have been a moment ahead
+	if q.After != nil && streams.Replicas(s.Conn) > 1 { // another gateway may have been a moment ahead
 		s.waitAWhile(ctx, func(st *state.State) bool { return st.LastPosition(st.Sequence) >= *q.After })
 	}
 	tail := view.Tail{Caller: caller, Team: q.Team, Types: types, Folded: folded}

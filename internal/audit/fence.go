@@ -14,7 +14,8 @@ func Deposed(facts []events.Event) (findings []Finding) {
 		switch data := fact.Data.(type) {
 		case *events.ServiceStarted:
 			active[fact.Source] = data.Instance
-		case *events.ServiceCheckpointed:
+		case *events.ServiceCheckpointed, *events.AccountUpdated, *events.UserReplaced, *events.LogRestored:
+			// No active instance writes these.
 		default:
 			if instance := active[fact.Source]; !strings.HasPrefix(fact.ID, instance+"-") {
 				findings = append(findings, Finding{Unfenced, fact.Subject, fact.Type() + " " + fact.ID + " was written after " + instance + " had taken over"})

@@ -1,145 +1,103 @@
 package backup
 
 import (
-	"bytes"
-	"cmp"
-	"crypto/sha256"
-	"encoding/binary"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 
-	"github.com/minio/highwayhash"
+	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/streams"
 )
 
-// Verify checks every stored message but tasks' output, and changes nothing. The server itself
-// would cut a file off at its first bad byte. It returns the streams that have messages.
-func (f Folder) Verify() (streams []string, err error) {
-	noted, err := f.readMark()
+// Expected is what the embedded server must have once it has opened a folder that Verify has passed.
+type Expected struct {
+	// Warnings say what could not be verified.
+	Warnings []string
+
+	folder  string
+	streams []string // those that have messages
+	logEnd  uint64
+}
+
+// Verify checks every message in the embedded server's folder but tasks' output, and changes nothing. The server
+// itself would cut a file off at its first bad byte, and so destroy what follows.
+//
+// Files in a form that is not known for certain are unverified, and never damaged. They give a warning, and are left
+// to the server and to Expected.Check.
+func Verify(folder string) (Expected, error) {
+	noted, err := readMark(folder)
 	if err != nil {
-		return nil, err
+		return Expected{}, err
 	}
-	folders, _ := filepath.Glob(filepath.Join(globEscaper.Replace(string(f)), "jetstream", "*", "streams", "*")) // the pattern is valid
-	var logEnd uint64
-	for _, folder := range folders {
-		name := filepath.Base(folder)
-		if name == eventlog.OutputStream || strings.HasPrefix(name, ".") { // the server hides those that it is deleting
+	expected := Expected{folder: folder, logEnd: noted.Sequence}
+	// The linked server counts too, since it may have written there without leaving a mark, as in a restore.
+	for _, version := range []string{server.VERSION, noted.Server} {
+		if version != "" && !slices.Contains(provenServers, version) {
+			expected.warn("the files in "+folder, "berth does not know those of nats-server "+version)
+			return expected, nil
+		}
+	}
+	logEnd, err := expected.verifyStreams()
+	if err == nil {
+		err = expected.checkLogEnd(logEnd)
+	}
+	return expected, err
+}
+
+// verifyStreams returns the log's last sequence, or the expected one if its files cannot tell.
+func (e *Expected) verifyStreams() (logEnd uint64, err error) {
+	paths, _ := fs.Glob(os.DirFS(e.folder), "jetstream/*/streams/*") // the pattern is valid
+	for _, path := range paths {
+		name := filepath.Base(path)
+		if name == streams.Output || strings.HasPrefix(name, ".") { // the server hides those that it is deleting
 			continue
 		}
-		last, err := verifyStream(name, filepath.Join(folder, "msgs"))
-		if err != nil {
-			return nil, f.Damaged(err)
-		} else if last > 0 {
-			streams = append(streams, name)
+		last, err := verifyStream(filepath.Join(e.folder, path))
+		unverified := errors.Is(err, errUnknownForm)
+		if unverified {
+			e.warn("some files of the stream "+name, err.Error())
+		} else if err != nil {
+			return 0, e.damaged(err)
 		}
-		if name == eventlog.LogStream {
+		if last > 0 || unverified {
+			e.streams = append(e.streams, name)
+		}
+		if name == streams.Log && unverified {
+			logEnd = e.logEnd
+		} else if name == streams.Log {
 			logEnd = last
 		}
 	}
-	if logEnd < noted.Sequence {
-		return nil, f.Damaged(fmt.Errorf("the log ends at fact %d, and has had %d", logEnd, noted.Sequence))
-	}
-	return streams, nil
+	return logEnd, nil
 }
 
-var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
-
-// Damaged says what is wrong with the folder, and what to do about it.
-func (f Folder) Damaged(cause error) error {
-	return fmt.Errorf("the data in %s is damaged, and has been left as it is: %w; move that folder away, and restore a backup with berth restore", f, cause)
+func (e *Expected) warn(what, why string) {
+	e.Warnings = append(e.Warnings, what+" have not been checked for damage, since "+why)
 }
 
-// verifyStream returns the highest sequence.
-func verifyStream(name, folder string) (last uint64, err error) {
-	entries, _ := os.ReadDir(folder) // a crash may have come before it was made
-	var blocks []int
-	for _, entry := range entries {
-		if number, isBlock := strings.CutSuffix(entry.Name(), ".blk"); isBlock {
-			if n, err := strconv.Atoi(number); err == nil {
-				blocks = append(blocks, n)
-			}
+// Check is given the last sequence of each stream that the server has opened. It needs no knowledge of the files.
+func (e Expected) Check(opened map[string]uint64) error {
+	for _, name := range e.streams {
+		if _, isOpen := opened[name]; !isOpen {
+			return e.damaged(fmt.Errorf("the server cannot open the stream %s", name))
 		}
 	}
-	slices.Sort(blocks)
-	highest, faults := make([]uint64, len(blocks)+1), make([]error, len(blocks))
-	var workers sync.WaitGroup
-	count := min(runtime.GOMAXPROCS(0), 8)
-	for first := range count {
-		workers.Go(func() {
-			var buffer bytes.Buffer
-			for i := first; i < len(blocks); i += count {
-				highest[i], faults[i] = verifyBlock(&buffer, name, folder, blocks[i], i == len(blocks)-1)
-			}
-		})
-	}
-	workers.Wait()
-	return slices.Max(highest), cmp.Or(faults...)
+	return e.checkLogEnd(opened[streams.Log])
 }
 
-func verifyBlock(buffer *bytes.Buffer, name, folder string, block int, newest bool) (highest uint64, err error) {
-	path := filepath.Join(folder, strconv.Itoa(block)+".blk")
-	file, err := os.Open(path)
-	if err != nil {
-		return 0, err
+func (e Expected) checkLogEnd(end uint64) error {
+	if end < e.logEnd {
+		return e.damaged(fmt.Errorf("the log ends at fact %d, and has had %d", end, e.logEnd))
 	}
-	defer func() { _ = file.Close() }()
-	buffer.Reset()
-	if _, err := buffer.ReadFrom(file); err != nil {
-		return 0, err
-	}
-	data := buffer.Bytes()
-	whole, highest := scanBlock(data, sha256.Sum256(fmt.Appendf(nil, "%s-%d", name, block)))
-	if whole < len(data) && (!newest || !isTorn(data[whole:])) {
-		return 0, fmt.Errorf("%s has a bad record at byte %d", path, whole)
-	}
-	return highest, nil
+	return nil
 }
 
-// The server's record is, in little-endian order: its length with a flag for headers (4 bytes), the sequence
-// with two flags (8), the time (8), the subject's length (2), the subject, the headers' length if it has any
-// (4), the headers and the data, and a HighwayHash of all but the lengths (8).
-const (
-	headBytes, sumBytes = 22, 8
-	hasHeaders          = 1 << 31
-	sequenceFlags       = 3 << 62
-)
-
-func recordLength(record []byte) int { return int(binary.LittleEndian.Uint32(record) &^ hasHeaders) }
-
-// scanBlock returns how many bytes are whole records, and their highest sequence.
-func scanBlock(data []byte, key [sha256.Size]byte) (whole int, highest uint64) {
-	hash, _ := highwayhash.New64(key[:]) // the key has the right length
-	for rest := data; len(rest) >= headBytes; rest = data[whole:] {
-		length, subjectEnd := recordLength(rest), headBytes+int(binary.LittleEndian.Uint16(rest[20:]))
-		body := subjectEnd
-		if binary.LittleEndian.Uint32(rest)&hasHeaders != 0 {
-			body += 4
-		}
-		if length > len(rest) || length < body+sumBytes {
-			break
-		}
-		hash.Reset()
-		for _, part := range [][]byte{rest[4:20], rest[headBytes:subjectEnd], rest[body : length-sumBytes]} {
-			hash.Write(part)
-		}
-		if !bytes.Equal(hash.Sum(nil), rest[length-sumBytes:length]) {
-			break
-		}
-		whole, highest = whole+length, max(highest, binary.LittleEndian.Uint64(rest[4:])&^sequenceFlags)
-	}
-	return whole, highest
-}
-
-// isTorn reports whether the end of the newest file is what a crash leaves of a write that was never acknowledged.
-func isTorn(rest []byte) bool {
-	const longestRecord = 2 * eventlog.MaxPayload
-	written := bytes.TrimRight(rest, "\x00")
-	return len(written) < headBytes || (recordLength(rest) > len(written) && recordLength(rest) <= longestRecord)
+func (e Expected) damaged(cause error) error {
+	return fmt.Errorf("the data in %s is damaged, and has been left as it is: %w; "+
+		"move that folder away, and restore a backup with berth restore", e.folder, cause)
 }

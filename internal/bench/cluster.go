@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/berth/berth/internal/natsserver"
 	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/internal/support/loopback"
 )
@@ -20,12 +21,12 @@ func (s *site) startCluster(ctx context.Context, without string, offer []string)
 	for i := range 3 {
 		given = append(given, fmt.Sprintf("nats-%d=127.0.0.1:%s:%s", i+1, ports[2*i], ports[2*i+1]))
 	}
-	servers, err := stack.PlanCluster(given, s.folder)
+	servers, err := natsserver.PlanCluster(given, s.folder)
 	if err != nil {
 		return err
 	}
 	const agent = "fleet"
-	err = stack.Init(stack.InitOptions{Home: s.home, FirstUser: "bench", NATSURL: stack.ClusterURLs(servers), Cluster: servers, AgentHomes: map[string]string{agent: s.home}})
+	err = stack.Init(stack.InitOptions{Home: s.home, FirstUser: "bench", NATSURL: natsserver.URLs(servers), Cluster: servers, AgentHomes: map[string]string{agent: s.home}})
 	if err != nil {
 		return err
 	}

@@ -42,18 +42,30 @@ type load struct {
 	heard          chan *nats.Msg
 }
 
-func openLoad(config client.Config, window int, progress func(string, ...any)) (_ *load, err error) {
-	l := &load{config: config, window: window, progress: progress, tag: "bench-" + strings.ToLower(rand.Text()[:8]), heard: make(chan *nats.Msg, 1<<18)}
-	l.conn, err = config.Dial(nats.NoReconnect())
+func openLoad(config client.Config, window int, progress func(string, ...any)) (*load, error) {
+	l := &load{
+		config:   config,
+		window:   window,
+		progress: progress,
+		tag:      "bench-" + strings.ToLower(rand.Text()[:8]),
+		heard:    make(chan *nats.Msg, 1<<18),
+	}
+	return l, l.reconnect()
+}
+
+// reconnect is for after a restart. The connection does not come back by itself, since facts would be missed unseen.
+func (l *load) reconnect() (err error) {
+	l.close()
+	l.conn, err = l.config.Dial(nats.NoReconnect())
 	if err != nil {
-		return nil, err
+		return err
 	}
 	l.inbox = l.conn.NewInbox() + "."
 	_, err = l.conn.ChanSubscribe(l.inbox+"*", l.heard)
 	if err != nil {
 		l.close()
 	}
-	return l, err
+	return err
 }
 
 func (l *load) close() { l.conn.Close() }

@@ -10,8 +10,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/berth/berth/internal/backup"
 	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/pkg/events"
@@ -53,10 +55,10 @@ func TestTrimmedLogStaysSmallAndOpensWhole(t *testing.T) {
 	conn := server.Connect()
 	live := natstest.Open(t, conn)
 	grow(t, live, takeOver(t, live, "intake"), 20)
-	if kept := streamOf(t, conn, eventlog.LogStream).CachedInfo().State.Msgs; kept > 20 {
+	if kept := streamOf(t, conn, streams.Log).CachedInfo().State.Msgs; kept > 20 {
 		t.Errorf("the log keeps %d of 200 facts", kept)
 	}
-	if kept := streamOf(t, conn, eventlog.SnapshotStream).CachedInfo().State.Msgs; kept != 4 {
+	if kept := streamOf(t, conn, streams.Snapshots).CachedInfo().State.Msgs; kept != 4 {
 		t.Errorf("the snapshots are %d messages, want two with a part and a manifest each", kept)
 	}
 	server.Restart()
@@ -86,8 +88,10 @@ func TestAWriterGoesOnPastACheckpointThatItHasYetToFold(t *testing.T) {
 	writer := takeOver(t, late, "matcher")
 	natstest.Must(t, live.CatchUp(t.Context()))
 	resume := server.Hold(lateConn)
-	natstest.Must(t, eventlog.AppendUnfenced(t.Context(), server.Connect(), []events.Event{
-		{ID: "checkpoint", Source: state.Source("matcher"), Team: events.FleetTeam, Subject: "matcher", Data: &events.ServiceCheckpointed{Service: "matcher"}},
+	compactor, err := eventlog.OpenConditional(t.Context(), server.Connect(), "matcher")
+	natstest.Must(t, err)
+	natstest.Must(t, compactor.Append(t.Context(), []events.Event{
+		{ID: "checkpoint", Team: events.FleetTeam, Subject: "matcher", Data: &events.ServiceCheckpointed{Service: "matcher"}},
 	}))
 	resume()
 	natstest.Must(t, write(t, writer, jobs("after", 1)...))
@@ -113,7 +117,7 @@ func TestReaderThatTheTrimHasPassedGoesOnFromASnapshot(t *testing.T) {
 // spoilSnapshot removes the content of the newest snapshot, or with 1 of the one before.
 func spoilSnapshot(t *testing.T, conn *nats.Conn, back uint64) {
 	t.Helper()
-	stream := streamOf(t, conn, eventlog.SnapshotStream)
+	stream := streamOf(t, conn, streams.Snapshots)
 	natstest.Must(t, stream.DeleteMsg(t.Context(), stream.CachedInfo().State.LastSeq-1-2*back))
 }
 
@@ -154,7 +158,7 @@ func TestLostLogIsNotBegunAnew(t *testing.T) {
 	live := natstest.Open(t, conn)
 	grow(t, live, takeOver(t, live, "intake"), 1)
 	js, _ := logStream(t, conn)
-	natstest.Must(t, js.DeleteStream(t.Context(), eventlog.LogStream))
+	natstest.Must(t, js.DeleteStream(t.Context(), streams.Log))
 	_, err := eventlog.Open(natstest.Context(t), conn, nil)
 	expectError(t, err, "BERTH_LOG is gone")
 }
@@ -169,29 +173,30 @@ func TestLongLogIsReplayedInBulk(t *testing.T) {
 }
 
 func TestRestoreGivesTheSameStateAndOutranksEarlierTakeovers(t *testing.T) {
-	live := natstest.Open(t, natstest.Start(t).Connect())
+	liveConn := natstest.Start(t).Connect()
+	live := natstest.Open(t, liveConn)
 	grow(t, live, takeOver(t, live, "intake"), 4)
-	var backup bytes.Buffer
-	_, err := live.Backup(natstest.Context(t), &backup, nil, true)
+	var file bytes.Buffer
+	_, err := backup.Write(natstest.Context(t), &file, liveConn, live, nil, true)
 	natstest.Must(t, err)
 
 	conn := natstest.Start(t).Connect()
-	cut := backup.Bytes()[:backup.Len()-30]
-	_, _, err = eventlog.CheckBackup(bytes.NewReader(cut))
+	cut := file.Bytes()[:file.Len()-30]
+	_, _, err = backup.Check(bytes.NewReader(cut))
 	expectError(t, err, "cut short")
 	// An interrupted restore leaves nothing that a service would take for the whole.
-	expectError(t, eventlog.Restore(natstest.Context(t), conn, bytes.NewReader(cut), unamended), "cut short")
+	expectError(t, backup.Load(natstest.Context(t), conn, bytes.NewReader(cut), unamended), "cut short")
 	_, err = eventlog.Open(natstest.Context(t), conn, nil)
 	expectError(t, err, "a restore has not finished")
 
-	natstest.Must(t, eventlog.Restore(natstest.Context(t), conn, bytes.NewReader(backup.Bytes()), unamended))
+	natstest.Must(t, backup.Load(natstest.Context(t), conn, bytes.NewReader(file.Bytes()), unamended))
 	restored := natstest.Open(t, conn)
 	expectSameState(t, live, restored)
 	if restored.ID() != live.ID() || restored.Rank(1) <= live.Rank(1e9) {
 		t.Errorf("the ID is %s, want %s; a takeover ranks %d, want above %d", restored.ID(), live.ID(), restored.Rank(1), live.Rank(1e9))
 	}
 	natstest.Must(t, write(t, takeOver(t, restored, "intake"), jobs("later", 1)...))
-	expectError(t, eventlog.Restore(natstest.Context(t), conn, bytes.NewReader(backup.Bytes()), unamended), "overwrites nothing")
+	expectError(t, backup.Load(natstest.Context(t), conn, bytes.NewReader(file.Bytes()), unamended), "overwrites nothing")
 }
 
-func unamended(*state.State, eventlog.Summary) ([]events.Event, error) { return nil, nil }
+func unamended(*state.State, backup.Summary) ([]events.Event, error) { return nil, nil }

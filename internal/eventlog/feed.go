@@ -8,21 +8,22 @@ import (
 
 // Feed collects the facts that are folded after it is opened.
 type Feed struct {
-	log   *Log
-	wake  chan struct{}
-	keeps bool
-	mu    sync.Mutex
-	facts []events.Event
+	log        *Log
+	wake       chan struct{}
+	keepsFacts bool
+	mu         sync.Mutex
+	facts      []events.Event
 }
 
 // Feed opens a feed. The caller closes it.
-func (l *Log) Feed() *Feed { return l.open(&Feed{keeps: true}) }
+func (l *Log) Feed() *Feed { return l.open(&Feed{keepsFacts: true}) }
 
-// Watch opens a feed that only wakes.
+// Watch opens a feed that wakes its reader but keeps no facts.
 func (l *Log) Watch() *Feed { return l.open(&Feed{}) }
 
 func (l *Log) open(feed *Feed) *Feed {
-	feed.log, feed.wake = l, make(chan struct{}, 1)
+	feed.log = l
+	feed.wake = make(chan struct{}, 1)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.feeds[feed] = true
@@ -49,14 +50,14 @@ func (f *Feed) Close() {
 }
 
 func (f *Feed) add(fact events.Event) {
-	if f.keeps {
+	if f.keepsFacts {
 		f.mu.Lock()
 		f.facts = append(f.facts, fact)
 		f.mu.Unlock()
 	}
 }
 
-func (f *Feed) nudge() {
+func (f *Feed) notify() {
 	select {
 	case f.wake <- struct{}{}:
 	default:

@@ -10,28 +10,30 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/pkg/events"
 )
 
-// checkEvery bounds how long the newest facts can be missed without a later one to show the gap.
+// checkEvery is how often the end of the log is asked for. Only that finds a missed fact which is the newest.
 const checkEvery = time.Second
 
-// leftOpen is how many finished jobs stay off the shelves: more than the matcher learns from.
-const leftOpen = 2500
+// unarchivedJobs is how many finished jobs stay out of the archive: more than the matcher learns from.
+const unarchivedJobs = 2500
 
 // follow folds facts as the stream republishes them, and fetches those that it misses. A consumer
 // would live on one server, and after that one's loss need a second election to be made again.
 func (l *Log) follow() error {
-	subscription, err := l.conn.Subscribe("berth.event.>", l.hear)
+	subscription, err := l.conn.Subscribe("berth.event.>", l.receive)
 	if err != nil {
 		return err
 	}
 	go func() {
 		defer func() { _ = subscription.Unsubscribe() }()
-		for ticks := time.Tick(checkEvery); ; {
+		ticks := time.Tick(checkEvery)
+		for {
 			select {
 			case <-ticks:
-				_ = l.CatchUp(l.ended) // what cannot pass has ended the log
+				_ = l.CatchUp(l.ended) // a permanent error has ended the log, and any other is tried again
 			case <-l.ended.Done():
 				return
 			}
@@ -43,26 +45,30 @@ func (l *Log) follow() error {
 // announceEvery bounds how many facts of a burst are folded before those who wait are woken.
 const announceEvery = 256
 
-func (l *Log) hear(message *nats.Msg) {
-	defer func() {
-		// The count includes this message.
-		if pending, _, _ := message.Sub.Pending(); l.heard > 0 && (pending <= 1 || l.heard == announceEvery) {
-			l.heard = 0
-			l.announce()
-		}
-	}()
+// receive folds a republished fact, after any that were missed before it.
+func (l *Log) receive(message *nats.Msg) {
+	defer l.announceAfterBurst(message.Sub)
 	sequence, err := strconv.ParseUint(message.Header.Get(jetstream.SequenceHeader), 10, 64)
-	if err != nil || message.Header.Get(jetstream.StreamHeader) != LogStream {
+	if err != nil || message.Header.Get(jetstream.StreamHeader) != streams.Log {
 		return // such as a fact about a member, which the log does not store
 	}
-	l.heard++
+	l.unannounced++
 	if sequence > l.Sequence()+1 {
-		_ = l.fetch(l.ended) // as in follow
+		_ = l.fetch(l.ended) // a permanent error has ended the log, and any other is tried again
 	}
 	l.folding.Lock()
 	defer l.folding.Unlock()
 	if sequence == l.Sequence()+1 {
 		l.fold(decodeFact(message.Data, sequence))
+	}
+}
+
+// announceAfterBurst wakes the services once for a burst of facts, so that they decide on all of them together.
+func (l *Log) announceAfterBurst(subscription *nats.Subscription) {
+	pending, _, _ := subscription.Pending() // it includes the message that is being handled
+	if l.unannounced > 0 && (pending <= 1 || l.unannounced == announceEvery) {
+		l.unannounced = 0
+		l.announce()
 	}
 }
 
@@ -82,17 +88,20 @@ func (l *Log) fetch(ctx context.Context) error {
 			continue
 		}
 		stored, err = l.stored(ctx)
-		if err == nil && stored.NumDeleted > 0 {
+		switch {
+		case err != nil:
+			return err
+		case stored.NumDeleted > 0:
 			l.end(fmt.Errorf("fact %d is missing from the log; %s", folded+1, restoreAdvice))
 			return l.Err()
-		} else if err == nil && stored.FirstSeq <= folded+1 {
+		case stored.FirstSeq <= folded+1:
 			return fmt.Errorf("the server does not give out fact %d of the log", folded+1)
 		}
 	}
 	return err
 }
 
-// replay folds what follows a sequence without a gap, while it decodes further ahead.
+// replay folds the facts after a sequence, as far as they have no gap. It decodes ahead on another goroutine.
 func (l *Log) replay(ctx context.Context, after, upTo uint64) (err error) {
 	type decoded struct {
 		fact events.Event
@@ -101,10 +110,10 @@ func (l *Log) replay(ctx context.Context, after, upTo uint64) (err error) {
 	ahead := make(chan decoded, 256)
 	go func() {
 		defer close(ahead)
-		err = scan(ctx, l.stream, after, upTo, func(message *jetstream.RawStreamMsg) error {
+		err = streams.Scan(ctx, l.stream, after, upTo, func(message *jetstream.RawStreamMsg) error {
 			after++
 			if message.Sequence != after || l.Err() != nil {
-				return errStop
+				return streams.ErrStop
 			}
 			fact, err := decodeFact(message.Data, message.Sequence)
 			ahead <- decoded{fact, err}
@@ -123,7 +132,7 @@ func (l *Log) fold(fact events.Event, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err == nil && l.Err() == nil {
-		err = cmp.Or(l.state.Apply(fact), l.state.Archive(leftOpen))
+		err = cmp.Or(l.state.Apply(fact), l.state.Archive(unarchivedJobs))
 	}
 	if err != nil {
 		l.end(err)
@@ -143,15 +152,6 @@ func (l *Log) announce() {
 	close(l.changed)
 	l.changed = make(chan struct{})
 	for feed := range l.feeds {
-		feed.nudge()
+		feed.notify()
 	}
-}
-
-func decodeFact(data []byte, sequence uint64) (fact events.Event, err error) {
-	err = fact.UnmarshalJSON(data)
-	if err != nil {
-		err = fmt.Errorf("fact %d of the log is damaged: %w", sequence, err)
-	}
-	fact.Sequence = sequence
-	return fact, err
 }

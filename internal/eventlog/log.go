@@ -11,23 +11,25 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 )
 
 // Log follows the log and keeps its fold. All the services in a process share one.
 type Log struct {
-	conn    *nats.Conn
-	js      jetstream.JetStream
-	stream  jetstream.Stream
-	id, era string
+	conn   *nats.Conn
+	js     jetstream.JetStream
+	stream jetstream.Stream
+	id     string
+	era    string // see eraKey
 
 	// ended is cancelled, with the cause, when the fold can go no further.
 	ended context.Context
 	end   context.CancelCauseFunc
 
-	folding sync.Mutex // held by whoever brings facts in
-	heard   int        // facts that hear has yet to announce
+	folding     sync.Mutex // held while facts are brought into the state
+	unannounced int        // facts that receive has folded without waking anyone
 
 	mu       sync.RWMutex
 	state    *state.State
@@ -38,21 +40,27 @@ type Log struct {
 
 var errClosed = errors.New("the log is closed")
 
-// Open creates the log if there is none, and returns once its newest snapshot and the facts after that have been folded.
-// Its state carries the given rules, for the cores that decide on it.
+// Open creates the log if there is none. It returns once it has loaded the newest snapshot and folded the rest.
+// The state carries the given rules, for the cores that decide on it.
 func Open(ctx context.Context, conn *nats.Conn, rules jobspec.KindRules) (*Log, error) {
 	js, err := jetstream.New(conn)
 	if err != nil {
 		return nil, err
 	}
-	stream, err := openLogStream(ctx, js)
+	stream, err := openStream(ctx, js)
 	if err != nil {
 		return nil, err
 	}
-	info := stream.CachedInfo()
+	metadata := stream.CachedInfo().Config.Metadata
 	l := &Log{
-		conn: conn, js: js, stream: stream, id: info.Config.Metadata[idKey], era: info.Config.Metadata[eraKey],
-		state: state.New(), changed: make(chan struct{}), feeds: map[*Feed]bool{},
+		conn:    conn,
+		js:      js,
+		stream:  stream,
+		id:      metadata[streams.IDKey],
+		era:     metadata[eraKey],
+		state:   state.New(),
+		changed: make(chan struct{}),
+		feeds:   map[*Feed]bool{},
 	}
 	l.state.Rules = rules
 	l.ended, l.end = context.WithCancelCause(context.Background())
@@ -76,7 +84,8 @@ func Open(ctx context.Context, conn *nats.Conn, rules jobspec.KindRules) (*Log, 
 // ID tells this log from any other, such as one that was made after a wipe. A restore keeps it.
 func (l *Log) ID() string { return l.id }
 
-// Rank orders takeovers for those who outlive a restore, after which sequences come a second time.
+// Rank turns the sequence of a takeover into a number that grows across restores too. A restore makes the log
+// use its sequences again, and agents, which outlive it, must still tell a later takeover from an earlier one.
 func (l *Log) Rank(takeover uint64) uint64 {
 	era, _ := strconv.ParseUint(l.era, 10, 32) // 0 before the first restore
 	return era<<32 + takeover
@@ -95,7 +104,7 @@ func (l *Log) Close() { l.end(errClosed) }
 // Err says why the fold has stopped, or is nil.
 func (l *Log) Err() error { return context.Cause(l.ended) }
 
-// Read calls read with the state, which stands still until it returns.
+// Read calls read with the state, which does not change until it returns.
 func (l *Log) Read(read func(*state.State)) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
@@ -106,7 +115,8 @@ func (l *Log) Read(read func(*state.State)) {
 func (l *Log) Wait(ctx context.Context, holds func(*state.State) bool) error {
 	for {
 		l.mu.RLock()
-		done, changed := holds(l.state), l.changed
+		done := holds(l.state)
+		changed := l.changed
 		l.mu.RUnlock()
 		if done {
 			return nil
@@ -126,13 +136,17 @@ func (l *Log) WaitFor(ctx context.Context, sequence uint64) error {
 	return l.Wait(ctx, func(st *state.State) bool { return st.Sequence >= sequence })
 }
 
-// CatchUp returns once the fold has every fact that was stored before the call.
+// CatchUp returns once the state has every fact that was stored before the call.
 func (l *Log) CatchUp(ctx context.Context) error {
 	stored, err := l.stored(ctx)
-	for folded := l.Sequence(); err == nil && folded < stored.LastSeq; folded = l.Sequence() {
-		// They are on their way, unless a server went down or the connection dropped.
-		underWay, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
-		stalled := l.WaitFor(underWay, stored.LastSeq) != nil && l.Sequence() == folded
+	for err == nil {
+		folded := l.Sequence()
+		if folded >= stored.LastSeq {
+			break
+		}
+		// The facts are on their way, unless a server went down or the connection dropped.
+		briefly, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+		stalled := l.WaitFor(briefly, stored.LastSeq) != nil && l.Sequence() == folded
 		cancel()
 		if stalled {
 			err = l.fetch(ctx)
@@ -148,25 +162,30 @@ func (l *Log) Sequence() uint64 {
 	return l.state.Sequence
 }
 
-// stored asks the stream's leader how far the log goes.
+// stored asks the stream's leader how far the log goes. It ends the log if that is not the one that was folded.
 func (l *Log) stored(ctx context.Context) (jetstream.StreamState, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout(l.conn))
+	timeout := streams.Timeout
+	if streams.Replicas(l.conn) > 1 {
+		timeout = time.Second // a question to a leader that has gone is never answered
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	folded := l.Sequence()
 	// A fresh handle, because Info writes to the one that it is called on.
-	stream, err := l.js.Stream(ctx, LogStream)
+	stream, err := l.js.Stream(ctx, streams.Log)
 	if err != nil {
 		return jetstream.StreamState{}, errors.Join(l.Err(), fmt.Errorf("ask for the end of the log: %w", err))
 	}
-	switch info := stream.CachedInfo(); {
-	case info.Config.Metadata[idKey] != l.id || info.Config.Metadata[eraKey] != l.era:
+	info := stream.CachedInfo()
+	switch {
+	case info.Config.Metadata[streams.IDKey] != l.id || info.Config.Metadata[eraKey] != l.era:
 		l.end(errors.New("the log has been replaced by another; restart berth"))
 	case info.Config.Replicas > 1 && (!isFromLeader(info) || info.State.LastSeq < folded):
-		return info.State, errNoLeader // a server that is behind answers while there is none
+		return info.State, streams.ErrNoLeader // a server that is behind answers while there is none
 	case info.State.LastSeq < folded:
 		l.end(fmt.Errorf("the log has gone back from fact %d to %d; %s", folded, info.State.LastSeq, restoreAdvice))
 	}
-	return stream.CachedInfo().State, l.Err()
+	return info.State, l.Err()
 }
 
 // isFromLeader reports whether a majority still follows the server that has answered. One that is cut off

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/pkg/events"
@@ -62,7 +63,7 @@ func logStream(t *testing.T, conn *nats.Conn) (jetstream.JetStream, jetstream.St
 	t.Helper()
 	js, err := jetstream.New(conn)
 	natstest.Must(t, err)
-	stream, err := js.Stream(t.Context(), eventlog.LogStream)
+	stream, err := js.Stream(t.Context(), streams.Log)
 	natstest.Must(t, err)
 	return js, stream
 }
@@ -184,7 +185,7 @@ func TestLogThatWasWipedIsNotMistakenForTheOldOne(t *testing.T) {
 	conn := natstest.Start(t).Connect()
 	old := natstest.Open(t, conn)
 	js, _ := logStream(t, conn)
-	natstest.Must(t, js.DeleteStream(t.Context(), eventlog.LogStream))
+	natstest.Must(t, js.DeleteStream(t.Context(), streams.Log))
 	natstest.Open(t, conn)
 	expectError(t, old.CatchUp(natstest.Context(t)), "replaced")
 }
@@ -194,7 +195,7 @@ func TestLogThatHasGoneBackStopsItsReader(t *testing.T) {
 	log := natstest.Open(t, conn)
 	natstest.Must(t, write(t, takeOver(t, log, "intake"), jobs("a", 3)...))
 	js, stream := logStream(t, conn)
-	natstest.Must(t, js.DeleteStream(t.Context(), eventlog.LogStream))
+	natstest.Must(t, js.DeleteStream(t.Context(), streams.Log))
 	_, err := js.CreateStream(t.Context(), stream.CachedInfo().Config)
 	natstest.Must(t, err)
 	expectError(t, log.CatchUp(natstest.Context(t)), "gone back from fact 4 to 0")

@@ -29,7 +29,7 @@ func (l *Log) Candidate(ctx context.Context, service string, standingBy func()) 
 	for {
 		var holder state.Writer
 		l.Read(func(st *state.State) { holder = st.Writer(service) })
-		alive, err := l.answers(ctx, holder.Instance)
+		alive, err := l.holdsLease(ctx, holder.Instance)
 		if err != nil {
 			return nil, err
 		}
@@ -55,7 +55,8 @@ func (l *Log) Candidate(ctx context.Context, service string, standingBy func()) 
 	}
 }
 
-func (l *Log) answers(ctx context.Context, instance string) (bool, error) {
+// holdsLease reports whether an instance answers on its subject.
+func (l *Log) holdsLease(ctx context.Context, instance string) (bool, error) {
 	if instance == "" {
 		return false, nil
 	}
@@ -69,8 +70,9 @@ func (l *Log) answers(ctx context.Context, instance string) (bool, error) {
 }
 
 func (l *Log) newWriter(service string, fence uint64) (w *Writer, err error) {
-	w = &Writer{log: l, service: service, fence: fence, instance: service + "-" + strings.ToLower(rand.Text()[:12])}
-	l.Read(func(st *state.State) { w.folded = st })
+	instance := service + "-" + strings.ToLower(rand.Text()[:12])
+	w = &Writer{log: l, service: service, fence: fence, instance: instance}
+	l.Read(func(st *state.State) { w.state = st })
 	w.lease, err = l.conn.Subscribe(leaseSubject(w.instance), func(ping *nats.Msg) { _ = ping.Respond(nil) })
 	return w, err
 }
@@ -78,15 +80,16 @@ func (l *Log) newWriter(service string, fence uint64) (w *Writer, err error) {
 // Started is the fact with which the writer takes over.
 func (w *Writer) Started() events.Event {
 	return events.Event{
-		Team: events.FleetTeam, Subject: w.service,
-		Data: &events.ServiceStarted{Service: w.service, Instance: w.instance, Format: state.Format},
+		Team:    events.FleetTeam,
+		Subject: w.service,
+		Data:    &events.ServiceStarted{Service: w.service, Instance: w.instance, Format: state.Format},
 	}
 }
 
-// Active reports whether the writer is the service's in this state, and since which sequence.
+// Active reports whether the writer is the service's active one in this state, and since which sequence.
 func (w *Writer) Active(st *state.State) (takeover uint64, active bool) {
 	writer := st.Writer(w.service)
-	return writer.Takeover, writer.Instance == w.instance && st == w.folded
+	return writer.Takeover, writer.Instance == w.instance && st == w.state
 }
 
 // Close gives up the lease.

@@ -107,3 +107,28 @@ func TestCandidateStandsByUntilTheActiveInstanceDies(t *testing.T) {
 	natstest.Must(t, err)
 	natstest.Must(t, write(t, writer, writer.Started()))
 }
+
+func TestAConditionalWriteFailsOnceAnotherHasBeenStored(t *testing.T) {
+	conn := natstest.Start(t).Connect()
+	log := natstest.Open(t, conn)
+	open := func() *eventlog.ConditionalWriter {
+		writer, err := eventlog.OpenConditional(t.Context(), conn, "gateway")
+		natstest.Must(t, err)
+		return writer
+	}
+	for _, round := range []string{"first", "second"} {
+		early, late := open(), open()
+		natstest.Must(t, write(t, takeOver(t, log, "other-"+round), jobs("other-"+round, 1)...))
+		facts := jobs(round, 1500)
+		natstest.Must(t, early.Append(t.Context(), facts))
+		if err := late.Append(t.Context(), jobs("late", 1)); !errors.Is(err, eventlog.ErrDeposed) {
+			t.Errorf("the %s late write gave %v", round, err)
+		}
+		if got, want := open().NewestID(), facts[len(facts)-1].ID; got != want {
+			t.Errorf("the newest fact is %q, want %q", got, want)
+		}
+	}
+	if ids := queued(t, log); len(ids) != 3002 {
+		t.Errorf("the log has %d of 3002 jobs", len(ids))
+	}
+}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -39,7 +39,7 @@ func (o *Stream) disk() (Disk, bool) {
 // admit keeps output where it is while the disk has no room for it.
 func (o *Stream) admit(task TaskID) error {
 	if disk, known := o.disk(); known && disk.spare() < 0 {
-		return fmt.Errorf("%w: its disk has only %s free", eventlog.ErrFull, events.Size(disk.Free).Rounded())
+		return fmt.Errorf("%w: its disk has only %s free", streams.ErrFull, events.Size(disk.Free).Rounded())
 	}
 	if heldBack := o.heldBack.Load(); heldBack != nil && (*heldBack)(task) {
 		return errors.New("its team holds most of the output, and the disk is nearly full")

@@ -16,7 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -88,7 +88,7 @@ func Open(ctx context.Context, conn *nats.Conn, maxBytes events.Size) (*Stream, 
 		return nil, err
 	}
 	config := jetstream.StreamConfig{
-		Name:        eventlog.OutputStream,
+		Name:        streams.Output,
 		Description: outputDescription,
 		Subjects:    []string{"berth.output.>"},
 		Storage:     jetstream.FileStorage,
@@ -98,7 +98,7 @@ func Open(ctx context.Context, conn *nats.Conn, maxBytes events.Size) (*Stream, 
 		// This wakes followers once the output is stored, and not before.
 		RePublish: &jetstream.RePublish{Source: "berth.output.>", Destination: "berth.printed.>", HeadersOnly: true},
 	}
-	stream, err := eventlog.EnsureStream(ctx, js, config)
+	stream, err := streams.Ensure(ctx, js, config)
 	if err == nil && stream.CachedInfo().Config.MaxBytes < int64(maxBytes) {
 		resized := stream.CachedInfo().Config
 		resized.MaxBytes = int64(maxBytes)
@@ -106,7 +106,7 @@ func Open(ctx context.Context, conn *nats.Conn, maxBytes events.Size) (*Stream, 
 			stream, err = js.UpdateStream(ctx, resized)
 		}
 	}
-	if code := eventlog.ErrorCode(err); code == 10047 || code == 10113 { // the server or the account has less room
+	if streams.IsTooLarge(err) {
 		err = fmt.Errorf("%w; lower storage.output in the settings from %s", err, events.Size(config.MaxBytes))
 	}
 	return &Stream{conn: conn, js: js, stream: stream, size: int64(maxBytes), appended: make(chan struct{}, 1)}, err
@@ -129,7 +129,7 @@ func (o *Stream) Append(ctx context.Context, task TaskID, from Cursor, fileEnd i
 	subject, data := task.subject(), encodeOutput(to, output)
 
 	ack, err := o.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(from.Sequence))
-	if eventlog.IsFenced(err) {
+	if streams.IsConflict(err) {
 		var stored Cursor
 		stored, err = o.Stored(ctx, task)
 		if err == nil && stored.Sequence > 0 {
@@ -167,7 +167,7 @@ func (o *Stream) Newest(ctx context.Context, task TaskID) (Cursor, time.Time, er
 // negative Task of all.
 func (o *Stream) Read(ctx context.Context, of TaskID, after uint64) (page events.OutputPage, err error) {
 	page.Output = []events.Output{}
-	page.Next, page.More, err = eventlog.ReadPage(ctx, o.stream, "berth.output."+filterOf(of), after, math.MaxUint64, func(message *jetstream.RawStreamMsg) error {
+	page.Next, page.More, err = streams.ReadPage(ctx, o.stream, "berth.output."+filterOf(of), after, math.MaxUint64, func(message *jetstream.RawStreamMsg) error {
 		_, output, err := decodeOutput(message)
 		page.Output = append(page.Output, output...)
 		return err

@@ -13,7 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
 )
@@ -89,7 +89,7 @@ type arrival struct {
 }
 
 func (t *trimmer) run(ctx context.Context) (err error) {
-	t.own, err = t.js.Stream(ctx, eventlog.OutputStream)
+	t.own, err = t.js.Stream(ctx, streams.Output)
 	if err != nil {
 		return err
 	}
@@ -187,7 +187,7 @@ func (t *trimmer) ownerOf(id TaskID) (team string, ended bool) {
 }
 
 func (t *trimmer) startIndexing(ctx context.Context) error {
-	consumer, err := t.js.OrderedConsumer(ctx, eventlog.OutputStream, jetstream.OrderedConsumerConfig{HeadersOnly: true})
+	consumer, err := t.js.OrderedConsumer(ctx, streams.Output, jetstream.OrderedConsumerConfig{HeadersOnly: true})
 	if err != nil {
 		return err
 	}
@@ -367,7 +367,7 @@ func (t *trimmer) drop(ctx context.Context, h *holding) (err error) {
 		return err
 	}
 	_, err = t.js.Publish(ctx, h.id.subject(), encodeOutput(end, nil), jetstream.WithExpectLastSequencePerSubject(0))
-	if eventlog.IsFenced(err) {
+	if streams.IsConflict(err) {
 		return nil // the task has printed more, which shows the gap as well
 	}
 	return err

@@ -4,86 +4,103 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/auth"
+	"github.com/berth/berth/internal/backup"
+	"github.com/berth/berth/internal/natsserver"
 	"github.com/berth/berth/internal/support/disk"
 	"github.com/berth/berth/pkg/client"
 )
 
-// homeFiles are what a stack cannot make again. An agent's identity is not among them: without
-// its records it would vouch for tasks that it knows nothing of, and sweep their containers away.
-var homeFiles = []string{"accounts.json", "authority.json", "config.yaml"}
-
 // Backup writes a stack to a new file, whether or not it is running.
-func Backup(ctx context.Context, p Process, path string, withOutput bool) (summary eventlog.Summary, err error) {
-	if _, err := os.Lstat(path); err == nil {
-		return summary, fmt.Errorf("%s exists, and a backup overwrites nothing; give another name", path)
+func Backup(ctx context.Context, p Process, path string, withOutput bool) (summary backup.Summary, err error) {
+	request, err := backup.Prepare(p.Home, path, withOutput)
+	if err != nil {
+		return summary, err
 	}
-	files := map[string][]byte{}
-	for _, name := range homeFiles {
-		if data, err := os.ReadFile(filepath.Join(p.Home, name)); err == nil {
-			files[name] = data
-		} else if !errors.Is(err, fs.ErrNotExist) {
-			return summary, err
-		}
+	conn, disconnect, err := p.connectAsServices(ctx)
+	if err != nil {
+		return summary, err
 	}
-	err = p.withServer(ctx, func(conn *nats.Conn) error {
-		if _, err := patiently(ctx, p, conn, func() (bool, error) { return true, eventlog.ExpectLog(ctx, conn) }); err != nil {
-			return err
-		}
-		log, err := p.openLog(ctx, conn)
-		if err != nil {
-			return err
-		}
-		defer log.Close()
-		for try := 0; try == 0 || (try < 3 && errors.Is(err, eventlog.ErrOvertaken)); try++ {
-			err = disk.WriteFrom(path, func(file io.Writer) (err error) {
-				summary, err = log.Backup(ctx, file, files, withOutput)
-				return err
-			})
-		}
-		return err
-	})
-	return summary, err
+	defer disconnect()
+	expectLog := func() (struct{}, error) { return struct{}{}, backup.ExpectLog(ctx, conn) }
+	if _, err := awaitJetStream(ctx, p, conn, expectLog); err != nil {
+		return summary, err
+	}
+	log, err := p.openLog(ctx, conn)
+	if err != nil {
+		return summary, err
+	}
+	defer log.Close()
+	return request.Take(ctx, conn, log)
 }
 
-// withServer logs in as the services. If the home is that of a berth up which is not running, it runs the server meanwhile.
-func (p Process) withServer(ctx context.Context, use func(*nats.Conn) error) error {
+// Restore fills the server of a home that backup.RestoreHome has prepared.
+func Restore(ctx context.Context, p Process, path string) (restored backup.Restored, err error) {
+	copied, err := auth.ReadCopy(p.Home)
+	if err != nil {
+		return restored, err
+	}
+	conn, disconnect, err := p.connectAsServices(ctx)
+	if err != nil {
+		return restored, err
+	}
+	defer disconnect()
+	restore := func() (backup.Restored, error) { return backup.Restore(ctx, conn, path, copied) }
+	return awaitJetStream(ctx, p, conn, restore)
+}
+
+// connectAsServices connects to a home's server. If the home is that of a berth up which is not running,
+// it runs the embedded server until disconnect is called.
+func (p Process) connectAsServices(ctx context.Context) (conn *nats.Conn, disconnect func(), err error) {
 	w := wiring{Process: p}
 	login, err := w.openOwnHome()
-	if err != nil && !errors.Is(err, client.ErrNoStack) {
-		return err
+	isNewHome := errors.Is(err, client.ErrNoStack)
+	if err != nil && !isNewHome {
+		return nil, nil, err
 	}
-	var options []nats.Option
-	_, neverUp := os.Stat(upLock(p.Home))
-	if _, isExternal := p.external(); !isExternal && (neverUp == nil || errors.Is(err, client.ErrNoStack)) {
-		if unlock, lockErr := disk.Lock(upLock(p.Home), false); lockErr == nil {
-			defer unlock()
-			server := &embedded{home: p.Home, accounts: w.accounts, logger: p.Logger}
-			err = server.start(ctx)
-			if err != nil {
-				return err
-			}
-			defer server.stop()
-			login = client.Config{NATSURL: "nats://in-process", NATSUser: serviceUser, NATSPassword: w.accounts.ServicePassword}
-			options = append(options, nats.InProcessServer(server))
+	_, isExternal := p.external()
+	_, lockErr := os.Stat(upLock(p.Home))
+	hasRunUp := lockErr == nil
+	if !isExternal && (hasRunUp || isNewHome) {
+		if unlock, err := disk.Lock(upLock(p.Home), false); err == nil {
+			return w.connectToOwnServer(ctx, unlock)
 		}
 	}
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	conn, err := login.Dial(options...)
-	if err != nil {
-		return fmt.Errorf("no server answers at %s (%w)", login.Servers(), err)
-	}
-	defer conn.Close()
-	return use(conn)
+	conn, err = dialOnce(login)
+	return conn, conn.Close, err
 }
 
-func upLock(home string) string { return filepath.Join(home, "up.lock") }
+// connectToOwnServer starts the embedded server. It takes over the lock of berth up, which unlock releases.
+func (w wiring) connectToOwnServer(ctx context.Context, unlock func()) (*nats.Conn, func(), error) {
+	server, err := natsserver.Start(ctx, natsserver.Options{Home: w.Home, Keys: w.keys, Logger: w.Logger})
+	if err != nil {
+		unlock()
+		return nil, nil, err
+	}
+	conn, err := dialOnce(natsserver.InProcessLogin(auth.ServiceUser, w.keys.ServicePassword), server.InProcess())
+	disconnect := func() {
+		conn.Close()
+		server.Stop()
+		unlock()
+	}
+	if err != nil {
+		disconnect()
+		return nil, nil, err
+	}
+	return conn, disconnect, nil
+}
+
+func dialOnce(login client.Config, options ...nats.Option) (*nats.Conn, error) {
+	conn, err := login.Dial(options...)
+	if err != nil {
+		return nil, fmt.Errorf("no server answers at %s (%w)", login.Servers(), err)
+	}
+	return conn, nil
+}

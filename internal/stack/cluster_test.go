@@ -2,12 +2,12 @@ package stack
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/natsserver"
 	"github.com/berth/berth/internal/support/loopback"
 )
 
@@ -18,12 +18,12 @@ func TestTheWrittenSettingsFormACluster(t *testing.T) {
 	for i, name := range []string{"a", "b", "c"} {
 		given = append(given, fmt.Sprintf("%s=127.0.0.1:%s:%s", name, ports[2*i], ports[2*i+1]))
 	}
-	cluster, err := PlanCluster(given, t.TempDir())
+	cluster, err := natsserver.PlanCluster(given, t.TempDir())
 	natstest.Must(t, err)
 	for i := range cluster {
 		cluster[i].StoreDir = t.TempDir()
 	}
-	natstest.Must(t, Init(InitOptions{Home: t.TempDir(), FirstUser: "user-a", NATSURL: ClusterURLs(cluster), Cluster: cluster}))
+	natstest.Must(t, Init(InitOptions{Home: t.TempDir(), FirstUser: "user-a", NATSURL: natsserver.URLs(cluster), Cluster: cluster}))
 	var brokers []*server.Server
 	for _, planned := range cluster {
 		settings, err := server.ProcessConfigFile(planned.ConfigFile)
@@ -42,16 +42,4 @@ func TestTheWrittenSettingsFormACluster(t *testing.T) {
 	natstest.Eventually(t, "a leader of three", func() bool {
 		return len(brokers[0].JetStreamClusterPeers())+len(brokers[1].JetStreamClusterPeers())+len(brokers[2].JetStreamClusterPeers()) == 3
 	})
-}
-
-func TestASlipInAClusterIsNamed(t *testing.T) {
-	for third, want := range map[string]string{
-		"c=127.0.0.1:5": "is not NAME=HOST:PORT:ROUTE_PORT", "c": "is not NAME", "../c=127.0.0.1:5:6": "is not NAME",
-		"c=127.0.0.1:5:x": "needs ports", "a=127.0.0.1:5:6": "has a twice", "c=127.0.0.1:5:2": "has 127.0.0.1:2 twice", "": "three times",
-	} {
-		_, err := PlanCluster(strings.Fields("a=127.0.0.1:1:2 b=127.0.0.1:3:4 "+third), "conf")
-		if err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%q: got %v, want %q", third, err, want)
-		}
-	}
 }

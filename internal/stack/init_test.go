@@ -5,8 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"net"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -18,6 +16,7 @@ import (
 
 	"github.com/berth/berth/internal/agent"
 	"github.com/berth/berth/internal/eventlog/natstest"
+	"github.com/berth/berth/internal/telemetry"
 	"github.com/berth/berth/pkg/client"
 )
 
@@ -70,25 +69,15 @@ func TestHealthFollowsTheProcess(t *testing.T) {
 	natstest.Must(t, err)
 	expect := func(want string) {
 		t.Helper()
-		if err := CheckHealth(t.Context(), address); err == nil || !strings.Contains(err.Error(), want) {
+		if err := telemetry.CheckHealth(t.Context(), address); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
 	expect("still starting")
 	monitor.Ready(func(context.Context) error { return nil })
-	natstest.Must(t, CheckHealth(t.Context(), address))
+	natstest.Must(t, telemetry.CheckHealth(t.Context(), address))
 	monitor.Ready(func(context.Context) error { return errors.New("no route") })
 	expect("no route")
 	stop()
 	expect("nothing answers at " + address)
-}
-
-func TestHealthOfAProcessFromBeforeReadyz(t *testing.T) {
-	routes := http.NewServeMux()
-	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "no route", http.StatusServiceUnavailable) })
-	older := httptest.NewServer(routes)
-	defer older.Close()
-	if err := CheckHealth(t.Context(), older.Listener.Addr().String()); err == nil || !strings.Contains(err.Error(), "no route") {
-		t.Errorf("got %v, want what /healthz says", err)
-	}
 }

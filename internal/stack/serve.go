@@ -1,12 +1,15 @@
 package stack
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 
+	"github.com/berth/berth/internal/auth"
+	"github.com/berth/berth/internal/auth/certs"
+	"github.com/berth/berth/internal/natsserver"
 	"github.com/berth/berth/internal/support/disk"
 	"github.com/berth/berth/pkg/client"
 )
@@ -17,7 +20,7 @@ type ServeOptions struct {
 	Services []string
 	// HTTP is the gateway's address. Empty, it is the one that the home had last, or any that is free.
 	HTTP string
-	TLS  TLSOptions
+	TLS  certs.Options
 	// Health is the address for health checks and metrics. Empty, only a gateway has them.
 	Health string
 	// Ready is called once the services are at work or stand by.
@@ -26,7 +29,7 @@ type ServeOptions struct {
 
 // Serve runs services until ctx ends.
 func Serve(ctx context.Context, options ServeOptions) error {
-	return stopped(ctx, serve(ctx, options))
+	return ignoreInterrupt(ctx, serve(ctx, options))
 }
 
 func serve(ctx context.Context, options ServeOptions) error {
@@ -40,12 +43,12 @@ func serve(ctx context.Context, options ServeOptions) error {
 	if err != nil {
 		return err
 	}
-	w.accounts, err = openAccounts(w.Home, target.User)
+	w.keys, err = auth.OpenKeys(w.Home, target.User)
 	if err != nil {
 		return err
 	}
-	login := w.serviceLogin(target)
-	ownStack := login.OwnServer
+	login := w.keys.ServiceLogin(w.Home, target)
+	managed := login.OwnServer
 	w.conn, err = w.connect(ctx, "services", login)
 	if err != nil {
 		return err
@@ -53,70 +56,69 @@ func serve(ctx context.Context, options ServeOptions) error {
 	defer w.conn.Close()
 	w.log, err = w.openLog(ctx, w.conn)
 	if err != nil {
-		if _, isExternal := w.external(); !ownStack && !isExternal {
-			err = fmt.Errorf("%w\nTo join a berth up, use its BERTH_HOME: what berth env prints is a user's login, not a service's", err)
+		if _, isExternal := w.external(); !managed && !isExternal {
+			err = fmt.Errorf("%w\nTo join a berth up, use its BERTH_HOME: "+
+				"what berth env prints is a user's login, not a service's", err)
 		}
 		return err
 	}
 	defer w.log.Close()
-	if !ownStack {
-		w.warnOfServer(w.conn)
+	if !managed {
+		w.warn(natsserver.Warnings(w.conn))
 	}
-	r := newRunner(ctx)
-	knowsCallers := slices.ContainsFunc(options.Services, func(name string) bool { return name == Intake || name == Probe || name == Gateway })
-	if knowsCallers {
-		if err := w.openDirectory(ctx, ownStack); err != nil {
+	needsUsers := options.runs(Intake) || options.runs(Probe) || options.runs(Gateway)
+	if needsUsers {
+		if err := w.openDirectory(ctx, managed); err != nil {
 			return err
 		}
 	}
-	protected, err := options.TLS.open(w.Home)
+	tls, err := options.TLS.Open(w.Home)
 	if err != nil {
 		return err
 	}
-	if slices.Contains(options.Services, Gateway) {
-		address := options.HTTP
-		if address == "" {
-			address = "127.0.0.1:0"
-		}
+	if options.runs(Gateway) {
 		previous, _ := client.ReadConfig(w.Home) // it only suggests a port
-		w.http, err = protected.listenHTTP(address, previous.HTTPURL)
+		w.http, err = tls.ListenHTTP(cmp.Or(options.HTTP, "127.0.0.1:0"), previous.HTTPURL)
 		if err != nil {
 			return err
 		}
 		defer func() { _ = w.http.Close() }()
 	}
-	config, err := w.recordForClients(target, protected)
+	config, err := w.updateLogin(target, tls)
 	if err != nil {
 		return err
 	}
-	if knowsCallers {
-		w.followDirectory(r, nil)
+
+	g := newGroup(ctx)
+	if needsUsers {
+		w.followDirectory(g, nil)
 	}
-	if err := w.startServices(r, options.Services); err != nil {
+	if err := w.startServices(g, options.Services); err != nil {
 		return err
 	}
-	return r.wait(func() error {
+	return g.wait(func() {
 		monitor.Ready(w.log.CatchUp)
 		options.Ready(Running{Config: config})
-		return nil
 	})
 }
 
-// recordForClients lets commands with the same home find the server and this process's gateway.
-func (w wiring) recordForClients(target client.Config, protected protection) (client.Config, error) {
-	unlock, err := lockHome(w.Home)
+func (o ServeOptions) runs(service string) bool { return slices.Contains(o.Services, service) }
+
+// updateLogin lets commands with the same home find the server and this process's gateway.
+func (w wiring) updateLogin(target client.Config, tls certs.TLS) (client.Config, error) {
+	unlock, err := disk.LockHome(w.Home)
 	if err != nil {
 		return client.Config{}, err
 	}
 	defer unlock()
 	config, err := client.ReadConfig(w.Home)
 	if errors.Is(err, client.ErrNoStack) {
-		config = w.accounts.Users[0].config(target, false)
+		config = w.keys.FirstUser().Config(target, false)
 	} else if err != nil || w.http == nil {
 		return config, err
 	}
 	if w.http != nil {
-		protected.recordHTTP(&config, w.http.Addr())
+		tls.RecordHTTP(&config, w.http.Addr())
 	}
-	return config, disk.Write(filepath.Join(w.Home, client.ConfigFile), config)
+	return config, auth.WriteLogin(w.Home, config)
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/state"
 )
 
@@ -65,19 +65,12 @@ func Open(ctx context.Context, conn *nats.Conn, masterKey string) (*Vault, error
 		return nil, err
 	}
 	v.js = js
-	v.bucket, err = js.KeyValue(ctx, Bucket)
-	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		v.bucket, err = js.CreateKeyValue(ctx, jetstream.KeyValueConfig{
-			Bucket: Bucket, Description: "Secrets and inherited environments, encrypted", Metadata: eventlog.FormatMetadata(), Replicas: eventlog.Replicas(conn),
-		})
-	}
-	if err == nil {
-		v.stream, err = eventlog.FromLeader(ctx, js, "KV_"+Bucket)
-	}
+	const description = "Secrets and inherited environments, encrypted"
+	v.bucket, v.stream, err = streams.EnsureBucket(ctx, js, Bucket, description)
 	if err != nil {
-		return nil, fmt.Errorf("open the bucket %s: %w", Bucket, err)
+		return nil, err
 	}
-	return v, eventlog.CheckFormat("the bucket "+Bucket, v.stream.CachedInfo().Config.Metadata)
+	return v, streams.CheckFormat("the bucket "+Bucket, v.stream)
 }
 
 func secretKey(key state.SecretKey) string {
@@ -189,7 +182,7 @@ func (v *Vault) put(ctx context.Context, key, value string) error {
 
 func (v *Vault) get(ctx context.Context, key, what string) (string, error) {
 	value, found, err := v.find(ctx, key, what)
-	if err == nil && !found && eventlog.Replicas(v.js.Conn()) > 1 {
+	if err == nil && !found && streams.Replicas(v.js.Conn()) > 1 {
 		time.Sleep(time.Second) // a server that is just back from a partition may still take itself for the leader
 		value, found, err = v.find(ctx, key, what)
 	}

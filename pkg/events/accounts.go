@@ -3,7 +3,7 @@ package events
 import "time"
 
 // The queries about accounts, which only an admin may send. A change is a query and no
-// request, since it carries credentials and nothing of it may enter the log.
+// request, since it carries credentials, which may not enter the log. Its fact is AccountUpdated.
 const (
 	QueryAccounts      = "accounts"       // an empty object gives a list of Account
 	QueryAccountChange = "account-change" // AccountChange gives AccountChanged
@@ -70,6 +70,18 @@ type AccountChanged struct {
 	NATSUser string `json:"nats_user,omitempty"`
 	// Warnings name the NATS servers on which the change may not be in force yet.
 	Warnings []string `json:"warnings,omitempty"`
+}
+
+// AccountJoin is the action of an AccountUpdated about an agent that has used its token. Nobody can ask for it.
+const AccountJoin = "join"
+
+// AccountUpdated says that a user or an agent has been added, changed, given new credentials or removed.
+// It has no credential and no hash of one, and only admins see it.
+type AccountUpdated struct {
+	Action string `json:"action" jsonschema:"add, set, rotate, remove or join"`
+	// Account is as it is after the change, or as it was before its removal.
+	Account
+	By string `json:"by,omitempty" jsonschema:"the admin who asked; absent if the change came by a join token or from the stack's home"`
 }
 
 // UserReplaced says that a name goes to a new user. The secrets of the one who had it are erased, and

@@ -93,6 +93,7 @@ var eventKinds = []eventKind{
 	kind[TeamChanged](TypeTeamChanged, "team"),
 	kind[TeamRemoved](TypeTeamRemoved, "team"),
 	kind[UserReplaced](TypeUserReplaced, "user"),
+	kind[AccountUpdated](TypeAccountUpdated, "account"),
 	kind[LogRestored](TypeLogRestored, "log"),
 	kind[ReservationRequested](TypeReservationRequested, NounReservation),
 	kind[ReservationGranted](TypeReservationGranted, NounReservation),

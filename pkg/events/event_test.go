@@ -103,6 +103,7 @@ func sampleData() []any {
 		&events.ServiceCheckpointed{Service: "matcher"},
 		&events.HistoryExpired{Through: 7, Before: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)},
 		&events.FormatRaised{Format: 2},
+		&events.AccountUpdated{Action: events.AccountAdd, Account: events.Account{Name: "user-b", Kind: events.AccountUser, Team: "team-b"}, By: "user-a"},
 		&events.UserReplaced{Name: "user-b"},
 		&events.LogRestored{Taken: time.Unix(1800000000, 0).UTC()},
 		new(sampleSpec()),

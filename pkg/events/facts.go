@@ -24,6 +24,7 @@ const (
 	TypeNodeDrained         = "berth.node.drained.v1"
 	TypeNodeResumed         = "berth.node.resumed.v1"
 	TypeTeamChanged         = "berth.team.changed.v1"
+	TypeAccountUpdated      = "berth.account.updated.v1"
 	TypeUserReplaced        = "berth.user.replaced.v1"
 	TypeLogRestored         = "berth.log.restored.v1"
 	TypeTeamRemoved         = "berth.team.removed.v1"

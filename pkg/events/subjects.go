@@ -5,6 +5,9 @@ import "strings"
 // FleetTeam is the reserved team under which capacity and berth's own affairs are published.
 const FleetTeam = "fleet"
 
+// AdminsTeam is the team of the facts that only admins see. It is not a valid name, so no user can be in it.
+const AdminsTeam = "ADMINS"
+
 // NounJob is the noun of every fact about a job, its attempts and its tasks.
 const NounJob = "job"
 

@@ -20,7 +20,7 @@ import (
 
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/api"
-	"github.com/berth/berth/internal/directory"
+	"github.com/berth/berth/internal/auth"
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
@@ -39,7 +39,7 @@ type gateway struct {
 }
 
 // Run serves until ctx ends. Without a listener it serves NATS alone.
-func Run(ctx context.Context, env service.Env, output *output.Stream, users *directory.Shared, secrets *vault.Vault, listener net.Listener) error {
+func Run(ctx context.Context, env service.Env, output *output.Stream, users *auth.Store, secrets *vault.Vault, listener net.Listener) error {
 	g := &gateway{Server: &api.Server{Env: env, Output: output, Users: users, Vault: secrets, Started: time.Now()}}
 	env.Log.Read(g.noteLimits)
 	env.Monitor.OnScrape(g.measure)

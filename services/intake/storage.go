@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/internal/core/admission"
-	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -97,7 +97,7 @@ func (p *porter) failed(cause error) {
 	if cause != nil && p.env.Room != nil && p.env.Room() != nil {
 		cause = p.env.Room()
 	}
-	if !errors.Is(cause, eventlog.ErrFull) {
+	if !errors.Is(cause, streams.ErrFull) {
 		_ = p.subscription.Unsubscribe() // there may be none
 		p.subscription = nil
 	} else if p.full.Store(&cause); p.subscription == nil {

@@ -11,10 +11,10 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/berth/berth/internal/auth"
 	"github.com/berth/berth/internal/berthtest"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/natstest"
-	"github.com/berth/berth/internal/stack"
+	"github.com/berth/berth/internal/eventlog/streams"
 )
 
 // BenchmarkFailover measures from a fault to the placement of a job that was submitted after it.
@@ -57,7 +57,7 @@ func BenchmarkFailover(b *testing.B) {
 // leaderFinder returns what finds the server that leads the log, once the others have caught up with it.
 func (s *site) leaderFinder() func() *daemon {
 	login := s.home.Config()
-	login.NATSUser, login.NATSPassword = "berth.services", berthtest.Decode[stack.Accounts](s.t, s.home.Read(filepath.Join(s.home.Path, "accounts.json"))).ServicePassword
+	login.NATSUser, login.NATSPassword = "berth.services", berthtest.Decode[auth.Keys](s.t, s.home.Read(filepath.Join(s.home.Path, "accounts.json"))).ServicePassword
 	conn, err := login.Dial()
 	natstest.Must(s.t, err)
 	s.t.Cleanup(conn.Close)
@@ -67,7 +67,7 @@ func (s *site) leaderFinder() func() *daemon {
 		berthtest.Await(s.t, "a whole cluster", func() bool {
 			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 			defer cancel()
-			stream, err := js.Stream(ctx, eventlog.LogStream)
+			stream, err := js.Stream(ctx, streams.Log)
 			if err != nil {
 				return false
 			}

@@ -97,6 +97,8 @@ func describeFact(fact events.Event) (name string, details []string) {
 		return about("", d.GPU, by(d.By))
 	case *events.OfferReported:
 		return about("", fmt.Sprintf("up to %d", d.Limit))
+	case *events.AccountUpdated:
+		return about(d.Name, d.Action+" "+d.Kind, d.Team, by(d.By))
 	case *events.UserReplaced:
 		return about(d.Name, "the name goes to a new user")
 	case *events.LogRestored:

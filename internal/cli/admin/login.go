@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/auth"
 	"github.com/berth/berth/internal/cli/console"
 	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/client"
@@ -52,7 +53,7 @@ func (a *app) followOwnChange(ctx context.Context, config client.Config, change 
 func (a *app) keepOwnLogin(used client.Config, change events.AccountChange, result events.AccountChanged) {
 	home := client.Home(a.Getenv)
 	if recorded, err := client.ReadConfig(home); err == nil && recorded.Token == used.Token {
-		if err := stack.EditLogin(home, func(config *client.Config) { *config = withChange(*config, change, result.NATSUser != "") }); err != nil {
+		if err := auth.EditLogin(home, func(config *client.Config) { *config = withChange(*config, change, result.NATSUser != "") }); err != nil {
 			a.Notef("warning: this home still has the old login: %v", err)
 		}
 	}
@@ -112,13 +113,13 @@ func (a *app) login() *cobra.Command {
 					return console.Usagef("standard input has no token")
 				}
 			}
-			ticket, err := stack.ParseTicket(text)
+			ticket, err := auth.ParseTicket(text)
 			if err != nil {
 				return console.Usagef("%v", err)
 			} else if ticket.IsForAgent() {
 				return console.Usagef("that token is for berth agent --join")
 			}
-			if err := stack.LogIn(client.Home(a.Getenv), ticket); err != nil {
+			if err := auth.LogIn(client.Home(a.Getenv), ticket); err != nil {
 				return err
 			}
 			a.noteStaleVariables()

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/auth"
 	"github.com/berth/berth/internal/cli/console"
-	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -100,7 +100,7 @@ func (a *app) changeAccount(ctx context.Context, berth *client.Client, change ev
 		outside.NATSURL, outside.PublicHost = address, ""
 	}
 	// This comes first, so that new credentials are not lost to a file that cannot be read.
-	ticket, err := stack.NewTicket(outside)
+	ticket, err := auth.NewTicket(outside)
 	if err != nil {
 		return err
 	}
@@ -124,7 +124,7 @@ func (a *app) changeAccount(ctx context.Context, berth *client.Client, change ev
 	return a.Result(result, func() { a.printChange(result, change, ticket.IsLocal(), own) })
 }
 
-func (r *changedAccount) present(ticket stack.Ticket, change events.AccountChange) {
+func (r *changedAccount) present(ticket auth.Ticket, change events.AccountChange) {
 	login := &ticket.Config
 	if r.NATSUser != "" {
 		login.NATSUser, login.NATSPassword = r.NATSUser, change.Password

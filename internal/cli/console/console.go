@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth/berth/internal/stack"
+	"github.com/berth/berth/internal/auth"
 	"github.com/berth/berth/pkg/client"
 )
 
@@ -78,7 +78,7 @@ func (a *App) keepTeam(old client.Config, team string) {
 	a.Notef("%s is in the team %s, not %s", old.User, team, old.Team)
 	home := client.Home(a.Getenv)
 	if kept, err := client.ReadConfig(home); err == nil && kept.Token == old.Token && kept.User == old.User && kept.Team != team {
-		_ = stack.EditLogin(home, func(config *client.Config) { config.Team = team }) // otherwise the next command asks again
+		_ = auth.EditLogin(home, func(config *client.Config) { config.Team = team }) // otherwise the next command asks again
 	}
 }
 

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/backup"
 	"github.com/berth/berth/internal/cli/console"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/pkg/client"
 )
@@ -47,7 +47,7 @@ may have run since are paused. Users and agents stay as the home last knew them.
 	homeOnly, run := command.Flags().Bool("home-only", false, "restore only the credentials and the settings, for berth init"), a.asServices(command)
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		// First, since the settings in the backup may name the server.
-		summary, err := stack.RestoreHome(client.Home(a.Getenv), args[0])
+		summary, err := backup.RestoreHome(client.Home(a.Getenv), args[0])
 		if err != nil {
 			return err
 		} else if *homeOnly {
@@ -59,15 +59,15 @@ may have run since are paused. Users and agents stay as the home last knew them.
 				return err
 			}
 			return a.Result(struct {
-				eventlog.Summary
-				stack.Restored
+				backup.Summary
+				backup.Restored
 			}{summary, restored}, func() { a.printRestored(summary, restored) })
 		})
 	}
 	return command
 }
 
-func (a *app) printRestored(summary eventlog.Summary, restored stack.Restored) {
+func (a *app) printRestored(summary backup.Summary, restored backup.Restored) {
 	a.Printf("restored %d jobs, as of fact %d at %s; start berth now", summary.Jobs, summary.Sequence, console.LocalTime(summary.Taken))
 	a.Printf("Jobs, secrets, reservations, teams' settings and drains are back at that time, and later jobs are forgotten.")
 	a.printRestoredJobs("These may have run since, so they are paused until berth resume or berth cancel:", restored.Paused)
@@ -80,7 +80,7 @@ func (a *app) printRestored(summary eventlog.Summary, restored stack.Restored) {
 	a.PrintAccounts(restored.Accounts...)
 }
 
-func (a *app) printRestoredJobs(heading string, jobs []stack.RestoredJob) {
+func (a *app) printRestoredJobs(heading string, jobs []backup.RestoredJob) {
 	const most = 50
 	if len(jobs) == 0 {
 		return

@@ -7,9 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/auth"
+	"github.com/berth/berth/internal/auth/certs"
 	"github.com/berth/berth/internal/cli/console"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/natsserver"
 	"github.com/berth/berth/internal/stack"
+	"github.com/berth/berth/internal/telemetry"
 	"github.com/berth/berth/pkg/client"
 )
 
@@ -36,11 +40,11 @@ Running init again keeps the credentials.`,
 	agents := flags.StringArray("agent", nil, "give an agent an account: its --name and its BERTH_HOME, as `NAME=FOLDER`")
 	command.RunE = func(*cobra.Command, []string) (err error) {
 		if len(*servers) > 0 {
-			options.Cluster, err = stack.PlanCluster(*servers, options.ServerConfig)
+			options.Cluster, err = natsserver.PlanCluster(*servers, options.ServerConfig)
 			if err != nil {
 				return console.Usagef("%v", err)
 			}
-			options.NATSURL = cmp.Or(options.NATSURL, stack.ClusterURLs(options.Cluster))
+			options.NATSURL = cmp.Or(options.NATSURL, natsserver.URLs(options.Cluster))
 		}
 		if options.NATSURL == "" || options.ServerConfig == "" {
 			return console.Usagef("give --server-config, and either --nats or a --server for each server of a cluster")
@@ -95,7 +99,7 @@ It rewrites the file of accounts that those settings include, has the server rel
 	return command
 }
 
-func tlsFlags(command *cobra.Command, options *stack.TLSOptions) {
+func tlsFlags(command *cobra.Command, options *certs.Options) {
 	flags := command.Flags()
 	flags.BoolVar(&options.Generate, "tls", false, "use TLS, with a certificate from an authority that berth keeps in BERTH_HOME")
 	flags.StringVar(&options.Cert, "tls-cert", "", "use TLS, with the certificate in this `file`")
@@ -106,11 +110,11 @@ func tlsFlags(command *cobra.Command, options *stack.TLSOptions) {
 }
 
 // readJoin reads --join, which also settles --name.
-func readJoin(token string, name *string) (*stack.Ticket, error) {
+func readJoin(token string, name *string) (*auth.Ticket, error) {
 	if token == "" {
 		return nil, nil
 	}
-	ticket, err := stack.ParseTicket(token)
+	ticket, err := auth.ParseTicket(token)
 	*name = cmp.Or(*name, ticket.Agent)
 	switch {
 	case err != nil:
@@ -140,7 +144,7 @@ stands by, and has read the log to its end. An agent is well if its nodes have j
 			if err := checkAddress("the argument", address); err != nil {
 				return err
 			}
-			if err := stack.CheckHealth(command.Context(), address); err != nil {
+			if err := telemetry.CheckHealth(command.Context(), address); err != nil {
 				return err
 			}
 			return a.Result(map[string]string{"status": "well"}, func() { a.Printf("well") })

@@ -14,8 +14,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/auth/certs"
 	"github.com/berth/berth/internal/cli/console"
 	"github.com/berth/berth/internal/stack"
+	"github.com/berth/berth/internal/support/netaddr"
 	"github.com/berth/berth/internal/telemetry"
 	"github.com/berth/berth/pkg/client"
 )
@@ -63,7 +65,7 @@ func (a *app) announce(what string, config client.Config) {
 
 // checkAddress makes a slip in an address bad usage, before anything has started.
 func checkAddress(flag, address string) error {
-	if _, _, err := stack.SplitAddress(flag, address); err != nil && address != "" {
+	if _, _, err := netaddr.Split(flag, address); err != nil && address != "" {
 		return console.Usagef("%v", err)
 	}
 	return nil
@@ -135,7 +137,7 @@ instance of a service stands by.`,
 	}
 	http := command.Flags().String("http", "", "the gateway's `address` for HTTP (default: a free port on loopback)")
 	health := healthFlag(command)
-	var tls stack.TLSOptions
+	var tls certs.Options
 	tlsFlags(command, &tls)
 	a.untilStopped(command, func(ctx context.Context, process stack.Process, names []string) error {
 		if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(stack.Services(), name) }) {

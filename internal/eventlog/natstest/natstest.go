@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/streams"
 )
 
 // Patience bounds every wait. Only a failing test reaches it.
@@ -43,7 +44,7 @@ func Start(t testing.TB) *Server {
 func (s *Server) start() {
 	s.t.Helper()
 	running, err := server.NewServer(&server.Options{
-		Host: "127.0.0.1", Port: s.port, NoSigs: true, NoLog: true, MaxPayload: eventlog.MaxPayload,
+		Host: "127.0.0.1", Port: s.port, NoSigs: true, NoLog: true, MaxPayload: streams.MaxPayload,
 		JetStream: true, StoreDir: s.Store, JetStreamMaxStore: 1 << 40, JetStreamMaxMemory: 1 << 30,
 	})
 	Must(s.t, err)

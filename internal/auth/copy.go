@@ -1,0 +1,44 @@
+package auth
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"time"
+
+	"github.com/berth/berth/internal/support/disk"
+)
+
+// Copy is the home's copy of the directory. The embedded server starts with it, since the bucket is inside that
+// server. A restore prefers it to an older backup, so that nobody who has been revoked gets back in.
+type Copy struct {
+	// Directory is nil if the home has no copy.
+	Directory *Directory
+	// At is when the directory became like this.
+	At time.Time
+}
+
+func copyPath(home string) string { return filepath.Join(home, "directory.json") }
+
+// ReadCopy reads directory.json.
+func ReadCopy(home string) (Copy, error) {
+	info, err := os.Stat(copyPath(home))
+	if errors.Is(err, fs.ErrNotExist) {
+		return Copy{}, nil
+	}
+	if err != nil {
+		return Copy{}, err
+	}
+	copied := Copy{Directory: &Directory{}, At: info.ModTime().UTC()}
+	return copied, disk.Read(copyPath(home), copied.Directory)
+}
+
+// saveCopy leaves alone a file that is up to date, since its time stands for that of the last change.
+func saveCopy(home string, current *Directory) error {
+	if copied, err := ReadCopy(home); err == nil && reflect.DeepEqual(copied.Directory, current) {
+		return nil
+	}
+	return disk.Write(copyPath(home), current)
+}

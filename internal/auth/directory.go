@@ -1,0 +1,147 @@
+package auth
+
+import (
+	"slices"
+	"time"
+
+	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
+)
+
+// directoryVersion is the format of a stored directory.
+const directoryVersion = 1
+
+// Directory is all the users and the agents. It is stored as one value, so that a rule about all of it,
+// such as keeping an admin, holds under concurrent changes.
+type Directory struct {
+	Version int     `json:"version"`
+	Users   []User  `json:"users"`
+	Agents  []Agent `json:"agents"`
+	// Imported has a digest of each login of an accounts.json that has been added, so
+	// that one which is revoked does not come back from there.
+	Imported []string `json:"imported,omitempty"`
+	// Removed is the names of former users.
+	Removed []string `json:"removed,omitempty"`
+}
+
+// User is one person. The name is also the NATS user.
+type User struct {
+	Name         string `json:"name"`
+	Team         string `json:"team"`
+	Admin        bool   `json:"admin,omitempty"`
+	PasswordHash string `json:"password_hash"`
+	TokenDigest  string `json:"token_digest,omitempty"`
+	// Since is when the user got this password.
+	Since time.Time `json:"since"`
+	// Added tells the user from an earlier one of the same name.
+	Added time.Time `json:"added,omitzero"`
+}
+
+// Agent is an agent, or before it has an ID the invitation to become one.
+type Agent struct {
+	Name string `json:"name"`
+	ID   string `json:"id,omitempty"`
+	// Owner is the user whose plain processes it runs if it is not root.
+	Owner string `json:"owner,omitempty"`
+	// OwnNodeOnly keeps it to the node of its name. Otherwise it may offer a simulated fleet.
+	OwnNodeOnly bool `json:"own_node_only,omitempty"`
+	// PasswordHash is empty once it is revoked. The entry stays, so that no other agent takes its ID.
+	PasswordHash string `json:"password_hash,omitempty"`
+	// Invitation is the ID of the invitation, if it has had one.
+	Invitation string `json:"invitation,omitempty"`
+	// Since is when the agent got this password.
+	Since time.Time `json:"since"`
+}
+
+// BuiltInAgent is the name of the agent inside berth up. No node can have it.
+const BuiltInAgent = "_up"
+
+// InvitationPrefix begins the NATS user of an invitation.
+const InvitationPrefix = "join."
+
+// Revoked reports whether the agent can no longer log in.
+func (a Agent) Revoked() bool { return a.PasswordHash == "" }
+
+// NATSUser is the name under which the agent logs in.
+func (a Agent) NATSUser() string {
+	if a.ID == "" {
+		return InvitationPrefix + a.Invitation
+	}
+	return "agent." + a.ID
+}
+
+func (u User) caller() state.Caller { return state.Caller{Team: u.Team, User: u.Name, Admin: u.Admin} }
+
+// User returns the user of a name, or nil.
+func (d *Directory) User(name string) *User {
+	return find(d.Users, func(user User) bool { return user.Name == name })
+}
+
+// Agent returns the agent with an ID, or nil if there is none or it is revoked.
+func (d *Directory) Agent(id string) *Agent {
+	return find(d.Agents, func(agent Agent) bool { return id != "" && agent.ID == id && !agent.Revoked() })
+}
+
+func find[Entry any](entries []Entry, wanted func(Entry) bool) *Entry {
+	i := slices.IndexFunc(entries, wanted)
+	if i < 0 {
+		return nil
+	}
+	return &entries[i]
+}
+
+// Accounts lists who can log in, users first, without credentials.
+func (d *Directory) Accounts() []events.Account {
+	accounts := []events.Account{}
+	for _, login := range d.logins() {
+		accounts = append(accounts, login.account)
+	}
+	return accounts
+}
+
+func (u User) account() events.Account {
+	return events.Account{Name: u.Name, Kind: events.AccountUser, Team: u.Team, Admin: u.Admin, Since: u.Since}
+}
+
+func (a Agent) account() events.Account {
+	account := events.Account{Name: a.Name, Kind: events.AccountAgent, ID: a.ID, Owner: a.Owner, Since: a.Since}
+	if a.OwnNodeOnly {
+		account.Node = a.Name
+	}
+	if a.ID == "" {
+		account.JoinBy = a.Since.Add(invitationLife)
+	}
+	return account
+}
+
+// CheckAdmin refuses a caller who is no admin in this version of the directory.
+func (d *Directory) CheckAdmin(caller state.Caller) error {
+	user := d.User(caller.User)
+	if user == nil || !user.Admin || user.Team != caller.Team {
+		return refuse(events.CodeForbidden, "only an admin can see or change the users and the agents")
+	}
+	return nil
+}
+
+// Apply makes a change. After an error, which is an *events.Refusal, the directory must not be stored.
+func (d *Directory) Apply(change events.AccountChange, now time.Time) (events.AccountChanged, error) {
+	switch change.Action {
+	case events.AccountAdd, events.AccountSet, events.AccountRotate, events.AccountRemove:
+	default:
+		const unknown = "the action %.40q is none of add, set, rotate and remove"
+		return events.AccountChanged{}, refuse(events.CodeInvalid, unknown, change.Action)
+	}
+	if change.Agent {
+		agent, err := d.changeAgent(change, now)
+		return events.AccountChanged{Account: agent.account(), NATSUser: agent.NATSUser()}, err
+	}
+	user, err := d.changeUser(change, now)
+	if err == nil && !slices.ContainsFunc(d.Users, func(user User) bool { return user.Admin }) {
+		err = refuse(events.CodeInUse, "%s is the last admin; make another first", change.Name)
+	}
+	return events.AccountChanged{Account: user.account(), NATSUser: user.Name}, err
+}
+
+func refuse(code events.Code, format string, args ...any) error {
+	return state.Caller{}.Refuse(code, format, args...)
+}

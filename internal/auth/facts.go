@@ -1,0 +1,195 @@
+package auth
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v7"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/eventlog/streams"
+	"github.com/berth/berth/internal/support/retry"
+	"github.com/berth/berth/pkg/events"
+)
+
+// A change of the directory becomes a fact by way of an outbox, since the bucket and the log cannot be written
+// together:
+//
+//  1. Change stores the directory and its new outbox entries as one value.
+//  2. Any process that follows the directory appends the entries to the log, in order.
+//  3. It then removes them from the outbox.
+//
+// A crash after step 1 leaves the entries to the next process. After step 2, the log's newest fact about an
+// account shows which entries it has already. So each is stored once.
+
+// factSource is the source of the facts about accounts.
+const factSource = "accounts"
+
+const publishRetryPause = time.Second
+
+// outboxEntry is a fact that waits for the log.
+type outboxEntry struct {
+	ID   string                `json:"id"`
+	Time time.Time             `json:"time"`
+	Data events.AccountUpdated `json:"data"`
+}
+
+func (r *record) addToOutbox(updates []events.AccountUpdated, by string) {
+	for _, update := range updates {
+		update.By = by
+		r.Outbox = append(r.Outbox, outboxEntry{ID: rand.Text(), Time: time.Now().UTC(), Data: update})
+	}
+}
+
+// entriesAfter returns the outbox entries that follow the one with an ID, or all if none has it.
+func (r *record) entriesAfter(id string) []outboxEntry {
+	last := slices.IndexFunc(r.Outbox, func(entry outboxEntry) bool { return entry.ID == id })
+	return r.Outbox[last+1:]
+}
+
+// PublishChanges moves changes from the outbox to the log until ctx ends. Any number of processes may run it.
+// A log that is full or not there yet delays the facts, and never the changes themselves.
+func (s *Store) PublishChanges(ctx context.Context, logger *slog.Logger) {
+	for ctx.Err() == nil {
+		current := s.cache.Load()
+		if current.hasOutbox {
+			var warning sync.Once
+			warn := backoff.WithNotify(func(err error, _ time.Duration) {
+				expected := errors.Is(err, eventlog.ErrDeposed) || errors.Is(err, jetstream.ErrStreamNotFound)
+				if !expected && !streams.IsTransient(s.conn, err) {
+					warning.Do(func() { logger.Warn("a change of accounts is not in the log yet", "cause", err) })
+				}
+			})
+			publish := func() error { return s.publishOutbox(ctx) }
+			_ = retry.Do(ctx, retry.Always, publishRetryPause, publish, warn) // only ctx ends it
+		}
+		select {
+		case <-current.outdated:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (s *Store) publishOutbox(ctx context.Context) error {
+	newestID, err := s.appendOutbox(ctx)
+	if err != nil {
+		return err
+	}
+	_, err = s.update(ctx, func(r *record) error {
+		r.Outbox = r.entriesAfter(newestID)
+		return nil
+	})
+	return err
+}
+
+// appendOutbox gives the log the entries that it lacks, and returns the ID of the newest that it then has.
+func (s *Store) appendOutbox(ctx context.Context) (newestID string, err error) {
+	// The writer is opened before the outbox is read. If another process appends after that, this write fails.
+	writer, err := eventlog.OpenConditional(ctx, s.conn, factSource)
+	if err != nil {
+		return "", err
+	}
+	stored, _, err := s.read(ctx)
+	if err != nil {
+		return "", err
+	}
+	r, err := decode(stored)
+	if err != nil {
+		return "", err
+	}
+	var facts []events.Event
+	for _, entry := range r.entriesAfter(writer.NewestID()) {
+		facts = append(facts, events.Event{
+			ID:          entry.ID,
+			CausationID: entry.ID,
+			Time:        entry.Time,
+			Team:        events.AdminsTeam,
+			Subject:     entry.Data.Name,
+			Data:        &entry.Data,
+		})
+	}
+	err = writer.Append(ctx, facts)
+	return writer.NewestID(), err
+}
+
+// login is a user or an agent who can log in, in a form in which two versions of the directory can be compared.
+type login struct {
+	account events.Account
+	// identity stays the same through any change but a removal, or an agent's rotation.
+	identity string
+	hashes   string
+}
+
+func (d *Directory) logins() (logins []login) {
+	for _, user := range d.Users {
+		identity := fmt.Sprint("user ", user.Name, " ", user.Added.UnixNano())
+		logins = append(logins, login{user.account(), identity, user.PasswordHash + user.TokenDigest})
+	}
+	for _, agent := range d.Agents {
+		if !agent.Revoked() {
+			identity := "agent " + cmp.Or(agent.Invitation, agent.ID)
+			logins = append(logins, login{agent.account(), identity, agent.PasswordHash})
+		}
+	}
+	return logins
+}
+
+// compareLogins says what has changed, removals first. Facts come from this comparison and not from the edits,
+// so that no way of changing the directory can leave one out.
+func compareLogins(before, after []login) []events.AccountUpdated {
+	former := map[string]login{}
+	for _, l := range before {
+		former[l.identity] = l
+	}
+	gone := slices.DeleteFunc(slices.Clone(before), isAmong(after))
+
+	var removals, others []events.AccountUpdated
+	for _, l := range after {
+		old, existed := former[l.identity]
+		update := events.AccountUpdated{Account: l.account}
+		switch {
+		case !existed:
+			// An agent is rotated by revoking it and inviting another of its name.
+			goneBefore := len(gone)
+			gone = slices.DeleteFunc(gone, l.isSameAgent)
+			update.Action = events.AccountAdd
+			if len(gone) < goneBefore {
+				update.Action = events.AccountRotate
+			}
+		case old.account.ID != l.account.ID:
+			update.Action = events.AccountJoin
+		case old.hashes != l.hashes:
+			update.Action = events.AccountRotate
+		case old.account != l.account:
+			update.Action = events.AccountSet
+		default:
+			continue
+		}
+		others = append(others, update)
+	}
+	for _, l := range gone {
+		removals = append(removals, events.AccountUpdated{Action: events.AccountRemove, Account: l.account})
+	}
+	return append(removals, others...)
+}
+
+func isAmong(logins []login) func(login) bool {
+	identities := map[string]bool{}
+	for _, l := range logins {
+		identities[l.identity] = true
+	}
+	return func(l login) bool { return identities[l.identity] }
+}
+
+func (l login) isSameAgent(other login) bool {
+	areAgents := l.account.Kind == events.AccountAgent && other.account.Kind == events.AccountAgent
+	return areAgents && l.account.Name == other.account.Name
+}

@@ -1,0 +1,24 @@
+package eventlog
+
+import (
+	"context"
+
+	"github.com/berth/berth/internal/eventlog/streams"
+)
+
+// Lag returns how many stored facts the fold has yet to take in.
+func (l *Log) Lag(ctx context.Context) (uint64, error) {
+	stored, err := l.stored(ctx)
+	return stored.LastSeq - min(stored.LastSeq, l.Sequence()), err
+}
+
+// StreamBytes returns what each of berth's streams takes on a server. It leaves out any that does not answer.
+func (l *Log) StreamBytes(ctx context.Context) map[string]uint64 {
+	sizes := map[string]uint64{}
+	for _, name := range []string{streams.Log, streams.Output, streams.Snapshots} {
+		if stream, err := l.js.Stream(ctx, name); err == nil {
+			sizes[name] = stream.CachedInfo().State.Bytes
+		}
+	}
+	return sizes
+}

@@ -1,0 +1,22 @@
+//go:build unfenced
+
+package eventlog
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/berth/berth/internal/eventlog/streams"
+	"github.com/berth/berth/pkg/events"
+)
+
+// AppendUnfenced stores facts as one batch, whoever else writes. Only the benchmark that fills a log with copies
+// of facts needs it, so a release does not have it.
+func AppendUnfenced(ctx context.Context, conn *nats.Conn, facts []events.Event) error {
+	messages, err := messagesOf(facts)
+	if err == nil {
+		_, err = streams.CommitBatch(ctx, conn, messages)
+	}
+	return err
+}

@@ -1,0 +1,72 @@
+package natsserver
+
+import (
+	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/internal/auth"
+	"github.com/berth/berth/pkg/events"
+)
+
+// servicesAccount is the NATS account of the services. Only it has JetStream.
+const servicesAccount = "BERTH"
+
+// account is a NATS account with one user. It imports only that user's subjects from the services' account.
+// So a subject proves who is calling, and nobody can read another's replies or forge a fact. Permissions within
+// one shared account cannot do that, since reply subjects escape them.
+type account struct {
+	// name determines the imports: a user whose rights change gets an account of another name.
+	name         string
+	user         string
+	passwordHash string
+	// sends is the subjects on which the user can reach the services, and hears those that reach the user.
+	sends, hears []string
+}
+
+func accountsOf(d *auth.Directory) (accounts []account) {
+	for _, user := range d.Users {
+		accounts = append(accounts, userAccount(user))
+	}
+	for _, agent := range d.Agents {
+		if !agent.Revoked() {
+			accounts = append(accounts, agentAccount(agent))
+		}
+	}
+	return accounts
+}
+
+func userAccount(user auth.User) account {
+	a := account{
+		name:         "MEMBER_" + user.Name + "_OF_" + user.Team,
+		user:         user.Name,
+		passwordHash: user.PasswordHash,
+		sends: []string{
+			events.RequestSubject(user.Team, user.Name),
+			events.QuerySubject(user.Team, user.Name, "*"),
+			events.TeamSubject(user.Name),
+			wire.EnrolSubject(user.Team, user.Name),
+		},
+		hears: []string{"berth.event." + user.Team + ".>", "berth.event." + events.FleetTeam + ".>"},
+	}
+	if user.Admin {
+		a.name = "ADMIN_" + user.Name + "_OF_" + user.Team
+		a.hears = []string{"berth.event.>"}
+	}
+	return a
+}
+
+func agentAccount(agent auth.Agent) account {
+	a := account{user: agent.NATSUser(), passwordHash: agent.PasswordHash}
+	if agent.ID == "" {
+		a.name = "JOIN_" + agent.Invitation
+		a.sends = []string{wire.JoinSubject(agent.Invitation)}
+		return a
+	}
+	a.name = "AGENT_" + agent.ID
+	a.sends = []string{"berth.agent." + agent.ID + ".>"}
+	a.hears = []string{"berth.order." + agent.ID + ".>"}
+	return a
+}
+
+// sameLogin reports whether a connection that was made under one account may stay open under the other.
+func (a account) sameLogin(other account) bool {
+	return a.passwordHash == other.passwordHash && a.name == other.name
+}
