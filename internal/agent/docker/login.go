@@ -1,8 +1,10 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"os/exec"
 	"time"
 
 	"github.com/docker/cli/cli/config"
@@ -22,6 +24,10 @@ func findLogin(ctx context.Context, folder, host string) (registry.AuthConfig, e
 	if err != nil {
 		return registry.AuthConfig{}, err
 	}
+	if host == "docker.io" {
+		host = "https://index.docker.io/v1/" // as docker login names it
+	}
+	helper := "docker-credential-" + cmp.Or(file.CredentialHelpers[host], file.CredentialsStore)
 	logins := make(chan types.AuthConfig, 1)
 	go func() {
 		defer close(logins)
@@ -37,7 +43,8 @@ func findLogin(ctx context.Context, folder, host string) (registry.AuthConfig, e
 	select {
 	case login, answered := <-logins:
 		if !answered { // What it printed is left out, since the message goes into the log.
-			return registry.AuthConfig{}, errors.New("its docker-credential helper has failed")
+			_, missing := exec.LookPath(helper)
+			return registry.AuthConfig{}, cmp.Or(missing, errors.New(helper+" has failed"))
 		} else if !hasSecret(login) {
 			return registry.AuthConfig{}, nil
 		}
@@ -48,7 +55,7 @@ func findLogin(ctx context.Context, folder, host string) (registry.AuthConfig, e
 			ServerAddress: login.ServerAddress,
 		}, nil
 	case <-time.After(helperTimeout):
-		return registry.AuthConfig{}, errors.New("its docker-credential helper does not answer")
+		return registry.AuthConfig{}, errors.New(helper + " does not answer")
 	case <-ctx.Done():
 		return registry.AuthConfig{}, ctx.Err()
 	}
