@@ -1,4 +1,3 @@
-// Package backend is what the probe and the launcher need of a place where jobs run.
 package backend
 
 import (
@@ -17,18 +16,18 @@ type Prober interface {
 	Probe(ctx context.Context, registry Registry, ready func()) error
 }
 
-// Registry is the probe service, as a prober sees it. It is safe for concurrent use.
+// Registry is the probe service as a Prober sees it. It is safe for concurrent use.
 type Registry interface {
-	// Heard notes that a source of nodes is alive. It returns whether the report with this
-	// revision still stands, and how often the source should make itself heard.
+	// Heard records a heartbeat from a source of nodes. It returns whether the log still has the report with
+	// this revision, and how often the source should send heartbeats.
 	Heard(source, revision string) (current bool, every time.Duration)
-	// Grant says for how long a source that has just been heard will not be lost.
+	// Grant returns the lease for a source that has just sent a heartbeat: for so long it will not be lost.
 	Grant() lease.Grant
-	// Report replaces all the nodes of a source, and returns once that is in the log. The
-	// complaints say which nodes were not taken. After an error, Probe must return.
+	// Report replaces all the nodes of a source, and returns once that is in the log. There is a complaint for
+	// each node that was refused. After an error, Probe must return.
 	Report(ctx context.Context, source, revision string, nodes []events.Node) (complaints []string, err error)
-	// Amend is Report for a source that is a whole backend, and knows what has changed. While
-	// Heard says that the revision does not stand, the next change must be a whole one.
+	// Amend is Report for a source that is a whole backend, and sends only what has changed. If Heard says
+	// that the revision is not current, the next change must be a whole one.
 	Amend(ctx context.Context, source, revision string, change capacity.Change) (complaints []string, err error)
 }
 
@@ -36,16 +35,16 @@ type Registry interface {
 type Runner interface {
 	// Name is the backend's name in placements.
 	Name() string
-	// Open begins a launcher's term, which lasts until ctx ends. Observations go to observe,
-	// which does not block; repeating one does no harm.
+	// Open begins a launcher's term, which lasts until ctx ends. The session passes what it sees to observe,
+	// which does not block. Repeating an update does no harm.
 	Open(ctx context.Context, takeover uint64, observe func(Update)) (Session, error)
 }
 
-// Session is a runner during one term.
+// Session is a Runner during one term of a launcher.
 type Session interface {
-	// Sync says what has changed as of a sequence of the log, and does not block. The first
-	// call lists every attempt that should exist, so anything else is a leftover. An attempt
-	// that has ended is listed once more with no goals.
+	// Sync passes on the attempts that have changed as of a sequence of the log, and must not block. The first
+	// call lists every attempt that should exist, so anything else on the backend is left over and must be
+	// removed. An attempt that has ended is listed once more, with no goals.
 	Sync(sequence uint64, attempts []Attempt)
 }
 

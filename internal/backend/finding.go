@@ -25,10 +25,12 @@ type Finding struct {
 	Message string `json:"message"`
 }
 
-// Findings is what has been found so far.
+// Findings is the result of berth doctor.
 type Findings []Finding
 
 // Add notes a finding.
 func (fs *Findings) Add(severity Severity, check, subject, format string, args ...any) {
-	*fs = append(*fs, Finding{Severity: severity, Check: check, Subject: subject, Message: fmt.Sprintf(format, args...)})
+	*fs = append(*fs, Finding{
+		Severity: severity, Check: check, Subject: subject, Message: fmt.Sprintf(format, args...),
+	})
 }

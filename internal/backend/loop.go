@@ -35,8 +35,8 @@ func (o *Outage) Note(logger *slog.Logger, message string, err error) (recovered
 	if err == nil {
 		recovered = o.Ongoing()
 		o.last = ""
-	} else if text := err.Error(); text != o.last {
-		o.last = text
+	} else if o.last != err.Error() {
+		o.last = err.Error()
 		logger.Warn(message, "cause", err)
 	}
 	return recovered

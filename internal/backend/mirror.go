@@ -2,7 +2,7 @@ package backend
 
 import "context"
 
-// Mirror shows berth's reservations on a backend that others use too, so that they keep off.
+// Mirror marks berth's reservations on a backend that others use too, so that their work stays off those nodes.
 type Mirror interface {
 	// Reflect marks exactly these nodes as reserved, and no others. It is called whenever they
 	// change, again after an error, and every so often to repair what has drifted.

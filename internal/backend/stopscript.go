@@ -3,7 +3,7 @@ package backend
 // StopScript defines shell functions that stop a task as signals.Stop does on a host, for a container
 // that no agent watches. berth_term TASK TIMER sends SIGTERM to the outermost programs that handle it,
 // and to the other processes once those or the process TIMER have ended. It sends nothing and fails if
-// there is no such program, or no way to tell. Its variables are prefixed so as to spare the job's.
+// there is no such program, or no way to tell. Its variables are prefixed so that they cannot clash with the job's.
 //
 // In the mask of caught signals, 0x4000 is SIGTERM, and 0x2000000 is SIGVTALRM, which shows that bash
 // catches it only for a trap on EXIT.

@@ -71,7 +71,9 @@ func acceptKindKeys(kinds []Kind) document.Extension {
 	}
 }
 
-func (kinds kindsByName) checkBackends(ps *document.Problems, backends []Backend, typed document.Positions, folder string) {
+func (kinds kindsByName) checkBackends(
+	ps *document.Problems, backends []Backend, typed document.Positions, folder string,
+) {
 	taken := map[string]bool{}
 	for i := range backends {
 		backend := &backends[i]
@@ -99,11 +101,13 @@ func (kinds kindsByName) checkBackends(ps *document.Problems, backends []Backend
 // suggest returns the kind that a name is a typo for, or else all the kinds that can be declared.
 func (kinds kindsByName) suggest(typed string) string {
 	names := slices.Sorted(maps.Keys(kinds))
-	if nearest := document.Nearest(typed, names); nearest != "" {
+	nearest := document.Nearest(typed, names)
+	if nearest != "" {
 		return nearest
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return name == events.HostsBackend })
-	if last := len(names) - 1; last > 0 {
+	last := len(names) - 1
+	if last > 0 {
 		return strings.Join(names[:last], ", ") + " or " + names[last]
 	}
 	return strings.Join(names, "")
@@ -136,7 +140,9 @@ func (kinds kindsByName) checkName(ps *document.Problems, field string, backend 
 }
 
 // checkForeignKeys refuses each key that belongs only to other kinds.
-func (kinds kindsByName) checkForeignKeys(ps *document.Problems, field string, backend *Backend, typed document.Positions) {
+func (kinds kindsByName) checkForeignKeys(
+	ps *document.Problems, field string, backend *Backend, typed document.Positions,
+) {
 	judged := document.Keys(backend.Settings)
 	for _, other := range slices.Sorted(maps.Keys(kinds)) {
 		for _, key := range document.Keys(kinds[other].NewSettings()) {
@@ -149,7 +155,9 @@ func (kinds kindsByName) checkForeignKeys(ps *document.Problems, field string, b
 	}
 }
 
-func (kinds kindsByName) checkVolumes(ps *document.Problems, volumes map[string]map[string]events.Volume, backends []Backend) {
+func (kinds kindsByName) checkVolumes(
+	ps *document.Problems, volumes map[string]map[string]events.Volume, backends []Backend,
+) {
 	kindOf := map[string]string{events.HostsBackend: events.HostsBackend}
 	for _, backend := range backends {
 		kindOf[backend.Name] = backend.Kind
@@ -163,10 +171,15 @@ func (kinds kindsByName) checkVolumes(ps *document.Problems, volumes map[string]
 			field := "volumes." + name + "." + backend
 			if kindOf[backend] == "" {
 				ps.Add(field, "there is no backend %s; name hosts, or one of backends", backend)
-			} else if check := kinds[kindOf[backend]].CheckVolume; check != nil {
-				if fault := check(volumes[name][backend]); fault != "" {
-					ps.Add(field, "%s", fault)
-				}
+				continue
+			}
+			check := kinds[kindOf[backend]].CheckVolume
+			if check == nil {
+				continue // the kind is unknown, which is a problem of its own
+			}
+			fault := check(volumes[name][backend])
+			if fault != "" {
+				ps.Add(field, "%s", fault)
 			}
 		}
 	}

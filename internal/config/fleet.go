@@ -71,7 +71,8 @@ func ReadFleet(name string, data []byte) ([]events.Node, error) {
 		count := countOf(declared.Count)
 		devices += count * declared.devices()
 		if len(nodes)+count > maxFleetNodes || devices > maxFleetGPUs {
-			ps.Add(document.Child(field, "count"), "the fleet is too large; keep it to %d nodes and %d GPUs", maxFleetNodes, maxFleetGPUs)
+			ps.Add(document.Child(field, "count"), "the fleet is too large; keep it to %d nodes and %d GPUs",
+				maxFleetNodes, maxFleetGPUs)
 			break
 		}
 		for _, name := range declared.names() {
@@ -92,9 +93,10 @@ func ReadFleet(name string, data []byte) ([]events.Node, error) {
 func countOf(count *int) int { return *cmp.Or(count, new(1)) }
 
 func (n *FleetNode) check(ps *document.Problems, field string) {
+	const longest = jobspec.MaxNameBytes - len("-200000")
 	if n.Name == "" {
 		ps.Add(field, "the node has no name; add one")
-	} else if longest := jobspec.MaxNameBytes - len("-200000"); len(n.Name) > longest {
+	} else if len(n.Name) > longest {
 		ps.Add(document.Child(field, "name"), "this is %d bytes long; shorten it to %d", len(n.Name), longest)
 	} else if !jobspec.ValidNodeName(n.Name) {
 		ps.Add(document.Child(field, "name"), "%q cannot name a node; use letters, digits, ., _ and -", n.Name)
@@ -113,21 +115,26 @@ func (n *FleetNode) check(ps *document.Problems, field string) {
 	for i, gpu := range n.GPUs {
 		gpuField := document.Element(document.Child(field, "gpus"), i)
 		jobspec.CheckLabel(ps, document.Child(gpuField, "name"), gpu.Name)
-		if model, count := jobspec.CountInName(gpu.Name); count > 0 {
-			ps.Add(document.Child(gpuField, "name"), "%q has a count in the model's name; write {name: %s, count: %d}", gpu.Name, model, count)
+		model, count := jobspec.CountInName(gpu.Name)
+		if count > 0 {
+			ps.Add(document.Child(gpuField, "name"), "%q has a count in the model's name; write {name: %s, count: %d}",
+				gpu.Name, model, count)
 		} else if gpu.Name == "" {
 			ps.Add(gpuField, "the GPU has no name; add one, like name: H100")
 		} else if gpumodel.Identify(gpumodel.SourceUser, gpu.Name).Model == "" {
-			ps.Add(document.Child(gpuField, "name"), "%q names no GPU model; write it like NVIDIA H100 80GB HBM3, or H100", gpu.Name)
+			ps.Add(document.Child(gpuField, "name"),
+				"%q names no GPU model; write it like NVIDIA H100 80GB HBM3, or H100", gpu.Name)
 		}
 		jobspec.CheckRange(ps, document.Child(gpuField, "count"), countOf(gpu.Count), 0, jobspec.MaxGPUsPerNode)
 		jobspec.CheckRange(ps, document.Child(gpuField, "linked"), gpu.Linked, 0, max(0, countOf(gpu.Count)))
 		if gpu.VRAM > 0 && (gpu.VRAM < events.MB || gpu.VRAM > events.PB) {
-			ps.Add(document.Child(gpuField, "vram"), "%s cannot be the size of a GPU; write it like 81559MiB or 80GB", gpu.VRAM)
+			ps.Add(document.Child(gpuField, "vram"), "%s cannot be the size of a GPU; write it like 81559MiB or 80GB",
+				gpu.VRAM)
 		}
 	}
 	if len(n.GPUs) > 1 && n.devices() > jobspec.MaxGPUsPerNode {
-		ps.Add(document.Child(field, "gpus"), "%d GPUs are too many for one node; give at most %d", n.devices(), jobspec.MaxGPUsPerNode)
+		ps.Add(document.Child(field, "gpus"), "%d GPUs are too many for one node; give at most %d",
+			n.devices(), jobspec.MaxGPUsPerNode)
 	}
 }
 
@@ -155,7 +162,13 @@ func (n *FleetNode) Node(name string) events.Node {
 	node := events.Node{Simulated: true, Address: "127.0.0.1", Machine: events.Machine{
 		Name: name, Backend: events.HostsBackend, BackendKind: events.HostsBackend,
 		// The agent removes the features that its real host lacks.
-		Supports: []string{events.FeatureProcess, events.FeatureSignals, events.FeatureImage, events.FeatureMounts, events.FeatureSHM},
+		Supports: []string{
+			events.FeatureProcess,
+			events.FeatureSignals,
+			events.FeatureImage,
+			events.FeatureMounts,
+			events.FeatureSHM,
+		},
 		CPUMilli: int64(n.CPU), MemoryBytes: int64(n.Memory), DiskBytes: int64(n.Disk),
 		CUDA: n.CUDA, NetworkMbps: network, Labels: n.Labels,
 	}}
@@ -164,7 +177,12 @@ func (n *FleetNode) Node(name string) events.Node {
 		named := gpumodel.Identify(gpumodel.SourceUser, gpu.Name)
 		for i := range countOf(gpu.Count) {
 			index := len(node.GPUs)
-			device := events.GPU{ID: fmt.Sprintf("%s-gpu%d", name, index), Index: index, Name: gpu.Name, VRAMMiB: int64(gpu.VRAM / events.MB)}
+			device := events.GPU{
+				ID:      fmt.Sprintf("%s-gpu%d", name, index),
+				Index:   index,
+				Name:    gpu.Name,
+				VRAMMiB: int64(gpu.VRAM / events.MB),
+			}
 			if named.MIGProfile != "" && named.VGPUProfile == "" {
 				device.Parent = name + "-card" // as with a real slice, tasks then get its ID and not an index
 			}
@@ -185,7 +203,8 @@ func parseBandwidth(text string) (mbps int64, ok bool) {
 		return 0, true
 	}
 	for unit, factor := range map[string]float64{"mbps": 1, "gbps": 1e3, "tbps": 1e6} {
-		if number, found := strings.CutSuffix(strings.ToLower(text), unit); found {
+		number, found := strings.CutSuffix(strings.ToLower(text), unit)
+		if found {
 			value, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
 			return int64(value*factor + 0.5), err == nil && value >= 0 && value < 1e9
 		}

@@ -31,7 +31,8 @@ const (
 func checkHosts(ps *document.Problems, hosts HostSettings) {
 	for _, user := range slices.Sorted(maps.Keys(hosts.Accounts)) {
 		if !events.ValidName(user) || hosts.Accounts[user] == "" {
-			ps.Add("hosts.accounts."+user, "give a berth user and a Unix account, like {user-a: account-a} or {user-a: \"2001:2001\"}")
+			ps.Add("hosts.accounts."+user,
+				"give a berth user and a Unix account, like {user-a: account-a} or {user-a: \"2001:2001\"}")
 		}
 	}
 	for i, user := range hosts.ShareWith {

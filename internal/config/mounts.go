@@ -20,7 +20,8 @@ func checkHostMounts(ps *document.Problems, allowed []events.HostMount) {
 		}
 		for _, other := range allowed {
 			if entry.ReadOnly && !other.ReadOnly && jobspec.PathWithin(entry.Path, other.Path) {
-				ps.Add(field, "a job could write to %s by mounting %s; allow that one's other folders singly", entry.Path, other.Path)
+				ps.Add(field, "a job could write to %s by mounting %s; allow that one's other folders singly",
+					entry.Path, other.Path)
 			}
 		}
 	}
@@ -39,7 +40,8 @@ func AllowMount(allowed []events.HostMount, mount events.Mount) (under, refusal 
 		switch {
 		case !jobspec.PathWithin(mount.Source, entry.Path):
 		case entry.ReadOnly && !mount.ReadOnly:
-			refusal = fmt.Sprintf("host_mounts in the settings allows %s only for reading; add read_only: true", entry.Path)
+			refusal = fmt.Sprintf("host_mounts in the settings allows %s only for reading; add read_only: true",
+				entry.Path)
 		case len(path.Clean(entry.Path)) > len(under):
 			under = path.Clean(entry.Path)
 		}
@@ -50,15 +52,18 @@ func AllowMount(allowed []events.HostMount, mount events.Mount) (under, refusal 
 	case refusal != "":
 		return "", refusal
 	case len(paths) == 0:
-		return "", fmt.Sprintf("no host path may be mounted; use a volume, or have an admin add %s to host_mounts in the settings", mount.Source)
+		return "", fmt.Sprintf("no host path may be mounted; "+
+			"use a volume, or have an admin add %s to host_mounts in the settings", mount.Source)
 	}
-	return "", fmt.Sprintf("%s is not under host_mounts in the settings, which has %s", mount.Source, strings.Join(paths, ", "))
+	return "", fmt.Sprintf("%s is not under host_mounts in the settings, which has %s",
+		mount.Source, strings.Join(paths, ", "))
 }
 
 // RefusedMounts returns a problem for each host path of a job that host_mounts does not allow.
 func RefusedMounts(allowed []events.HostMount, mounts []events.Mount) (problems document.Problems) {
 	for i, mount := range mounts {
-		if _, refusal := AllowMount(allowed, mount); mount.Source != "" && refusal != "" {
+		_, refusal := AllowMount(allowed, mount)
+		if mount.Source != "" && refusal != "" {
 			problems.Add(document.Child(document.Element("mounts", i), "source"), "%s", refusal)
 		}
 	}

@@ -59,7 +59,8 @@ func checkLimits(ps *document.Problems, limits events.Limits) {
 	// A placement is one message, and must stay well inside the largest that NATS carries.
 	jobspec.CheckRange(ps, "limits.gang_size", limits.GangSize, 1, 4096)
 	if limits.RequestSize < smallestRequest || limits.RequestSize > largestRequest {
-		ps.Add("limits.request_size", "%s is out of range; give %s to %s", limits.RequestSize, smallestRequest, largestRequest)
+		ps.Add("limits.request_size", "%s is out of range; give %s to %s",
+			limits.RequestSize, smallestRequest, largestRequest)
 	}
 	jobspec.CheckRange(ps, "limits.requests_per_second", limits.RequestsPerSecond, 1, most)
 	jobspec.CheckRange(ps, "limits.open_calls", limits.OpenCalls, 1, most)
@@ -68,21 +69,24 @@ func checkLimits(ps *document.Problems, limits events.Limits) {
 	jobspec.CheckRange(ps, "limits.members_per_user", limits.MembersPerUser, 1, most)
 	jobspec.CheckRange(ps, "limits.members_per_team", limits.MembersPerTeam, 1, most)
 	if limits.SpecBytesPerUser < smallestRequest {
-		ps.Add("limits.spec_bytes_per_user", "%s is too little; give at least %s", limits.SpecBytesPerUser, smallestRequest)
+		ps.Add("limits.spec_bytes_per_user", "%s is too little; give at least %s",
+			limits.SpecBytesPerUser, smallestRequest)
 	}
 	jobspec.CheckRange(ps, "limits.rejections_per_hour", limits.RejectionsPerHour, 1, most)
 }
 
 func checkRetention(ps *document.Problems, retention events.Retention) {
 	jobspec.CheckRange(ps, "retention.jobs", retention.Jobs, 1, math.MaxInt32)
-	if age := retention.Age; age < events.Duration(time.Second) {
+	age := retention.Age
+	if age < events.Duration(time.Second) {
 		ps.Add("retention.age", "%s leaves no time to read how a job has ended; write it like 30d", age)
 	}
 }
 
 // checkPolicy checks the limits, the defaults, the queue and the timeouts.
 func checkPolicy(ps *document.Problems, policy events.Policy) {
-	if output := policy.Limits.Output; output < events.MB {
+	output := policy.Limits.Output
+	if output < events.MB {
 		ps.Add("limits.output", "%s is too little; give at least 1MB", output)
 	}
 	if policy.Defaults.Grace == 0 {
@@ -99,7 +103,8 @@ func checkPolicy(ps *document.Problems, policy events.Policy) {
 		ps.Add("timeouts.unreachable", "%s is too short for heartbeats; give at least 1s", timeouts.Unreachable)
 	}
 	if timeouts.Lost < timeouts.Unreachable {
-		ps.Add("timeouts.lost", "%s is less than timeouts.unreachable; set it to %s or more", timeouts.Lost, timeouts.Unreachable)
+		ps.Add("timeouts.lost", "%s is less than timeouts.unreachable; set it to %s or more",
+			timeouts.Lost, timeouts.Unreachable)
 	}
 	checkLimits(ps, policy.Limits)
 }

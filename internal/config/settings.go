@@ -35,7 +35,8 @@ type StorageSettings struct {
 	Reserve events.Size `json:"reserve,omitempty" jsonschema:"with less than this free on the embedded server's disk, new work is refused; the default is 128MB"`
 }
 
-// ReadSettings reads a settings file that may use these kinds of backend, and fills in the defaults. An error is Problems.
+// ReadSettings reads a settings file that may use these kinds of backend, and fills in the defaults. An error
+// is Problems.
 func ReadSettings(name string, data []byte, kinds []Kind) (Settings, error) {
 	// The defaults go in first, so that a typed 0 is not taken for a missing key.
 	settings := Settings{Policy: FillPolicy(events.Policy{})}
@@ -61,7 +62,8 @@ func ReadSettings(name string, data []byte, kinds []Kind) (Settings, error) {
 }
 
 func checkStorage(ps *document.Problems, storage StorageSettings) {
-	if output := storage.Output; output != 0 && output < events.MB {
+	output := storage.Output
+	if output != 0 && output < events.MB {
 		ps.Add("storage.output", "%s is too little; give at least 1MB", output)
 	}
 	if storage.Facts != 0 {

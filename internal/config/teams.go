@@ -28,7 +28,8 @@ func ChangeTeam(team events.Team, set events.TeamSet) (events.Team, error) {
 func changeTeam(ps *document.Problems, field string, team events.Team, set events.TeamSet) events.Team {
 	team.Name = set.Name
 	if !events.ValidName(set.Name) || set.Name == events.FleetTeam {
-		ps.Add(document.Child(field, "name"), "%q cannot name a team; use a-z, 0-9, _ and -, and not fleet, which is reserved", set.Name)
+		ps.Add(document.Child(field, "name"),
+			"%q cannot name a team; use a-z, 0-9, _ and -, and not fleet, which is reserved", set.Name)
 	}
 	if set.Weight != nil {
 		jobspec.CheckRange(ps, document.Child(field, "weight"), *set.Weight, 1, maxWeight)
@@ -44,7 +45,8 @@ func changeTeam(ps *document.Problems, field string, team events.Team, set event
 	if set.MaxTime != nil {
 		team.MaxTime = *set.MaxTime
 	}
-	if hours := set.MaxReserved; hours != nil {
+	hours := set.MaxReserved
+	if hours != nil {
 		jobspec.CheckRange(ps, document.Child(field, "max_reserved_gpu_hours"), *hours, removesLimit, math.MaxInt32)
 		team.MaxReserved = hours
 	}
@@ -52,7 +54,8 @@ func changeTeam(ps *document.Problems, field string, team events.Team, set event
 		team.MaxGrace = *set.MaxGrace
 	}
 	if team.MaxTime > 0 && team.DefaultTime > team.MaxTime {
-		ps.Add(document.Child(field, "default_time"), "%s is above the team's max_time of %s; lower one or raise the other", team.DefaultTime, team.MaxTime)
+		ps.Add(document.Child(field, "default_time"),
+			"%s is above the team's max_time of %s; lower one or raise the other", team.DefaultTime, team.MaxTime)
 	}
 	team.Quota = changeLimits(ps, document.Child(field, "quota"), team.Quota, set.Quota)
 	team.Ceiling = changeLimits(ps, document.Child(field, "ceiling"), team.Ceiling, set.Ceiling)
@@ -60,7 +63,9 @@ func changeTeam(ps *document.Problems, field string, team events.Team, set event
 	for _, model := range slices.Sorted(maps.Keys(team.Quota)) {
 		for _, bound := range []string{model, events.AnyModel} {
 			if ceiling, isSet := team.Ceiling[bound]; isSet && team.Quota[model] > ceiling {
-				ps.Add(document.Child(field, "quota"), "%s=%d is above the ceiling %s=%d, so the team could never use it; lower one or raise the other", model, team.Quota[model], bound, ceiling)
+				ps.Add(document.Child(field, "quota"), "%s=%d is above the ceiling %s=%d, "+
+					"so the team could never use it; lower one or raise the other",
+					model, team.Quota[model], bound, ceiling)
 				break
 			}
 		}
@@ -78,7 +83,8 @@ func changeLimits(ps *document.Problems, field string, limits, changes map[strin
 			gpu := gpumodel.Identify(gpumodel.SourceUser, typed)
 			model = gpu.Model
 			if model == "" {
-				ps.Add(document.Child(field, typed), "this names no GPU model; write it like H100, or any for all models together")
+				ps.Add(document.Child(field, typed),
+					"this names no GPU model; write it like H100, or any for all models together")
 			} else if gpu.String() != gpumodel.Identify(gpumodel.SourceUser, model).String() {
 				ps.Add(document.Child(field, typed), "limits count a model whatever its size or slice; write %s", model)
 			}
@@ -120,7 +126,8 @@ func ReadTeams(name string, data []byte, known func(team string) events.Team) ([
 	var teams []events.Team
 	for i, set := range file.Teams {
 		if slices.ContainsFunc(teams, func(team events.Team) bool { return team.Name == set.Name }) {
-			ps.Add(document.Child(document.Element("teams", i), "name"), "the team %s is given twice; keep one", set.Name)
+			ps.Add(document.Child(document.Element("teams", i), "name"), "the team %s is given twice; keep one",
+				set.Name)
 		}
 		teams = append(teams, changeTeam(&ps, document.Element("teams", i), known(set.Name), set))
 	}

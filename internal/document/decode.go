@@ -68,9 +68,11 @@ func (d *decoder) value(field string, from *Value, into reflect.Value) {
 		if err := text.UnmarshalText([]byte(from.text)); err != nil {
 			d.refuse(field, "%v", err)
 		}
-	case into.Type() == reflect.TypeFor[events.GPUChoice]() && len(from.entries) == 1 && from.entries[0].value.kind == scalar:
+	case into.Type() == reflect.TypeFor[events.GPUChoice]() && len(from.entries) == 1 &&
+		from.entries[0].value.kind == scalar:
 		only := from.entries[0]
-		d.refuse(field, "this is a mapping, not a single value; write %s:%s, with no space or braces", only.key, only.value.text)
+		d.refuse(field, "this is a mapping, not a single value; write %s:%s, with no space or braces",
+			only.key, only.value.text)
 	case isReducers && from.kind == list:
 		d.refuse(field, "this is a list; write auto, a count, or a mapping like {count: 4, command: ./reduce}")
 	case readsText && !isReducers && !isArray:
@@ -92,7 +94,8 @@ func (d *decoder) wantScalar(field string, from *Value) bool {
 	case from.kind != scalar && (field == "secrets" || strings.HasPrefix(field, "secrets[")):
 		d.refuse(field, "give the name alone, and store the value with: berth secret set NAME")
 	case from.kind == mapping:
-		d.refuse(field, `this is a mapping, not a single value; give one value, in quotes if it starts with { or contains ": "`)
+		d.refuse(field,
+			`this is a mapping, not a single value; give one value, in quotes if it starts with { or contains ": "`)
 	case from.kind == list:
 		d.refuse(field, "this is a list, not a single value; give one value, in quotes if it starts with [")
 	}
@@ -195,7 +198,8 @@ func (d *decoder) entries(field string, from *Value, visit func(field string, e 
 
 func (d *decoder) mapping(field string, from *Value, into reflect.Value) {
 	if from.kind != mapping {
-		d.refuse(field, "this is %s, not a mapping; write each entry as NAME: VALUE, with a space after the colon and no dash", from.describe())
+		d.refuse(field, "this is %s, not a mapping; "+
+			"write each entry as NAME: VALUE, with a space after the colon and no dash", from.describe())
 	}
 	d.entries(field, from, func(field string, e entry) {
 		if into.IsNil() {
@@ -221,14 +225,16 @@ func (d *decoder) structure(field string, from *Value, into reflect.Value) {
 	if from.kind != mapping {
 		const most = 8
 		names := keysOfAll(structs)
-		d.refuse(field, "this is %s, not a mapping; write KEY: VALUE, with a space after the colon, for keys such as %s",
+		d.refuse(field,
+			"this is %s, not a mapping; write KEY: VALUE, with a space after the colon, for keys such as %s",
 			from.describe(), strings.Join(names[:min(most, len(names))], ", "))
 	}
 	d.entries(field, from, func(field string, e entry) {
 		known := field == "$schema" // it tells an editor how to check a JSON file
 		for _, target := range structs {
 			keys := keysOf(target.Type())
-			if i := slices.Index(keys.names, e.key); i >= 0 {
+			i := slices.Index(keys.names, e.key)
+			if i >= 0 {
 				known = true
 				d.structField(field, e, target.FieldByIndex(keys.indexes[i]))
 			}
@@ -250,7 +256,8 @@ func (d *decoder) structField(field string, e entry, into reflect.Value) {
 	}
 }
 
-// isCollection is true of a section or a list, which may be empty because its entries are commented out. A single value that is empty is a mistake, such as a template variable that was not set.
+// isCollection is true of a section or a list, which may be empty because its entries are commented out. A
+// single value that is empty is a mistake, such as a template variable that was not set.
 func isCollection(t reflect.Type) bool {
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
@@ -259,7 +266,8 @@ func isCollection(t reflect.Type) bool {
 	return slices.Contains([]reflect.Kind{reflect.Struct, reflect.Map, reflect.Slice}, t.Kind()) && !isText
 }
 
-// mustNotBeEmpty is true of the lists whose absence would not stop a job, but make it run elsewhere, sooner or as another program.
+// mustNotBeEmpty is true of the lists whose absence would not stop a job, but make it run elsewhere, sooner or
+// as another program.
 func mustNotBeEmpty(key string) bool {
 	return key == "gpu" || key == "command" || key == "node_names" || strings.HasPrefix(key, "after")
 }

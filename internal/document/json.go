@@ -21,7 +21,11 @@ type jsonParser struct {
 var tokenOptions = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
 
 func parseJSON(name string, data []byte) (*Value, error) {
-	parser := jsonParser{decoder: jsontext.NewDecoder(bytes.NewBuffer(data), tokenOptions...), data: data, at: Position{name, 1}}
+	parser := jsonParser{
+		decoder: jsontext.NewDecoder(bytes.NewBuffer(data), tokenOptions...),
+		data:    data,
+		at:      Position{name, 1},
+	}
 	root, err := parser.parse(0)
 	if err != nil {
 		return nil, err
@@ -89,7 +93,8 @@ func (p *jsonParser) parse(depth int) (*Value, error) {
 	case token.Kind() == '{':
 		parent.kind = mapping
 	case token.Kind() != '[':
-		parent.kind, parent.text = scalar, token.String()
+		parent.kind = scalar
+		parent.text = token.String()
 		return parent, nil
 	}
 	for p.decoder.PeekKind() != ']' && p.decoder.PeekKind() != '}' {

@@ -21,8 +21,10 @@ func keysOf(structType reflect.Type) structKeys {
 	}
 	var keys structKeys
 	for _, field := range reflect.VisibleFields(structType) {
-		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" {
-			keys.names, keys.indexes = append(keys.names, name), append(keys.indexes, field.Index)
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name != "" && name != "-" {
+			keys.names = append(keys.names, name)
+			keys.indexes = append(keys.indexes, field.Index)
 		}
 	}
 	keysByType.Store(structType, keys)

@@ -38,7 +38,8 @@ func ParseData(data []byte) (*Value, error) {
 	}
 	root, err := parseJSON("", data)
 	if err == nil && root.kind != mapping && root.kind != null {
-		err = problemAt(Position{}, "the data is %s, not a JSON object; if it was encoded twice, encode it once", root.describe())
+		err = problemAt(Position{}, "the data is %s, not a JSON object; if it was encoded twice, encode it once",
+			root.describe())
 	}
 	return root, err
 }
@@ -84,12 +85,14 @@ func parseFile(name string, data []byte) (*Value, error) {
 		marks += bytes.Count(data, []byte{byte(mark)})
 	}
 	if marks > maxValueMarks {
-		return nil, problemAt(Position{name, 1}, "the file has more than about %d keys, values and lines, which is the limit; in a fleet, give like nodes once with a count", maxValueMarks)
+		return nil, problemAt(Position{name, 1}, "the file has more than about %d keys, values and lines, "+
+			"which is the limit; in a fleet, give like nodes once with a count", maxValueMarks)
 	}
 	trimmed := bytes.TrimSpace(data)
 	if bytes.HasPrefix(trimmed, []byte("```")) {
 		line := 1 + bytes.Count(data[:bytes.IndexByte(data, '`')], []byte("\n"))
-		return nil, problemAt(Position{name, line}, "this is a Markdown code fence; remove the lines that start with ```")
+		return nil,
+			problemAt(Position{name, line}, "this is a Markdown code fence; remove the lines that start with ```")
 	}
 	namedJSON := strings.EqualFold(filepath.Ext(name), ".json")
 	if json.Valid(trimmed) || (namedJSON && len(trimmed) > 0) {

@@ -16,10 +16,13 @@ func Nearest(typed string, candidates []string) string {
 	}
 	plain := strings.NewReplacer("_", "", "-", "", " ", "")
 	typed = plain.Replace(strings.ToLower(typed))
-	best, bestDistance := "", 1+min(2, len(typed)/3)
+	best := ""
+	bestDistance := 1 + min(2, len(typed)/3)
 	for _, candidate := range candidates {
-		if distance := editDistance(typed, plain.Replace(strings.ToLower(candidate))); distance < bestDistance {
-			best, bestDistance = candidate, distance
+		distance := editDistance(typed, plain.Replace(strings.ToLower(candidate)))
+		if distance < bestDistance {
+			best = candidate
+			bestDistance = distance
 		}
 	}
 	return best
@@ -50,7 +53,8 @@ func editDistance(a, b string) int {
 
 // KeyMeant returns the key that a typo, or another scheduler's word, stands for. It returns "" if there is none.
 func KeyMeant(typed string, keys []string) string {
-	if key := synonymOf(typed); slices.Contains(keys, key) {
+	key := synonymOf(typed)
+	if slices.Contains(keys, key) {
 		return key
 	}
 	return Nearest(typed, keys)
@@ -108,14 +112,17 @@ func suggestKey(key string, names []string, structType reflect.Type) string {
 	if key == "setup" && slices.Contains(names, "stage") {
 		return "put it at the start of command, or in the image"
 	}
-	if name := KeyMeant(key, names); name != "" {
-		return fmt.Sprintf("did you mean %s?", name)
-	}
-	if name := KeyMeant(key, keysOf(reflect.TypeFor[events.Resources]()).names); name != "" && slices.Contains(names, "resources") {
-		return fmt.Sprintf("did you mean %s, indented under resources?", name)
-	}
-	if name := KeyMeant(key, keysOf(reflect.TypeFor[events.JobSpec]()).names); name != "" && structType == reflect.TypeFor[events.Resources]() {
-		return fmt.Sprintf("did you mean %s, beside resources rather than under it?", name)
+	resources := reflect.TypeFor[events.Resources]()
+	here := KeyMeant(key, names)
+	inResources := KeyMeant(key, keysOf(resources).names)
+	inJob := KeyMeant(key, keysOf(reflect.TypeFor[events.JobSpec]()).names)
+	switch {
+	case here != "":
+		return fmt.Sprintf("did you mean %s?", here)
+	case inResources != "" && slices.Contains(names, "resources"):
+		return fmt.Sprintf("did you mean %s, indented under resources?", inResources)
+	case inJob != "" && structType == resources:
+		return fmt.Sprintf("did you mean %s, beside resources rather than under it?", inJob)
 	}
 	return "the keys here are " + strings.Join(names, ", ")
 }

@@ -34,7 +34,8 @@ const (
 	// What aliases may add to a document, where each key and value costs its text and an overhead.
 	maxAliasBytes      = 16 << 20
 	aliasOverheadBytes = 32
-	// A parsed value takes some hundred bytes, however short it is in the file. Each value has one of these marks, so counting them bounds the memory before parsing.
+	// A parsed value takes some hundred bytes, however short it is in the file. Each value has one of these
+	// marks, so counting them bounds the memory before parsing.
 	valueMarks    = ",:[{?-\n"
 	maxValueMarks = 1_000_000
 )
@@ -68,7 +69,8 @@ func (v *Value) lookup(key string) *entry {
 // Merge puts the keys of another mapping over this one. Nested mappings keep their other keys.
 func (v *Value) Merge(changes *Value) {
 	for _, e := range changes.entries {
-		switch old := v.lookup(e.key); {
+		old := v.lookup(e.key)
+		switch {
 		case old == nil:
 			v.entries = append(v.entries, e)
 		case old.value.kind == mapping && e.value.kind == mapping:

@@ -31,7 +31,8 @@ func parseYAML(name string, data []byte) (*Value, error) {
 	case len(documents) == 0:
 		return &Value{Position: Position{name, 1}}, nil
 	case len(documents) > 1:
-		return nil, problemAt(Position{name, documents[1].Line}, "a second document starts here; put each in a file of its own")
+		return nil,
+			problemAt(Position{name, documents[1].Line}, "a second document starts here; put each in a file of its own")
 	}
 	return parser.convert(documents[0], 0)
 }
@@ -57,7 +58,8 @@ func (p *yamlParser) convert(node *yaml.Node, depth int) (*Value, error) {
 	p.countAliasBytes(node)
 	switch {
 	case p.alias != nil && (p.aliasBytes > maxAliasBytes || depth > MaxDepth):
-		return nil, problemAt(Position{p.name, p.alias.Line}, "*%s makes the document too large or contains itself; use fewer aliases, which may add %dMB in all", p.alias.Value, maxAliasBytes>>20)
+		return nil, problemAt(Position{p.name, p.alias.Line}, "*%s makes the document too large or contains itself; "+
+			"use fewer aliases, which may add %dMB in all", p.alias.Value, maxAliasBytes>>20)
 	case depth > MaxDepth:
 		return nil, tooDeep(at)
 	case p.alias == nil && p.dropsText(node):
@@ -108,7 +110,8 @@ func (p *yamlParser) dropsText(node *yaml.Node) bool {
 		return true
 	}
 	if p.runesLine != node.Line {
-		p.runesLine, p.runes = node.Line, []rune(p.lines[node.Line-1])
+		p.runesLine = node.Line
+		p.runes = []rune(p.lines[node.Line-1])
 	}
 	return node.Column <= len(p.runes) && p.runes[node.Column-1] == '!'
 }
@@ -149,7 +152,8 @@ func mergeBases(parent *Value, bases []*Value) error {
 	}
 	for _, base := range bases {
 		if base.kind != mapping {
-			return problemAt(base.Position, "<< merges mappings, and this is %s; write it like <<: *NAME", base.describe())
+			return problemAt(base.Position, "<< merges mappings, and this is %s; write it like <<: *NAME",
+				base.describe())
 		}
 		for _, inherited := range base.entries {
 			// A key that one base gives twice is kept twice, to be refused like any other.
@@ -173,11 +177,13 @@ func (p *yamlParser) syntaxProblem(err error) error {
 	if strings.HasPrefix(cause, "exceeded max depth") {
 		return tooDeep(Position{p.name, min(max(1, reported), last)})
 	}
-	low, high := max(1, reported), last
+	low := max(1, reported)
+	high := last
 	for low < high {
 		middle := (low + high) / 2
 		_, err := yamlDocuments([]byte(strings.Join(p.lines[:middle], "\n") + "\n"))
-		if line, partCause := splitYAMLError(err); partCause == cause && line == reported {
+		line, partCause := splitYAMLError(err)
+		if partCause == cause && line == reported {
 			high = middle
 		} else {
 			low = middle + 1
@@ -191,7 +197,8 @@ func (p *yamlParser) syntaxProblem(err error) error {
 	return problemAt(Position{p.name, line}, "this is not valid YAML (%s); %s", cause, yamlHint(cause, p.lines[line-1]))
 }
 
-// splitYAMLError splits an error into its line and its cause. The YAML library has no typed syntax errors, so only their wording can choose a hint. No decision depends on it.
+// splitYAMLError splits an error into its line and its cause. The YAML library has no typed syntax errors, so
+// only their wording can choose a hint. No decision depends on it.
 func splitYAMLError(err error) (line int, cause string) {
 	if err == nil {
 		return 0, ""
@@ -216,7 +223,8 @@ func yamlHint(cause, line string) string {
 		return "write KEY: VALUE, with a space after the colon, and indent a value that goes on from the line above"
 	case strings.Contains(cause, "control characters"):
 		return "remove the invisible character from this line"
-	case strings.Contains(cause, "anchor"), strings.Contains(cause, "cannot start any token"), strings.Contains(cause, "alphabetic"):
+	case strings.Contains(cause, "anchor"), strings.Contains(cause, "cannot start any token"),
+		strings.Contains(cause, "alphabetic"):
 		return "put a value that starts with [, {, *, &, @, % or ` in quotes"
 	case strings.Contains(cause, "escape"), strings.Contains(cause, "hexdecimal"):
 		return "put a value that contains a backslash in single quotes"

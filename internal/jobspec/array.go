@@ -23,7 +23,8 @@ func checkArray(ps *document.Problems, job *events.JobSpec) {
 		CheckRange(ps, "array.index", array.Index, 0, math.MaxInt32)
 		CheckRange(ps, "array.limit", array.Limit, 0, math.MaxInt32)
 	case len(array.Range) > MaxArgumentBytes:
-		ps.Add("array", "this is %d bytes long; shorten it to %d with ranges, or split the array", len(array.Range), MaxArgumentBytes)
+		ps.Add("array", "this is %d bytes long; shorten it to %d with ranges, or split the array",
+			len(array.Range), MaxArgumentBytes)
 	default:
 		if _, _, err := job.Members(); err != nil {
 			ps.Add("array", "%v", err)
@@ -34,7 +35,8 @@ func checkArray(ps *document.Problems, job *events.JobSpec) {
 func checkSweep(ps *document.Problems, job *events.JobSpec) {
 	checkLength(ps, "sweep", len(job.Sweep), maxSweepVariables)
 	for _, parameter := range job.Sweep {
-		name, field := parameter.Name, document.Child("sweep", parameter.Name)
+		name := parameter.Name
+		field := document.Child("sweep", parameter.Name)
 		CheckVariable(ps, field, name)
 		_, inEnv := job.Env[name]
 		for _, pool := range job.Pools {
@@ -54,6 +56,7 @@ func checkSweep(ps *document.Problems, job *events.JobSpec) {
 		}
 	}
 	if job.Sweep.Size() > events.MaxArraySize {
-		ps.Add("sweep", "this has more than %d combinations, which is the most in one array; split it", events.MaxArraySize)
+		ps.Add("sweep", "this has more than %d combinations, which is the most in one array; split it",
+			events.MaxArraySize)
 	}
 }

@@ -63,7 +63,9 @@ func denormalize(job events.JobSpec) events.JobSpec {
 	if len(job.Pools) == 1 {
 		only := job.Pools[0]
 		if only.Name == string(events.Worker) && only.Image == "" && only.Command.IsZero() && len(only.Env) == 0 {
-			job.Pools, job.Nodes, job.Resources = nil, only.Nodes, only.Resources
+			job.Pools = nil
+			job.Nodes = only.Nodes
+			job.Resources = only.Resources
 		}
 	}
 	return job

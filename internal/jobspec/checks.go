@@ -83,7 +83,8 @@ func CheckArgument(ps *document.Problems, field, text string) {
 	if strings.ContainsRune(text, 0) {
 		ps.Add(field, "this has a NUL byte, which no program can receive; remove it")
 	} else if len(text) > MaxArgumentBytes {
-		ps.Add(field, "this is %d bytes long, and a program can receive %d; put it in a file", len(text), MaxArgumentBytes)
+		ps.Add(field, "this is %d bytes long, and a program can receive %d; put it in a file",
+			len(text), MaxArgumentBytes)
 	}
 }
 
@@ -92,7 +93,8 @@ func checkCommand(ps *document.Problems, field string, command events.Command) {
 	for i, arg := range command.Args {
 		CheckArgument(ps, document.Element(field, i), arg)
 	}
-	if (command.Script != "" && strings.TrimSpace(command.Script) == "") || (len(command.Args) > 0 && command.Args[0] == "") {
+	if (command.Script != "" && strings.TrimSpace(command.Script) == "") ||
+		(len(command.Args) > 0 && command.Args[0] == "") {
 		ps.Add(field, "the command is blank; say what to run")
 	}
 }

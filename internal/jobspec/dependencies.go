@@ -34,10 +34,17 @@ func HasDependencies(job *events.JobSpec) bool {
 	return len(job.After)+len(job.AfterAny)+len(job.AfterFailure)+len(job.AfterEach) > 0
 }
 
-// Ungated returns a spec without the keys that only say when it may start: its dependencies, its array, paused and not_before.
+// Ungated returns a spec without the keys that only say when it may start: its dependencies, its array, paused
+// and not_before.
 func Ungated(job events.JobSpec) events.JobSpec {
-	job.After, job.AfterAny, job.AfterFailure, job.AfterEach = nil, nil, nil, nil
-	job.Array, job.Sweep, job.Paused, job.NotBefore = nil, nil, false, ""
+	job.After = nil
+	job.AfterAny = nil
+	job.AfterFailure = nil
+	job.AfterEach = nil
+	job.Array = nil
+	job.Sweep = nil
+	job.Paused = false
+	job.NotBefore = ""
 	return job
 }
 
@@ -50,7 +57,8 @@ func checkDependencies(ps *document.Problems, job *events.JobSpec) {
 		checkLength(ps, key, len(*list.References), maxAfter)
 		for i, reference := range *list.References {
 			if len(reference) > maxReferenceBytes {
-				ps.Add(document.Element(key, i), "this is %d bytes long; shorten it to %d", len(reference), maxReferenceBytes)
+				ps.Add(document.Element(key, i), "this is %d bytes long; shorten it to %d",
+					len(reference), maxReferenceBytes)
 			}
 			checkNonEmpty(ps, document.Element(key, i), reference[:min(len(reference), MaxNameBytes)])
 		}

@@ -33,16 +33,19 @@ func checkPools(ps *document.Problems, job *events.JobSpec, runnable bool) {
 	if hasReducers(job) {
 		names[string(events.Reducer)] = true
 	}
-	if pools := len(job.Pools) + len(names); pools > maxPools {
+	pools := len(job.Pools) + len(names)
+	if pools > maxPools {
 		ps.Add("pools", "%d pools are too many; give at most %d, counting reducers", pools, maxPools)
 	}
-	hasWorkers, rolesKnown := false, true
+	hasWorkers := false
+	rolesKnown := true
 	for i, pool := range job.Pools {
 		field := document.Element("pools", i)
 		name, role := poolIdentity(pool)
 		hasWorkers = hasWorkers || role == events.Worker
 		if !slices.Contains([]events.Role{events.Worker, events.Reducer, events.Evaluator}, role) {
-			ps.Add(document.Child(field, "role"), "%q is not known; write worker, reducer or evaluator (the chief is the first worker)", role)
+			ps.Add(document.Child(field, "role"),
+				"%q is not known; write worker, reducer or evaluator (the chief is the first worker)", role)
 			rolesKnown = false
 		} else if !ValidNodeName(name) {
 			ps.Add(document.Child(field, "name"), "%q cannot name a pool; use letters, digits, ., _ and -", name)

@@ -21,7 +21,8 @@ func checkResources(ps *document.Problems, field string, resources events.Resour
 		case choice.Model == "" && namesCard:
 			ps.Add(field, "%d would ask for that many GPUs; for the card, write %s or %[2]s:2", choice.Count, card)
 		case choice.Count > MaxGPUsPerNode:
-			ps.Add(field, "%d GPUs are too many for one node; the count is per node, so raise nodes instead", choice.Count)
+			ps.Add(field, "%d GPUs are too many for one node; the count is per node, so raise nodes instead",
+				choice.Count)
 		case choice.Devices() == 0 && len(resources.GPU) > 1:
 			ps.Add(field, "0 cannot be one of several alternatives; remove it")
 		case choice.Devices() == 0 && resources.MinVRAM.Size > 0:
@@ -37,19 +38,22 @@ func checkResources(ps *document.Problems, field string, resources events.Resour
 func checkModel(ps *document.Problems, field string, choice events.GPUChoice) {
 	CheckLabel(ps, field, choice.Model)
 	gpu := gpumodel.Identify(gpumodel.SourceUser, choice.Model)
-	switch model, count := CountInName(choice.Model); {
+	model, count := CountInName(choice.Model)
+	switch {
 	case count > 0:
 		ps.Add(field, "%q has a count in the model's name; write %s:%d", choice.Model, model, count)
 	case gpu.Model == "" && gpu.MemoryGiB > 0:
 		ps.Add(field, "%q is a size, not a GPU model; write it as min_vram", choice.Model)
 	case gpu.Model == "" || IsNotAModel(choice.Model):
-		ps.Add(field, "%q names no GPU model; write one like H100, a count like 2 for any model, or 0 for none", choice.Model)
+		ps.Add(field, "%q names no GPU model; write one like H100, a count like 2 for any model, or 0 for none",
+			choice.Model)
 	case choice.Count == 0 && choice.Devices() > 0 && (gpu.MIGProfile != "" || gpu.VGPUProfile != "" || gpu.Shared):
 		ps.Add(field, "%s is already part of a card and cannot be shared further; ask for %[1]s:1", choice.Model)
 	}
 }
 
-// IsNotAModel is true of words and numbers such as "none" or 0.5, which would otherwise pass for the name of a new card.
+// IsNotAModel is true of words and numbers such as "none" or 0.5, which would otherwise pass for the name of a
+// new card.
 func IsNotAModel(name string) bool {
 	switch strings.ToLower(name) {
 	case "no", "none", "off", "false", "null", "~", "yes", "on", "true", "any", "all", "auto":
@@ -69,13 +73,17 @@ func CountInName(name string) (model string, count int) {
 	if known(name) {
 		return "", 0
 	}
-	head, tail := strings.TrimRight(name, digits), strings.TrimLeft(name, digits)
+	head := strings.TrimRight(name, digits)
+	tail := strings.TrimLeft(name, digits)
 	for _, split := range [][3]string{
 		{name[:len(name)-len(tail)], tail, strings.TrimLeft(tail, separators)},
 		{name[len(head):], head, strings.TrimRight(head, separators)},
 	} {
-		number, rest, card := split[0], split[1], split[2]
-		if count, _ := strconv.Atoi(number); count > 0 && count <= mostCards && card != rest && known(card) {
+		number := split[0]
+		rest := split[1]
+		card := split[2]
+		count, _ := strconv.Atoi(number)
+		if count > 0 && count <= mostCards && card != rest && known(card) {
 			return gpumodel.Identify(gpumodel.SourceUser, card).String(), count
 		}
 	}

@@ -108,7 +108,8 @@ func checkNodeNames(ps *document.Problems, job *events.JobSpec) {
 func checkSecrets(ps *document.Problems, job *events.JobSpec) {
 	for i, name := range job.Secrets {
 		field := document.Element("secrets", i)
-		if end := strings.IndexAny(name, "=:"); end >= 0 {
+		end := strings.IndexAny(name, "=:")
+		if end >= 0 {
 			// The message must not repeat the value, because rejections enter the log.
 			ps.Add(field, "give the name alone, and store the value with: berth secret set %s", name[:end])
 			continue

@@ -10,7 +10,10 @@ import (
 	"github.com/berth/berth/pkg/gpumodel"
 )
 
-// Normalize returns a valid spec in its normal form: a list of pools that each say all that they run and need, with the built-in defaults filled in. The result is valid, and normalizing it again changes nothing. Defaults from the settings come later, in ApplyDefaults, so that a change of the settings cannot make a repeated request look like a different one.
+// Normalize returns a valid spec in its normal form: a list of pools that each say all that they run and need,
+// with the built-in defaults filled in. The result is valid, and normalizing it again changes nothing.
+// Defaults from the settings come later, in ApplyDefaults, so that a change of the settings cannot make a
+// repeated request look like a different one.
 func Normalize(job events.JobSpec) events.JobSpec {
 	pools := slices.Clone(job.Pools)
 	if len(pools) == 0 {
@@ -24,7 +27,8 @@ func Normalize(job events.JobSpec) events.JobSpec {
 		pools[i].Image = cmp.Or(pools[i].Image, job.Image)
 	}
 	// Reducers without a command or an image are left for a backend that brings its own.
-	if reducers := job.Reducers; reducers.Count > 0 && (!reducers.Command.IsZero() || reducers.Image != "") {
+	reducers := job.Reducers
+	if reducers.Count > 0 && (!reducers.Command.IsZero() || reducers.Image != "") {
 		pools = append(pools, events.Pool{
 			Role: events.Reducer, Nodes: &reducers.Count, Resources: reducers.Resources,
 			Image: cmp.Or(reducers.Image, job.Image), Command: reducers.Command,
@@ -37,7 +41,9 @@ func Normalize(job events.JobSpec) events.JobSpec {
 		pool.Nodes = new(pool.Size())
 		pool.Resources.GPU = normalizeGPUs(pool.Resources)
 	}
-	job.Pools, job.Nodes, job.Resources = pools, nil, events.Resources{}
+	job.Pools = pools
+	job.Nodes = nil
+	job.Resources = events.Resources{}
 	if job.Array != nil && !job.IsArray() && !slices.Contains(job.Tags, job.Array.Name) {
 		job.Tags = append(slices.Clip(job.Tags), job.Array.Name)
 	}
@@ -96,6 +102,11 @@ func StageOf(job events.JobSpec) events.JobSpec {
 		Name: string(events.Stager), Role: events.Stager, Nodes: new(1), Resources: stage.Resources,
 		Image: cmp.Or(stage.Image, job.Image, job.Pools[0].Image), Command: stage.Command, Env: maps.Clone(stage.Env),
 	}}
-	job.Stage, job.Reducers, job.Reservation, job.Spill, job.Same, job.DoneWhen = nil, events.Reducers{}, "", false, "", events.DoneWhenAll
+	job.Stage = nil
+	job.Reducers = events.Reducers{}
+	job.Reservation = ""
+	job.Spill = false
+	job.Same = ""
+	job.DoneWhen = events.DoneWhenAll
 	return job
 }

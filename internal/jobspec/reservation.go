@@ -19,7 +19,9 @@ const (
 
 // ReadReservation reads a request for a reservation as ReadJob reads a job. Times on the
 // wall clock of a zone come back as RFC 3339.
-func ReadReservation(name string, data []byte, overrides []document.Override, now time.Time, zone *time.Location) (events.ReservationSpec, document.Positions, error) {
+func ReadReservation(
+	name string, data []byte, overrides []document.Override, now time.Time, zone *time.Location,
+) (events.ReservationSpec, document.Positions, error) {
 	var asked events.ReservationSpec
 	root, err := document.Parse(name, data, overrides...)
 	if err != nil {
@@ -30,7 +32,8 @@ func ReadReservation(name string, data []byte, overrides []document.Override, no
 		return asked, nil, err
 	}
 	var ps document.Problems
-	asked.Start, asked.Until = InZone(&ps, "start", asked.Start, now, zone), InZone(&ps, "until", asked.Until, now, zone)
+	asked.Start = InZone(&ps, "start", asked.Start, now, zone)
+	asked.Until = InZone(&ps, "until", asked.Until, now, zone)
 	if len(ps) == 0 {
 		ps = ValidateReservation(&asked)
 	}
@@ -59,7 +62,8 @@ func ValidateReservation(asked *events.ReservationSpec) (ps document.Problems) {
 	}
 	CheckRange(&ps, "nodes", asked.Size(), 1, maxReservedNodes)
 	if len(asked.NodeNames) > 0 && asked.Size() != len(asked.NodeNames) {
-		ps.Add("nodes", "this asks for %d nodes, and node_names has %d; remove one of the two", asked.Size(), len(asked.NodeNames))
+		ps.Add("nodes", "this asks for %d nodes, and node_names has %d; remove one of the two",
+			asked.Size(), len(asked.NodeNames))
 	}
 	named := map[string]bool{}
 	for i, name := range asked.NodeNames {
@@ -71,8 +75,11 @@ func ValidateReservation(asked *events.ReservationSpec) (ps document.Problems) {
 		named[name] = true
 	}
 	checkResources(&ps, "resources", asked.Resources)
-	if slices.ContainsFunc(asked.Resources.GPU, func(choice events.GPUChoice) bool { return choice.Milli > 0 || choice.Shared }) {
-		ps.Add("resources.gpu", "a reservation takes whole nodes, not shares of a card; say what each node must have, like H100:8")
+	if slices.ContainsFunc(asked.Resources.GPU, func(choice events.GPUChoice) bool {
+		return choice.Milli > 0 || choice.Shared
+	}) {
+		ps.Add("resources.gpu",
+			"a reservation takes whole nodes, not shares of a card; say what each node must have, like H100:8")
 	}
 	if asked.Resources.SHM > 0 {
 		ps.Add("resources.shm", "that is a container's, not a node's; give it with the job")
@@ -103,7 +110,8 @@ func Window(asked *events.ReservationSpec, now time.Time) (start, end time.Time,
 		end = resolveFuture(&ps, "until", asked.Until, now)
 	}
 	if len(ps) == 0 && !end.After(start) {
-		ps.Add("until", "%s is not after the start, %s; give a later end", events.FormatTime(end), events.FormatTime(start))
+		ps.Add("until", "%s is not after the start, %s; give a later end",
+			events.FormatTime(end), events.FormatTime(start))
 	}
 	if len(ps) == 0 && end.Sub(now) > LongestAhead {
 		ps.Add("for", "it would end at %s, more than 10 years ahead; check the unit", events.FormatTime(end))
@@ -136,7 +144,13 @@ func resolveFuture(ps *document.Problems, field string, when events.When, now ti
 
 // JobOf returns a normalized job that fits on exactly the nodes that a reservation may take.
 func JobOf(asked *events.ReservationSpec) events.JobSpec {
-	job := events.JobSpec{Nodes: new(asked.Size()), Resources: asked.Resources, NodeLabels: asked.NodeLabels, Same: asked.Same, Backends: asked.Backends}
+	job := events.JobSpec{
+		Nodes:      new(asked.Size()),
+		Resources:  asked.Resources,
+		NodeLabels: asked.NodeLabels,
+		Same:       asked.Same,
+		Backends:   asked.Backends,
+	}
 	job.Resources.CPU = cmp.Or(job.Resources.CPU, new(events.Cores(0)))
 	return Normalize(job)
 }

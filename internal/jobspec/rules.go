@@ -32,7 +32,8 @@ type KindRules map[string]Rules
 
 // Objections lists what a kind of backend would refuse in a job. It does not look at the job's stage.
 func (kinds KindRules) Objections(kind string, job *events.JobSpec) (ps document.Problems) {
-	if check := kinds[kind].Check; check != nil {
+	check := kinds[kind].Check
+	if check != nil {
 		ps = check(job)
 	}
 	if job.Warn.Signal != "" && kind != events.HostsBackend {

@@ -1,5 +1,8 @@
-// Package launcher is the service that realises placements on a backend, and records how
+// Package launcher is the service that runs placed jobs on a backend, and records how
 // each attempt ends.
+//
+// launcher.go has its loop, and secrets.go fetches what a task needs from the vault. The decisions are
+// in internal/core/attempts.
 package launcher
 
 import (
@@ -16,7 +19,7 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Run sees the attempts on one backend through, until ctx ends. Their tasks run on when it does.
+// Run launches and watches the attempts on one backend until ctx ends. Their tasks keep running after that.
 func Run(ctx context.Context, env service.Env, secrets *vault.Vault, runner backend.Runner) error {
 	return env.Lead(ctx, "launcher-"+runner.Name(), func(ctx context.Context, term *service.Term) error {
 		l := &launcher{
@@ -66,7 +69,8 @@ func (l *launcher) observe(update backend.Update) {
 func (l *launcher) takeUpdates() (updates []backend.Update) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	updates, l.updates = l.updates, nil
+	updates = l.updates
+	l.updates = nil
 	return updates
 }
 
@@ -84,13 +88,12 @@ func (l *launcher) pass(ctx context.Context, session backend.Session) error {
 	changes := make([]backend.Attempt, len(changed))
 	environments := map[string][]string{}
 	for i, a := range changed {
-		if err := l.fetch(ctx, a, environments); err != nil {
+		if err := l.fetchSecrets(ctx, a, environments); err != nil {
 			return err
 		}
 		changes[i] = a.Attempt
 	}
-	// The sequence counts this pass's facts, so that the order which lets a task be forgotten
-	// is newer than any that started it.
+	// The sequence includes this pass's facts, so the order that drops a task is newer than any that started it.
 	var sequence uint64
 	if err := l.term.Read(func(st *state.State) { sequence = st.Sequence }); err != nil {
 		return err

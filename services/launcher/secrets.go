@@ -10,19 +10,20 @@ import (
 	"github.com/berth/berth/internal/vault"
 )
 
-// fetch gives an attempt its secrets and inherited environment for as long as a task may
-// have to start. Environments holds those that this pass has already read. An attempt first
-// has only the goal Prepare, so one whose secret is gone fails before any task starts.
-func (l *launcher) fetch(ctx context.Context, a *attempts.Tracked, environments map[string][]string) error {
+// fetchSecrets gives an attempt its secrets and its inherited environment, for as long as a task may have to
+// start. Environments caches those that this pass has read. The first goal is always Prepare, so an attempt
+// whose secret is missing fails before any task starts.
+func (l *launcher) fetchSecrets(ctx context.Context, a *attempts.Tracked, environments map[string][]string) error {
 	if !slices.Contains(a.Goals, attempts.Prepare) && !slices.Contains(a.Goals, attempts.Start) {
-		a.Inherited, a.Secrets = nil, nil
+		a.Inherited = nil
+		a.Secrets = nil
 		return nil
 	}
 	if a.Fetched {
 		return nil
 	}
 	a.Fetched = true
-	err := l.read(ctx, a, environments)
+	err := l.readVault(ctx, a, environments)
 	if errors.Is(err, vault.ErrUnreadable) {
 		a.Progress.Unlaunchable = err.Error()
 		l.tracker.Revisit(a.Job)
@@ -32,7 +33,7 @@ func (l *launcher) fetch(ctx context.Context, a *attempts.Tracked, environments 
 	return err
 }
 
-func (l *launcher) read(ctx context.Context, a *attempts.Tracked, environments map[string][]string) error {
+func (l *launcher) readVault(ctx context.Context, a *attempts.Tracked, environments map[string][]string) error {
 	if a.EnvironmentName != "" && environments[a.EnvironmentName] == nil {
 		entries, err := l.vault.Environment(ctx, a.EnvironmentName)
 		if err != nil {

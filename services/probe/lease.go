@@ -18,13 +18,15 @@ func (r *registry) Grant() lease.Grant {
 	}
 }
 
-// confirmTerm asks the log's leader, as often as hosts send heartbeats, whether this probe is still the active one.
-// One that is cut off together with some agents would otherwise renew their leases while its successor loses them.
+// confirmTerm asks the log's leader, once for each heartbeat interval, whether this probe is still the active
+// one. Otherwise a probe that is cut off together with some agents would renew their leases, while its
+// successor declares them lost.
 func (r *registry) confirmTerm(ctx context.Context) (active bool, _ error) {
 	if !r.env.Conn.IsConnected() {
 		return false, nil
 	}
-	timeouts, asked := r.timeouts(), time.Now()
+	timeouts := r.timeouts()
+	asked := time.Now()
 	age := asked.Sub(r.activeAt)
 	if r.backend != events.HostsBackend || age < heartbeatEvery(timeouts) {
 		return true, nil
@@ -33,7 +35,7 @@ func (r *registry) confirmTerm(ctx context.Context) (active bool, _ error) {
 		if age < time.Duration(timeouts.Lost)/4 {
 			return false, nil
 		}
-		return false, err // with no probe at all, the agents can find out that berth is down
+		return false, err // once this probe stops, the agents can find out that berth is down
 	}
 	if err := r.term.Read(func(*state.State) {}); err != nil {
 		return false, err
@@ -44,18 +46,19 @@ func (r *registry) confirmTerm(ctx context.Context) (active bool, _ error) {
 	return true, nil
 }
 
-// honourLeases allows for leases that outlast the silence as it has been counted. The lock is held.
-func (r *registry) honourLeases() {
-	// While this probe was away from NATS, an agent may have renewed its lease for the lack of one.
-	if reconnects := r.env.Conn.Stats().Reconnects; reconnects != r.reconnects {
-		r.reconnects, r.countsFrom = reconnects, r.listened
+// allowForLeases handles the two cases in which a lease can outlast the silence that has been counted. The
+// caller holds the lock.
+func (r *registry) allowForLeases() {
+	// While this probe was disconnected, an agent may have renewed its own lease because no probe answered.
+	reconnects := r.env.Conn.Stats().Reconnects
+	if reconnects != r.reconnects {
+		r.reconnects = reconnects
+		r.countsFrom = r.listened
 	}
 	// A node keeps a longer timeout until its next report shows that its agent knows of the shorter.
 	lost := r.timeouts().Lost
 	if lost < r.lost && r.backend == events.HostsBackend {
-		for _, source := range r.sources {
-			source.revision = ""
-		}
+		r.askForReports()
 	}
 	r.lost = lost
 }

@@ -1,4 +1,7 @@
 // Package probe is the service that says what capacity exists, and when silence means that it is lost.
+//
+// probe.go takes in what a backend reports, silence.go notices what it does not, and lease.go grants the
+// hosts their leases. The decisions are in internal/core/capacity.
 package probe
 
 import (
@@ -25,7 +28,8 @@ const (
 func Run(ctx context.Context, env service.Env, backendName string, prober backend.Prober, configured ...string) error {
 	return env.Lead(ctx, "probe-"+backendName, func(ctx context.Context, term *service.Term) error {
 		r := &registry{env: env, term: term, backend: backendName, sources: map[string]*source{}, activeAt: time.Now()}
-		r.reconnects, r.lost = env.Conn.Stats().Reconnects, r.timeouts().Lost
+		r.reconnects = env.Conn.Stats().Reconnects
+		r.lost = r.timeouts().Lost
 		if backendName == events.HostsBackend {
 			r.configured = configured
 		}
@@ -36,20 +40,21 @@ func Run(ctx context.Context, env service.Env, backendName string, prober backen
 	})
 }
 
+// registry implements backend.Registry for one term.
 type registry struct {
 	env     service.Env
 	term    *service.Term
 	backend string
-	// configured is empty unless this probe answers for backends that have left the settings.
+	// configured has the backends of the settings if this probe is the one that retires all others.
 	configured []string
 
 	mu sync.Mutex
-	// listened is the clock of silence. It advances only while berth can hear, so time when
-	// it was down, paused or cut off from NATS counts against no node.
+	// listened is the clock by which silence is measured. It advances only while berth can receive heartbeats,
+	// so time when it was down, paused or cut off from NATS counts against no node.
 	listened time.Duration
 	sources  map[string]*source
 	heardAt  time.Duration // of any source
-	// The fleet needs no look while the log stays at checked, until listened reaches checkAt.
+	// No check is needed while the log stays at the sequence checked, until listened reaches checkAt.
 	checked uint64
 	checkAt time.Duration
 
@@ -64,19 +69,27 @@ type source struct {
 	revision string // of the report that the log reflects in full
 }
 
-func (r *registry) hear(name string) *source {
+func (r *registry) noteHeartbeat(name string) *source {
 	if r.sources[name] == nil {
 		r.sources[name] = &source{}
 	}
 	// The tick that is under way does not count, or a node could be lost before its lease has ended.
-	r.sources[name].heardAt, r.heardAt = r.listened+tick, r.listened
+	r.sources[name].heardAt = r.listened + tick
+	r.heardAt = r.listened
 	return r.sources[name]
+}
+
+// askForReports makes every source send a whole report after its next heartbeat.
+func (r *registry) askForReports() {
+	for _, source := range r.sources {
+		source.revision = ""
+	}
 }
 
 func (r *registry) Heard(name, revision string) (current bool, every time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.hear(name).revision == revision, heartbeatEvery(r.timeouts())
+	return r.noteHeartbeat(name).revision == revision, heartbeatEvery(r.timeouts())
 }
 
 func heartbeatEvery(timeouts events.Timeouts) time.Duration {
@@ -88,7 +101,9 @@ func (r *registry) timeouts() (timeouts events.Timeouts) {
 	return timeouts
 }
 
-func (r *registry) Report(ctx context.Context, name, revision string, nodes []events.Node) (complaints []string, err error) {
+func (r *registry) Report(
+	ctx context.Context, name, revision string, nodes []events.Node,
+) (complaints []string, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	err = r.term.Decide(ctx, func(st *state.State) (facts []events.Event) {
@@ -98,96 +113,22 @@ func (r *registry) Report(ctx context.Context, name, revision string, nodes []ev
 	if err != nil || len(complaints) > 0 {
 		revision = ""
 	}
-	r.hear(name).revision = revision
+	r.noteHeartbeat(name).revision = revision
 	return complaints, err
 }
 
-func (r *registry) Amend(ctx context.Context, name, revision string, change capacity.Change) (complaints []string, err error) {
+func (r *registry) Amend(
+	ctx context.Context, name, revision string, change capacity.Change,
+) (complaints []string, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	err = r.term.Decide(ctx, func(st *state.State) (facts []events.Event) {
 		facts, complaints = capacity.Amend(st, name, change)
 		return append(facts, capacity.Offers(st, r.backend, change.Offers)...)
 	})
-	if source := r.hear(name); err == nil && change.Whole {
+	source := r.noteHeartbeat(name)
+	if err == nil && change.Whole {
 		source.revision = revision
 	}
 	return complaints, err
-}
-
-func (r *registry) watchSilence(ctx context.Context) error {
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(tick): // a ticker would make up for one that was late
-		}
-		active, err := r.confirmTerm(ctx)
-		if active {
-			err = r.checkSilence(ctx)
-		}
-		if err != nil {
-			return err
-		}
-	}
-}
-
-func (r *registry) checkSilence(ctx context.Context) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.listened += tick
-	r.honourLeases()
-	return r.term.Decide(ctx, func(st *state.State) (facts []events.Event) {
-		if st.Sequence == r.checked && r.listened < r.checkAt {
-			return nil
-		}
-		r.checked, r.checkAt = st.Sequence, r.nextTimeout(st.Policy.Timeouts)
-		silences := capacity.Silence(st, func(name string) time.Duration {
-			if known := r.sources[name]; known != nil {
-				return r.listened - max(known.heardAt, r.countsFrom)
-			}
-			return r.listened - r.countsFrom
-		})
-		for _, fact := range silences {
-			site := st.Node(fact.Subject)
-			if site.Backend != r.backend {
-				continue
-			}
-			// The source must report afresh for its nodes to be ready again.
-			if known := r.sources[site.Agent]; known != nil {
-				known.revision = ""
-			}
-			facts = append(facts, fact)
-		}
-		unreachable := time.Duration(st.Policy.Timeouts.Unreachable)
-		if r.listened-r.heardAt < unreachable {
-			facts = append(facts, capacity.Realign(st, r.backend)...)
-		} else if suspended := capacity.SuspendOffers(st, r.backend); len(suspended) > 0 {
-			facts = append(facts, suspended...)
-			for _, source := range r.sources {
-				source.revision = ""
-			}
-		}
-		if len(r.configured) > 0 && r.listened >= unreachable {
-			facts = append(facts, capacity.Retire(st, r.configured)...)
-		}
-		return facts
-	})
-}
-
-// nextTimeout is the soonest that a silence can come to matter. Hearing from a source never brings that forward.
-func (r *registry) nextTimeout(timeouts events.Timeouts) time.Duration {
-	next := r.listened + time.Duration(min(timeouts.Unreachable, timeouts.Lost))
-	consider := func(heardAt time.Duration) {
-		for _, timeout := range []events.Duration{timeouts.Unreachable, timeouts.Lost} {
-			if at := heardAt + time.Duration(timeout); at > r.listened {
-				next = min(next, at)
-			}
-		}
-	}
-	consider(r.countsFrom) // for those not heard from since
-	for _, source := range r.sources {
-		consider(source.heardAt)
-	}
-	return next
 }

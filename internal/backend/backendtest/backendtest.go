@@ -74,7 +74,8 @@ func (s *suite) next() uint64 {
 }
 
 func (s *suite) probe(t *testing.T) {
-	ready, ended := make(chan struct{}), make(chan struct{})
+	ready := make(chan struct{})
+	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
 		if err := s.Prober.Probe(t.Context(), s, sync.OnceFunc(func() { close(ready) })); t.Context().Err() == nil {
@@ -124,7 +125,9 @@ func (s *suite) usableNodes() (usable []events.Node) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, name := range slices.Sorted(maps.Keys(s.nodes)) {
-		if node := s.nodes[name]; node.Backend == s.Runner.Name() && node.Excluded == "" && slices.Contains(node.Supports, feature) {
+		node := s.nodes[name]
+		if node.Backend == s.Runner.Name() && node.Excluded == "" &&
+			slices.Contains(node.Supports, feature) {
 			usable = append(usable, node)
 		}
 	}

@@ -11,7 +11,8 @@ import (
 )
 
 // untilReleased keeps a task alive until the case says so, or has ended.
-const untilReleased = `echo yes >"$SHARED/waiting"; while [ ! -e "$SHARED/release" ] && [ -e "$SHARED/waiting" ]; do sleep 0.05; done`
+const untilReleased = `echo yes >"$SHARED/waiting"; ` +
+	`while [ ! -e "$SHARED/release" ] && [ -e "$SHARED/waiting" ]; do sleep 0.05; done`
 
 type testCase struct {
 	name string
@@ -46,13 +47,15 @@ func runsOnce(l *launcher) {
 
 func longOutput(l *launcher) {
 	const lines = 20000
-	a := l.start(l.place(1, fmt.Sprintf(`i=0; while [ $i -lt %d ]; do echo "line $i of the output"; i=$((i+1)); done`, lines)))
+	a := l.start(l.place(1,
+		fmt.Sprintf(`i=0; while [ $i -lt %d ]; do echo "line $i of the output"; i=$((i+1)); done`, lines)))
 	l.expectExit(a, 0, 0)
 	var want strings.Builder
 	for i := range lines {
 		fmt.Fprintf(&want, "line %d of the output\n", i)
 	}
-	if stdout, stderr := l.printed(a, 0); stdout+stderr != want.String() {
+	stdout, stderr := l.printed(a, 0)
+	if stdout+stderr != want.String() {
 		l.t.Errorf("got %d bytes, which differ from the %d that were printed", len(stdout+stderr), want.Len())
 	}
 }
@@ -82,7 +85,8 @@ func prepareStartsNothing(l *launcher) {
 	l.prepare(a)
 	l.tell(a, attempts.Stop)
 	for i := range a.Tasks {
-		if seen := l.await(a, i, attempts.Gone); seen.Started {
+		seen := l.await(a, i, attempts.Gone)
+		if seen.Started {
 			l.t.Errorf("task %d was started: %+v", i, seen)
 		}
 	}
@@ -115,7 +119,9 @@ func gangEnvironment(l *launcher) {
 		l.expectExit(a, i, 0)
 		l.expectOutput(a, i, fmt.Sprintf("%s 1 worker %d/2 %d\n", a.Job, i, i), "")
 	}
-	if first, second := l.read("chief-0"), l.read("chief-1"); first != second || strings.Contains(first, ":0 ") {
+	first := l.read("chief-0")
+	second := l.read("chief-1")
+	if first != second || strings.Contains(first, ":0 ") {
 		l.t.Errorf("the ranks were told to meet at %q and at %q", first, second)
 	}
 	l.expectStarts(2)
@@ -146,7 +152,8 @@ func stubbornStop(l *launcher) {
 	told := time.Now()
 	l.tell(a, attempts.Stop)
 	l.expectFailure(a, events.CodeCancelled)
-	if took := time.Since(told); l.read("warned") == "" || took < grace {
+	took := time.Since(told)
+	if l.read("warned") == "" || took < grace {
 		l.t.Errorf("it was gone after %s, and the note of its SIGTERM is %q", took, l.read("warned"))
 	}
 }
@@ -155,7 +162,8 @@ func unknownWork(l *launcher) {
 	for _, goal := range []attempts.Goal{attempts.Stop, attempts.Watch} {
 		a := l.place(1, "true")
 		l.takeOver(aim(a, goal))
-		if seen := l.await(a, 0, attempts.Gone); seen.ExitCode != nil || (goal == attempts.Watch && !seen.Failure.IsFault()) {
+		seen := l.await(a, 0, attempts.Gone)
+		if seen.ExitCode != nil || (goal == attempts.Watch && !seen.Failure.IsFault()) {
 			l.t.Errorf("with the goal %s it ended as %+v, want a fault and no exit code", goal, seen)
 		}
 	}
@@ -167,7 +175,8 @@ func adoptsRunning(l *launcher) {
 	l.awaitFile("waiting")
 	for range 3 {
 		l.takeOver(a)
-		if seen := l.await(a, 0, attempts.Running); seen.Phase != attempts.Running {
+		seen := l.await(a, 0, attempts.Running)
+		if seen.Phase != attempts.Running {
 			l.t.Fatalf("a running task was found as %+v", seen)
 		}
 	}
@@ -205,7 +214,9 @@ func leftovers(l *launcher) {
 }
 
 func timeLimit(l *launcher) {
-	a := l.start(l.place(1, `trap 'exit 0' TERM; `+untilReleased, func(job *events.JobSpec) { job.Time = events.Duration(2 * time.Second) }))
+	a := l.start(l.place(1, `trap 'exit 0' TERM; `+untilReleased, func(job *events.JobSpec) {
+		job.Time = events.Duration(2 * time.Second)
+	}))
 	l.expectFailure(a, events.CodeTimeLimit)
 }
 
@@ -213,7 +224,8 @@ func changedTimeLimit(l *launcher) {
 	a := l.start(l.place(1, untilReleased, func(job *events.JobSpec) { job.Time = events.Duration(time.Hour) }))
 	l.awaitFile("waiting")
 	changed := *a.Spec
-	changed.Time, a.Spec = events.Duration(time.Second), &changed
+	changed.Time = events.Duration(time.Second)
+	a.Spec = &changed
 	l.sync(a)
 	l.expectFailure(a, events.CodeTimeLimit)
 }

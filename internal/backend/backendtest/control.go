@@ -46,7 +46,8 @@ func (l *launcher) awaitNotes(rank int, want string) {
 	l.t.Helper()
 	name := "notes-" + strconv.Itoa(rank)
 	natstest.Eventually(l.t, "the signals "+want, func() bool { return len(l.read(name)) > len(want) })
-	if got := strings.Join(strings.Fields(l.read(name)), " "); got != want {
+	got := strings.Join(strings.Fields(l.read(name)), " ")
+	if got != want {
 		l.t.Fatalf("task %d has had %q, want %q", rank, got, want)
 	}
 }
@@ -65,7 +66,8 @@ func limited(job *events.JobSpec) { job.Time = events.Duration(time.Hour) }
 func deadline(l *launcher) {
 	const script = `echo "${BERTH_DEADLINE-none}"`
 	earliest := time.Now().Add(time.Hour).Unix()
-	a, unlimited := l.start(l.place(1, script, limited)), l.start(l.place(1, script))
+	a := l.start(l.place(1, script, limited))
+	unlimited := l.start(l.place(1, script))
 	l.expectExit(a, 0, 0)
 	stdout, _ := l.printed(a, 0)
 	got, err := strconv.ParseInt(strings.TrimSpace(stdout), 10, 64)
@@ -140,7 +142,8 @@ func warningOfLimit(l *launcher) {
 	l.release()
 	l.expectExit(a, 0, 0)
 	l.awaitNotes(0, "USR1")
-	if seen := l.await(a, 0, attempts.Gone); !seen.Warned {
+	seen := l.await(a, 0, attempts.Gone)
+	if !seen.Warned {
 		l.t.Errorf("the task ended as %+v, with no word of its warning", seen)
 	}
 }
@@ -158,7 +161,8 @@ func plannedStop(l *launcher) {
 	terminated := time.Since(told)
 	l.expectFailure(a, events.CodeCancelled)
 	// A grace period that began with SIGTERM would end half as late again.
-	if gone := time.Since(told); terminated < grace/2 || gone < grace || gone >= grace*3/2 {
+	gone := time.Since(told)
+	if terminated < grace/2 || gone < grace || gone >= grace*3/2 {
 		l.t.Errorf("it had SIGTERM after %s, and was gone after %s", terminated, gone)
 	}
 }

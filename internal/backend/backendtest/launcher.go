@@ -40,7 +40,8 @@ type heard struct {
 func (h *heard) observe(update backend.Update) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if id := (output.TaskID{Job: update.Job, Attempt: update.Attempt, Task: update.Task}); update.Supersedes(h.seen[id]) {
+	id := (output.TaskID{Job: update.Job, Attempt: update.Attempt, Task: update.Task})
+	if update.Supersedes(h.seen[id]) {
 		h.seen[id] = update.Observation
 	}
 }
@@ -60,7 +61,8 @@ func (l *launcher) takeOver(wanted ...*backend.Attempt) {
 	l.t.Helper()
 	l.endTerm()
 	ctx, endTerm := context.WithCancel(l.t.Context())
-	l.endTerm, l.heard = endTerm, &heard{seen: map[output.TaskID]attempts.Observation{}}
+	l.endTerm = endTerm
+	l.heard = &heard{seen: map[output.TaskID]attempts.Observation{}}
 	var err error
 	l.session, err = l.Runner.Open(ctx, l.next(), l.heard.observe)
 	natstest.Must(l.t, err)
@@ -78,7 +80,10 @@ func (l *launcher) sync(wanted ...*backend.Attempt) {
 // place makes an attempt whose tasks each note their start and then run the script.
 func (l *launcher) place(tasks int, script string, changes ...func(*events.JobSpec)) *backend.Attempt {
 	job := events.JobSpec{
-		Image: l.Image, Nodes: &tasks, Env: map[string]string{"SHARED": l.shared}, Grace: new(events.Duration(time.Hour)),
+		Image:   l.Image,
+		Nodes:   &tasks,
+		Env:     map[string]string{"SHARED": l.shared},
+		Grace:   new(events.Duration(time.Hour)),
 		Command: events.Command{Script: `echo "$NODE_RANK" >>"$SHARED/starts"; ` + script},
 	}
 	for _, change := range changes {
@@ -90,18 +95,29 @@ func (l *launcher) place(tasks int, script string, changes ...func(*events.JobSp
 	id := strings.ToLower(rand.Text()[:14]) + "-2147483647"
 	a.Gang = attempts.Gang{Job: id, Attempt: 1, Spec: &job, Ports: make([]int, tasks)}
 	for i := range tasks {
-		task := events.Task{Pool: job.Pools[0].Name, Role: events.Worker, Rank: new(i), Booked: events.Booking{CPUMilli: 100}}
+		task := events.Task{
+			Pool:   job.Pools[0].Name,
+			Role:   events.Worker,
+			Rank:   new(i),
+			Booked: events.Booking{CPUMilli: 100},
+		}
 		var node events.Node
 		if l.Offer != nil {
-			node.Machine, task.Offer = l.Offer.Machine, l.Offer.Name
+			node.Machine = l.Offer.Machine
+			task.Offer = l.Offer.Name
 		} else {
 			node = l.usableNodes()[i]
-			task.Node, task.Address, task.Simulated = node.Name, node.Address, node.Simulated
+			task.Node = node.Name
+			task.Address = node.Address
+			task.Simulated = node.Simulated
 		}
-		a.Tasks, a.Machines, a.Agents = append(a.Tasks, task), append(a.Machines, node.Machine), append(a.Agents, node.Agent)
+		a.Tasks = append(a.Tasks, task)
+		a.Machines = append(a.Machines, node.Machine)
+		a.Agents = append(a.Agents, node.Agent)
 	}
 	if l.Image != "" && slices.Contains(a.Machines[0].Supports, events.FeatureMounts) {
-		job.Mounts, a.HostMounts = []events.Mount{{Source: l.shared, Target: l.shared}}, []events.HostMount{{Path: l.shared}}
+		job.Mounts = []events.Mount{{Source: l.shared, Target: l.shared}}
+		a.HostMounts = []events.HostMount{{Path: l.shared}}
 	}
 	l.attempts = append(l.attempts, a)
 	return a
@@ -137,7 +153,8 @@ func (l *launcher) start(a *backend.Attempt) *backend.Attempt {
 	}
 	l.tell(a, attempts.Start)
 	for i := range a.Tasks {
-		if seen := l.await(a, i, attempts.Running); !seen.Started {
+		seen := l.await(a, i, attempts.Running)
+		if !seen.Started {
 			l.t.Fatalf("task %d did not start: %+v", i, seen)
 		}
 	}
@@ -169,14 +186,16 @@ func (l *launcher) expectExit(a *backend.Attempt, task, code int) {
 
 func (l *launcher) expectFailure(a *backend.Attempt, code events.Code) {
 	l.t.Helper()
-	if seen := l.await(a, 0, attempts.Gone); seen.Failure != code {
+	seen := l.await(a, 0, attempts.Gone)
+	if seen.Failure != code {
 		l.t.Fatalf("the task ended as %+v, want the failure %s", seen, code)
 	}
 }
 
 func (l *launcher) printed(a *backend.Attempt, task int) (stdout, stderr string) {
 	l.t.Helper()
-	if written := l.heard.of(idOf(a, task)).Written; written.Unsent {
+	written := l.heard.of(idOf(a, task)).Written
+	if written.Unsent {
 		natstest.Eventually(l.t, "the rest of the output", func() bool {
 			stored, err := l.Output.Stored(l.t.Context(), idOf(a, task))
 			return err == nil && stored.Bytes == written.Bytes
@@ -202,13 +221,18 @@ func (l *launcher) expectOutput(a *backend.Attempt, task int, wantOut, wantErr s
 	l.t.Helper()
 	stdout, stderr := l.printed(a, task)
 	if l.MergesStreams {
-		stdout, stderr, wantOut, wantErr = stdout+stderr, "", wantOut+wantErr, ""
-		if wantLines := slices.Sorted(strings.Lines(wantOut)); slices.Equal(slices.Sorted(strings.Lines(stdout)), wantLines) {
+		stdout = stdout + stderr
+		stderr = ""
+		wantOut = wantOut + wantErr
+		wantErr = ""
+		wantLines := slices.Sorted(strings.Lines(wantOut))
+		if slices.Equal(slices.Sorted(strings.Lines(stdout)), wantLines) {
 			return
 		}
 	}
 	if stdout != wantOut || stderr != wantErr {
-		l.t.Errorf("task %d printed %.300q (%d bytes) and %.300q, want %.300q (%d bytes) and %.300q", task, stdout, len(stdout), stderr, wantOut, len(wantOut), wantErr)
+		l.t.Errorf("task %d printed %.300q (%d bytes) and %.300q, want %.300q (%d bytes) and %.300q",
+			task, stdout, len(stdout), stderr, wantOut, len(wantOut), wantErr)
 	}
 }
 
@@ -229,7 +253,8 @@ func (l *launcher) release() {
 
 func (l *launcher) expectStarts(want int) {
 	l.t.Helper()
-	if got := strings.Count(l.read("starts"), "\n"); got != want {
+	got := strings.Count(l.read("starts"), "\n")
+	if got != want {
 		l.t.Errorf("commands were started %d times, want %d", got, want)
 	}
 }
@@ -249,7 +274,8 @@ func (l *launcher) expectNothingLeft() {
 func (l *launcher) awaitNoRemains() {
 	l.t.Helper()
 	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
-		if remains := l.Remains(); len(remains) == 0 {
+		remains := l.Remains()
+		if len(remains) == 0 {
 			return
 		} else if time.Since(began) > natstest.Patience {
 			l.t.Fatalf("these were left behind: %q", remains)

@@ -7,7 +7,7 @@ import (
 	"github.com/berth/berth/internal/output"
 )
 
-const ticksBetweenAll = 15
+const ticksPerFullResend = 15
 
 type nodeKey struct{ agent, name string }
 
@@ -27,7 +27,7 @@ type Dispatcher struct {
 	publish  func(agent string, order wire.Order)
 	observe  func(backend.Update)
 
-	synced    bool // until then, nothing can be called a leftover
+	synced    bool // until the first Sync, no task counts as left over
 	sequence  uint64
 	asOf      uint64
 	ticks     int
@@ -37,21 +37,26 @@ type Dispatcher struct {
 }
 
 // NewDispatcher returns one that gives its orders to publish, and the news in reports to observe.
-func NewDispatcher(log string, takeover uint64, publish func(agent string, order wire.Order), observe func(backend.Update)) *Dispatcher {
+func NewDispatcher(
+	log string, takeover uint64, publish func(agent string, order wire.Order), observe func(backend.Update),
+) *Dispatcher {
 	return &Dispatcher{
 		log: log, takeover: takeover, publish: publish, observe: observe,
-		nodes: map[nodeKey]map[output.TaskID]*task{}, changedAt: map[nodeKey]uint64{}, agents: map[output.TaskID]string{},
+		nodes:     map[nodeKey]map[output.TaskID]*task{},
+		changedAt: map[nodeKey]uint64{},
+		agents:    map[output.TaskID]string{},
 	}
 }
 
 // Sync implements backend.Session.
 func (d *Dispatcher) Sync(sequence uint64, attempts []backend.Attempt) {
-	// The log may have had a placement before the pass that takes it up, and an order from
-	// between the two would stop the task if it came late.
+	// A placement may be in the log before the pass that takes it up. An order from between the two lacks the
+	// task, and would stop it if it arrived late. So every change gets a higher sequence.
 	if len(attempts) > 0 {
 		d.sequence++
 	}
-	d.sequence, d.asOf = max(d.sequence, sequence), sequence
+	d.sequence = max(d.sequence, sequence)
+	d.asOf = sequence
 	changed := map[nodeKey][]output.TaskID{}
 	for _, attempt := range attempts {
 		for i, placed := range attempt.Tasks {
@@ -69,11 +74,12 @@ func (d *Dispatcher) Sync(sequence uint64, attempts []backend.Attempt) {
 				if d.nodes[node] == nil {
 					d.nodes[node] = map[output.TaskID]*task{}
 				}
-				d.nodes[node][id], d.agents[id] = &task{attempt: attempt}, node.agent
+				d.nodes[node][id] = &task{attempt: attempt}
+				d.agents[id] = node.agent
 			default:
 				was := known.attempt
 				known.attempt = attempt
-				if !isNews(&was, &attempt, i) {
+				if !needsOrder(&was, &attempt, i) {
 					continue
 				}
 			}
@@ -95,24 +101,26 @@ func (d *Dispatcher) Sync(sequence uint64, attempts []backend.Attempt) {
 	d.synced = true
 }
 
-// isNews reports whether a change to an attempt calls for an order to one of its tasks.
-func isNews(was, is *backend.Attempt, task int) bool {
+// needsOrder reports whether a change to an attempt calls for an order to one of its tasks.
+func needsOrder(was, is *backend.Attempt, task int) bool {
 	// A task that runs is watched without being told.
 	newGoal := is.Goals[task] != was.Goals[task] && is.Goals[task] != attempts.Watch
-	return newGoal || is.Spec.Time != was.Spec.Time || is.StopMode != was.StopMode || len(is.Signals) != len(was.Signals)
+	return newGoal || is.Spec.Time != was.Spec.Time || is.StopMode != was.StopMode ||
+		len(is.Signals) != len(was.Signals)
 }
 
-// Tick repeats each order that has not been carried out, and at every so many ticks all of
+// Tick repeats each order that has not been carried out. Every ticksPerFullResend ticks it repeats all of
 // them, to find tasks that an agent has lost.
 func (d *Dispatcher) Tick() {
 	d.ticks++
 	for node, tasks := range d.nodes {
-		if d.ticks%ticksBetweenAll == 0 || !settled(tasks) {
+		if d.ticks%ticksPerFullResend == 0 || !settled(tasks) {
 			d.sendWhole(node, true)
 		}
 	}
 }
 
+// settled reports whether a node's tasks have all reached their goals.
 func settled(tasks map[output.TaskID]*task) bool {
 	for id, t := range tasks {
 		want := attempts.Ready
@@ -123,7 +131,7 @@ func settled(tasks map[output.TaskID]*task) bool {
 			want = attempts.Exited
 		}
 		if t.attempt.StopMode == attempts.Kill {
-			want = attempts.Gone // what it has left behind must not get the grace period either
+			want = attempts.Gone // its child processes must not get the grace period either
 		}
 		if t.seen.Phase < want || t.signals < len(t.attempt.Signals) {
 			return false
@@ -132,7 +140,8 @@ func settled(tasks map[output.TaskID]*task) bool {
 	return true
 }
 
-// TakeReport passes on what is news in a report, and answers one that has leftovers or is behind.
+// TakeReport passes on what is new in a report. It answers with a whole order if the node has leftover tasks
+// or has missed an order.
 func (d *Dispatcher) TakeReport(agent string, report wire.Report) {
 	node := nodeKey{agent, report.Node}
 	leftovers := false
@@ -146,7 +155,9 @@ func (d *Dispatcher) TakeReport(agent string, report wire.Report) {
 		t.signals = reported.Signals
 		if reported.Supersedes(t.seen) {
 			t.seen = reported.Observation
-			d.observe(backend.Update{Job: id.Job, Attempt: id.Attempt, Task: id.Task, Observation: reported.Observation})
+			d.observe(backend.Update{
+				Job: id.Job, Attempt: id.Attempt, Task: id.Task, Observation: reported.Observation,
+			})
 		}
 	}
 	if (leftovers || report.Behind) && d.synced {

@@ -21,9 +21,12 @@ func (d *Dispatcher) sendWhole(node nodeKey, wantReport bool) {
 	d.send(node, wire.Order{Report: wantReport}, slices.Collect(maps.Keys(d.nodes[node])))
 }
 
-// send fills an order in with these tasks.
+// send sends an order for these tasks, in several messages if their launches are large.
 func (d *Dispatcher) send(node nodeKey, order wire.Order, ids []output.TaskID) {
-	order.Log, order.Takeover, order.Sequence, order.Node = d.log, d.takeover, d.sequence, node.name
+	order.Log = d.log
+	order.Takeover = d.takeover
+	order.Sequence = d.sequence
+	order.Node = node.name
 	order.AsOf = d.asOf
 	var starting []int
 	for _, id := range ids {
@@ -48,7 +51,9 @@ func (d *Dispatcher) send(node nodeKey, order wire.Order, ids []output.TaskID) {
 		for size := 0; len(starting) > 0 && size < launchBytes; starting = starting[1:] {
 			next := &page.Tasks[starting[0]]
 			t := d.nodes[node][next.ID]
-			next.Goal, next.Launch, t.launchSent = attempts.Start, t.launch(next.ID.Task), true
+			next.Goal = attempts.Start
+			next.Launch = t.launch(next.ID.Task)
+			t.launchSent = true
 			size += len(next.Launch.Command.String())
 			for _, entry := range next.Launch.Env {
 				size += len(entry)
@@ -61,7 +66,7 @@ func (d *Dispatcher) send(node nodeKey, order wire.Order, ids []output.TaskID) {
 	}
 }
 
-// order leaves out the launch, without which the goal Start is only Prepare.
+// order returns the order for a task without its launch. Until send adds that, the goal Start becomes Prepare.
 func (t *task) order(id output.TaskID, goal attempts.Goal) wire.TaskOrder {
 	order := wire.TaskOrder{
 		ID: id, Goal: goal, StopMode: t.attempt.StopMode,
@@ -71,12 +76,20 @@ func (t *task) order(id output.TaskID, goal attempts.Goal) wire.TaskOrder {
 		return order
 	}
 	placed := t.attempt.Tasks[id.Task]
-	needs := &wire.Needs{User: t.attempt.User, OutputBytes: int64(t.attempt.OutputLimit), Workdir: t.attempt.Spec.Workdir, DiskBytes: placed.Booked.DiskBytes}
+	needs := &wire.Needs{
+		User:        t.attempt.User,
+		OutputBytes: int64(t.attempt.OutputLimit),
+		Workdir:     t.attempt.Spec.Workdir,
+		DiskBytes:   placed.Booked.DiskBytes,
+	}
 	needs.UserSince = t.attempt.UserSince
-	if pool := t.attempt.Pool(id.Task); pool.Image != "" {
+	pool := t.attempt.Pool(id.Task)
+	if pool.Image != "" {
 		needs.Container = &wire.Container{
 			Image: pool.Image, Mounts: t.mounts(), SHMBytes: int64(pool.Resources.SHM),
-			CPUMilli: placed.Booked.CPUMilli, LimitCPU: pool.Resources.CPU != nil, MemoryBytes: placed.Booked.MemoryBytes,
+			CPUMilli:    placed.Booked.CPUMilli,
+			LimitCPU:    pool.Resources.CPU != nil,
+			MemoryBytes: placed.Booked.MemoryBytes,
 		}
 	} else {
 		needs.Process = wire.Process{CPUMilli: placed.Booked.CPUMilli, LimitCPU: pool.Resources.CPU != nil}
@@ -87,17 +100,20 @@ func (t *task) order(id output.TaskID, goal attempts.Goal) wire.TaskOrder {
 	for _, gpu := range placed.GPUs {
 		needs.GPUs = append(needs.GPUs, gpu.ID)
 	}
-	order.Goal, order.Needs = attempts.Prepare, needs
+	order.Goal = attempts.Prepare
+	order.Needs = needs
 	return order
 }
 
-// mounts leaves one without an origin if the settings no longer have or allow it, and the agent refuses that.
+// mounts gives a mount no origin if the settings no longer have or allow it. The agent then refuses the task.
 func (t *task) mounts() (mounts []wire.Mount) {
 	for _, mount := range t.attempt.Spec.Mounts {
 		volume := t.attempt.Volumes[mount.Volume]
 		ordered := wire.Mount{Path: volume.Path, Volume: volume.Docker, Target: mount.Target, ReadOnly: mount.ReadOnly}
-		if under, _ := config.AllowMount(t.attempt.HostMounts, mount); mount.Source != "" && under != "" {
-			ordered.Path, ordered.Under = mount.Source, under
+		under, _ := config.AllowMount(t.attempt.HostMounts, mount)
+		if mount.Source != "" && under != "" {
+			ordered.Path = mount.Source
+			ordered.Under = under
 		}
 		mounts = append(mounts, ordered)
 	}

@@ -1,4 +1,3 @@
-// Package host is the backend of machines that run berth agent.
 package host
 
 import (
@@ -53,7 +52,7 @@ func (p Prober) Probe(ctx context.Context, registry backend.Registry, ready func
 		}
 		var reply wire.HeartbeatReply
 		reply.Current, reply.Every = registry.Heard(agent, heartbeat.Revision)
-		nodes, whole := collect(pages, agent, heartbeat.Page)
+		nodes, whole := collectPages(pages, agent, heartbeat.Page)
 		if whole {
 			reply.Complaints, err = p.report(ctx, registry, agent, heartbeat.Revision, nodes)
 			if err != nil {
@@ -69,14 +68,17 @@ func (p Prober) Probe(ctx context.Context, registry backend.Registry, ready func
 	}
 }
 
-// report leaves out the nodes that are not the agent's to offer.
-func (p Prober) report(ctx context.Context, registry backend.Registry, agent, revision string, nodes []events.Node) ([]string, error) {
+// report leaves out the nodes that the agent is not allowed to offer.
+func (p Prober) report(
+	ctx context.Context, registry backend.Registry, agent, revision string, nodes []events.Node,
+) ([]string, error) {
 	var objections []string
 	if p.Objection != nil {
 		nodes = slices.DeleteFunc(nodes, func(node events.Node) bool {
 			objection := p.Objection(agent, node.Name)
 			if objection != "" {
-				objections, revision = append(objections, objection), "" // so that it is asked for its nodes again
+				objections = append(objections, objection)
+				revision = "" // so that it is asked for its nodes again
 			}
 			return objection != ""
 		})
@@ -85,8 +87,10 @@ func (p Prober) report(ctx context.Context, registry backend.Registry, agent, re
 	return append(objections, complaints...), err
 }
 
-// collect returns an agent's nodes once all their pages have come in order.
-func collect(pages map[string][]events.Node, agent string, page *wire.NodesPage) (nodes []events.Node, whole bool) {
+// collectPages returns an agent's nodes once all their pages have come in order.
+func collectPages(
+	pages map[string][]events.Node, agent string, page *wire.NodesPage,
+) (nodes []events.Node, whole bool) {
 	if page == nil {
 		return nil, false
 	}
@@ -98,8 +102,11 @@ func collect(pages map[string][]events.Node, agent string, page *wire.NodesPage)
 		return nil, false
 	}
 	for _, node := range page.Nodes {
-		// An agent has no say in which backend it belongs to, or in what that costs.
-		node.Backend, node.BackendKind, node.Paid, node.Price = events.HostsBackend, events.HostsBackend, false, 0
+		// An agent cannot choose its backend or its price.
+		node.Backend = events.HostsBackend
+		node.BackendKind = events.HostsBackend
+		node.Paid = false
+		node.Price = 0
 		nodes = append(nodes, node)
 	}
 	if len(nodes) < page.Total {
@@ -110,7 +117,8 @@ func collect(pages map[string][]events.Node, agent string, page *wire.NodesPage)
 
 // respond drops a reply that cannot be sent, since the agent asks again.
 func respond(request *nats.Msg, reply any) {
-	if data, err := json.Marshal(reply); err == nil {
+	data, err := json.Marshal(reply)
+	if err == nil {
 		_ = request.Respond(data)
 	}
 }

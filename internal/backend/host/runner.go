@@ -97,10 +97,13 @@ func (s *session) takeOutput(ctx context.Context, message *nats.Msg) {
 	ctx, cancel := context.WithTimeout(ctx, outputWriteLimit)
 	defer cancel()
 	output, err := wire.DecodeOutput(message.Data)
-	if err != nil || !s.hasRun(wire.AgentOf(message.Subject), output.ID) {
+	if err != nil || !s.isTaskOf(wire.AgentOf(message.Subject), output.ID) {
 		// The log is asked again, since a launcher that has been replaced may not know of the task yet.
-		unwanted := err == nil && s.Jobs.CatchUp(ctx) == nil && !s.hasRun(wire.AgentOf(message.Subject), output.ID)
-		respond(message, wire.OutputReply{Error: "that is not output of a task that this agent should run", Unwanted: unwanted})
+		unwanted := err == nil && s.Jobs.CatchUp(ctx) == nil && !s.isTaskOf(wire.AgentOf(message.Subject), output.ID)
+		respond(message, wire.OutputReply{
+			Error:    "that is not output of a task that this agent should run",
+			Unwanted: unwanted,
+		})
 		return
 	}
 	var reply wire.OutputReply
@@ -111,8 +114,9 @@ func (s *session) takeOutput(ctx context.Context, message *nats.Msg) {
 	respond(message, reply)
 }
 
-// hasRun asks the log too, since output may come after its attempt has ended.
-func (s *session) hasRun(agent string, id output.TaskID) bool {
+// isTaskOf reports whether an agent runs or has run a task. It also asks the log, since output may arrive
+// after the attempt has ended.
+func (s *session) isTaskOf(agent string, id output.TaskID) bool {
 	s.mu.Lock()
 	runs := s.dispatcher.agents[id] == agent
 	s.mu.Unlock()

@@ -25,7 +25,7 @@ func parse[T any](t *testing.T, text string) *T {
 	return object
 }
 
-func tryLayout(t *testing.T, keys, template string) (*layout, error) {
+func tryLayout(t *testing.T, keys, template string) (*clusterConfig, error) {
 	t.Helper()
 	folder := t.TempDir()
 	settings, err := backend.Kinds{Kind}.ReadSettings(filepath.Join(folder, "config.yaml"), []byte("backends: [{name: lab, kind: kubernetes, pod_template: pod.yaml, "+keys+"}]"))
@@ -35,10 +35,10 @@ func tryLayout(t *testing.T, keys, template string) (*layout, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return newLayout(*settings.Backends[0].Settings.(*Settings), settings.Policy)
+	return newClusterConfig(*settings.Backends[0].Settings.(*Settings), settings.Policy)
 }
 
-func testLayout(t *testing.T, keys, template string) *layout {
+func testLayout(t *testing.T, keys, template string) *clusterConfig {
 	t.Helper()
 	l, err := tryLayout(t, keys, template)
 	if err != nil {
@@ -84,16 +84,16 @@ func TestGPUsAreReadFromEveryLabelFormat(t *testing.T) {
 		{t4, "nvidia.com/gpu: 0", "gfd: its labels name T4, but it advertises no GPU resource"},
 	} {
 		n := testLayout(t, "", "").readNode(testNode(t, "n", c.labels, c.resources))
-		var sorts []string
+		var models []string
 		count := 0
 		gpus := capacity.Describe(n.Machine).GPUs
 		for i, gpu := range gpus {
 			count++
 			if i == len(gpus)-1 || resourceOf(gpus[i+1].ID) != resourceOf(gpu.ID) {
-				sorts, count = append(sorts, fmt.Sprintf("%d %s %s %d %s", count, gpu.Kind, gpu.Model, gpu.MemoryGiB, resourceOf(gpu.ID))), 0
+				models, count = append(models, fmt.Sprintf("%d %s %s %d %s", count, gpu.Kind, gpu.Model, gpu.MemoryGiB, resourceOf(gpu.ID))), 0
 			}
 		}
-		if got := string(n.format) + ": " + strings.Join(sorts, ", ") + n.ProbeError; got != c.want && (n.ProbeError == "" || !strings.HasPrefix(got, c.want)) {
+		if got := string(n.format) + ": " + strings.Join(models, ", ") + n.ProbeError; got != c.want && (n.ProbeError == "" || !strings.HasPrefix(got, c.want)) {
 			t.Errorf("{%s} with {%s}\ngot  %s\nwant %s", c.labels, c.resources, got, c.want)
 		}
 	}
@@ -144,7 +144,7 @@ func TestPodsAreCountedAsTheSchedulerDoes(t *testing.T) {
 		"metadata: {labels: {berth/log: log, berth/backend: lab}}, spec: {containers: [" + two + "]}":     "2000 1",
 		strings.Replace(ours, "log: log", "log: another", 1) + "spec: {containers: [" + two + "]}":        "2000 1",
 	} {
-		held := testLayout(t, "", "").readTenant(parse[corev1.Pod](t, "{"+pod+"}"), "log")
+		held := testLayout(t, "", "").readPodUsage(parse[corev1.Pod](t, "{"+pod+"}"), "log")
 		if got := fmt.Sprint(held.outside.CPUMilli, held.gpus[nvidiaGPU]); got != want {
 			t.Errorf("%s: got %s, want %s", pod, got, want)
 		}
@@ -160,14 +160,14 @@ func (v testInventory) addNode(name, labels string) {
 	v.setNode(types.NamespacedName{Name: name}, v.readNode(testNode(v.t, name, labels, "nvidia.com/gpu: 2")), false)
 }
 
-func (v testInventory) put(name string, held tenant) {
-	v.setTenant(types.NamespacedName{Name: name}, held, held.node == "")
+func (v testInventory) put(name string, held podUsage) {
+	v.setPodUsage(types.NamespacedName{Name: name}, held, held.node == "")
 }
 
-func (v testInventory) expect(withDrift bool, want string) {
+func (v testInventory) expect(withMinor bool, want string) {
 	v.t.Helper()
 	var parts []string
-	if change, changed := v.take(false, withDrift); changed {
+	if change, changed := v.take(false, withMinor); changed {
 		for _, n := range change.Nodes {
 			parts = append(parts, strings.TrimSpace(fmt.Sprintf("%s %d %t %.19s", n.Name, n.Outside.CPUMilli, n.GPUs[1].Busy, n.Excluded)))
 		}
@@ -191,14 +191,14 @@ func TestOnlyWhatChangedIsReported(t *testing.T) {
 	v.addNode("b", "")
 	v.expect(false, "a 0 false, b 0 false")
 	v.addNode("a", "nvidia.com/gfd.timestamp: '5', berth/reservation: x")
-	v.put("mine", tenant{node: "a", own: true})
+	v.put("mine", podUsage{node: "a", own: true})
 	v.expect(false, "")
-	v.put("small", tenant{node: "a", outside: events.Booking{CPUMilli: 100}})
+	v.put("small", podUsage{node: "a", outside: events.Booking{CPUMilli: 100}})
 	v.expect(false, "")
 	v.expect(true, "a 100 false")
-	v.put("gpu", tenant{node: "a", gpus: oneGPU})
+	v.put("gpu", podUsage{node: "a", gpus: oneGPU})
 	v.expect(false, "a 100 true it has as many pods")
-	v.replaceTenants(map[types.NamespacedName]tenant{{Name: "gpu"}: {node: "b", gpus: oneGPU}})
+	v.replacePodUsages(map[types.NamespacedName]podUsage{{Name: "gpu"}: {node: "b", gpus: oneGPU}})
 	v.expect(false, "a 0 false, b 0 true")
 	v.replaceNodes(map[types.NamespacedName]*node{{Name: "b"}: v.nodes["b"]})
 	v.expect(false, "a gone")
@@ -209,13 +209,13 @@ func TestAPoolsNodesCountOnce(t *testing.T) {
 	v.addNode("a", "pool: p")
 	v.addNode("b", "pool: p")
 	v.expect(false, "lab/p 2")
-	v.put("offered", tenant{node: "a", own: true, onOffer: true})
+	v.put("offered", podUsage{node: "a", own: true, onOffer: true})
 	v.expect(false, "")
-	v.put("theirs", tenant{node: "b", gpus: oneGPU})
+	v.put("theirs", podUsage{node: "b", gpus: oneGPU})
 	v.expect(false, "lab/p 1")
-	v.put("offered", tenant{})
-	v.put("from before the pool was declared", tenant{node: "a", own: true})
+	v.put("offered", podUsage{})
+	v.put("from before the pool was declared", podUsage{node: "a", own: true})
 	v.expect(false, "a 0 false it belongs to the a, lab/p 0")
-	v.put("from before the pool was declared", tenant{})
+	v.put("from before the pool was declared", podUsage{})
 	v.expect(false, "a gone, lab/p 1")
 }

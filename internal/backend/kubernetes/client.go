@@ -60,14 +60,19 @@ func newClient(kubeconfig, contextName string) (*client, error) {
 		return nil, err
 	}
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), batchv1.AddToScheme(scheme), authorizationv1.AddToScheme(scheme)); err != nil {
+	used := runtime.NewSchemeBuilder(corev1.AddToScheme, batchv1.AddToScheme, authorizationv1.AddToScheme)
+	if err := used.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
-	config.GroupVersion, config.APIPath = &corev1.SchemeGroupVersion, "/api"
+	config.GroupVersion = &corev1.SchemeGroupVersion
+	config.APIPath = "/api"
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
-	config.UserAgent, config.WarningHandler = "berth", rest.NoWarnings{}
-	config.QPS, config.Burst = requestsPerSecond, 2*requestsPerSecond
+	config.ContentType = runtime.ContentTypeJSON
+	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	config.UserAgent = "berth"
+	config.WarningHandler = rest.NoWarnings{}
+	config.QPS = requestsPerSecond
+	config.Burst = 2 * requestsPerSecond
 	restClient, err := rest.RESTClientFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("use the credentials for %s: %w", config.Host, err)
@@ -75,8 +80,8 @@ func newClient(kubeconfig, contextName string) (*client, error) {
 	return &client{rest: restClient, server: config.Host}, nil
 }
 
-// loadConfig never falls back on KUBECONFIG, ~/.kube or localhost: jobs must not land on
-// whichever cluster someone happened to use last.
+// loadConfig never falls back on KUBECONFIG, ~/.kube or localhost, so that jobs cannot land on whichever
+// cluster someone used last.
 func loadConfig(kubeconfig, contextName string) (*rest.Config, error) {
 	if kubeconfig == "" {
 		config, err := rest.InClusterConfig()
@@ -95,7 +100,8 @@ func loadConfig(kubeconfig, contextName string) (*rest.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the kubeconfig %s: %w", kubeconfig, err)
 	}
-	config, err := clientcmd.NewNonInteractiveClientConfig(*file, contextName, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	selected := clientcmd.NewNonInteractiveClientConfig(*file, contextName, &clientcmd.ConfigOverrides{}, nil)
+	config, err := selected.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, fmt.Errorf("the kubeconfig %s selects no cluster; give context in the settings", kubeconfig)
 	} else if err != nil {
@@ -104,7 +110,7 @@ func loadConfig(kubeconfig, contextName string) (*rest.Config, error) {
 	return config, nil
 }
 
-// at aims a request at a resource: in one namespace, or with none in the whole cluster.
+// at points a request at a resource in one namespace, or with "" in the whole cluster.
 func (r resource) at(request *rest.Request, namespace string) *rest.Request {
 	if r.group != "" {
 		request.AbsPath("/apis", r.group, "v1")
@@ -147,7 +153,7 @@ func (c *client) create(ctx context.Context, r resource, namespace string, body,
 	return c.explainCreate(doJSON(ctx, c.post(r, namespace), body, into))
 }
 
-// tryCreate finds out what create would say, and stores nothing.
+// tryCreate is create as a dry run.
 func (c *client) tryCreate(ctx context.Context, r resource, namespace string, body runtime.Object) error {
 	return c.explainCreate(doJSON(ctx, c.post(r, namespace).Param("dryRun", "All"), body, nil))
 }
@@ -162,14 +168,15 @@ func (c *client) patch(ctx context.Context, r resource, at types.NamespacedName,
 
 // remove deletes an object, if there is one.
 func (c *client) remove(ctx context.Context, r resource, at types.NamespacedName) error {
-	return unlessMissing(c.send(ctx, r.at(c.rest.Delete(), at.Namespace).Name(at.Name).Param("propagationPolicy", "Background"), nil))
+	request := r.at(c.rest.Delete(), at.Namespace).Name(at.Name)
+	return unlessMissing(c.send(ctx, request.Param("propagationPolicy", "Background"), nil))
 }
 
-// leastGrace is in seconds. With 0, nobody would wait for the kubelet's word that the processes are dead.
-const leastGrace = 1
+// minGrace is in seconds. With 0, the API server would not wait for the kubelet to confirm that the processes are dead.
+const minGrace = 1
 
-// kill deletes a pod with the least grace. That also shortens a deletion which is under way.
+// kill deletes a pod with the minimum grace period. That also shortens a deletion which is under way.
 func (c *client) kill(ctx context.Context, at types.NamespacedName) error {
 	request := pods.at(c.rest.Delete(), at.Namespace).Name(at.Name)
-	return unlessMissing(c.send(ctx, request.Param("gracePeriodSeconds", strconv.Itoa(leastGrace)), nil))
+	return unlessMissing(c.send(ctx, request.Param("gracePeriodSeconds", strconv.Itoa(minGrace)), nil))
 }

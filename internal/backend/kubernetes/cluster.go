@@ -1,7 +1,3 @@
-// Package kubernetes is the backend that runs each task as a pod.
-//
-// It talks to the API server through client-go's REST client, with only the types that it
-// uses. The clientset would register every API group at each start of the binary.
 package kubernetes
 
 import (
@@ -25,51 +21,56 @@ const (
 	defaultPoolStartTimeout = events.Duration(20 * time.Minute)
 )
 
-// layout is what the settings say of a backend. It needs no credentials.
-type layout struct {
+// clusterConfig is what the settings and the pod template say of a cluster. Unlike Cluster, it needs no credentials.
+type clusterConfig struct {
 	Settings
 	timeouts events.Timeouts
 	template *corev1.Pod
 }
 
-func newLayout(settings Settings, policy events.Policy) (*layout, error) {
+func newClusterConfig(settings Settings, policy events.Policy) (*clusterConfig, error) {
 	template, err := readTemplate(settings.PodTemplate)
 	if err != nil {
 		return nil, fmt.Errorf("backend %s: %w", settings.Name, err)
 	}
-	l := &layout{Settings: settings, timeouts: config.FillPolicy(policy).Timeouts, template: template}
-	l.addTolerations()
-	return l, nil
+	cc := &clusterConfig{Settings: settings, timeouts: config.FillPolicy(policy).Timeouts, template: template}
+	cc.addTolerations()
+	return cc, nil
 }
 
-func (l *layout) identity(team string) Identity {
-	own := l.Teams[team]
+func (cc *clusterConfig) identity(team string) Identity {
+	own := cc.Teams[team]
 	return Identity{
-		Namespace:      cmp.Or(own.Namespace, l.Namespace, defaultNamespace),
-		ServiceAccount: cmp.Or(own.ServiceAccount, l.ServiceAccount, l.template.Spec.ServiceAccountName),
+		Namespace:      cmp.Or(own.Namespace, cc.Namespace, defaultNamespace),
+		ServiceAccount: cmp.Or(own.ServiceAccount, cc.ServiceAccount, cc.template.Spec.ServiceAccountName),
 	}
 }
 
 // machine is what the backend's nodes and offers have in common.
-func (l *layout) machine(name string) events.Machine {
+func (cc *clusterConfig) machine(name string) events.Machine {
 	return events.Machine{
-		Name: name, Backend: l.Name, BackendKind: kindName, Paid: l.Paid, Terms: events.Terms{Teams: l.AllowedTeams}, WholeGPUs: true,
+		Name:        name,
+		Backend:     cc.Name,
+		BackendKind: kindName,
+		Paid:        cc.Paid,
+		Terms:       events.Terms{Teams: cc.AllowedTeams},
+		WholeGPUs:   true,
 		Supports:    []string{events.FeatureImage, events.FeatureMounts, events.FeatureSHM},
 		Lacks:       map[string]string{events.FeatureProcess: "Kubernetes runs only images"},
-		StartWithin: *cmp.Or(l.StartTimeout, new(defaultStartTimeout)),
+		StartWithin: *cmp.Or(cc.StartTimeout, new(defaultStartTimeout)),
 	}
 }
 
 // Cluster is one backend of kind kubernetes.
 type Cluster struct {
-	*layout
+	*clusterConfig
 	api   *client
 	logID string
 }
 
 // New reads the files that the settings name. It does not call the API server.
 func New(settings Settings, env backend.Env) (*Cluster, error) {
-	l, err := newLayout(settings, env.Policy)
+	cc, err := newClusterConfig(settings, env.Policy)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +78,7 @@ func New(settings Settings, env backend.Env) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("backend %s: %w", settings.Name, err)
 	}
-	return &Cluster{layout: l, api: api, logID: env.LogID}, nil
+	return &Cluster{clusterConfig: cc, api: api, logID: env.LogID}, nil
 }
 
 // Prober implements backend.Backend.

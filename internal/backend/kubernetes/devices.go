@@ -26,14 +26,16 @@ const (
 const maxDevices = 256
 
 func isGPU(name corev1.ResourceName) bool {
-	return name == amdGPU || name == nvidiaGPU || name == nvidiaGPU+sharedSuffix || strings.HasPrefix(string(name), migPrefix)
+	return name == amdGPU || name == nvidiaGPU || name == nvidiaGPU+sharedSuffix ||
+		strings.HasPrefix(string(name), migPrefix)
 }
 
-// devices makes so many like GPUs. The device plugin picks the real ones, so an ID only
-// counts, and tells the launcher what to ask for: NODE/RESOURCE/N.
+// devices appends count copies of a GPU. The device plugin picks the real devices, so an ID only numbers them,
+// and tells the launcher which resource to request: NODE/RESOURCE/N.
 func devices(gpus []events.GPU, machine, resource string, count int, like events.GPU) []events.GPU {
 	for n := range count {
-		like.ID, like.Index = fmt.Sprintf("%s/%s/%d", machine, resource, n), len(gpus)
+		like.ID = fmt.Sprintf("%s/%s/%d", machine, resource, n)
+		like.Index = len(gpus)
 		gpus = append(gpus, like)
 	}
 	return gpus
@@ -53,41 +55,48 @@ func usualResource(model string) string {
 	return nvidiaGPU
 }
 
-// readGPUs takes their number from the node's resources, and what they are from its labels.
-// The trouble says why GPUs that it seems to have are left out.
-func readGPUs(node *corev1.Node) (gpus []events.GPU, format gpumodel.Source, trouble string) {
+// readGPUs takes the number of a node's GPUs from its resources, and their model from its labels. The problem
+// says why GPUs that it seems to have are left out.
+func readGPUs(node *corev1.Node) (gpus []events.GPU, format gpumodel.Source, problem string) {
 	labels := node.Labels
 	card, format, cardMiB, labelled := gpumodel.FromLabels(labels)
 	for _, name := range slices.Sorted(maps.Keys(node.Status.Capacity)) {
-		installed, healthy := amount(node.Status.Capacity, name), amount(node.Status.Allocatable, name)
+		installed := amount(node.Status.Capacity, name)
+		healthy := amount(node.Status.Allocatable, name)
 		if !isGPU(name) || installed <= 0 {
 			continue
 		}
 		base, renamed := strings.CutSuffix(string(name), sharedSuffix)
-		named, mib := card, cardMiB
-		if profile, sliced := strings.CutPrefix(base, migPrefix); sliced {
+		named := card
+		mib := cardMiB
+		profile, sliced := strings.CutPrefix(base, migPrefix)
+		if sliced {
 			named = gpumodel.Identify(gpumodel.SourceGFD, labels[base+".product"])
 			if named.MIGProfile == "" {
 				named = gpumodel.Identify(gpumodel.SourceUser, card.Model+"-"+profile)
 			}
-			mib, named.Shared = number(labels[base+".memory"]), named.Shared || number(labels[base+".replicas"]) > 1
+			mib = number(labels[base+".memory"])
+			named.Shared = named.Shared || number(labels[base+".replicas"]) > 1
 		}
 		// Where shared devices have a name of their own, those that keep the plain one are not shared.
 		if renamed || amount(node.Status.Capacity, name+sharedSuffix) > 0 {
 			named.Shared = renamed
 		}
 		// The labeller may not know of the plugin's sharing, and labels only one of several models.
-		if physical := number(labels[base+".count"]); physical > 0 && installed > physical && !named.Shared {
+		physical := number(labels[base+".count"])
+		if physical > 0 && installed > physical && !named.Shared {
 			named.Shared = true
 			if installed%physical != 0 {
-				trouble = fmt.Sprintf("it advertises %d of %s but its labels describe %d, so it has unlike cards, of which a pod cannot choose one", installed, name, physical)
+				problem = fmt.Sprintf("it advertises %d of %s but its labels describe %d, so it has unlike cards, "+
+					"of which a pod cannot choose one", installed, name, physical)
 				continue
 			}
 		}
 		partition := cmp.Or(labels["amd.com/gpu.compute-memory-partition"], "spx")
 		like := events.GPU{Name: named.String(), VRAMMiB: mib, Virtual: labels["nvidia.com/vgpu.present"] == "true"}
 		if !strings.HasPrefix(partition, "spx") {
-			like.Name, like.Virtual = named.Model, true
+			like.Name = named.Model
+			like.Virtual = true
 		}
 		firstFaulty := len(gpus) + int(min(max(0, healthy), maxDevices))
 		gpus = devices(gpus, node.Name, string(name), int(min(installed, maxDevices)), like)
@@ -95,10 +104,11 @@ func readGPUs(node *corev1.Node) (gpus []events.GPU, format gpumodel.Source, tro
 			gpus[i].Fault = "its device plugin does not report it as healthy"
 		}
 	}
-	if labelled && len(gpus) == 0 && trouble == "" {
-		trouble = fmt.Sprintf("its labels name %s, but it advertises no GPU resource; either its device plugin is not running, or it uses DRA, from which berth cannot allocate", card)
+	if labelled && len(gpus) == 0 && problem == "" {
+		problem = fmt.Sprintf("its labels name %s, but it advertises no GPU resource; "+
+			"either its device plugin is not running, or it uses DRA, from which berth cannot allocate", card)
 	}
-	return gpus, format, trouble
+	return gpus, format, problem
 }
 
 func amount(list corev1.ResourceList, name corev1.ResourceName) int64 {
@@ -120,8 +130,10 @@ func readVersions(labels map[string]string) (cuda events.Version, driver string)
 		}
 		return strings.Trim(strings.Join(parts, "."), ".")
 	}
-	if cuda.UnmarshalText([]byte(cmp.Or(dotted("runtime-version", "major", "minor"), dotted("runtime", "major", "minor")))) != nil {
+	newest := cmp.Or(dotted("runtime-version", "major", "minor"), dotted("runtime", "major", "minor"))
+	if cuda.UnmarshalText([]byte(newest)) != nil {
 		cuda = ""
 	}
-	return cuda, cmp.Or(dotted("driver-version", "full"), dotted("driver", "major", "minor", "rev"), labels["amd.com/gpu.driver-version"])
+	return cuda, cmp.Or(dotted("driver-version", "full"), dotted("driver", "major", "minor", "rev"),
+		labels["amd.com/gpu.driver-version"])
 }

@@ -52,7 +52,8 @@ func (c *Cluster) Diagnose(ctx context.Context) (found backend.Findings) {
 	c.diagnosePermissions(ctx, &found, "", clusterPermissions)
 	seen := map[Identity]bool{}
 	for _, team := range append([]string{""}, slices.Sorted(maps.Keys(c.Teams))...) {
-		if identity := c.identity(team); !seen[identity] && c.diagnosePermissions(ctx, &found, identity.Namespace, namespacePermissions) {
+		identity := c.identity(team)
+		if !seen[identity] && c.diagnosePermissions(ctx, &found, identity.Namespace, namespacePermissions) {
 			seen[identity] = true
 			c.diagnosePod(ctx, &found, team)
 		}
@@ -71,14 +72,26 @@ func (c *Cluster) readJSON(ctx context.Context, path string, into any) error {
 	return json.Unmarshal(data, into)
 }
 
-func (c *Cluster) diagnosePermissions(ctx context.Context, found *backend.Findings, namespace string, needed []permission) (granted bool) {
-	where, before := cmp.Or(namespace, "the whole cluster"), len(*found)
+func (c *Cluster) diagnosePermissions(
+	ctx context.Context, found *backend.Findings, namespace string, needed []permission,
+) (granted bool) {
+	where := cmp.Or(namespace, "the whole cluster")
+	before := len(*found)
 	for _, p := range needed {
 		var denied []string
 		for verb := range strings.FieldsSeq(p.verbs) {
-			review := &authorizationv1.SelfSubjectAccessReview{TypeMeta: metav1.TypeMeta{APIVersion: "authorization.k8s.io/v1", Kind: "SelfSubjectAccessReview"}}
-			review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: verb, Group: p.group, Resource: p.name, Subresource: p.subresource}
-			if err := c.api.create(ctx, resource{authorizationv1.GroupName, "selfsubjectaccessreviews"}, "", review, review); err != nil {
+			review := &authorizationv1.SelfSubjectAccessReview{
+				TypeMeta: metav1.TypeMeta{APIVersion: "authorization.k8s.io/v1", Kind: "SelfSubjectAccessReview"},
+			}
+			review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
+				Namespace:   namespace,
+				Verb:        verb,
+				Group:       p.group,
+				Resource:    p.name,
+				Subresource: p.subresource,
+			}
+			reviews := resource{authorizationv1.GroupName, "selfsubjectaccessreviews"}
+			if err := c.api.create(ctx, reviews, "", review, review); err != nil {
 				found.Add(backend.Fault, "permissions", where, "they cannot be checked: %v", err)
 				return false
 			} else if !review.Status.Allowed {
@@ -97,19 +110,25 @@ func (c *Cluster) diagnosePermissions(ctx context.Context, found *backend.Findin
 	return granted
 }
 
-// diagnosePod has the API server judge a team's pod, which tries the namespace, the service account and the template at once.
+// diagnosePod creates a team's pod as a dry run, which tests the namespace, the service account and the
+// template at once.
 func (c *Cluster) diagnosePod(ctx context.Context, found *backend.Findings, team string) {
 	job := events.JobSpec{Image: "doctor", Resources: events.Resources{Memory: 64 * events.MB}}
-	b, _ := c.imagine(jobspec.ApplyDefaults(jobspec.Normalize(job), config.FillPolicy(events.Policy{})), team)
-	b.logID, b.Job, b.User, b.Tasks[0].Node = "doctor", "doctor", "doctor", "doctor"
+	job = jobspec.ApplyDefaults(jobspec.Normalize(job), config.FillPolicy(events.Policy{}))
+	b, _ := c.placeholderAttempt(job, team)
+	b.logID = "doctor"
+	b.Job = "doctor"
+	b.User = "doctor"
+	b.Tasks[0].Node = "doctor"
 	pod := b.pod(0)
 	account := cmp.Or(pod.Spec.ServiceAccountName, "default")
 	if err := c.api.tryCreate(ctx, pods, pod.Namespace, pod); err == nil {
 		found.Add(backend.OK, "namespace", pod.Namespace, "it admits a pod with the service account %s", account)
-	} else if refusal(err).mayPass {
+	} else if refusal(err).temporary {
 		found.Add(backend.Warning, "namespace", pod.Namespace, "it has no room for a pod now: %v", err)
 	} else {
-		found.Add(backend.Fault, "namespace", pod.Namespace, "it refuses a pod with the service account %s: %v", account, err)
+		found.Add(backend.Fault, "namespace", pod.Namespace, "it refuses a pod with the service account %s: %v",
+			account, err)
 	}
 }
 
@@ -119,40 +138,56 @@ func (c *Cluster) diagnoseCapacity(ctx context.Context, found *backend.Findings)
 		found.Add(backend.Fault, "node", "", "none can be read: %v", err)
 		return
 	}
-	v := newInventory(c.layout)
+	v := newInventory(c.clusterConfig)
 	v.replaceNodes(all)
-	byDRA, inPool := c.nodesWithDRA(ctx), map[*AutoscaledPool]int{}
+	byDRA := c.nodesWithDRA(ctx)
+	inPool := map[*AutoscaledPool]int{}
 	for _, name := range slices.SortedFunc(maps.Keys(v.nodes), state.CompareNames) {
 		n := v.nodes[name]
 		inPool[n.pool]++
-		severity, message := backend.OK, describeGPUs(n)
-		switch trouble := n.ProbeError; {
+		severity := backend.OK
+		message := describeGPUs(n)
+		problem := n.ProbeError
+		switch {
 		case len(n.GPUs) == 0 && byDRA[name]:
-			severity, message = backend.Warning, "its GPUs are left out: they are handed out through DRA, from which berth cannot allocate"
-		case trouble != "":
-			severity, message = backend.Warning, "its GPUs are left out: "+trouble
+			severity = backend.Warning
+			message = "its GPUs are left out: they are handed out through DRA, from which berth cannot allocate"
+		case problem != "":
+			severity = backend.Warning
+			message = "its GPUs are left out: " + problem
 		case len(n.GPUs) > 0 && n.format == "" && n.GPUs[0].Name == "":
-			severity, message = backend.Warning, message+"; no label names the model, so only jobs that take any GPU can use them"
+			severity = backend.Warning
+			message = message + "; no label names the model, so only jobs that take any GPU can use them"
 		}
 		if n.pool != nil {
 			message += "; part of the pool " + n.pool.Name
 		}
 		if n.Excluded != "" {
-			severity, message = backend.Warning, message+"; left out, since "+n.Excluded
+			severity = backend.Warning
+			message = message + "; left out, since " + n.Excluded
 		}
-		*found = append(*found, backend.Finding{Severity: severity, Check: "node", Subject: name, Format: string(n.format), Message: message})
+		*found = append(*found, backend.Finding{
+			Severity: severity,
+			Check:    "node",
+			Subject:  name,
+			Format:   string(n.format),
+			Message:  message,
+		})
 	}
 	if len(v.nodes)+len(c.Autoscaled) == 0 {
 		found.Add(backend.Warning, "node", "", "the cluster has none, and the settings declare no autoscaled pool")
 	}
 	for i := range c.Autoscaled {
 		pool := &c.Autoscaled[i]
-		found.Add(backend.Note, "pool", pool.Name, "%d of at most %d nodes exist. Its labels must be ones that the autoscaler knows before a node has booted: "+
-			"the provider's, or an exact value that you have also told the autoscaler. GPU Feature Discovery labels a node only afterwards, and berth cannot derive a label from a model's name",
+		found.Add(backend.Note, "pool", pool.Name, "%d of at most %d nodes exist. Its labels must be ones that the "+
+			"autoscaler knows before a node has booted: "+
+			"the provider's, or an exact value that you have also told the autoscaler. GPU Feature Discovery labels "+
+			"a node only afterwards, and berth cannot derive a label from a model's name",
 			inPool[pool], pool.Max)
 		for _, key := range slices.Sorted(maps.Keys(pool.Labels)) {
 			if strings.HasPrefix(key, "nvidia.com/") {
-				found.Add(backend.Warning, "pool", pool.Name, "it selects on %s, which appears only after a node has booted; unless the autoscaler has been told of it, the pool cannot grow from zero", key)
+				found.Add(backend.Warning, "pool", pool.Name, "it selects on %s, which appears only after a node has "+
+					"booted; unless the autoscaler has been told of it, the pool cannot grow from zero", key)
 			}
 		}
 	}
@@ -174,22 +209,22 @@ func (c *Cluster) nodesWithDRA(ctx context.Context) map[string]bool {
 }
 
 func describeGPUs(n *node) string {
-	var sorts []string
+	var models []string
 	counts := map[string]int{}
 	for _, gpu := range capacity.Describe(n.Machine).GPUs {
-		sort := cmp.Or(gpu.Spelling(), "GPUs")
+		model := cmp.Or(gpu.Spelling(), "GPUs")
 		if gpu.Fault != "" {
-			sort += " (unhealthy)"
+			model += " (unhealthy)"
 		}
-		counts[sort]++
-		if counts[sort] == 1 {
-			sorts = append(sorts, sort)
+		counts[model]++
+		if counts[model] == 1 {
+			models = append(models, model)
 		}
 	}
-	for i, sort := range sorts {
-		sorts[i] = fmt.Sprintf("%d %s", counts[sort], sort)
+	for i, model := range models {
+		models[i] = fmt.Sprintf("%d %s", counts[model], model)
 	}
-	text := cmp.Or(strings.Join(sorts, ", "), "no GPUs")
+	text := cmp.Or(strings.Join(models, ", "), "no GPUs")
 	if n.format != "" {
 		text += fmt.Sprintf(", from %s labels", n.format)
 	}

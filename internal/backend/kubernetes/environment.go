@@ -11,16 +11,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// A pod takes part of its environment from a Secret that does not exist at first. The kubelet
-// gives such a pod its address, mounts its volumes and pulls its image, and then waits. Once
-// the whole gang waits, the Secrets are made, with the addresses in them. So nothing runs until
-// all can, and the gang meets without DNS, a helper image or a change to the task's own.
+// A gang starts together by way of Secrets. Each pod takes part of its environment from a Secret that does not
+// exist at first. The kubelet gives such a pod its address, mounts its volumes, pulls its image, and then
+// waits. Once the whole gang waits, berth creates the Secrets, with the addresses in them. So no task runs
+// until all can, and the tasks find each other without DNS, a helper image or a change to their own image.
 
 // Ports lie below those of NodePort services and of outgoing connections, for a template with hostNetwork.
 const firstPort, portCount = 20000, 10000
 
-// ports are known without asking anyone, so every launcher finds the same.
-func (b blueprint) ports() []int {
+// ports derives the tasks' ports from the pod's name, so every launcher gets the same.
+func (b podBuilder) ports() []int {
 	hash := fnv.New32a()
 	hash.Write([]byte(b.podName(0)))
 	ports := make([]int, len(b.Tasks))
@@ -30,15 +30,17 @@ func (b blueprint) ports() []int {
 	return ports
 }
 
-// whereabouts is what is known of a task only once its pod has been scheduled.
-type whereabouts struct{ node, address string }
+// location is where a task's pod is. That is known only once the pod has been scheduled.
+type location struct{ node, address string }
 
-// variables returns a task's environment, if the gang's pods are at these places.
-func (b blueprint) variables(task int, places []whereabouts) map[string]string {
+// variables returns a task's environment, given the locations of the gang's pods.
+func (b podBuilder) variables(task int, locations []location) map[string]string {
 	gang := b.Gang
-	gang.Tasks, gang.Ports = slices.Clone(gang.Tasks), b.ports()
+	gang.Tasks = slices.Clone(gang.Tasks)
+	gang.Ports = b.ports()
 	for i := range gang.Tasks {
-		gang.Tasks[i].Node, gang.Tasks[i].Address = cmp.Or(gang.Tasks[i].Node, places[i].node), places[i].address
+		gang.Tasks[i].Node = cmp.Or(gang.Tasks[i].Node, locations[i].node)
+		gang.Tasks[i].Address = locations[i].address
 	}
 	// Python holds back what it prints to a pipe, which would leave the logs empty for hours.
 	variables := map[string]string{"PYTHONUNBUFFERED": "1"}
@@ -48,21 +50,22 @@ func (b blueprint) variables(task int, places []whereabouts) map[string]string {
 	}
 	variables["BERTH_SCRATCH"] = scratchPath
 	if len(b.Tasks[task].GPUs) == 0 {
-		variables["NVIDIA_VISIBLE_DEVICES"] = "void" // CUDA images say all
+		variables["NVIDIA_VISIBLE_DEVICES"] = "void" // CUDA images set it to all
 	}
 	return variables
 }
 
-// split parts a task's variables into those that go in its pod, and those that depend on the places.
-func (b blueprint) split(task int, places []whereabouts) (early, late map[string]string) {
-	early, late = b.variables(task, make([]whereabouts, len(places))), b.variables(task, places)
+// split divides a task's variables into those that go in its pod, and those that depend on the locations.
+func (b podBuilder) split(task int, locations []location) (early, late map[string]string) {
+	early = b.variables(task, make([]location, len(locations)))
+	late = b.variables(task, locations)
 	maps.DeleteFunc(early, func(name, value string) bool { return late[name] != value })
 	maps.DeleteFunc(late, func(name, _ string) bool { _, isEarly := early[name]; return isEarly })
 	return early, late
 }
 
-func (b blueprint) setEnvironment(container *corev1.Container, task int) {
-	early, late := b.split(task, slices.Repeat([]whereabouts{{"somewhere", "somewhere"}}, len(b.Tasks)))
+func (b podBuilder) setEnvironment(container *corev1.Container, task int) {
+	early, late := b.split(task, slices.Repeat([]location{{"somewhere", "somewhere"}}, len(b.Tasks)))
 	container.Env = slices.DeleteFunc(container.Env, func(given corev1.EnvVar) bool {
 		_, isEarly := early[given.Name]
 		_, isLate := late[given.Name]
@@ -76,12 +79,17 @@ func (b blueprint) setEnvironment(container *corev1.Container, task int) {
 }
 
 // secret returns what lets a task's pod start: the job's secrets, its deadline, and where the gang meets.
-func (b blueprint) secret(task int, places []whereabouts) *corev1.Secret {
-	secret := &corev1.Secret{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}, ObjectMeta: b.meta(task), Immutable: new(true), Data: map[string][]byte{}}
+func (b podBuilder) secret(task int, locations []location) *corev1.Secret {
+	secret := &corev1.Secret{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+		ObjectMeta: b.meta(task),
+		Immutable:  new(true),
+		Data:       map[string][]byte{},
+	}
 	for _, entry := range slices.Concat(b.Secrets, b.DeadlineVariable()) {
 		name, value, _ := strings.Cut(entry, "=")
 		secret.Data[name] = []byte(value)
 	}
-	_, secret.StringData = b.split(task, places)
+	_, secret.StringData = b.split(task, locations)
 	return secret
 }

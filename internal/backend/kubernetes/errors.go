@@ -27,7 +27,7 @@ func (c *client) explain(err error) error {
 	case forbiddenDetails(err) != nil && len(forbiddenDetails(err).Causes) == 0:
 		// Admission webhooks give no details, and admission policies add a cause.
 		return fmt.Errorf("%w at %s: %w", errNoPermission, c.server, err)
-	case answered(err):
+	case isStatusError(err):
 		return err
 	}
 	// The URL and the local port differ each time, and would make one outage look like many.
@@ -42,14 +42,15 @@ func (c *client) explain(err error) error {
 // explainCreate is explain for a create. The authorizer does not read the body, so a refusal that names
 // the new object is from a quota or from admission.
 func (c *client) explainCreate(err error) error {
-	if details := forbiddenDetails(err); details != nil && details.Name != "" {
+	details := forbiddenDetails(err)
+	if details != nil && details.Name != "" {
 		return err
 	}
 	return c.explain(err)
 }
 
-// answered reports whether an error is the API server's own word.
-func answered(err error) bool {
+// isStatusError reports whether an error is an answer from the API server, and not a failure to reach it.
+func isStatusError(err error) bool {
 	_, ok := errors.AsType[*apierrors.StatusError](err)
 	return ok
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/core/capacity"
@@ -15,59 +14,67 @@ import (
 )
 
 func (c *Cluster) nodeQuery() query[*corev1.Node, *node] {
-	return query[*corev1.Node, *node]{api: c.api, resource: nodes, newList: func() runtime.Object { return &corev1.NodeList{} }, reduce: c.readNode}
+	return query[*corev1.Node, *node]{api: c.api, resource: nodes, newList: newNodeList, reduce: c.readNode}
 }
 
-func (c *Cluster) tenantQuery(logID string) query[*corev1.Pod, tenant] {
-	return query[*corev1.Pod, tenant]{
-		api: c.api, resource: pods, newList: func() runtime.Object { return &corev1.PodList{} }, fields: holdsRoom,
-		reduce: func(pod *corev1.Pod) tenant { return c.readTenant(pod, logID) },
+func (c *Cluster) podUsageQuery(logID string) query[*corev1.Pod, podUsage] {
+	return query[*corev1.Pod, podUsage]{
+		api: c.api, resource: pods, newList: newPodList, fields: scheduledPods,
+		reduce: func(pod *corev1.Pod) podUsage { return c.readPodUsage(pod, logID) },
 	}
 }
 
 // inventory is a cluster's capacity, and how that differs from what has been reported.
 type inventory struct {
-	*layout
-	nodes    map[string]*node
-	tenants  map[string]tenants // by node
-	nodeOf   map[types.NamespacedName]string
-	reported map[string]events.Node
-	offered  []events.Offer
-	// touched has the nodes to look at next. Those in drifted have changed too little to hurry.
-	touched, drifted map[string]bool
+	*clusterConfig
+	nodes     map[string]*node
+	podUsages map[string]podUsages // by node
+	nodeOf    map[types.NamespacedName]string
+	reported  map[string]events.Node
+	offered   []events.Offer
+	// touched has the nodes to compare next. deferred has those with only minor changes, which can wait.
+	touched, deferred map[string]bool
 }
 
-func newInventory(l *layout) *inventory {
+func newInventory(cc *clusterConfig) *inventory {
 	return &inventory{
-		layout: l, nodes: map[string]*node{}, tenants: map[string]tenants{}, nodeOf: map[types.NamespacedName]string{},
-		reported: map[string]events.Node{}, touched: map[string]bool{}, drifted: map[string]bool{},
+		clusterConfig: cc,
+		nodes:         map[string]*node{},
+		podUsages:     map[string]podUsages{},
+		nodeOf:        map[types.NamespacedName]string{},
+		reported:      map[string]events.Node{},
+		touched:       map[string]bool{},
+		deferred:      map[string]bool{},
 	}
 }
 
 func (v *inventory) setNode(name types.NamespacedName, n *node, gone bool) {
-	v.nodes[name.Name], v.touched[name.Name] = n, true
+	v.nodes[name.Name] = n
+	v.touched[name.Name] = true
 	if gone {
 		delete(v.nodes, name.Name)
 	}
 }
 
-func (v *inventory) setTenant(name types.NamespacedName, t tenant, gone bool) {
+func (v *inventory) setPodUsage(name types.NamespacedName, t podUsage, gone bool) {
 	if was, known := v.nodeOf[name]; known {
-		if !gone && reflect.DeepEqual(v.tenants[was][name], t) {
+		if !gone && reflect.DeepEqual(v.podUsages[was][name], t) {
 			return
 		}
-		delete(v.tenants[was], name)
-		if len(v.tenants[was]) == 0 {
-			delete(v.tenants, was)
+		delete(v.podUsages[was], name)
+		if len(v.podUsages[was]) == 0 {
+			delete(v.podUsages, was)
 		}
 		delete(v.nodeOf, name)
 		v.touched[was] = true
 	}
 	if !gone {
-		if v.tenants[t.node] == nil {
-			v.tenants[t.node] = tenants{}
+		if v.podUsages[t.node] == nil {
+			v.podUsages[t.node] = podUsages{}
 		}
-		v.tenants[t.node][name], v.nodeOf[name], v.touched[t.node] = t, t.node, true
+		v.podUsages[t.node][name] = t
+		v.nodeOf[name] = t.node
+		v.touched[t.node] = true
 	}
 }
 
@@ -80,29 +87,31 @@ func (v *inventory) replaceNodes(all map[types.NamespacedName]*node) {
 	}
 }
 
-func (v *inventory) replaceTenants(all map[types.NamespacedName]tenant) {
+func (v *inventory) replacePodUsages(all map[types.NamespacedName]podUsage) {
 	for name := range v.nodeOf {
 		if _, kept := all[name]; !kept {
-			v.setTenant(name, tenant{}, true)
+			v.setPodUsage(name, podUsage{}, true)
 		}
 	}
 	for name, t := range all {
-		v.setTenant(name, t, false)
+		v.setPodUsage(name, t, false)
 	}
 }
 
-// report returns a node for the log. A pool's offer stands for all its nodes, so that none
-// counts twice; only one that has tasks from before the pool was declared stays until they end.
+// report returns a node as the log should have it. A pool's offer stands for all its nodes, so they are left
+// out and not counted twice. Only a node with tasks from before the pool was declared stays, until they end.
 func (v *inventory) report(name string) (_ events.Node, exists bool) {
-	n, here := v.nodes[name], v.tenants[name]
-	if n == nil || (n.pool != nil && !here.any(func(t tenant) bool { return t.own && !t.onOffer })) {
+	n := v.nodes[name]
+	here := v.podUsages[name]
+	if n == nil || (n.pool != nil && !here.any(func(t podUsage) bool { return t.own && !t.onOffer })) {
 		return events.Node{}, false
 	}
 	return n.with(here), true
 }
 
-// take returns what has changed since it was last called, or with whole, everything.
-func (v *inventory) take(whole, withDrift bool) (change capacity.Change, changed bool) {
+// take returns what has changed since the last call, or with whole, everything. Minor changes are left out
+// unless withMinor is set.
+func (v *inventory) take(whole, withMinor bool) (change capacity.Change, changed bool) {
 	change.Whole = whole
 	if whole {
 		clear(v.reported)
@@ -110,24 +119,26 @@ func (v *inventory) take(whole, withDrift bool) (change capacity.Change, changed
 			v.touched[name] = true
 		}
 	}
-	if withDrift {
-		maps.Copy(v.touched, v.drifted)
+	if withMinor {
+		maps.Copy(v.touched, v.deferred)
 	}
 	if len(v.touched) == 0 && !whole {
 		return change, false
 	}
 	for _, name := range slices.Sorted(maps.Keys(v.touched)) {
-		delete(v.drifted, name)
+		delete(v.deferred, name)
 		was, existed := v.reported[name]
-		switch now, exists := v.report(name); {
+		now, exists := v.report(name)
+		switch {
 		case !exists && existed:
 			delete(v.reported, name)
 			change.Gone = append(change.Gone, name)
 		case !exists || reflect.DeepEqual(was, now):
-		case existed && !withDrift && onlyDrifted(was, now):
-			v.drifted[name] = true
+		case existed && !withMinor && isMinorChange(was, now):
+			v.deferred[name] = true
 		default:
-			v.reported[name], change.Nodes = now, append(change.Nodes, now)
+			v.reported[name] = now
+			change.Nodes = append(change.Nodes, now)
 		}
 	}
 	clear(v.touched)
@@ -137,13 +148,14 @@ func (v *inventory) take(whole, withDrift bool) (change capacity.Change, changed
 	return change, changed
 }
 
-// onlyDrifted reports whether small pods have come or gone, as they do all the time on a busy cluster.
-func onlyDrifted(was, now events.Node) bool {
+// isMinorChange reports whether only small pods have come or gone, as they do all the time on a busy cluster.
+func isMinorChange(was, now events.Node) bool {
 	const parts = 50
 	slight := func(change, capacity int64) bool { return max(change, -change) <= capacity/parts }
 	change := now.Outside.Minus(was.Outside)
 	now.Outside = was.Outside
-	return slight(change.CPUMilli, now.CPUMilli) && slight(change.MemoryBytes, now.MemoryBytes) && slight(change.DiskBytes, now.DiskBytes) &&
+	return slight(change.CPUMilli, now.CPUMilli) && slight(change.MemoryBytes, now.MemoryBytes) &&
+		slight(change.DiskBytes, now.DiskBytes) &&
 		reflect.DeepEqual(was, now)
 }
 
@@ -152,9 +164,7 @@ func (v *inventory) offers() (offers []events.Offer) {
 		pool := &v.Autoscaled[i]
 		offer := events.Offer{Machine: v.poolMachine(pool), Limit: pool.Max}
 		for name, n := range v.nodes {
-			// The matcher itself counts the nodes that the offer's own tasks are on.
-			if here := v.tenants[name]; n.pool == pool && !here.any(func(t tenant) bool { return t.onOffer }) &&
-				(n.cordoned || here.any(func(t tenant) bool { return t.own || len(t.gpus) > 0 })) {
+			if n.pool == pool && isTaken(n, v.podUsages[name]) {
 				offer.Terms.Taken = min(pool.Max, offer.Terms.Taken+1)
 			}
 		}
@@ -163,13 +173,27 @@ func (v *inventory) offers() (offers []events.Offer) {
 	return offers
 }
 
-func (l *layout) offerName(pool *AutoscaledPool) string { return l.Name + "/" + pool.Name }
+// isTaken reports whether a pool's node is unavailable for some reason other than the offer's own tasks,
+// which the scheduler counts itself.
+func isTaken(n *node, pods podUsages) bool {
+	if pods.any(func(pod podUsage) bool { return pod.onOffer }) {
+		return false
+	}
+	return n.cordoned || pods.any(func(pod podUsage) bool { return pod.own || len(pod.gpus) > 0 })
+}
 
-func (l *layout) poolMachine(pool *AutoscaledPool) events.Machine {
-	machine := l.machine(l.offerName(pool))
-	machine.CPUMilli, machine.MemoryBytes, machine.DiskBytes = int64(pool.CPU), int64(pool.Memory), int64(pool.Disk)
-	machine.CUDA, machine.Price, machine.Labels = pool.CUDA, pool.Price, pool.Labels
+func (cc *clusterConfig) offerName(pool *AutoscaledPool) string { return cc.Name + "/" + pool.Name }
+
+func (cc *clusterConfig) poolMachine(pool *AutoscaledPool) events.Machine {
+	machine := cc.machine(cc.offerName(pool))
+	machine.CPUMilli = int64(pool.CPU)
+	machine.MemoryBytes = int64(pool.Memory)
+	machine.DiskBytes = int64(pool.Disk)
+	machine.CUDA = pool.CUDA
+	machine.Price = pool.Price
+	machine.Labels = pool.Labels
 	machine.StartWithin = *cmp.Or(pool.StartTimeout, new(defaultPoolStartTimeout))
-	machine.GPUs = devices(nil, machine.Name, cmp.Or(pool.Resource, usualResource(pool.GPU.Model)), pool.GPU.Count, events.GPU{Name: pool.GPU.Model})
+	resource := cmp.Or(pool.Resource, usualResource(pool.GPU.Model))
+	machine.GPUs = devices(nil, machine.Name, resource, pool.GPU.Count, events.GPU{Name: pool.GPU.Model})
 	return machine
 }

@@ -18,12 +18,12 @@ const (
 	maxStampBytes = len(time.RFC3339Nano) + 1
 )
 
-// logReader takes the times off a log's lines, and drops all that lies before a position.
+// logReader strips the timestamps from a log's lines, and drops all that comes before a position.
 type logReader struct {
 	from          int64
 	second, count int64
 	stamp         []byte // the start of a line, until its time is whole
-	// In a line that has no time, it is the kubelet that speaks and not the task.
+	// foreign marks a line without a timestamp, which is the kubelet's own and not the task's.
 	inLine, foreign bool
 	// rotated says that the log now begins after the line that was read last.
 	rotated bool
@@ -49,13 +49,16 @@ func (r *logReader) take(data []byte) (output []byte) {
 			continue
 		}
 		text := data
-		if end := bytes.IndexByte(data, '\n'); end >= 0 {
-			text, r.inLine = data[:end+1], false
+		end := bytes.IndexByte(data, '\n')
+		if end >= 0 {
+			text = data[:end+1]
+			r.inLine = false
 		}
 		data = data[len(text):]
 		if !r.foreign {
 			known := min(max(0, r.from-r.position()), int64(len(text)))
-			output, r.count = append(output, text[known:]...), r.count+int64(len(text))
+			output = append(output, text[known:]...)
+			r.count = r.count + int64(len(text))
 		}
 	}
 	return output
@@ -69,10 +72,13 @@ func (r *logReader) takeStamp(data []byte) (rest []byte) {
 	}
 	stamp := append(r.stamp, data[:min(end, maxStampBytes-len(r.stamp))]...)
 	at, err := time.Parse(time.RFC3339Nano, string(stamp))
-	r.stamp, r.inLine, r.foreign = r.stamp[:0], data[end] == ' ', err != nil || len(stamp) == maxStampBytes || at.Unix() > maxSecond
+	r.stamp = r.stamp[:0]
+	r.inLine = data[end] == ' '
+	r.foreign = err != nil || len(stamp) == maxStampBytes || at.Unix() > maxSecond
 	if !r.foreign && at.Unix() > r.second {
 		r.rotated = r.rotated || (r.from > 0 && r.second == 0 && at.Unix() > r.from>>countBits)
-		r.second, r.count = at.Unix(), 0
+		r.second = at.Unix()
+		r.count = 0
 	}
 	return data[end+1:]
 }

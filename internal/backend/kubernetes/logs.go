@@ -16,16 +16,16 @@ import (
 )
 
 const (
-	// logPatience is how long an ended task waits for a kubelet that does not hand over its log.
-	logPatience = 30 * time.Second
+	// logTimeout is how long an ended task waits for a kubelet that does not hand over its log.
+	logTimeout = 30 * time.Second
 	// logBatchBytes is the most that goes in one message of the output stream.
 	logBatchBytes = 128 << 10
 )
 
-// rotatedNote has no size, since the kubelet does not tell it.
+// rotatedNote cannot say how much is missing, since the kubelet does not report that.
 const rotatedNote = "berth: output may be missing here: the kubelet rotated the log before berth had read it\n"
 
-var errOvertaken = errors.New("the output stream has more than this reader knew")
+var errCursorBehind = errors.New("the output stream has more than this reader knew")
 
 // logCopy copies a pod's log into the output stream.
 type logCopy struct {
@@ -55,7 +55,8 @@ func (c *logCopy) finish() bool {
 	return c.done.Load()
 }
 
-// copy returns after a read that began once the task had ended, since only that is sure to be whole.
+// copy copies until it has made a read that started after the task had ended, since only such a read is sure
+// to be complete.
 func (c *logCopy) copy(ctx context.Context) {
 	logger := c.Logger.With("pod", c.at.String())
 	var outage backend.Outage
@@ -67,7 +68,7 @@ func (c *logCopy) copy(ctx context.Context) {
 		refused, err := c.read(ctx, !last)
 		followedToEnd = followedToEnd || (!last && err == nil)
 		switch {
-		case errors.Is(err, errOvertaken):
+		case errors.Is(err, errCursorBehind):
 			continue
 		case last && err == nil:
 			return
@@ -78,7 +79,7 @@ func (c *logCopy) copy(ctx context.Context) {
 			refusedSince = time.Time{}
 		case refusedSince.IsZero():
 			refusedSince = time.Now()
-		case time.Since(refusedSince) > logPatience:
+		case time.Since(refusedSince) > logTimeout:
 			logger.Warn("the end of a task's output may be missing", "cause", err)
 			c.isCut = true
 			return
@@ -94,8 +95,8 @@ func (c *logCopy) copy(ctx context.Context) {
 	}
 }
 
-// read copies what the kubelet has after the cursor. An error is a refusal if it is the kubelet's
-// or the API server's word, rather than an outage that everything else must wait out too.
+// read copies what the kubelet has after the cursor. refused says that the error is an answer from the kubelet
+// or the API server, and not an outage.
 func (c *logCopy) read(ctx context.Context, follow bool) (refused bool, err error) {
 	reading, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -104,24 +105,26 @@ func (c *logCopy) read(ctx context.Context, follow bool) (refused bool, err erro
 	wait := func() { waitingSince.Store(new(time.Now())) }
 	defer context.AfterFunc(c.running, func() {
 		for backend.Sleep(reading, longestRetry, nil) {
-			if since := waitingSince.Load(); since != nil && time.Since(*since) > longestRetry {
+			since := waitingSince.Load()
+			if since != nil && time.Since(*since) > longestRetry {
 				cancel()
 			}
 		}
 	})()
 
 	lines := newLogReader(c.cursor.File)
-	request := pods.at(c.api.rest.Get(), c.at.Namespace).Name(c.at.Name).SubResource("log").Param("container", taskContainer).Param("timestamps", "true")
+	request := pods.at(c.api.rest.Get(), c.at.Namespace).Name(c.at.Name).SubResource("log")
+	request.Param("container", taskContainer).Param("timestamps", "true")
 	if follow {
 		request.Param("follow", "true")
 	}
-	if since := lines.since(); !since.IsZero() {
-		request.Param("sinceTime", since.UTC().Format(time.RFC3339))
+	if !lines.since().IsZero() {
+		request.Param("sinceTime", lines.since().UTC().Format(time.RFC3339))
 	}
 	wait()
 	stream, err := request.Stream(reading)
 	if err != nil {
-		return answered(err) || reading.Err() != nil, c.api.explain(err)
+		return isStatusError(err) || reading.Err() != nil, c.api.explain(err)
 	}
 	defer func() { _ = stream.Close() }()
 	// A quiet task costs a small buffer, and one that fills it gets a larger.
@@ -149,7 +152,8 @@ func (c *logCopy) store(ctx context.Context, data []byte, lines *logReader) erro
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	position, output := lines.position(), []events.Output{{Data: data}}
+	position := lines.position()
+	output := []events.Output{{Data: data}}
 	if lines.rotated {
 		lines.rotated = false
 		output = slices.Insert(output, 0, events.Output{Stderr: true, Data: []byte(rotatedNote)})
@@ -157,7 +161,7 @@ func (c *logCopy) store(ctx context.Context, data []byte, lines *logReader) erro
 	next, err := c.Output.Append(ctx, c.id, c.cursor, position, output)
 	c.cursor = next
 	if err == nil && next.File != position {
-		return errOvertaken
+		return errCursorBehind
 	}
 	return err
 }

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth/internal/backend"
 )
@@ -23,7 +22,7 @@ func (c *Cluster) Reflect(ctx context.Context, reserved []backend.ReservedNode) 
 		wanted[node.Node] = labelValue(node.Name)
 	}
 	patches := query[*corev1.Node, fields]{
-		api: c.api, resource: nodes, newList: func() runtime.Object { return &corev1.NodeList{} },
+		api: c.api, resource: nodes, newList: newNodeList,
 		reduce: func(node *corev1.Node) fields { return marks(node.ObjectMeta, node.Spec.Taints, wanted[node.Name]) },
 	}
 	for try := 1; ; try++ {
@@ -36,7 +35,7 @@ func (c *Cluster) Reflect(ctx context.Context, reserved []backend.ReservedNode) 
 				continue
 			}
 			failure := unlessMissing(c.api.patch(ctx, nodes, name, patch))
-			if failure != nil && !answered(failure) {
+			if failure != nil && !isStatusError(failure) {
 				return failure
 			} else if failure != nil && err == nil {
 				err = fmt.Errorf("mark the node %s: %w", name.Name, failure)
@@ -57,7 +56,8 @@ func marks(node metav1.ObjectMeta, taints []corev1.Taint, reservation string) fi
 	right := !labelled && len(wanted) == len(taints)
 	if reservation != "" {
 		taint := corev1.Taint{Key: taintReserved, Value: reservation, Effect: corev1.TaintEffectNoSchedule}
-		value, wanted = reservation, append(wanted, taint)
+		value = reservation
+		wanted = append(wanted, taint)
 		right = label == reservation && len(wanted) == len(taints) && slices.Contains(taints, taint)
 	}
 	if right {

@@ -27,7 +27,8 @@ const (
 
 	annotationName     = prefix + "name"
 	annotationReleased = prefix + "released"
-	// annotationTakeover keeps a launcher that does not know it is deposed from sweeping its successor's pods.
+	// annotationTakeover keeps a launcher that has been replaced, and does not know it, from deleting its
+	// successor's pods.
 	annotationTakeover = prefix + "takeover"
 	// These say why berth stopped a pod, for a launcher that takes over meanwhile.
 	annotationStopped = prefix + "stopped"
@@ -52,7 +53,7 @@ func podName(logID string, id output.TaskID) string {
 	return fmt.Sprintf("berth-%s-%d-%d-%s", id.Job, id.Attempt, id.Task, digest(logID))
 }
 
-// labelValue is a name of a-z, 0-9, _ and - as it is if a label can hold that, else a distinct form of it.
+// labelValue returns a name unchanged if a label can hold it, or else shortened and with a hash.
 func labelValue(name string) string {
 	if len(validation.IsValidLabelValue(name)) == 0 || !events.ValidName(name) { // the latter is a placeholder
 		return name

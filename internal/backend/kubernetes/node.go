@@ -15,7 +15,7 @@ import (
 	"github.com/berth/berth/pkg/gpumodel"
 )
 
-// node is what the probe keeps of one, before any pod is counted.
+// node is what the prober keeps of a node, before any pod is counted.
 type node struct {
 	events.Node
 	format   gpumodel.Source
@@ -24,33 +24,41 @@ type node struct {
 	pool     *AutoscaledPool
 }
 
-func (l *layout) readNode(from *corev1.Node) *node {
+func (cc *clusterConfig) readNode(from *corev1.Node) *node {
 	n := &node{maxPods: amount(from.Status.Allocatable, corev1.ResourcePods), cordoned: from.Spec.Unschedulable}
-	n.Machine, n.Excluded, n.Labels = l.machine(from.Name), l.exclusion(from), maps.Clone(from.Labels)
-	// These change by themselves, or by berth's own hand, and would only fill the log.
-	maps.DeleteFunc(n.Labels, func(key, _ string) bool { return key == "nvidia.com/gfd.timestamp" || strings.HasPrefix(key, prefix) })
+	n.Machine = cc.machine(from.Name)
+	n.Excluded = cc.exclusion(from)
+	n.Labels = maps.Clone(from.Labels)
+	// These labels change by themselves, or berth changes them, and they would only fill the log.
+	maps.DeleteFunc(n.Labels, func(key, _ string) bool {
+		return key == "nvidia.com/gfd.timestamp" || strings.HasPrefix(key, prefix)
+	})
 	n.GPUs, n.format, n.ProbeError = readGPUs(from)
 	n.CUDA, n.Driver = readVersions(from.Labels)
 	// The next pod brings the template's sidecars with it.
-	room := bookingOf(from.Status.Allocatable).Minus(besideTask(l.template))
-	n.CPUMilli, n.MemoryBytes, n.DiskBytes = max(0, room.CPUMilli), max(0, room.MemoryBytes), max(0, room.DiskBytes)
+	room := bookingOf(from.Status.Allocatable).Minus(overheadOf(cc.template))
+	n.CPUMilli = max(0, room.CPUMilli)
+	n.MemoryBytes = max(0, room.MemoryBytes)
+	n.DiskBytes = max(0, room.DiskBytes)
 	for _, address := range from.Status.Addresses {
 		if address.Type == corev1.NodeInternalIP {
 			n.Address = cmp.Or(n.Address, address.Address)
 		}
 	}
-	if i := slices.IndexFunc(l.Autoscaled, func(pool AutoscaledPool) bool { return pool.Selects(from.Labels) }); i >= 0 {
-		n.pool = &l.Autoscaled[i]
+	i := slices.IndexFunc(cc.Autoscaled, func(pool AutoscaledPool) bool { return pool.Selects(from.Labels) })
+	if i >= 0 {
+		n.pool = &cc.Autoscaled[i]
 	}
 	return n
 }
 
 // exclusion says why the scheduler would put none of berth's pods on a node.
-func (l *layout) exclusion(n *corev1.Node) string {
+func (cc *clusterConfig) exclusion(n *corev1.Node) string {
 	ready := slices.ContainsFunc(n.Status.Conditions, func(condition corev1.NodeCondition) bool {
 		return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
 	})
-	switch system := cmp.Or(n.Labels[corev1.LabelOSStable], "linux"); {
+	system := cmp.Or(n.Labels[corev1.LabelOSStable], "linux")
+	switch {
 	case !ready:
 		return "it is NotReady"
 	case n.Spec.Unschedulable:
@@ -60,37 +68,39 @@ func (l *layout) exclusion(n *corev1.Node) string {
 	}
 	for _, taint := range n.Spec.Taints {
 		// A toleration that runs out would let a job start only to have it evicted.
-		tolerated := slices.ContainsFunc(l.template.Spec.Tolerations, func(toleration corev1.Toleration) bool {
+		tolerated := slices.ContainsFunc(cc.template.Spec.Tolerations, func(toleration corev1.Toleration) bool {
 			return toleration.TolerationSeconds == nil && toleration.ToleratesTaint(klog.Logger{}, &taint, false)
 		})
 		if !tolerated && taint.Effect != corev1.TaintEffectPreferNoSchedule {
 			return fmt.Sprintf("it has the taint %s, which the settings do not tolerate", taint.ToString())
 		}
 	}
-	if selected, err := nodeaffinity.GetRequiredNodeAffinity(l.template).Match(n); err != nil || !selected {
+	selected, err := nodeaffinity.GetRequiredNodeAffinity(cc.template).Match(n)
+	if err != nil || !selected {
 		return "the pod template does not select it"
 	}
 	return ""
 }
 
 // with returns the node as it is with these pods on it.
-func (n *node) with(tenants tenants) events.Node {
+func (n *node) with(usages podUsages) events.Node {
 	loaded := n.Node
 	loaded.GPUs = slices.Clone(n.GPUs)
 	taken := map[corev1.ResourceName]int64{}
-	for _, tenant := range tenants {
-		loaded.Outside = loaded.Outside.Plus(tenant.outside)
-		for name, count := range tenant.gpus {
+	for _, usage := range usages {
+		loaded.Outside = loaded.Outside.Plus(usage.outside)
+		for name, count := range usage.gpus {
 			taken[name] += count
 		}
 	}
 	for i, gpu := range slices.Backward(loaded.GPUs) {
-		if name := resourceOf(gpu.ID); taken[name] > 0 && gpu.Fault == "" {
+		name := resourceOf(gpu.ID)
+		if taken[name] > 0 && gpu.Fault == "" {
 			loaded.GPUs[i].Busy = true
 			taken[name]--
 		}
 	}
-	if int64(len(tenants)) >= n.maxPods {
+	if int64(len(usages)) >= n.maxPods {
 		loaded.Excluded = cmp.Or(loaded.Excluded, fmt.Sprintf("it has as many pods as it allows, %d", n.maxPods))
 	}
 	if n.pool != nil {

@@ -28,29 +28,35 @@ const (
 // first process, so this passes SIGTERM on, and stays until the whole group has left.
 // A runtime's limit on open files can be as low as 1,024.
 const scriptRunner = backend.StopScript + `[ "$(ulimit -n)" != 1024 ] || ulimit -Sn "$(ulimit -Hn)"
-others() { for p in /proc/[0-9]*/stat; do read -r s <"$p" && set -- ${s##*) } && [ "$3" = $$ ] && [ "$1" != Z ] && [ "$p" != /proc/$$/stat ] && return; done 2>/dev/null; return 1; }
+others() { for p in /proc/[0-9]*/stat; do read -r s <"$p" && set -- ${s##*) } && ` +
+	`[ "$3" = $$ ] && [ "$1" != Z ] && [ "$p" != /proc/$$/stat ] && return; done 2>/dev/null; return 1; }
 trap 'trap "" TERM; berth_term $! $$ || kill -TERM 0; wait $!; code=$?; while others; do sleep 1; done; exit $code' TERM
 "$(command -v bash || echo sh)" -c "$1" &
 wait $!`
 
-// blueprint makes the objects of one attempt, for the launcher and for berth render alike.
-type blueprint struct {
-	*layout
+// podBuilder makes the objects of one attempt, both for the launcher and for berth render.
+type podBuilder struct {
+	*clusterConfig
 	*backend.Attempt
 	logID    string
 	takeover uint64
 }
 
-func (b blueprint) podName(task int) string {
+func (b podBuilder) podName(task int) string {
 	return podName(b.logID, output.TaskID{Job: b.Job, Attempt: b.Attempt.Attempt, Task: task})
 }
 
-func (b blueprint) meta(task int) metav1.ObjectMeta {
+func (b podBuilder) meta(task int) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Name: b.podName(task), Namespace: b.identity(b.Team).Namespace,
 		Labels: map[string]string{
-			labelLog: b.logID, labelBackend: b.layout.Name, labelJob: b.Job, labelAttempt: strconv.Itoa(b.Attempt.Attempt),
-			labelTask: strconv.Itoa(task), labelTeam: labelValue(b.Team), labelUser: labelValue(b.User),
+			labelLog:     b.logID,
+			labelBackend: b.clusterConfig.Name,
+			labelJob:     b.Job,
+			labelAttempt: strconv.Itoa(b.Attempt.Attempt),
+			labelTask:    strconv.Itoa(task),
+			labelTeam:    labelValue(b.Team),
+			labelUser:    labelValue(b.User),
 		},
 	}
 }
@@ -64,18 +70,27 @@ func merged(parts ...map[string]string) map[string]string {
 }
 
 // pod returns a task's pod. It cannot start until its Secret exists.
-func (b blueprint) pod(task int) *corev1.Pod {
-	pod := &corev1.Pod{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}, ObjectMeta: b.meta(task), Spec: *b.template.Spec.DeepCopy()}
-	pod.Labels, pod.Finalizers = merged(b.template.Labels, pod.Labels), append(slices.Clone(b.template.Finalizers), finalizer)
+func (b podBuilder) pod(task int) *corev1.Pod {
+	pod := &corev1.Pod{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
+		ObjectMeta: b.meta(task),
+		Spec:       *b.template.Spec.DeepCopy(),
+	}
+	pod.Labels = merged(b.template.Labels, pod.Labels)
+	pod.Finalizers = append(slices.Clone(b.template.Finalizers), finalizer)
 	asked := maps.Clone(b.Spec.Kubernetes.Annotations)
 	maps.DeleteFunc(asked, func(key, _ string) bool { return strings.HasPrefix(key, prefix) })
 	pod.Annotations = merged(
-		map[string]string{"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"},
+		map[string]string{
+			"cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+			"karpenter.sh/do-not-disrupt":                    "true",
+		},
 		asked, b.template.Annotations,
 		map[string]string{annotationName: b.Name, annotationTakeover: strconv.FormatUint(b.takeover, 10)},
 	)
 	s := &pod.Spec
-	s.RestartPolicy, s.TerminationGracePeriodSeconds = corev1.RestartPolicyNever, new(seconds(time.Duration(*b.Spec.Grace)))
+	s.RestartPolicy = corev1.RestartPolicyNever
+	s.TerminationGracePeriodSeconds = new(seconds(time.Duration(*b.Spec.Grace)))
 	s.ServiceAccountName = b.identity(b.Team).ServiceAccount
 	s.AutomountServiceAccountToken = cmp.Or(s.AutomountServiceAccountToken, new(s.ServiceAccountName != ""))
 	s.EnableServiceLinks = cmp.Or(s.EnableServiceLinks, new(false))
@@ -89,18 +104,19 @@ func (b blueprint) pod(task int) *corev1.Pod {
 	return pod
 }
 
-// place leaves the last word to the scheduler, which never overcommits a node.
-func (b blueprint) place(pod *corev1.Pod, task int) {
-	s, placed := &pod.Spec, b.Tasks[task]
+// place pins a pod to its node or pool by affinity. It sets no nodeName, so that kube-scheduler still checks
+// the node and never overcommits it.
+func (b podBuilder) place(pod *corev1.Pod, task int) {
+	s := &pod.Spec
+	placed := b.Tasks[task]
 	s.Affinity = cmp.Or(s.Affinity, &corev1.Affinity{})
 	if placed.Offer != "" {
-		pod.Labels[labelPool] = strings.TrimPrefix(placed.Offer, b.layout.Name+"/")
+		pod.Labels[labelPool] = strings.TrimPrefix(placed.Offer, b.clusterConfig.Name+"/")
 		s.NodeSelector = merged(s.NodeSelector, b.Machines[task].Labels)
 		apart := cmp.Or(s.Affinity.PodAntiAffinity, &corev1.PodAntiAffinity{})
-		apart.RequiredDuringSchedulingIgnoredDuringExecution = append(apart.RequiredDuringSchedulingIgnoredDuringExecution, corev1.PodAffinityTerm{
-			TopologyKey:   corev1.LabelHostname,
-			LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{labelLog: b.logID, labelJob: b.Job}},
-		})
+		ofGang := &metav1.LabelSelector{MatchLabels: map[string]string{labelLog: b.logID, labelJob: b.Job}}
+		required := &apart.RequiredDuringSchedulingIgnoredDuringExecution
+		*required = append(*required, corev1.PodAffinityTerm{TopologyKey: corev1.LabelHostname, LabelSelector: ofGang})
 		s.Affinity.PodAntiAffinity = apart
 		return
 	}
@@ -115,9 +131,10 @@ func (b blueprint) place(pod *corev1.Pod, task int) {
 // literal keeps the kubelet from expanding $(NAME).
 func literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
 
-func (b blueprint) setCommand(container *corev1.Container, task int) {
+func (b podBuilder) setCommand(container *corev1.Container, task int) {
 	pool := b.Pool(task)
-	container.Image, container.WorkingDir = pool.Image, cmp.Or(b.Spec.Workdir, container.WorkingDir)
+	container.Image = pool.Image
+	container.WorkingDir = cmp.Or(b.Spec.Workdir, container.WorkingDir)
 	words := pool.Command.Args
 	if pool.Command.Script != "" {
 		words = []string{"sh", "-c", scriptRunner, "sh", pool.Command.Script}
@@ -127,8 +144,9 @@ func (b blueprint) setCommand(container *corev1.Container, task int) {
 	}
 }
 
-func (b blueprint) setResources(container *corev1.Container, task int) {
-	placed, resources := b.Tasks[task], &container.Resources
+func (b podBuilder) setResources(container *corev1.Container, task int) {
+	placed := b.Tasks[task]
+	resources := &container.Resources
 	booked := corev1.ResourceList{
 		corev1.ResourceCPU:              *apiresource.NewMilliQuantity(placed.Booked.CPUMilli, apiresource.DecimalSI),
 		corev1.ResourceMemory:           *bytesOf(placed.Booked.MemoryBytes),
@@ -144,10 +162,12 @@ func (b blueprint) setResources(container *corev1.Container, task int) {
 	}
 	// A request of 0 is given too, or a limit from the template or a LimitRange would take its place.
 	maps.Copy(booked, limited)
-	resources.Requests, resources.Limits = over(resources.Requests, booked), over(resources.Limits, limited)
+	resources.Requests = withDefaults(resources.Requests, booked)
+	resources.Limits = withDefaults(resources.Limits, limited)
 }
 
-func over(under, list corev1.ResourceList) corev1.ResourceList {
+// withDefaults adds the resources of under that list lacks.
+func withDefaults(under, list corev1.ResourceList) corev1.ResourceList {
 	for name, quantity := range under {
 		if _, given := list[name]; !given {
 			list[name] = quantity
@@ -160,35 +180,47 @@ func bytesOf(size int64) *apiresource.Quantity {
 	return apiresource.NewQuantity(size, apiresource.BinarySI)
 }
 
-func (b blueprint) mount(s *corev1.PodSpec, task int) {
+func (b podBuilder) mount(s *corev1.PodSpec, task int) {
 	container := &s.Containers[0]
-	named := map[string]string{} // a claim that is a pod's volume twice hangs its start
+	named := map[string]string{} // by claim, because a pod that lists one claim twice never starts
 	add := func(name, target string, readOnly bool, source corev1.VolumeSource) {
 		if !slices.ContainsFunc(s.Volumes, func(volume corev1.Volume) bool { return volume.Name == name }) {
 			s.Volumes = append(s.Volumes, corev1.Volume{Name: name, VolumeSource: source})
 		}
-		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: target, ReadOnly: readOnly})
+		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{
+			Name:      name,
+			MountPath: target,
+			ReadOnly:  readOnly,
+		})
 	}
 	for i, mount := range b.Spec.Mounts {
-		name, volume := fmt.Sprintf("berth-mount-%d", i), b.Volumes[mount.Volume]
+		name := fmt.Sprintf("berth-mount-%d", i)
+		volume := b.Volumes[mount.Volume]
 		source := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: mount.Source}}
 		if volume.Claim != "" {
 			name = cmp.Or(named[volume.Claim], name)
-			named[volume.Claim], source = name, corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: volume.Claim}}
+			named[volume.Claim] = name
+			source = corev1.VolumeSource{
+				PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: volume.Claim},
+			}
 		} else if volume.Path != "" {
 			source.HostPath = &corev1.HostPathVolumeSource{Path: volume.Path, Type: new(corev1.HostPathDirectory)}
 		}
 		// The kubelet follows any link in a hostPath, but keeps a subPath inside its volume.
 		subPath := ""
-		if under, _ := config.AllowMount(b.HostMounts, mount); mount.Source != "" && under != "" {
-			source.HostPath.Path, subPath = under, strings.TrimPrefix(path.Clean(mount.Source)[len(under):], "/")
+		under, _ := config.AllowMount(b.HostMounts, mount)
+		if mount.Source != "" && under != "" {
+			source.HostPath.Path = under
+			subPath = strings.TrimPrefix(path.Clean(mount.Source)[len(under):], "/")
 		}
 		add(name, mount.Target, mount.ReadOnly, source)
 		container.VolumeMounts[len(container.VolumeMounts)-1].SubPath = subPath
 	}
 	// The job or the template may have put something of its own at these two.
 	free := func(path string) bool {
-		return !slices.ContainsFunc(container.VolumeMounts, func(mount corev1.VolumeMount) bool { return mount.MountPath == path })
+		return !slices.ContainsFunc(container.VolumeMounts, func(mount corev1.VolumeMount) bool {
+			return mount.MountPath == path
+		})
 	}
 	if free(scratchPath) {
 		add("berth-scratch", scratchPath, false, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
@@ -196,7 +228,9 @@ func (b blueprint) mount(s *corev1.PodSpec, task int) {
 	if free(shmPath) {
 		shm := &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}
 		// The runtime's 64 MB crash NCCL and data loaders, and only what is used takes memory.
-		if size := cmp.Or(int64(b.Pool(task).Resources.SHM), b.Tasks[task].Booked.MemoryBytes, b.Machines[task].MemoryBytes/2); size > 0 {
+		size := cmp.Or(int64(b.Pool(task).Resources.SHM), b.Tasks[task].Booked.MemoryBytes,
+			b.Machines[task].MemoryBytes/2)
+		if size > 0 {
 			shm.SizeLimit = bytesOf(size)
 		}
 		add("berth-shm", shmPath, false, corev1.VolumeSource{EmptyDir: shm})

@@ -15,13 +15,13 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-func testBlueprint(t *testing.T, l *layout, text string) (blueprint, []whereabouts) {
+func testBlueprint(t *testing.T, l *clusterConfig, text string) (podBuilder, []location) {
 	t.Helper()
 	job, _, err := jobspec.ReadJob("job.yaml", []byte(text), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return l.imagine(jobspec.ApplyDefaults(jobspec.Normalize(job), config.FillPolicy(events.Policy{})), "vision")
+	return l.placeholderAttempt(jobspec.ApplyDefaults(jobspec.Normalize(job), config.FillPolicy(events.Policy{})), "vision")
 }
 
 func expectJSON(t *testing.T, object any, wanted ...string) {
@@ -38,7 +38,7 @@ func TestTheJobAndTheTemplateBothShapeAPod(t *testing.T) {
 	l := testLayout(t, "namespace: jobs, teams: {vision: {service_account: trainer}}", `{metadata: {labels: {berth/job: theirs}, annotations: {a: operator}}, spec: {containers: [{name: task,
 		env: [{name: MASTER_ADDR, value: stale}, {name: TOKEN, value: stale}, {name: MINE, value: stale}, {name: KEPT, value: $(HOME)}],
 		resources: {limits: {rdma/ib: 1}}}]}}`)
-	b, places := testBlueprint(t, l, `{image: i, command: [echo, $(HOME)], nodes: 2, secrets: [TOKEN], env: {MINE: $(KEPT)}, grace: 1500ms,
+	b, locations := testBlueprint(t, l, `{image: i, command: [echo, $(HOME)], nodes: 2, secrets: [TOKEN], env: {MINE: $(KEPT)}, grace: 1500ms,
 		resources: {gpu: "MI300X:2", shm: 1GB}, kubernetes: {annotations: {a: user, b: user, berth/stopped: cancelled}},
 		mounts: [{volume: data, target: /a}, {volume: data, target: /b, read_only: true}]}`)
 	b.Volumes, b.Secrets = map[string]events.Volume{"data": {Claim: "claim"}}, []string{"TOKEN=hunter2"}
@@ -46,7 +46,7 @@ func TestTheJobAndTheTemplateBothShapeAPod(t *testing.T) {
 	expectJSON(t, pod, `"namespace":"jobs"`, `"serviceAccountName":"trainer"`, `"automountServiceAccountToken":true`, `"terminationGracePeriodSeconds":2`,
 		`"command":["echo","$$(HOME)"]`, `"value":"$$(KEPT)"`, `"value":"$(HOME)"`, `"amd.com/gpu":"2"`, `"rdma/ib":"1"`, `"sizeLimit":"1Gi"`,
 		`"a":"operator"`, `"b":"user"`, "no stale", "no theirs", "no hunter2", "no MASTER_ADDR", "no berth-mount-1", "no berth/stopped")
-	if secret := b.secret(1, places); string(secret.Data["TOKEN"]) != "hunter2" || secret.StringData["MASTER_ADDR"] != places[0].address || secret.Name != pod.Name {
+	if secret := b.secret(1, locations); string(secret.Data["TOKEN"]) != "hunter2" || secret.StringData["MASTER_ADDR"] != locations[0].address || secret.Name != pod.Name {
 		t.Errorf("the Secret is %+v", secret)
 	}
 	if len(l.template.Spec.Containers[0].Env) != 4 || len(l.template.Spec.Volumes) > 0 {

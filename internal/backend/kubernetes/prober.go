@@ -15,7 +15,7 @@ import (
 const (
 	// reportInterval gathers a burst of changes into one write.
 	reportInterval = 200 * time.Millisecond
-	driftInterval  = 30 * time.Second
+	minorInterval  = 30 * time.Second
 	wholeInterval  = 10 * time.Minute
 	// readyWithin keeps a cluster that does not answer from holding up the rest of berth.
 	readyWithin = 5 * time.Second
@@ -42,7 +42,7 @@ type probe struct {
 
 	mu        sync.Mutex
 	inventory *inventory
-	// Nothing is reported, or vouched for, unless all of these are nil.
+	// No report and no heartbeat is sent unless all of these are nil.
 	nodesErr, podsErr, pingErr error
 }
 
@@ -50,7 +50,7 @@ type probe struct {
 func (prober Prober) Probe(ctx context.Context, registry backend.Registry, ready func()) error {
 	p := &probe{
 		Prober: prober, registry: registry, source: "backend/" + prober.Cluster.Name,
-		inventory: newInventory(prober.Cluster.layout), nodesErr: errNotListed, podsErr: errNotListed,
+		inventory: newInventory(prober.Cluster.clusterConfig), nodesErr: errNotListed, podsErr: errNotListed,
 	}
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -65,10 +65,10 @@ func (prober Prober) Probe(ctx context.Context, registry backend.Registry, ready
 		})
 	})
 	running.Go(func() {
-		p.Cluster.tenantQuery(p.LogID).watch(ctx, handler[tenant]{
+		p.Cluster.podUsageQuery(p.LogID).watch(ctx, handler[podUsage]{
 			lock:    &p.mu,
-			replace: p.inventory.replaceTenants,
-			change:  p.inventory.setTenant,
+			replace: p.inventory.replacePodUsages,
+			change:  p.inventory.setPodUsage,
 			status:  func(err error) { p.podsErr = err },
 		})
 	})
@@ -78,7 +78,7 @@ func (prober Prober) Probe(ctx context.Context, registry backend.Registry, ready
 	return p.report(ctx, beats, ready)
 }
 
-// ping asks for one node at each heartbeat, since a quiet watch does not prove that anyone is there.
+// ping lists one node at each heartbeat, since a quiet watch does not prove that the API server is alive.
 func (p *probe) ping(ctx context.Context, beats chan<- struct{}) {
 	every := min(longestRetry, time.Duration(p.Cluster.timeouts.Unreachable)/5)
 	for backend.Sleep(ctx, every, nil) {
@@ -95,7 +95,8 @@ func (p *probe) report(ctx context.Context, beats <-chan struct{}, ready func())
 	var outage backend.Outage
 	ticker := time.NewTicker(reportInterval)
 	defer ticker.Stop()
-	whole, driftAt := true, time.Now().Add(driftInterval)
+	whole := true
+	minorAt := time.Now().Add(minorInterval)
 	for {
 		beat := false
 		select {
@@ -111,7 +112,8 @@ func (p *probe) report(ctx context.Context, beats <-chan struct{}, ready func())
 		if errors.Is(err, errNotListed) || ctx.Err() != nil {
 			continue
 		}
-		if outage.Note(p.Logger, "the cluster cannot be followed; its jobs run on, and its nodes will be unreachable", err) {
+		const warning = "the cluster cannot be followed; its jobs run on, and its nodes will be unreachable"
+		if outage.Note(p.Logger, warning, err) {
 			p.Logger.Info("the cluster is followed again")
 		}
 		if err != nil {
@@ -122,11 +124,11 @@ func (p *probe) report(ctx context.Context, beats <-chan struct{}, ready func())
 			current, _ := p.registry.Heard(p.source, revision)
 			whole = whole || !current
 		}
-		withDrift := time.Now().After(driftAt)
-		if withDrift {
-			driftAt = time.Now().Add(driftInterval)
+		withMinor := time.Now().After(minorAt)
+		if withMinor {
+			minorAt = time.Now().Add(minorInterval)
 		}
-		if err := p.amend(ctx, whole, withDrift); err != nil {
+		if err := p.amend(ctx, whole, withMinor); err != nil {
 			return err
 		}
 		whole = false
@@ -134,14 +136,15 @@ func (p *probe) report(ctx context.Context, beats <-chan struct{}, ready func())
 	}
 }
 
-func (p *probe) amend(ctx context.Context, whole, withDrift bool) error {
-	// The log may have changed too: a name that was refused can come free, and an admin can resume a node that has gone.
-	whole = whole || (withDrift && len(p.complaints) > 0) || time.Since(p.wholeAt) > wholeInterval
+func (p *probe) amend(ctx context.Context, whole, withMinor bool) error {
+	// The log may have changed too: a name that was refused can come free, and an admin can resume a node that
+	// has gone.
+	whole = whole || (withMinor && len(p.complaints) > 0) || time.Since(p.wholeAt) > wholeInterval
 	if whole {
 		p.wholeAt = time.Now()
 	}
 	p.mu.Lock()
-	change, changed := p.inventory.take(whole, withDrift)
+	change, changed := p.inventory.take(whole, withMinor)
 	p.mu.Unlock()
 	if !changed {
 		return nil

@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/backend"
@@ -45,7 +44,14 @@ type session struct {
 
 // Open implements backend.Runner.
 func (r Runner) Open(ctx context.Context, takeover uint64, observe func(backend.Update)) (backend.Session, error) {
-	s := &session{Runner: r, ctx: ctx, api: r.Cluster.api, takeover: takeover, observe: observe, tasks: map[string]*task{}}
+	s := &session{
+		Runner:   r,
+		ctx:      ctx,
+		api:      r.Cluster.api,
+		takeover: takeover,
+		observe:  observe,
+		tasks:    map[string]*task{},
+	}
 	var outage backend.Outage
 	own := labels.Set{labelLog: r.LogID, labelBackend: r.Name()}
 	go s.podQuery(own.String(), "").watch(ctx, handler[*corev1.Pod]{
@@ -59,11 +65,12 @@ func (r Runner) Open(ctx context.Context, takeover uint64, observe func(backend.
 
 func (s *session) podQuery(labels, fields string) query[*corev1.Pod, *corev1.Pod] {
 	return query[*corev1.Pod, *corev1.Pod]{
-		api: s.api, resource: pods, newList: func() runtime.Object { return &corev1.PodList{} }, labels: labels, fields: fields,
+		api: s.api, resource: pods, newList: newPodList, labels: labels, fields: fields,
 		reduce: func(pod *corev1.Pod) *corev1.Pod {
 			pod.ManagedFields = nil
 			for i := range pod.Spec.Containers {
-				pod.Spec.Containers[i].Env, pod.Spec.Containers[i].Command = nil, nil
+				pod.Spec.Containers[i].Env = nil
+				pod.Spec.Containers[i].Command = nil
 			}
 			return pod
 		},
@@ -75,7 +82,7 @@ func (s *session) Sync(_ uint64, attempts []backend.Attempt) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, attempt := range attempts {
-		b := s.blueprint(&attempt)
+		b := s.podBuilder(&attempt)
 		for i := range attempt.Tasks {
 			name := b.podName(i)
 			if t := s.tasks[name]; t != nil {
@@ -90,12 +97,18 @@ func (s *session) Sync(_ uint64, attempts []backend.Attempt) {
 	s.begin()
 }
 
-func (s *session) blueprint(attempt *backend.Attempt) blueprint {
-	return blueprint{layout: s.Cluster.layout, Attempt: attempt, logID: s.LogID, takeover: s.takeover}
+func (s *session) podBuilder(attempt *backend.Attempt) podBuilder {
+	return podBuilder{clusterConfig: s.Cluster.clusterConfig, Attempt: attempt, logID: s.LogID, takeover: s.takeover}
 }
 
 func (s *session) add(at types.NamespacedName, attempt *backend.Attempt, index int) {
-	t := &task{session: s, at: at, id: output.TaskID{Job: attempt.Job, Attempt: attempt.Attempt, Task: index}, attempt: attempt, wake: make(chan struct{}, 1)}
+	t := &task{
+		session: s,
+		at:      at,
+		id:      output.TaskID{Job: attempt.Job, Attempt: attempt.Attempt, Task: index},
+		attempt: attempt,
+		wake:    make(chan struct{}, 1),
+	}
 	s.tasks[at.Name] = t
 	if s.begun {
 		go t.run(s.ctx)
@@ -117,7 +130,7 @@ func (s *session) begin() {
 	}
 	s.begun = true
 	for at := range s.pods {
-		s.notice(at)
+		s.podChanged(at)
 	}
 }
 
@@ -127,7 +140,7 @@ func (s *session) replacePods(all map[types.NamespacedName]*corev1.Pod) {
 		backend.Notify(t.wake)
 	}
 	for at := range all {
-		s.notice(at)
+		s.podChanged(at)
 	}
 	s.begin()
 }
@@ -137,32 +150,33 @@ func (s *session) changePod(at types.NamespacedName, pod *corev1.Pod, gone bool)
 	if gone {
 		delete(s.pods, at)
 	}
-	s.notice(at)
+	s.podChanged(at)
 }
 
-// notice wakes a pod's task, or gives a leftover one that has ended, which removes it.
-func (s *session) notice(at types.NamespacedName) {
+// podChanged wakes a pod's task. A leftover pod gets a task without goals, which removes it.
+func (s *session) podChanged(at types.NamespacedName) {
 	pod := s.pods[at]
 	if t := s.tasks[at.Name]; t != nil {
 		backend.Notify(t.wake)
 	} else if s.begun && pod != nil && (pod.DeletionTimestamp == nil || slices.Contains(pod.Finalizers, finalizer)) {
-		if madeIn, err := strconv.ParseUint(pod.Annotations[annotationTakeover], 10, 64); err == nil && madeIn <= s.takeover {
+		madeIn, err := strconv.ParseUint(pod.Annotations[annotationTakeover], 10, 64)
+		if err == nil && madeIn <= s.takeover {
 			s.add(at, &backend.Attempt{}, 0)
 		}
 	}
 }
 
-// places says where an attempt's pods are, or nothing if one of them has no address.
-func (s *session) places(b blueprint) []whereabouts {
-	places := make([]whereabouts, len(b.Tasks))
+// locations says where an attempt's pods are, or nothing if one of them has no address.
+func (s *session) locations(b podBuilder) []location {
+	locations := make([]location, len(b.Tasks))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for i := range places {
+	for i := range locations {
 		t := s.tasks[b.podName(i)]
 		if t == nil || s.pods[t.at] == nil || s.pods[t.at].Status.PodIP == "" {
 			return nil
 		}
-		places[i] = whereabouts{node: s.pods[t.at].Spec.NodeName, address: s.pods[t.at].Status.PodIP}
+		locations[i] = location{node: s.pods[t.at].Spec.NodeName, address: s.pods[t.at].Status.PodIP}
 	}
-	return places
+	return locations
 }

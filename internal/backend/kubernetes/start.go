@@ -14,39 +14,47 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// snag is what keeps a task from starting for now.
-type snag struct {
-	// kind stays the same while the wording changes. Only a new kind is news, since news restarts the start deadline.
+// blocker is what keeps a task from starting at the moment.
+type blocker struct {
+	// kind stays the same while the detail changes. Only a new kind is reported, since each report restarts
+	// the start timeout.
 	kind, detail string
-	// code, if set, ends the task: at once, or if the snag may pass, after timeouts.start.
-	code    events.Code
-	mayPass bool
+	// code, if set, ends the task: at once, or after timeouts.start if the blocker is temporary.
+	code      events.Code
+	temporary bool
 }
 
-// meet tells of a snag, and reports whether it ends the task.
-func (t *task) meet(s snag) (fatal bool) {
-	if _, met := t.snags[s.kind]; !met {
-		t.snags[s.kind] = time.Now()
-		if s.code == "" || s.mayPass {
-			t.tell(attempts.Observation{Phase: t.seen.Phase, Port: t.seen.Port, Doing: s.detail})
+// noteBlocker reports a blocker as progress the first time, and returns whether it ends the task.
+func (t *task) noteBlocker(s blocker) (fatal bool) {
+	if _, met := t.blockers[s.kind]; !met {
+		t.blockers[s.kind] = time.Now()
+		if s.code == "" || s.temporary {
+			t.report(attempts.Observation{Phase: t.seen.Phase, Port: t.seen.Port, Doing: s.detail})
 		}
 	}
-	return s.code != "" && (!s.mayPass || t.reached(t.snags[s.kind].Add(time.Duration(t.Cluster.timeouts.Start))))
+	return s.code != "" && (!s.temporary || t.reached(t.blockers[s.kind].Add(time.Duration(t.Cluster.timeouts.Start))))
 }
 
-func serverSnag(err error) snag { return snag{kind: "server", detail: "waiting: " + err.Error()} }
+func serverBlocker(err error) blocker {
+	return blocker{kind: "server", detail: "waiting: " + err.Error()}
+}
 
-// refusal reads the error of a create.
-func refusal(err error) snag {
+// refusal classifies the error of a create. Kubernetes gives a quota, a missing service account and any other
+// admission refusal the same status, so only the message tells them apart.
+func refusal(err error) blocker {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
-	s := snag{kind: "refused", detail: err.Error()}
+	s := blocker{kind: "refused", detail: err.Error()}
 	switch {
-	case !ok || lacksPermission(err) || apierrors.IsUnauthorized(err) || apierrors.IsConflict(err) || apierrors.IsTooManyRequests(err) ||
+	case !ok || lacksPermission(err) || apierrors.IsUnauthorized(err) || apierrors.IsConflict(err) ||
+		apierrors.IsTooManyRequests(err) ||
 		status.Status().Code >= http.StatusInternalServerError:
-		return serverSnag(err)
+		return serverBlocker(err)
 	case strings.Contains(s.detail, "exceeded quota") || strings.Contains(s.detail, "status unknown for quota"):
-		s.kind, s.code, s.mayPass = "quota", events.CodeLaunchFailed, true
-	case apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) || strings.Contains(s.detail, "service account"):
+		s.kind = "quota"
+		s.code = events.CodeLaunchFailed
+		s.temporary = true
+	case apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) ||
+		strings.Contains(s.detail, "service account"):
 		s.code = events.CodeLaunchFailed // the settings are at fault, not the job
 	default:
 		s.code = events.CodeStartFailed
@@ -54,7 +62,7 @@ func refusal(err error) snag {
 	return s
 }
 
-func (t *task) create(ctx context.Context, b blueprint) error {
+func (t *task) create(ctx context.Context, b podBuilder) error {
 	// The Secret outlives a pod that someone has removed by force, and proves that it may have run.
 	bare := &corev1.Secret{ObjectMeta: b.meta(t.id.Task)}
 	err := t.api.tryCreate(ctx, secrets, t.at.Namespace, bare)
@@ -70,36 +78,40 @@ func (t *task) create(ctx context.Context, b blueprint) error {
 		t.existed = true
 		return nil
 	}
-	if s := refusal(err); t.meet(s) {
+	s := refusal(err)
+	if t.noteBlocker(s) {
 		t.end(s.code, s.detail)
 		return nil
 	}
 	return err
 }
 
-// start takes a pod that has not started as far as its goal allows.
-func (t *task) start(ctx context.Context, b blueprint, pod *corev1.Pod) error {
+// start advances a pod that has not started, as far as its goal allows.
+func (t *task) start(ctx context.Context, b podBuilder, pod *corev1.Pod) error {
 	if !awaitsSecret(pod) {
-		if s, found := snagOf(pod); found && t.meet(s) {
+		s, found := blockerOf(pod)
+		if found && t.noteBlocker(s) {
 			return t.stop(ctx, pod, s.code, s.detail)
 		}
 		return nil
 	}
 	if t.seen.Phase < attempts.Ready {
-		t.tell(attempts.Observation{Phase: attempts.Ready, Port: b.ports()[t.id.Task]})
+		t.report(attempts.Observation{Phase: attempts.Ready, Port: b.ports()[t.id.Task]})
 	}
 	if b.Goals[t.id.Task] != attempts.Start || t.released {
 		return nil
 	}
-	places := t.places(b)
-	if places == nil {
-		t.lookAgain(time.Now().Add(firstRetry))
+	locations := t.locations(b)
+	if locations == nil {
+		t.wakeAt(time.Now().Add(firstRetry))
 		return nil
 	}
-	secret := b.secret(t.id.Task, places)
-	secret.Namespace, t.held = t.at.Namespace, false
+	secret := b.secret(t.id.Task, locations)
+	secret.Namespace = t.at.Namespace
+	t.held = false
 	if err := t.api.create(ctx, secrets, t.at.Namespace, secret, nil); err != nil && !apierrors.IsAlreadyExists(err) {
-		if s := refusal(err); t.meet(s) {
+		s := refusal(err)
+		if t.noteBlocker(s) {
 			return t.stop(ctx, pod, s.code, s.detail)
 		}
 		return err

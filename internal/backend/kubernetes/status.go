@@ -31,21 +31,24 @@ func taskStatus(pod *corev1.Pod) corev1.ContainerStatus {
 }
 
 // startOf is zero for a container that has not started.
-func startOf(status corev1.ContainerStatus) (at time.Time) {
-	if running := status.State.Running; running != nil {
-		at = running.StartedAt.Time
-	} else if ended := status.State.Terminated; ended != nil && ended.StartedAt.Unix() > 0 {
-		at = ended.StartedAt.Time
+func startOf(status corev1.ContainerStatus) time.Time {
+	state := status.State
+	switch {
+	case state.Running != nil:
+		return state.Running.StartedAt.Time
+	case state.Terminated != nil && state.Terminated.StartedAt.Unix() > 0:
+		return state.Terminated.StartedAt.Time
 	}
-	return at
+	return time.Time{}
 }
 
-// deadline allows for the start being cut to whole seconds.
+// deadline adds a second, because Kubernetes rounds the start time down.
 func deadline(started time.Time, limit time.Duration) time.Time {
 	return started.Add(limit + time.Second)
 }
 
-// isOver waits for the pod's phase, which comes with the reason, unless an injected container would keep it running.
+// isOver goes by the pod's phase, which comes together with the reason. If an injected container keeps the pod
+// running, it goes by the task's container.
 func isOver(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed ||
 		(len(pod.Spec.Containers) > 1 && taskStatus(pod).State.Terminated != nil)
@@ -71,16 +74,23 @@ func awaitsSecret(pod *corev1.Pod) bool {
 		(strings.Contains(waiting.Message, pod.Name+`" not found`) || strings.Contains(waiting.Message, "secret cache"))
 }
 
-// snagOf says what a pod that has not started waits for.
-func snagOf(pod *corev1.Pod) (_ snag, found bool) {
+// blockerOf says what a pod that has not started waits for.
+func blockerOf(pod *corev1.Pod) (_ blocker, found bool) {
 	if pod.Spec.NodeName == "" {
 		refused := condition(pod, corev1.PodScheduled, corev1.ConditionFalse)
 		why, _, _ := strings.Cut(refused.Message, ". ") // the rest is about its own tries at making room
-		s := snag{kind: "scheduler", detail: "the scheduler finds no room: " + why, code: events.CodeLaunchFailed, mayPass: true}
+		s := blocker{
+			kind:      "scheduler",
+			detail:    "the scheduler finds no room: " + why,
+			code:      events.CodeLaunchFailed,
+			temporary: true,
+		}
 		if pod.Labels[labelPool] != "" {
-			s.detail, s.code = "waiting for the autoscaler to add a node: "+why, ""
+			s.detail = "waiting for the autoscaler to add a node: " + why
+			s.code = ""
 		} else if refused.Reason == corev1.PodReasonSchedulingGated {
-			s.detail, s.code = "waiting for its scheduling gates to be lifted", ""
+			s.detail = "waiting for its scheduling gates to be lifted"
+			s.code = ""
 		}
 		return s, refused.Type != ""
 	}
@@ -89,21 +99,31 @@ func snagOf(pod *corev1.Pod) (_ snag, found bool) {
 		if waiting == nil {
 			continue
 		}
-		s := snag{kind: "container", detail: cmp.Or(waiting.Message, waiting.Reason), code: events.CodeStartFailed, mayPass: true}
+		s := blocker{
+			kind:      "container",
+			detail:    cmp.Or(waiting.Message, waiting.Reason),
+			code:      events.CodeStartFailed,
+			temporary: true,
+		}
 		switch waiting.Reason {
 		case "", "ContainerCreating", "PodInitializing":
 			continue
 		case "InvalidImageName", "ErrImageNeverPull":
-			s.code, s.mayPass = events.CodeImagePull, false
-		case "ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError", "SignatureValidationFailed":
-			s.kind, s.code, s.mayPass = "pull", events.CodeImagePull, !containsAny(s.detail, "not found", "manifest unknown", "denied", "unauthorized")
+			s.code = events.CodeImagePull
+			s.temporary = false
+		case "ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError",
+			"SignatureValidationFailed":
+			s.kind = "pull"
+			s.code = events.CodeImagePull
+			s.temporary = !containsAny(s.detail, "not found", "manifest unknown", "denied", "unauthorized")
 		}
 		if status.Name != taskContainer { // the template's, so not the job's fault
-			s.detail, s.code = "the container "+status.Name+": "+s.detail, events.CodeLaunchFailed
+			s.detail = "the container " + status.Name + ": " + s.detail
+			s.code = events.CodeLaunchFailed
 		}
 		return s, true
 	}
-	return snag{kind: "kubelet", detail: "pulling " + pod.Spec.Containers[0].Image + " and mounting volumes"}, true
+	return blocker{kind: "kubelet", detail: "pulling " + pod.Spec.Containers[0].Image + " and mounting volumes"}, true
 }
 
 func containsAny(text string, parts ...string) bool {
@@ -111,7 +131,7 @@ func containsAny(text string, parts ...string) bool {
 	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
 }
 
-// deletedAt is when a pod's deletion was asked for, as far as can be told, if that was before it ended.
+// deletedAt estimates when a pod's deletion was requested, and reports whether that was before the task ended.
 func deletedAt(pod *corev1.Pod, ended time.Time) (at time.Time, interrupted bool) {
 	if pod.DeletionTimestamp == nil {
 		return at, false
@@ -125,36 +145,47 @@ func deletedAt(pod *corev1.Pod, ended time.Time) (at time.Time, interrupted bool
 // result says how the task of a pod that will run no further has ended.
 func result(pod *corev1.Pod, limit time.Duration) attempts.Observation {
 	status := taskStatus(pod)
-	started, ended := startOf(status), cmp.Or(status.State.Terminated, &corev1.ContainerStateTerminated{Reason: "ContainerStatusUnknown"})
+	started := startOf(status)
+	ended := cmp.Or(status.State.Terminated, &corev1.ContainerStateTerminated{Reason: "ContainerStatusUnknown"})
 	seen := attempts.Observation{Phase: attempts.Exited, Started: !started.IsZero()}
 	// With these reasons the code is made up.
 	vanished := ended.Reason == "ContainerStatusUnknown" || ended.Reason == "Unknown"
 	if !vanished {
-		seen.ExitCode, seen.ExitedAt = new(int(ended.ExitCode)), ended.FinishedAt.Time
+		seen.ExitCode = new(int(ended.ExitCode))
+		seen.ExitedAt = ended.FinishedAt.Time
 	}
 	disrupted := disruption(pod)
 	deleted, interrupted := deletedAt(pod, seen.ExitedAt)
 	// An eviction comes with its true time, and may have come only after the task had ended.
-	if pod.DeletionTimestamp != nil && disrupted.Type != "" && disrupted.Reason != corev1.PodReasonTerminationByKubelet {
+	if pod.DeletionTimestamp != nil && disrupted.Type != "" &&
+		disrupted.Reason != corev1.PodReasonTerminationByKubelet {
 		interrupted = seen.ExitedAt.IsZero() || !disrupted.LastTransitionTime.After(seen.ExitedAt)
 	}
 	switch {
 	case pod.Annotations[annotationStopped] != "":
-		seen.Failure, seen.Detail = events.Code(pod.Annotations[annotationStopped]), pod.Annotations[annotationCause]
+		seen.Failure = events.Code(pod.Annotations[annotationStopped])
+		seen.Detail = pod.Annotations[annotationCause]
 	case interrupted && seen.Started && limit > 0 && deleted.After(deadline(started, limit)):
 		seen.Failure = events.CodeTimeLimit
 	case interrupted || disrupted.Reason == corev1.PodReasonTerminationByKubelet || pod.Status.Reason == "Evicted":
-		seen.Failure, seen.Detail = events.CodeEvicted, cmp.Or(pod.Status.Message, disrupted.Message, podDeleted)
+		seen.Failure = events.CodeEvicted
+		seen.Detail = cmp.Or(pod.Status.Message, disrupted.Message, podDeleted)
 	case ended.Reason == "OOMKilled" && ended.ExitCode != 0:
 		seen.Failure = events.CodeOutOfMemory
 	case ended.Reason == "StartError" || ended.Reason == "ContainerCannotRun":
-		seen.Started, seen.Failure, seen.Detail, seen.ExitCode = false, events.CodeStartFailed, ended.Message, shellCode(ended.Message)
+		seen.Started = false
+		seen.Failure = events.CodeStartFailed
+		seen.Detail = ended.Message
+		seen.ExitCode = shellCode(ended.Message)
 	case vanished && !seen.Started && pod.Status.Reason != "":
-		seen.Failure, seen.Detail = events.CodeLaunchFailed, "its kubelet refused it: "+cmp.Or(pod.Status.Message, pod.Status.Reason)
+		seen.Failure = events.CodeLaunchFailed
+		seen.Detail = "its kubelet refused it: " + cmp.Or(pod.Status.Message, pod.Status.Reason)
 	case vanished && !seen.Started && failedInit(pod) != "":
-		seen.Failure, seen.Detail = events.CodeLaunchFailed, failedInit(pod)
+		seen.Failure = events.CodeLaunchFailed
+		seen.Detail = failedInit(pod)
 	case vanished:
-		seen.Failure, seen.Detail = events.CodeTaskLost, "its container vanished, as when its node restarts"
+		seen.Failure = events.CodeTaskLost
+		seen.Detail = "its container vanished, as when its node restarts"
 	}
 	return seen
 }
@@ -172,7 +203,8 @@ func shellCode(message string) *int {
 
 func failedInit(pod *corev1.Pod) string {
 	for _, status := range pod.Status.InitContainerStatuses {
-		if ended := status.State.Terminated; ended != nil && ended.ExitCode != 0 {
+		ended := status.State.Terminated
+		if ended != nil && ended.ExitCode != 0 {
 			return "the init container " + status.Name + " failed"
 		}
 	}

@@ -68,8 +68,8 @@ func TestOnlyASnagThatMayPassIsWaitedOut(t *testing.T) {
 		"reason: InvalidImageName":                                   "image_pull_failed false",
 		"reason: CreateContainerConfigError, message: will run as 0": "start_failed true",
 	} {
-		s, _ := snagOf(parse[corev1.Pod](t, "{spec: {nodeName: a, containers: [{name: task}]}, status: {containerStatuses: [{name: task, state: {waiting: {"+waiting+"}}}]}}"))
-		if got := fmt.Sprintf("%s %t", s.code, s.mayPass); got != want {
+		s, _ := blockerOf(parse[corev1.Pod](t, "{spec: {nodeName: a, containers: [{name: task}]}, status: {containerStatuses: [{name: task, state: {waiting: {"+waiting+"}}}]}}"))
+		if got := fmt.Sprintf("%s %t", s.code, s.temporary); got != want {
 			t.Errorf("%s: got %q, want %q", waiting, got, want)
 		}
 	}

@@ -19,13 +19,13 @@ import (
 )
 
 const (
-	// kubeletPatience is how long after its grace a pod may linger that Kubernetes has given up on.
-	kubeletPatience = time.Minute
-	// recordedWithin is ample for a task's end to reach the log, or else for the term to end.
+	// kubeletTimeout is how long to wait, after its grace period, for a pod that Kubernetes has given up on.
+	kubeletTimeout = time.Minute
+	// recordedWithin is long enough for a task's end to reach the log, or else for the term to end.
 	recordedWithin = time.Minute
 )
 
-// task sees one pod through. Only its own goroutine changes the pod, so its requests cannot cross.
+// task manages one pod. Only its own goroutine changes the pod, so its requests cannot overtake each other.
 type task struct {
 	*session
 	id   output.TaskID
@@ -40,7 +40,7 @@ type task struct {
 	existed bool
 	// held says that the pod is known to wait for its Secret, and released that the Secret has been made.
 	held, released bool
-	snags          map[string]time.Time // when each kind was first met
+	blockers       map[string]time.Time // when each kind was first met
 	deletedSeen    time.Time
 	timer          timer
 	logs           *logCopy
@@ -50,7 +50,7 @@ type task struct {
 func (t *task) run(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	t.snags = map[string]time.Time{}
+	t.blockers = map[string]time.Time{}
 	var outage backend.Outage
 	delays := newBackOff()
 	for ctx.Err() == nil {
@@ -61,7 +61,7 @@ func (t *task) run(ctx context.Context) {
 		}
 		outage.Note(t.Logger.With("pod", t.at.String()), "a request failed, and will be made again", err)
 		if err != nil {
-			t.lookAgain(time.Now().Add(delays.NextBackOff()))
+			t.wakeAt(time.Now().Add(delays.NextBackOff()))
 		} else {
 			delays.Reset()
 		}
@@ -76,25 +76,26 @@ func (t *task) run(ctx context.Context) {
 	delete(t.tasks, t.at.Name)
 }
 
-func (t *task) lookAgain(at time.Time) { t.due = state.Earliest(t.due, at) }
+func (t *task) wakeAt(at time.Time) { t.due = state.Earliest(t.due, at) }
 
-// reached reports whether a time has come, and otherwise has the task look again when it does.
+// reached reports whether a time has come. If not, it makes the task wake then.
 func (t *task) reached(at time.Time) bool {
 	if time.Now().Before(at) {
-		t.lookAgain(at)
+		t.wakeAt(at)
 		return false
 	}
 	return true
 }
 
-func (t *task) tell(seen attempts.Observation) {
+func (t *task) report(seen attempts.Observation) {
 	if seen.Supersedes(t.seen) {
 		t.seen = seen
 		t.observe(backend.Update{Job: t.id.Job, Attempt: t.id.Attempt, Task: t.id.Task, Observation: seen})
 	}
 }
 
-// fetch asks the API server for the pod, which is nil if there is none. It lists, which berth may do in any namespace.
+// fetch asks the API server for the pod, and returns nil if there is none. It uses a list, which berth may do
+// in any namespace.
 func (t *task) fetch(ctx context.Context) (*corev1.Pod, error) {
 	one := t.podQuery("", "metadata.name="+t.at.Name)
 	one.namespace = t.at.Namespace
@@ -104,14 +105,15 @@ func (t *task) fetch(ctx context.Context) (*corev1.Pod, error) {
 
 func (t *task) step(ctx context.Context) (removed bool, err error) {
 	t.mu.Lock()
-	b, pod := t.blueprint(t.attempt), t.pods[t.at]
+	b := t.podBuilder(t.attempt)
+	pod := t.pods[t.at]
 	t.mu.Unlock()
 	// The watch may be behind, so only the server can say that there is no pod.
 	if pod == nil && (t.seen.Phase < attempts.Exited || b.Goals == nil) {
 		pod, err = t.fetch(ctx)
 		if err != nil {
 			if b.Goals != nil && b.Goals[t.id.Task] == attempts.Prepare {
-				t.meet(serverSnag(err))
+				t.noteBlocker(serverBlocker(err))
 			}
 			return false, err
 		}
@@ -134,10 +136,10 @@ func (t *task) step(ctx context.Context) (removed bool, err error) {
 }
 
 func (t *task) end(code events.Code, detail string) {
-	t.tell(attempts.Observation{Phase: attempts.Exited, Started: t.seen.Started, Failure: code, Detail: detail})
+	t.report(attempts.Observation{Phase: attempts.Exited, Started: t.seen.Started, Failure: code, Detail: detail})
 }
 
-func (t *task) withoutPod(ctx context.Context, b blueprint) error {
+func (t *task) withoutPod(ctx context.Context, b podBuilder) error {
 	switch goal := b.Goals[t.id.Task]; {
 	case goal == attempts.Stop:
 		t.end(events.CodeCancelled, "")
@@ -151,8 +153,9 @@ func (t *task) withoutPod(ctx context.Context, b blueprint) error {
 	return nil
 }
 
-func (t *task) withPod(ctx context.Context, b blueprint, pod *corev1.Pod) error {
-	status, limit := taskStatus(pod), time.Duration(b.Spec.Time)
+func (t *task) withPod(ctx context.Context, b podBuilder, pod *corev1.Pod) error {
+	status := taskStatus(pod)
+	limit := time.Duration(b.Spec.Time)
 	started := startOf(status)
 	if !started.IsZero() && t.logs == nil {
 		t.logs = t.copyLogs(ctx)
@@ -160,14 +163,14 @@ func (t *task) withPod(ctx context.Context, b blueprint, pod *corev1.Pod) error 
 	if isOver(pod) || (pod.DeletionTimestamp != nil && (t.held || pod.Spec.NodeName == "")) {
 		seen := result(pod, limit)
 		seen.Started = seen.Started || t.seen.Started
-		t.tell(seen)
+		t.report(seen)
 		return nil
 	}
 	if !started.IsZero() {
-		t.tell(attempts.Observation{Phase: attempts.Running, Started: true})
+		t.report(attempts.Observation{Phase: attempts.Running, Started: true})
 	}
 	switch goal := b.Goals[t.id.Task]; {
-	case b.StopMode == attempts.Kill && *cmp.Or(pod.DeletionGracePeriodSeconds, new(int64)) > leastGrace:
+	case b.StopMode == attempts.Kill && *cmp.Or(pod.DeletionGracePeriodSeconds, new(int64)) > minGrace:
 		return t.api.kill(ctx, t.at)
 	case pod.DeletionTimestamp != nil:
 		return t.awaitKubelet(ctx, pod)
@@ -183,10 +186,13 @@ func (t *task) withPod(ctx context.Context, b blueprint, pod *corev1.Pod) error 
 	return t.setTimer(ctx, b, pod, started)
 }
 
-// stop notes the reason on the pod first, so that its exit code cannot pass for its own. It does
-// so only if the pod is as last seen: during an outage, the task may have finished in good time.
+// stop writes the reason on the pod and then deletes it, so that the exit code is not taken for the task's
+// own. It does so only if the pod is unchanged, since during an outage the task may have finished in time.
 func (t *task) stop(ctx context.Context, pod *corev1.Pod, code events.Code, detail string) error {
-	note := fields{"resourceVersion": pod.ResourceVersion, "annotations": fields{annotationStopped: code, annotationCause: detail}}
+	note := fields{
+		"resourceVersion": pod.ResourceVersion,
+		"annotations":     fields{annotationStopped: code, annotationCause: detail},
+	}
 	if err := t.api.patch(ctx, pods, t.at, fields{"metadata": note}); apierrors.IsConflict(err) {
 		return nil // the watch brings the change
 	} else if err != nil {
@@ -195,49 +201,50 @@ func (t *task) stop(ctx context.Context, pod *corev1.Pod, code events.Code, deta
 	return t.api.remove(ctx, pods, t.at)
 }
 
-// awaitKubelet gives up on a deleted pod when a silent host would be lost.
+// awaitKubelet waits for a deleted pod to stop, and gives up after the time in which a silent host is lost.
 func (t *task) awaitKubelet(ctx context.Context, pod *corev1.Pod) error {
 	if t.deletedSeen.IsZero() {
 		t.deletedSeen = time.Now()
 	}
-	patience := time.Duration(t.Cluster.timeouts.Lost)
+	timeout := time.Duration(t.Cluster.timeouts.Lost)
 	if disruption(pod).Reason == "DeletionByTaintManager" { // that time has passed already
-		patience = min(patience, kubeletPatience)
+		timeout = min(timeout, kubeletTimeout)
 	}
-	if !t.reached(pod.DeletionTimestamp.Add(patience)) || !t.reached(t.deletedSeen.Add(patience)) {
+	if !t.reached(pod.DeletionTimestamp.Add(timeout)) || !t.reached(t.deletedSeen.Add(timeout)) {
 		return nil
 	}
 	fresh, err := t.fetch(ctx)
 	if err != nil {
-		t.deletedSeen = time.Time{} // the kubelet may not have been heard either
+		t.deletedSeen = time.Time{} // the kubelet may not have reached the API server either
 	} else if fresh == nil || !isOver(fresh) {
 		t.end(events.CodeNodeLost, "the kubelet of "+pod.Spec.NodeName+" has not stopped its pod")
 	}
 	return err
 }
 
-// finish says that the task is gone once all its output is stored.
+// finish reports the task as gone once all its output is stored.
 func (t *task) finish(ctx context.Context, pod *corev1.Pod) error {
 	if t.seen.Phase < attempts.Gone {
 		if t.logs != nil && !t.logs.finish() {
 			return nil
 		}
 		gone := t.seen
-		gone.Phase, t.goneAt = attempts.Gone, time.Now()
+		gone.Phase = attempts.Gone
+		t.goneAt = time.Now()
 		if t.logs != nil {
 			gone.Written = events.Written{Bytes: t.logs.cursor.Bytes, Cut: t.logs.isCut}
 		}
-		t.tell(gone)
+		t.report(gone)
 	}
 	// The rest of its gang may run for days, and whoever drains the node should not wait for that.
 	if pod != nil && pod.DeletionTimestamp != nil && t.reached(t.goneAt.Add(recordedWithin)) {
-		return t.letGo(ctx, pod)
+		return t.removeFinalizer(ctx, pod)
 	}
 	return nil
 }
 
-// remove deletes all that an ended task had. The finalizer goes last, so that the pod is
-// still there to be swept if this launcher gets no further.
+// remove deletes all the objects of an ended task. The finalizer goes last, so that the next launcher still
+// finds the pod if this one dies.
 func (t *task) remove(ctx context.Context, pod *corev1.Pod) error {
 	if pod != nil && pod.DeletionTimestamp == nil {
 		if err := t.api.remove(ctx, pods, t.at); err != nil {
@@ -253,12 +260,14 @@ func (t *task) remove(ctx context.Context, pod *corev1.Pod) error {
 			return err
 		}
 	}
-	return t.letGo(ctx, pod)
+	return t.removeFinalizer(ctx, pod)
 }
 
-func (t *task) letGo(ctx context.Context, pod *corev1.Pod) error {
+func (t *task) removeFinalizer(ctx context.Context, pod *corev1.Pod) error {
 	if pod == nil || !slices.Contains(pod.Finalizers, finalizer) {
 		return nil
 	}
-	return unlessMissing(t.api.patch(ctx, pods, t.at, fields{"metadata": fields{"$deleteFromPrimitiveList/finalizers": []string{finalizer}}}))
+	return unlessMissing(t.api.patch(ctx, pods, t.at, fields{
+		"metadata": fields{"$deleteFromPrimitiveList/finalizers": []string{finalizer}},
+	}))
 }

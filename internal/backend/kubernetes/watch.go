@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
@@ -44,6 +45,9 @@ type reduced[T any] struct {
 
 func (*reduced[T]) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
 func (r *reduced[T]) DeepCopyObject() runtime.Object { return r } // nothing changes it
+
+func newNodeList() runtime.Object { return &corev1.NodeList{} }
+func newPodList() runtime.Object  { return &corev1.PodList{} }
 
 func nameOf(object metav1.Object) types.NamespacedName {
 	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}

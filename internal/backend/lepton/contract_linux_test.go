@@ -35,13 +35,13 @@ func newBench(t *testing.T, groups ...leptontest.Group) bench {
 	return bench{server, w, t}
 }
 
-func (b bench) surveyor() *surveyor {
-	return &surveyor{Workspace: b.Workspace, owner: ownerOf("log", "lepton")}
+func (b bench) offerPoller() *offerPoller {
+	return &offerPoller{Workspace: b.Workspace, owner: ownerOf("log", "lepton")}
 }
 
 func (b bench) offers() []events.Offer {
 	b.t.Helper()
-	offers, err := b.surveyor().look(b.t.Context())
+	offers, err := b.offerPoller().pollOffers(b.t.Context())
 	natstest.Must(b.t, err)
 	return offers
 }

@@ -33,10 +33,13 @@ func (g *nodeGroup) isCalled(name string) bool {
 
 func (g *nodeGroup) has(volume events.Volume) bool {
 	_, storage, named := strings.Cut(volume.From, ":")
-	return !named || slices.ContainsFunc(g.Spec.Volumes, func(own struct{ Name string }) bool { return own.Name == storage })
+	return !named || slices.ContainsFunc(g.Spec.Volumes, func(own struct{ Name string }) bool {
+		return own.Name == storage
+	})
 }
 
-// readInventories reads the node groups that the settings allow. All in them is sorted, so that offers do not vary with a reply's order.
+// readInventories reads the node groups that the settings allow. All in them is sorted, so that offers do not
+// vary with a reply's order.
 func (w *Workspace) readInventories(ctx context.Context) (all []inventory, err error) {
 	var groups []nodeGroup
 	if err := w.get(ctx, groupsPath, nil, &groups); err != nil {
@@ -47,12 +50,16 @@ func (w *Workspace) readInventories(ctx context.Context) (all []inventory, err e
 		if len(w.settings.NodeGroups) > 0 && !slices.ContainsFunc(w.settings.NodeGroups, group.isCalled) {
 			continue
 		}
-		v, id := inventory{nodeGroup: group}, group.Metadata.ID
+		v := inventory{nodeGroup: group}
+		id := group.Metadata.ID
 		if err := w.get(ctx, groupsPath+"/"+url.PathEscape(id)+"/nodes", nil, &v.nodes); err != nil {
 			return nil, err
-		} else if err := w.get(ctx, "/shapes", url.Values{"node_groups": {id}, "purpose": {"job"}}, &v.shapes); err != nil {
+		}
+		if err := w.get(ctx, "/shapes", url.Values{"node_groups": {id}, "purpose": {"job"}}, &v.shapes); err != nil {
 			return nil, err
-		} else if v.reservations, err = w.readReservations(ctx, id); err != nil {
+		}
+		v.reservations, err = w.readReservations(ctx, id)
+		if err != nil {
 			return nil, err
 		}
 		slices.SortFunc(v.nodes, func(a, b node) int { return state.CompareNames(a.Metadata.ID, b.Metadata.ID) })
@@ -76,7 +83,8 @@ func (w *Workspace) readReservations(ctx context.Context, group string) (reserva
 }
 
 func (n *node) usable() bool {
-	return !n.Spec.Unschedulable && slices.Contains(n.Status.Status, "Ready") && !slices.Contains(n.Status.Status, "Unhealthy")
+	return !n.Spec.Unschedulable && slices.Contains(n.Status.Status, "Ready") &&
+		!slices.Contains(n.Status.Status, "Unhealthy")
 }
 
 func (s *shape) id() string { return cmp.Or(s.Metadata.ID, s.Spec.Name) }
@@ -94,8 +102,8 @@ func (r *reservation) isOver(now time.Time) bool {
 	return r.Status.Phase == "Expired" || r.Status.Phase == "Rejected" || (!end.IsZero() && !end.After(now))
 }
 
-// useless says why no job of berth's can ever run in it, if none can.
-func (r *reservation) useless(user string, now time.Time) string {
+// whyUnusable says why berth can never run a job in the reservation, or returns "".
+func (r *reservation) whyUnusable(user string, now time.Time) string {
 	allows := func(listed string) bool { return listed == "*" || strings.EqualFold(listed, user) }
 	switch {
 	case r.Status.Phase == "Rejected":
@@ -108,9 +116,11 @@ func (r *reservation) useless(user string, now time.Time) string {
 	return ""
 }
 
-// awaits says why no job can run in it yet, if none can.
-func (r *reservation) awaits(now time.Time) string {
-	switch start, phase := timeOf(r.Spec.TimeRule.Start), r.Status.Phase; {
+// whyNotYet says why no job can run in the reservation yet, or returns "".
+func (r *reservation) whyNotYet(now time.Time) string {
+	start := timeOf(r.Spec.TimeRule.Start)
+	phase := r.Status.Phase
+	switch {
 	case phase == "PendingApproval":
 		return "the reservation awaits approval"
 	case start.After(now):
@@ -121,20 +131,20 @@ func (r *reservation) awaits(now time.Time) string {
 	return ""
 }
 
-// doubtfulLooks is how many looks in a row may show less capacity before that is believed.
-const doubtfulLooks = 2
+// maxShrunkPolls is how many polls in a row may show less capacity before berth believes it.
+const maxShrunkPolls = 2
 
-// surveyor makes offers of what it reads, look after look.
-type surveyor struct {
+// offerPoller turns the inventory into offers at each poll.
+type offerPoller struct {
 	*Workspace
-	owner  owner
-	last   []events.Offer
-	doubts int
+	owner       owner
+	last        []events.Offer
+	shrunkPolls int
 }
 
-// look keeps to the last offers for a while if any would shrink or go, since one short list would
-// have jobs refused as never fitting.
-func (s *surveyor) look(ctx context.Context) ([]events.Offer, error) {
+// pollOffers returns the last offers for a while if any would shrink or vanish. Otherwise one incomplete reply
+// would get jobs refused as never fitting.
+func (s *offerPoller) pollOffers(ctx context.Context) ([]events.Offer, error) {
 	inventories, err := s.readInventories(ctx)
 	if err != nil {
 		return nil, err
@@ -147,9 +157,12 @@ func (s *surveyor) look(ctx context.Context) ([]events.Offer, error) {
 	for _, offer := range offers {
 		limits[offer.Name] = offer.Limit
 	}
-	s.doubts++
-	if s.doubts > doubtfulLooks || !slices.ContainsFunc(s.last, func(known events.Offer) bool { return limits[known.Name] < known.Limit }) {
-		s.last, s.doubts = offers, 0
+	s.shrunkPolls++
+	if s.shrunkPolls > maxShrunkPolls || !slices.ContainsFunc(s.last, func(known events.Offer) bool {
+		return limits[known.Name] < known.Limit
+	}) {
+		s.last = offers
+		s.shrunkPolls = 0
 	}
 	return s.last, nil
 }

@@ -28,7 +28,7 @@ const (
 	alive, aliveOrArchived = "alive_only", "alive_and_archive"
 )
 
-// jobs is a cloud.API for one launcher's term.
+// jobs implements polling.API for one launcher's term.
 type jobs struct {
 	*Workspace
 	owner   owner
@@ -36,7 +36,7 @@ type jobs struct {
 	logs    *logs
 
 	mu sync.Mutex
-	// Lists take in the archive until archiveUntil, for the jobs that have ended while nobody looked.
+	// Lists include the archive until archiveUntil, to find the jobs that ended while no launcher was polling.
 	listedAt, archiveUntil time.Time
 	causes                 map[string]cause // by ID
 }
@@ -48,21 +48,28 @@ type cause struct {
 }
 
 func newJobs(w *Workspace, o owner, logger *slog.Logger) *jobs {
-	return &jobs{Workspace: w, owner: o, secrets: newSecrets(w, o, logger), logs: newLogs(w), causes: map[string]cause{}}
+	return &jobs{
+		Workspace: w,
+		owner:     o,
+		secrets:   newSecrets(w, o, logger),
+		logs:      newLogs(w),
+		causes:    map[string]cause{},
+	}
 }
 
 func (*jobs) Key(job string, attempt int) string { return keyOf(job, attempt) }
 
 func jobPath(id string) string { return "/jobs/" + url.PathEscape(id) }
 
-func among(mode string) url.Values { return url.Values{"job_query_mode": {mode}} }
+func queryMode(mode string) url.Values { return url.Values{"job_query_mode": {mode}} }
 
 func (j *jobs) List(ctx context.Context) ([]polling.Job, error) {
-	began, query := time.Now(), among(alive)
+	began := time.Now()
+	query := queryMode(alive)
 	j.mu.Lock()
-	longAway := began.Sub(j.listedAt) > keepEnded/2
-	if longAway || began.Before(j.archiveUntil) {
-		query = among(aliveOrArchived)
+	wasAway := began.Sub(j.listedAt) > keepEnded/2
+	if wasAway || began.Before(j.archiveUntil) {
+		query = queryMode(aliveOrArchived)
 	}
 	j.mu.Unlock()
 	query.Set("q", j.owner.infix())
@@ -78,14 +85,14 @@ func (j *jobs) List(ctx context.Context) ([]polling.Job, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.listedAt = began
-	if longAway {
+	if wasAway {
 		j.archiveUntil = time.Now().Add(2 * j.lag())
 	}
 	var listed []polling.Job
 	for _, reply := range replies {
 		listed = append(listed, j.describe(reply))
 	}
-	j.secrets.heed(listed, began)
+	j.secrets.noteJobs(listed, began)
 	return listed, nil
 }
 
@@ -115,12 +122,16 @@ func (j *jobs) findCauses(ctx context.Context, replies map[string]jobReply) {
 	maps.DeleteFunc(causes, func(id string, known cause) bool { return replies[id].Status.State != known.state })
 	left := eventsPerList
 	for id, reply := range replies {
-		known, state := causes[id], reply.Status.State
-		if due := known.text == "" && time.Since(known.at) > j.lag(); !due || (state != "Starting" && state != "Failed") {
+		known := causes[id]
+		state := reply.Status.State
+		due := known.text == "" && time.Since(known.at) > j.lag()
+		if !due || (state != "Starting" && state != "Failed") {
 			continue
-		} else if left--; left < 0 {
+		}
+		if left == 0 {
 			break
 		}
+		left--
 		var happened []struct{ Type, Reason string }
 		_ = j.get(ctx, jobPath(id)+"/events", nil, &happened) // they only add to a message
 		known = cause{state: state, at: time.Now()}
@@ -136,27 +147,40 @@ func (j *jobs) findCauses(ctx context.Context, replies map[string]jobReply) {
 	j.mu.Unlock()
 }
 
-// describe is called under the lock.
+// describe converts a job. The caller holds the lock.
 func (j *jobs) describe(reply jobReply) polling.Job {
-	id, status := reply.Metadata.ID, reply.Status
-	job := polling.Job{ID: id, Key: j.owner.keyIn(reply.Metadata), Created: timeOf(reply.Metadata.CreatedAt), Detail: status.State}
-	job.Stopping = status.State == "Stopping" || status.State == "Deleting" || (status.State == "Terminating" && reply.Spec.Stopped)
+	id := reply.Metadata.ID
+	status := reply.Status
+	job := polling.Job{
+		ID:      id,
+		Key:     j.owner.keyIn(reply.Metadata),
+		Created: timeOf(reply.Metadata.CreatedAt),
+		Detail:  status.State,
+	}
+	job.Stopping = status.State == "Stopping" || status.State == "Deleting" ||
+		(status.State == "Terminating" && reply.Spec.Stopped)
 	if known := j.causes[id]; known.text != "" && known.state == status.State {
 		job.Detail += ", with the event " + known.text
 	}
-	switch archived := status.State == "Archived"; {
+	archived := status.State == "Archived"
+	switch {
 	case status.State == "Running" && (status.Ready >= status.Active || status.Failed+status.Succeeded > 0):
 		job.Phase = polling.Running
 	case status.State == "Running":
-		job.Phase, job.Detail = polling.Waiting, "some of its workers are still starting"
+		job.Phase = polling.Waiting
+		job.Detail = "some of its workers are still starting"
 	case isWaiting(status.State):
 		job.Phase = polling.Waiting
 	case status.State == "Completed", archived && status.Succeeded >= max(1, reply.Spec.Completions):
-		job.Phase, job.Detail = polling.Ended, ""
+		job.Phase = polling.Ended
+		job.Detail = ""
 	case status.State == "Stopped", status.State == "Deleted", archived && reply.Spec.Stopped:
-		job.Phase, job.Failure = polling.Ended, events.CodeCancelled
+		job.Phase = polling.Ended
+		job.Failure = events.CodeCancelled
 	case status.State == "Failed", archived:
-		job.Phase, job.Failure, job.Detail = polling.Ended, events.CodeTaskFailed, "on Lepton it is "+job.Detail
+		job.Phase = polling.Ended
+		job.Failure = events.CodeTaskFailed
+		job.Detail = "on Lepton it is " + job.Detail
 	}
 	if job.Phase == polling.Ended && status.CompletionTime > 0 {
 		job.EndedAt = timeOf(status.CompletionTime)
@@ -165,7 +189,8 @@ func (j *jobs) describe(reply jobReply) polling.Job {
 }
 
 func isWaiting(state string) bool {
-	return state == "Queueing" || state == "Awaiting" || state == "Starting" || state == "PendingRetry" || state == "Restarting"
+	return state == "Queueing" || state == "Awaiting" || state == "Starting" || state == "PendingRetry" ||
+		state == "Restarting"
 }
 
 // timeOf tells seconds from milliseconds by their size, since Lepton uses both. 0 is no time.
@@ -180,7 +205,7 @@ func timeOf(unix int64) time.Time {
 
 func (j *jobs) Get(ctx context.Context, job polling.Job) (polling.Job, error) {
 	var reply jobReply
-	err := j.get(ctx, jobPath(job.ID), among(aliveOrArchived), &reply)
+	err := j.get(ctx, jobPath(job.ID), queryMode(aliveOrArchived), &reply)
 	if polling.StatusOf(err) == http.StatusNotFound {
 		err = polling.ErrGone
 	}
@@ -191,7 +216,11 @@ func (j *jobs) Get(ctx context.Context, job polling.Job) (polling.Job, error) {
 
 func (j *jobs) Create(ctx context.Context, attempt *backend.Attempt) (_ polling.Job, err error) {
 	key := keyOf(attempt.Job, attempt.Attempt)
-	b := blueprint{Attempt: attempt, jobName: j.owner.jobName(attempt.Name, key), pullSecrets: j.settings.PullSecrets}
+	b := requestBuilder{
+		Attempt:     attempt,
+		jobName:     j.owner.jobName(attempt.Name, key),
+		pullSecrets: j.settings.PullSecrets,
+	}
 	b.reservationID, err = j.reservationFor(ctx, attempt)
 	if err != nil {
 		return polling.Job{}, err
@@ -213,37 +242,43 @@ func (j *jobs) Create(ctx context.Context, attempt *backend.Attempt) (_ polling.
 // reservationFor also names it for a job that spills within its node group, so that Lepton
 // gives the job whatever of the reservation is free.
 func (j *jobs) reservationFor(ctx context.Context, attempt *backend.Attempt) (id string, err error) {
-	if listed := attempt.Machines[0].Terms.Reservation; listed != nil {
+	listed := attempt.Machines[0].Terms.Reservation
+	if listed != nil {
 		return listed.ID, nil
 	} else if attempt.Spec.Reservation == "" {
 		return "", nil
 	}
 	reservations, err := j.readReservations(ctx, groupOf(attempt.Machines[0]))
 	for _, r := range reservations {
-		if now := time.Now(); r.summary().IsCalled(attempt.Spec.Reservation) && r.useless(j.settings.TokenOwner, now) == "" && r.awaits(now) == "" {
+		now := time.Now()
+		if r.summary().IsCalled(attempt.Spec.Reservation) && r.whyUnusable(j.settings.TokenOwner, now) == "" &&
+			r.whyNotYet(now) == "" {
 			return r.Metadata.ID, nil
 		}
 	}
 	return "", err
 }
 
-// A shortage is told by phrases, since a refusal may quote a name such as quota-report.
+// These match whole phrases, since a refusal may quote a name such as quota-report.
 var (
 	lacksQuota = regexp.MustCompile(`(^|[^-/\w])quotas?( [^\s,;]+){0,4}[ _]?(exceeded|exhausted|reached)\b|` +
 		`\b(exceed(s|ed|ing)?|insufficient|not enough|out of)( [^\s,;]+){0,4}[ _]quotas?($|[^-/\w])`)
-	lacksStock = regexp.MustCompile(`\binsufficient( \S+){0,2}[ /_](capacity|resources?|gpus?|cpus?|memory|nodes?)\b|\b(capacity|resources?) (is|are) insufficient`)
+	lacksStock = regexp.MustCompile(`\binsufficient( \S+){0,2}[ /_](capacity|resources?|gpus?|cpus?|memory|nodes?)\b|` +
+		`\b(capacity|resources?) (is|are) insufficient`)
 )
 
-// refusalOf tells a definite no from what may pass, or may have had its effect. Lepton's errors
-// have no documented form, so a shortage is told by its words.
+// refusalOf tells a definite refusal from an error that may be temporary, or after which the request may have
+// taken effect. Lepton documents no form for its errors, so only their wording shows a shortage.
 func refusalOf(err error, what string) error {
 	refused, ok := errors.AsType[*polling.StatusError](err)
 	if !ok {
 		return err
 	}
 	refusal := &polling.Refusal{Code: events.CodeStartFailed, Message: fmt.Sprintf("Lepton refuses %s: %v", what, err)}
-	switch text := strings.ToLower(string(refused.Body)); {
-	case refused.Status/100 != 4, refused.Status == http.StatusUnauthorized, refused.Status == http.StatusRequestTimeout,
+	text := strings.ToLower(string(refused.Body))
+	switch {
+	case refused.Status/100 != 4, refused.Status == http.StatusUnauthorized,
+		refused.Status == http.StatusRequestTimeout,
 		refused.Status == http.StatusTooManyRequests:
 		return err
 	case lacksQuota.MatchString(text):
@@ -260,10 +295,11 @@ func refusalOf(err error, what string) error {
 
 func (j *jobs) Stop(ctx context.Context, job polling.Job) error {
 	err := j.change(ctx, http.MethodPatch, jobPath(job.ID), map[string]any{"spec": map[string]bool{"stopped": true}})
-	if status := polling.StatusOf(err); status != http.StatusBadRequest && status != http.StatusConflict {
+	status := polling.StatusOf(err)
+	if status != http.StatusBadRequest && status != http.StatusConflict {
 		return err
 	}
-	// A job that waits must not start later for having been in a state that cannot be stopped.
+	// Lepton may refuse to stop a waiting job. Such a job is deleted, so that it cannot start later.
 	now, getErr := j.Get(ctx, job)
 	switch {
 	case errors.Is(getErr, polling.ErrGone), getErr == nil && now.Phase == polling.Ended:
@@ -275,9 +311,9 @@ func (j *jobs) Stop(ctx context.Context, job polling.Job) error {
 }
 
 func (j *jobs) Remove(ctx context.Context, job polling.Job) error {
-	return j.change(ctx, http.MethodDelete, jobPath(job.ID)+"?"+among(aliveOrArchived).Encode(), nil)
+	return j.change(ctx, http.MethodDelete, jobPath(job.ID)+"?"+queryMode(aliveOrArchived).Encode(), nil)
 }
 
-func (j *jobs) Read(ctx context.Context, transcripts []*polling.Transcript) error {
-	return j.logs.read(ctx, transcripts)
+func (j *jobs) Read(ctx context.Context, taskLogs []*polling.TaskLog) error {
+	return j.logs.read(ctx, taskLogs)
 }

@@ -16,14 +16,14 @@ import (
 )
 
 const (
-	// Each poll reads the output of so many tasks that run, those first that have waited longest.
+	// Each poll reads the output of this many running tasks, first those that have waited longest.
 	runningPerPoll = 40
-	// A round reads that of so many that have ended, and so many pages of each task's.
+	// A round reads the output of this many ended tasks, and this many pages for each task.
 	endedPerRound, pagesPerRound = 60, 10
 	readers                      = 4
 	linesPerPage                 = 5000
 	maxLineBytes                 = 256 << 10
-	// clockSlack allows for clocks that differ, where a window of time is only meant to take in everything.
+	// clockSlack widens a time window that is meant to include everything, to allow for clocks that differ.
 	clockSlack = 24 * time.Hour
 )
 
@@ -32,36 +32,38 @@ const (
 type logs struct {
 	*Workspace
 	budget  *rate.Limiter
-	reading map[*polling.Transcript]*reading
+	reading map[*polling.TaskLog]*reading
 }
 
 // reading is how far one task's output has been read.
 type reading struct {
-	*polling.Transcript
-	replica        string
-	from           int64 // a position, or 0 until a line has been read
-	turnAt, overAt time.Time
+	*polling.TaskLog
+	replica         string
+	from            int64 // a position, or 0 until a line has been read
+	readAt, endedAt time.Time
 }
 
 func newLogs(w *Workspace) *logs {
 	return &logs{Workspace: w, budget: rate.NewLimiter(rate.Every(w.poll/runningPerPoll), runningPerPoll)}
 }
 
-// settling is how old a line must be before it is read, since one that is collected late would be passed over.
-func (l *logs) settling() time.Duration { return l.poll / 2 }
+// settleTime is how old a line must be before it is read. Otherwise a line that Lepton collects late would be skipped.
+func (l *logs) settleTime() time.Duration { return l.poll / 2 }
 
-func (l *logs) read(ctx context.Context, transcripts []*polling.Transcript) (err error) {
+func (l *logs) read(ctx context.Context, taskLogs []*polling.TaskLog) (err error) {
 	var mu sync.Mutex
 	var wg sync.WaitGroup
-	due, replicas := make(chan *reading), map[string]func() ([]string, error){}
-	chosen := l.choose(transcripts)
+	due := make(chan *reading)
+	replicas := map[string]func() ([]string, error){}
+	chosen := l.choose(taskLogs)
 	for _, r := range chosen {
 		replicas[r.JobID] = sync.OnceValues(func() ([]string, error) { return l.replicasOf(ctx, r.JobID) })
 	}
 	for range readers {
 		wg.Go(func() {
 			for r := range due {
-				if failed := l.catchUp(r, replicas[r.JobID]); failed != nil && r.Context.Err() == nil {
+				failed := l.catchUp(r, replicas[r.JobID])
+				if failed != nil && r.Context.Err() == nil {
 					mu.Lock()
 					err = cmp.Or(err, failed)
 					mu.Unlock()
@@ -77,24 +79,27 @@ func (l *logs) read(ctx context.Context, transcripts []*polling.Transcript) (err
 	return err
 }
 
-// choose returns those whose turn it is, and forgets those that are no longer wanted.
-func (l *logs) choose(transcripts []*polling.Transcript) []*reading {
-	now, known := time.Now(), l.reading
-	l.reading = map[*polling.Transcript]*reading{}
+// choose returns the task logs to read in this round, and forgets those that are no longer wanted.
+func (l *logs) choose(taskLogs []*polling.TaskLog) []*reading {
+	now := time.Now()
+	known := l.reading
+	l.reading = map[*polling.TaskLog]*reading{}
 	var all, ended, running []*reading
-	for _, t := range transcripts {
-		l.reading[t] = cmp.Or(known[t], &reading{Transcript: t})
+	for _, t := range taskLogs {
+		l.reading[t] = cmp.Or(known[t], &reading{TaskLog: t})
 		all = append(all, l.reading[t])
 	}
-	slices.SortStableFunc(all, func(a, b *reading) int { return a.turnAt.Compare(b.turnAt) })
+	slices.SortStableFunc(all, func(a, b *reading) int { return a.readAt.Compare(b.readAt) })
 	for _, r := range all {
-		if r.overAt.IsZero() && r.Ended() {
-			r.overAt = now
+		if r.endedAt.IsZero() && r.Ended() {
+			r.endedAt = now
 		}
-		if !r.overAt.IsZero() && now.Sub(r.overAt) >= l.settling() && len(ended) < endedPerRound {
-			r.turnAt, ended = now, append(ended, r)
-		} else if r.overAt.IsZero() && now.Sub(r.turnAt) >= l.settling() && l.budget.Allow() {
-			r.turnAt, running = now, append(running, r)
+		if !r.endedAt.IsZero() && now.Sub(r.endedAt) >= l.settleTime() && len(ended) < endedPerRound {
+			r.readAt = now
+			ended = append(ended, r)
+		} else if r.endedAt.IsZero() && now.Sub(r.readAt) >= l.settleTime() && l.budget.Allow() {
+			r.readAt = now
+			running = append(running, r)
 		}
 	}
 	return append(ended, running...)
@@ -107,8 +112,10 @@ func (l *logs) replicasOf(ctx context.Context, job string) (ids []string, err er
 		Metadata metadata
 	}
 	var replicas []replica
-	err = l.get(ctx, jobPath(job)+"/replicas", among(aliveOrArchived), &replicas)
-	slices.SortStableFunc(replicas, func(a, b replica) int { return cmp.Compare(a.Metadata.CreatedAt, b.Metadata.CreatedAt) })
+	err = l.get(ctx, jobPath(job)+"/replicas", queryMode(aliveOrArchived), &replicas)
+	slices.SortStableFunc(replicas, func(a, b replica) int {
+		return cmp.Compare(a.Metadata.CreatedAt, b.Metadata.CreatedAt)
+	})
 	for _, one := range replicas {
 		ids = append(ids, cmp.Or(one.Metadata.ID, one.ID))
 	}
@@ -119,7 +126,9 @@ func (l *logs) catchUp(r *reading, replicas func() ([]string, error)) (err error
 	began := time.Now()
 	if len(r.Attempt.Tasks) > 1 && r.replica == "" {
 		ids, err := replicas()
-		at := slices.IndexFunc(ids, func(id string) bool { return strings.HasPrefix(id, fmt.Sprintf("%s-%d-", r.JobID, r.Task)) })
+		at := slices.IndexFunc(ids, func(id string) bool {
+			return strings.HasPrefix(id, fmt.Sprintf("%s-%d-", r.JobID, r.Task))
+		})
 		if err != nil {
 			return err
 		} else if at < 0 {
@@ -134,8 +143,8 @@ func (l *logs) catchUp(r *reading, replicas func() ([]string, error)) (err error
 			return err
 		}
 	}
-	until := began.Add(-l.settling())
-	if !r.overAt.IsZero() {
+	until := began.Add(-l.settleTime())
+	if !r.endedAt.IsZero() {
 		until = began.Add(clockSlack)
 	}
 	for range pagesPerRound {
@@ -170,9 +179,15 @@ func (l *logs) readPage(r *reading, until time.Time) (lines []polling.Line, full
 	if start >= until.UnixNano() {
 		return nil, false, nil
 	}
-	query := among(aliveOrArchived)
+	query := queryMode(aliveOrArchived)
 	for key, value := range map[string]any{
-		"job": r.JobID, "replica": r.replica, "start": start, "end": until.UnixNano(), "limit": linesPerPage, "direction": "forward", "timestamps": true,
+		"job":        r.JobID,
+		"replica":    r.replica,
+		"start":      start,
+		"end":        until.UnixNano(),
+		"limit":      linesPerPage,
+		"direction":  "forward",
+		"timestamps": true,
 	} {
 		if value != "" {
 			query.Set(key, fmt.Sprint(value))
@@ -197,7 +212,11 @@ func (l *logs) readPage(r *reading, until time.Time) (lines []polling.Line, full
 				return nil, false, fmt.Errorf("a line of output has the time %.40q", value[0])
 			}
 			text := []byte(strings.TrimSuffix(value[1], "\n") + "\n")
-			whole = append(whole, polling.Line{Text: text, Stderr: result.Stream.Stream == "stderr", At: time.Unix(0, at)})
+			whole = append(whole, polling.Line{
+				Text:   text,
+				Stderr: result.Stream.Stream == "stderr",
+				At:     time.Unix(0, at),
+			})
 		}
 	}
 	return numbered(whole), len(whole) >= linesPerPage, nil
@@ -207,9 +226,12 @@ func (l *logs) readPage(r *reading, until time.Time) (lines []polling.Line, full
 func numbered(whole []polling.Line) (lines []polling.Line) {
 	// The two streams come in either order, and lines of one time must be numbered alike in every read.
 	rank := map[bool]int{true: 1}
-	slices.SortStableFunc(whole, func(a, b polling.Line) int { return cmp.Or(a.At.Compare(b.At), rank[a.Stderr]-rank[b.Stderr]) })
+	slices.SortStableFunc(whole, func(a, b polling.Line) int {
+		return cmp.Or(a.At.Compare(b.At), rank[a.Stderr]-rank[b.Stderr])
+	})
 	// A full page may have only some of the lines of its last time.
-	if last := len(whole) - 1; len(whole) >= linesPerPage && whole[0].At.Before(whole[last].At) {
+	last := len(whole) - 1
+	if len(whole) >= linesPerPage && whole[0].At.Before(whole[last].At) {
 		whole = whole[:slices.IndexFunc(whole, func(line polling.Line) bool { return line.At.Equal(whole[last].At) })]
 	}
 	var position int64

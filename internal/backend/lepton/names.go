@@ -12,7 +12,7 @@ import (
 // whose attempt it is, since Lepton may not keep labels.
 const stemLength, ownerLength, keyLength = 16, 7, 10
 
-// owner tells one backend of one berth from all else in a workspace.
+// owner marks the jobs of one backend of one berth among all others in a workspace.
 type owner string
 
 func ownerOf(logID, backend string) owner { return owner(digest(ownerLength, logID, backend)) }
@@ -28,7 +28,9 @@ func digest(length int, parts ...string) string {
 func (o owner) infix() string { return "-" + string(o) + "-" }
 
 func (o owner) jobName(name, key string) string {
-	words := strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') })
+	words := strings.FieldsFunc(strings.ToLower(name), func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < '0' || r > '9')
+	})
 	stem := cmp.Or(strings.Join(words, "-"), "job")
 	if stem[0] < 'a' {
 		stem = "job-" + stem
@@ -36,7 +38,7 @@ func (o owner) jobName(name, key string) string {
 	return strings.TrimRight(stem[:min(len(stem), stemLength)], "-") + o.infix() + key
 }
 
-// keyIn returns the key of one of its own jobs, or nothing. A copy that someone has renamed is not its own.
+// keyIn returns the key of a job if it is this owner's, or else "". A copy that someone has renamed is not.
 func (o owner) keyIn(job metadata) string {
 	name := cmp.Or(job.Name, job.ID)
 	at := strings.LastIndex(name, o.infix())
@@ -44,7 +46,8 @@ func (o owner) keyIn(job metadata) string {
 		return ""
 	}
 	// An ID is the name and a few more characters.
-	if rest := name[at+len(o.infix()):]; len(rest) == keyLength || (len(rest) > keyLength && name == job.ID) {
+	rest := name[at+len(o.infix()):]
+	if len(rest) == keyLength || (len(rest) > keyLength && name == job.ID) {
 		return rest[:keyLength]
 	}
 	return ""

@@ -11,23 +11,24 @@ import (
 	"github.com/berth/berth/pkg/gpumodel"
 )
 
-// host is a node as offers count it. What berth's own jobs have is free, since the matcher books that itself.
+// host is a node with its free resources. What berth's own jobs use counts as free, since the scheduler books
+// that itself.
 type host struct {
 	*node
 	gpu         gpumodel.GPU
-	total, free room
+	total, free resources
 }
 
-// room is an amount of a node.
-type room struct{ gpus, cpuMilli, memoryMiB int }
+// resources is an amount of GPUs, cores and memory.
+type resources struct{ gpus, cpuMilli, memoryMiB int }
 
-func roomOf(gpus, cores, memoryMiB float64) room {
+func resourcesOf(gpus, cores, memoryMiB float64) resources {
 	// A card of which someone has a part is not free.
-	return room{int(gpus + 1e-6), int(math.Round(cores * 1000)), int(memoryMiB)}
+	return resources{int(gpus + 1e-6), int(math.Round(cores * 1000)), int(memoryMiB)}
 }
 
-// holds is how many of something go in it.
-func (r room) holds(need room) int {
+// holds returns how many times need fits in.
+func (r resources) holds(need resources) int {
 	most := math.MaxInt32
 	for _, pair := range [][2]int{{r.gpus, need.gpus}, {r.cpuMilli, need.cpuMilli}, {r.memoryMiB, need.memoryMiB}} {
 		if pair[1] > 0 {
@@ -41,15 +42,18 @@ func (v *inventory) hosts(o owner) (hosts []host) {
 	for i := range v.nodes {
 		n := &v.nodes[i]
 		has := n.Spec.Resource
-		h := host{node: n, total: roomOf(has.GPU.Total, has.CPU.Total, has.Memory.Total)}
+		h := host{node: n, total: resourcesOf(has.GPU.Total, has.CPU.Total, has.Memory.Total)}
 		h.gpu = gpumodel.Identify(gpumodel.SourceUser, cmp.Or(has.GPU.Product, v.Spec.GPUProduct))
 		for _, work := range n.Status.Workloads {
 			if o.keyIn(metadata{ID: work.ID, Name: work.Name}) != "" {
-				has.GPU.Allocated, has.CPU.Allocated, has.Memory.Allocated = has.GPU.Allocated-work.GPUs, has.CPU.Allocated-work.CPU, has.Memory.Allocated-work.Memory
+				has.GPU.Allocated = has.GPU.Allocated - work.GPUs
+				has.CPU.Allocated = has.CPU.Allocated - work.CPU
+				has.Memory.Allocated = has.Memory.Allocated - work.Memory
 			}
 		}
-		if left := func(a amount) float64 { return max(0, a.Total-max(0, a.Allocated)) }; n.usable() {
-			h.free = roomOf(left(has.GPU), left(has.CPU), left(has.Memory))
+		left := func(a amount) float64 { return max(0, a.Total-max(0, a.Allocated)) }
+		if n.usable() {
+			h.free = resourcesOf(left(has.GPU), left(has.CPU), left(has.Memory))
 		}
 		hosts = append(hosts, h)
 	}
@@ -61,26 +65,30 @@ func (v *inventory) hosts(o owner) (hosts []host) {
 func (w *Workspace) offersOf(v inventory, o owner, now time.Time) (offers []events.Offer) {
 	all := v.hosts(o)
 	isReserved := func(h host) bool {
-		return slices.ContainsFunc(v.reservations, func(r reservation) bool { return !r.isOver(now) && slices.Contains(r.Status.Nodes, h.Metadata.ID) })
+		return slices.ContainsFunc(v.reservations, func(r reservation) bool {
+			return !r.isOver(now) && slices.Contains(r.Status.Nodes, h.Metadata.ID)
+		})
 	}
 	// A reserved node counts as taken, since a job that needs it can run once the reservation ends.
-	open, unreserved := slices.Clone(all), slices.DeleteFunc(slices.Clone(all), isReserved)
+	open := slices.Clone(all)
+	unreserved := slices.DeleteFunc(slices.Clone(all), isReserved)
 	for i := range open {
 		if isReserved(open[i]) {
-			open[i].free = room{}
+			open[i].free = resources{}
 		}
 	}
 	for _, s := range v.shapes {
 		hosts := open
 		if len(unreserved) == 0 && s.Spec.GPUs == 0 {
-			hosts = all // Lepton may keep only their GPUs, and a stage has nowhere else to go
+			hosts = all // Lepton may reserve only their GPUs, and a stage has nowhere else to go
 		}
-		if offer, has := w.offerOf(v, s, v.name(), hosts); has {
+		offer, has := w.offerOf(v, s, v.name(), hosts)
+		if has {
 			offers = append(offers, offer)
 		}
 	}
 	for _, r := range v.reservations {
-		if r.useless(w.settings.TokenOwner, now) != "" {
+		if r.whyUnusable(w.settings.TokenOwner, now) != "" {
 			continue
 		}
 		own, summary := r.hostsAmong(all, now)
@@ -89,10 +97,15 @@ func (w *Workspace) offersOf(v inventory, o owner, now time.Time) (offers []even
 			if !has {
 				continue
 			}
-			inside.Terms.Reservation, inside.Excluded = summary, r.awaits(now)
+			inside.Terms.Reservation = summary
+			inside.Excluded = r.whyNotYet(now)
 			offers = append(offers, inside)
-			if wide, _ := w.offerOf(v, s, v.name()+"/"+summary.ID, slices.Concat(own, unreserved)); wide.Limit > inside.Limit && s.Spec.GPUs > 0 {
-				wide.Name, wide.Terms.Requires, wide.Terms.Reservation, wide.Excluded = wide.Name+"/spill", events.FeatureSpill, summary, inside.Excluded
+			wide, _ := w.offerOf(v, s, v.name()+"/"+summary.ID, slices.Concat(own, unreserved))
+			if wide.Limit > inside.Limit && s.Spec.GPUs > 0 {
+				wide.Name = wide.Name + "/spill"
+				wide.Terms.Requires = events.FeatureSpill
+				wide.Terms.Reservation = summary
+				wide.Excluded = inside.Excluded
 				offers = append(offers, wide)
 			}
 		}
@@ -100,15 +113,18 @@ func (w *Workspace) offersOf(v inventory, o owner, now time.Time) (offers []even
 	return offers
 }
 
-// hostsAmong returns a reservation's nodes. Those that it has yet to get are like the group's largest, and not free.
+// hostsAmong returns a reservation's nodes. Those that it has not been given yet count as busy copies of the
+// group's largest node.
 func (r *reservation) hostsAmong(all []host, now time.Time) (own []host, summary *events.CloudReservation) {
-	own = slices.DeleteFunc(slices.Clone(all), func(h host) bool { return !slices.Contains(r.Status.Nodes, h.Metadata.ID) })
+	own = slices.DeleteFunc(slices.Clone(all), func(h host) bool {
+		return !slices.Contains(r.Status.Nodes, h.Metadata.ID)
+	})
 	size := min(len(all), cmp.Or(r.Spec.ApprovedNodes, r.Status.Count, r.Spec.DesiredNodes))
 	summary = r.summary()
 	switch {
 	case r.Status.Phase == "PendingApproval":
 		summary.State = events.ReservationIsPending
-	case r.awaits(now) != "":
+	case r.whyNotYet(now) != "":
 		summary.State = events.ReservationIsUpcoming
 	case len(own) < size || slices.ContainsFunc(own, func(h host) bool { return !h.usable() }):
 		summary.State = events.ReservationIsDegraded
@@ -117,7 +133,7 @@ func (r *reservation) hostsAmong(all []host, now time.Time) (own []host, summary
 	}
 	for len(own) < size {
 		missing := slices.MaxFunc(all, func(a, b host) int { return cmp.Compare(a.total.gpus, b.total.gpus) })
-		missing.free = room{}
+		missing.free = resources{}
 		own = append(own, missing)
 	}
 	summary.GPUs = map[string]int{}
@@ -129,9 +145,10 @@ func (r *reservation) hostsAmong(all []host, now time.Time) (own []host, summary
 	return own, summary
 }
 
-// unfit says why berth cannot offer a shape in a group, if it cannot.
-func (s *shape) unfit(group string) string {
-	switch is := s.Spec; {
+// whyNotOffered says why berth cannot offer a shape in a node group, or returns "".
+func (s *shape) whyNotOffered(group string) string {
+	is := s.Spec
+	switch {
 	case is.NodeGroupID != "" && is.NodeGroupID != group:
 		return "it is another node group's"
 	case len(is.ListableIn) > 0 && !slices.Contains(is.ListableIn, "job"):
@@ -145,11 +162,11 @@ func (s *shape) unfit(group string) string {
 }
 
 // need is what one of the shape takes of a node. Lepton's own shapes with GPUs book little else.
-func (s *shape) need() room {
+func (s *shape) need() resources {
 	if s.Spec.GPUs > 0 && (s.Spec.Adaptive || s.Spec.NodeGroupID == "") {
-		return roomOf(s.Spec.GPUs, 0, 0)
+		return resourcesOf(s.Spec.GPUs, 0, 0)
 	}
-	return roomOf(s.Spec.GPUs, s.Spec.CPU, s.Spec.MemoryMiB)
+	return resourcesOf(s.Spec.GPUs, s.Spec.CPU, s.Spec.MemoryMiB)
 }
 
 func (s *shape) suits(h host) bool {
@@ -157,21 +174,25 @@ func (s *shape) suits(h host) bool {
 		return true
 	}
 	wanted := gpumodel.Identify(gpumodel.SourceUser, s.Spec.GPUType)
-	return h.gpu.Model == "" || (wanted.Model == h.gpu.Model && (wanted.MemoryGiB == h.gpu.MemoryGiB || wanted.MemoryGiB == 0 || h.gpu.MemoryGiB == 0))
+	return h.gpu.Model == "" ||
+		(wanted.Model == h.gpu.Model &&
+			(wanted.MemoryGiB == h.gpu.MemoryGiB || wanted.MemoryGiB == 0 || h.gpu.MemoryGiB == 0))
 }
 
-// offerOf counts a shape on some nodes. Offers with the same place draw on one quota of GPUs, or of cores.
+// offerOf makes the offer of a shape on some nodes. Offers with the same place share one quota of GPUs, or of cores.
 func (w *Workspace) offerOf(v inventory, s shape, place string, hosts []host) (offer events.Offer, has bool) {
 	need := s.need()
 	hosts = slices.DeleteFunc(slices.Clone(hosts), func(h host) bool { return !s.suits(h) })
 	fitting := slices.DeleteFunc(slices.Clone(hosts), func(h host) bool { return h.total.holds(need) == 0 })
-	if len(fitting) == 0 || s.unfit(v.Metadata.ID) != "" {
+	if len(fitting) == 0 || s.whyNotOffered(v.Metadata.ID) != "" {
 		return offer, false
 	}
 	offer.Machine = w.machineOf(v.nodeGroup, s, place, fitting)
-	unit, counted := "thousandths of a core", func(r room) int { return r.cpuMilli }
+	unit := "thousandths of a core"
+	counted := func(r resources) int { return r.cpuMilli }
 	if need.gpus > 0 {
-		unit, counted = cmp.Or(fitting[0].gpu.String(), "GPUs"), func(r room) int { return r.gpus }
+		unit = cmp.Or(fitting[0].gpu.String(), "GPUs")
+		counted = func(r resources) int { return r.gpus }
 	}
 	quota := &events.Quota{Name: unit + " in " + place, Each: counted(need)}
 	for _, h := range hosts {
@@ -182,20 +203,22 @@ func (w *Workspace) offerOf(v inventory, s shape, place string, hosts []host) (o
 	}
 	offer.Terms.Quota = quota
 	if need.gpus == 0 {
-		// Others' use of cores changes all the time and hardly ever matters, and Taken has it where it does.
+		// Other people's use of cores changes all the time and rarely matters. Where it does, Terms.Taken has it.
 		quota.Taken = 0
 	}
 	return offer, true
 }
 
-// machineOf describes one of a shape. What the shape leaves open is its part of the smallest of the nodes.
+// machineOf describes the machine of a shape. Where the shape gives no size, the machine gets its share of the
+// smallest node.
 func (w *Workspace) machineOf(group nodeGroup, s shape, place string, hosts []host) events.Machine {
 	m := w.settings.Machine(place + "/" + s.id())
 	m.Supports = []string{events.FeatureImage, events.FeatureMounts, events.FeatureSHM}
 	m.Lacks = map[string]string{events.FeatureProcess: "Lepton runs only images"}
 	for name, volume := range w.volumes {
 		if !group.has(volume) {
-			m.Lacks[events.FeatureVolume+name] = fmt.Sprintf("the node group %s has no storage %s", group.name(), volume.From)
+			m.Lacks[events.FeatureVolume+name] = fmt.Sprintf("the node group %s has no storage %s",
+				group.name(), volume.From)
 		}
 	}
 	m.Price = cmp.Or(w.settings.Prices[s.id()], w.settings.Prices[s.Spec.Name])
@@ -203,9 +226,12 @@ func (w *Workspace) machineOf(group nodeGroup, s shape, place string, hosts []ho
 		groupPin: slices.Compact([]string{group.Metadata.ID, group.name()}),
 		shapePin: slices.Compact([]string{s.id(), cmp.Or(s.Spec.Name, s.id())}),
 	}
-	m.CPUMilli, m.MemoryBytes, m.DiskBytes = math.MaxInt64, math.MaxInt64, math.MaxInt64
+	m.CPUMilli = math.MaxInt64
+	m.MemoryBytes = math.MaxInt64
+	m.DiskBytes = math.MaxInt64
 	for i, h := range hosts {
-		has, part := h.Spec.Resource, s.Spec.CPU/h.Spec.Resource.CPU.Total
+		has := h.Spec.Resource
+		part := s.Spec.CPU / h.Spec.Resource.CPU.Total
 		if s.Spec.GPUs > 0 {
 			part = s.Spec.GPUs / has.GPU.Total
 		}
@@ -217,7 +243,8 @@ func (w *Workspace) machineOf(group nodeGroup, s shape, place string, hosts []ho
 		}
 		m.CPUMilli = min(m.CPUMilli, amount(s.Spec.CPU, has.CPU.Total, float64(events.Core)))
 		m.MemoryBytes = min(m.MemoryBytes, amount(s.Spec.MemoryMiB, has.Memory.Total, float64(events.MB)))
-		m.DiskBytes = min(m.DiskBytes, amount(s.Spec.DiskGiB, float64(has.Disk.TotalBytes)/float64(events.GB), float64(events.GB)))
+		nodeDiskGiB := float64(has.Disk.TotalBytes) / float64(events.GB)
+		m.DiskBytes = min(m.DiskBytes, amount(s.Spec.DiskGiB, nodeDiskGiB, float64(events.GB)))
 		var cuda events.Version
 		_ = cuda.UnmarshalText([]byte(has.System.CUDA)) // one that cannot be read is not known
 		if i == 0 || cuda.Compare(m.CUDA) < 0 {
@@ -233,7 +260,8 @@ func (w *Workspace) machineOf(group nodeGroup, s shape, place string, hosts []ho
 	}
 	for gpu.Index = 0; gpu.Index < int(s.Spec.GPUs); gpu.Index++ {
 		gpu.ID = fmt.Sprint("gpu", gpu.Index)
-		m.GPUs, m.Terms.Pins[gpuPin] = append(m.GPUs, gpu), []string{"some"}
+		m.GPUs = append(m.GPUs, gpu)
+		m.Terms.Pins[gpuPin] = []string{"some"}
 	}
 	return m
 }

@@ -75,17 +75,17 @@ func TestReservationsAreOfferedByPhaseWindowAndUser(t *testing.T) {
 
 func TestAShortListWithdrawsNoOffer(t *testing.T) {
 	b := newBench(t)
-	s := b.surveyor()
-	first, err := s.look(t.Context())
+	s := b.offerPoller()
+	first, err := s.pollOffers(t.Context())
 	natstest.Must(t, err)
 	b.Fail(leptontest.Fault{Request: "GET /dedicated-node-groups/ng-h100/nodes", Status: http.StatusOK, Body: "[]"})
-	for look := range doubtfulLooks + 1 {
-		if offers, err := s.look(t.Context()); err != nil || (len(offers) == len(first)) != (look < doubtfulLooks) {
-			t.Errorf("look %d has %d offers, %v", look, len(offers), err)
+	for pollOffers := range maxShrunkPolls + 1 {
+		if offers, err := s.pollOffers(t.Context()); err != nil || (len(offers) == len(first)) != (pollOffers < maxShrunkPolls) {
+			t.Errorf("look %d has %d offers, %v", pollOffers, len(offers), err)
 		}
 	}
 	b.Fail(leptontest.Fault{Request: "GET /dedicated-node-groups?", Status: http.StatusOK, Body: "null"})
-	if _, err := s.look(t.Context()); err == nil {
+	if _, err := s.pollOffers(t.Context()); err == nil {
 		t.Error("a workspace without groups passes for an empty one")
 	}
 }

@@ -28,8 +28,10 @@ func (settings Settings) Render(policy events.Policy, job events.JobSpec, _ stri
 			return nil, fmt.Errorf("the settings do not give the backend %s a volume %s", settings.Name, mount.Volume)
 		}
 	}
-	if google := polling.GoogleReservationRegion(job.Reservation) != ""; google && job.Spill {
-		job.Reservation, job.Spill = "", false // it gets here only by leaving the reservation
+	google := polling.GoogleReservationRegion(job.Reservation) != ""
+	if google && job.Spill {
+		job.Reservation = ""
+		job.Spill = false // it gets here only by leaving the reservation
 	} else if google {
 		return nil, &events.Refusal{Reason: events.Reason{Code: events.CodeBadReservation, Message: fmt.Sprintf(
 			"reservation: %.80q is Google's; name one of Lepton's, or add spill", job.Reservation)}}
@@ -39,7 +41,7 @@ func (settings Settings) Render(policy events.Policy, job events.JobSpec, _ stri
 		attempts = []events.JobSpec{jobspec.StageOf(job), job}
 	}
 	for i, asks := range attempts {
-		b, err := w.imagine(asks, i+1)
+		b, err := w.placeholderRequest(asks, i+1)
 		if err != nil {
 			return nil, err
 		}
@@ -48,18 +50,26 @@ func (settings Settings) Render(policy events.Policy, job events.JobSpec, _ stri
 	return bodies, nil
 }
 
-func (w *Workspace) imagine(job events.JobSpec, number int) (b blueprint, err error) {
+func (w *Workspace) placeholderRequest(job events.JobSpec, number int) (b requestBuilder, err error) {
 	// A name must be valid, so the job's own stands in for the ID that makes it distinct.
-	b = blueprint{
-		Attempt: &backend.Attempt{Volumes: map[string]events.Volume{}}, pullSecrets: w.settings.PullSecrets, reservationID: job.Reservation,
-		jobName: ownerOf("<log>", w.settings.Name).jobName(job.Name, keyOf(job.Name, number)),
+	b = requestBuilder{
+		Attempt:       &backend.Attempt{Volumes: map[string]events.Volume{}},
+		pullSecrets:   w.settings.PullSecrets,
+		reservationID: job.Reservation,
+		jobName:       ownerOf("<log>", w.settings.Name).jobName(job.Name, keyOf(job.Name, number)),
 	}
-	b.Job, b.Attempt.Attempt, b.Spec, b.TraceParent = "<job>", number, &job, "<traceparent>"
+	b.Job = "<job>"
+	b.Attempt.Attempt = number
+	b.Spec = &job
+	b.TraceParent = "<traceparent>"
 	for _, name := range job.Secrets {
 		b.secretNames = append(b.secretNames, "<secret for "+name+">")
 	}
 	for _, mount := range job.Mounts {
-		b.Volumes[mount.Volume] = cmp.Or(w.volumes[mount.Volume], events.Volume{Path: "<path of " + mount.Volume + ">", From: "<storage of " + mount.Volume + ">"})
+		b.Volumes[mount.Volume] = cmp.Or(w.volumes[mount.Volume], events.Volume{
+			Path: "<path of " + mount.Volume + ">",
+			From: "<storage of " + mount.Volume + ">",
+		})
 	}
 
 	st := state.New()
@@ -71,16 +81,26 @@ func (w *Workspace) imagine(job events.JobSpec, number int) (b blueprint, err er
 		}
 	}
 	// Only what chooses a shape is left for the matcher.
-	asks := jobspec.Normalize(events.JobSpec{Pools: job.Pools, Lepton: job.Lepton, NodeLabels: job.NodeLabels, Same: job.Same, Backends: []string{kindName}})
-	plan := explain.Why(st, scheduler.Imagined(st, state.Caller{}, jobspec.ApplyDefaults(asks, st.Policy)), time.Now())
+	asks := jobspec.Normalize(events.JobSpec{
+		Pools:      job.Pools,
+		Lepton:     job.Lepton,
+		NodeLabels: job.NodeLabels,
+		Same:       job.Same,
+		Backends:   []string{kindName},
+	})
+	imagined := scheduler.Imagined(st, state.Caller{}, jobspec.ApplyDefaults(asks, st.Policy))
+	plan := explain.Why(st, imagined, time.Now())
 	if plan.Verdict != events.Now {
 		message := "none of Lepton's stock shapes fits, and lepton.shape can name one of the workspace's own: the job"
 		for _, reason := range plan.Reasons {
 			message += " " + reason.Message + ";"
 		}
-		return b, &events.Refusal{Reason: events.Reason{Code: events.CodeNeverFits, Message: strings.TrimSuffix(message, ";")}}
+		return b, &events.Refusal{
+			Reason: events.Reason{Code: events.CodeNeverFits, Message: strings.TrimSuffix(message, ";")},
+		}
 	}
-	b.Tasks, b.Machines = plan.Tasks, []events.Machine{st.SiteOf(plan.Tasks[0]).Machine}
+	b.Tasks = plan.Tasks
+	b.Machines = []events.Machine{st.SiteOf(plan.Tasks[0]).Machine}
 	return b, nil
 }
 
@@ -90,12 +110,15 @@ func (w *Workspace) stockOffers(job events.JobSpec) (offers []events.Offer) {
 	if job.Lepton.NodeGroup == "" && len(w.settings.NodeGroups) == 1 {
 		group.Metadata.ID = "<ID of " + w.settings.NodeGroups[0] + ">"
 	}
-	pool, shapes := job.Pools[0], stockShapes()
-	if pinned := job.Lepton.Shape; pinned != "" && !slices.ContainsFunc(shapes, func(s shapeSpec) bool { return s.Name == pinned }) {
+	pool := job.Pools[0]
+	shapes := stockShapes()
+	pinned := job.Lepton.Shape
+	if pinned != "" && !slices.ContainsFunc(shapes, func(s shapeSpec) bool { return s.Name == pinned }) {
 		own := shapeSpec{Name: pinned}
 		if len(pool.Resources.GPU) > 0 {
 			first := pool.Resources.GPU[0]
-			own.GPUs, own.GPUType = float64(max(1, first.Devices())), cmp.Or(first.Model, "GPU")
+			own.GPUs = float64(max(1, first.Devices()))
+			own.GPUType = cmp.Or(first.Model, "GPU")
 			own.VRAMMiB = float64(pool.Resources.MinVRAM.Size / events.MB)
 		}
 		shapes = append(shapes, own)
@@ -106,7 +129,10 @@ func (w *Workspace) stockOffers(job events.JobSpec) (offers []events.Offer) {
 	const plenty = 1 << 50
 	for _, s := range shapes {
 		m := w.machineOf(group, shape{Spec: s}, "stock", []host{{node: &node{}}})
-		m.CPUMilli, m.MemoryBytes, m.DiskBytes, m.CUDA = cmp.Or(m.CPUMilli, plenty), cmp.Or(m.MemoryBytes, plenty), plenty, pool.Resources.MinCUDA
+		m.CPUMilli = cmp.Or(m.CPUMilli, plenty)
+		m.MemoryBytes = cmp.Or(m.MemoryBytes, plenty)
+		m.DiskBytes = plenty
+		m.CUDA = pool.Resources.MinCUDA
 		m.Terms.Teams = nil
 		offers = append(offers, events.Offer{Machine: m, Limit: pool.Size()})
 	}
@@ -116,13 +142,18 @@ func (w *Workspace) stockOffers(job events.JobSpec) (offers []events.Offer) {
 // stockShapes is those that every workspace may have.
 func stockShapes() []shapeSpec {
 	shapes := []shapeSpec{
-		{Name: "cpu.small", CPU: 1, MemoryMiB: 4 << 10}, {Name: "cpu.medium", CPU: 2, MemoryMiB: 8 << 10}, {Name: "cpu.large", CPU: 4, MemoryMiB: 16 << 10},
+		{Name: "cpu.small", CPU: 1, MemoryMiB: 4 << 10}, {Name: "cpu.medium", CPU: 2, MemoryMiB: 8 << 10},
+		{Name: "cpu.large", CPU: 4, MemoryMiB: 16 << 10},
 		{Name: "gpu.a10", GPUType: "A10", GPUs: 1}, {Name: "gpu.a10.6xlarge", GPUType: "A10", GPUs: 1},
 	}
 	for _, card := range []string{"a100-40gb", "a100-80gb", "h100-sxm"} {
 		for _, count := range []int{1, 2, 4, 8} {
 			name := strings.Replace("gpu."+strconv.Itoa(count)+"x"+card, ".1x", ".", 1)
-			shapes = append(shapes, shapeSpec{Name: name, GPUType: gpumodel.Identify(gpumodel.SourceLepton, name).String(), GPUs: float64(count)})
+			shapes = append(shapes, shapeSpec{
+				Name:    name,
+				GPUType: gpumodel.Identify(gpumodel.SourceLepton, name).String(),
+				GPUs:    float64(count),
+			})
 		}
 	}
 	return shapes

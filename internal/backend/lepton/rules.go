@@ -8,23 +8,29 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
+// checkJob lists what Lepton would refuse in a job.
 func checkJob(job *events.JobSpec) (ps document.Problems) {
 	if len(job.Pools) > 1 {
-		ps.Add("pools[1]", "a job on Lepton has one shape and one command, and so one pool; remove the others, or use another backend")
+		ps.Add("pools[1]",
+			"a job on Lepton has one shape and one command, and so one pool; remove the others, or use another backend")
 	}
 	pool := &job.Pools[0]
 	if pool.Command.IsZero() && pool.Size() > 1 {
-		ps.Add("pools[0].command", "on Lepton only a command that berth starts can be told its rank, and an image's own cannot; give it here")
+		ps.Add("pools[0].command",
+			"on Lepton only a command that berth starts can be told its rank, and an image's own cannot; give it here")
 	}
 	if pool.Command.IsZero() && job.Workdir != "" {
-		ps.Add("workdir", "Lepton starts an image's own command in the image's own folder; give a command, or remove this")
+		ps.Add("workdir",
+			"Lepton starts an image's own command in the image's own folder; give a command, or remove this")
 	}
 	for i, mount := range job.Mounts {
 		if mount.Source != "" {
-			ps.Add(document.Child(document.Element("mounts", i), "source"), "Lepton mounts no folder of its nodes, only storage; name a volume of the settings")
+			ps.Add(document.Child(document.Element("mounts", i), "source"),
+				"Lepton mounts no folder of its nodes, only storage; name a volume of the settings")
 		}
 		if isSystemFolder(mount.Target) {
-			ps.Add(document.Child(document.Element("mounts", i), "target"), "Lepton mounts nothing at %s; choose another folder, or one below it", mount.Target)
+			ps.Add(document.Child(document.Element("mounts", i), "target"),
+				"Lepton mounts nothing at %s; choose another folder, or one below it", mount.Target)
 		}
 	}
 	const reserved = "Lepton sets this variable itself; choose another name"
@@ -42,10 +48,13 @@ func checkJob(job *events.JobSpec) (ps document.Problems) {
 	return ps
 }
 
+// isSystemFolder is true of the folders at which Lepton refuses a mount.
 func isSystemFolder(target string) bool {
 	switch path.Clean(target) {
-	case "/", "/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/media", "/opt", "/proc", "/proc/bus", "/proc/sys", "/run", "/sbin", "/srv",
-		"/sys", "/sys/fs/cgroup", "/sys/kernel/security", "/usr", "/usr/bin", "/usr/lib", "/usr/local", "/usr/sbin", "/var":
+	case "/", "/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/media", "/opt", "/proc", "/proc/bus", "/proc/sys",
+		"/run", "/sbin", "/srv",
+		"/sys", "/sys/fs/cgroup", "/sys/kernel/security", "/usr", "/usr/bin", "/usr/lib", "/usr/local", "/usr/sbin",
+		"/var":
 		return true
 	}
 	return false
@@ -61,10 +70,11 @@ func reservedVariables(env map[string]string) (names []string) {
 	return names
 }
 
-// isReservedVariable is true of those that Lepton refuses, and of those that a task's rank comes from.
+// isReservedVariable is true of the variables that Lepton refuses, and of those that a task's rank comes from.
 func isReservedVariable(name string) bool {
 	switch name {
-	case "LEPTON_WORKSPACE_ID", "LEPTON_WORKSPACE_ORIGIN_URL", "LEPTON_DEPLOYMENT_NAME", "LEPTON_RESOURCE_ACCELERATOR_TYPE", "LEPTON_SUBDOMAIN",
+	case "LEPTON_WORKSPACE_ID", "LEPTON_WORKSPACE_ORIGIN_URL", "LEPTON_DEPLOYMENT_NAME",
+		"LEPTON_RESOURCE_ACCELERATOR_TYPE", "LEPTON_SUBDOMAIN",
 		"LEPTON_JOB_WORKER_INDEX", "LEPTON_JOB_WORKER_PREFIX", "LEPTON_JOB_FAILURE_COUNT":
 		return true
 	}
@@ -79,6 +89,7 @@ const (
 	gpuPin = "resources.gpu"
 )
 
+// pinsOf returns the keys of a job that choose a pool's node group and shape.
 func pinsOf(job *events.JobSpec, pool *events.Pool) map[string]string {
 	pins := map[string]string{groupPin: job.Lepton.NodeGroup}
 	if pool.Role == events.Worker {

@@ -19,8 +19,8 @@ import (
 
 const secretsPath = "/usersecrets"
 
-// secrets keeps a private copy in the workspace of each secret of each attempt, for as long as its
-// job has not ended. They are swept by name, so that no crash or refusal leaves one behind.
+// secrets keeps a private copy of each attempt's secrets in the workspace, until its job has ended. Leftovers
+// are found by their names, so that no crash or refusal leaves one behind.
 type secrets struct {
 	*Workspace
 	owner  owner
@@ -35,7 +35,14 @@ type secrets struct {
 }
 
 func newSecrets(w *Workspace, o owner, logger *slog.Logger) *secrets {
-	return &secrets{Workspace: w, owner: o, logger: logger, needed: map[string]time.Time{}, held: map[string]bool{}, mayExist: true}
+	return &secrets{
+		Workspace: w,
+		owner:     o,
+		logger:    logger,
+		needed:    map[string]time.Time{},
+		held:      map[string]bool{},
+		mayExist:  true,
+	}
 }
 
 // hold keeps an attempt's secrets while its job is being made.
@@ -47,12 +54,13 @@ func (s *secrets) hold(key string) (release func()) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.held, key)
-		s.needed[key], s.mayExist = time.Now(), true
+		s.needed[key] = time.Now()
+		s.mayExist = true
 	}
 }
 
-// heed notes the jobs of a list that began at a time.
-func (s *secrets) heed(listed []polling.Job, began time.Time) {
+// noteJobs marks the secrets of the listed jobs as still needed. Began is when the list was requested.
+func (s *secrets) noteJobs(listed []polling.Job, began time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.listedAt = began
@@ -86,11 +94,18 @@ func (s *secrets) store(ctx context.Context, key string, attempt *backend.Attemp
 		var missing []secret
 		for i, variable := range attempt.Spec.Secrets {
 			name := fmt.Sprint(s.owner.secretPrefix(), key, "_", i)
-			given := slices.IndexFunc(attempt.Secrets, func(entry string) bool { return strings.HasPrefix(entry, variable+"=") })
-			if at := slices.IndexFunc(stored, func(known string) bool { return strings.HasPrefix(known+".", name+".") }); at >= 0 {
+			given := slices.IndexFunc(attempt.Secrets, func(entry string) bool {
+				return strings.HasPrefix(entry, variable+"=")
+			})
+			at := slices.IndexFunc(stored, func(known string) bool { return strings.HasPrefix(known+".", name+".") })
+			if at >= 0 {
 				names = append(names, stored[at])
 			} else if given >= 0 {
-				missing = append(missing, secret{Name: name, Value: attempt.Secrets[given][len(variable)+1:], Visibility: "private"})
+				missing = append(missing, secret{
+					Name:       name,
+					Value:      attempt.Secrets[given][len(variable)+1:],
+					Visibility: "private",
+				})
 			} else {
 				return nil, fmt.Errorf("the launcher has no value for the secret %s", variable)
 			}
@@ -109,7 +124,7 @@ func (s *secrets) store(ctx context.Context, key string, attempt *backend.Attemp
 	}
 }
 
-func (s *secrets) keepSweeping(ctx context.Context) {
+func (s *secrets) sweepLoop(ctx context.Context) {
 	for reported := ""; ; {
 		select {
 		case <-ctx.Done():
@@ -123,7 +138,7 @@ func (s *secrets) keepSweeping(ctx context.Context) {
 	}
 }
 
-// sweep removes the secrets that several lists in a row have had no use for.
+// sweep removes the secrets that no job has needed in several lists in a row.
 func (s *secrets) sweep(ctx context.Context) error {
 	s.mu.Lock()
 	due := s.mayExist || len(s.needed) > 0
@@ -146,7 +161,7 @@ func (s *secrets) sweep(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.mayExist = false
-	maps.DeleteFunc(s.needed, func(key string, at time.Time) bool { return !exist[key] && s.isLongAgo(at) })
+	maps.DeleteFunc(s.needed, func(key string, at time.Time) bool { return !exist[key] && s.isStale(at) })
 	return err
 }
 
@@ -156,8 +171,8 @@ func (s *secrets) isLeftOver(key string) bool {
 	if _, known := s.needed[key]; !known {
 		s.needed[key] = time.Now()
 	}
-	return !s.held[key] && s.isLongAgo(s.needed[key])
+	return !s.held[key] && s.isStale(s.needed[key])
 }
 
-// isLongAgo goes by the last list of jobs, so that an outage removes nothing.
-func (s *secrets) isLongAgo(at time.Time) bool { return s.listedAt.Sub(at) > 2*s.lag() }
+// isStale measures from the last list of jobs, and not from now, so that an outage removes nothing.
+func (s *secrets) isStale(at time.Time) bool { return s.listedAt.Sub(at) > 2*s.lag() }

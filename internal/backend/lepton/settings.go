@@ -16,16 +16,18 @@ type Settings struct {
 	polling.Settings
 	Workspace   string   `json:"workspace,omitempty" jsonschema:"the workspace's ID; absent: LEPTON_WORKSPACE_ID"`
 	NodeGroups  []string `json:"node_groups,omitempty" jsonschema:"the names or IDs of the node groups to use; absent: all"`
-	PullSecrets []string `json:"pull_secrets,omitempty" jsonschema:"the names of the workspace's registry credentials, which every job gets"`
+	PullSecrets []string `json:"pull_secrets,omitempty" jsonschema:"the names of the workspace's registry credentials, which every job gets; absent: none"`
 	TokenOwner  string   `json:"token_owner,omitempty" jsonschema:"the token's user, as reservations list their users; absent: every reservation is offered"`
 }
 
 // Check implements backend.Settings.
 func (l *Settings) Check(ps *document.Problems, field, folder string) {
 	if strings.Contains(l.Workspace, ":") {
-		ps.Add(document.Child(field, "workspace"), "this looks like ID:TOKEN, and a token does not belong in the settings; give the ID alone, and token_file")
+		ps.Add(document.Child(field, "workspace"),
+			"this looks like ID:TOKEN, and a token does not belong in the settings; give the ID alone, and token_file")
 	} else if !config.Matches(`[-A-Za-z0-9_]*`, l.Workspace) {
-		ps.Add(document.Child(field, "workspace"), "%.80q is not a workspace's ID; copy it from the dashboard's address, and give a URL as endpoint", l.Workspace)
+		ps.Add(document.Child(field, "workspace"), "%.80q is not a workspace's ID; "+
+			"copy it from the dashboard's address, and give a URL as endpoint", l.Workspace)
 	}
 	checkNames(ps, document.Child(field, "node_groups"), l.NodeGroups)
 	checkNames(ps, document.Child(field, "pull_secrets"), l.PullSecrets)

@@ -1,5 +1,3 @@
-// Package lepton is the backend for DGX Cloud Lepton. It offers the shapes of a workspace's node
-// groups and reservations, and runs each attempt as one batch job.
 package lepton
 
 import (
@@ -44,21 +42,30 @@ func New(settings Settings, env backend.Env) (*Workspace, error) {
 	getenv := env.Getenv
 	id, token, _ := strings.Cut(strings.TrimSpace(getenv("LEPTON_WORKSPACE_ID")), ":")
 	if id != "" && settings.Workspace != "" && id != settings.Workspace {
-		token, getenv = "", func(string) string { return "" }
+		token = ""
+		getenv = func(string) string { return "" }
 	}
-	id, token = cmp.Or(settings.Workspace, id), cmp.Or(token, strings.TrimSpace(getenv("LEPTON_WORKSPACE_TOKEN")))
+	id = cmp.Or(settings.Workspace, id)
+	token = cmp.Or(token, strings.TrimSpace(getenv("LEPTON_WORKSPACE_TOKEN")))
 	base := strings.TrimRight(cmp.Or(settings.Endpoint, getenv("LEPTON_WORKSPACE_URL")), "/")
 	if base == "" && id == "" {
-		return nil, fmt.Errorf("the backend %s has no workspace; give workspace in the settings, or set LEPTON_WORKSPACE_ID", settings.Name)
+		return nil, fmt.Errorf("the backend %s has no workspace; "+
+			"give workspace in the settings, or set LEPTON_WORKSPACE_ID", settings.Name)
 	} else if base == "" {
 		base = gateway + url.PathEscape(id)
 	}
-	w := &Workspace{settings: settings, volumes: volumesOf(settings, env.Policy), logID: env.LogID, poll: settings.PollInterval()}
+	w := &Workspace{
+		settings: settings,
+		volumes:  volumesOf(settings, env.Policy),
+		logID:    env.LogID,
+		poll:     settings.PollInterval(),
+	}
 	w.endpoint = &polling.Endpoint{
 		Base: base, Header: http.Header{}, Credentials: polling.TokenFile(settings.TokenFile),
 		Rate: rate.NewLimiter(rate.Every(w.poll/requestsPerPoll), requestsPerPoll/5),
 	}
-	if origin := getenv("LEPTON_WORKSPACE_ORIGIN_URL"); origin != "" || strings.Contains(base, "dgxc") {
+	origin := getenv("LEPTON_WORKSPACE_ORIGIN_URL")
+	if origin != "" || strings.Contains(base, "dgxc") {
 		w.endpoint.Header.Set("Origin", cmp.Or(origin, base))
 	}
 	if settings.TokenFile == "" {
@@ -84,8 +91,8 @@ func volumesOf(settings Settings, policy events.Policy) map[string]events.Volume
 
 // Prober reports the workspace's offers to the berth that keeps a log.
 func (w *Workspace) Prober(logger *slog.Logger) backend.Prober {
-	s := &surveyor{Workspace: w, owner: ownerOf(w.logID, w.settings.Name)}
-	return polling.Prober{Name: w.settings.Name, Poll: w.poll, Offers: s.look, Logger: logger}
+	s := &offerPoller{Workspace: w, owner: ownerOf(w.logID, w.settings.Name)}
+	return polling.Prober{Name: w.settings.Name, Poll: w.poll, Offers: s.pollOffers, Logger: logger}
 }
 
 // Runner runs the attempts of the berth that keeps a log.
@@ -103,15 +110,15 @@ type runner struct {
 	polling.Runner
 }
 
-// Open gives each term a memory of its own, since another launcher may have been at work in between.
+// Open starts each term with empty caches, since another launcher may have been active in between.
 func (r runner) Open(ctx context.Context, takeover uint64, observe func(backend.Update)) (backend.Session, error) {
 	jobs := newJobs(r.workspace, r.owner, r.Logger)
-	go jobs.secrets.keepSweeping(ctx)
+	go jobs.secrets.sweepLoop(ctx)
 	r.API = jobs
 	return r.Runner.Open(ctx, takeover, observe)
 }
 
-// get takes no empty reply for an empty list.
+// get reads an object. An empty reply is an error, and not an empty list.
 func (w *Workspace) get(ctx context.Context, path string, query url.Values, into any) error {
 	return w.endpoint.Fetch(ctx, http.MethodGet, strings.TrimSuffix(path+"?"+query.Encode(), "?"), nil, into)
 }

@@ -34,19 +34,21 @@ func Environment(attempt *backend.Attempt, task int) (env []string) {
 	}
 	all := slices.Concat([]string{"PYTHONUNBUFFERED=1"}, attempt.Threads(task), gang.Environment(task))
 	for _, entry := range slices.Backward(all) {
-		if name, _, _ := strings.Cut(entry, "="); !seen[name] && entry != "TRACEPARENT=" && entry != "BERTH_REDUCER_PORTS=" {
-			seen[name], env = true, append(env, entry)
+		name, _, _ := strings.Cut(entry, "=")
+		if !seen[name] && entry != "TRACEPARENT=" && entry != "BERTH_REDUCER_PORTS=" {
+			seen[name] = true
+			env = append(env, entry)
 		}
 	}
 	slices.Reverse(env)
 	return env
 }
 
-// entryScript runs the command, keeps its time limit and its grace period, and says how it
-// ended, since neither cloud tells each task's exit code. It says so on both streams, so that
-// this is the last line whichever of them is collected later. A shell that SIGTERM ends at once
-// may have children that are still saving their work, and the grace period is theirs too.
-// Its variables are prefixed so as to spare the job's, and it reads the same after Literal.
+// entryScript runs the command, enforces its time limit and grace period, and prints an exit line, since
+// neither cloud reports each task's exit code. It prints that on both streams, so that it is the last line
+// whichever is collected later. A shell that dies of SIGTERM may have children that are still saving their
+// work, so the grace period covers those too. The script's variables are prefixed so that they cannot clash
+// with the job's, and Literal leaves it unchanged.
 const entryScript = backend.StopScript + `[ "$(ulimit -n)" != 1024 ] || ulimit -Sn "$(ulimit -Hn)"
 [ -z "${NODE_RANK-}" ] || export PET_NODE_RANK="$NODE_RANK" PET_MASTER_ADDR="$MASTER_ADDR"
 export BERTH_SCRATCH="${BERTH_SCRATCH:-${TMPDIR:-/tmp}/berth-$BERTH_JOB_ID-$BERTH_ATTEMPT-${$}}"
@@ -94,19 +96,23 @@ exit $code`
 // variables of Discovered; users' text is only ever an argument. It is nil if the pool has no
 // command, since an image's own cannot be wrapped.
 func Entry(attempt *backend.Attempt, task int, prelude string) []string {
-	command, job := attempt.Pool(task).Command, attempt.Spec
+	command := attempt.Pool(task).Command
+	job := attempt.Spec
 	if command.IsZero() {
 		return nil
 	}
-	entry := []string{"sh", "-c", prelude + "\n" + entryScript, "berth", markOf(attempt), seconds(job.Time), seconds(*job.Grace), job.Workdir}
+	entry := []string{
+		"sh", "-c", prelude + "\n" + entryScript, "berth",
+		markOf(attempt), seconds(job.Time), seconds(*job.Grace), job.Workdir,
+	}
 	if command.Script != "" {
 		return append(entry, "script", command.Script)
 	}
 	return slices.Concat(entry, []string{"arguments"}, command.Args)
 }
 
-// Literal returns a command's word or a variable's value such that a container gets it as it is,
-// although Kubernetes expands $(NAME) and $$ there. Text with neither is not changed.
+// Literal escapes a word of a command or the value of a variable, because the clouds run on Kubernetes, which
+// expands $(NAME) and $$ there. Text with neither is unchanged.
 func Literal(text string) string {
 	expands := strings.Contains(text, "$$")
 	for _, rest := range strings.Split(text, "$(")[1:] {
@@ -119,7 +125,7 @@ func Literal(text string) string {
 	return strings.ReplaceAll(text, "$", "$$")
 }
 
-// markOf begins the last line of each of an attempt's tasks. No other job's output has it by chance.
+// markOf returns the start of an attempt's exit lines. No other job prints it by chance.
 func markOf(attempt *backend.Attempt) string {
 	return fmt.Sprintf("berth-end-%.4x", sha256.Sum256(fmt.Appendf(nil, "%s %d", attempt.Job, attempt.Attempt)))
 }

@@ -89,10 +89,10 @@ func TestTheEntryScriptSaysHowATaskEnded(t *testing.T) {
 				natstest.Receive(t, replica.Done())
 				lines, _ := replica.Lines()
 				var stdout string
-				var last *ending
+				var last *exitLine
 				for _, line := range lines {
 					var text []byte
-					text, last = cutEnding(Line{Text: []byte(line.Text)}, []byte(markOf(attempt)+" "))
+					text, last = cutExitLine(Line{Text: []byte(line.Text)}, []byte(markOf(attempt)+" "))
 					if !line.Stderr {
 						stdout += string(text)
 					}

@@ -28,7 +28,7 @@ const (
 	longestBackoff = 2 * time.Minute
 )
 
-// Credentials gives bearer tokens. Refused is the one that the server has just turned down, if any.
+// Credentials returns a bearer token. Refused is the token that the server has just rejected, if any.
 type Credentials func(ctx context.Context, refused string) (string, error)
 
 // TokenFile reads a file for each request, so that a token can be replaced while berth runs.
@@ -68,7 +68,8 @@ type StatusError struct {
 }
 
 func (e *StatusError) Error() string {
-	return fmt.Sprintf("%s: %d %s: %.500s", e.Request, e.Status, http.StatusText(e.Status), strings.Join(strings.Fields(string(e.Body)), " "))
+	return fmt.Sprintf("%s: %d %s: %.500s",
+		e.Request, e.Status, http.StatusText(e.Status), strings.Join(strings.Fields(string(e.Body)), " "))
 }
 
 // StatusOf returns the status of a *StatusError, or 0.
@@ -96,7 +97,7 @@ func (e *Endpoint) Call(ctx context.Context, method, path string, body, reply an
 	return nil
 }
 
-// Fetch is Call for a reply that must come, since an empty one would pass for an empty list.
+// Fetch is Call for a reply that must not be empty, since an empty one would look like an empty list.
 func (e *Endpoint) Fetch(ctx context.Context, method, path string, body, reply any) error {
 	var data json.RawMessage
 	if err := e.Call(ctx, method, path, body, &data); err != nil {
@@ -114,7 +115,8 @@ func describe(method, url string) string {
 	return method + " " + url
 }
 
-// open sends a request again only with a new token, since any other failure may have had its effect.
+// open repeats a request only after a 401 and with a new token. After any other failure, the request may have
+// taken effect.
 func (e *Endpoint) open(ctx context.Context, method, path string, body any) (_ io.ReadCloser, err error) {
 	var data []byte
 	if body != nil {
@@ -146,7 +148,7 @@ func (e *Endpoint) open(ctx context.Context, method, path string, body any) (_ i
 
 func (e *Endpoint) wait(ctx context.Context) error {
 	for {
-		// The server may ask for quiet while a request waits for its turn.
+		// A back-off may begin while a request waits for the rate limiter.
 		if err := e.Rate.Wait(ctx); err != nil {
 			return err
 		}
@@ -175,12 +177,14 @@ func (e *Endpoint) send(ctx context.Context, method, path, token string, body []
 		request.Header.Set("Content-Type", "application/json")
 	}
 	// A redirect would turn a POST into a GET whose reply passes for success.
-	client := http.Client{Timeout: requestTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client := http.Client{Timeout: requestTimeout, CheckRedirect: func(*http.Request, []*http.Request) error {
+		return http.ErrUseLastResponse
+	}}
 	reply, err := client.Do(request)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", describe(method, e.Base+path), errors.Unwrap(err))
 	}
-	e.heed(reply)
+	e.noteThrottling(reply)
 	if reply.StatusCode/100 == 2 {
 		return reply.Body, nil
 	}
@@ -189,8 +193,9 @@ func (e *Endpoint) send(ctx context.Context, method, path, token string, body []
 	return nil, &StatusError{describe(method, e.Base+path), reply.StatusCode, text}
 }
 
-// heed keeps all requests back for as long as a busy server asks, or else for twice as long each time.
-func (e *Endpoint) heed(reply *http.Response) {
+// noteThrottling holds back all requests after a 429 or a 503: for as long as Retry-After says, or else with
+// exponential back-off.
+func (e *Endpoint) noteThrottling(reply *http.Response) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	// Requests that were under way together count as one.
@@ -203,18 +208,26 @@ func (e *Endpoint) heed(reply *http.Response) {
 		return
 	}
 	if e.delays == nil {
-		e.delays = &backoff.ExponentialBackOff{InitialInterval: firstBackoff, Multiplier: 2, MaxInterval: longestBackoff}
+		e.delays = &backoff.ExponentialBackOff{
+			InitialInterval: firstBackoff,
+			Multiplier:      2,
+			MaxInterval:     longestBackoff,
+		}
 	}
 	if counts {
 		e.delay = e.delays.NextBackOff()
 	}
-	quiet, asked := e.delay, reply.Header.Get("Retry-After")
-	if seconds, err := strconv.ParseUint(asked, 10, 16); err == nil {
+	quiet := e.delay
+	retryAfter := reply.Header.Get("Retry-After")
+	seconds, err := strconv.ParseUint(retryAfter, 10, 16)
+	at, dateErr := http.ParseTime(retryAfter)
+	if err == nil {
 		quiet = time.Duration(seconds) * time.Second
-	} else if at, err := http.ParseTime(asked); err == nil {
+	} else if dateErr == nil {
 		quiet = time.Until(at)
 	}
-	if until := now.Add(min(quiet, longestBackoff)); until.After(e.quietUntil) {
+	until := now.Add(min(quiet, longestBackoff))
+	if until.After(e.quietUntil) {
 		e.quietUntil = until
 	}
 }

@@ -62,7 +62,7 @@ func TestARequestIsSentAgainOnlyWithANewToken(t *testing.T) {
 func TestABusyServerIsLeftAlone(t *testing.T) {
 	e := &Endpoint{Rate: rate.NewLimiter(rate.Inf, 1)}
 	reply := func(status int, retryAfter string) {
-		e.heed(&http.Response{StatusCode: status, Header: http.Header{"Retry-After": {retryAfter}}})
+		e.noteThrottling(&http.Response{StatusCode: status, Header: http.Header{"Retry-After": {retryAfter}}})
 	}
 	reply(http.StatusTooManyRequests, "100")
 	until := e.quietUntil

@@ -10,8 +10,8 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Prober asks a cloud for its offers again and again. While that fails it stays silent, so that
-// they are suspended and not withdrawn.
+// Prober polls a cloud for its offers. While that fails it sends no heartbeats, so the offers are suspended
+// and not withdrawn.
 type Prober struct {
 	Name   string
 	Poll   time.Duration
@@ -19,25 +19,25 @@ type Prober struct {
 	Logger *slog.Logger
 }
 
-// firstLook is how long a cloud that does not answer may keep a stack from being ready.
-const firstLook = 5 * time.Second
+// firstPollTimeout is how long a cloud that does not answer may keep a stack from being ready.
+const firstPollTimeout = 5 * time.Second
 
-type look struct {
+type pollResult struct {
 	offers []events.Offer
 	err    error
 }
 
 // Probe implements backend.Prober.
 func (p Prober) Probe(ctx context.Context, registry backend.Registry, ready func()) error {
-	defer time.AfterFunc(firstLook, ready).Stop()
+	defer time.AfterFunc(firstPollTimeout, ready).Stop()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	looks := make(chan look)
+	results := make(chan pollResult)
 	go func() {
 		for more := true; more; more = backend.Sleep(ctx, p.Poll, nil) {
 			offers, err := p.Offers(ctx)
 			select {
-			case looks <- look{offers, err}:
+			case results <- pollResult{offers, err}:
 			case <-ctx.Done():
 			}
 		}
@@ -49,14 +49,15 @@ func (p Prober) Probe(ctx context.Context, registry backend.Registry, ready func
 		case <-ctx.Done():
 			return nil
 		case <-time.After(beat):
-			// The time between looks may be longer than a source is allowed to be silent.
+			// The time between polls may be longer than a source is allowed to be silent.
 			if time.Now().Before(goodUntil) {
 				_, beat = registry.Heard(p.Name, "")
 			}
-		case seen := <-looks:
-			noteOutage(ctx, &outage, p.Logger, "the backend's capacity cannot be read", seen.err)
-			if seen.err == nil {
-				if _, err := registry.Amend(ctx, p.Name, "", capacity.Change{Whole: true, Offers: seen.offers}); err != nil {
+		case result := <-results:
+			noteOutage(ctx, &outage, p.Logger, "the backend's capacity cannot be read", result.err)
+			if result.err == nil {
+				change := capacity.Change{Whole: true, Offers: result.offers}
+				if _, err := registry.Amend(ctx, p.Name, "", change); err != nil {
 					return err
 				}
 				goodUntil = time.Now().Add(2 * p.Poll)

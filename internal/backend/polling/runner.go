@@ -13,8 +13,8 @@ import (
 	"github.com/berth/berth/internal/output"
 )
 
-// Runner runs each attempt as one job on a cloud. One list of all the jobs is its only regular
-// look, so that watching a thousand costs a few requests.
+// Runner runs each attempt as one job on a cloud. Its only regular request is one list of all the jobs, so
+// watching a thousand costs a few requests.
 type Runner struct {
 	Backend string
 	API     API
@@ -29,11 +29,11 @@ type Runner struct {
 // Name implements backend.Runner.
 func (r Runner) Name() string { return r.Backend }
 
-// A lane bounds the requests of one kind that are under way. Each kind has its own, so that no
-// stop waits behind a thousand jobs that are to be created or removed at the cloud's rate.
-type lane chan struct{}
+// semaphore bounds the concurrent requests of one kind. Each kind has its own, so that a stop never waits
+// behind a thousand creates at the cloud's rate.
+type semaphore chan struct{}
 
-const laneWidth = 4
+const concurrentRequests = 4
 
 type session struct {
 	Runner
@@ -41,7 +41,7 @@ type session struct {
 	observe func(backend.Update)
 	opened  time.Time
 
-	creates, stops, others lane
+	creates, stops, others semaphore
 	// These wake the loops that list, that read output, and that act on what those have found.
 	toList, toRead, toReview chan struct{}
 
@@ -51,8 +51,8 @@ type session struct {
 	// listed is the cloud's jobs by key, as of a list that began at listedAt.
 	listed   map[string][]Job
 	listedAt time.Time
-	// asked is when each job was last told to stop or removed, or is zero while that call is under way.
-	asked     map[string]time.Time
+	// requested is when each job was last told to stop or removed, or is zero while that call is under way.
+	requested map[string]time.Time
 	listFails bool
 }
 
@@ -60,12 +60,17 @@ type session struct {
 func (r Runner) Open(ctx context.Context, _ uint64, observe func(backend.Update)) (backend.Session, error) {
 	s := &session{
 		Runner: r, ctx: ctx, observe: observe, opened: time.Now(),
-		creates: make(lane, laneWidth), stops: make(lane, laneWidth), others: make(lane, laneWidth),
-		toList: make(chan struct{}, 1), toRead: make(chan struct{}, 1), toReview: make(chan struct{}, 1),
-		runs: map[string]*run{}, asked: map[string]time.Time{},
+		creates:   make(semaphore, concurrentRequests),
+		stops:     make(semaphore, concurrentRequests),
+		others:    make(semaphore, concurrentRequests),
+		toList:    make(chan struct{}, 1),
+		toRead:    make(chan struct{}, 1),
+		toReview:  make(chan struct{}, 1),
+		runs:      map[string]*run{},
+		requested: map[string]time.Time{},
 	}
-	go s.keepListing()
-	go s.keepReading()
+	go s.listLoop()
+	go s.readLoop()
 	go func() {
 		for backend.Sleep(ctx, r.Poll, s.toReview) {
 			s.review()
@@ -82,12 +87,12 @@ func (s *session) Sync(_ uint64, wanted []backend.Attempt) {
 		key := s.API.Key(attempt.Job, attempt.Attempt)
 		switch r := s.runs[key]; {
 		case attempt.Goals == nil && r != nil:
-			r.dismiss()
+			r.cancelWanted()
 			delete(s.runs, key)
 		case r != nil:
 			r.attempt = &attempt
 			if r.wants(attempts.Stop) {
-				r.withdraw()
+				r.cancelStart()
 			}
 		case attempt.Goals != nil:
 			s.runs[key] = s.newRun(key, &attempt)
@@ -99,17 +104,18 @@ func (s *session) Sync(_ uint64, wanted []backend.Attempt) {
 	s.synced = true
 }
 
-// keepListing lists at every poll, and up to four times as often when asked to.
-func (s *session) keepListing() {
+// listLoop lists the jobs at every poll, and up to four times as often when woken.
+func (s *session) listLoop() {
 	var outage backend.Outage
-	for more := true; more; more = backend.Sleep(s.ctx, s.Poll/4, nil) && backend.Sleep(s.ctx, s.Poll-s.Poll/4, s.toList) {
+	for more := true; more; more = s.awaitPoll(s.toList) {
 		began := time.Now()
 		jobs, err := s.API.List(s.ctx)
 		noteOutage(s.ctx, &outage, s.Logger, "the backend's jobs cannot be listed; they run on meanwhile", err)
 		s.mu.Lock()
 		s.listFails = outage.Ongoing()
 		if err == nil {
-			s.listed, s.listedAt = map[string][]Job{}, began
+			s.listed = map[string][]Job{}
+			s.listedAt = began
 			for _, job := range jobs {
 				s.listed[job.Key] = append(s.listed[job.Key], job)
 			}
@@ -119,24 +125,29 @@ func (s *session) keepListing() {
 	}
 }
 
-func (s *session) keepReading() {
+// awaitPoll waits for the poll interval. Wake can cut that short, down to a quarter.
+func (s *session) awaitPoll(wake <-chan struct{}) bool {
+	return backend.Sleep(s.ctx, s.Poll/4, nil) && backend.Sleep(s.ctx, s.Poll-s.Poll/4, wake)
+}
+
+func (s *session) readLoop() {
 	var outage backend.Outage
-	for backend.Sleep(s.ctx, s.Poll/4, nil) && backend.Sleep(s.ctx, s.Poll-s.Poll/4, s.toRead) {
-		var transcripts []*Transcript
+	for s.awaitPoll(s.toRead) {
+		var taskLogs []*TaskLog
 		s.mu.Lock()
 		for _, key := range slices.Sorted(maps.Keys(s.runs)) {
 			if r := s.runs[key]; !r.gone {
-				transcripts = append(transcripts, r.transcripts...)
+				taskLogs = append(taskLogs, r.taskLogs...)
 			}
 		}
 		s.mu.Unlock()
-		if len(transcripts) > 0 {
-			noteOutage(s.ctx, &outage, s.Logger, "the jobs' output cannot be read for now", s.API.Read(s.ctx, transcripts))
+		if len(taskLogs) > 0 {
+			noteOutage(s.ctx, &outage, s.Logger, "the jobs' output cannot be read for now", s.API.Read(s.ctx, taskLogs))
 		}
 	}
 }
 
-// review takes every attempt a step further, and sweeps away the jobs that are none's.
+// review advances every attempt, and stops and removes the jobs that belong to none.
 func (s *session) review() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -151,41 +162,43 @@ func (s *session) review() {
 			switch r := s.runs[key]; {
 			case r != nil && (r.job == nil || r.job.ID == job.ID):
 			case job.Phase == Ended:
-				s.ask(s.others, job, "removed", s.API.Remove)
+				s.requestOnce(s.others, job, "removed", s.API.Remove)
 			default:
-				s.ask(s.stops, job, "stopped", s.API.Stop)
+				s.requestOnce(s.stops, job, "stopped", s.API.Stop)
 			}
 		}
 	}
-	maps.DeleteFunc(s.asked, func(_ string, at time.Time) bool { return !at.IsZero() && s.listedAt.Sub(at) > s.Lag })
+	maps.DeleteFunc(s.requested, func(_ string, at time.Time) bool {
+		return !at.IsZero() && s.listedAt.Sub(at) > s.Lag
+	})
 }
 
-// ask does something to a job, unless that is under way or may not show in the list yet.
-func (s *session) ask(through lane, job Job, done string, call func(context.Context, Job) error) {
+// requestOnce sends a request about a job, unless the same one is under way or too recent to show in the list.
+func (s *session) requestOnce(limit semaphore, job Job, done string, call func(context.Context, Job) error) {
 	key := done + " " + job.ID
-	if _, asked := s.asked[key]; asked {
+	if _, requested := s.requested[key]; requested {
 		return
 	}
-	s.asked[key] = time.Time{}
-	s.call(s.ctx, through, func() func() {
+	s.requested[key] = time.Time{}
+	s.call(s.ctx, limit, func() func() {
 		err := call(s.ctx, job)
 		if err != nil && s.ctx.Err() == nil {
 			s.Logger.Warn("a job could not be "+done+" for now", "job", job.ID, "cause", err)
 		}
 		return func() {
-			s.asked[key] = time.Now()
+			s.requested[key] = time.Now()
 			backend.Notify(s.toList)
 		}
 	})
 }
 
-// call makes a request in the background, and runs what that returns under the lock. Once wanted
-// has ended the request waits for its turn no longer, and should send nothing.
-func (s *session) call(wanted context.Context, through lane, request func() (then func())) {
+// call makes a request in the background, and then runs the function that it returns under the lock. Once
+// wanted has ended, the request no longer waits for the semaphore, and should send nothing.
+func (s *session) call(wanted context.Context, limit semaphore, request func() (then func())) {
 	go func() {
 		select {
-		case through <- struct{}{}:
-			defer func() { <-through }()
+		case limit <- struct{}{}:
+			defer func() { <-limit }()
 		case <-wanted.Done():
 		}
 		if s.ctx.Err() != nil {

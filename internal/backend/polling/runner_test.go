@@ -93,9 +93,9 @@ func (s *scripted) Remove(_ context.Context, job Job) error {
 	return nil
 }
 
-func (s *scripted) Read(ctx context.Context, transcripts []*Transcript) error {
+func (s *scripted) Read(ctx context.Context, taskLogs []*TaskLog) error {
 	began := time.Now()
-	for _, t := range transcripts {
+	for _, t := range taskLogs {
 		if t.Task < len(s.last) && s.last[t.Task] != "" {
 			last := s.last[t.Task]
 			line := Line{Position: 1, Text: []byte(markOf(t.Attempt) + last[1:] + "\n"), At: time.Unix(int64(last[0]), 0)}
@@ -129,11 +129,11 @@ func TestOfAnAttemptsJobsTheFirstThatWasNotStoppedIsKept(t *testing.T) {
 func TestNoStopWaitsBehindCreates(t *testing.T) {
 	s := newScripted(t, Job{ID: "a", Key: "running", Phase: Running})
 	wanted := []backend.Attempt{pair("running", attempts.Watch)}
-	for i := range laneWidth {
+	for i := range concurrentRequests {
 		wanted = append(wanted, pair(fmt.Sprint(i), attempts.Start))
 	}
 	s.session.Sync(1, wanted)
-	s.await("the lane to be full", func() bool { return s.creates == laneWidth })
+	s.await("the lane to be full", func() bool { return s.creates == concurrentRequests })
 	s.session.Sync(2, []backend.Attempt{pair("waiting", attempts.Start)})
 	s.session.Sync(3, []backend.Attempt{pair("running", attempts.Stop)})
 	first := s.gone("running", 0)

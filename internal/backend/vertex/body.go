@@ -78,8 +78,8 @@ const (
 	userLabel    = "berth-user"
 )
 
-// longestRun stands in for no time limit, since Vertex AI would make that 7 days.
-const longestRun = 28 * 24 * time.Hour
+// maxRunTime is the timeout of a job without a time limit, for which Vertex AI would otherwise use 7 days.
+const maxRunTime = 28 * 24 * time.Hour
 
 // replica is where a task is among Vertex AI's pools.
 type replica struct{ pool, index int }
@@ -102,11 +102,14 @@ func replicaOf(tasks []events.Task, index int) replica {
 }
 
 func (r *Region) bodyOf(attempt *backend.Attempt) (body customJob, err error) {
-	job, suffix := attempt.Spec, fmt.Sprintf(" (%s, attempt %d)", attempt.Job, attempt.Attempt)
+	job := attempt.Spec
+	suffix := fmt.Sprintf(" (%s, attempt %d)", attempt.Job, attempt.Attempt)
 	body.DisplayName = strings.TrimSpace(fmt.Sprintf("%.*s%s", 128-len(suffix), attempt.Name, suffix))
 	body.Labels = map[string]string{
-		logLabel: labelValue(r.logID), backendLabel: labelValue(r.settings.Name), attemptLabel: keyOf(attempt.Job, attempt.Attempt),
-		teamLabel: labelValue(attempt.Team), userLabel: labelValue(attempt.User),
+		logLabel:     labelValue(r.logID),
+		backendLabel: labelValue(r.settings.Name),
+		attemptLabel: keyOf(attempt.Job, attempt.Attempt),
+		teamLabel:    labelValue(attempt.Team), userLabel: labelValue(attempt.User),
 	}
 	maps.Copy(body.Labels, job.Vertex.Labels)
 	body.JobSpec = jobSpec{
@@ -130,13 +133,15 @@ func (r *Region) bodyOf(attempt *backend.Attempt) (body customJob, err error) {
 }
 
 func (r *Region) schedulingOf(attempt *backend.Attempt) scheduling {
-	job, timeout := attempt.Spec, longestRun
+	job := attempt.Spec
+	timeout := maxRunTime
 	if job.Time > 0 {
 		timeout = time.Duration(job.Time + *job.Grace) // the entry script keeps the limit itself
 	}
 	s := scheduling{Strategy: "STANDARD", DisableRetries: true}
 	if job.Vertex.FlexStart && attempt.Tasks[0].Role != events.Stager {
-		s.Strategy, s.MaxWaitDuration = "FLEX_START", seconds(time.Duration(r.settings.Machine("").StartWithin))+"s"
+		s.Strategy = "FLEX_START"
+		s.MaxWaitDuration = seconds(time.Duration(r.settings.Machine("").StartWithin)) + "s"
 		timeout = min(timeout, time.Duration(maxFlexTime))
 	} else if job.Preemptible && !r.hasReservation(job) {
 		s.Strategy = "SPOT"
@@ -159,7 +164,8 @@ func (r *Region) poolOf(attempt *backend.Attempt, task int) (workerPool, error) 
 	if err != nil {
 		return workerPool{}, err
 	}
-	job, asked := attempt.Spec, attempt.Pool(task)
+	job := attempt.Spec
+	asked := attempt.Pool(task)
 	pool := workerPool{
 		MachineSpec:   machineSpec{MachineType: m.Type, AcceleratorType: m.Accelerator, AcceleratorCount: m.GPUs},
 		DiskSpec:      diskSpec{m.DiskTypes[0], int64(minDisk+asked.Resources.Disk+1<<30-1) >> 30},
@@ -176,11 +182,16 @@ func (r *Region) poolOf(attempt *backend.Attempt, task int) (workerPool, error) 
 	case job.Spill: // the one affinity that falls back to on demand cannot name a reservation
 		pool.MachineSpec.ReservationAffinity = &affinity{Type: "ANY_RESERVATION"}
 	default:
-		pool.MachineSpec.ReservationAffinity = &affinity{"SPECIFIC_RESERVATION", "compute.googleapis.com/reservation-name", []string{job.Reservation}}
+		pool.MachineSpec.ReservationAffinity = &affinity{
+			"SPECIFIC_RESERVATION",
+			"compute.googleapis.com/reservation-name",
+			[]string{job.Reservation},
+		}
 	}
 	for i, mount := range job.Mounts {
 		if volume := attempt.Volumes[mount.Volume]; volume.Server == "" {
-			return pool, fmt.Errorf("the settings do not give the backend %s a volume %s", r.settings.Name, mount.Volume)
+			return pool,
+				fmt.Errorf("the settings do not give the backend %s a volume %s", r.settings.Name, mount.Volume)
 		} else if !asked.Command.IsZero() {
 			pool.NFSMounts = append(pool.NFSMounts, nfsMount{volume.Server, volume.Path, mountPoint(i)})
 		}
@@ -190,7 +201,8 @@ func (r *Region) poolOf(attempt *backend.Attempt, task int) (workerPool, error) 
 
 func reducerImage(region string) string {
 	registry := "us"
-	switch continent, _, _ := strings.Cut(region, "-"); continent {
+	continent, _, _ := strings.Cut(region, "-")
+	switch continent {
 	case "europe", "me", "africa":
 		registry = "europe"
 	case "asia", "australia":

@@ -28,7 +28,7 @@ type (
 
 const defaultChiefWait = events.Duration(30 * time.Minute)
 
-// containerOf gives all the replicas of a task's pool their container.
+// containerOf returns the container that all the replicas of a task's pool share.
 func containerOf(attempt *backend.Attempt, task int) containerSpec {
 	pool := attempt.Pool(task)
 	container := containerSpec{ImageURI: pool.Image}
@@ -41,7 +41,8 @@ func containerOf(attempt *backend.Attempt, task int) containerSpec {
 	}
 	prelude := preludeOf(attempt, task)
 	for _, entry := range env {
-		switch name, value, _ := strings.Cut(entry, "="); {
+		name, value, _ := strings.Cut(entry, "=")
+		switch {
 		case name == "BERTH_GPU_IDS":
 		case value == "": // which Vertex AI takes for a missing field
 			prelude = append(prelude, "export "+name+"=")
@@ -62,7 +63,8 @@ berth_pool() {
   berth_hosts=
   case $berth_spec in *"\"workerpool$1\":["*) ;; *) return ;; esac
   berth_list=${berth_spec#*"\"workerpool$1\":["} IFS=,
-  for berth_word in ${berth_list%%]*}; do berth_word=${berth_word#\"}; berth_hosts=$berth_hosts,${berth_word%%[:\"]*}; done
+  for berth_word in ${berth_list%%]*}; do berth_word=${berth_word#\"}; ` +
+	`berth_hosts=$berth_hosts,${berth_word%%[:\"]*}; done
   unset IFS
 }
 berth_pool 2; export BERTH_REDUCER_ADDRS="${berth_hosts#,}"
@@ -75,20 +77,23 @@ const findOwnHost = `berth_list=${berth_hosts#,} NODE_RANK=1
 while [ $NODE_RANK -le $berth_index ]; do berth_list=${berth_list#*,} NODE_RANK=$((NODE_RANK+1)); done
 export NODE_RANK PET_LOCAL_ADDR="${PET_LOCAL_ADDR:-${berth_list%%,*}}"`
 
-// runOnce ends a container that Vertex AI has started again after a failure. That has a new file
-// system, but the same /dev/shm. It prints nothing, so that the first one's last line stays last.
-// Only a stand-in, whose replicas share one /dev/shm, sets the folder.
+// runOnce ends a container that Vertex AI has restarted after a failure. Such a container has a new file
+// system, but the same /dev/shm. It prints nothing, so that the first container's exit line stays last. Only
+// the tests' fake server, whose replicas share one /dev/shm, sets the folder.
 const runOnce = `berth_word=${BERTH_RUN_ONCE_DIR:-/dev/shm}/berth-$BERTH_JOB_ID-$BERTH_ATTEMPT
 [ ! -e "$berth_word" ] || exit 1
 true 2>/dev/null >"$berth_word"`
 
 func preludeOf(attempt *backend.Attempt, task int) []string {
-	job, pool, at := attempt.Spec, attempt.Pool(task), replicaOf(attempt.Tasks, task)
+	job := attempt.Spec
+	pool := attempt.Pool(task)
+	at := replicaOf(attempt.Tasks, task)
 	lines := []string{runOnce, readCluster}
 	if len(attempt.Tasks) == 1 {
 		lines = []string{runOnce, `berth_chief=127.0.0.1 berth_hosts=; export BERTH_REDUCER_ADDRS=`}
 	} else {
-		lines = append(lines, orFail(`[ -n "$berth_chief" ] && [ -n "$berth_index" ]`, "CLUSTER_SPEC lacks the chief or the index"))
+		lines = append(lines,
+			orFail(`[ -n "$berth_chief" ] && [ -n "$berth_index" ]`, "CLUSTER_SPEC lacks the chief or the index"))
 	}
 	lines = append(lines, `export BERTH_NODE_ADDRS="$berth_chief$berth_hosts" BERTH_GPU_IDS=`)
 	if pool.Role == events.Worker {
@@ -99,19 +104,26 @@ func preludeOf(attempt *backend.Attempt, task int) []string {
 		lines = append(lines, `export MASTER_ADDR="$berth_chief"`, own)
 	}
 	if len(attempt.Tasks[task].GPUs) > 0 {
-		lines = append(lines, `BERTH_GPU_IDS=$(nvidia-smi --query-gpu=uuid --format=csv,noheader 2>/dev/null | paste -s -d , -)`)
+		lines = append(lines,
+			`BERTH_GPU_IDS=$(nvidia-smi --query-gpu=uuid --format=csv,noheader 2>/dev/null | paste -s -d , -)`)
 	}
-	if shm := pool.Resources.SHM; shm > 0 {
+	shm := pool.Resources.SHM
+	if shm > 0 {
 		enough := fmt.Sprintf(`df -Pk /dev/shm | { read -r _; read -r _ size _; [ "$size" -ge %d ]; }`, shm>>10)
-		lines = append(lines, orFail(enough, fmt.Sprintf("Vertex AI has made /dev/shm smaller than %s; ask for less shm", shm)))
+		lines = append(lines,
+			orFail(enough, fmt.Sprintf("Vertex AI has made /dev/shm smaller than %s; ask for less shm", shm)))
 	}
 	for i, mount := range job.Mounts {
 		target := path.Clean(mount.Target)
-		link := fmt.Sprintf(`mkdir -p %s && { [ ! -e %[2]s ] || rmdir %[2]s; } && ln -s /mnt/nfs/%s %[2]s`, quote(path.Dir(target)), quote(target), mountPoint(i))
+		link := fmt.Sprintf(`mkdir -p %s && { [ ! -e %[2]s ] || rmdir %[2]s; } && ln -s /mnt/nfs/%s %[2]s`,
+			quote(path.Dir(target)), quote(target), mountPoint(i))
 		lines = append(lines, orFail(link, "the volume "+mount.Volume+" cannot be linked at "+target))
 	}
-	if wait := chiefWait(attempt); at.pool == chiefPool && wait > 0 {
-		lines = append(lines, fmt.Sprintf(`trap '[ $? != 0 ] || { trap "exit 0" TERM; trap "" USR1; sleep %s & wait $!; }' EXIT`, seconds(wait)))
+	wait := chiefWait(attempt)
+	if at.pool == chiefPool && wait > 0 {
+		lines = append(lines,
+			fmt.Sprintf(`trap '[ $? != 0 ] || { trap "exit 0" TERM; trap "" USR1; sleep %s & wait $!; }' EXIT`,
+				seconds(wait)))
 	}
 	return lines
 }
@@ -119,7 +131,9 @@ func preludeOf(attempt *backend.Attempt, task int) []string {
 // chiefWait is how long the chief's container stays after a success, since Vertex AI then stops
 // all the others. berth ends the job as soon as those have finished.
 func chiefWait(attempt *backend.Attempt) time.Duration {
-	awaited := slices.DeleteFunc(slices.Clone(attempt.Spec.Pools), func(pool events.Pool) bool { return pool.Role == events.Reducer })
+	awaited := slices.DeleteFunc(slices.Clone(attempt.Spec.Pools), func(pool events.Pool) bool {
+		return pool.Role == events.Reducer
+	})
 	switch {
 	case len(awaited) == 1 && awaited[0].Size() == 1:
 		return 0

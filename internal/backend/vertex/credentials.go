@@ -21,7 +21,7 @@ const (
 	tokenTimeout = 30 * time.Second
 )
 
-// credentialsOf looks for nothing until a token is wanted, and looks again when one is refused.
+// credentialsOf looks for credentials only when a token is needed, and again when one is refused.
 func credentialsOf(settings Settings) polling.Credentials {
 	if settings.TokenFile != "" {
 		return polling.TokenFile(settings.TokenFile)
@@ -55,7 +55,8 @@ func findCredentials(settings Settings) (*google.Credentials, error) {
 	switch {
 	case settings.CredentialsFile != "":
 	case settings.Endpoint+settings.LoggingEndpoint+settings.PermissionsEndpoint != "":
-		return nil, errors.New("the default credentials go to Google's usual endpoints only; give token_file or credentials_file")
+		return nil, errors.New("the default credentials go to Google's usual endpoints only; " +
+			"give token_file or credentials_file")
 	default:
 		return google.FindDefaultCredentials(ctx, scope)
 	}
@@ -66,7 +67,8 @@ func findCredentials(settings Settings) (*google.Credentials, error) {
 	// The operator has named the file, so it may be of any type.
 	var file struct{ Type google.CredentialsType }
 	if json.Unmarshal(data, &file) != nil || file.Type == "" {
-		return nil, fmt.Errorf("%s is not a Google credentials file, which is JSON with a type; for a bare token use token_file", settings.CredentialsFile)
+		return nil, fmt.Errorf("%s is not a Google credentials file, which is JSON with a type; "+
+			"for a bare token use token_file", settings.CredentialsFile)
 	}
 	return google.CredentialsFromJSONWithType(ctx, data, file.Type, scope)
 }

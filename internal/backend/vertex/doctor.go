@@ -26,11 +26,13 @@ func (r *Region) Diagnose(ctx context.Context) (found backend.Findings) {
 		found.Add(backend.Fault, "credentials", "", "%v", err)
 		return found
 	}
-	found.Add(backend.OK, "credentials", "", "a token from %s", cmp.Or(r.settings.TokenFile, r.settings.CredentialsFile, "Application Default Credentials"))
+	found.Add(backend.OK, "credentials", "", "a token from %s",
+		cmp.Or(r.settings.TokenFile, r.settings.CredentialsFile, "Application Default Credentials"))
 	if _, err := r.page(ctx, 1, ""); err != nil {
 		found.Add(backend.Fault, "server", "Vertex AI", "jobs cannot be listed: %s", causeOf(err))
 	} else {
-		found.Add(backend.OK, "server", "Vertex AI", "the jobs of %s in %s can be listed", r.settings.Project, r.settings.Region)
+		found.Add(backend.OK, "server", "Vertex AI", "the jobs of %s in %s can be listed",
+			r.settings.Project, r.settings.Region)
 	}
 	if _, err := r.entries(ctx, r.queryFor(since(time.Now()), 1)); err != nil {
 		found.Add(backend.Fault, "server", "Cloud Logging", "output and exit codes cannot be read: %s", causeOf(err))
@@ -46,7 +48,8 @@ func causeOf(err error) string { return cmp.Or(oneLine(errorOf(err).Message), er
 
 func (r *Region) diagnosePermissions(ctx context.Context, found *backend.Findings) {
 	if r.settings.Endpoint != "" && r.settings.PermissionsEndpoint == "" {
-		found.Add(backend.Note, "permissions", "", "they are not checked, since the settings give endpoint and no permissions_endpoint")
+		found.Add(backend.Note, "permissions", "",
+			"they are not checked, since the settings give endpoint and no permissions_endpoint")
 		return
 	}
 	roles := map[string]string{"logging.logEntries.list": "roles/logging.viewer"}
@@ -55,8 +58,10 @@ func (r *Region) diagnosePermissions(ctx context.Context, found *backend.Finding
 	}
 	needed := slices.Sorted(maps.Keys(roles))
 	var granted struct{ Permissions []string }
-	err := r.endpoint(baseOf(r.settings.PermissionsEndpoint, "cloudresourcemanager", "/v1"), defaultManageRate).Call(ctx, http.MethodPost,
-		"/projects/"+r.settings.Project+":testIamPermissions", map[string][]string{"permissions": append(needed, actAs)}, &granted)
+	err := r.endpoint(baseOf(r.settings.PermissionsEndpoint, "cloudresourcemanager", "/v1"),
+		defaultManageRate).Call(ctx, http.MethodPost,
+		"/projects/"+r.settings.Project+":testIamPermissions",
+		map[string][]string{"permissions": append(needed, actAs)}, &granted)
 	if err != nil {
 		found.Add(backend.Warning, "permissions", "", "Resource Manager cannot be asked about them: %s", causeOf(err))
 		return
@@ -66,15 +71,19 @@ func (r *Region) diagnosePermissions(ctx context.Context, found *backend.Finding
 		found.Add(backend.Fault, "permissions", name, "berth lacks it; grant %s on %s", roles[name], r.settings.Project)
 	}
 	if len(missing) == 0 {
-		found.Add(backend.OK, "permissions", "", "berth may create, watch, cancel and delete custom jobs, and read their logs")
+		found.Add(backend.OK, "permissions", "",
+			"berth may create, watch, cancel and delete custom jobs, and read their logs")
 	}
 	if len(r.settings.ServiceAccounts) > 0 && !slices.Contains(granted.Permissions, actAs) {
-		found.Add(backend.Note, "permissions", actAs, "berth lacks it on the project, so it needs roles/iam.serviceAccountUser on each of service_accounts, which is not checked")
+		found.Add(backend.Note, "permissions", actAs, "berth lacks it on the project, "+
+			"so it needs roles/iam.serviceAccountUser on each of service_accounts, which is not checked")
 	}
 }
 
 func (r *Region) diagnoseOffers(found *backend.Findings) {
-	offers, limits, estimated := offersOf(r.settings), map[string]int{}, 0
+	offers := offersOf(r.settings)
+	limits := map[string]int{}
+	estimated := 0
 	for _, offer := range offers {
 		limits[offer.Terms.Quota.Name] = offer.Terms.Quota.Limit
 		if offer.Terms.Estimated {
@@ -82,18 +91,22 @@ func (r *Region) diagnoseOffers(found *backend.Findings) {
 		}
 	}
 	if len(offers) == 0 {
-		found.Add(backend.Fault, "offers", "", "quota and machine_types allow no machine; raise the one, or add to the other")
+		found.Add(backend.Fault, "offers", "",
+			"quota and machine_types allow no machine; raise the one, or add to the other")
 		return
 	}
 	var quotas []string
 	for _, name := range slices.Sorted(maps.Keys(limits)) {
 		quotas = append(quotas, fmt.Sprint(limits[name], " ", name))
 	}
-	found.Add(backend.OK, "offers", "", "%d machines within %s; Google's own quota is not checked", len(offers), strings.Join(quotas, ", "))
+	found.Add(backend.OK, "offers", "", "%d machines within %s; Google's own quota is not checked",
+		len(offers), strings.Join(quotas, ", "))
 	if limits[cpuQuota] == 0 {
-		found.Add(backend.Note, "offers", "", "none is without GPUs, so Google's reducers cannot run; allow n1-highcpu-16")
+		found.Add(backend.Note, "offers", "",
+			"none is without GPUs, so Google's reducers cannot run; allow n1-highcpu-16")
 	}
 	if estimated > 0 {
-		found.Add(backend.Note, "prices", "", "those of %d machines are estimates in US dollars, and max_price goes by them; give your own in prices", estimated)
+		found.Add(backend.Note, "prices", "", "those of %d machines are estimates in US dollars, "+
+			"and max_price goes by them; give your own in prices", estimated)
 	}
 }

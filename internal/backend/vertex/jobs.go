@@ -19,7 +19,7 @@ import (
 
 const jobsPerPage = 100
 
-// api implements cloud.API.
+// api implements polling.API.
 type api struct {
 	*Region
 	progress logProgress
@@ -32,10 +32,11 @@ type jobPage struct {
 
 func (*api) Key(job string, attempt int) string { return keyOf(job, attempt) }
 
-// page leaves out the jobs' specs, which are large and hold secrets.
+// page reads one page of berth's jobs. It leaves out their specs, which are large and hold secrets.
 func (r *Region) page(ctx context.Context, size int, token string) (page jobPage, err error) {
 	query := url.Values{
-		"filter":   {fmt.Sprintf("labels.%s=%q AND labels.%s=%q", logLabel, labelValue(r.logID), backendLabel, labelValue(r.settings.Name))},
+		"filter": {fmt.Sprintf("labels.%s=%q AND labels.%s=%q",
+			logLabel, labelValue(r.logID), backendLabel, labelValue(r.settings.Name))},
 		"readMask": {"name,labels,state,error,createTime,startTime,endTime"},
 		"pageSize": {fmt.Sprint(size)},
 	}
@@ -55,8 +56,9 @@ func (a *api) List(ctx context.Context) (jobs []polling.Job, err error) {
 			return nil, err
 		}
 		for _, status := range page.CustomJobs {
-			// What is listed may be cancelled as a leftover, so the filter alone is not trusted.
-			if status.Labels[logLabel] == labelValue(a.logID) && status.Labels[backendLabel] == labelValue(a.settings.Name) {
+			// A listed job may be cancelled as a leftover, so the labels are checked here too.
+			if status.Labels[logLabel] == labelValue(a.logID) &&
+				status.Labels[backendLabel] == labelValue(a.settings.Name) {
 				jobs = append(jobs, status.job())
 			}
 		}
@@ -94,23 +96,28 @@ func (a *api) Create(ctx context.Context, attempt *backend.Attempt) (polling.Job
 	if reply, ok := errors.AsType[*polling.StatusError](err); ok && len(attempt.Secrets) > 0 {
 		reply.Body = []byte(cmp.Or(refused.Message, "the reply is left out, since it may quote a secret"))
 	}
-	switch status := polling.StatusOf(err); {
-	case status/100 == 4 && code != "":
-	case status == http.StatusBadRequest:
+	httpStatus := polling.StatusOf(err)
+	switch {
+	case httpStatus/100 == 4 && code != "":
+	case httpStatus == http.StatusBadRequest:
 		code = events.CodeStartFailed
-	case status == http.StatusForbidden || status == http.StatusNotFound:
+	case httpStatus == http.StatusForbidden || httpStatus == http.StatusNotFound:
 		code = events.CodeLaunchFailed
 	default:
 		return polling.Job{}, err
 	}
-	return polling.Job{}, &polling.Refusal{Code: code, Message: "Vertex AI refused it: " + oneLine(cmp.Or(refused.Message, err.Error()))}
+	return polling.Job{}, &polling.Refusal{
+		Code:    code,
+		Message: "Vertex AI refused it: " + oneLine(cmp.Or(refused.Message, err.Error())),
+	}
 }
 
-// withoutSecrets is for an error that may quote the request, and would enter the log.
+// withoutSecrets masks the job's secrets in an error, which may quote the request and will go into the log.
 func withoutSecrets(text string, attempt *backend.Attempt) string {
 	var forms, pairs []string
 	for _, entry := range attempt.Secrets {
-		if _, value, _ := strings.Cut(entry, "="); value != "" {
+		_, value, _ := strings.Cut(entry, "=")
+		if value != "" {
 			for _, form := range []string{value, polling.Literal(value)} {
 				encoded, _ := json.Marshal(form) // a string always encodes
 				quoted := strconv.Quote(form)
@@ -128,7 +135,8 @@ func withoutSecrets(text string, attempt *backend.Attempt) string {
 
 func (a *api) Stop(ctx context.Context, job polling.Job) error {
 	err := a.manage.Call(ctx, http.MethodPost, "/"+job.ID+":cancel", struct{}{}, nil)
-	if status := errorOf(err).Status; status == "NOT_FOUND" || status == "FAILED_PRECONDITION" { // it has ended
+	status := errorOf(err).Status
+	if status == "NOT_FOUND" || status == "FAILED_PRECONDITION" { // it has ended
 		return nil
 	}
 	return err

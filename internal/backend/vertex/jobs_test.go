@@ -140,9 +140,9 @@ func (r *rounds) List(ctx context.Context) ([]polling.Job, error) {
 	return r.API.List(ctx)
 }
 
-func (r *rounds) Read(ctx context.Context, transcripts []*polling.Transcript) error {
+func (r *rounds) Read(ctx context.Context, taskLogs []*polling.TaskLog) error {
 	r.reads.Add(1)
-	return r.API.Read(ctx, transcripts)
+	return r.API.Read(ctx, taskLogs)
 }
 
 func TestWatchingAThousandJobsStaysWithinGooglesQuotas(t *testing.T) {

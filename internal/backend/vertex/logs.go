@@ -22,9 +22,9 @@ const (
 	// tasksPerQuery keeps a filter within Cloud Logging's 20,000 characters.
 	tasksPerQuery = 125
 	// A query gets so many pages in one round, so that a flood of output holds up no other job for long.
-	pagesPerRound, mostPagesPerRound = 10, 50
-	// lateness is how far back a silent task's lines are looked for, since a longer span is slow to search.
-	lateness = 15 * time.Minute
+	pagesPerRound, maxPagesPerRound = 10, 50
+	// lookBack is how far back a silent task's lines are looked for, since a longer span is slow to search.
+	lookBack = 15 * time.Minute
 	// overlap is read again, so that lines with one timestamp get the same positions every time.
 	overlap = 100 * time.Microsecond
 )
@@ -32,7 +32,7 @@ const (
 // logProgress is when each transcript was last wholly read.
 type logProgress struct {
 	mu       sync.Mutex
-	caughtUp map[*polling.Transcript]time.Time
+	caughtUp map[*polling.TaskLog]time.Time
 }
 
 type (
@@ -57,19 +57,19 @@ type (
 
 // logSource is one task in a query.
 type logSource struct {
-	*polling.Transcript
+	*polling.TaskLog
 	stored, position int64
 	lines            []polling.Line
 }
 
 // Read asks for many tasks' lines at once, each from where it was left, since a project may
 // read Cloud Logging only 60 times a minute.
-func (a *api) Read(ctx context.Context, transcripts []*polling.Transcript) (err error) {
+func (a *api) Read(ctx context.Context, taskLogs []*polling.TaskLog) (err error) {
 	a.progress.mu.Lock()
 	defer a.progress.mu.Unlock()
-	caughtUp := map[*polling.Transcript]time.Time{}
-	var ended, running []*polling.Transcript
-	for _, t := range transcripts {
+	caughtUp := map[*polling.TaskLog]time.Time{}
+	var ended, running []*polling.TaskLog
+	for _, t := range taskLogs {
 		caughtUp[t] = a.progress.caughtUp[t]
 		if t.Ended() {
 			ended = append(ended, t)
@@ -78,7 +78,7 @@ func (a *api) Read(ctx context.Context, transcripts []*polling.Transcript) (err 
 		}
 	}
 	a.progress.caughtUp = caughtUp
-	for _, group := range [][]*polling.Transcript{ended, running} {
+	for _, group := range [][]*polling.TaskLog{ended, running} {
 		for batch := range slices.Chunk(group, tasksPerQuery) {
 			err = cmp.Or(err, a.readBatch(ctx, batch))
 		}
@@ -86,22 +86,24 @@ func (a *api) Read(ctx context.Context, transcripts []*polling.Transcript) (err 
 	return err
 }
 
-func (a *api) readBatch(ctx context.Context, batch []*polling.Transcript) error {
+func (a *api) readBatch(ctx context.Context, batch []*polling.TaskLog) error {
 	began := time.Now()
 	sources, filter, err := a.sourcesOf(ctx, batch)
 	if err != nil {
 		return err
 	}
 	query := a.queryFor(filter, entriesPerPage)
-	for pages, withNews := 0, 0; pages < mostPagesPerRound && withNews < pagesPerRound; pages++ {
+	for pages, withNewLines := 0, 0; pages < maxPagesPerRound && withNewLines < pagesPerRound; pages++ {
 		page, err := a.entries(ctx, query)
 		if err != nil {
 			return err
 		}
-		if news, err := store(ctx, sources, page.Entries); err != nil {
+		anyNew, err := store(ctx, sources, page.Entries)
+		if err != nil {
 			return err
-		} else if news {
-			withNews++
+		}
+		if anyNew {
+			withNewLines++
 		}
 		// An empty page with a token means that the search goes on.
 		query.PageToken = page.NextPageToken
@@ -122,14 +124,21 @@ func (r *Region) entries(ctx context.Context, query logQuery) (page logPage, err
 }
 
 func (r *Region) queryFor(filter string, size int) logQuery {
-	return logQuery{ResourceNames: []string{"projects/" + r.settings.Project}, Filter: `resource.type="ml_job" AND ` + filter, OrderBy: "timestamp asc", PageSize: size}
+	return logQuery{
+		ResourceNames: []string{"projects/" + r.settings.Project},
+		Filter:        `resource.type="ml_job" AND ` + filter,
+		OrderBy:       "timestamp asc",
+		PageSize:      size,
+	}
 }
 
 func since(from time.Time) string {
 	return fmt.Sprintf("timestamp>=%q", from.UTC().Format(time.RFC3339Nano))
 }
 
-func (a *api) sourcesOf(ctx context.Context, batch []*polling.Transcript) (sources map[[2]string]*logSource, filter string, err error) {
+func (a *api) sourcesOf(
+	ctx context.Context, batch []*polling.TaskLog,
+) (sources map[[2]string]*logSource, filter string, err error) {
 	sources = map[[2]string]*logSource{}
 	var clauses []string
 	var earliest time.Time
@@ -138,31 +147,42 @@ func (a *api) sourcesOf(ctx context.Context, batch []*polling.Transcript) (sourc
 		if err != nil {
 			return nil, "", err
 		}
-		from := state.Latest(time.Unix(0, stored).Add(-overlap), state.Latest(t.Created, a.progress.caughtUp[t]).Add(-lateness))
+		searchFrom := state.Latest(t.Created, a.progress.caughtUp[t]).Add(-lookBack)
+		from := state.Latest(time.Unix(0, stored).Add(-overlap), searchFrom)
 		name := replicaOf(t.Attempt.Tasks, t.Task).String()
-		sources[[2]string{t.JobID, name}], earliest = &logSource{Transcript: t, stored: stored}, state.Earliest(earliest, from)
-		clauses = append(clauses, fmt.Sprintf("(resource.labels.job_id=%q AND resource.labels.task_name=%q AND %s)", t.JobID, name, since(from)))
+		sources[[2]string{t.JobID, name}] = &logSource{TaskLog: t, stored: stored}
+		earliest = state.Earliest(earliest, from)
+		clauses = append(clauses, fmt.Sprintf("(resource.labels.job_id=%q AND resource.labels.task_name=%q AND %s)",
+			t.JobID, name, since(from)))
 	}
 	return sources, fmt.Sprintf("%s AND (%s)", since(earliest), strings.Join(clauses, " OR ")), nil
 }
 
-func store(ctx context.Context, sources map[[2]string]*logSource, entries []logEntry) (news bool, err error) {
+func store(ctx context.Context, sources map[[2]string]*logSource, entries []logEntry) (anyNew bool, err error) {
 	for _, entry := range entries {
-		if source := sources[[2]string{entry.Resource.Labels["job_id"], entry.Resource.Labels["task_name"]}]; source != nil {
+		labels := entry.Resource.Labels
+		source := sources[[2]string{labels["job_id"], labels["task_name"]}]
+		if source != nil {
 			source.position = max(source.position+1, entry.Timestamp.UnixNano())
-			news = news || source.position > source.stored
-			source.lines = append(source.lines, polling.Line{Position: source.position, Text: entry.line(), Stderr: entry.Severity == "ERROR", At: entry.Timestamp})
+			anyNew = anyNew || source.position > source.stored
+			source.lines = append(source.lines, polling.Line{
+				Position: source.position,
+				Text:     entry.line(),
+				Stderr:   entry.Severity == "ERROR",
+				At:       entry.Timestamp,
+			})
 		}
 	}
 	for _, source := range sources {
 		if len(source.lines) > 0 {
-			err, source.lines = errors.Join(err, source.Store(ctx, source.lines)), nil
+			err = errors.Join(err, source.Store(ctx, source.lines))
+			source.lines = nil
 		}
 	}
-	return news, err
+	return anyNew, err
 }
 
-// line undoes the log agent's work: that wraps plain text as a message, and parses a line of JSON.
+// line undoes what Google's log agent does: it wraps plain text as a message, and parses a line of JSON.
 func (e logEntry) line() []byte {
 	text := e.TextPayload
 	if len(e.JSONPayload) > 0 {

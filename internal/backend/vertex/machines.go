@@ -40,7 +40,8 @@ func fixedMachines() []machineType {
 	all := []machineType{newMachineType("n2-highcpu-16", 16, 16, 32, 0.66)}
 	add := func(name, accelerator string, gpus, cores, gigabytes, gbps int, dollars float64) *machineType {
 		m := newMachineType(name, cores, float64(gigabytes), gbps, dollars)
-		m.Accelerator, m.GPUs = "NVIDIA_"+accelerator, gpus
+		m.Accelerator = "NVIDIA_" + accelerator
+		m.GPUs = gpus
 		m.FlexStart = accelerator != "GB200" && accelerator != "RTX_PRO_6000"
 		if strings.HasPrefix(name, "a3-ultra") || name[1] == '4' {
 			m.DiskTypes = []string{"hyperdisk-balanced"}
@@ -53,14 +54,27 @@ func fixedMachines() []machineType {
 		add(fmt.Sprintf("a2-highgpu-%dg", n), "TESLA_A100", n, 12*n, 85*n, a2Gbps, 4.43*float64(n))
 		add(fmt.Sprintf("a2-ultragpu-%dg", n), "A100_80GB", n, 12*n, 170*n, a2Gbps, 5.78*float64(n))
 		add(fmt.Sprintf("g4-standard-%d", 48*n), "RTX_PRO_6000", n, 48*n, 180*n, 50*n, 5.18*float64(n))
-		a3 := add(fmt.Sprintf("a3-highgpu-%dg", n), "H100_80GB", n, 26*n, 234*n, []int{25, 50, 100, 1000}[i], 12.63*float64(n))
+		a3 := add(fmt.Sprintf("a3-highgpu-%dg", n), "H100_80GB",
+			n, 26*n, 234*n, []int{25, 50, 100, 1000}[i], 12.63*float64(n))
 		if n < 8 {
 			a3.Requires = events.FeaturePreemptible
 		}
 	}
-	for _, g2 := range [][3]int{{4, 1, 10}, {8, 1, 16}, {12, 1, 16}, {16, 1, 32}, {32, 1, 32}, {24, 2, 32}, {48, 4, 50}, {96, 8, 100}} {
-		cores, gpus, gbps := g2[0], g2[1], g2[2]
-		add(fmt.Sprintf("g2-standard-%d", cores), "L4", gpus, cores, 4*cores, gbps, 0.0422*float64(cores)+0.644*float64(gpus))
+	for _, g2 := range [][3]int{
+		{4, 1, 10},
+		{8, 1, 16},
+		{12, 1, 16},
+		{16, 1, 32},
+		{32, 1, 32},
+		{24, 2, 32},
+		{48, 4, 50},
+		{96, 8, 100},
+	} {
+		cores := g2[0]
+		gpus := g2[1]
+		gbps := g2[2]
+		add(fmt.Sprintf("g2-standard-%d", cores), "L4",
+			gpus, cores, 4*cores, gbps, 0.0422*float64(cores)+0.644*float64(gpus))
 	}
 	add("a2-megagpu-16g", "TESLA_A100", 16, 96, 1360, 100, 66)
 	add("a3-megagpu-8g", "H100_MEGA_80GB", 8, 208, 1872, 1800, 106)
@@ -80,21 +94,25 @@ func n1Machines() (all []machineType) {
 			if cores < family.fewest {
 				continue
 			}
-			name, size := fmt.Sprintf("n1-%s-%d", family.name, cores), float64(cores)
+			name := fmt.Sprintf("n1-%s-%d", family.name, cores)
+			size := float64(cores)
 			all = append(all, newMachineType(name, cores, family.gigabytes*size, min(2*cores, 32), family.dollars*size))
 			for _, card := range []struct {
 				model   string
 				counts  []int
 				dollars float64
 			}{{"T4", []int{1, 2, 4}, 0.4025}, {"P4", []int{1, 2, 4}, 0.69}, {"V100", []int{1, 2, 4, 8}, 2.852}} {
-				// The most GPUs go with any machine, and each half as many with half the cores, from 32 down.
+				// The largest count goes with any machine. Half of it allows at most 32 cores, a quarter 16, and so on.
 				most := slices.Max(card.counts)
 				for _, gpus := range card.counts {
 					if gpus < most && cores > 64*gpus/most {
 						continue
 					}
-					m := newMachineType(name, cores, family.gigabytes*size, n1Gbps(card.model, cores, gpus), family.dollars*size+card.dollars*float64(gpus))
-					m.Name, m.Accelerator, m.GPUs = fmt.Sprintf("%s-%dx%s", name, gpus, card.model), "NVIDIA_TESLA_"+card.model, gpus
+					dollars := family.dollars*size + card.dollars*float64(gpus)
+					m := newMachineType(name, cores, family.gigabytes*size, n1Gbps(card.model, cores, gpus), dollars)
+					m.Name = fmt.Sprintf("%s-%dx%s", name, gpus, card.model)
+					m.Accelerator = "NVIDIA_TESLA_" + card.model
+					m.GPUs = gpus
 					all = append(all, m)
 				}
 			}
@@ -116,7 +134,8 @@ func n1Gbps(model string, cores, gpus int) int {
 // catalogueNames lists, each once, what pick gives for the machines of the catalogue.
 func catalogueNames(pick func(machineType) string) (names []string) {
 	for _, m := range catalogue() {
-		if name := pick(m); name != "" && !slices.Contains(names, name) {
+		name := pick(m)
+		if name != "" && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}

@@ -24,8 +24,9 @@ const spotPercent = 60
 func offersOf(settings Settings) (offers []events.Offer) {
 	for _, m := range catalogue() {
 		quota := quotaOf(settings, m)
-		if quota.Limit >= quota.Each && (len(settings.MachineTypes) == 0 || slices.Contains(settings.MachineTypes, m.Type)) {
-			offer := events.Offer{Machine: describe(settings, m), Limit: quota.Limit / quota.Each}
+		if quota.Limit >= quota.Each &&
+			(len(settings.MachineTypes) == 0 || slices.Contains(settings.MachineTypes, m.Type)) {
+			offer := events.Offer{Machine: offeredMachine(settings, m), Limit: quota.Limit / quota.Each}
 			offer.Terms.Quota = &quota
 			offers = append(offers, offer)
 		}
@@ -46,13 +47,20 @@ func quotaOf(settings Settings, m machineType) events.Quota {
 	return quota
 }
 
-func describe(settings Settings, m machineType) events.Machine {
+func offeredMachine(settings Settings, m machineType) events.Machine {
 	machine := settings.Machine(m.Name)
-	machine.CPUMilli, machine.MemoryBytes = int64(m.Cores)*int64(events.Core), int64(m.Memory)
-	machine.DiskBytes, machine.NetworkMbps, machine.CUDA = int64(maxDisk-minDisk), 1000*int64(m.Gbps), settings.CUDA
+	machine.CPUMilli = int64(m.Cores) * int64(events.Core)
+	machine.MemoryBytes = int64(m.Memory)
+	machine.DiskBytes = int64(maxDisk - minDisk)
+	machine.NetworkMbps = 1000 * int64(m.Gbps)
+	machine.CUDA = settings.CUDA
 	machine.Labels = map[string]string{"region": settings.Region}
 	for i := range m.GPUs {
-		machine.GPUs = append(machine.GPUs, events.GPU{ID: fmt.Sprint("gpu", i), Index: i, Name: gpumodel.Identify(gpumodel.SourceVertex, m.Accelerator).String()})
+		machine.GPUs = append(machine.GPUs, events.GPU{
+			ID:    fmt.Sprint("gpu", i),
+			Index: i,
+			Name:  gpumodel.Identify(gpumodel.SourceVertex, m.Accelerator).String(),
+		})
 	}
 
 	machine.Supports = []string{events.FeatureImage, events.FeatureSHM}
@@ -62,21 +70,26 @@ func describe(settings Settings, m machineType) events.Machine {
 	if len(settings.Networks) > 0 {
 		machine.Supports = append(machine.Supports, events.FeatureMounts)
 	} else {
-		machine.Lacks = map[string]string{events.FeatureMounts: "an NFS share is reached through a peered network, and the backend's settings have no networks"}
+		machine.Lacks = map[string]string{
+			events.FeatureMounts: "an NFS share is reached through a peered network, " +
+				"and the backend's settings have no networks",
+		}
 	}
 
 	terms := &machine.Terms
 	machine.Price = settings.Prices[m.Name]
 	if machine.Price == 0 {
-		machine.Price, terms.Estimated = m.Price, true
+		machine.Price = m.Price
+		terms.Estimated = true
 	}
 	terms.SpotPrice = cmp.Or(settings.SpotPrices[m.Name], machine.Price*spotPercent/100)
 	terms.Requires = m.Requires
 	terms.Accepts = `^projects/[^/]+/zones/` + regexp.QuoteMeta(settings.Region) + `-[a-z0-9]+/reservations/[^/]+$`
 	terms.Pins = map[string][]string{
 		"vertex.machine_type": {m.Type}, "vertex.reducer_machine_type": {m.Type}, "vertex.boot_disk_type": m.DiskTypes,
-		"vertex.service_account": append([]string{}, settings.ServiceAccounts...), "vertex.network": append([]string{}, settings.Networks...),
-		"vertex.flex_start": {fmt.Sprint(m.FlexStart)},
+		"vertex.service_account": append([]string{}, settings.ServiceAccounts...),
+		"vertex.network":         append([]string{}, settings.Networks...),
+		"vertex.flex_start":      {fmt.Sprint(m.FlexStart)},
 	}
 	if m.GPUs > 0 {
 		terms.Pins[gpuPin] = []string{}

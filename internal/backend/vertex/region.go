@@ -1,4 +1,3 @@
-// Package vertex runs each attempt as a custom job on Vertex AI, over plain REST.
 package vertex
 
 import (
@@ -37,7 +36,8 @@ type Region struct {
 // New makes no request, and reads no credentials. Only jobs with this log's ID are berth's own.
 func New(settings Settings, logID string) *Region {
 	r := &Region{settings: settings, logID: logID, credentials: credentialsOf(settings)}
-	jobs := baseOf(settings.Endpoint, settings.Region+"-aiplatform", "/v1") + "/projects/" + settings.Project + "/locations/" + settings.Region + "/customJobs"
+	jobs := baseOf(settings.Endpoint, settings.Region+"-aiplatform", "/v1") + "/projects/" + settings.Project +
+		"/locations/" + settings.Region + "/customJobs"
 	rates := settings.RequestsPerMinute
 	r.create = r.endpoint(jobs, cmp.Or(rates.Create, defaultCreateRate))
 	r.manage = r.endpoint(jobs, cmp.Or(rates.Manage, defaultManageRate))
@@ -46,20 +46,26 @@ func New(settings Settings, logID string) *Region {
 }
 
 func baseOf(endpoint, service, version string) string {
-	return strings.TrimSuffix(strings.TrimRight(cmp.Or(endpoint, "https://"+service+".googleapis.com"), "/"), version) + version
+	return strings.TrimSuffix(strings.TrimRight(cmp.Or(endpoint, "https://"+service+".googleapis.com"), "/"), version) +
+		version
 }
 
-// endpoint lets a tenth of a minute's requests go at once.
+// endpoint returns an endpoint whose burst is a tenth of a minute's requests.
 func (r *Region) endpoint(base string, perMinute int) *polling.Endpoint {
-	return &polling.Endpoint{Base: base, Credentials: r.credentials, Rate: rate.NewLimiter(rate.Limit(perMinute)/60, max(1, perMinute/10))}
+	return &polling.Endpoint{
+		Base:        base,
+		Credentials: r.credentials,
+		Rate:        rate.NewLimiter(rate.Limit(perMinute)/60, max(1, perMinute/10)),
+	}
 }
 
-// Prober reports the offers of the settings for as long as Vertex AI answers.
+// Prober reports the offers that the settings allow, for as long as Vertex AI answers.
 func (r *Region) Prober(logger *slog.Logger) backend.Prober {
-	return polling.Prober{Name: r.settings.Name, Poll: r.settings.PollInterval(), Logger: logger, Offers: func(ctx context.Context) ([]events.Offer, error) {
+	offers := func(ctx context.Context) ([]events.Offer, error) {
 		_, err := r.page(ctx, 1, "")
 		return offersOf(r.settings), err
-	}}
+	}
+	return polling.Prober{Name: r.settings.Name, Poll: r.settings.PollInterval(), Offers: offers, Logger: logger}
 }
 
 // Runner runs the attempts that are placed on those offers.

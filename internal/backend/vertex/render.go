@@ -23,30 +23,45 @@ import (
 // machines that the matcher picks. What only a stack knows is a placeholder in angle brackets.
 func (settings Settings) Render(policy events.Policy, job events.JobSpec, team string) ([]any, error) {
 	if settings.Project == "" {
-		settings, policy = imagineSettings(settings, policy, job)
+		settings, policy = placeholderSettings(settings, policy, job)
 	}
 	r := New(settings, "<log>")
-	// Where the job may go, and what it waits for, change nothing in a body.
-	job.Backends, job.After = []string{settings.Name}, nil
+	// The job's backends and dependencies do not affect the request.
+	job.Backends = []string{settings.Name}
+	job.After = nil
 	if !r.hasReservation(&job) && job.Spill {
-		job.Reservation, job.Spill = "", false
+		job.Reservation = ""
+		job.Spill = false
 	} else if !r.hasReservation(&job) && job.Reservation != "" {
 		return nil, &events.Refusal{Reason: events.Reason{Code: events.CodeBadReservation, Message: fmt.Sprintf(
-			"reservation: %.80q is not a Compute Engine reservation in %s; write it like projects/PROJECT/zones/ZONE/reservations/NAME", job.Reservation, settings.Region)}}
+			"reservation: %.80q is not a Compute Engine reservation in %s; "+
+				"write it like projects/PROJECT/zones/ZONE/reservations/NAME", job.Reservation, settings.Region)}}
 	}
 	plan, err := planOn(settings, policy, job, team)
 	if err != nil {
 		return nil, err
 	}
-	reducers := slices.DeleteFunc(slices.Clone(plan.Tasks), func(task events.Task) bool { return task.Role != events.Reducer })
+	reducers := slices.DeleteFunc(slices.Clone(plan.Tasks), func(task events.Task) bool {
+		return task.Role != events.Reducer
+	})
 	gangs := []attempts.Gang{{Spec: new(jobspec.WithReducers(job, len(reducers))), Tasks: plan.Tasks}}
 	if plan.Stage != nil {
-		gangs = slices.Insert(gangs, 0, attempts.Gang{Spec: new(jobspec.StageOf(job)), Tasks: []events.Task{*plan.Stage}})
+		gangs = slices.Insert(gangs, 0, attempts.Gang{
+			Spec:  new(jobspec.StageOf(job)),
+			Tasks: []events.Task{*plan.Stage},
+		})
 	}
 	var bodies []any
 	for i, gang := range gangs {
-		gang.Job, gang.Attempt, gang.TraceParent = "<job>", i+1, "<traceparent>"
-		attempt := &backend.Attempt{Gang: gang, Name: cmp.Or(job.Name, "<name>"), Team: team, Volumes: map[string]events.Volume{}}
+		gang.Job = "<job>"
+		gang.Attempt = i + 1
+		gang.TraceParent = "<traceparent>"
+		attempt := &backend.Attempt{
+			Gang:    gang,
+			Name:    cmp.Or(job.Name, "<name>"),
+			Team:    team,
+			Volumes: map[string]events.Volume{},
+		}
 		for _, name := range job.Secrets {
 			attempt.Secrets = append(attempt.Secrets, name+"=<secret>")
 		}
@@ -58,20 +73,27 @@ func (settings Settings) Render(policy events.Policy, job events.JobSpec, team s
 			return nil, err
 		}
 		// A label cannot hold angle brackets.
-		maps.Copy(body.Labels, map[string]string{logLabel: "placeholder-log", attemptLabel: fmt.Sprint("placeholder-job-", i+1), userLabel: "placeholder-user"})
+		maps.Copy(body.Labels, map[string]string{
+			logLabel:     "placeholder-log",
+			attemptLabel: fmt.Sprint("placeholder-job-", i+1),
+			userLabel:    "placeholder-user",
+		})
 		bodies = append(bodies, body)
 	}
 	return bodies, nil
 }
 
-// imagineSettings stands in for an operator who allows all that the job asks for.
-func imagineSettings(settings Settings, policy events.Policy, job events.JobSpec) (Settings, events.Policy) {
-	settings.Name, settings.Region, settings.CUDA = "placeholder-backend", cmp.Or(polling.GoogleReservationRegion(job.Reservation), job.NodeLabels["region"], "<region>"), "99.0"
+// placeholderSettings returns settings that allow all that the job asks for.
+func placeholderSettings(settings Settings, policy events.Policy, job events.JobSpec) (Settings, events.Policy) {
+	settings.Name = "placeholder-backend"
+	settings.Region = cmp.Or(polling.GoogleReservationRegion(job.Reservation), job.NodeLabels["region"], "<region>")
+	settings.CUDA = "99.0"
 	settings.Quota = map[string]int{cpuQuota: 1 << 20}
 	for _, m := range catalogue() {
 		settings.Quota[m.Accelerator] = 1 << 20
 	}
-	if account := job.Vertex.ServiceAccount; account != "" {
+	account := job.Vertex.ServiceAccount
+	if account != "" {
 		settings.ServiceAccounts = []string{account}
 	}
 	if job.Vertex.Network != "" || len(job.Mounts) > 0 {
@@ -79,18 +101,25 @@ func imagineSettings(settings Settings, policy events.Policy, job events.JobSpec
 	}
 	policy.Volumes = map[string]map[string]events.Volume{}
 	for _, mount := range job.Mounts {
-		policy.Volumes[mount.Volume] = map[string]events.Volume{settings.Name: {Server: "<server of " + mount.Volume + ">", Path: "/<path>"}}
+		policy.Volumes[mount.Volume] = map[string]events.Volume{
+			settings.Name: {Server: "<server of " + mount.Volume + ">", Path: "/<path>"},
+		}
 	}
 	return settings, policy
 }
 
-// planOn asks the matcher, with nothing else running and no team's limits in the way.
+// planOn asks the scheduler where the job would go, with nothing else running and no team's limits.
 func planOn(settings Settings, policy events.Policy, job events.JobSpec, team string) (events.Plan, error) {
 	st := state.New()
 	st.Rules = backend.Kinds{Kind}.Rules()
 	settings.AllowedTeams = nil
-	bare := config.FillPolicy(events.Policy{Volumes: policy.Volumes, Limits: events.Limits{GangSize: policy.Limits.GangSize}})
-	facts := append([]events.Event{{Team: events.FleetTeam, Data: &events.SettingsChanged{Policy: bare}}}, capacity.Offers(st, settings.Name, offersOf(settings))...)
+	bare := config.FillPolicy(events.Policy{
+		Volumes: policy.Volumes,
+		Limits:  events.Limits{GangSize: policy.Limits.GangSize},
+	})
+	facts := append([]events.Event{
+		{Team: events.FleetTeam, Data: &events.SettingsChanged{Policy: bare}},
+	}, capacity.Offers(st, settings.Name, offersOf(settings))...)
 	for _, fact := range facts {
 		fact.Sequence = st.Sequence + 1
 		if err := st.Apply(fact); err != nil {
@@ -102,7 +131,10 @@ func planOn(settings Settings, policy events.Policy, job events.JobSpec, team st
 		return plan, nil
 	}
 	return plan, &events.Refusal{
-		Reason:  events.Reason{Code: events.CodeNeverFits, Message: "the job never fits on Vertex AI: it " + plan.Reasons[0].Message},
+		Reason: events.Reason{
+			Code:    events.CodeNeverFits,
+			Message: "the job never fits on Vertex AI: it " + plan.Reasons[0].Message,
+		},
 		Reasons: plan.Reasons, Remedies: plan.Remedies,
 	}
 }

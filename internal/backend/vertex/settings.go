@@ -17,17 +17,17 @@ import (
 // Settings are the keys of a backend of kind vertex.
 type Settings struct {
 	polling.Settings
-	Project             string                  `json:"project,omitempty"`
-	Region              string                  `json:"region,omitempty"`
-	Quota               map[string]int          `json:"quota,omitempty" jsonschema:"the most GPUs at once by accelerator type, and under CPU the most cores of machines without any; the default is 8 of each and 256 cores"`
-	MachineTypes        []string                `json:"machine_types,omitempty" jsonschema:"the only ones to offer; absent: all"`
-	SpotPrices          map[string]events.Price `json:"spot_prices,omitempty" jsonschema:"per hour, by machine"`
+	Project             string                  `json:"project,omitempty" jsonschema:"the ID of the Google Cloud project; required"`
+	Region              string                  `json:"region,omitempty" jsonschema:"the region, like europe-west4; each region is a backend of its own; required"`
+	Quota               map[string]int          `json:"quota,omitempty" jsonschema:"the most GPUs at once by accelerator type, and under CPU the most cores of machines without GPUs; given at all, no other GPUs are offered; the default is 8 of each type and 256 cores"`
+	MachineTypes        []string                `json:"machine_types,omitempty" jsonschema:"the only machine types to offer; absent: all"`
+	SpotPrices          map[string]events.Price `json:"spot_prices,omitempty" jsonschema:"the Spot price per hour, by machine; the default is 60% of the price"`
 	CUDA                events.Version          `json:"cuda,omitempty" jsonschema:"the newest CUDA version that Vertex AI's driver runs; absent: no job with min_cuda fits"`
-	ServiceAccounts     []string                `json:"service_accounts,omitempty" jsonschema:"those that jobs may run as, the default first; absent: Vertex AI's own service agent"`
-	Networks            []string                `json:"networks,omitempty" jsonschema:"those that jobs may be peered with, the default first; absent: none"`
+	ServiceAccounts     []string                `json:"service_accounts,omitempty" jsonschema:"the service accounts that jobs may run as, the default first; absent: Vertex AI's own service agent"`
+	Networks            []string                `json:"networks,omitempty" jsonschema:"the networks that jobs may be peered with, the default first; absent: none"`
 	CredentialsFile     string                  `json:"credentials_file,omitempty" jsonschema:"a Google credentials file, such as a service account's key; absent: token_file, else Application Default Credentials"`
-	LoggingEndpoint     string                  `json:"logging_endpoint,omitempty" jsonschema:"the URL of Cloud Logging; it goes with endpoint"`
-	PermissionsEndpoint string                  `json:"permissions_endpoint,omitempty" jsonschema:"the URL of Resource Manager, which berth doctor asks; it goes with endpoint"`
+	LoggingEndpoint     string                  `json:"logging_endpoint,omitempty" jsonschema:"the URL of Cloud Logging, which endpoint needs; the default is Google's"`
+	PermissionsEndpoint string                  `json:"permissions_endpoint,omitempty" jsonschema:"the URL of Resource Manager, which berth doctor asks; it goes with endpoint; the default is Google's"`
 	RequestsPerMinute   Rates                   `json:"requests_per_minute,omitzero" jsonschema:"berth's part of the project's request quotas"`
 	ListingLag          events.Duration         `json:"listing_lag,omitempty" jsonschema:"how long a new job or a line of output may take to be listed; the default is 30s"`
 }
@@ -54,16 +54,21 @@ func (s *Settings) Check(ps *document.Problems, field, folder string) {
 	expect(document.Child(field, "project"), s.Project, `[a-z0-9][-a-z0-9.:]*`, "a project's ID", "my-project")
 	expect(document.Child(field, "region"), s.Region, `[a-z]+-[a-z]+[0-9]+`, "a region", "europe-west4")
 	for i, account := range s.ServiceAccounts {
-		expect(document.Element(document.Child(field, "service_accounts"), i), account, `[-\w.]+@[-\w.]+`, "a service account", "trainer@my-project.iam.gserviceaccount.com")
+		expect(document.Element(document.Child(field, "service_accounts"), i), account,
+			`[-\w.]+@[-\w.]+`, "a service account", "trainer@my-project.iam.gserviceaccount.com")
 	}
 	for i, network := range s.Networks {
-		expect(document.Element(document.Child(field, "networks"), i), network, `projects/[0-9]+/global/networks/`+config.DNSLabel, "a network's path with the project's number", "projects/12345/global/networks/training")
+		expect(document.Element(document.Child(field, "networks"), i), network, `projects/[0-9]+/global/networks/`+
+			config.DNSLabel, "a network's path with the project's number", "projects/12345/global/networks/training")
 	}
-	for _, key := range []string{"create", "logs", "manage"} {
-		if rates := s.RequestsPerMinute; map[string]int{"create": rates.Create, "logs": rates.Logs, "manage": rates.Manage}[key] < 0 {
-			ps.Add(document.Child(document.Child(field, "requests_per_minute"), key), "this is below 0; give a number above 0, or remove it")
+	checkRate := func(key string, perMinute int) {
+		if perMinute < 0 {
+			ps.Add(field+".requests_per_minute."+key, "this is below 0; give a number above 0, or remove it")
 		}
 	}
+	checkRate("create", s.RequestsPerMinute.Create)
+	checkRate("logs", s.RequestsPerMinute.Logs)
+	checkRate("manage", s.RequestsPerMinute.Manage)
 	s.checkCapacity(ps, field)
 	s.checkAccess(ps, field, folder)
 	s.Settings.Check(ps, field, folder)
@@ -82,36 +87,43 @@ func (s *Settings) checkCapacity(ps *document.Problems, field string) {
 		checkAmong(ps, document.Element(document.Child(field, "machine_types"), i), name, "a machine type", typeNames())
 	}
 	names := catalogueNames(func(m machineType) string { return m.Name })
-	for i, prices := range []map[string]events.Price{s.Prices, s.SpotPrices} {
+	checkPrices := func(field string, prices map[string]events.Price) {
 		for _, name := range slices.Sorted(maps.Keys(prices)) {
-			checkAmong(ps, document.Child(document.Child(field, []string{"prices", "spot_prices"}[i]), name), name, "a machine", names)
+			checkAmong(ps, document.Child(field, name), name, "a machine", names)
 		}
 	}
+	checkPrices(document.Child(field, "prices"), s.Prices)
+	checkPrices(document.Child(field, "spot_prices"), s.SpotPrices)
 }
 
-// checkAccess keeps Google's own credentials from ever going to an endpoint that is not Google's by default.
+// checkAccess makes sure that Google's default credentials never go to an endpoint that is not Google's.
 func (s *Settings) checkAccess(ps *document.Problems, field, folder string) {
 	config.CheckURL(ps, document.Child(field, "logging_endpoint"), s.LoggingEndpoint)
 	config.CheckURL(ps, document.Child(field, "permissions_endpoint"), s.PermissionsEndpoint)
 	s.CredentialsFile = config.ResolvePath(ps, document.Child(field, "credentials_file"), folder, s.CredentialsFile)
-	switch own := s.Endpoint != ""; {
+	own := s.Endpoint != ""
+	switch {
 	case s.TokenFile != "" && s.CredentialsFile != "":
 		ps.Add(document.Child(field, "credentials_file"), "token_file gives the credentials too; remove one")
 	case own && s.LoggingEndpoint == "":
 		ps.Add(document.Child(field, "endpoint"), "the jobs' output comes from another API; give logging_endpoint too")
 	case !own && s.LoggingEndpoint+s.PermissionsEndpoint != "":
-		ps.Add(document.Child(field, "endpoint"), "this is missing, and logging_endpoint and permissions_endpoint go with it; give it, or remove those")
+		ps.Add(document.Child(field, "endpoint"),
+			"this is missing, and logging_endpoint and permissions_endpoint go with it; give it, or remove those")
 	case own && s.TokenFile+s.CredentialsFile == "":
-		ps.Add(document.Child(field, "endpoint"), "the default credentials go to Google's usual endpoints only; give token_file or credentials_file")
+		ps.Add(document.Child(field, "endpoint"),
+			"the default credentials go to Google's usual endpoints only; give token_file or credentials_file")
 	}
 }
 
-// checkAmong suggests the nearest name, or else those that have the text in them.
+// checkAmong adds a problem unless a name is known. It suggests the names that contain it, or else the nearest.
 func checkAmong(ps *document.Problems, field, name, what string, known []string) {
 	if slices.Contains(known, name) {
 		return
 	}
-	like := slices.DeleteFunc(slices.Clone(known), func(other string) bool { return !strings.Contains(strings.ToLower(other), strings.ToLower(name)) })
+	like := slices.DeleteFunc(slices.Clone(known), func(other string) bool {
+		return !strings.Contains(strings.ToLower(other), strings.ToLower(name))
+	})
 	if len(like) == 0 || len(like) > 4 {
 		like = []string{cmp.Or(document.Nearest(name, known), "one like "+known[len(known)/2])}
 	}
@@ -120,7 +132,8 @@ func checkAmong(ps *document.Problems, field, name, what string, known []string)
 
 func checkVolume(volume events.Volume) string {
 	if volume.Docker+volume.Claim+volume.From != "" || volume.Server == "" || !path.IsAbs(volume.Path) {
-		return "on Vertex AI a volume is an NFS share; give only server and an absolute path, like {server: 10.0.0.2, path: /share}"
+		return "on Vertex AI a volume is an NFS share; " +
+			"give only server and an absolute path, like {server: 10.0.0.2, path: /share}"
 	} else if _, err := netip.ParseAddr(volume.Server); err != nil {
 		return "Vertex AI takes an NFS server by its IP address; write server like 10.0.0.2"
 	}

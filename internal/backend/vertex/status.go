@@ -28,25 +28,37 @@ const (
 	unavailable      = 14
 )
 
-// leastProvisioning tells a true start time from one that was set as the job was created.
-const leastProvisioning = 5 * time.Second
+// minProvisioning tells a real start time from one that was set when the job was created.
+const minProvisioning = 5 * time.Second
 
 func (s jobStatus) job() polling.Job {
-	job := polling.Job{ID: s.Name[strings.LastIndex(s.Name, "/")+1:], Key: s.Labels[attemptLabel], Created: s.CreateTime}
-	switch state := strings.TrimPrefix(s.State, "JOB_STATE_"); state {
+	job := polling.Job{
+		ID:      s.Name[strings.LastIndex(s.Name, "/")+1:],
+		Key:     s.Labels[attemptLabel],
+		Created: s.CreateTime,
+	}
+	state := strings.TrimPrefix(s.State, "JOB_STATE_")
+	switch state {
 	case "QUEUED":
-		job.Phase, job.Detail = polling.Waiting, "queued, as it is while the project lacks quota"
+		job.Phase = polling.Waiting
+		job.Detail = "queued, as it is while the project lacks quota"
 	case "PENDING":
-		job.Phase, job.Detail = polling.Waiting, "its machines are being prepared"
+		job.Phase = polling.Waiting
+		job.Detail = "its machines are being prepared"
 	case "RUNNING":
-		job.Phase, job.StartedAt = polling.Running, s.StartTime
+		job.Phase = polling.Running
+		job.StartedAt = s.StartTime
 	case "CANCELLING":
-		job.Phase, job.Stopping = polling.Waiting, true
+		job.Phase = polling.Waiting
+		job.Stopping = true
 		if !s.StartTime.IsZero() {
-			job.Phase, job.StartedAt = polling.Running, s.StartTime
+			job.Phase = polling.Running
+			job.StartedAt = s.StartTime
 		}
 	case "SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED", "PARTIALLY_SUCCEEDED":
-		job.Phase, job.StartedAt, job.EndedAt = polling.Ended, s.StartTime, s.EndTime
+		job.Phase = polling.Ended
+		job.StartedAt = s.StartTime
+		job.EndedAt = s.EndTime
 		s.explain(state, &job)
 	}
 	return job
@@ -64,15 +76,17 @@ func (s jobStatus) explain(state string, job *polling.Job) {
 		}
 	}
 	job.Detail = cmp.Or(message, "Vertex AI says only that it is "+state)
-	switch shortage := shortageIn(message); {
+	shortage := shortageIn(message)
+	switch {
 	case state == "SUCCEEDED":
 		job.Detail = "a custom job ends with rank 0, which waits for the others as long as vertex.chief_wait says"
 	case state == "EXPIRED" || (state == "CANCELLED" && s.Error.Code == deadlineExceeded):
 		job.Failure = events.CodeTimeLimit
 	case state == "CANCELLED":
 		job.Failure = events.CodeCancelled
-		if s.EndTime.Sub(s.StartTime).Round(2*time.Hour) == longestRun {
-			job.Detail = fmt.Sprintf("it ran for the %s that a job without a time gets there", events.Duration(longestRun))
+		if s.EndTime.Sub(s.StartTime).Round(2*time.Hour) == maxRunTime {
+			job.Detail = fmt.Sprintf("it ran for the %s that a job without a time gets there",
+				events.Duration(maxRunTime))
 		}
 	case strings.Contains(before, "ran out of memory"):
 		job.Failure = events.CodeOutOfMemory
@@ -82,7 +96,7 @@ func (s jobStatus) explain(state string, job *polling.Job) {
 		job.Failure = events.CodeTaskFailed
 	case shortage != "":
 		job.Failure = shortage
-		if s.StartTime.Sub(s.CreateTime) < leastProvisioning {
+		if s.StartTime.Sub(s.CreateTime) < minProvisioning {
 			job.StartedAt = time.Time{}
 		}
 	case s.Error.Code == internal || s.Error.Code == unavailable:
@@ -94,7 +108,7 @@ func (s jobStatus) explain(state string, job *polling.Job) {
 	}
 }
 
-// shortageIn goes by the words, since too many requests and too many GPUs have the same status.
+// shortageIn reads the message, because Google gives too many requests and too many GPUs the same status.
 func shortageIn(message string) events.Code {
 	message = strings.ToLower(message)
 	switch {

@@ -25,7 +25,8 @@ import (
 func (a *app) render() *cobra.Command {
 	var commands []*cobra.Command
 	for _, kind := range stack.Kinds {
-		if _, renders := kind.NewSettings().(backend.Renderer); renders {
+		_, renders := kind.NewSettings().(backend.Renderer)
+		if renders {
 			commands = append(commands, a.renderFor(kind))
 		}
 	}
@@ -68,7 +69,8 @@ have backends of this kind, it uses the first that the job allows.`,
 		bodies, err := chosen.(backend.Renderer).Render(policy, job, team)
 		if refusal, ok := errors.AsType[*events.Refusal](err); ok && len(refusal.Reasons) > 0 && !a.JSON {
 			// As it is, it would be printed with advice on queueing.
-			refusal.Reason.Message, refusal.Reasons = console.NeverFits(refusal), nil
+			refusal.Reason.Message = console.NeverFits(refusal)
+			refusal.Reasons = nil
 		}
 		if err != nil {
 			return console.Locate(err, positions)
@@ -108,10 +110,12 @@ func unrenderable(job events.JobSpec, kind backend.Kind, policy events.Policy) (
 		problems.Add("image", "a backend of kind %s runs only images; give one", kind.Name)
 	}
 	if tasks > policy.Limits.GangSize {
-		problems.Add("nodes", "the gang has %d tasks, and limits.gang_size in the settings allows %d", tasks, policy.Limits.GangSize)
+		problems.Add("nodes", "the gang has %d tasks, and limits.gang_size in the settings allows %d",
+			tasks, policy.Limits.GangSize)
 	}
 	if (job.Reducers.Auto || job.Reducers.Count > 0) && !kind.BringsReducers {
-		problems.Add("reducers", "a backend of kind %s brings no reducers of its own; give a count and a command, like {count: 2, command: ./reduce}", kind.Name)
+		problems.Add("reducers", "a backend of kind %s brings no reducers of its own; "+
+			"give a count and a command, like {count: 2, command: ./reduce}", kind.Name)
 	}
 	return problems
 }

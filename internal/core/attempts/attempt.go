@@ -28,13 +28,14 @@ type Attempt struct {
 	// HostMounts and OutputLimit are from the settings too.
 	HostMounts  []events.HostMount
 	OutputLimit events.Size
-	// Agents has, for each task, who speaks for its node.
+	// Agents has, for each task, the agent of its node.
 	Agents []string
 	// Inherited and Secrets are NAME=VALUE, and are set while tasks may still have to start.
 	Inherited, Secrets []string
 }
 
-// Threads leaves out the variables that the job has as secrets, which some backends give less weight.
+// Threads is Gang.Threads without the variables that the job has as secrets, which on some backends would
+// otherwise lose.
 func (a *Attempt) Threads(task int) []string {
 	return slices.DeleteFunc(a.Gang.Threads(task), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
@@ -50,7 +51,7 @@ func (a *Attempt) DeadlineVariable() []string {
 	return []string{fmt.Sprint("BERTH_DEADLINE=", a.Deadline.Unix())}
 }
 
-// Update is news of one task.
+// Update is what a backend reports of one task.
 type Update struct {
 	Job           string
 	Attempt, Task int

@@ -24,13 +24,16 @@ type Gang struct {
 
 // Pool returns the pool of a task.
 func (g *Gang) Pool(task int) *events.Pool {
-	return &g.Spec.Pools[slices.IndexFunc(g.Spec.Pools, func(pool events.Pool) bool { return pool.Name == g.Tasks[task].Pool })]
+	return &g.Spec.Pools[slices.IndexFunc(g.Spec.Pools, func(pool events.Pool) bool {
+		return pool.Name == g.Tasks[task].Pool
+	})]
 }
 
 // Threads returns the variables that fit a task's thread pools to its booking. Any other source of variables wins.
 func (g *Gang) Threads(index int) (env []string) {
-	task, pool := g.Tasks[index], g.Pool(index)
-	// A machine that is had for one task is all that task's, whatever it has booked.
+	task := g.Tasks[index]
+	pool := g.Pool(index)
+	// A task on an offer has the whole machine, whatever it has booked.
 	if task.Booked.CPUMilli == 0 || (task.Offer != "" && pool.Resources.CPU == nil) {
 		return nil
 	}
@@ -60,14 +63,18 @@ func (g *Gang) Environment(index int) []string {
 				chief = i
 			}
 		} else if other.Role == events.Reducer {
-			reducers, reducerPorts = append(reducers, other.Address), append(reducerPorts, strconv.Itoa(g.Ports[i]))
+			reducers = append(reducers, other.Address)
+			reducerPorts = append(reducerPorts, strconv.Itoa(g.Ports[i]))
 		}
 	}
 	for _, gpu := range task.GPUs {
 		gpus = append(gpus, gpu.ID)
 	}
 	set := func(name, value string) { env = append(env, name+"="+value) }
-	setWithTorchrun := func(name, value string) { set(name, value); set("PET_"+name, value) }
+	setWithTorchrun := func(name, value string) {
+		set(name, value)
+		set("PET_"+name, value)
+	}
 
 	// The spec may replace these.
 	own := map[string]string{}

@@ -9,34 +9,54 @@ import (
 
 // outcome says how the attempt ends, or nil if it goes on.
 func (s *step) outcome() *events.Outcome {
-	failed, fault := s.firstFailure(), s.gpuFault()
-	switch done := s.doneMessage(failed); {
+	failed := s.firstFailure()
+	fault := s.gpuFault()
+	done := s.doneMessage(failed)
+	switch {
 	case done != "":
-		return &events.Outcome{State: events.Succeeded, ExitCode: new(0), Reason: events.Reason{Code: events.CodeCompleted, Message: done}}
+		return &events.Outcome{
+			State:    events.Succeeded,
+			ExitCode: new(0),
+			Reason:   events.Reason{Code: events.CodeCompleted, Message: done},
+		}
 	case s.job.CancelledBy != "":
 		return new(s.job.CancelledOutcome())
-	case s.savingUntil(failed).After(s.now):
+	case s.warningEndsAt(failed).After(s.now):
 		return nil
-	case s.outlasts(failed):
-		return s.outlasted()
-	case s.attempt.Eviction != nil && ((failed < 0 && s.heardOfAll()) || (failed >= 0 && s.tasks[failed].Failure == events.CodeCancelled)):
+	case s.endedByReservation(failed):
+		return s.reservationOutcome()
+	case s.endedByEviction(failed):
 		return &events.Outcome{State: events.Failed, Reason: s.attempt.Eviction.Reason}
 	case fault != nil && (failed < 0 || s.tasks[failed].Failure != events.CodeTimeLimit):
 		return fault
 	case failed >= 0:
 		return s.failure(failed)
 	case s.progress.Unlaunchable != "" && s.all(anyRole, isReady) && !s.all(anyRole, hasStarted):
-		return &events.Outcome{State: events.Failed, Reason: events.Reason{Code: events.CodeStartFailed, Message: s.progress.Unlaunchable}}
+		return &events.Outcome{
+			State:  events.Failed,
+			Reason: events.Reason{Code: events.CodeStartFailed, Message: s.progress.Unlaunchable},
+		}
 	}
 	return s.lateStart()
+}
+
+// endedByEviction reports whether the attempt is a victim, and no task has failed by itself first.
+func (s *step) endedByEviction(failed int) bool {
+	switch {
+	case s.attempt.Eviction == nil:
+		return false
+	case failed < 0:
+		return s.heardOfAll()
+	}
+	return s.tasks[failed].Failure == events.CodeCancelled
 }
 
 func succeeded(seen Observation) bool {
 	return seen.Phase >= Exited && seen.Failure == "" && seen.ExitCode != nil && *seen.ExitCode == 0
 }
 
-// firstFailure returns the task that failed first, or -1. A task that was lost has no time,
-// and so goes before those that then failed for lack of it.
+// firstFailure returns the task that failed first, or -1. A lost task has no exit time, and so comes before
+// the tasks that failed because it was gone.
 func (s *step) firstFailure() int {
 	first := -1
 	for i, seen := range s.tasks {
@@ -47,8 +67,8 @@ func (s *step) firstFailure() int {
 	return first
 }
 
-// doneMessage is empty unless the job has done its work. A task that failed only after
-// that does not undo it, however late the two are heard of.
+// doneMessage is empty unless the job has done its work. A task that fails after that does not undo it, in
+// whichever order the two are reported.
 func (s *step) doneMessage(failed int) string {
 	chiefOnly := s.job.Spec.DoneWhen == events.DoneWhenChief && !s.attempt.Stage
 	for i, task := range s.attempt.Tasks {
@@ -75,23 +95,28 @@ func (s *step) doneMessage(failed int) string {
 
 func (s *step) failure(index int) *events.Outcome {
 	seen := s.tasks[index]
-	outcome := s.blame(index, seen.Failure)
+	outcome := s.failedOutcome(index, seen.Failure)
 	who := outcome.Reason.Message
 	switch {
 	case seen.Failure == events.CodeTimeLimit:
 		outcome.Reason.Message = s.timeLimitMessage(seen)
 	case seen.Failure == events.CodeOutOfMemory:
-		outcome.Reason.Message, outcome.ExitCode = who+" ran out of memory", seen.ExitCode
-		if limit := s.attempt.Tasks[index].Booked.MemoryBytes; limit > 0 {
-			outcome.Reason.Message += fmt.Sprintf("; its limit was %s, so ask for more memory", events.Size(limit).Rounded())
+		outcome.Reason.Message = who + " ran out of memory"
+		outcome.ExitCode = seen.ExitCode
+		limit := s.attempt.Tasks[index].Booked.MemoryBytes
+		if limit > 0 {
+			outcome.Reason.Message += fmt.Sprintf("; its limit was %s, so ask for more memory",
+				events.Size(limit).Rounded())
 		}
 	case seen.Failure.IsShortage():
 		outcome.Reason.Message = fmt.Sprintf("%s could not be had: %s", outcome.Reason.Node, seen.Detail)
 	case seen.Failure == events.CodeTaskFailed || seen.Failure == events.CodeStoppedOutside:
-		outcome.Reason.Message, outcome.ExitCode = fmt.Sprintf("%s failed: %s", who, seen.Detail), seen.ExitCode
+		outcome.Reason.Message = fmt.Sprintf("%s failed: %s", who, seen.Detail)
+		outcome.ExitCode = seen.ExitCode
 	case seen.Failure == events.CodeEvicted:
 		outcome.Reason.Message = fmt.Sprintf("%s was evicted: %s", who, seen.Detail)
-	case seen.Failure == events.CodeStartFailed || seen.Failure == events.CodeLaunchFailed || seen.Failure == events.CodeImagePull || seen.Failure == events.CodeGPUFault:
+	case seen.Failure == events.CodeStartFailed || seen.Failure == events.CodeLaunchFailed ||
+		seen.Failure == events.CodeImagePull || seen.Failure == events.CodeGPUFault:
 		outcome.Reason.Message = fmt.Sprintf("%s could not start: %s", who, seen.Detail)
 		outcome.ExitCode = seen.ExitCode
 	case seen.Failure != "" || seen.ExitCode == nil:
@@ -100,7 +125,8 @@ func (s *step) failure(index int) *events.Outcome {
 			outcome.Reason.Code = events.CodeTaskLost
 		}
 	default:
-		outcome.Reason.Code, outcome.ExitCode = events.CodeTaskFailed, seen.ExitCode
+		outcome.Reason.Code = events.CodeTaskFailed
+		outcome.ExitCode = seen.ExitCode
 		outcome.Reason.Message = fmt.Sprintf("%s exited with code %d", who, *seen.ExitCode)
 	}
 	return outcome
@@ -115,7 +141,7 @@ func (s *step) lateStart() *events.Outcome {
 			continue
 		}
 		if !s.progress.mayRun[i] && s.st.SiteOf(s.attempt.Tasks[i]).Health != events.Ready {
-			outcome := s.blame(i, events.CodeStartTimeout)
+			outcome := s.failedOutcome(i, events.CodeStartTimeout)
 			outcome.Reason.Message += " could not start: its node is unreachable"
 			return outcome
 		}
@@ -126,16 +152,17 @@ func (s *step) lateStart() *events.Outcome {
 	if late < 0 || s.now.Before(s.startDeadline()) {
 		return nil
 	}
-	outcome := s.blame(late, events.CodeStartTimeout)
+	outcome := s.failedOutcome(late, events.CodeStartTimeout)
 	outcome.Reason.Message += fmt.Sprintf(" did not start within %s", s.timeToStart())
-	if doing := s.tasks[late].Doing; doing != "" {
+	doing := s.tasks[late].Doing
+	if doing != "" {
 		outcome.Reason.Message += " (" + doing + ")"
 	}
 	return outcome
 }
 
-// blame starts a failure whose message names the task.
-func (s *step) blame(index int, code events.Code) *events.Outcome {
+// failedOutcome returns a failure whose message so far only names the task.
+func (s *step) failedOutcome(index int, code events.Code) *events.Outcome {
 	task := s.attempt.Tasks[index]
 	return &events.Outcome{State: events.Failed, Reason: events.Reason{
 		Code: code, Pool: task.Pool, Node: task.Site(), Message: Describe(s.attempt.Tasks, index),

@@ -10,14 +10,14 @@ import (
 )
 
 const (
-	// maxFaults ends a job that meets a fault wherever it goes, which is then likely its own doing.
+	// maxFaults ends a job that meets a fault on every try, since the job itself is then the likely cause.
 	maxFaults  = 10
 	maxBackoff = 30 * time.Second
 	// progressInterval keeps a long pull from filling the log.
 	progressInterval = 5 * time.Second
 )
 
-// step is one look at an attempt.
+// step is one decision about an attempt.
 type step struct {
 	st       *state.State
 	job      *state.Job
@@ -25,26 +25,29 @@ type step struct {
 	progress *Progress
 	tasks    []Observation
 	now      time.Time
+	decision Decision
 }
 
-// Step decides what happens next to a placed job. The facts must be in the log before
-// the goals are acted on.
+// Step decides what happens next to a placed job. The facts must be in the log before the goals are acted on.
 func Step(st *state.State, job *state.Job, progress *Progress, now time.Time) Decision {
 	attempt := job.Last()
-	if attempt.State.Final() {
-		return Decision{Facts: []events.Event{job.Fact(&events.JobFinished{Name: job.Name, Outcome: *attempt.Outcome})}}
-	}
 	s := step{st: st, job: job, attempt: attempt, progress: progress, now: now}
-	s.gather()
-	if progress.advanced {
-		progress.since, progress.advanced = now, false
+	if attempt.State.Final() {
+		s.write(&events.JobFinished{Name: job.Name, Outcome: *attempt.Outcome})
+		return s.decision
 	}
 
-	var decision Decision
-	write := func(data any) { decision.Facts = append(decision.Facts, job.Fact(data)) }
-	if attempt.StartedAt.IsZero() && s.all(anyRole, hasStarted) {
-		write(&events.JobStarted{Name: job.Name, Attempt: attempt.Number, Stage: attempt.Stage})
+	// 1. Find out how each task stands.
+	s.mergeObservations()
+	if progress.advanced {
+		progress.since = now
+		progress.advanced = false
 	}
+	if attempt.StartedAt.IsZero() && s.all(anyRole, hasStarted) {
+		s.write(&events.JobStarted{Name: job.Name, Attempt: attempt.Number, Stage: attempt.Stage})
+	}
+
+	// 2. Decide whether the attempt is over, unless the log says so already.
 	outcome := attempt.Outcome
 	if outcome == nil {
 		outcome = s.outcome()
@@ -52,74 +55,108 @@ func Step(st *state.State, job *state.Job, progress *Progress, now time.Time) De
 			outcome.Reason.Code = events.CodeStageFailed
 		}
 	}
+
+	// 3. Keep it running, or stop its tasks, or end it once they are all gone.
 	if outcome == nil {
-		decision.Goals, decision.Wake = s.runningGoals()
-		if attempt.Reservation != nil && noticeOf(job).After(now) {
-			decision.Wake = state.Earliest(decision.Wake, noticeOf(job))
-		}
-		decision.Wake = state.Earliest(decision.Wake, s.savingUntil(s.firstFailure()))
-		if doing, at := s.doing(); doing != "" && at.After(now) {
-			decision.Wake = state.Earliest(decision.Wake, at)
-		} else if doing != "" {
-			progress.toldAt = now
-			write(&events.AttemptStarting{Name: job.Name, Attempt: attempt.Number, Message: doing})
-		}
+		s.keepRunning()
 	} else {
 		s.giveUpUnstarted()
 		if s.all(anyRole, isGone) {
-			outcome = s.inHindsight(outcome)
-			decision.Facts = append(decision.Facts, s.drainFailing(outcome.Reason)...)
-			if attempt.EvictionUnannounced { // the matcher has not lived to say so, and after the end none will
-				write(attempt.Eviction)
-			}
-			ended := s.end(*outcome)
-			write(ended)
-			if !ended.Requeued {
-				write(&events.JobFinished{Name: job.Name, Outcome: *outcome})
-			}
-			return decision
+			s.finish(*s.reassess(outcome))
+			return s.decision
 		}
-		if attempt.Outcome == nil {
-			write(&events.AttemptStopping{Name: job.Name, Attempt: attempt.Number, Outcome: *outcome})
-		}
-		decision.Goals, decision.Wake = s.stoppingGoals(*outcome)
-		decision.StopMode = s.stopMode(outcome.Reason.Code)
+		s.stop(*outcome)
 	}
+
+	// 4. Record the tasks that have ended before the rest.
 	for i, seen := range s.tasks {
-		if isGone(seen) && !attempt.Tasks[i].Ended && !s.isEvidence(i, outcome) {
-			write(&events.TaskEnded{
-				Name: job.Name, Attempt: attempt.Number, Task: i, ExitCode: seen.ExitCode, Kept: seen.Kept, Written: seen.Written,
+		if isGone(seen) && !attempt.Tasks[i].Ended && !s.neededToReassess(i, outcome) {
+			s.write(&events.TaskEnded{
+				Name: job.Name, Attempt: attempt.Number, Task: i,
+				ExitCode: seen.ExitCode, Kept: seen.Kept, Written: seen.Written,
 			})
 		}
 	}
-	return decision
+	return s.decision
 }
 
-// gather adds to the backend's observations what the log knows better.
-func (s *step) gather() {
+func (s *step) write(data any) { s.decision.Facts = append(s.decision.Facts, s.job.Fact(data)) }
+
+func (s *step) wakeBy(at time.Time) { s.decision.Wake = state.Earliest(s.decision.Wake, at) }
+
+func (s *step) keepRunning() {
+	s.decision.Goals, s.decision.Wake = s.runningGoals()
+	if s.attempt.Reservation != nil && reservationStopTime(s.job).After(s.now) {
+		s.wakeBy(reservationStopTime(s.job))
+	}
+	s.wakeBy(s.warningEndsAt(s.firstFailure()))
+
+	doing, logAt := s.doing()
+	switch {
+	case doing == "":
+	case logAt.After(s.now):
+		s.wakeBy(logAt)
+	default:
+		s.progress.loggedAt = s.now
+		s.write(&events.AttemptStarting{Name: s.job.Name, Attempt: s.attempt.Number, Message: doing})
+	}
+}
+
+func (s *step) stop(outcome events.Outcome) {
+	if s.attempt.Outcome == nil {
+		s.write(&events.AttemptStopping{Name: s.job.Name, Attempt: s.attempt.Number, Outcome: outcome})
+	}
+	s.decision.Goals, s.decision.Wake = s.stoppingGoals(outcome)
+	s.decision.StopMode = s.stopMode(outcome.Reason.Code)
+}
+
+func (s *step) finish(outcome events.Outcome) {
+	s.decision.Facts = append(s.decision.Facts, s.drainIfFailing(outcome.Reason)...)
+	// The matcher died before it wrote this victim's job.preempted, and nobody would write it after the end.
+	if s.attempt.EvictionUnannounced {
+		s.write(s.attempt.Eviction)
+	}
+	ended := s.end(outcome)
+	s.write(ended)
+	if !ended.Requeued {
+		s.write(&events.JobFinished{Name: s.job.Name, Outcome: outcome})
+	}
+}
+
+// mergeObservations combines the backend's observations with the log, which knows of ended tasks and lost nodes.
+func (s *step) mergeObservations() {
 	s.tasks = slices.Clone(s.progress.seen)
 	for i, task := range s.attempt.Tasks {
-		seen, site := &s.tasks[i], s.st.SiteOf(task)
+		seen := &s.tasks[i]
+		site := s.st.SiteOf(task)
 		switch {
 		case task.Ended:
-			// One that could not start may have an exit code too, but then the attempt is stopping.
-			*seen = Observation{Phase: Gone, Started: seen.Started || s.attempt.Outcome == nil, ExitCode: task.ExitCode, GPUFault: seen.GPUFault}
+			// A task that could not start may have an exit code too, but then the attempt has an outcome.
+			*seen = Observation{
+				Phase:    Gone,
+				Started:  seen.Started || s.attempt.Outcome == nil,
+				ExitCode: task.ExitCode,
+				GPUFault: seen.GPUFault,
+			}
 			seen.Kept = task.Kept
 			seen.Written = task.Written
 		case site.IsOffer || (!site.Removed && site.Health != events.Lost):
 		case seen.Phase == Unheard && s.progress.mayRun[i] && site.BackendKind != events.HostsBackend && !site.Retired:
-			// Its backend outlives the node, and may know that the task ended before that went.
+			// The backend may know that the task ended before its node went, so wait for its report.
 		case seen.Phase < Exited:
-			seen.Phase, seen.Failure, seen.Detail = Gone, events.CodeNodeLost, "its node was silent for too long"
+			seen.Phase = Gone
+			seen.Failure = events.CodeNodeLost
+			seen.Detail = "its node was silent for too long"
 			seen.Written.Cut = seen.Started || !s.attempt.StartedAt.IsZero()
 			if site.Removed {
 				seen.Detail = "its node was removed"
 			}
 		case seen.Phase < Gone:
-			seen.Phase, seen.Written.Cut = Gone, true
+			seen.Phase = Gone
+			seen.Written.Cut = true
 		}
 		seen.Started = seen.Started || !s.attempt.StartedAt.IsZero()
-		if s.gaveWay(*seen) {
+		if s.exitedOnWarning(*seen) {
 			seen.Failure = events.CodeTimeLimit
 		}
 	}
@@ -162,7 +199,8 @@ func (s *step) runningGoals() (goals []Goal, wake time.Time) {
 			goals[i] = Watch
 			continue
 		case ready && (reducersRun || isReducer(s.attempt.Tasks[i].Role)):
-			goals[i], s.progress.mayRun[i] = Start, true
+			goals[i] = Start
+			s.progress.mayRun[i] = true
 		default:
 			goals[i] = Prepare
 		}
@@ -171,7 +209,8 @@ func (s *step) runningGoals() (goals []Goal, wake time.Time) {
 	return goals, wake
 }
 
-// doing returns what the first task that is still starting is busy with, if that is news, and when it may be logged.
+// doing returns what the first task that is still starting is busy with, unless the log has that already, and
+// the earliest time to log it.
 func (s *step) doing() (message string, at time.Time) {
 	for i, seen := range s.tasks {
 		if seen.Doing != "" && !seen.Started {
@@ -179,14 +218,14 @@ func (s *step) doing() (message string, at time.Time) {
 			if message == s.attempt.Doing {
 				break
 			}
-			return message, s.progress.toldAt.Add(progressInterval)
+			return message, s.progress.loggedAt.Add(progressInterval)
 		}
 	}
 	return "", at
 }
 
-// startDeadline counts from the last progress, or from when this launcher first saw the
-// attempt, since nothing could start while there was none.
+// startDeadline counts from the last progress, or else from when this launcher first saw the attempt, since
+// nothing can start without a launcher.
 func (s *step) startDeadline() time.Time { return s.progress.since.Add(time.Duration(s.timeToStart())) }
 
 func (s *step) timeToStart() (longest events.Duration) {
@@ -205,81 +244,43 @@ func (s *step) stoppingGoals(outcome events.Outcome) (goals []Goal, wake time.Ti
 		if since.IsZero() {
 			since = s.now
 		}
-		if until := since.Add(s.job.Grace()); until.After(s.now) {
+		until := since.Add(s.job.Grace())
+		if until.After(s.now) {
 			wake = until
 		}
 	}
 	goals = make([]Goal, len(s.tasks))
 	for i, seen := range s.tasks {
 		goals[i] = Stop
-		spared := !wake.IsZero() || (isReducer(s.attempt.Tasks[i].Role) && !othersGone)
-		if spared && seen.Phase != Gone && !s.job.Forced {
+		keepsRunning := !wake.IsZero() || (isReducer(s.attempt.Tasks[i].Role) && !othersGone)
+		if keepsRunning && seen.Phase != Gone && !s.job.Forced {
 			goals[i] = Watch
 		}
 	}
 	return goals, wake
 }
 
-// planned is the causes of a stop of which a job is warned.
-var planned = []events.Code{events.CodePreempted, events.CodeRequeued, events.CodeReservationEnded, events.CodeTimeLimit}
+// plannedStops lists the causes of a stop that a job gets its warning signal for.
+var plannedStops = []events.Code{
+	events.CodePreempted, events.CodeRequeued, events.CodeReservationEnded, events.CodeTimeLimit,
+}
 
 func (s *step) stopMode(cause events.Code) StopMode {
 	switch {
 	case s.job.Forced:
 		return Kill
-	case s.job.Spec.Warn.Signal != "" && s.job.CancelledBy == "" && slices.Contains(planned, cause):
+	case s.job.Spec.Warn.Signal != "" && s.job.CancelledBy == "" && slices.Contains(plannedStops, cause):
 		return WarnFirst
 	}
 	return Terminate
 }
 
-// isBlameless reports whether an attempt's end counts neither as a retry nor as a fault.
-func (s *step) isBlameless(code events.Code) bool {
-	if code == events.CodeTimeLimit {
-		return s.requeuesAtLimit()
-	}
-	return code == events.CodeCompleted || code.IsShortage() || slices.Contains(planned, code)
-}
-
-// end says whether the job gets another attempt.
-func (s *step) end(outcome events.Outcome) *events.AttemptEnded {
-	ended := &events.AttemptEnded{Name: s.job.Name, Attempt: s.attempt.Number, Outcome: outcome, Tasks: slices.Clone(s.attempt.Tasks)}
-	for i, seen := range s.tasks {
-		ended.Tasks[i].Ended, ended.Tasks[i].ExitCode = true, seen.ExitCode
-		ended.Tasks[i].Kept = seen.Kept
-		ended.Tasks[i].Written = seen.Written
-	}
-	switch code := outcome.Reason.Code; {
-	case outcome.State != events.Failed:
-		ended.Requeued = s.attempt.Stage && outcome.State == events.Succeeded
-		return ended
-	case code.IsShortage(): // nothing has run, and the offer's rest is the back-off
-		ended.Requeued = true
-		return ended
-	case code == events.CodeRequeued:
-		ended.Requeued = true
-		return ended
-	case code == events.CodeTimeLimit && s.requeuesAtLimit():
-		ended.Requeued = s.earlierTimeLimits() < maxTimeLimitRequeues
-		return ended
-	case code == events.CodePreempted || code == events.CodeReservationEnded:
-		ended.Requeued = *s.job.Spec.Requeue && (code == events.CodePreempted || s.mayGoOn())
-		return ended
-	}
-	fault := outcome.Reason.Code.IsFault()
-	alike := 0 // earlier attempts that ended in the same way: by a fault, or by the job's own failure
-	for _, earlier := range s.job.Attempts[:len(s.job.Attempts)-1] {
-		if code := earlier.Outcome.Reason.Code; code.IsFault() == fault && !s.isBlameless(code) {
-			alike++
-		}
-	}
-	if !fault {
-		if outcome.Reason.Code == events.CodeStoppedOutside {
-			return ended
-		}
-		ended.Requeued = alike < s.job.Spec.Retries
-	} else if ended.Requeued = *s.job.Spec.Requeue && alike < maxFaults; ended.Requeued {
-		ended.NotBefore = s.now.Add(min(time.Second<<alike, maxBackoff))
-	}
-	return ended
+// Decision is the facts to write, and the goals to give the backend after that.
+type Decision struct {
+	Facts []events.Event
+	// Goals has one for each task. It is nil once the attempt has ended.
+	Goals    []Goal
+	StopMode StopMode
+	// Wake is when to decide again even if nothing is heard.
+	Wake time.Time
 }

@@ -17,29 +17,31 @@ func Deadline(job *state.Job, now time.Time) (deadline time.Time) {
 		deadline = now.Add(time.Duration(job.Spec.Time))
 	}
 	if job.Last().Reservation != nil {
-		deadline = state.Earliest(deadline, noticeOf(job))
+		deadline = state.Earliest(deadline, reservationStopTime(job))
 	}
 	return deadline
 }
 
 func (s *step) requeuesAtLimit() bool { return s.job.Spec.OnTimeLimit == events.RequeueOnTimeLimit }
 
-// gaveWay reports whether a task's exit counts as reaching the limit: it was warned, and then said with
-// its exit code that its work is not done. Where the job would fail either way, that code says more.
-func (s *step) gaveWay(seen Observation) bool {
+// exitedOnWarning reports whether a task's exit counts as reaching the time limit: it got the warning signal,
+// and then exited with an error. That counts only if the job would be queued again; otherwise its own exit
+// code says more.
+func (s *step) exitedOnWarning(seen Observation) bool {
 	unfinished := seen.Failure == "" && seen.GPUFault == "" && seen.ExitCode != nil && *seen.ExitCode != 0
 	return seen.Warned && unfinished && (s.requeuesAtLimit() || s.limitIsCut())
 }
 
-// savingUntil is how long a gang runs on after the task that failed first gave way, or zero. The rest have
-// had the same warning, and the one that saves the work is often the last to exit.
-func (s *step) savingUntil(failed int) time.Time {
-	if failed < 0 || !s.gaveWay(s.progress.seen[failed]) || s.attempt.Eviction != nil || s.all(notReducer, hasExited) {
+// warningEndsAt is how long a gang may run on after its first task has exited on the warning, or zero. The
+// other tasks got the same warning, and the one that writes the checkpoint is often the last to exit.
+func (s *step) warningEndsAt(failed int) time.Time {
+	if failed < 0 || !s.exitedOnWarning(s.progress.seen[failed]) || s.attempt.Eviction != nil ||
+		s.all(notReducer, hasExited) {
 		return time.Time{}
 	}
 	until := s.tasks[failed].ExitedAt.Add(time.Duration(s.job.Spec.Warn.Before))
 	if s.attempt.Reservation != nil {
-		until = state.Earliest(until, noticeOf(s.job))
+		until = state.Earliest(until, reservationStopTime(s.job))
 	}
 	return until
 }

@@ -10,19 +10,19 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Tracker is a launcher's memory of the attempts on one backend, during one term. It does no I/O.
+// Tracker is what a launcher remembers of the attempts on one backend, during one term.
 type Tracker struct {
 	backend  string
 	takeover uint64
 	tracked  map[string]*Tracked // by job
-	// dependents has the jobs on each node, in each reservation and of each array, by its name or ID.
+	// dependents has the tracked jobs by the node, the reservation and the array that they belong to.
 	dependents map[string]map[string]bool
 	wakes      wakeHeap
 	revisits   map[string]bool
 	allDue     bool
 }
 
-// Tracked is a live attempt.
+// Tracked is an attempt that has not ended.
 type Tracked struct {
 	Attempt
 	Progress *Progress
@@ -36,14 +36,23 @@ type Tracked struct {
 	wakeIndex int
 }
 
-// NewTracker begins the term that took over at a sequence.
+// NewTracker returns the tracker for a term that began at the sequence takeover.
 func NewTracker(backend string, takeover uint64) *Tracker {
-	return &Tracker{backend: backend, takeover: takeover, tracked: map[string]*Tracked{}, dependents: map[string]map[string]bool{}, revisits: map[string]bool{}, allDue: true}
+	return &Tracker{
+		backend:    backend,
+		takeover:   takeover,
+		tracked:    map[string]*Tracked{},
+		dependents: map[string]map[string]bool{},
+		revisits:   map[string]bool{},
+		allDue:     true,
+	}
 }
 
-// Pass decides on the attempts that have news since the last pass. The facts must be in the log
-// before the backend is told of the attempts that have changed.
-func (tr *Tracker) Pass(st *state.State, news []events.Event, updates []Update, now time.Time) (facts []events.Event, changed []*Tracked) {
+// Pass decides on the attempts that have news since the last pass: from facts, from the backend, or because a
+// deadline has come. The facts must be in the log before the backend is told of the changed attempts.
+func (tr *Tracker) Pass(
+	st *state.State, news []events.Event, updates []Update, now time.Time,
+) (facts []events.Event, changed []*Tracked) {
 	for _, id := range tr.due(st, news, updates, now) {
 		job := st.Job(id)
 		if !st.IsPlaced(id) || job.Last().Backend != tr.backend {
@@ -63,22 +72,26 @@ func (tr *Tracker) Pass(st *state.State, news []events.Event, updates []Update, 
 	return facts, changed
 }
 
-// update reports whether there is anything new to tell the backend.
+// update takes over a decision, and reports whether there is anything new to tell the backend.
 func (a *Tracked) update(job *state.Job, decision Decision, now time.Time) bool {
-	asked, signals := SpecOf(job), job.Last().Signals[len(a.Signals):]
+	asked := SpecOf(job)
+	signals := job.Last().Signals[len(a.Signals):]
 	sameGoals := slices.Equal(decision.Goals, a.Goals) && decision.StopMode == a.StopMode
 	if sameGoals && a.Spec.Time == asked.Time && len(signals) == 0 {
 		return false
 	}
-	a.Goals, a.StopMode = decision.Goals, decision.StopMode
-	a.Ports, a.Spec, a.Deadline = a.Progress.Ports(), asked, Deadline(job, now)
+	a.Goals = decision.Goals
+	a.StopMode = decision.StopMode
+	a.Ports = a.Progress.Ports()
+	a.Spec = asked
+	a.Deadline = Deadline(job, now)
 	for _, signalled := range signals {
 		a.Signals = append(a.Signals, string(signalled.Signal))
 	}
 	return true
 }
 
-// Revisit has the next pass look at a job.
+// Revisit makes the next pass look at a job.
 func (tr *Tracker) Revisit(job string) { tr.revisits[job] = true }
 
 // due returns the jobs that a fact, an observation or a deadline concerns.
@@ -132,7 +145,7 @@ func (tr *Tracker) due(st *state.State, news []events.Event, updates []Update, n
 	return slices.Sorted(maps.Keys(due))
 }
 
-// NextWake is when a pass is due even if nothing is heard, or zero.
+// NextWake is when a pass is due even without news, or zero.
 func (tr *Tracker) NextWake() time.Time {
 	if len(tr.wakes) == 0 {
 		return time.Time{}
@@ -149,16 +162,25 @@ func (tr *Tracker) track(st *state.State, job *state.Job, now time.Time) *Tracke
 		Progress:        NewProgress(attempt.Number, len(attempt.Tasks), attempt.Sequence < tr.takeover, now),
 		EnvironmentName: job.Environment,
 	}
-	a.Gang = Gang{Job: job.ID, Attempt: attempt.Number, Spec: SpecOf(job), Tasks: slices.Clone(attempt.Tasks), TraceParent: job.TraceParent}
+	a.Gang = Gang{
+		Job:         job.ID,
+		Attempt:     attempt.Number,
+		Spec:        SpecOf(job),
+		Tasks:       slices.Clone(attempt.Tasks),
+		TraceParent: job.TraceParent,
+	}
 	for _, task := range attempt.Tasks {
 		site := st.SiteOf(task)
-		a.Agents, a.Machines, a.Volumes = append(a.Agents, site.Agent), append(a.Machines, site.Machine), site.Volumes
+		a.Agents = append(a.Agents, site.Agent)
+		a.Machines = append(a.Machines, site.Machine)
+		a.Volumes = site.Volumes
 		a.dependsOn = append(a.dependsOn, site.Name)
 	}
 	if attempt.Reservation != nil {
 		a.dependsOn = append(a.dependsOn, attempt.Reservation.ID)
 	}
-	if array, _, isMember := events.SplitMemberID(job.ID); isMember {
+	array, _, isMember := events.SplitMemberID(job.ID)
+	if isMember {
 		a.dependsOn = append(a.dependsOn, array)
 	}
 	for _, name := range a.dependsOn {
@@ -167,13 +189,18 @@ func (tr *Tracker) track(st *state.State, job *state.Job, now time.Time) *Tracke
 		}
 		tr.dependents[name][job.ID] = true
 	}
-	a.Name, a.Team, a.User = job.Name, job.Team, job.User
-	a.HostMounts, a.OutputLimit = st.Policy.HostMounts, st.Policy.Limits.Output
+	a.Name = job.Name
+	a.Team = job.Team
+	a.User = job.User
+	a.HostMounts = st.Policy.HostMounts
+	a.OutputLimit = st.Policy.Limits.Output
 	// The settings may have changed while the job was queued.
-	if refused := config.RefusedMounts(a.HostMounts, a.Spec.Mounts); len(refused) > 0 {
+	refused := config.RefusedMounts(a.HostMounts, a.Spec.Mounts)
+	if len(refused) > 0 {
 		a.Progress.Unlaunchable = refused.Error()
 	}
-	a.SecretKeys, a.UserSince = st.SecretsOf(job), st.NamedSince(job)
+	a.SecretKeys = st.SecretsOf(job)
+	a.UserSince = st.NamedSince(job)
 	tr.tracked[job.ID] = a
 	return a
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/berth/berth/pkg/gpumodel"
 )
 
-// A card counts as a display card if it is this small, and the node has one this many
-// times larger. Alone in a laptop, the same card is there to be used.
+// A card counts as a display card if it is this small and the node has another that is this many times larger.
+// The same card alone, as in a laptop, is used for jobs.
 const (
 	displayCardMaxGiB = 4
 	displayCardRatio  = 4
@@ -26,9 +26,10 @@ func Describe(machine events.Machine) events.Machine {
 	largest := 0
 	for i := range machine.GPUs {
 		gpu := &machine.GPUs[i]
-		// The forgiving reader takes a driver's, a label's and a fleet file's spelling alike.
+		// SourceUser accepts the spellings of drivers, labels and fleet files alike.
 		named := gpumodel.Identify(gpumodel.SourceUser, gpu.Name)
-		gpu.Model, gpu.MemoryGiB = named.Model, named.SoldGiB(gpu.VRAMMiB)
+		gpu.Model = named.Model
+		gpu.MemoryGiB = named.SoldGiB(gpu.VRAMMiB)
 		if gpu.Fault == "" {
 			gpu.Model = cmp.Or(gpu.Model, UnknownModel)
 		}

@@ -14,12 +14,15 @@ func Offers(st *state.State, backend string, offers []events.Offer) (facts []eve
 	for _, offer := range offers {
 		offer.Machine = Describe(offer.Machine)
 		known := st.SiteOf(events.Task{Offer: offer.Name})
-		if known == nil || known.Limit != offer.Limit || known.Excluded != offer.Excluded || !sameInLog(known.Machine, offer.Machine) {
+		if known == nil || known.Limit != offer.Limit || known.Excluded != offer.Excluded ||
+			!sameInLog(known.Machine, offer.Machine) {
 			facts = append(facts, offerFact(offer))
 		}
 	}
 	for _, site := range st.Sites() {
-		if site.IsOffer && site.Backend == backend && !slices.ContainsFunc(offers, func(offer events.Offer) bool { return offer.Name == site.Name }) {
+		if site.IsOffer && site.Backend == backend && !slices.ContainsFunc(offers, func(offer events.Offer) bool {
+			return offer.Name == site.Name
+		}) {
 			facts = append(facts, offerFact(events.Offer{Machine: site.Machine}))
 		}
 	}
@@ -34,7 +37,11 @@ const Unreachable = "its backend cannot be reached"
 func SuspendOffers(st *state.State, backend string) (facts []events.Event) {
 	for _, site := range st.Sites() {
 		if site.IsOffer && site.Backend == backend && site.Excluded != Unreachable {
-			facts = append(facts, offerFact(events.Offer{Machine: site.Machine, Limit: site.Limit, Excluded: Unreachable}))
+			facts = append(facts, offerFact(events.Offer{
+				Machine:  site.Machine,
+				Limit:    site.Limit,
+				Excluded: Unreachable,
+			}))
 		}
 	}
 	return facts
@@ -51,7 +58,11 @@ func Retire(st *state.State, backends []string) (facts []events.Event) {
 		case site.Use.Tasks == 0:
 			facts = append(facts, fleetFact(site.Name, &events.NodeRemoved{Name: site.Name}))
 		case site.Health == events.Ready:
-			facts = append(facts, fleetFact(site.Name, &events.NodeSilent{Name: site.Name, Health: events.Unreachable, Revision: site.Revision}))
+			facts = append(facts, fleetFact(site.Name, &events.NodeSilent{
+				Name:     site.Name,
+				Health:   events.Unreachable,
+				Revision: site.Revision,
+			}))
 		}
 	}
 	return facts

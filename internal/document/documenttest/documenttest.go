@@ -26,7 +26,9 @@ func WantProblems(t *testing.T, file string, read func(name string, data []byte)
 		t.Log(err)
 		problems, _ := errors.AsType[document.Problems](err)
 		place := fmt.Sprintf("%s:%d: ", file, 1+strings.Count(before, "\n"))
-		if got := fmt.Sprint(err); len(problems) != 1 || !strings.HasPrefix(got, place) || !strings.Contains(got, c[1]) || !strings.Contains(got, "; ") {
+		got := fmt.Sprint(err)
+		if len(problems) != 1 || !strings.HasPrefix(got, place) || !strings.Contains(got, c[1]) ||
+			!strings.Contains(got, "; ") {
 			t.Errorf("%.200q\ngot  %v\nwant %s... %s", c[0], err, place, c[1])
 		}
 	}

@@ -47,7 +47,8 @@ func Start(t testing.TB) *Cluster {
 	c := StartServer(t)
 	asAdmin := []string{"--kubeconfig", c.path("admin"), "--leader-elect=false", "--secure-port=0"}
 	c.start("kube-scheduler", asAdmin...)
-	c.start("kube-controller-manager", append(asAdmin, "--controllers=job,ttl-after-finished,garbagecollector,resourcequota")...)
+	c.start("kube-controller-manager",
+		append(asAdmin, "--controllers=job,ttl-after-finished,garbagecollector,resourcequota")...)
 	c.kubelet = startKubelet(c)
 	return c
 }
@@ -57,7 +58,9 @@ func StartServer(t testing.TB) *Cluster {
 	t.Helper()
 	c := &Cluster{t: t, folder: t.TempDir(), token: rand.Text()}
 	// Its certificate does not exist until it has started, and it is on loopback.
-	c.http = &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, MaxIdleConnsPerHost: 16}}
+	c.http = &http.Client{
+		Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, MaxIdleConnsPerHost: 16},
+	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	c.must(err)
 	encoded, err := x509.MarshalECPrivateKey(key)
@@ -67,15 +70,18 @@ func StartServer(t testing.TB) *Cluster {
 
 	ports, err := loopback.FreePorts(3)
 	c.must(err)
-	etcd, peer := "http://127.0.0.1:"+ports[0], "http://127.0.0.1:"+ports[1]
+	etcd := "http://127.0.0.1:" + ports[0]
+	peer := "http://127.0.0.1:" + ports[1]
 	c.start("etcd", "--data-dir", c.path("etcd"), "--listen-client-urls", etcd, "--advertise-client-urls", etcd,
 		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
-	c.Server, c.serverArgs = "https://127.0.0.1:"+ports[2], []string{
+	c.Server = "https://127.0.0.1:" + ports[2]
+	c.serverArgs = []string{
 		"--etcd-servers", etcd, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port", ports[2],
 		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.0.0.0/24", "--cert-dir", c.path("certs"),
 		"--token-auth-file", c.path("tokens"), "--authorization-mode=RBAC", "--service-account-issuer=test",
 		"--service-account-key-file", c.path("key"), "--service-account-signing-key-file", c.path("key"),
-		"--kubelet-preferred-address-types=InternalIP", "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+		"--kubelet-preferred-address-types=InternalIP",
+		"--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
 		// No node controller runs that would lift this plugin's taint.
 		"--disable-admission-plugins=TaintNodesByCondition",
 	}
@@ -83,7 +89,8 @@ func StartServer(t testing.TB) *Cluster {
 	c.writeKubeconfig("admin", c.token)
 	c.Kubectl("apply", "--validate=false", "-f", Manifest("rbac.yaml"))
 	c.AddServiceAccount("berth", "default")
-	c.Kubeconfig = c.writeKubeconfig("berth", strings.TrimSpace(c.Kubectl("create", "token", "berth", "--namespace", "berth-system")))
+	c.Kubeconfig = c.writeKubeconfig("berth",
+		strings.TrimSpace(c.Kubectl("create", "token", "berth", "--namespace", "berth-system")))
 	return c
 }
 
@@ -107,8 +114,11 @@ func (c *Cluster) Resume() {
 func (c *Cluster) Kubectl(args ...string) string {
 	c.t.Helper()
 	var complaints strings.Builder
-	command := exec.Command("kubectl", append([]string{"--kubeconfig", c.path("admin"), "--cache-dir", c.path("cache")}, args...)...)
-	command.Env, command.Stderr = []string{"HOME=" + c.folder}, &complaints
+	command := exec.Command("kubectl", append([]string{
+		"--kubeconfig", c.path("admin"), "--cache-dir", c.path("cache"),
+	}, args...)...)
+	command.Env = []string{"HOME=" + c.folder}
+	command.Stderr = &complaints
 	output, err := command.Output()
 	if err != nil {
 		c.t.Fatalf("kubectl %s: %v\n%s", strings.Join(args, " "), err, complaints.String())
@@ -121,7 +131,9 @@ func (c *Cluster) start(program string, args ...string) (stop func()) {
 	log, err := os.Create(c.path(program + ".log"))
 	c.must(err)
 	command := exec.Command(program, args...)
-	command.Env, command.Stdout, command.Stderr = []string{"HOME=" + c.folder}, log, log
+	command.Env = []string{"HOME=" + c.folder}
+	command.Stdout = log
+	command.Stderr = log
 	command.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := command.Start(); err != nil {
 		c.t.Fatalf("%v; task e2e installs what these tests need", err)

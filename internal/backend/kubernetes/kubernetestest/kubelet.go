@@ -28,8 +28,8 @@ const (
 	ImageHungry  = "example/hungry"  // its container is reported as killed for memory, if it fails
 )
 
-// kubelet plays that of every node. It runs a pod's first container as a process of this
-// machine, with no image, no mounts and no limits, and gives each pod a loopback address.
+// kubelet plays that of every node. It runs a pod's first container as a process of the
+// test's host, with no image, no mounts and no limits, and gives each pod a loopback address.
 type kubelet struct {
 	*Cluster
 	ctx     context.Context
@@ -98,11 +98,16 @@ func (k *kubelet) watch() {
 		w := k.pods[event.Object.UID]
 		if w == nil {
 			n := len(k.pods)
-			w = &podWorker{kubelet: k, address: fmt.Sprintf("127.1.%d.%d", n/250, 1+n%250), wake: make(chan struct{}, 1)}
+			w = &podWorker{
+				kubelet: k,
+				address: fmt.Sprintf("127.1.%d.%d", n/250, 1+n%250),
+				wake:    make(chan struct{}, 1),
+			}
 			k.pods[event.Object.UID] = w
 			k.workers.Go(w.run)
 		}
-		w.pod, w.vanished = event.Object, event.Type == "DELETED"
+		w.pod = event.Object
+		w.vanished = event.Type == "DELETED"
 		w.nudge()
 		k.mu.Unlock()
 	}
@@ -137,7 +142,9 @@ func (w *podWorker) next(done <-chan struct{}) *corev1.Pod {
 			return nil
 		}
 		w.mu.Lock()
-		pod, vanished, stalled := w.pod, w.vanished, w.stalled[w.pod.Spec.NodeName]
+		pod := w.pod
+		vanished := w.vanished
+		stalled := w.stalled[w.pod.Spec.NodeName]
 		w.mu.Unlock()
 		if vanished {
 			return nil
@@ -148,10 +155,13 @@ func (w *podWorker) next(done <-chan struct{}) *corev1.Pod {
 }
 
 func (w *podWorker) run() {
-	pod, last := w.next(nil), ""
+	pod := w.next(nil)
+	last := ""
 	for ; pod != nil; pod = w.next(nil) {
 		if pod.DeletionTimestamp != nil {
-			w.report(pod, corev1.PodFailed, corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 137, Reason: "ContainerStatusUnknown"}})
+			w.report(pod, corev1.PodFailed, corev1.ContainerState{
+				Terminated: &corev1.ContainerStateTerminated{ExitCode: 137, Reason: "ContainerStatusUnknown"},
+			})
 			break
 		}
 		command, waiting := w.prepare(pod)
@@ -197,7 +207,10 @@ var reference = regexp.MustCompile(`\$\$|\$\(\w+\)`)
 func (w *podWorker) prepare(pod *corev1.Pod) (*exec.Cmd, *corev1.ContainerStateWaiting) {
 	container := pod.Spec.Containers[0]
 	if container.Image == ImageMissing {
-		return nil, &corev1.ContainerStateWaiting{Reason: "ErrImagePull", Message: fmt.Sprintf("failed to pull image %q: not found", container.Image)}
+		return nil, &corev1.ContainerStateWaiting{
+			Reason:  "ErrImagePull",
+			Message: fmt.Sprintf("failed to pull image %q: not found", container.Image),
+		}
 	}
 	env := map[string]string{"PATH": os.Getenv("PATH")}
 	expand := func(text string) string {
@@ -212,8 +225,12 @@ func (w *podWorker) prepare(pod *corev1.Pod) (*exec.Cmd, *corev1.ContainerStateW
 	}
 	for _, source := range container.EnvFrom {
 		var secret corev1.Secret
-		if !w.insist(http.MethodGet, "/api/v1/namespaces/"+pod.Namespace+"/secrets/"+source.SecretRef.Name, nil, &secret) {
-			return nil, &corev1.ContainerStateWaiting{Reason: "CreateContainerConfigError", Message: fmt.Sprintf("secret %q not found", source.SecretRef.Name)}
+		if !w.insist(http.MethodGet, "/api/v1/namespaces/"+pod.Namespace+"/secrets/"+source.SecretRef.Name,
+			nil, &secret) {
+			return nil, &corev1.ContainerStateWaiting{
+				Reason:  "CreateContainerConfigError",
+				Message: fmt.Sprintf("secret %q not found", source.SecretRef.Name),
+			}
 		}
 		for name, value := range secret.Data {
 			env[name] = string(value)
@@ -245,11 +262,15 @@ func (w *podWorker) prepare(pod *corev1.Pod) (*exec.Cmd, *corev1.ContainerStateW
 // execute returns the newest pod once its container has ended.
 func (w *podWorker) execute(pod *corev1.Pod, command *exec.Cmd) (newest *corev1.Pod) {
 	defer w.log.close()
-	command.Stdout, command.Stderr, command.WaitDelay = &w.log, &w.log, time.Second
+	command.Stdout = &w.log
+	command.Stderr = &w.log
+	command.WaitDelay = time.Second
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	ended := &corev1.ContainerStateTerminated{StartedAt: metav1.Now(), Reason: "Error"}
 	if err := command.Start(); err != nil {
-		ended = &corev1.ContainerStateTerminated{Reason: "StartError", Message: err.Error(), ExitCode: 128, FinishedAt: metav1.Now()}
+		ended = &corev1.ContainerStateTerminated{
+			Reason: "StartError", Message: err.Error(), ExitCode: 128, FinishedAt: metav1.Now(),
+		}
 		w.report(pod, corev1.PodFailed, corev1.ContainerState{Terminated: ended})
 		return pod
 	}
@@ -261,7 +282,9 @@ func (w *podWorker) execute(pod *corev1.Pod, command *exec.Cmd) (newest *corev1.
 		kill()
 		ended.FinishedAt = metav1.Now()
 	}()
-	w.report(pod, corev1.PodRunning, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: ended.StartedAt}})
+	w.report(pod, corev1.PodRunning, corev1.ContainerState{
+		Running: &corev1.ContainerStateRunning{StartedAt: ended.StartedAt},
+	})
 	for warned, over := false, false; !over; {
 		newest = w.next(exited)
 		if newest == nil {
@@ -271,10 +294,13 @@ func (w *podWorker) execute(pod *corev1.Pod, command *exec.Cmd) (newest *corev1.
 		} else if newest.DeletionTimestamp != nil {
 			if !warned {
 				// A runtime signals only the container's first process.
-				warned, _ = true, command.Process.Signal(syscall.SIGTERM)
+				warned = true
+				_ = command.Process.Signal(syscall.SIGTERM)
 			}
 			// A later deletion may have shortened the grace period.
-			defer time.AfterFunc(time.Duration(*newest.DeletionGracePeriodSeconds)*time.Second, func() { _ = command.Process.Kill() }).Stop()
+			defer time.AfterFunc(time.Duration(*newest.DeletionGracePeriodSeconds)*time.Second, func() {
+				_ = command.Process.Kill()
+			}).Stop()
 		}
 		select {
 		case <-exited:
@@ -289,7 +315,8 @@ func (w *podWorker) execute(pod *corev1.Pod, command *exec.Cmd) (newest *corev1.
 		ended.ExitCode = 128 + int32(command.ProcessState.Sys().(syscall.WaitStatus).Signal())
 	}
 	if ended.ExitCode == 0 {
-		phase, ended.Reason = corev1.PodSucceeded, "Completed"
+		phase = corev1.PodSucceeded
+		ended.Reason = "Completed"
 	} else if pod.Spec.Containers[0].Image == ImageHungry {
 		ended.Reason = "OOMKilled"
 	}

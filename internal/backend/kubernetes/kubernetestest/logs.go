@@ -28,7 +28,8 @@ func (l *containerLog) Write(data []byte) (int, error) {
 	for text := range bytes.Lines(data) {
 		l.partial = append(l.partial, text...)
 		if text[len(text)-1] == '\n' {
-			l.lines, l.partial = append(l.lines, logLine{time.Now(), l.partial}), nil
+			l.lines = append(l.lines, logLine{time.Now(), l.partial})
+			l.partial = nil
 		}
 	}
 	return len(data), nil
@@ -39,7 +40,8 @@ func (l *containerLog) close() {
 	defer l.mu.Unlock()
 	l.closed = true
 	if len(l.partial) > 0 {
-		l.lines, l.partial = append(l.lines, logLine{time.Now(), l.partial}), nil
+		l.lines = append(l.lines, logLine{time.Now(), l.partial})
+		l.partial = nil
 	}
 }
 

@@ -87,10 +87,14 @@ func (c *Cluster) AddServiceAccount(namespace, name string) {
 // NewNode returns a ready node with 32 cores, 256 GiB of memory, 1 TiB of disk, and more
 // resources written like nvidia.com/gpu=8.
 func NewNode(name string, labels map[string]string, resources ...string) *corev1.Node {
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}}}
+	node := &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}},
+	}
 	maps.Copy(node.Labels, labels)
 	node.Status.Capacity = corev1.ResourceList{}
-	for _, entry := range append([]string{"cpu=32", "memory=256Gi", "ephemeral-storage=1Ti", "pods=110"}, resources...) {
+	for _, entry := range append([]string{
+		"cpu=32", "memory=256Gi", "ephemeral-storage=1Ti", "pods=110",
+	}, resources...) {
 		name, quantity, _ := strings.Cut(entry, "=")
 		node.Status.Capacity[corev1.ResourceName(name)] = resource.MustParse(quantity)
 	}

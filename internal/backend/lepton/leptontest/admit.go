@@ -87,7 +87,8 @@ func ValidName(name string) bool {
 func (s *Server) admit(request Request) (*group, *refusal) {
 	spec := request.Spec
 	if len(spec.Affinity.Groups) != 1 || s.group(spec.Affinity.Groups[0]) == nil {
-		return nil, invalid("allowed_dedicated_node_groups must have the ID of a node group, not %q", spec.Affinity.Groups)
+		return nil,
+			invalid("allowed_dedicated_node_groups must have the ID of a node group, not %q", spec.Affinity.Groups)
 	}
 	g := s.group(spec.Affinity.Groups[0])
 	_, hasShape := g.shapes()[spec.Shape]
@@ -110,7 +111,8 @@ func (s *Server) admit(request Request) (*group, *refusal) {
 		return nil, invalid("unknown image_pull_secrets %q", spec.PullSecrets)
 	}
 	if spec.Reservation != nil {
-		if r := g.reservation(spec.Reservation.ID); r == nil || !r.holds() {
+		r := g.reservation(spec.Reservation.ID)
+		if r == nil || !r.holds() {
 			return nil, invalid("the node group has no effective reservation %q", spec.Reservation.ID)
 		} else if len(r.Users) > 0 && !slices.Contains(r.Users, User) {
 			return nil, refuse(http.StatusForbidden, "%s may not use the reservation", User)
@@ -120,7 +122,8 @@ func (s *Server) admit(request Request) (*group, *refusal) {
 		storage, isNFS := strings.CutPrefix(mount.From, "node-nfs:")
 		if mount.From != "node-local" && (!isNFS || !slices.Contains(g.Storage, storage)) {
 			return nil, invalid("the node group has no storage %q", mount.From)
-		} else if !path.IsAbs(mount.Path) || !path.IsAbs(mount.Target) || slices.Contains([]string{"/", "/etc", "/opt", "/usr", "/var"}, path.Clean(mount.Target)) {
+		} else if !path.IsAbs(mount.Path) || !path.IsAbs(mount.Target) ||
+			slices.Contains([]string{"/", "/etc", "/opt", "/usr", "/var"}, path.Clean(mount.Target)) {
 			return nil, invalid("%q cannot be mounted at %q", mount.Path, mount.Target)
 		}
 	}
@@ -128,11 +131,18 @@ func (s *Server) admit(request Request) (*group, *refusal) {
 }
 
 func (s *Server) admitVariables(spec Spec) *refusal {
-	taken := map[string]bool{"LEPTON_WORKSPACE_ID": true, "LEPTON_DEPLOYMENT_NAME": true, "LEPTON_RESOURCE_ACCELERATOR_TYPE": true, "LEPTON_WORKSPACE_ORIGIN_URL": true}
+	taken := map[string]bool{
+		"LEPTON_WORKSPACE_ID":              true,
+		"LEPTON_DEPLOYMENT_NAME":           true,
+		"LEPTON_RESOURCE_ACCELERATOR_TYPE": true,
+		"LEPTON_WORKSPACE_ORIGIN_URL":      true,
+	}
 	for _, env := range spec.Envs {
 		if taken[env.Name] || !variableName.MatchString(env.Name) || (env.Value == nil) == (env.From == nil) {
 			return invalid("the variable %q is reserved, repeated or malformed", env.Name)
-		} else if taken[env.Name] = true; env.From == nil {
+		}
+		taken[env.Name] = true
+		if env.From == nil {
 			continue
 		} else if _, exists := s.secrets[env.From.Secret]; !exists {
 			return invalid("there is no secret %q", env.From.Secret)

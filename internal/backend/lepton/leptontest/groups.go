@@ -72,8 +72,10 @@ func newGroup(given Group) *group {
 func (s *Server) SetNode(name string, gpusOfOthers int, healthy bool) {
 	s.locked(func() {
 		for _, g := range s.groups {
-			if at := slices.IndexFunc(g.nodes, func(n *node) bool { return n.id == name }); at >= 0 {
-				g.nodes[at].others, g.nodes[at].unhealthy = size{gpus: gpusOfOthers}, !healthy
+			at := slices.IndexFunc(g.nodes, func(n *node) bool { return n.id == name })
+			if at >= 0 {
+				g.nodes[at].others = size{gpus: gpusOfOthers}
+				g.nodes[at].unhealthy = !healthy
 				return
 			}
 		}
@@ -109,7 +111,8 @@ func (s *Server) group(id string) *group {
 
 func (s *Server) ofGroup(list func(*group) []object) handler {
 	return func(r *http.Request, _ url.Values) (any, *refusal) {
-		if g := s.group(r.PathValue("id")); g != nil {
+		g := s.group(r.PathValue("id"))
+		if g != nil {
 			return list(g), nil
 		}
 		return nil, refuse(http.StatusNotFound, "no such node group")
@@ -124,7 +127,9 @@ func (s *Server) listGroups(*http.Request, url.Values) (any, *refusal) {
 			volumes = append(volumes, object{"from": "nfs", "name": name, "size_in_gb": 1000})
 		}
 		listed = append(listed, object{
-			"metadata": object{"id": g.id, "name": g.Name}, "spec": object{"desired_nodes": g.Nodes, "volumes": volumes}, "status": object{"ready_nodes": g.Nodes},
+			"metadata": object{"id": g.id, "name": g.Name},
+			"spec":     object{"desired_nodes": g.Nodes, "volumes": volumes},
+			"status":   object{"ready_nodes": g.Nodes},
 		})
 	}
 	return listed, nil
@@ -135,13 +140,20 @@ func (s *Server) listNodes(g *group) []object {
 	for _, j := range s.jobs {
 		for _, r := range j.live {
 			workloads[r.node] = append(workloads[r.node], object{
-				"type": "job", "id": j.id, "name": j.Metadata.ID, "replica_id": r.id, "workspace": "test", "gpu_count": j.size.gpus, "cpu": j.size.cores,
+				"type":       "job",
+				"id":         j.id,
+				"name":       j.Metadata.ID,
+				"replica_id": r.id,
+				"workspace":  "test",
+				"gpu_count":  j.size.gpus,
+				"cpu":        j.size.cores,
 			})
 		}
 	}
 	listed := []object{}
 	for _, n := range g.nodes {
-		taken, status := n.others.plus(n.used, 1), []string{"Ready"}
+		taken := n.others.plus(n.used, 1)
+		status := []string{"Ready"}
 		if n.unhealthy {
 			status = append(status, "Unhealthy")
 		}
@@ -153,7 +165,9 @@ func (s *Server) listNodes(g *group) []object {
 			resource["gpu"] = object{"product": "NVIDIA-H100-80GB-HBM3", "total": g.GPUs, "allocated": taken.gpus}
 		}
 		listed = append(listed, object{
-			"metadata": object{"id": n.id}, "spec": object{"unschedulable": false, "resource": resource}, "status": object{"status": status, "workloads": workloads[n]},
+			"metadata": object{"id": n.id},
+			"spec":     object{"unschedulable": false, "resource": resource},
+			"status":   object{"status": status, "workloads": workloads[n]},
 		})
 	}
 	return listed
@@ -162,18 +176,22 @@ func (s *Server) listNodes(g *group) []object {
 func (g *group) listReservations() []object {
 	listed := []object{}
 	for _, r := range g.Reservations {
-		window, status, nodes := object{}, object{"phase": r.Phase}, max(r.Size, len(r.Nodes))
+		window := object{}
+		status := object{"phase": r.Phase}
+		nodes := max(r.Size, len(r.Nodes))
 		for key, at := range map[string]time.Time{"start_timestamp": r.Start, "end_timestamp": r.End} {
 			if !at.IsZero() {
 				window[key] = at.Unix()
 			}
 		}
 		if len(r.Nodes) > 0 {
-			status["reserved_count"], status["reserved_nodes"] = len(r.Nodes), r.Nodes
+			status["reserved_count"] = len(r.Nodes)
+			status["reserved_nodes"] = r.Nodes
 		}
 		listed = append(listed, object{
-			"metadata": object{"id": "res-" + r.Name, "name": r.Name, "created_at": time.Now().UnixMilli()}, "status": status,
-			"spec": object{"users": r.Users, "desired_nodes": nodes, "approved_nodes": nodes, "time_rule": window},
+			"metadata": object{"id": "res-" + r.Name, "name": r.Name, "created_at": time.Now().UnixMilli()},
+			"status":   status,
+			"spec":     object{"users": r.Users, "desired_nodes": nodes, "approved_nodes": nodes, "time_rule": window},
 		})
 	}
 	return listed
@@ -189,9 +207,14 @@ func (s *Server) listShapes(_ *http.Request, query url.Values) (any, *refusal) {
 	for name, size := range g.shapes() {
 		spec := object{"cpu": size.cores, "memory_in_mb": size.cores * 4096, "ephemeral_storage_in_gb": 100}
 		if size.gpus > 0 {
-			spec = object{"is_adaptive": true, "accelerator_type": "NVIDIA-H100-80GB-HBM3", "accelerator_num": size.gpus}
+			spec = object{
+				"is_adaptive":      true,
+				"accelerator_type": "NVIDIA-H100-80GB-HBM3",
+				"accelerator_num":  size.gpus,
+			}
 		}
-		spec["name"], spec["listable_in"] = name, []string{"job", "pod"}
+		spec["name"] = name
+		spec["listable_in"] = []string{"job", "pod"}
 		listed = append(listed, object{"metadata": object{"id": name}, "spec": spec})
 	}
 	return listed, nil

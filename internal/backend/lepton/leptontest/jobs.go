@@ -52,7 +52,8 @@ func (s *Server) Jobs() (jobs []Job) {
 // Create makes a job as someone else would, and returns its ID.
 func (s *Server) Create(request Request) (id string) {
 	s.locked(func() {
-		if j, refused := s.add(request); refused != nil {
+		j, refused := s.add(request)
+		if refused != nil {
 			s.t.Errorf("the job is refused: %s", refused.message)
 		} else {
 			id = j.id
@@ -63,7 +64,8 @@ func (s *Server) Create(request Request) (id string) {
 
 func (s *Server) with(id string, do func(*job)) {
 	s.locked(func() {
-		if j := s.job(id, "alive_and_archive"); j != nil {
+		j := s.job(id, "alive_and_archive")
+		if j != nil {
 			do(j)
 		} else {
 			s.t.Errorf("there is no job %s", id)
@@ -91,7 +93,8 @@ func (s *Server) Preempt(id string, counted bool) {
 func (s *Server) PassTime(length time.Duration) {
 	s.locked(func() {
 		for _, j := range s.jobs {
-			if !j.ended.IsZero() && j.state != "Deleted" && length >= time.Duration(*cmp.Or(j.Spec.TTL, new(600)))*time.Second {
+			if !j.ended.IsZero() && j.state != "Deleted" &&
+				length >= time.Duration(*cmp.Or(j.Spec.TTL, new(600)))*time.Second {
 				j.state = "Archived"
 			}
 		}
@@ -113,7 +116,8 @@ func (s *Server) job(id, mode string) *job {
 
 func (s *Server) ofJob(handle func(*job, *http.Request) (any, *refusal)) handler {
 	return func(r *http.Request, query url.Values) (any, *refusal) {
-		if j := s.job(r.PathValue("id"), query.Get("job_query_mode")); j != nil {
+		j := s.job(r.PathValue("id"), query.Get("job_query_mode"))
+		if j != nil {
 			return handle(j, r)
 		}
 		return nil, refuse(http.StatusNotFound, "no such job")
@@ -127,7 +131,14 @@ func (s *Server) add(request Request) (*job, *refusal) {
 	if refused != nil {
 		return nil, refused
 	}
-	j := &job{Request: request, id: request.Metadata.ID + suffix(), state: "Queueing", group: g, size: g.shapes()[request.Spec.Shape], created: time.Now()}
+	j := &job{
+		Request: request,
+		id:      request.Metadata.ID + suffix(),
+		state:   "Queueing",
+		group:   g,
+		size:    g.shapes()[request.Spec.Shape],
+		created: time.Now(),
+	}
 	s.jobs = append(s.jobs, j)
 	return j, nil
 }
@@ -146,7 +157,9 @@ func (s *Server) createJob(r *http.Request, _ url.Values) (any, *refusal) {
 
 func (s *Server) show(j *job) object {
 	status := object{"state": cmp.Or(s.habits.State, j.state), "creation_time": j.created.Unix()}
-	for key, count := range map[string]int{"active": len(j.live), "ready": len(j.live), "failed": j.failed, "succeeded": j.succeeded} {
+	for key, count := range map[string]int{
+		"active": len(j.live), "ready": len(j.live), "failed": j.failed, "succeeded": j.succeeded,
+	} {
 		if count > 0 && j.state != "Starting" {
 			status[key] = count
 		}
@@ -155,8 +168,13 @@ func (s *Server) show(j *job) object {
 		status["completion_time"] = j.ended.Unix()
 	}
 	return object{
-		"metadata": object{"id": j.id, "name": j.Metadata.ID, "created_at": j.created.UnixMilli(), "created_by": User}, "status": status,
-		"spec": object{"resource_shape": j.Spec.Shape, "completions": j.Spec.Completions, "stopped": j.Spec.Stopped},
+		"metadata": object{"id": j.id, "name": j.Metadata.ID, "created_at": j.created.UnixMilli(), "created_by": User},
+		"status":   status,
+		"spec": object{
+			"resource_shape": j.Spec.Shape,
+			"completions":    j.Spec.Completions,
+			"stopped":        j.Spec.Stopped,
+		},
 	}
 }
 
@@ -167,7 +185,8 @@ func (s *Server) listJobs(_ *http.Request, query url.Values) (any, *refusal) {
 		return nil, invalid("page must be 1 or more, and page_size 1 to 500")
 	}
 	size = min(size, cmp.Or(s.habits.PageSize, size))
-	mode, part := query.Get("job_query_mode"), query.Get("q")
+	mode := query.Get("job_query_mode")
+	part := query.Get("q")
 	found := slices.DeleteFunc(slices.Clone(s.jobs), func(j *job) bool {
 		return !j.isAmong(mode) || !strings.Contains(j.Metadata.ID, part) || time.Since(j.created) < s.habits.ListLag
 	})
@@ -183,7 +202,8 @@ func (s *Server) listJobs(_ *http.Request, query url.Values) (any, *refusal) {
 
 func (s *Server) patchJob(j *job, r *http.Request) (any, *refusal) {
 	var patch struct{ Spec struct{ Stopped bool } }
-	if refused := decode(r, &patch); refused != nil {
+	refused := decode(r, &patch)
+	if refused != nil {
 		return nil, refused
 	} else if !patch.Spec.Stopped || !j.ended.IsZero() || (s.habits.Unstoppable && j.state == "Queueing") {
 		return nil, invalid("a job that is %s cannot be changed so", j.state)
@@ -196,7 +216,9 @@ func (j *job) listReplicas(*http.Request) (any, *refusal) {
 	listed := []object{}
 	for _, r := range slices.Backward(j.replicas) {
 		listed = append(listed, object{
-			"id": r.id, "metadata": object{"id": r.id, "created_at": r.created.UnixMilli()}, "status": object{"node": object{"id": r.node.id, "name": r.node.id}},
+			"id":       r.id,
+			"metadata": object{"id": r.id, "created_at": r.created.UnixMilli()},
+			"status":   object{"node": object{"id": r.node.id, "name": r.node.id}},
 		})
 	}
 	return listed, nil

@@ -3,6 +3,7 @@
 package leptontest
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -40,8 +41,11 @@ func (s *Server) schedule() {
 func (j *job) choices() []*node {
 	var own, open, others []*node
 	for _, n := range j.group.nodes {
-		at := slices.IndexFunc(j.group.Reservations, func(r Reservation) bool { return r.holds() && slices.Contains(r.Nodes, n.id) })
-		switch asked := j.Spec.Reservation; {
+		at := slices.IndexFunc(j.group.Reservations, func(r Reservation) bool {
+			return r.holds() && slices.Contains(r.Nodes, n.id)
+		})
+		asked := j.Spec.Reservation
+		switch {
 		case n.unhealthy:
 		case at < 0:
 			open = append(open, n)
@@ -58,30 +62,39 @@ func (j *job) choices() []*node {
 func (s *Server) start(j *job) {
 	var nodes []*node
 	for _, n := range j.choices() {
-		for after := n.others.plus(n.used, 1).plus(j.size, 1); after.gpus <= j.group.GPUs && after.cores <= nodeCores && len(nodes) < j.Spec.Completions; after = after.plus(j.size, 1) {
+		after := n.others.plus(n.used, 1).plus(j.size, 1)
+		for after.gpus <= j.group.GPUs && after.cores <= nodeCores && len(nodes) < j.Spec.Completions {
+			after = after.plus(j.size, 1)
 			nodes = append(nodes, n)
 		}
 	}
 	if len(nodes) < j.Spec.Completions {
 		return
 	}
-	j.state, j.failed, j.succeeded = "Running", 0, 0
+	j.state = "Running"
+	j.failed = 0
+	j.succeeded = 0
 	if j.Spec.Container.Image == ImageMissing {
-		j.state, j.warning = "Starting", "ErrImagePull"
+		j.state = "Starting"
+		j.warning = "ErrImagePull"
 	}
 	for index, n := range nodes {
 		r := &replica{id: fmt.Sprintf("%s-%d%s", j.id, index, suffix()), node: n, created: time.Now()}
 		if j.state == "Running" && j.Spec.Container.Image != ImageIdle {
 			r.Replica = pollingtest.Start(s.t, s.containerOf(j, index))
 		}
-		n.used, j.replicas, j.live = n.used.plus(j.size, 1), append(j.replicas, r), append(j.live, r)
+		n.used = n.used.plus(j.size, 1)
+		j.replicas = append(j.replicas, r)
+		j.live = append(j.live, r)
 	}
 }
 
 func (s *Server) containerOf(j *job, index int) pollingtest.Container {
 	c := pollingtest.Container{Command: j.Spec.Container.Command, Literal: []string{
-		fmt.Sprint("LEPTON_JOB_WORKER_INDEX=", index), fmt.Sprint("LEPTON_JOB_TOTAL_WORKERS=", j.Spec.Completions), "LEPTON_JOB_NAME=" + j.id,
-		fmt.Sprint("LEPTON_JOB_FAILURE_COUNT=", j.failures), fmt.Sprint("LEPTON_RESOURCE_ACCELERATOR_NUM=", j.size.gpus),
+		fmt.Sprint("LEPTON_JOB_WORKER_INDEX=", index), fmt.Sprint("LEPTON_JOB_TOTAL_WORKERS=", j.Spec.Completions),
+		"LEPTON_JOB_NAME=" + j.id,
+		fmt.Sprint("LEPTON_JOB_FAILURE_COUNT=", j.failures),
+		fmt.Sprint("LEPTON_RESOURCE_ACCELERATOR_NUM=", j.size.gpus),
 	}}
 	if j.Spec.Connected {
 		c.Literal = append(c.Literal, "LEPTON_JOB_WORKER_PREFIX=worker", "LEPTON_SUBDOMAIN="+j.id+"-job-svc")
@@ -116,19 +129,28 @@ func (j *job) end(outcome string) {
 		}
 	}
 	if j.outcome != "Deleted" {
-		j.outcome, j.state = outcome, map[string]string{"Stopped": "Stopping", "Deleted": "Deleting", "Failed": "Terminating", "Queueing": "Terminating"}[outcome]
+		j.outcome = outcome
+		j.state = map[string]string{
+			"Stopped":  "Stopping",
+			"Deleted":  "Deleting",
+			"Failed":   "Terminating",
+			"Queueing": "Terminating",
+		}[outcome]
 	}
 }
 
 func (j *job) reap() {
 	j.live = slices.DeleteFunc(j.live, func(r *replica) bool {
-		code, gone := 143, j.outcome != ""
+		code := 143
+		gone := j.outcome != ""
 		if r.Replica != nil {
 			code, gone = r.Exit()
 		}
 		if !gone {
 			return false
-		} else if r.node.used = r.node.used.plus(j.size, -1); code == 0 {
+		}
+		r.node.used = r.node.used.plus(j.size, -1)
+		if code == 0 {
 			j.succeeded++
 		} else {
 			j.failed++
@@ -146,9 +168,9 @@ func (j *job) reap() {
 	}
 	if len(j.live) > 0 {
 		return
-	} else if j.state, j.outcome = j.outcome, ""; j.state == "" {
-		j.state = "Completed"
 	}
+	j.state = cmp.Or(j.outcome, "Completed")
+	j.outcome = ""
 	if j.state != "Queueing" {
 		j.ended = time.Now()
 	}

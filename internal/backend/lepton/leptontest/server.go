@@ -1,8 +1,8 @@
 //go:build unix
 
 // Package leptontest stands in for one workspace of DGX Cloud Lepton. It is written from what
-// Lepton's own clients send and accept, refuses all else, and runs commands as processes of this
-// machine. It has no images and mounts nothing.
+// Lepton's own clients send and accept, refuses all else, and runs commands as processes of the
+// test's host. It has no images and mounts nothing.
 //
 //	lepton := leptontest.Start(t, leptontest.Group{Name: "h100", Nodes: 2, GPUs: 8})
 //	home.Settings("backends:\n  - " + lepton.Entry("lepton"))
@@ -59,7 +59,7 @@ type Habits struct {
 	// Stuck starts no job, and Unstoppable refuses to stop one that waits.
 	Stuck, Unstoppable bool
 	// CoarseTimes gives lines of output their time to the ms, so that many have the same. However fast
-	// this machine is, at most 4,000 do, since the API has no way to ask for more of one time than a page holds.
+	// the host is, at most 4,000 do, since the API has no way to ask for more of one time than a page holds.
 	CoarseTimes bool
 }
 
@@ -84,7 +84,10 @@ func Start(t testing.TB, groups ...Group) *Server {
 		s.groups = append(s.groups, newGroup(g))
 	}
 	routes := s.routes()
-	server := httptest.NewServer(http.StripPrefix(basePath, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.serve(routes, w, r) })))
+	server := httptest.NewServer(http.StripPrefix(basePath,
+		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			s.serve(routes, w, r)
+		})))
 	s.URL = server.URL + basePath
 	var scheduler sync.WaitGroup
 	scheduler.Go(func() {
@@ -102,7 +105,8 @@ func Start(t testing.TB, groups ...Group) *Server {
 
 // Entry returns a backend for the list in a settings file, with a short poll and any further "key: value".
 func (s *Server) Entry(name string, more ...string) string {
-	return fmt.Sprintf("{name: %s, kind: lepton, endpoint: %q, token_file: %q, %s}", name, s.URL, s.TokenFile, strings.Join(slices.Concat(more, []string{"poll: 200ms"}), ", "))
+	return fmt.Sprintf("{name: %s, kind: lepton, endpoint: %q, token_file: %q, %s}",
+		name, s.URL, s.TokenFile, strings.Join(slices.Concat(more, []string{"poll: 200ms"}), ", "))
 }
 
 func (s *Server) locked(do func()) {
@@ -154,7 +158,8 @@ func (s *Server) Remains() (names []string) {
 func (s *Server) serve(routes http.Handler, w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body) // what is missing then fails to decode
 	r.Body = io.NopCloser(bytes.NewReader(body))
-	reply, dropped := httptest.NewRecorder(), false
+	reply := httptest.NewRecorder()
+	dropped := false
 	s.locked(func() {
 		fault := s.faultFor(r.Method + " " + r.URL.Path + "?" + r.URL.RawQuery)
 		switch {
@@ -165,7 +170,8 @@ func (s *Server) serve(routes http.Handler, w http.ResponseWriter, r *http.Reque
 			routes.ServeHTTP(reply, r)
 		default:
 			w.Header().Set("Retry-After", fault.RetryAfter)
-			reply.Code, reply.Body = fault.Status, bytes.NewBufferString(fault.Body)
+			reply.Code = fault.Status
+			reply.Body = bytes.NewBufferString(fault.Body)
 		}
 	})
 	data := reply.Body.Bytes()
@@ -238,7 +244,9 @@ func (s *Server) routes() http.Handler {
 					return
 				}
 			}
-			if !slices.Contains([]string{"", "alive_only", "archive_only", "alive_and_archive"}, query.Get("job_query_mode")) {
+			if !slices.Contains([]string{
+				"", "alive_only", "archive_only", "alive_and_archive",
+			}, query.Get("job_query_mode")) {
 				respond(w, nil, invalid("unknown job_query_mode"))
 				return
 			}
@@ -246,16 +254,23 @@ func (s *Server) routes() http.Handler {
 			respond(w, reply, refused)
 		})
 	}
-	route("GET /workspace", "", func(*http.Request, url.Values) (any, *refusal) { return object{"workspace_name": "test"}, nil })
+	route("GET /workspace", "", func(*http.Request, url.Values) (any, *refusal) {
+		return object{"workspace_name": "test"}, nil
+	})
 	route("GET /dedicated-node-groups", "", s.listGroups)
 	route("GET /dedicated-node-groups/{id}/nodes", "", s.ofGroup(s.listNodes))
 	route("GET /dedicated-node-groups/{id}/reservations", "", s.ofGroup((*group).listReservations))
 	route("GET /shapes", "node_groups purpose", s.listShapes)
 	route("POST /jobs", "", s.createJob)
 	route("GET /jobs", "job_query_mode q page page_size", s.listJobs)
-	route("GET /jobs/{id}", "job_query_mode", s.ofJob(func(j *job, _ *http.Request) (any, *refusal) { return s.show(j), nil }))
+	route("GET /jobs/{id}", "job_query_mode", s.ofJob(func(j *job, _ *http.Request) (any, *refusal) {
+		return s.show(j), nil
+	}))
 	route("PATCH /jobs/{id}", "", s.ofJob(s.patchJob))
-	route("DELETE /jobs/{id}", "job_query_mode", s.ofJob(func(j *job, _ *http.Request) (any, *refusal) { j.end("Deleted"); return object{}, nil }))
+	route("DELETE /jobs/{id}", "job_query_mode", s.ofJob(func(j *job, _ *http.Request) (any, *refusal) {
+		j.end("Deleted")
+		return object{}, nil
+	}))
 	route("GET /jobs/{id}/replicas", "job_query_mode", s.ofJob((*job).listReplicas))
 	route("GET /jobs/{id}/events", "", s.ofJob((*job).listEvents))
 	route("GET /logs", "job replica start end limit direction timestamps job_query_mode", s.readLogs)
@@ -278,14 +293,16 @@ func (s *Server) listSecrets(*http.Request, url.Values) (any, *refusal) {
 
 func (s *Server) createSecrets(r *http.Request, _ url.Values) (any, *refusal) {
 	var items []struct{ Name, Value, Visibility string }
-	if refused := decode(r, &items); refused != nil {
+	refused := decode(r, &items)
+	if refused != nil {
 		return nil, refused
 	}
 	for _, item := range items {
 		if item.Visibility == "private" {
 			item.Name += ".user-a"
 		}
-		if _, exists := s.secrets[item.Name]; exists || !variableName.MatchString(item.Name) || strings.HasPrefix(strings.ToUpper(item.Name), "LEPTON_") {
+		if _, exists := s.secrets[item.Name]; exists || !variableName.MatchString(item.Name) ||
+			strings.HasPrefix(strings.ToUpper(item.Name), "LEPTON_") {
 			return nil, invalid("the secret %s=%s exists, or its name is not valid", item.Name, item.Value)
 		}
 		s.secrets[item.Name] = item.Value

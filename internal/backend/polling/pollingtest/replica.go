@@ -87,7 +87,8 @@ func (c Container) prepare(folder string) *exec.Cmd {
 		words = append(words, Expand(word, env))
 	}
 	command := exec.Command(words[0], words[1:]...)
-	command.Dir, command.SysProcAttr = folder, &syscall.SysProcAttr{Setsid: true}
+	command.Dir = folder
+	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	for name, value := range env {
 		command.Env = append(command.Env, name+"="+value)
 	}
@@ -152,7 +153,8 @@ func (r *Replica) add(text string, stderr bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	at := time.Now().Round(0)
-	if n := len(r.lines); n > 0 && !at.After(r.lines[n-1].At) {
+	n := len(r.lines)
+	if n > 0 && !at.After(r.lines[n-1].At) {
 		at = r.lines[n-1].At.Add(time.Nanosecond)
 	}
 	r.lines = append(r.lines, Line{text, stderr, at})

@@ -24,7 +24,10 @@ func (s *Server) KeyFile() string {
 	}
 	data, _ := json.Marshal(map[string]string{ // text always encodes
 		"type": "service_account", "client_email": "berth@" + Project + ".iam.example", "token_uri": s.URL + "/token",
-		"private_key": string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})),
+		"private_key": string(pem.EncodeToMemory(&pem.Block{
+			Type:  "RSA PRIVATE KEY",
+			Bytes: x509.MarshalPKCS1PrivateKey(key),
+		})),
 	})
 	path := filepath.Join(s.t.TempDir(), "key.json")
 	if err := os.WriteFile(path, data, 0o600); err != nil {
@@ -48,7 +51,8 @@ func (s *Server) testPermissions(r request) (any, *refusal) {
 	var asked struct {
 		Permissions []string `json:"permissions"`
 	}
-	if refused := decode(r.body, &asked); refused != nil {
+	refused := decode(r.body, &asked)
+	if refused != nil {
 		return nil, refused
 	}
 	asked.Permissions = slices.DeleteFunc(asked.Permissions, func(name string) bool { return s.faults.Denied[name] })

@@ -63,16 +63,21 @@ func (s *Server) create(r request) (any, *refusal) {
 		return nil, invalid("List of found errors:\t%s", strings.Join(faults, "\t"))
 	}
 	for _, pool := range body.JobSpec.WorkerPoolSpecs {
-		if machine := pool.MachineSpec; s.faults.OutOfQuota[machine.MachineType] {
+		machine := pool.MachineSpec
+		if s.faults.OutOfQuota[machine.MachineType] {
 			return nil, &refusal{http.StatusTooManyRequests, "RESOURCE_EXHAUSTED",
-				"The following quota metrics exceed quota limits: aiplatform.googleapis.com/custom_model_training_" + strings.ToLower(machine.AcceleratorType) + "_gpus"}
+				"The following quota metrics exceed quota limits: aiplatform.googleapis.com/custom_model_training_" +
+					strings.ToLower(machine.AcceleratorType) + "_gpus"}
 		}
 	}
 	var raw struct{ JobSpec json.RawMessage }
 	_ = json.Unmarshal(r.body, &raw) // Check has read it
 	j := &job{
-		Job:  Job{ID: fmt.Sprint(4606268999515242000 + len(s.jobs)), Body: body, State: "PENDING"},
-		spec: raw.JobSpec, created: time.Now(), stop: make(chan outcome, 1), replicas: map[string][]*pollingtest.Replica{},
+		Job:      Job{ID: fmt.Sprint(4606268999515242000 + len(s.jobs)), Body: body, State: "PENDING"},
+		spec:     raw.JobSpec,
+		created:  time.Now(),
+		stop:     make(chan outcome, 1),
+		replicas: map[string][]*pollingtest.Replica{},
 	}
 	s.jobs = append(s.jobs, j)
 	s.running.Go(func() { s.run(j) })
@@ -82,14 +87,17 @@ func (s *Server) create(r request) (any, *refusal) {
 func (s *Server) resource(j *job) map[string]any {
 	resource := map[string]any{
 		// Replies have the project's number, whatever the request had.
-		"name": "projects/12345/locations/" + Region + "/customJobs/" + j.ID, "displayName": j.DisplayName, "labels": j.Labels,
-		"jobSpec": j.spec, "state": "JOB_STATE_" + cmp.Or(s.faults.State, j.State), "createTime": j.created.UTC(),
+		"name":        "projects/12345/locations/" + Region + "/customJobs/" + j.ID,
+		"displayName": j.DisplayName,
+		"labels":      j.Labels,
+		"jobSpec":     j.spec, "state": "JOB_STATE_" + cmp.Or(s.faults.State, j.State), "createTime": j.created.UTC(),
 	}
 	if !j.started.IsZero() {
 		resource["startTime"] = j.started.UTC()
 	}
 	if !j.ended.IsZero() {
-		resource["state"], resource["endTime"] = "JOB_STATE_"+j.State, j.ended.UTC()
+		resource["state"] = "JOB_STATE_" + j.State
+		resource["endTime"] = j.ended.UTC()
 		if j.outcome.code != 0 {
 			resource["error"] = map[string]any{"code": j.outcome.code, "message": j.outcome.message}
 		}
@@ -104,11 +112,13 @@ func (s *Server) list(r request) (any, *refusal) {
 			return nil, invalid("Unknown name %q: Cannot bind query parameter.", key)
 		}
 	}
-	if token := query.Get("pageToken"); token != "" {
+	token := query.Get("pageToken")
+	if token != "" {
 		return s.turnPage(token)
 	}
 	const term = `labels\.[-\w]+="[-\w]*"`
-	filter, mask := query.Get("filter"), query.Get("readMask")
+	filter := query.Get("filter")
+	mask := query.Get("readMask")
 	size, err := strconv.Atoi(cmp.Or(query.Get("pageSize"), "100"))
 	if err != nil || size < 1 || !matches(`|`+term+`( AND `+term+`)*`, filter) ||
 		!matches(`,|((name|displayName|labels|jobSpec|state|error|(create|start|end|update)Time),)+`, mask+",") {
@@ -122,7 +132,9 @@ func (s *Server) list(r request) (any, *refusal) {
 		})
 		if !differs && !j.Deleted && !s.faults.Unlisted {
 			resource := s.resource(j)
-			maps.DeleteFunc(resource, func(key string, _ any) bool { return mask != "" && !strings.Contains(mask, key) })
+			maps.DeleteFunc(resource, func(key string, _ any) bool {
+				return mask != "" && !strings.Contains(mask, key)
+			})
 			found = append(found, resource)
 		}
 	}
@@ -130,7 +142,8 @@ func (s *Server) list(r request) (any, *refusal) {
 }
 
 func (s *Server) find(id string) (*job, *refusal) {
-	if i := slices.IndexFunc(s.jobs, func(j *job) bool { return j.ID == id && !j.Deleted }); i >= 0 {
+	i := slices.IndexFunc(s.jobs, func(j *job) bool { return j.ID == id && !j.Deleted })
+	if i >= 0 {
 		return s.jobs[i], nil
 	}
 	return nil, &refusal{http.StatusNotFound, "NOT_FOUND", "The CustomJob does not exist."}
@@ -153,7 +166,11 @@ func (s *Server) cancel(r request) (any, *refusal) {
 	case refused != nil:
 		return nil, refused
 	case !j.ended.IsZero():
-		return nil, &refusal{http.StatusBadRequest, "FAILED_PRECONDITION", "The CustomJob has ended, and cannot be cancelled."}
+		return nil, &refusal{
+			http.StatusBadRequest,
+			"FAILED_PRECONDITION",
+			"The CustomJob has ended, and cannot be cancelled.",
+		}
 	}
 	j.cancel()
 	return struct{}{}, nil
@@ -164,7 +181,11 @@ func (s *Server) delete(r request) (any, *refusal) {
 	if refused != nil {
 		return nil, refused
 	} else if j.ended.IsZero() {
-		return nil, &refusal{http.StatusBadRequest, "FAILED_PRECONDITION", "The CustomJob has not ended, and cannot be deleted."}
+		return nil, &refusal{
+			http.StatusBadRequest,
+			"FAILED_PRECONDITION",
+			"The CustomJob has not ended, and cannot be deleted.",
+		}
 	}
 	j.Deleted = true
 	return map[string]any{"name": "projects/12345/locations/" + Region + "/operations/" + j.ID, "done": true}, nil

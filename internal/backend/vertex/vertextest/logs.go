@@ -31,12 +31,15 @@ func (s *Server) listEntries(r request) (any, *refusal) {
 		Filter, OrderBy, PageToken string
 		PageSize                   int
 	}
-	switch refused := decode(r.body, &query); {
+	refused := decode(r.body, &query)
+	switch {
 	case refused != nil:
 		return nil, refused
-	case !slices.Equal(query.ResourceNames, []string{"projects/" + Project}) || query.OrderBy != "timestamp asc" || query.PageSize < 1 || query.PageSize > 1000:
+	case !slices.Equal(query.ResourceNames, []string{"projects/" + Project}) || query.OrderBy != "timestamp asc" ||
+		query.PageSize < 1 || query.PageSize > 1000:
 		return nil, invalid("The resource names, the order or the page size is invalid.")
-	case len(query.Filter) > 20000 || !matches(`resource\.type="ml_job" AND `+sinceTerm+`( AND \(`+taskTerm+`( OR `+taskTerm+`)*\))?`, query.Filter):
+	case len(query.Filter) > 20000 ||
+		!matches(`resource\.type="ml_job" AND `+sinceTerm+`( AND \(`+taskTerm+`( OR `+taskTerm+`)*\))?`, query.Filter):
 		return nil, invalid("The filter is too long, or cannot be parsed.")
 	case query.PageToken != "":
 		return s.turnPage(query.PageToken)
@@ -44,7 +47,8 @@ func (s *Server) listEntries(r request) (any, *refusal) {
 	var entries []entry
 	overall := regexp.MustCompile(sinceTerm).FindStringSubmatch(query.Filter)[1]
 	for _, term := range regexp.MustCompile(taskTerm).FindAllStringSubmatch(query.Filter, -1) {
-		id, task := term[1], term[2]
+		id := term[1]
+		task := term[2]
 		from, err := time.Parse(time.RFC3339Nano, term[3])
 		floor, floorErr := time.Parse(time.RFC3339Nano, overall)
 		if err != nil || floorErr != nil {
@@ -71,13 +75,18 @@ func (s *Server) listEntries(r request) (any, *refusal) {
 }
 
 func entryOf(id, task string, line pollingtest.Line) entry {
-	e := entry{Timestamp: line.At.UTC(), Severity: "INFO", Resource: map[string]any{"type": "ml_job", "labels": map[string]string{"job_id": id, "task_name": task}}}
+	e := entry{
+		Timestamp: line.At.UTC(),
+		Severity:  "INFO",
+		Resource:  map[string]any{"type": "ml_job", "labels": map[string]string{"job_id": id, "task_name": task}},
+	}
 	if line.Stderr {
 		e.Severity = "ERROR"
 	}
 	if !strings.HasPrefix(line.Text, `{"`) || json.Unmarshal([]byte(line.Text), &e.JSONPayload) != nil {
 		e.JSONPayload = map[string]any{"message": line.Text}
 	}
-	e.JSONPayload["levelname"], e.JSONPayload["attrs"] = e.Severity, map[string]string{"tag": task}
+	e.JSONPayload["levelname"] = e.Severity
+	e.JSONPayload["attrs"] = map[string]string{"tag": task}
 	return e
 }

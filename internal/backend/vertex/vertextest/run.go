@@ -31,7 +31,11 @@ type outcome struct {
 func cancelled() outcome { return outcome{"CANCELLED", 1, "CANCELED"} }
 
 func stockout() outcome {
-	return outcome{"FAILED", 14, "Resources are insufficient in region: " + Region + ". Try a different region or use a different accelerator."}
+	return outcome{
+		"FAILED",
+		14,
+		"Resources are insufficient in region: " + Region + ". Try a different region or use a different accelerator.",
+	}
 }
 
 func (j *job) end(why outcome) {
@@ -83,10 +87,13 @@ func (s *Server) run(j *job) {
 	defer func() { _ = os.RemoveAll(folder) }()
 	var watchers sync.WaitGroup
 	s.mu.Lock()
-	if slices.ContainsFunc(j.JobSpec.WorkerPoolSpecs, func(pool Pool) bool { return s.faults.OutOfStock[pool.MachineSpec.MachineType] }) {
+	if slices.ContainsFunc(j.JobSpec.WorkerPoolSpecs, func(pool Pool) bool {
+		return s.faults.OutOfStock[pool.MachineSpec.MachineType]
+	}) {
 		j.end(stockout())
 	} else if len(j.stop) == 0 {
-		j.State, j.started = "RUNNING", time.Now()
+		j.State = "RUNNING"
+		j.started = time.Now()
 		for task, container := range j.containers(folder) {
 			if !s.faults.Idle {
 				first := s.startReplica(j, task, container)
@@ -97,7 +104,8 @@ func (s *Server) run(j *job) {
 	s.mu.Unlock()
 
 	timeout, _ := time.ParseDuration(cmp.Or(j.JobSpec.Scheduling.Timeout, "604800s")) // Check has read it
-	why, signal := cancelled(), (*pollingtest.Replica).Terminate
+	why := cancelled()
+	signal := (*pollingtest.Replica).Terminate
 	select {
 	case why = <-j.stop:
 	case <-time.After(timeout):
@@ -109,7 +117,8 @@ func (s *Server) run(j *job) {
 	watchers.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	j.State, j.ended = why.state, time.Now()
+	j.State = why.state
+	j.ended = time.Now()
 }
 
 func (s *Server) signalAll(j *job, why outcome, signal func(*pollingtest.Replica)) {
@@ -146,13 +155,19 @@ func (s *Server) watch(j *job, task string, container pollingtest.Container, rep
 	case <-again.Done():
 	case <-time.After(time.Second):
 	}
-	j.end(outcome{"FAILED", 3, fmt.Sprintf("The replica %s exited with a non-zero status of %d. To find out more about why your job exited please check the logs.", task, code)})
+	j.end(outcome{
+		"FAILED",
+		3,
+		fmt.Sprintf("The replica %s exited with a non-zero status of %d. To find out more about why your job exited "+
+			"please check the logs.", task, code),
+	})
 	<-again.Done()
 }
 
 // containers gives each task a host of its own on loopback, and a folder that outlasts a restart as /dev/shm does.
 func (j *job) containers(folder string) map[string]pollingtest.Container {
-	cluster, containers := map[string][]string{}, map[string]pollingtest.Container{}
+	cluster := map[string][]string{}
+	containers := map[string]pollingtest.Container{}
 	for i, pool := range j.JobSpec.WorkerPoolSpecs {
 		for index := range pool.Replicas() {
 			name := fmt.Sprint("workerpool", i)
@@ -164,7 +179,10 @@ func (j *job) containers(folder string) map[string]pollingtest.Container {
 			name := fmt.Sprint("workerpool", i)
 			task := fmt.Sprint(name, "-", index)
 			clusterSpec, _ := json.Marshal(map[string]any{ // it always encodes
-				"cluster": cluster, "environment": "cloud", "task": map[string]any{"type": name, "index": index}, "job": string(j.spec),
+				"cluster":     cluster,
+				"environment": "cloud",
+				"task":        map[string]any{"type": name, "index": index},
+				"job":         string(j.spec),
 			})
 			memory := filepath.Join(folder, task)
 			_ = os.Mkdir(memory, 0o700) // without it a restart shows

@@ -2,7 +2,7 @@
 
 // Package vertextest is a strict stand-in for Vertex AI's custom jobs, and for what berth uses of
 // Cloud Logging, Resource Manager and OAuth. It is written from Google's documentation, shares no
-// table with the backend, and runs each replica's command as a process of this machine.
+// table with the backend, and runs each replica's command as a process of the test's host.
 package vertextest
 
 import (
@@ -86,8 +86,18 @@ type Server struct {
 // Start starts a stand-in on loopback for the rest of the test.
 func Start(t testing.TB) *Server {
 	s := &Server{
-		t: t, TokenFile: filepath.Join(t.TempDir(), "token"), requests: map[Call]int{}, tokens: map[string]bool{}, pages: map[string]func() any{},
-		faults: Faults{Next: map[Call][]int{}, Empty: map[Call]bool{}, Denied: map[string]bool{}, OutOfStock: map[string]bool{}, OutOfQuota: map[string]bool{}},
+		t:         t,
+		TokenFile: filepath.Join(t.TempDir(), "token"),
+		requests:  map[Call]int{},
+		tokens:    map[string]bool{},
+		pages:     map[string]func() any{},
+		faults: Faults{
+			Next:       map[Call][]int{},
+			Empty:      map[Call]bool{},
+			Denied:     map[string]bool{},
+			OutOfStock: map[string]bool{},
+			OutOfQuota: map[string]bool{},
+		},
 	}
 	const jobs = "/v1/projects/" + Project + "/locations/" + Region + "/customJobs"
 	mux := http.NewServeMux()
@@ -115,8 +125,10 @@ func (s *Server) Settings(name string, keys ...string) string {
 	if !slices.ContainsFunc(keys, func(key string) bool { return strings.HasPrefix(key, "credentials_file:") }) {
 		keys = append(keys, fmt.Sprintf("token_file: %q", s.TokenFile))
 	}
-	return fmt.Sprintf("{name: %s, kind: vertex, project: %s, region: %s, endpoint: %[4]q, logging_endpoint: %[4]q, permissions_endpoint: %[4]q, "+
-		"poll: 100ms, listing_lag: 400ms, requests_per_minute: {create: 60000, manage: 60000, logs: 60000}, %s}", name, Project, Region, s.URL, strings.Join(keys, ", "))
+	return fmt.Sprintf("{name: %s, kind: vertex, project: %s, region: %s, endpoint: %[4]q, logging_endpoint: %[4]q, "+
+		"permissions_endpoint: %[4]q, "+
+		"poll: 100ms, listing_lag: 400ms, requests_per_minute: {create: 60000, manage: 60000, logs: 60000}, %s}",
+		name, Project, Region, s.URL, strings.Join(keys, ", "))
 }
 
 // Inject changes the faults.
@@ -190,7 +202,9 @@ func (s *Server) handle(call Call, answer func(request) (any, *refusal)) http.Ha
 			reply, refused = answer(request{r, body})
 		}
 		made := call == Create && refused == nil
-		lost, hold, empty := made && s.faults.LoseCreates > 0, s.faults.HoldCreates, s.faults.Empty[call]
+		lost := made && s.faults.LoseCreates > 0
+		hold := s.faults.HoldCreates
+		empty := s.faults.Empty[call]
 		if lost {
 			s.faults.LoseCreates--
 		}
@@ -224,20 +238,29 @@ func (s *Server) admit(call Call, r *http.Request) *refusal {
 	case len(next) > 0:
 		s.faults.Next[call] = next[1:]
 		if next[0] == http.StatusTooManyRequests {
-			return &refusal{next[0], "RESOURCE_EXHAUSTED", "Quota exceeded for quota metric 'Requests' and limit 'Requests per minute per region'."}
+			return &refusal{
+				next[0],
+				"RESOURCE_EXHAUSTED",
+				"Quota exceeded for quota metric 'Requests' and limit 'Requests per minute per region'.",
+			}
 		}
 		return &refusal{next[0], "", http.StatusText(next[0])}
 	case call != Token && (!bearer || !s.tokens[token]):
 		return &refusal{http.StatusUnauthorized, "UNAUTHENTICATED", "Request had invalid authentication credentials."}
 	case s.faults.Denied[permissionFor(call)]:
-		return &refusal{http.StatusForbidden, "PERMISSION_DENIED", fmt.Sprintf("Permission '%s' denied.", permissionFor(call))}
+		return &refusal{
+			http.StatusForbidden,
+			"PERMISSION_DENIED",
+			fmt.Sprintf("Permission '%s' denied.", permissionFor(call)),
+		}
 	}
 	return nil
 }
 
 // paged returns the first page of a list, and keeps the others for their tokens.
 func paged[T any](s *Server, key string, items []T, size int, empty bool) any {
-	page, count := map[string]any{}, min(len(items), size, cmp.Or(s.faults.PageSize, size))
+	page := map[string]any{}
+	count := min(len(items), size, cmp.Or(s.faults.PageSize, size))
 	if empty {
 		count = 0
 	}
@@ -246,7 +269,8 @@ func paged[T any](s *Server, key string, items []T, size int, empty bool) any {
 	}
 	if count < len(items) {
 		token := fmt.Sprintf("page/%d+%d=", s.requests[List], s.requests[Logs])
-		page["nextPageToken"], s.pages[token] = token, func() any { return paged(s, key, items[count:], size, !empty && s.faults.PageSize > 0) }
+		page["nextPageToken"] = token
+		s.pages[token] = func() any { return paged(s, key, items[count:], size, !empty && s.faults.PageSize > 0) }
 	}
 	return page
 }

@@ -8,13 +8,13 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// A backend that hands out whole GPUs picks the devices itself. It knows how many of a sort
-// are busy or faulty, but not which, so those marks belong on devices that berth has not booked.
+// A backend that hands out whole GPUs picks the devices itself. It knows how many of a model are busy or
+// faulty, but not which. So berth puts those marks on devices that it has not booked.
 
-// aroundBookings moves the marks among devices of the same name: to those that bear one
-// already, then to free ones, and only then to booked ones.
-func aroundBookings(gpus []events.GPU, known *state.Site) []events.GPU {
-	aversion := func(at int) (rank int) {
+// moveMarksOffBookings moves the busy and faulty marks among devices of the same name. It prefers unbooked
+// devices, and among those the ones that are marked already.
+func moveMarksOffBookings(gpus []events.GPU, known *state.Site) []events.GPU {
+	cost := func(at int) (rank int) {
 		i := known.IndexOf(gpus[at].ID)
 		if i >= 0 && known.Use.Milli[i] > 0 {
 			rank += 2
@@ -32,14 +32,16 @@ func aroundBookings(gpus []events.GPU, known *state.Site) []events.GPU {
 	for _, positions := range alike {
 		var marks []events.GPU
 		for _, at := range positions {
-			moved[at].Busy, moved[at].Fault = false, ""
+			moved[at].Busy = false
+			moved[at].Fault = ""
 			if marked(gpus[at]) {
 				marks = append(marks, gpus[at])
 			}
 		}
-		slices.SortStableFunc(positions, func(a, b int) int { return cmp.Compare(aversion(a), aversion(b)) })
+		slices.SortStableFunc(positions, func(a, b int) int { return cmp.Compare(cost(a), cost(b)) })
 		for i, mark := range marks {
-			moved[positions[i]].Busy, moved[positions[i]].Fault = mark.Busy, mark.Fault
+			moved[positions[i]].Busy = mark.Busy
+			moved[positions[i]].Fault = mark.Fault
 		}
 	}
 	return moved
@@ -47,8 +49,8 @@ func aroundBookings(gpus []events.GPU, known *state.Site) []events.GPU {
 
 func marked(gpu events.GPU) bool { return gpu.Busy || gpu.Fault != "" }
 
-// Realign moves marks off booked devices, where a placement has raced with a report or another
-// device has come free since.
+// Realign moves marks off booked devices. That is needed when a placement has raced with a report, or another
+// device has become free.
 func Realign(st *state.State, backend string) (facts []events.Event) {
 	for _, site := range st.Sites() {
 		if site.Backend != backend || !site.WholeGPUs || site.IsOffer || site.Health != events.Ready {
@@ -57,7 +59,7 @@ func Realign(st *state.State, backend string) (facts []events.Event) {
 		node := site.Node
 		for i, gpu := range site.GPUs {
 			if marked(gpu) && site.Use.Milli[i] > 0 {
-				node.GPUs = aroundBookings(site.GPUs, site)
+				node.GPUs = moveMarksOffBookings(site.GPUs, site)
 				break
 			}
 		}

@@ -1,5 +1,3 @@
-// Package polling is what the clouds' backends share. A cloud runs a whole attempt as one job of
-// its own, cannot be asked to create that only once, and has to be polled.
 package polling
 
 import (
@@ -27,7 +25,7 @@ type API interface {
 	// Remove takes an ended job, and whatever was made for it, off the list.
 	Remove(ctx context.Context, job Job) error
 	// Read stores what tasks have printed, as much as the rates allow, those that have ended first.
-	Read(ctx context.Context, transcripts []*Transcript) error
+	Read(ctx context.Context, taskLogs []*TaskLog) error
 }
 
 // ErrGone says that a job does not exist.
@@ -51,7 +49,7 @@ type Job struct {
 	Phase   Phase
 	// Stopping says that the cloud has been asked to end it, by whomever.
 	Stopping bool
-	// Detail is the cloud's word on why it waits, or why it has not succeeded. It must not flap.
+	// Detail is the cloud's reason why the job waits or has not succeeded. It must not change back and forth.
 	Detail string
 	// StartedAt is zero if it never ran.
 	StartedAt, EndedAt time.Time
@@ -60,8 +58,9 @@ type Job struct {
 	ExitCode *int
 }
 
-// Refusal is a cloud's definite no. The code says whose fault it is: CodeOutOfStock or
-// CodeOutOfQuota, CodeStartFailed for the job's, CodeLaunchFailed for berth's or the settings'.
+// Refusal is a cloud's definite refusal of a job. The code says whose fault it is: CodeOutOfStock or
+// CodeOutOfQuota for the cloud's, CodeStartFailed for the job's, and CodeLaunchFailed for berth's or the
+// settings'.
 type Refusal struct {
 	Code    events.Code
 	Message string

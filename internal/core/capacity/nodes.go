@@ -1,5 +1,3 @@
-// Package capacity is the probe's core. It turns what backends report into facts about
-// capacity, and silence into facts about health.
 package capacity
 
 import (
@@ -7,7 +5,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"time"
 
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
@@ -31,13 +28,13 @@ func Report(st *state.State, agent string, nodes []events.Node) (facts []events.
 	return Amend(st, agent, Change{Nodes: nodes, Whole: true})
 }
 
-// Amend is Report for a change, and looks only at the nodes that it names unless it is whole.
+// Amend is Report for a Change. Unless that is whole, it looks only at the nodes that it names.
 func Amend(st *state.State, agent string, change Change) (facts []events.Event, complaints []string) {
 	offered := map[string]bool{}
 	for _, node := range change.Nodes {
 		node.Agent = agent
 		known := st.Node(node.Name)
-		complaint := objection(node, known, offered)
+		complaint := whyRefused(node, known, offered)
 		offered[node.Name] = true
 		if complaint != "" {
 			complaints = append(complaints, complaint)
@@ -45,13 +42,14 @@ func Amend(st *state.State, agent string, change Change) (facts []events.Event, 
 		}
 		node.Machine = Describe(node.Machine)
 		if node.WholeGPUs && known != nil {
-			node.GPUs = aroundBookings(node.GPUs, known)
+			node.GPUs = moveMarksOffBookings(node.GPUs, known)
 		}
-		node.GPUErrors = standingErrors(node, known)
-		outdated := known == nil || (known.Removed && !known.Retired) || known.Health != events.Ready || known.FormerLost > 0
+		node.GPUErrors = currentErrors(node, known)
+		outdated := known == nil || (known.Removed && !known.Retired) || known.Health != events.Ready ||
+			known.FormerLost > 0
 		if outdated || differs(known.Node, node) {
 			facts = append(facts, fleetFact(node.Name, &events.NodeReported{Node: node}))
-			facts = append(facts, quarantines(node, known)...)
+			facts = append(facts, quarantineFacts(node, known)...)
 		}
 	}
 	remove := func(site *state.Site) {
@@ -71,7 +69,8 @@ func Amend(st *state.State, agent string, change Change) (facts []events.Event, 
 	return facts, complaints
 }
 
-func objection(node events.Node, known *state.Site, offered map[string]bool) string {
+// whyRefused says why a reported node cannot be accepted, or returns "".
+func whyRefused(node events.Node, known *state.Site, offered map[string]bool) string {
 	ids := map[string]bool{}
 	for _, gpu := range node.GPUs {
 		ids[gpu.ID] = true
@@ -82,19 +81,22 @@ func objection(node events.Node, known *state.Site, offered map[string]bool) str
 	case offered[node.Name]:
 		return fmt.Sprintf("the node %s is offered twice; give each node a name of its own", node.Name)
 	case len(ids) < len(node.GPUs) || ids[""]:
-		return fmt.Sprintf("the GPUs of %s do not each have an ID of their own; check them with nvidia-smi -L", node.Name)
+		return fmt.Sprintf("the GPUs of %s do not each have an ID of their own; check them with nvidia-smi -L",
+			node.Name)
 	case known == nil || known.Agent == node.Agent:
 		return ""
 	case known.Backend != node.Backend && (known.Use.Tasks > 0 || !known.Removed):
-		return fmt.Sprintf("the backends %s and %s both have a node called %s, and that of %[2]s is left out; give one another name, which for a host is --name", known.Backend, node.Backend, node.Name)
+		return fmt.Sprintf("the backends %s and %s both have a node called %s, and that of %[2]s is left out; "+
+			"give one another name, which for a host is --name", known.Backend, node.Backend, node.Name)
 	case known.Use.Tasks > 0 || (known.Health == events.Ready && !known.Removed):
 		// Only the agent that started a task can say that it is gone.
-		return fmt.Sprintf("another agent offers a node called %s; choose another --name, or stop that agent and wait until its node is unreachable and has no tasks", node.Name)
+		return fmt.Sprintf("another agent offers a node called %s; choose another --name, "+
+			"or stop that agent and wait until its node is unreachable and has no tasks", node.Name)
 	}
 	return ""
 }
 
-// differs overlooks small drifts in free disk, since the log takes changes, not samples.
+// differs ignores small changes in free disk space, which would otherwise fill the log.
 func differs(known, reported events.Node) bool {
 	drift := max(known.DiskBytes-reported.DiskBytes, reported.DiskBytes-known.DiskBytes)
 	if !reported.Simulated && drift < max(int64(events.GB), known.DiskBytes/100) {
@@ -119,29 +121,6 @@ func asLogged(node events.Node) events.Node {
 		node.Labels = nil
 	}
 	return node
-}
-
-// Silence returns the facts for nodes whose agents have been silent too long. The
-// durations must not count time when berth itself could not listen. Only a host is ever lost
-// in this way: a silent API says nothing of the nodes behind it, whose tasks may well run on.
-func Silence(st *state.State, silentFor func(agent string) time.Duration) []events.Event {
-	var facts []events.Event
-	for _, site := range st.Sites() {
-		if site.Agent == "" || site.Health == events.Lost {
-			continue
-		}
-		health := site.Health
-		switch silence := events.Duration(silentFor(site.Agent)); {
-		case silence >= max(st.Policy.Timeouts.Lost, site.FormerLost) && site.BackendKind == events.HostsBackend:
-			health = events.Lost
-		case silence >= st.Policy.Timeouts.Unreachable:
-			health = events.Unreachable
-		}
-		if health != site.Health {
-			facts = append(facts, fleetFact(site.Name, &events.NodeSilent{Name: site.Name, Health: health, Revision: site.Revision}))
-		}
-	}
-	return facts
 }
 
 // StateWith returns the state of a stack that has these nodes and nothing else.

@@ -23,8 +23,8 @@ type Line struct {
 	At time.Time
 }
 
-// Transcript takes one task's output into the output stream, each line once. It is safe for concurrent use.
-type Transcript struct {
+// TaskLog copies one task's output into the output stream, each line once. It is safe for concurrent use.
+type TaskLog struct {
 	// JobID is the cloud's job. Attempt is as it was when that was first seen running.
 	JobID   string
 	Attempt *backend.Attempt
@@ -34,13 +34,13 @@ type Transcript struct {
 	Context context.Context
 
 	output *output.Stream
-	news   func()
+	notify func()
 
 	storing sync.Mutex
 	cursor  *output.Cursor // nil until it has been read from the stream
 
 	mu       sync.Mutex
-	end      *ending
+	end      *exitLine
 	grewAt   time.Time // when output was last stored
 	endedAt  time.Time // when berth learnt that the job has ended
 	readAsOf time.Time
@@ -48,22 +48,22 @@ type Transcript struct {
 	bytes    int64 // that the task has printed, as far as they are stored
 }
 
-// ending is what a task's last line says.
-type ending struct {
+// exitLine is what the entry script's last line says about a task.
+type exitLine struct {
 	how  string // exited, stopped or timeout
 	code int
 	at   time.Time
 }
 
 // Ended reports whether the job has ended, so that its devices are free once this has been read.
-func (t *Transcript) Ended() bool {
+func (t *TaskLog) Ended() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return !t.endedAt.IsZero()
 }
 
 // From returns the position from which lines are wanted, that one included. It is 0 at first.
-func (t *Transcript) From(ctx context.Context) (int64, error) {
+func (t *TaskLog) From(ctx context.Context) (int64, error) {
 	t.storing.Lock()
 	defer t.storing.Unlock()
 	if err := t.load(ctx); err != nil {
@@ -72,11 +72,11 @@ func (t *Transcript) From(ctx context.Context) (int64, error) {
 	return t.cursor.File, nil
 }
 
-func (t *Transcript) id() output.TaskID {
+func (t *TaskLog) id() output.TaskID {
 	return output.TaskID{Job: t.Attempt.Job, Attempt: t.Attempt.Attempt, Task: t.Task}
 }
 
-func (t *Transcript) load(ctx context.Context) error {
+func (t *TaskLog) load(ctx context.Context) error {
 	if t.cursor != nil {
 		return nil
 	}
@@ -90,32 +90,37 @@ func (t *Transcript) load(ctx context.Context) error {
 // maxMessageBytes is about the most that goes in one message of the output stream.
 const maxMessageBytes = 256 << 10
 
-// Store takes lines in their order, and passes over those that it has had. A line must be below 512 KiB.
-func (t *Transcript) Store(ctx context.Context, lines []Line) error {
+// Store stores lines in order, and skips those that it has stored before. A line must be below 512 KiB.
+func (t *TaskLog) Store(ctx context.Context, lines []Line) error {
 	t.storing.Lock()
 	defer t.storing.Unlock()
 	if err := t.load(ctx); err != nil {
 		return err
 	}
-	var end *ending
-	mark, before := []byte(markOf(t.Attempt)+" "), t.cursor.File
+	var end *exitLine
+	mark := []byte(markOf(t.Attempt) + " ")
+	before := t.cursor.File
 	for next := 0; next < len(lines); {
 		var parts []events.Output
-		from, size := next, 0
+		from := next
+		size := 0
 		var position int64
 		for ; next < len(lines) && size < maxMessageBytes; next++ {
 			line := lines[next]
-			// The last line is never stored, so that the next launcher reads it too.
-			text, last := cutEnding(line, mark)
+			// The exit line is never stored, so that the next launcher reads it too.
+			text, last := cutExitLine(line, mark)
 			end = cmp.Or(end, last)
 			if line.Position <= t.cursor.File || len(text) == 0 {
 				continue
 			}
-			if n := len(parts); n == 0 || parts[n-1].Stderr != line.Stderr {
+			n := len(parts)
+			if n == 0 || parts[n-1].Stderr != line.Stderr {
 				parts = append(parts, events.Output{Stderr: line.Stderr})
 			}
 			part := &parts[len(parts)-1]
-			part.Data, position, size = append(part.Data, text...), line.Position, size+len(text)
+			part.Data = append(part.Data, text...)
+			position = line.Position
+			size = size + len(text)
 		}
 		if len(parts) == 0 {
 			continue
@@ -131,7 +136,7 @@ func (t *Transcript) Store(ctx context.Context, lines []Line) error {
 		}
 	}
 	t.mu.Lock()
-	isNews := (end != nil && t.end == nil) || (len(lines) > 0 && !t.printed)
+	changed := (end != nil && t.end == nil) || (len(lines) > 0 && !t.printed)
 	t.bytes = t.cursor.Bytes
 	if t.cursor.File > before {
 		t.grewAt = time.Now()
@@ -141,21 +146,22 @@ func (t *Transcript) Store(ctx context.Context, lines []Line) error {
 		t.end = end
 	}
 	t.mu.Unlock()
-	if isNews {
-		t.news()
+	if changed {
+		t.notify()
 	}
 	return nil
 }
 
-// cutEnding finds the mark also after output that had no line end.
-func cutEnding(line Line, mark []byte) ([]byte, *ending) {
+// cutExitLine splits a line into output and the exit line. The mark may follow output that had no line end.
+func cutExitLine(line Line, mark []byte) ([]byte, *exitLine) {
 	at := bytes.LastIndex(line.Text, mark)
 	if at < 0 {
 		return line.Text, nil
 	}
-	end := &ending{at: line.At}
+	end := &exitLine{at: line.At}
 	_, err := fmt.Sscanf(string(line.Text[at+len(mark):]), "%s %d", &end.how, &end.code)
-	if err != nil || end.code < 0 || end.code > 255 || (end.how != "exited" && end.how != "stopped" && end.how != "timeout") {
+	if err != nil || end.code < 0 || end.code > 255 ||
+		(end.how != "exited" && end.how != "stopped" && end.how != "timeout") {
 		return line.Text, nil // as when a task lists its processes
 	}
 	if end.at.IsZero() {
@@ -164,30 +170,30 @@ func cutEnding(line Line, mark []byte) ([]byte, *ending) {
 	return line.Text[:at], end
 }
 
-// CaughtUp says that a read which began at a time has stored all that the cloud then had.
-func (t *Transcript) CaughtUp(began time.Time) {
+// CaughtUp records that a read which started at began has stored all that the cloud had then.
+func (t *TaskLog) CaughtUp(began time.Time) {
 	t.mu.Lock()
 	t.readAsOf = began
 	ended := !t.endedAt.IsZero()
 	t.mu.Unlock()
 	if ended {
-		t.news()
+		t.notify()
 	}
 }
 
-// written says how the output stands once no more is expected.
-func (t *Transcript) written() events.Written {
+// written returns how much output is stored, once no more is expected.
+func (t *TaskLog) written() events.Written {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return events.Written{Bytes: t.bytes, Cut: t.end == nil && t.readAsOf.Before(t.endedAt)}
 }
 
-// logPatience is how long an ended job waits for output that cannot be read at all.
-const logPatience = 10 * time.Minute
+// logTimeout is how long an ended job waits for output that cannot be read at all.
+const logTimeout = 10 * time.Minute
 
-// look returns the task's last line, if that has come, and whether no more output is to be
-// expected. A cloud may take as long as lag to show a line.
-func (t *Transcript) look(jobEnded bool, lag time.Duration) (end *ending, printed, whole bool) {
+// status returns the exit line if it has arrived, whether the task has printed anything, and whether its
+// output is complete. A cloud may take as long as lag to show a line.
+func (t *TaskLog) status(jobEnded bool, lag time.Duration) (end *exitLine, printed, whole bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if jobEnded && t.endedAt.IsZero() {
@@ -196,6 +202,6 @@ func (t *Transcript) look(jobEnded bool, lag time.Duration) (end *ending, printe
 	if t.end != nil {
 		lag = 0
 	}
-	stalled := time.Since(t.endedAt) > logPatience && time.Since(t.grewAt) > logPatience
+	stalled := time.Since(t.endedAt) > logTimeout && time.Since(t.grewAt) > logTimeout
 	return t.end, t.printed, jobEnded && (t.readAsOf.Sub(t.endedAt) > lag || stalled)
 }

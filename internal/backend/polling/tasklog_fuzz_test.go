@@ -11,7 +11,7 @@ func FuzzCutEnding(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
-		kept, end := cutEnding(Line{Text: text}, []byte(mark))
+		kept, end := cutExitLine(Line{Text: text}, []byte(mark))
 		switch {
 		case end == nil && !bytes.Equal(kept, text):
 			t.Errorf("only %q is kept of a line without an ending", kept)

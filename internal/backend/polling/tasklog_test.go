@@ -19,7 +19,7 @@ func TestEachLineIsStoredOnceWhoeverReadsIt(t *testing.T) {
 	for i, text := range []string{"one\n", "sh -c ... " + mark + " 0 30\n", "three\n", "open" + mark + " stopped 3\n", mark + " stopped 3\n"} {
 		lines = append(lines, Line{Position: int64(10 * (i + 1)), Text: []byte(text)})
 	}
-	open := func() *Transcript { return &Transcript{Attempt: attempt, output: output, news: func() {}} }
+	open := func() *TaskLog { return &TaskLog{Attempt: attempt, output: output, notify: func() {}} }
 	deposed, next := open(), open()
 	natstest.Must(t, deposed.Store(t.Context(), lines[:1]))
 	if from, err := next.From(t.Context()); from != 10 || err != nil {
@@ -45,11 +45,11 @@ func TestEachLineIsStoredOnceWhoeverReadsIt(t *testing.T) {
 	last := open()
 	natstest.Must(t, last.Store(t.Context(), lines[3:]))
 	last.CaughtUp(time.Now())
-	if end, _, whole := last.look(true, time.Hour); end == nil || end.code != 3 || end.how != "stopped" || whole {
+	if end, _, whole := last.status(true, time.Hour); end == nil || end.code != 3 || end.how != "stopped" || whole {
 		t.Errorf("a read from before the job's end gave %+v, and whole is %t", end, whole)
 	}
 	last.CaughtUp(time.Now().Add(time.Millisecond))
-	if _, _, whole := last.look(true, time.Hour); !whole {
+	if _, _, whole := last.status(true, time.Hour); !whole {
 		t.Error("output with its last line is not whole")
 	}
 }
@@ -59,12 +59,12 @@ func TestABacklogIsWaitedForWhileItShrinks(t *testing.T) {
 	natstest.Must(t, err)
 	attempt := &backend.Attempt{}
 	attempt.Job, attempt.Attempt = "job", 1
-	late := &Transcript{Attempt: attempt, output: output, news: func() {}, endedAt: time.Now().Add(-2 * logPatience)}
-	if _, _, whole := late.look(true, 0); !whole {
+	late := &TaskLog{Attempt: attempt, output: output, notify: func() {}, endedAt: time.Now().Add(-2 * logTimeout)}
+	if _, _, whole := late.status(true, 0); !whole {
 		t.Error("output that never comes is waited for")
 	}
 	natstest.Must(t, late.Store(t.Context(), []Line{{Position: 1, Text: []byte("more\n")}}))
-	if _, _, whole := late.look(true, 0); whole {
+	if _, _, whole := late.status(true, 0); whole {
 		t.Error("output that is still coming is given up")
 	}
 }
