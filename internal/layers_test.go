@@ -171,9 +171,12 @@ func TestNoCoreNamesABackend(t *testing.T) {
 			continue
 		}
 		for _, file := range files {
-			for node := range ast.Preorder(file) {
+			ast.Inspect(file, func(node ast.Node) bool {
 				var text string
 				switch node := node.(type) {
+				case *ast.ValueSpec:
+					// This is the frozen list of a spec's keys in format level 1, which no new backend joins.
+					return node.Names[0].Name != "newerJobFields"
 				case *ast.Ident:
 					text = node.Name
 				case *ast.BasicLit:
@@ -182,7 +185,8 @@ func TestNoCoreNamesABackend(t *testing.T) {
 				if name := backendIn(text); name != "" {
 					t.Errorf("%s names %s in %s; make that a rule or a trait of its backend.Kind", folder, name, text)
 				}
-			}
+				return true
+			})
 		}
 	}
 }

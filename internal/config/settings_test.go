@@ -3,6 +3,8 @@ package config_test
 import (
 	"encoding/json"
 	"reflect"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/berth/berth/internal/config"
@@ -92,3 +94,27 @@ func FuzzSettingsAreRefusedWithALineOrReachTheFoldUnchanged(f *testing.F) {
 }
 
 const fault = documenttest.Fault
+
+// The reference for the settings is made from these descriptions.
+func TestEverySettingHasADescription(t *testing.T) {
+	var check func(path string, of reflect.Type)
+	check = func(path string, of reflect.Type) {
+		for slices.Contains([]reflect.Kind{reflect.Pointer, reflect.Slice, reflect.Map}, of.Kind()) {
+			of = of.Elem()
+		}
+		if of.Kind() != reflect.Struct {
+			return
+		}
+		for _, field := range reflect.VisibleFields(of) {
+			key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			if key == "" || key == "-" {
+				continue
+			}
+			if field.Tag.Get("jsonschema") == "" {
+				t.Errorf("%s%s has no description", path, key)
+			}
+			check(path+key+".", field.Type)
+		}
+	}
+	check("", config.FileType(stack.Kinds.Config()))
+}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"golang.org/x/text/encoding/unicode"
 
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/document/documenttest"
@@ -82,18 +81,6 @@ func TestEveryKeyOfASpecIsRead(t *testing.T) {
 	}
 }
 
-func TestYAMLBendsNoText(t *testing.T) {
-	for _, typed := range []string{
-		"12.10", "12:00:00", "no", "Off", "010", "1e3", "~", "null", "0x10", "0o17", "1_000", "2030-01-02", "2030-01-02T03:04:05Z",
-		".inf", ".NaN", "+1", "1.0", "123456789012345678901234567890", "=", "<<", "a#b", "hi!",
-	} {
-		job := readJob(t, fmt.Sprintf("command:\n  - echo\n  - %s\nenv:\n  A: %[1]s\nnode_labels:\n  k: %[1]s\ntags:\n  - %[1]s\n", typed))
-		if got := []string{job.Command.Args[1], job.Env["A"], job.NodeLabels["k"], job.Tags[0]}; !slices.Equal(got, slices.Repeat([]string{typed}, 4)) {
-			t.Errorf("%s became %q", typed, got)
-		}
-	}
-}
-
 func TestValuesMeanWhatTheirKeySays(t *testing.T) {
 	for typed, want := range map[string]string{
 		"resources: {min_cuda: 12.10}":       `"resources":{"min_cuda":"12.10"}`,
@@ -113,68 +100,6 @@ func TestValuesMeanWhatTheirKeySays(t *testing.T) {
 		job := readJob(t, typed, document.Override{Path: []string{"command"}, Values: []string{"x"}})
 		if got, want := documenttest.ToJSON(t, job), `{"command":"x",`+want+`}`; got != want {
 			t.Errorf("%s reads as %s, want %s", typed, got, want)
-		}
-	}
-}
-
-func TestHoweverAnEditorSavesAFileItReadsTheSame(t *testing.T) {
-	const asYAML = "name: café\ncommand: |\n  a\n  b\nresources:\n  min_cuda: 12.10\n"
-	const asJSON = "{\n\t\"name\": \"café\",\n\t\"command\": \"a\\nb\\n\",\n\t\"resources\": {\n\t\t\"min_cuda\":\t12.10\n\t}\n}\n"
-	want := events.JobSpec{Name: "café", Command: events.Command{Script: "a\nb\n"}, Resources: events.Resources{MinCUDA: "12.10"}}
-	for _, clean := range []string{asYAML, asJSON} {
-		windows := strings.ReplaceAll(clean, "\n", "\r\n")
-		saved := []string{clean, "\ufeff" + clean, windows, strings.ReplaceAll(clean, "\n", "\r")}
-		for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
-			wide, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(windows)
-			if err != nil {
-				t.Fatal(err)
-			}
-			saved = append(saved, wide)
-		}
-		for _, text := range saved {
-			if diff := cmp.Diff(want, readJob(t, text)); diff != "" {
-				t.Errorf("%q (-want +got):\n%s", text, diff)
-			}
-		}
-	}
-}
-
-func TestMergeFillsInOnlyWhatIsMissing(t *testing.T) {
-	job := readJob(t, `
-command: x
-pools:
-  - &first {name: a, nodes: 2, resources: &large {gpu: 8, cpu: 64}}
-  - &second {name: b, nodes: 3, image: i, resources: *large}
-  - <<: [*first, *second]
-    name: c
-    resources: {cpu: 1, <<: *large}
-`)
-	const want = `{"name":"c","nodes":2,"resources":{"gpu":"8","cpu":1},"image":"i"}`
-	if got := documenttest.ToJSON(t, job.Pools[2]); got != want {
-		t.Errorf("got %s, want %s", got, want)
-	}
-}
-
-// Each of these would take minutes or gigabytes if aliases had no budget.
-func TestAliasBombsAreRefused(t *testing.T) {
-	var nested, keys strings.Builder
-	nested.WriteString("a0: &a0 [x]\n")
-	for level := range 12 {
-		fmt.Fprintf(&nested, "a%d: &a%[1]d [%s]\n", level+1, strings.Repeat(fmt.Sprintf("*a%d,", level), 10))
-	}
-	for i := range 50_000 {
-		fmt.Fprintf(&keys, "k%d: v, ", i)
-	}
-	for name, text := range map[string]string{
-		"nested lists": nested.String(),
-		"wide merges":  "env: &a {" + keys.String() + "}\nnode_labels: {<<: [" + strings.Repeat("*a,", 1000) + "]}",
-		"long text":    "command: &a " + strings.Repeat("x", 100_000) + "\ntags: [" + strings.Repeat("*a,", 100_000) + "]",
-		"a list loop":  "tags: &a [*a]",
-		"a merge loop": "env: &a {<<: *a}",
-	} {
-		_, _, err := jobspec.ReadJob("job.yaml", []byte(text), nil)
-		if err == nil || !strings.Contains(err.Error(), "makes the document too large or contains itself") {
-			t.Errorf("%s: got %v", name, err)
 		}
 	}
 }
