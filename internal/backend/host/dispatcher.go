@@ -36,7 +36,7 @@ type Dispatcher struct {
 	agents    map[output.TaskID]string
 }
 
-// NewDispatcher returns one that gives its orders to publish, and the news in reports to observe.
+// NewDispatcher returns a dispatcher that sends its orders to publish, and what has changed to observe.
 func NewDispatcher(
 	log string, takeover uint64, publish func(agent string, order wire.Order), observe func(backend.Update),
 ) *Dispatcher {

@@ -29,7 +29,7 @@ const (
 	overlap = 100 * time.Microsecond
 )
 
-// logProgress is when each transcript was last wholly read.
+// logProgress is when each task log was last read to its end.
 type logProgress struct {
 	mu       sync.Mutex
 	caughtUp map[*polling.TaskLog]time.Time
