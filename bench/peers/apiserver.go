@@ -30,7 +30,11 @@ type apiServer struct {
 
 func newAPIServer(url string) *apiServer {
 	// The certificate does not exist until the server has started, and that is on loopback.
-	transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, MaxIdleConnsPerHost: senders, DisableCompression: true}
+	transport := &http.Transport{
+		TLSClientConfig:     &tls.Config{InsecureSkipVerify: true},
+		MaxIdleConnsPerHost: senders,
+		DisableCompression:  true,
+	}
 	return &apiServer{url: url, token: rand.Text(), http: &http.Client{Transport: transport}}
 }
 
@@ -39,7 +43,11 @@ func (a *apiServer) open(ctx context.Context, method, path string, body []byte) 
 	if err != nil {
 		return nil, err
 	}
-	request.Header = http.Header{"Authorization": {"Bearer " + a.token}, "Content-Type": {protobufType}, "Accept": {protobufType}}
+	request.Header = http.Header{
+		"Authorization": {"Bearer " + a.token},
+		"Content-Type":  {protobufType},
+		"Accept":        {protobufType},
+	}
 	response, err := a.http.Do(request)
 	if err != nil {
 		return nil, err
@@ -62,7 +70,12 @@ func (a *apiServer) send(ctx context.Context, method, path string, body []byte) 
 	return err
 }
 
-func (a *apiServer) createAll(ctx context.Context, path, prefix string, count int, objectOf func(name string) []byte) error {
+func (a *apiServer) createAll(
+	ctx context.Context,
+	path, prefix string,
+	count int,
+	objectOf func(name string) []byte,
+) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(senders)
 	for i := range count {
@@ -77,7 +90,8 @@ func (a *apiServer) createAll(ctx context.Context, path, prefix string, count in
 func (a *apiServer) watchBindings(ctx context.Context, bound chan<- struct{}) error {
 	seen := map[string]bool{}
 	for version := "0"; ; { // the server ends a watch that falls behind
-		stream, err := a.open(ctx, http.MethodGet, podsPath+"?watch=true&fieldSelector=spec.nodeName!%3D&resourceVersion="+version, nil)
+		stream, err := a.open(ctx, http.MethodGet,
+			podsPath+"?watch=true&fieldSelector=spec.nodeName!%3D&resourceVersion="+version, nil)
 		if err != nil {
 			return err
 		}

@@ -77,7 +77,8 @@ func measureKubernetes(ctx context.Context, nodes, pods, singles int) (figures, 
 		if _, err := place("first", 1); err != nil {
 			return found, err
 		}
-		found.Median, err = medianOf(singles, func(i int) (time.Duration, error) { return place(fmt.Sprint("single-", i), 1) })
+		found.Median, err = medianOf(singles,
+			func(i int) (time.Duration, error) { return place(fmt.Sprint("single-", i), 1) })
 		if err != nil {
 			return found, err
 		}
@@ -96,10 +97,13 @@ func startAPIServer(ctx context.Context, d *daemons) (*apiServer, error) {
 	if err != nil {
 		return nil, err
 	}
-	etcd, peer, api := "http://127.0.0.1:"+ports[0], "http://127.0.0.1:"+ports[1], newAPIServer("https://127.0.0.1:"+ports[2])
+	etcd, peer, api := "http://127.0.0.1:"+ports[0], "http://127.0.0.1:"+ports[1], newAPIServer(
+		"https://127.0.0.1:"+ports[2])
 	err = d.write(map[string]string{
-		"key": key, "tokens": api.token + ",peers,1,system:masters\n",
-		"kubeconfig": fmt.Sprintf(kubeconfig, api.url, api.token), "scheduler.yaml": fmt.Sprintf(schedulerSettings, runtime.NumCPU()),
+		"key":            key,
+		"tokens":         api.token + ",peers,1,system:masters\n",
+		"kubeconfig":     fmt.Sprintf(kubeconfig, api.url, api.token),
+		"scheduler.yaml": fmt.Sprintf(schedulerSettings, runtime.NumCPU()),
 	})
 	if err != nil {
 		return nil, err
@@ -109,8 +113,9 @@ func startAPIServer(ctx context.Context, d *daemons) (*apiServer, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = d.start(ctx, "kube-apiserver", "--etcd-servers", etcd, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port", ports[2],
-		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.0.0.0/24", "--cert-dir=certs", "--token-auth-file=tokens",
+	err = d.start(ctx, "kube-apiserver", "--etcd-servers", etcd, "--bind-address=127.0.0.1",
+		"--advertise-address=127.0.0.1", "--secure-port", ports[2], "--endpoint-reconciler-type=none",
+		"--service-cluster-ip-range=10.0.0.0/24", "--cert-dir=certs", "--token-auth-file=tokens",
 		"--service-account-issuer=peers", "--service-account-key-file=key", "--service-account-signing-key-file=key",
 		"--admission-control=AlwaysAdmit", "--authorization-mode=AlwaysAllow", "--profiling=false",
 		"--enable-priority-and-fairness=false", "--max-requests-inflight=0", "--max-mutating-requests-inflight=0")

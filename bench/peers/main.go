@@ -43,7 +43,8 @@ var allRows = []string{"place", "large", "run"}
 func main() {
 	var o options
 	flag.StringVar(&o.berth, "berth", "", "the berth `binary`")
-	rows := flag.String("rows", strings.Join(allRows, ","), "what to measure: placing, placing on the large fleet, and running no-op jobs")
+	rows := flag.String("rows", strings.Join(allRows, ","),
+		"what to measure: placing, placing on the large fleet, and running no-op jobs")
 	flag.IntVar(&o.nodes, "nodes", 1200, "place: nodes of 8 GPUs")
 	flag.IntVar(&o.jobs, "jobs", 4000, "place: one-GPU jobs in the burst")
 	flag.IntVar(&o.singles, "singles", 100, "place, large: jobs that go first, one at a time")
@@ -56,7 +57,8 @@ func main() {
 	flag.Parse()
 	o.rows = strings.Split(*rows, ",")
 	unknown := slices.ContainsFunc(o.rows, func(row string) bool { return !slices.Contains(allRows, row) })
-	if o.berth == "" || unknown || flag.NArg() > 0 || min(o.nodes, o.jobs, o.singles, o.largeNodes, o.largeJobs, o.maxPods, o.noops, o.starts) < 1 {
+	if o.berth == "" || unknown || flag.NArg() > 0 ||
+		min(o.nodes, o.jobs, o.singles, o.largeNodes, o.largeJobs, o.maxPods, o.noops, o.starts) < 1 {
 		flag.Usage()
 		os.Exit(2)
 	}
@@ -121,7 +123,8 @@ func (c *comparison) place(ctx context.Context, nodes, jobs int) error {
 	if pods < jobs {
 		name += fmt.Sprintf(" with only %d pods", pods)
 	}
-	c.addRate(fmt.Sprintf("Submit to placed, durable: %d one-GPU jobs on %d nodes", jobs, nodes), own.PerSecond, name, peer.PerSecond)
+	c.addRate(fmt.Sprintf("Submit to placed, durable: %d one-GPU jobs on %d nodes", jobs, nodes), own.PerSecond, name,
+		peer.PerSecond)
 	c.addTime("The same, one job at a time, median", own.Median, "kube-scheduler", peer.Median)
 	c.note(kubernetesDoes)
 	return nil
@@ -136,7 +139,8 @@ func (c *comparison) run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("slurm: %w", err)
 	}
-	c.addRate(fmt.Sprintf("Submit to finished: %d no-op jobs on one host with %d slots", c.noops, slots), own.PerSecond, "Slurm", peer.PerSecond)
+	c.addRate(fmt.Sprintf("Submit to finished: %d no-op jobs on one host with %d slots", c.noops, slots), own.PerSecond,
+		"Slurm", peer.PerSecond)
 	c.addTime("Submit to process start on an idle host, median", own.Median, "Slurm's sbatch", peer.Median)
 	c.addTime("The same, beside a client that must stay attached", own.Median, "Slurm's srun", peer.AttachedMedian)
 	c.note(slurmDoes)

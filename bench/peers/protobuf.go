@@ -21,7 +21,9 @@ const (
 // field encodes a string or a message.
 func field(number uint64, parts ...[]byte) []byte {
 	content := slices.Concat(parts...)
-	return append(binary.AppendUvarint(binary.AppendUvarint(nil, number<<3|bytesField), uint64(len(content))), content...)
+	return append(
+		binary.AppendUvarint(binary.AppendUvarint(nil, number<<3|bytesField), uint64(len(content))),
+		content...)
 }
 
 func text(number uint64, value string) []byte { return field(number, []byte(value)) }
@@ -34,21 +36,28 @@ func quantities(number uint64, amounts map[string]string) (encoded []byte) {
 }
 
 func object(kind, name string, rest []byte) []byte {
-	return slices.Concat([]byte(protobufMagic), field(1, text(1, "v1"), text(2, kind)), field(2, field(1, text(1, name)), rest))
+	return slices.Concat([]byte(protobufMagic), field(1, text(1, "v1"), text(2, kind)),
+		field(2, field(1, text(1, name)), rest))
 }
 
 // The shapes are those of berth bench place.
 
 func nodeObject(name string) []byte {
 	const status, capacity, allocatable = 3, 1, 2
-	size := map[string]string{"cpu": "96", "memory": "768Gi", "pods": "110", "nvidia.com/gpu": strconv.Itoa(gpusPerNode)}
+	size := map[string]string{
+		"cpu":            "96",
+		"memory":         "768Gi",
+		"pods":           "110",
+		"nvidia.com/gpu": strconv.Itoa(gpusPerNode),
+	}
 	return object("Node", name, field(status, quantities(capacity, size), quantities(allocatable, size)))
 }
 
 func podObject(name string) []byte {
 	const spec, containers, containerName, image, resources, limits = 2, 2, 1, 2, 8, 1
 	needs := quantities(limits, map[string]string{"cpu": "4", "memory": "16Gi", "nvidia.com/gpu": "1"})
-	return object("Pod", name, field(spec, field(containers, text(containerName, "job"), text(image, "none"), field(resources, needs))))
+	return object("Pod", name,
+		field(spec, field(containers, text(containerName, "job"), text(image, "none"), field(resources, needs))))
 }
 
 // readEvent returns a watch event's type, and its object's name and version.

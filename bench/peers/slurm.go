@@ -66,7 +66,10 @@ const isolatedVariable = "BERTH_PEERS_ISOLATED"
 func measureSlurm(ctx context.Context) (found figures, err error) {
 	command := exec.CommandContext(ctx, "/proc/self/exe", os.Args[1:]...)
 	command.Env = append(os.Environ(), isolatedVariable+"=1")
-	command.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWUTS | syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGTERM}
+	command.SysProcAttr = &syscall.SysProcAttr{
+		Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWUTS | syscall.CLONE_NEWNS,
+		Pdeathsig:    syscall.SIGTERM,
+	}
 	progress("Slurm: no-op jobs")
 	text, err := outputOf(command)
 	if errors.Is(err, os.ErrPermission) {
@@ -86,11 +89,13 @@ func reportIsolatedSlurm(ctx context.Context, o options, out io.Writer) error {
 		if err := s.startCluster(ctx); err != nil {
 			return found, err
 		}
-		found.Median, err = medianOf(o.starts, func(int) (time.Duration, error) { return s.timeToProcess(ctx, "sbatch", "clock.job") })
+		found.Median, err = medianOf(o.starts,
+			func(int) (time.Duration, error) { return s.timeToProcess(ctx, "sbatch", "clock.job") })
 		if err != nil {
 			return found, err
 		}
-		found.AttachedMedian, err = medianOf(o.starts, func(int) (time.Duration, error) { return s.timeToProcess(ctx, "srun", "date", clockFormat) })
+		found.AttachedMedian, err = medianOf(o.starts,
+			func(int) (time.Duration, error) { return s.timeToProcess(ctx, "srun", "date", clockFormat) })
 		if err != nil {
 			return found, err
 		}
@@ -106,7 +111,8 @@ func reportIsolatedSlurm(ctx context.Context, o options, out io.Writer) error {
 
 func furnishNamespaces(ctx context.Context) error {
 	own, err := os.Readlink("/proc/self/ns/mnt")
-	if parents, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", os.Getppid())); err != nil || own == parents {
+	parents, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", os.Getppid()))
+	if err != nil || own == parents {
 		return errors.Join(err, errors.New(isolatedVariable+" is for this program's own use"))
 	}
 	// The resolver ignores IPv4 on a host that has no address but 127.0.0.1.
@@ -123,8 +129,10 @@ func furnishNamespaces(ctx context.Context) error {
 		return fmt.Errorf("%w; .ci/tools peers installs it", err)
 	}
 	// Packages that were only unpacked still look for their parts in /usr.
-	if unpacked := filepath.Dir(filepath.Dir(controller)); unpacked != "/usr" && filepath.Base(unpacked) == "usr" {
-		return os.NewSyscallError("lay Slurm over /usr", syscall.Mount("overlay", "/usr", "overlay", syscall.MS_RDONLY, "lowerdir="+unpacked+":/usr"))
+	unpacked := filepath.Dir(filepath.Dir(controller))
+	if unpacked != "/usr" && filepath.Base(unpacked) == "usr" {
+		return os.NewSyscallError("lay Slurm over /usr",
+			syscall.Mount("overlay", "/usr", "overlay", syscall.MS_RDONLY, "lowerdir="+unpacked+":/usr"))
 	}
 	return nil
 }
@@ -141,8 +149,10 @@ func (s *slurm) startCluster(ctx context.Context) error {
 	s.env = append(s.env, "SLURM_CONF="+s.path("slurm.conf"))
 	err := s.write(map[string]string{
 		"slurm.conf": strings.NewReplacer("FOLDER", s.folder, "SLOTS", strconv.Itoa(slots)).Replace(slurmSettings),
-		"munge.key":  rand.Text() + rand.Text(), "completed": "",
-		"noop.job": "#!/bin/true\n", "clock.job": "#!/bin/sh\nexec date " + clockFormat + "\n", // the first needs no shell
+		"munge.key":  rand.Text() + rand.Text(),
+		"completed":  "",
+		"noop.job":   "#!/bin/true\n",
+		"clock.job":  "#!/bin/sh\nexec date " + clockFormat + "\n", // the first needs no shell
 	})
 	if err := errors.Join(err, os.Mkdir(s.path("state"), 0o700), os.Mkdir(s.path("spool"), 0o700)); err != nil {
 		return err

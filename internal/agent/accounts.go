@@ -33,7 +33,7 @@ func (a *agent) accountOf(needs wire.Needs) (*supervisor.Account, error) {
 	if mapped := a.Rules.Accounts[name]; mapped != "" {
 		return lookUpAccount(mapped)
 	}
-	if name != "" && name == a.owner && a.knows(needs) {
+	if name != "" && name == a.owner && a.predatesAgent(needs) {
 		return nil, nil
 	}
 	if a.Rules.SameName {
@@ -50,25 +50,26 @@ func (a *agent) accountOf(needs wire.Needs) (*supervisor.Account, error) {
 		return lookUpAccount(a.Rules.Fallback)
 	}
 	// Users who shared one account could read each other's secrets in /proc.
-	sum := sha256.Sum256([]byte(personOf(needs)))
+	sum := sha256.Sum256([]byte(userKey(needs)))
 	id := firstOwnUID + binary.BigEndian.Uint32(sum[:])%ownUIDs
 	return &supervisor.Account{Name: name, UID: id, GID: id}, nil
 }
 
-// personOf differs for a new user who has got the name of one who was removed.
-func personOf(needs wire.Needs) string {
+// userKey differs for a new user who has got the name of one who was removed.
+func userKey(needs wire.Needs) string {
 	if needs.UserSince.IsZero() {
 		return needs.User
 	}
 	return fmt.Sprint(needs.User, " ", needs.UserSince.UnixNano())
 }
 
-// knows reports whether a task's user had their name when this agent was set up, and so can be its owner.
-func (a *agent) knows(needs wire.Needs) bool { return !needs.UserSince.After(a.since) }
+// predatesAgent reports whether a task's user had their name when this agent was set up, and so can be its owner.
+func (a *agent) predatesAgent(needs wire.Needs) bool { return !needs.UserSince.After(a.since) }
 
 // servesWithoutRoot is the last word on processUsers.
 func (a *agent) servesWithoutRoot(needs wire.Needs) bool {
-	return slices.Contains(a.Rules.ShareWith, needs.User) || (slices.Contains(a.processUsers(), needs.User) && a.knows(needs))
+	return slices.Contains(a.Rules.ShareWith, needs.User) ||
+		(slices.Contains(a.processUsers(), needs.User) && a.predatesAgent(needs))
 }
 
 // lookUpAccount takes a name, or UID:GID.
@@ -128,10 +129,13 @@ func (a *agent) announceAccounts() error {
 	}
 	switch {
 	case !isRoot():
-		a.Logger.Info("this agent is not root, so it runs plain processes only for its owner and those of hosts.share_with",
+		a.Logger.Info(
+			"this agent is not root, so it runs plain processes only for its owner and those of hosts.share_with",
 			"users", strings.Join(a.processUsers(), ","))
 	case a.owner != "" && a.Rules.Accounts[a.owner] == "":
-		a.Logger.Info("tasks of the user who set this agent up run as root; hosts.accounts in the settings changes that", "user", a.owner)
+		a.Logger.Info(
+			"tasks of the user who set this agent up run as root; hosts.accounts in the settings changes that", "user",
+			a.owner)
 	}
 	return nil
 }
@@ -168,7 +172,8 @@ func (a *agent) restrictProcesses(node *events.Node) {
 	node.ProcessUsers = a.processUsers()
 	if len(node.ProcessUsers) == 0 {
 		node.ProcessUsers = nil
-		node.Supports = slices.DeleteFunc(node.Supports, func(name string) bool { return name == events.FeatureProcess })
+		node.Supports = slices.DeleteFunc(node.Supports,
+			func(name string) bool { return name == events.FeatureProcess })
 	}
 	if node.Lacks == nil {
 		node.Lacks = map[string]string{}
@@ -183,10 +188,14 @@ func checkWorkdir(t *task) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, os.ErrPermission) && t.account != nil:
-		return fmt.Errorf("the workdir %s is closed to user ID %d, which the tasks of %s run as there; give another --workdir, or have an admin name an account under hosts.accounts in the settings",
+		return fmt.Errorf("the workdir %s is closed to user ID %d, which the tasks of %s run as there; "+
+			"give another --workdir, or have an admin name an account under hosts.accounts in the settings",
 			t.Needs.Workdir, t.account.UID, cmp.Or(t.Needs.User, "this user"))
 	case errors.Is(err, os.ErrPermission):
-		return fmt.Errorf("the workdir %s is closed to the agent's Unix account; give another --workdir", t.Needs.Workdir)
+		return fmt.Errorf("the workdir %s is closed to the agent's Unix account; give another --workdir",
+			t.Needs.Workdir)
 	}
-	return fmt.Errorf("the workdir %s is not a folder there; berth copies no files, so give a workdir that exists on the node", t.Needs.Workdir)
+	return fmt.Errorf(
+		"the workdir %s is not a folder there; berth copies no files, so give a workdir that exists on the node",
+		t.Needs.Workdir)
 }

@@ -1,20 +1,18 @@
 // Package agent offers a host's capacity and runs its tasks. It reads no log: the launcher
 // says what should be running, and the agent reports what is.
+//
+// Read orders.go first, and then task.go, which takes one task from its order to its end.
 package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/berth/berth/internal/support/json"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
@@ -24,7 +22,6 @@ import (
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/config"
-	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/pkg/events"
 )
@@ -57,18 +54,18 @@ type Config struct {
 
 type agent struct {
 	Config
-	id          string
-	spares      spares
-	lifecycles  sync.WaitGroup
-	supervisors *supervisor.Pool
-	reportsDue  chan struct{}
-	outputSlots chan struct{}
-	drainSlots  chan struct{}
-	sweepsDue   chan struct{}
-	surveysDue  chan struct{}
-	since       time.Time // its first start
-	owner       string
-	invitedFor  string
+	id           string
+	spares       spares
+	lifecycles   sync.WaitGroup
+	supervisors  *supervisor.Pool
+	reportsDue   chan struct{}
+	outputSlots  chan struct{}
+	drainSlots   chan struct{}
+	sweepsDue    chan struct{}
+	inventoryDue chan struct{}
+	since        time.Time // its first start
+	owner        string
+	invitedFor   string
 	// keptBytes is what kept results can free of the scratch disk, and unwrittenBytes what bookings may yet take.
 	keptBytes, unwrittenBytes atomic.Int64
 	openFiles                 atomic.Pointer[uint64] // what Docker may grant, once that is known
@@ -78,10 +75,10 @@ type agent struct {
 	warnOfCgroups             sync.Once
 	engine                    *docker.Client // nil if Docker is off
 	images                    docker.Images
-	daemon                    daemonState          // the surveys own it
+	daemon                    daemonState          // keepReadingInventory owns it
 	idleSince                 map[string]time.Time // likewise, by GPU
 
-	leaseholder
+	leaseState
 
 	mu      sync.Mutex
 	offered map[string]events.Node
@@ -89,8 +86,8 @@ type agent struct {
 	ports   map[int]bool
 	// unreported is the tasks that the next reports tell of.
 	unreported map[*task]bool
-	// strays are the ends of adopted tasks on nodes that are no longer offered, as after a change of name.
-	strays    []<-chan struct{}
+	// orphans are the ends of adopted tasks on nodes that are no longer offered, as after a change of name.
+	orphans   []<-chan struct{}
 	lastUsed  map[string]time.Time // when a task last let go of each GPU
 	newlyKept []*keptResults       // on their way to expireResults
 }
@@ -103,14 +100,24 @@ type node struct {
 
 // Run works until ctx ends. The tasks run on after that, and the next Run adopts them.
 func Run(ctx context.Context, config Config) (err error) {
+	identity := &config.Folder.Identity
 	a := &agent{
-		Config: config, id: config.Folder.Identity.ID, reportsDue: make(chan struct{}, 1), outputSlots: make(chan struct{}, outputInFlight),
-		nodes: map[string]*node{}, ports: map[int]bool{}, unreported: map[*task]bool{}, lastUsed: map[string]time.Time{},
-		surveysDue: make(chan struct{}, 1), since: config.Folder.Identity.Since, owner: config.Folder.Identity.Owner,
-		scratchIsGiven: config.Scratch != "", invitedFor: config.Folder.Identity.InvitedFor,
-		drainSlots: make(chan struct{}, mostDraining),
+		Config:         config,
+		id:             identity.ID,
+		since:          identity.Since,
+		owner:          identity.Owner,
+		invitedFor:     identity.InvitedFor,
+		scratchIsGiven: config.Scratch != "",
+		reportsDue:     make(chan struct{}, 1),
+		inventoryDue:   make(chan struct{}, 1),
+		sweepsDue:      make(chan struct{}, 1),
+		outputSlots:    make(chan struct{}, outputInFlight),
+		drainSlots:     make(chan struct{}, mostDraining),
+		nodes:          map[string]*node{},
+		ports:          map[int]bool{},
+		unreported:     map[*task]bool{},
+		lastUsed:       map[string]time.Time{},
 	}
-	a.sweepsDue = make(chan struct{}, 1)
 	if a.Docker.Address != "" {
 		a.engine = docker.NewClient(a.Docker.Address)
 		a.images.Client, a.images.Logins = a.engine, a.Docker.Logins
@@ -143,10 +150,10 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	inventories := make(chan []events.Node, 1)
 	a.probeDocker(ctx)
-	if err := a.survey(ctx, inventories); err != nil {
+	if err := a.readInventory(ctx, inventories); err != nil {
 		return err
 	}
-	a.findStrays()
+	a.findOrphans()
 	orders, err := a.Conn.SubscribeSync(wire.OrderSubject(a.id))
 	if err != nil {
 		return err
@@ -159,53 +166,12 @@ func Run(ctx context.Context, config Config) (err error) {
 	group.Go(func() error { return a.watchSimulatedErrors(working) })
 	group.Go(func() error { return a.keepSweeping(working) })
 	group.Go(func() error { return a.expireResults(working) })
-	group.Go(func() error { return a.keepSurveying(working, inventories) })
+	group.Go(func() error { return a.keepReadingInventory(working, inventories) })
 	group.Go(func() error { return a.sendHeartbeats(working, inventories) })
 	if err := group.Wait(); ctx.Err() == nil {
 		return err
 	}
 	return nil
-}
-
-// adopt takes up the tasks of an earlier agent. It starts nothing: a record with neither a
-// process nor an exit code is a lost task, unless it is certain that its command was never run.
-// Then it is dropped, so that the next order starts the task, and its gang runs on.
-func (a *agent) adopt(ctx context.Context) error {
-	records, err := a.Folder.records()
-	if err != nil {
-		return err
-	}
-	deciding, cancel := context.WithTimeout(ctx, 10*time.Second) // a supervisor may be frozen
-	defer cancel()
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for dir, r := range records {
-		process, err := supervisor.Adopt(dir)
-		if err != nil {
-			return err
-		}
-		if process.NeverLaunched(deciding) && errors.Join(r.Cgroup.Remove(), RemoveTree(r.Scratch), os.RemoveAll(dir)) == nil {
-			process.Close()
-			_ = os.Remove(r.Results) // it is empty, if there is one
-			continue
-		}
-		t := a.addTask(r)
-		a.ports[r.Port], t.dir, t.hasContainer = true, dir, r.Needs.Container != nil
-		a.lifecycles.Go(func() { a.finish(ctx, t, a.follow(ctx, t, process)) })
-	}
-	return nil
-}
-
-func (a *agent) findStrays() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for name, n := range a.nodes {
-		if _, offered := a.offered[name]; !offered {
-			for _, t := range n.tasks {
-				a.strays = append(a.strays, t.gone)
-			}
-		}
-	}
 }
 
 func (a *agent) node(name string) *node {
@@ -215,112 +181,7 @@ func (a *agent) node(name string) *node {
 	return a.nodes[name]
 }
 
-func (a *agent) takeOrders(ctx context.Context, orders *nats.Subscription) error {
-	for {
-		message, err := orders.NextMsgWithContext(ctx)
-		if ctx.Err() != nil || !orders.IsValid() {
-			return err
-		}
-		var order wire.Order
-		if err == nil {
-			err = json.Unmarshal(message.Data, &order)
-		}
-		if err != nil {
-			a.Logger.Warn("an order was missed; it will come again", "cause", err)
-		} else if a.obeys(order) {
-			a.carryOut(ctx, order)
-		}
-	}
-}
-
-// obeys turns away a launcher that has been replaced.
-func (a *agent) obeys(order wire.Order) bool {
-	identity := &a.Folder.Identity
-	if order.Log == identity.Log && order.Takeover <= identity.Takeover {
-		return order.Takeover == identity.Takeover
-	}
-	identity.Log, identity.Takeover = order.Log, order.Takeover
-	// With a full disk the order is still obeyed, since it may be the one that frees space.
-	if err := a.Folder.SaveIdentity(); err != nil {
-		a.Logger.Warn("the new launcher could not be noted on disk", "cause", err)
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for _, n := range a.nodes {
-		n.sequence = 0
-	}
-	return true
-}
-
-func (a *agent) carryOut(ctx context.Context, order wire.Order) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	n := a.node(order.Node)
-	if order.Sequence < n.sequence || a.Folder.obeyedAtStart.isAfter(order) {
-		return
-	}
-	if order.Amends > n.sequence {
-		a.tell(wire.TopicTasks, wire.Report{Node: order.Node, Behind: true})
-		return
-	}
-	n.sequence = order.Sequence
-	a.Folder.noteOrder(order)
-	drops := order.Drops()
-	// A task that is no longer wanted may still hold GPUs that a new one has been given.
-	leftovers := slices.Clone(a.strays)
-	for id, t := range n.tasks {
-		if drops(id) {
-			if t.Leased {
-				t.kill() // its next attempt does not wait for a grace period
-			}
-			t.stop()
-			t.dismiss()
-		}
-		if t.dismissed.Err() != nil || t.misplaced {
-			leftovers = append(leftovers, t.gone)
-		}
-	}
-	// After a restore, an attempt that runs here may have been placed anew, on other GPUs.
-	for _, ordered := range order.Tasks {
-		if t := n.tasks[ordered.ID]; t != nil && ordered.Needs != nil && len(t.Needs.GPUs) > 0 && !slices.Equal(t.Needs.GPUs, ordered.Needs.GPUs) {
-			t.misplaced = true
-			t.stop()
-			leftovers = append(leftovers, t.gone)
-		}
-	}
-	for _, ordered := range order.Tasks {
-		t := n.tasks[ordered.ID]
-		if t == nil {
-			t = a.addTask(record{ID: ordered.ID, Node: order.Node})
-			if ordered.Needs != nil {
-				t.Needs = *ordered.Needs
-			}
-			a.lifecycles.Go(func() { a.finish(ctx, t, a.live(ctx, t, ordered.Goal, leftovers)) })
-		}
-		a.vouch(t, order, ordered.Goal)
-		if ordered.TimeLimit != nil {
-			t.setLimit(ordered.TimeLimit)
-		}
-		if len(ordered.Signals) > len(t.signals) {
-			t.signals = ordered.Signals
-			nudge(t.signalsDue)
-			a.reportSoon(t)
-		}
-		if ordered.Goal == attempts.Stop {
-			t.stopBy(ordered.StopMode)
-		} else if ordered.Goal == attempts.Start && ordered.Launch != nil && !t.launched && a.mayStart(t, ordered.Launch) {
-			t.launched = true
-			t.launch <- ordered.Launch
-		}
-	}
-	if order.Report {
-		for _, t := range n.tasks {
-			a.reportSoon(t)
-		}
-	}
-}
-
-func nudge(due chan<- struct{}) {
+func wake(due chan<- struct{}) {
 	select {
 	case due <- struct{}{}:
 	default:

@@ -26,13 +26,19 @@ func (a *agent) openCgroups() {
 
 func (a *agent) limitsOf(t *task) cgroup.Limits {
 	needs := t.Needs.Process
-	return cgroup.Limits{CPUMilli: needs.CPUMilli, LimitCPU: needs.LimitCPU, MemoryBytes: needs.MemoryBytes, Processes: cmp.Or(a.Rules.Processes, defaultProcesses)}
+	return cgroup.Limits{
+		CPUMilli:    needs.CPUMilli,
+		LimitCPU:    needs.LimitCPU,
+		MemoryBytes: needs.MemoryBytes,
+		Processes:   cmp.Or(a.Rules.Processes, defaultProcesses),
+	}
 }
 
 // planConfinement decides what the record of a plain process must name before it is made.
 func (a *agent) planConfinement(t *task) error {
 	if t.account != nil {
-		if err := t.account.CheckFolder(a.Scratch); err != nil && a.scratchIsGiven {
+		err := t.account.CheckFolder(a.Scratch)
+		if err != nil && a.scratchIsGiven {
 			return fmt.Errorf("user ID %d cannot enter the agent's --scratch %s: %w", t.account.UID, a.Scratch, err)
 		} else if err != nil {
 			// Anyone may write there, so nobody must be able to guess the name.
@@ -48,9 +54,12 @@ func (a *agent) planConfinement(t *task) error {
 		return nil
 	}
 	limits := a.limitsOf(t)
-	if lacking := a.cgroups.Lacks(); len(lacking) > 0 && (limits.LimitCPU || limits.MemoryBytes > 0) {
+	lacking := a.cgroups.Lacks()
+	if len(lacking) > 0 && (limits.LimitCPU || limits.MemoryBytes > 0) {
 		a.warnOfCgroups.Do(func() {
-			a.Logger.Warn("plain processes run without some limits, since the agent may not use these cgroup controllers", "controllers", strings.Join(lacking, ","))
+			a.Logger.Warn(
+				"plain processes run without some limits, since the agent may not use these cgroup controllers",
+				"controllers", strings.Join(lacking, ","))
 		})
 	}
 	t.Cgroup = a.cgroups.Plan(t.ID.String(), limits)

@@ -5,10 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/berth/berth/internal/agent/docker"
@@ -46,8 +44,9 @@ func (a *agent) prepareContainer(ctx context.Context, t *task) attempts.Observat
 	if err != nil {
 		return failure(events.CodeStartFailed, err.Error())
 	}
-	err = a.despiteOutage(ctx, t, func() error {
-		return a.images.Ensure(ctx, t.Needs.Container.Image, func(doing string) { a.observe(t, attempts.Observation{Doing: doing}) })
+	err = a.retryWhileDockerIsAway(ctx, t, func() error {
+		return a.images.Ensure(ctx, t.Needs.Container.Image,
+			func(doing string) { a.observe(t, attempts.Observation{Doing: doing}) })
 	})
 	if err != nil && docker.IsNodesFault(err) {
 		return failure(events.CodeLaunchFailed, err.Error()) // another node may have room
@@ -82,7 +81,7 @@ func (a *agent) createContainer(ctx context.Context, t *task, how *wire.Launch) 
 		container.Mounts = append(container.Mounts, docker.Mount{Path: home, Target: containerHome})
 	} else {
 		a.planResults(t, a.Scratch)
-		t.Salvages = true
+		t.CopiesOut = true
 	}
 	container.Mounts = append(container.Mounts, docker.Mount{Path: inner, Target: containerScratch})
 	return a.create(ctx, t, container)
@@ -91,7 +90,7 @@ func (a *agent) createContainer(ctx context.Context, t *task, how *wire.Launch) 
 func (a *agent) create(ctx context.Context, t *task, container docker.Container) attempts.Observation {
 	t.hasContainer = true
 	// One from an earlier agent or a lost answer has run nothing of the task, or there would be a record.
-	err := a.despiteOutage(ctx, t, func() error {
+	err := a.retryWhileDockerIsAway(ctx, t, func() error {
 		if err := a.engine.Remove(ctx, container.Name); err != nil {
 			return err
 		}
@@ -106,8 +105,8 @@ func (a *agent) create(ctx context.Context, t *task, container docker.Container)
 	return failure(events.CodeLaunchFailed, err.Error())
 }
 
-// despiteOutage repeats a step for as long as the daemon is away. The gang's time to start bounds that.
-func (a *agent) despiteOutage(ctx context.Context, t *task, step func() error) error {
+// retryWhileDockerIsAway repeats a step for as long as the daemon is away. The gang's time to start bounds that.
+func (a *agent) retryWhileDockerIsAway(ctx context.Context, t *task, step func() error) error {
 	for {
 		err := step()
 		if !errors.Is(err, docker.ErrUnreachable) || ctx.Err() != nil {
@@ -129,9 +128,15 @@ func (a *agent) despiteOutage(ctx context.Context, t *task, step func() error) e
 func (a *agent) describeContainer(t *task) docker.Container {
 	needs, node := t.Needs.Container, a.nodeOf(t)
 	container := docker.Container{
-		Name: a.containerName(t), Labels: map[string]string{agentLabel: a.id, "berth.job": t.ID.Job, "berth.node": t.Node},
-		Image: needs.Image, Workdir: t.Needs.Workdir, CPUMilli: needs.CPUMilli, LimitCPU: needs.LimitCPU, MemoryBytes: needs.MemoryBytes,
-		// Docker's 64 MB crash NCCL and data loaders. Only what is used takes memory, and a host's own is half of that too.
+		Name:        a.containerName(t),
+		Labels:      map[string]string{agentLabel: a.id, "berth.job": t.ID.Job, "berth.node": t.Node},
+		Image:       needs.Image,
+		Workdir:     t.Needs.Workdir,
+		CPUMilli:    needs.CPUMilli,
+		LimitCPU:    needs.LimitCPU,
+		MemoryBytes: needs.MemoryBytes,
+		// Docker's 64 MB crash NCCL and data loaders.
+		// Only what is used takes memory, and a host's own is half of that too.
 		SHMBytes: cmp.Or(needs.SHMBytes, needs.MemoryBytes, node.MemoryBytes/2),
 	}
 	if granted := a.openFiles.Load(); granted != nil {
@@ -139,16 +144,20 @@ func (a *agent) describeContainer(t *task) docker.Container {
 	}
 	container.LogBytes = logOverhead * t.Needs.OutputBytes
 	for _, mount := range t.mounts {
-		container.Mounts = append(container.Mounts, docker.Mount{Path: mount.Path, Volume: mount.Volume, Target: mount.Target, ReadOnly: mount.ReadOnly})
+		container.Mounts = append(container.Mounts,
+			docker.Mount{Path: mount.Path, Volume: mount.Volume, Target: mount.Target, ReadOnly: mount.ReadOnly})
 	}
 	if account := t.account; account != nil {
-		container.User, container.Groups, container.Unprivileged = fmt.Sprintf("%d:%d", account.UID, account.GID), account.Groups, account.UID != 0
+		container.User = fmt.Sprintf("%d:%d", account.UID, account.GID)
+		container.Groups = account.Groups
+		container.Unprivileged = account.UID != 0
 	}
 	if !node.Simulated {
 		container.GPUs = t.Needs.GPUs
 	}
 	if devices, _ := os.ReadDir(a.Docker.RDMA); len(devices) > 0 { // most hosts have no such folder
-		container.RDMA, container.UnlimitedMemlock = a.Docker.RDMA, !t.memlockStays
+		container.RDMA = a.Docker.RDMA
+		container.UnlimitedMemlock = !t.memlockStays
 	}
 	return container
 }
@@ -160,7 +169,12 @@ func (a *agent) describeKeeper(t *task, how *wire.Launch) (supervisor.Launch, er
 	}
 	args := a.engine.KeeperArgs(a.containerName(t), t.dir, how.Grace)
 	// The keeper keeps the grace, since to kill it would leave the container running.
-	keeper := supervisor.Launch{Argv: append([]string{a.Executable}, args...), Dir: "/", TimeLimit: how.TimeLimit, Grace: math.MaxInt64}
+	keeper := supervisor.Launch{
+		Argv:      append([]string{a.Executable}, args...),
+		Dir:       "/",
+		TimeLimit: how.TimeLimit,
+		Grace:     math.MaxInt64,
+	}
 	keeper.Env = []string{"GOMAXPROCS=1", "GORACE=" + os.Getenv("GORACE")}
 	return keeper, nil
 }
@@ -189,7 +203,7 @@ func (a *agent) removeContainer(ctx context.Context, t *task, result attempts.Ob
 		_, noResult := docker.ReadResult(t.dir)
 		mayRun = noResult != nil
 		if !mayRun && result.Started {
-			a.salvage(ctx, t)
+			a.copyOutResults(ctx, t)
 		}
 	}
 	for engine, warned := docker.NewClient(t.Docker), false; ; warned = true {
@@ -208,46 +222,4 @@ func (a *agent) removeContainer(ctx context.Context, t *task, result attempts.Ob
 		a.observe(t, result) // so that the rest of its gang is stopped meanwhile
 		time.Sleep(docker.RetryPause)
 	}
-}
-
-// taskFolder is a folder that a task has filled. With an image, that task ran in a container.
-type taskFolder struct {
-	Path   string `json:"path"`
-	Docker string `json:"docker,omitempty"`
-	Image  string `json:"image,omitempty"`
-	// Container is a name that is free for a container which empties the folder.
-	Container string `json:"container,omitempty"`
-}
-
-func (a *agent) folderOf(t *task, path string) taskFolder {
-	if !t.hasContainer {
-		return taskFolder{Path: path}
-	}
-	return taskFolder{Path: path, Docker: t.Docker, Image: t.Needs.Container.Image, Container: a.containerName(t)}
-}
-
-// removeFolder has Docker remove what a container's user left that the agent's may not touch.
-// That takes an image with a shell.
-func (a *agent) removeFolder(ctx context.Context, folder taskFolder) error {
-	err := RemoveTree(folder.Path)
-	if !errors.Is(err, fs.ErrPermission) || folder.Image == "" {
-		return err
-	}
-	engine, cleaner := docker.NewClient(folder.Docker), docker.Container{
-		Name: folder.Container, Labels: map[string]string{agentLabel: a.id},
-		Image: folder.Image, User: "0", Workdir: containerScratch,
-		Command: events.Command{Args: []string{"/bin/sh", "-c", "rm -rf ./* ./.[!.]* ./..?*"}},
-		Mounts:  []docker.Mount{{Path: filepath.Join(folder.Path, sharedFolder), Target: containerScratch}},
-	}
-	err = engine.Create(ctx, cleaner)
-	if err == nil {
-		err = errors.Join(engine.RunToEnd(ctx, cleaner.Name), engine.Remove(ctx, cleaner.Name))
-	}
-	return errors.Join(err, RemoveTree(folder.Path))
-}
-
-// makeShared makes a folder for a container whose user may be anyone. The outer one keeps the host's users out.
-func makeShared(outer string) (string, error) {
-	inner := filepath.Join(outer, sharedFolder)
-	return inner, cmp.Or(os.MkdirAll(inner, 0o700), os.Chmod(inner, 0o777))
 }

@@ -52,7 +52,7 @@ func (a *agent) probeDocker(ctx context.Context) (changed bool) {
 	if err != nil {
 		a.daemon.trouble = err.Error()
 	} else {
-		nudge(a.sweepsDue)
+		wake(a.sweepsDue)
 	}
 	changed = a.daemon.trouble != was.trouble || a.daemon.gpus != was.gpus
 	if changed && !was.describedAt.IsZero() && err != nil {
@@ -70,7 +70,10 @@ func (d daemonState) features(node *events.Node) (supports []string, lacks map[s
 		return supports, map[string]string{events.FeatureImage: d.trouble}
 	}
 	if !d.gpus && !node.Simulated && len(node.GPUs) > 0 {
-		lacks = map[string]string{events.FeatureImageGPU: "its Docker has no GPU support; install the NVIDIA Container Toolkit, run nvidia-ctk runtime configure, and restart Docker"}
+		lacks = map[string]string{
+			events.FeatureImageGPU: "its Docker has no GPU support; install the NVIDIA Container Toolkit, " +
+				"run nvidia-ctk runtime configure, and restart Docker",
+		}
 	}
 	return append(supports, events.FeatureImage, events.FeatureMounts, events.FeatureSHM), lacks
 }

@@ -33,8 +33,8 @@ type Folder struct {
 	unlock   func()
 	Identity Identity
 
-	obeyed, obeyedAtStart obeyed
-	obeyedFile            *os.File
+	orderCursor, cursorAtStart orderCursor
+	cursorFile                 *os.File
 }
 
 // Identity is who an agent is and whom it obeys.
@@ -67,8 +67,8 @@ type record struct {
 	Scratch string        `json:"scratch"`
 	// Results is its home or working folder, if it needs one from the agent. It is kept after the task.
 	Results string `json:"results,omitempty"`
-	// Salvages says that Results is filled from its container, once that has ended.
-	Salvages bool `json:"salvages,omitempty"`
+	// CopiesOut says that Results is filled from its container, once that has ended.
+	CopiesOut bool `json:"salvages,omitempty"`
 	// Docker is the daemon that has its container, which a later agent may not be told of.
 	Docker string       `json:"docker,omitempty"`
 	Cgroup cgroup.Group `json:"cgroup,omitzero"`
@@ -97,7 +97,7 @@ func OpenFolder(path string) (_ *Folder, err error) {
 		f.Identity = Identity{Version: disk.Version, ID: strings.ToLower(rand.Text()[:16]), Since: time.Now().UTC()}
 		err = f.SaveIdentity()
 	}
-	err = errors.Join(err, os.MkdirAll(f.tasksPath(), 0o700), f.openObeyed())
+	err = errors.Join(err, os.MkdirAll(f.tasksPath(), 0o700), f.openOrderCursor())
 	if err != nil {
 		f.Close()
 		return nil, err
@@ -125,7 +125,7 @@ func (f *Folder) Claim(user string) error {
 
 // Close lets another agent use the folder.
 func (f *Folder) Close() {
-	_ = f.obeyedFile.Close() // it may not have been opened
+	_ = f.cursorFile.Close() // it may not have been opened
 	f.unlock()
 }
 
@@ -140,7 +140,8 @@ func (f *Folder) records() (map[string]record, error) {
 	}
 	// The folder beside such a file would pass for vacant.
 	if slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return filepath.Ext(entry.Name()) == ".json" }) {
-		return nil, fmt.Errorf("%s has a record of a task in a form that this berth does not read; let the berth that wrote it see its tasks to their end", f.tasksPath())
+		return nil, fmt.Errorf("%s has a record of a task in a form that this berth does not read; "+
+			"let the berth that wrote it see its tasks to their end", f.tasksPath())
 	}
 	records := map[string]record{}
 	for _, entry := range entries {
@@ -160,19 +161,4 @@ func (f *Folder) records() (map[string]record, error) {
 		}
 	}
 	return records, nil
-}
-
-// RemoveTree is os.RemoveAll for folders that a task has filled, and may have made read-only.
-func RemoveTree(path string) error {
-	// Root needs no chmod, and must not be led by a link into making one elsewhere.
-	if err := os.RemoveAll(path); err == nil || isRoot() {
-		return err
-	}
-	_ = filepath.WalkDir(path, func(inside string, entry fs.DirEntry, _ error) error {
-		if entry != nil && entry.IsDir() {
-			_ = os.Chmod(inside, 0o700) // RemoveAll reports what still resists
-		}
-		return nil
-	})
-	return os.RemoveAll(path)
 }

@@ -24,7 +24,8 @@ const (
 func (a *agent) recentErrors(gpus hardware.GPUs) (recent []events.GPUError) {
 	if gpus.XIDTrouble != nil {
 		a.warnOfXIDs.Do(func() {
-			a.Logger.Warn("XID errors go unnoticed; run the agent as root, or set kernel.dmesg_restrict to 0", "cause", gpus.XIDTrouble)
+			a.Logger.Warn("XID errors go unnoticed; run the agent as root, or set kernel.dmesg_restrict to 0", "cause",
+				gpus.XIDTrouble)
 		})
 	}
 	for _, found := range gpus.Errors {
@@ -35,9 +36,9 @@ func (a *agent) recentErrors(gpus hardware.GPUs) (recent []events.GPUError) {
 	return recent
 }
 
-// inquest reads the cards anew once a task has failed, and says whether one of its own broke under it.
-// The next survey would come too late to spare the job a retry.
-func (a *agent) inquest(ctx context.Context, t *task) (fault string) {
+// findGPUFault reads the cards anew once a task has failed, and says whether one of its own broke under it.
+// The next inventory would come too late to spare the job a retry.
+func (a *agent) findGPUFault(ctx context.Context, t *task) (fault string) {
 	if len(t.Needs.GPUs) == 0 {
 		return ""
 	}
@@ -64,7 +65,7 @@ func (a *agent) inquest(ctx context.Context, t *task) (fault string) {
 	}
 	for _, found := range now {
 		if slices.Contains(cards, found.GPU) && !slices.Contains(t.OldErrors, found) {
-			nudge(a.surveysDue)
+			wake(a.inventoryDue)
 			return found.GPU + ": " + found.Message
 		}
 	}
@@ -93,7 +94,7 @@ func (a *agent) watchSimulatedErrors(ctx context.Context) error {
 		}
 		if now := a.simulatedErrors(); !slices.Equal(now, known) {
 			known = now
-			nudge(a.surveysDue)
+			wake(a.inventoryDue)
 		}
 	}
 	return nil

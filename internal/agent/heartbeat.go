@@ -8,10 +8,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/support/json"
+	"github.com/berth/berth/internal/support/retry"
 
 	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -30,14 +31,17 @@ func (a *agent) sendHeartbeats(ctx context.Context, inventories <-chan []events.
 	revision, err := revisionOf(nodes)
 	joined, warned, answeredAt := false, false, time.Now()
 	var complaints []string
-	for pause := firstRetry; err == nil; {
+	retries := retry.Doubling(2*firstRetry, slowestRetry)
+	for err == nil {
+		var pause time.Duration
 		reply, failed := a.heartbeat(ctx, revision, nodes)
 		switch {
 		case failed != nil:
-			a.seekEvidence(ctx, revision)
-			pause = min(2*pause, slowestRetry)
+			a.checkWhetherBerthIsDown(ctx, revision)
+			pause = retries.NextBackOff()
 			if !warned && time.Since(answeredAt) > quietFor {
-				a.Logger.Warn("the probe service does not answer; tasks run on while the lease lasts, or berth is seen to be down", "cause", failed)
+				a.Logger.Warn("the probe service does not answer; tasks run on while the lease lasts, "+
+					"or berth is seen to be down", "cause", failed)
 				warned = true
 			}
 		case !joined && len(reply.Complaints) >= len(nodes) && !a.Patient:
@@ -50,7 +54,10 @@ func (a *agent) sendHeartbeats(ctx context.Context, inventories <-chan []events.
 				joined = true
 				a.Ready()
 			}
-			pause, complaints, warned, answeredAt = max(reply.Every, firstRetry), reply.Complaints, false, time.Now()
+			pause = max(reply.Every, firstRetry)
+			complaints = reply.Complaints
+			warned = false
+			answeredAt = time.Now()
 		}
 		select {
 		case nodes = <-inventories:
@@ -63,7 +70,11 @@ func (a *agent) sendHeartbeats(ctx context.Context, inventories <-chan []events.
 	return err
 }
 
-func (a *agent) heartbeat(ctx context.Context, revision string, nodes []events.Node) (reply wire.HeartbeatReply, err error) {
+func (a *agent) heartbeat(
+	ctx context.Context,
+	revision string,
+	nodes []events.Node,
+) (reply wire.HeartbeatReply, err error) {
 	send := func(page *wire.NodesPage) error {
 		data, err := json.Marshal(wire.Heartbeat{Revision: revision, Page: page})
 		if err != nil {
@@ -83,7 +94,8 @@ func (a *agent) heartbeat(ctx context.Context, revision string, nodes []events.N
 	for offset := 0; offset < len(nodes) && err == nil; {
 		page := &wire.NodesPage{Offset: offset, Total: len(nodes)}
 		for devices := 0; offset < len(nodes) && devices < devicesPerPage; offset++ {
-			page.Nodes, devices = append(page.Nodes, nodes[offset]), devices+2+len(nodes[offset].GPUs)
+			page.Nodes = append(page.Nodes, nodes[offset])
+			devices = devices + 2 + len(nodes[offset].GPUs)
 		}
 		err = send(page)
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/berth/berth/internal/support/ulimit"
 )
 
-// holdsHere reports whether a variable of the job's caller is true of this host and of the task's account.
-func holdsHere(t *task, entry string) bool {
+// isValidHere reports whether a variable of the job's caller is true of this host and of the task's account.
+func isValidHere(t *task, entry string) bool {
 	name, value, _ := strings.Cut(entry, "=")
 	switch name {
 	case ulimit.Variable:

@@ -37,8 +37,8 @@ func LocalHost(name, address string, labels map[string]string) Host {
 // driverLag is how long after a task's end the driver may still list it on its GPU.
 const driverLag = 2 * time.Second
 
-// survey reads the nodes and hands them to the heartbeats, in place of any that wait there.
-func (a *agent) survey(ctx context.Context, inventories chan []events.Node) error {
+// readInventory reads the nodes and hands them to the heartbeats, in place of any that wait there.
+func (a *agent) readInventory(ctx context.Context, inventories chan []events.Node) error {
 	nodes := slices.Clone(a.Fleet)
 	if nodes == nil {
 		node, err := a.readHost(ctx)
@@ -68,23 +68,25 @@ func (a *agent) survey(ctx context.Context, inventories chan []events.Node) erro
 	return nil
 }
 
-func (a *agent) keepSurveying(ctx context.Context, inventories chan []events.Node) error {
+func (a *agent) keepReadingInventory(ctx context.Context, inventories chan []events.Node) error {
 	every := cmp.Or(a.Host.Every, surveyEvery)
 	for pause := every; ; {
 		due := false
 		select {
 		case <-time.After(pause):
-		case <-a.surveysDue:
+		case <-a.inventoryDue:
 			due = true
 		case <-ctx.Done():
 			return nil
 		}
 		// Of simulated nodes, only Docker changes unannounced.
-		if changed := a.probeDocker(ctx); !changed && !due && a.Fleet != nil {
+		changed := a.probeDocker(ctx)
+		if !changed && !due && a.Fleet != nil {
 			continue
 		}
 		began := time.Now()
-		if err := a.survey(ctx, inventories); err != nil && ctx.Err() == nil {
+		err := a.readInventory(ctx, inventories)
+		if err != nil && ctx.Err() == nil {
 			a.Logger.Warn("this host could not be read; its last reading stands", "cause", err)
 		}
 		// Measuring a scratch folder with millions of files must not keep the disk busy.
@@ -98,7 +100,8 @@ func (a *agent) readHost(ctx context.Context) (events.Node, error) {
 	if err != nil {
 		return node, fmt.Errorf("read this host's CPUs and memory: %w", err)
 	}
-	node.CPUMilli, node.MemoryBytes = host.CPUMilli, host.MemoryBytes
+	node.CPUMilli = host.CPUMilli
+	node.MemoryBytes = host.MemoryBytes
 	node.DiskBytes, err = a.scratchCapacity()
 	if err != nil {
 		return node, fmt.Errorf("read the free space in %s: %w", a.Scratch, err)
@@ -115,7 +118,8 @@ func (a *agent) readHost(ctx context.Context) (events.Node, error) {
 		return node, nil //nolint:nilerr // the node carries it
 	}
 	a.sendLoads(gpus.Loads)
-	node.Driver, node.CUDA = gpus.Driver, events.Version(gpus.CUDA)
+	node.Driver = gpus.Driver
+	node.CUDA = events.Version(gpus.CUDA)
 	own := a.usedSince(began.Add(-driverLag))
 	for _, gpu := range gpus.Devices {
 		gpu.Busy = gpu.Busy && !own[gpu.ID] && !gpu.Partitioned

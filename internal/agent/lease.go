@@ -10,18 +10,17 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/support/json"
 )
 
-// leaseholder is the agent's part in the lease. The supervisors do the freezing.
-type leaseholder struct {
+// leaseState is the agent's part in the lease. The supervisors do the freezing.
+type leaseState struct {
 	lease     lease.Lease // under the agent's lock
 	leaseFile *os.File
 	// servers has every NATS server that the agent has known of, since one that is cut off forgets the others.
@@ -55,7 +54,7 @@ func (a *agent) confirmLease(grant lease.Grant, sent time.Duration) {
 			inDoubt = inDoubt || (t.Leased && t.leaseBegan != a.lease.Began && t.stopped.Err() == nil)
 		}
 		if inDoubt {
-			a.tell(wire.TopicTasks, wire.Report{Node: name, Behind: true})
+			a.publish(wire.TopicTasks, wire.Report{Node: name, Behind: true})
 		}
 	}
 }
@@ -66,8 +65,9 @@ func (a *agent) shareLease() {
 	}
 }
 
-// vouch puts a task under the present lease, if the order shows that its attempt still stands. The agent's lock is held.
-func (a *agent) vouch(t *task, order wire.Order, goal attempts.Goal) {
+// confirmTask puts a task under the present lease, if the order shows that its attempt still stands.
+// The agent's lock is held.
+func (a *agent) confirmTask(t *task, order wire.Order, goal attempts.Goal) {
 	// A launcher of the first release says only the order's own sequence, which is never less.
 	if goal != attempts.Stop && a.lease.Admits(order.Log, cmp.Or(order.AsOf, order.Sequence)) {
 		t.leaseBegan = a.lease.Began
@@ -110,7 +110,8 @@ func (a *agent) knownServers() (addresses []string) {
 	// The connection's own list leaves out the credentials that a URL may have.
 	for _, text := range append(slices.Clone(a.Conn.Opts.Servers), a.Conn.Servers()...) {
 		server, err := url.Parse(text)
-		if err == nil && server.Port() != "" && !slices.ContainsFunc(a.servers, func(known *url.URL) bool { return known.Host == server.Host }) {
+		if err == nil && server.Port() != "" &&
+			!slices.ContainsFunc(a.servers, func(known *url.URL) bool { return known.Host == server.Host }) {
 			a.servers = append(a.servers, server)
 		}
 	}
@@ -120,9 +121,9 @@ func (a *agent) knownServers() (addresses []string) {
 	return addresses
 }
 
-// seekEvidence extends the lease if berth is down. Every server must show that, since one that
+// checkWhetherBerthIsDown extends the lease if berth is down. Every server must show that, since one that
 // has no probe may only be cut off from the rest.
-func (a *agent) seekEvidence(ctx context.Context, revision string) {
+func (a *agent) checkWhetherBerthIsDown(ctx context.Context, revision string) {
 	sought := lease.Now()
 	a.mu.Lock()
 	wanted := !a.Unleased && a.lease.WantsEvidence(sought)
@@ -151,9 +152,20 @@ func (a *agent) lacksProbe(ctx context.Context, server *url.URL, revision string
 	}
 	own := &a.Conn.Opts
 	conn, err := nats.Options{
-		Url: server.String(), Name: own.Name, Timeout: own.Timeout, InboxPrefix: own.InboxPrefix,
-		User: own.User, Password: own.Password, Token: own.Token, UserJWT: own.UserJWT, Nkey: own.Nkey, SignatureCB: own.SignatureCB,
-		Secure: own.Secure, TLSConfig: own.TLSConfig, RootCAsCB: own.RootCAsCB, TLSCertCB: own.TLSCertCB,
+		Url:         server.String(),
+		Name:        own.Name,
+		Timeout:     own.Timeout,
+		InboxPrefix: own.InboxPrefix,
+		User:        own.User,
+		Password:    own.Password,
+		Token:       own.Token,
+		UserJWT:     own.UserJWT,
+		Nkey:        own.Nkey,
+		SignatureCB: own.SignatureCB,
+		Secure:      own.Secure,
+		TLSConfig:   own.TLSConfig,
+		RootCAsCB:   own.RootCAsCB,
+		TLSCertCB:   own.TLSCertCB,
 	}.Connect()
 	if err != nil {
 		return false

@@ -26,6 +26,6 @@ func (a *agent) sendLoads(loads []hardware.Load) {
 	}
 	a.idleSince = idleSince
 	if len(loads) > 0 {
-		a.tell(wire.TopicLoad, message)
+		a.publish(wire.TopicLoad, message)
 	}
 }

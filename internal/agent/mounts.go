@@ -38,12 +38,15 @@ func (a *agent) checkSource(source, allowed string) (string, error) {
 	case err != nil:
 		return "", fmt.Errorf("the path %s cannot be checked for links: %w", source, err)
 	case !jobspec.PathWithin(target, resolved(allowed)):
-		return "", fmt.Errorf("a link leads the path %s out of %s, which is all that host_mounts allows", source, allowed)
+		return "", fmt.Errorf("a link leads the path %s out of %s, which is all that host_mounts allows", source,
+			allowed)
 	}
 	socket := strings.TrimPrefix(a.Docker.Address, "unix://")
 	for _, private := range append([]string{a.Folder.path, a.Scratch, socket, a.Docker.Logins, "/proc"}, a.Private...) {
-		if private != "" && (jobspec.PathWithin(target, resolved(private)) || jobspec.PathWithin(resolved(private), target)) {
-			return "", fmt.Errorf("the path %s would expose %s, which no job may mount; mount a folder beside it", source, private)
+		if private != "" &&
+			(jobspec.PathWithin(target, resolved(private)) || jobspec.PathWithin(resolved(private), target)) {
+			return "", fmt.Errorf("the path %s would expose %s, which no job may mount; mount a folder beside it",
+				source, private)
 		}
 	}
 	return target, nil

@@ -6,11 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/output"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -122,8 +121,10 @@ func (s *shipper) encode(batch supervisor.Batch) []byte {
 	output := wire.Output{ID: s.task.ID, From: s.cursor, FileEnd: batch.To.File}
 	output.From.Bytes = batch.From.Bytes
 	for _, chunk := range batch.Chunks {
-		parts, stderr := output.Output, chunk.Stream == supervisor.Stderr
-		if last := len(parts) - 1; last >= 0 && parts[last].Stderr == stderr {
+		parts := output.Output
+		stderr := chunk.Stream == supervisor.Stderr
+		last := len(parts) - 1
+		if last >= 0 && parts[last].Stderr == stderr {
 			parts[last].Data = append(parts[last].Data, chunk.Data...)
 		} else {
 			output.Output = append(parts, events.Output{Stderr: stderr, Data: slices.Clip(chunk.Data)})

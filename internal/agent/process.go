@@ -25,7 +25,8 @@ func (a *agent) describeProcess(t *task, how *wire.Launch) (supervisor.Launch, e
 	process.Dir = cmp.Or(t.Needs.Workdir, t.Results)
 	process.Account, process.Cgroup, process.Limits = t.account, t.Cgroup, callersLimits(how)
 	if len(process.Argv) == 0 {
-		process.Argv, process.Shell = []string{how.Command.Script}, true
+		process.Argv = []string{how.Command.Script}
+		process.Shell = true
 	}
 	devices, err := a.visibleDevices(t)
 	if err != nil {
@@ -63,7 +64,7 @@ func (a *agent) environment(t *task, how *wire.Launch, scratch string) []string 
 		}
 	}
 	for i, entry := range how.Env {
-		if i >= how.Inherited || holdsHere(t, string(entry)) {
+		if i >= how.Inherited || isValidHere(t, string(entry)) {
 			env = append(env, string(entry))
 		}
 	}
@@ -94,7 +95,8 @@ func (a *agent) visibleDevices(t *task) (string, error) {
 		return "", errors.New("its agent no longer offers that node")
 	}
 	// CUDA may not count a card that has failed, and then only UUIDs are sure to be right.
-	byUUID := len(node.GPUErrors) > 0 && !node.Simulated || slices.ContainsFunc(node.GPUs, func(gpu events.GPU) bool { return gpu.Fault != "" })
+	byUUID := len(node.GPUErrors) > 0 && !node.Simulated ||
+		slices.ContainsFunc(node.GPUs, func(gpu events.GPU) bool { return gpu.Fault != "" })
 	var indices []string
 	for _, id := range t.Needs.GPUs {
 		i := slices.IndexFunc(node.GPUs, func(gpu events.GPU) bool { return gpu.ID == id })
@@ -116,7 +118,8 @@ func interfaceWith(address string) string {
 	for _, candidate := range interfaces {
 		addresses, _ := candidate.Addrs()
 		for _, own := range addresses {
-			if network, ok := own.(*net.IPNet); ok && network.IP.Equal(ip) {
+			network, ok := own.(*net.IPNet)
+			if ok && network.IP.Equal(ip) {
 				return candidate.Name
 			}
 		}

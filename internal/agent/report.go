@@ -4,9 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/internal/support/json"
 )
 
 // reportEvery is the time between two reports of all tasks, which make up for any that was lost.
@@ -15,7 +14,7 @@ const reportEvery = 2 * time.Second
 // reportSoon is called with the agent's lock held.
 func (a *agent) reportSoon(t *task) {
 	a.unreported[t] = true
-	nudge(a.reportsDue)
+	wake(a.reportsDue)
 }
 
 func (a *agent) sendReports(ctx context.Context) error {
@@ -23,7 +22,7 @@ func (a *agent) sendReports(ctx context.Context) error {
 	defer ticker.Stop()
 	for all := true; ; {
 		for node, tasks := range a.takeReports(all) {
-			a.tell(wire.TopicTasks, wire.Report{Node: node, Tasks: tasks})
+			a.publish(wire.TopicTasks, wire.Report{Node: node, Tasks: tasks})
 		}
 		select {
 		case <-a.reportsDue:
@@ -36,9 +35,10 @@ func (a *agent) sendReports(ctx context.Context) error {
 	}
 }
 
-// tell does nothing while NATS is away, since the next round says the same.
-func (a *agent) tell(topic string, message any) {
-	if data, err := json.Marshal(message); err == nil && a.Conn.IsConnected() {
+// publish does nothing while NATS is away, since the next round says the same.
+func (a *agent) publish(topic string, message any) {
+	data, err := json.Marshal(message)
+	if err == nil && a.Conn.IsConnected() {
 		_ = a.Conn.Publish(wire.AgentSubject(a.id, topic), data)
 	}
 }

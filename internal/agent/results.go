@@ -75,21 +75,21 @@ func (a *agent) makeContainerHome(t *task) (string, error) {
 	return makeShared(t.Results) // without root, the agent cannot give it away
 }
 
-// salvageWithin bounds how long a container's results keep its GPUs.
-const salvageWithin = 15 * time.Minute
+// copyOutWithin bounds how long a container's results keep its GPUs.
+const copyOutWithin = 15 * time.Minute
 
-// salvage is for a container that has the image's own user and home. The others' homes are mounted.
-func (a *agent) salvage(ctx context.Context, t *task) {
-	if !t.Salvages {
+// copyOutResults is for a container that has the image's own user and home. The others' homes are mounted.
+func (a *agent) copyOutResults(ctx context.Context, t *task) {
+	if !t.CopiesOut {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, salvageWithin)
+	ctx, cancel := context.WithTimeout(ctx, copyOutWithin)
 	defer cancel()
 	folder := t.Results
 	if !isRoot() {
 		folder = filepath.Join(folder, sharedFolder)
 	}
-	if err := docker.NewClient(t.Docker).Salvage(ctx, a.containerName(t), folder); err != nil {
+	if err := docker.NewClient(t.Docker).CopyOutResults(ctx, a.containerName(t), folder); err != nil {
 		a.Logger.Warn("not all that a container wrote could be kept", "task", t.ID, "cause", err)
 	}
 }
@@ -104,7 +104,8 @@ func (a *agent) keepResults(t *task) events.Kept {
 		path = filepath.Join(path, sharedFolder)
 		_ = os.Remove(path) // the outer folder then tells whether it was empty
 	}
-	if err := os.Remove(t.Results); err == nil || errors.Is(err, fs.ErrNotExist) {
+	err := os.Remove(t.Results)
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		return events.Kept{}
 	}
 	entry := keptResults{Version: disk.Version, taskFolder: a.folderOf(t, t.Results), Since: time.Now().UTC()}
@@ -199,7 +200,8 @@ func (a *agent) removeDue(ctx context.Context, kept []*keptResults) (left []*kep
 			room = a.roomIn(parent)
 			rooms[parent] = room
 		}
-		expired, large := now.Sub(entry.Since) > a.keptFor(), entry.bytes >= worthRemoving
+		expired := now.Sub(entry.Since) > a.keptFor()
+		large := entry.bytes >= worthRemoving
 		if (expired || (room.short && large)) && now.After(entry.retryAt) {
 			clear(rooms)
 			if a.removeResults(ctx, entry, expired) {

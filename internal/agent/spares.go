@@ -27,7 +27,8 @@ func (s *spares) make(path, user string) error {
 	key, spare := spareKey{filepath.Dir(path), user}, ""
 	s.mu.Lock()
 	if paths := s.paths[key]; len(paths) > 0 {
-		spare, s.paths[key] = paths[len(paths)-1], paths[:len(paths)-1]
+		spare = paths[len(paths)-1]
+		s.paths[key] = paths[:len(paths)-1]
 	}
 	s.takenAt = time.Now()
 	s.mu.Unlock()
@@ -84,7 +85,7 @@ func (a *agent) makeFolder(t *task, path string) error {
 	if t.Needs.Container != nil {
 		return os.MkdirAll(path, 0o700)
 	}
-	return a.spares.make(path, personOf(t.Needs))
+	return a.spares.make(path, userKey(t.Needs))
 }
 
 // spareFolder is only for a busy agent, so that a lone task leaves nothing behind.
@@ -92,5 +93,5 @@ func (a *agent) spareFolder(t *task, path string) bool {
 	a.mu.Lock()
 	isBusy := len(a.ports) > 4
 	a.mu.Unlock()
-	return isBusy && t.Needs.Container == nil && a.spares.keep(path, personOf(t.Needs))
+	return isBusy && t.Needs.Container == nil && a.spares.keep(path, userKey(t.Needs))
 }

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -47,7 +46,7 @@ type task struct {
 	signals   []string // all that have been ordered
 	// limit is the time limit as last ordered, and limitTold as the supervisor is known to have it.
 	limit, limitTold *time.Duration
-	// leaseBegan names the lease under which the launcher has last vouched for it, and leaseTold is as limitTold.
+	// leaseBegan names the lease under which the launcher has last confirmed it, and leaseTold is as limitTold.
 	leaseBegan, leaseTold time.Duration
 }
 
@@ -77,7 +76,8 @@ func (a *agent) observe(t *task, seen attempts.Observation) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if t.misplaced && seen.Failure == events.CodeCancelled {
-		seen.Failure, seen.Detail = events.CodeTaskLost, "it had started on other GPUs before a restore"
+		seen.Failure = events.CodeTaskLost
+		seen.Detail = "it had started on other GPUs before a restore"
 	}
 	seen.Port = t.Port
 	if seen.Supersedes(t.seen) {
@@ -92,8 +92,13 @@ func failure(code events.Code, detail string) attempts.Observation {
 
 var stoppedUnstarted = attempts.Observation{Failure: events.CodeCancelled, Detail: "it was stopped before it started"}
 
-// live prepares, starts and follows a task that the agent has not seen before, and returns its result.
-func (a *agent) live(ctx context.Context, t *task, goal attempts.Goal, leftovers []<-chan struct{}) attempts.Observation {
+// runTask prepares, starts and follows a task that the agent has not seen before, and returns its result.
+func (a *agent) runTask(
+	ctx context.Context,
+	t *task,
+	goal attempts.Goal,
+	leftovers []<-chan struct{},
+) attempts.Observation {
 	if goal != attempts.Prepare && goal != attempts.Start {
 		return failure(events.CodeTaskLost, "its agent has no record of it")
 	}
@@ -189,7 +194,9 @@ func (a *agent) spawn(t *task, how *wire.Launch) (_ *supervisor.Task, err error)
 	// The gang has agreed on this port, perhaps with the agent that ran here before.
 	a.mu.Lock()
 	delete(a.ports, t.Port)
-	a.ports[how.Port], t.Port, t.limitTold = true, how.Port, &how.TimeLimit
+	a.ports[how.Port] = true
+	t.Port = how.Port
+	t.limitTold = &how.TimeLimit
 	a.mu.Unlock()
 	t.OldErrors = a.nodeOf(t).GPUErrors
 	process.Lease, t.Grace = a.leaseFor(t, how), how.Grace
@@ -215,17 +222,17 @@ func (a *agent) follow(ctx context.Context, t *task, process *supervisor.Task) a
 	t.passLease()
 	a.mu.Unlock()
 	t.shipper = a.startShipping(ctx, t, process)
-	inquest := sync.OnceValue(func() string { return a.inquest(ctx, t) })
+	gpuFault := sync.OnceValue(func() string { return a.findGPUFault(ctx, t) })
 	for {
 		status := process.Status()
-		nudge(t.shipper.due)
+		wake(t.shipper.due)
 		status.TimedOut = status.TimedOut || t.outlasted.Load()
 		seen := observationOf(status)
 		if t.Needs.Container != nil && seen.Phase == attempts.Exited {
 			seen = a.withContainerResult(t, seen)
 		}
 		if seen.Phase == attempts.Exited && (seen.Failure != "" || seen.ExitCode == nil || *seen.ExitCode != 0) {
-			seen.GPUFault = inquest()
+			seen.GPUFault = gpuFault()
 			if seen.Failure == "" && t.Cgroup.RanOutOfMemory() {
 				seen.Failure = events.CodeOutOfMemory
 			}
@@ -244,7 +251,12 @@ func (a *agent) follow(ctx context.Context, t *task, process *supervisor.Task) a
 }
 
 func observationOf(status supervisor.Status) attempts.Observation {
-	seen := attempts.Observation{Started: !status.StartedAt.IsZero(), ExitCode: status.ExitCode, ExitedAt: status.EndedAt, Detail: status.Error}
+	seen := attempts.Observation{
+		Started:  !status.StartedAt.IsZero(),
+		ExitCode: status.ExitCode,
+		ExitedAt: status.EndedAt,
+		Detail:   status.Error,
+	}
 	seen.Warned = status.Warned
 	switch {
 	case status.Phase == supervisor.Starting:
@@ -260,76 +272,10 @@ func observationOf(status supervisor.Status) attempts.Observation {
 	case status.TimedOut:
 		seen.Failure = events.CodeTimeLimit
 	case status.Stopped:
-		seen.Failure, seen.Detail = events.CodeCancelled, "berth stopped it"
+		seen.Failure = events.CodeCancelled
+		seen.Detail = "berth stopped it"
 	case status.Error != "":
 		seen.Failure = events.CodeStartFailed
 	}
 	return seen
-}
-
-// finish reports a task as gone, and keeps its record until its end is in the log and its
-// output in the stream.
-func (a *agent) finish(ctx context.Context, t *task, result attempts.Observation) {
-	if t.hasContainer && ctx.Err() == nil {
-		a.removeContainer(ctx, t, result)
-	}
-	if ctx.Err() != nil {
-		return // the agent is stopping, so the result is not the task's last word
-	}
-	if err := t.Cgroup.Remove(); err != nil {
-		a.Logger.Warn("a cgroup could not be removed", "task", t.ID, "cause", err)
-	}
-	// The disk is booked until the task is gone, so it must be free by then.
-	if !a.spareFolder(t, t.Scratch) {
-		if err := a.removeFolder(ctx, a.folderOf(t, t.Scratch)); err != nil {
-			a.Logger.Warn("scratch space could not be freed", "task", t.ID, "cause", err)
-		}
-	}
-	result.Kept = a.keepResults(t)
-	a.mu.Lock()
-	delete(a.ports, t.Port)
-	for _, gpu := range t.Needs.GPUs {
-		a.lastUsed[gpu] = time.Now()
-	}
-	a.mu.Unlock()
-	close(t.gone)
-	if t.shipper != nil {
-		result.Written = t.shipper.written(ctx)
-	}
-	if ctx.Err() != nil {
-		return
-	}
-	result.Phase = attempts.Gone
-	a.observe(t, result)
-
-	if result.Written.Unsent {
-		select {
-		case <-t.shipper.done:
-			<-a.drainSlots
-		case <-ctx.Done():
-			return
-		}
-	}
-	select {
-	case <-t.dismissed.Done():
-	case <-ctx.Done():
-		return
-	}
-	if err := a.forget(t); err != nil {
-		a.Logger.Warn("a task's files could not be removed", "task", t.ID, "cause", err)
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	delete(a.nodes[t.Node].tasks, t.ID)
-}
-
-// forget erases a task's record.
-func (a *agent) forget(t *task) error {
-	switch {
-	case t.supervisor == nil:
-		return os.RemoveAll(t.dir)
-	case t.hasContainer: // its keeper has left a result in the folder
-		return a.supervisors.Discard(t.supervisor)
-	}
-	return a.supervisors.Return(t.supervisor)
 }

@@ -40,14 +40,15 @@ func (a *agent) tryContainer(ctx context.Context, t *task) attempts.Observation 
 	if len(trial.Mounts) == 0 && !trial.UnlimitedMemlock {
 		return attempts.Observation{}
 	}
-	trial.GPUs, trial.Command.Args = nil, []string{"/berth/nothing"}
+	trial.GPUs = nil
+	trial.Command.Args = []string{"/berth/nothing"}
 	if failed := a.create(ctx, t, trial); failed.Failure != "" {
 		return failed
 	}
 	if trial.UnlimitedMemlock {
 		a.tryMemlock(ctx, t, trial)
 	}
-	if err := a.despiteOutage(ctx, t, func() error { return a.engine.Remove(ctx, trial.Name) }); err != nil {
+	if err := a.retryWhileDockerIsAway(ctx, t, func() error { return a.engine.Remove(ctx, trial.Name) }); err != nil {
 		return failure(events.CodeLaunchFailed, err.Error())
 	}
 	return attempts.Observation{}

@@ -22,7 +22,7 @@ func (a *agent) watchSupervisor(ctx context.Context, t *task, process *superviso
 		case <-ctx.Done():
 			return
 		}
-		distrusted = process.Rouse() || distrusted
+		distrusted = process.ContinueSupervisor() || distrusted
 		if !distrusted {
 			continue
 		}

@@ -20,9 +20,14 @@ func (s *Server) accounts(_ context.Context, caller state.Caller, _ struct{}) ([
 	return current.Accounts(), current.CheckAdmin(caller)
 }
 
-func (s *Server) changeAccount(ctx context.Context, caller state.Caller, change events.AccountChange) (result events.AccountChanged, err error) {
+func (s *Server) changeAccount(
+	ctx context.Context,
+	caller state.Caller,
+	change events.AccountChange,
+) (result events.AccountChanged, err error) {
 	if change.Agent && !s.Users.Managed {
-		return result, caller.Refuse(events.CodeUnsupported, "berth does not set this NATS server's accounts, so agents share the services' login; see berth init")
+		return result, caller.Refuse(events.CodeUnsupported,
+			"berth does not set this NATS server's accounts, so agents share the services' login; see berth init")
 	}
 	changed, err := s.Users.Change(ctx, caller.User, func(d *auth.Directory) (err error) {
 		isNew := !change.Agent && d.User(change.Name) == nil
@@ -87,8 +92,10 @@ func (s *Server) clearName(ctx context.Context, name string, wasRemoved bool) er
 }
 
 func (s *Server) pass(_ context.Context, caller state.Caller, own events.Token) (events.Token, error) {
-	if owner, _ := s.Users.ByToken(own.Token); owner.User != caller.User {
-		return events.Token{}, caller.Refuse(events.CodeForbidden, "BERTH_TOKEN is not %s's; berth env prints the right one", caller.User)
+	owner, _ := s.Users.ByToken(own.Token)
+	if owner.User != caller.User {
+		return events.Token{}, caller.Refuse(events.CodeForbidden,
+			"BERTH_TOKEN is not %s's; berth env prints the right one", caller.User)
 	}
 	return events.Token{Token: s.Vault.Pass(own.Token, time.Now())}, nil
 }

@@ -6,9 +6,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -29,7 +28,8 @@ func Document(name string, kinds []config.Kind) (json.RawMessage, error) {
 	if names := DocumentNames(); !slices.Contains(names, name) {
 		return nil, fmt.Errorf("there is no schema %.80q; the names are %s", name, strings.Join(names, ", "))
 	}
-	once, _ := made.LoadOrStore(name, sync.OnceValues(func() (json.RawMessage, error) { return makeDocument(name, kinds) }))
+	once, _ := made.LoadOrStore(name,
+		sync.OnceValues(func() (json.RawMessage, error) { return makeDocument(name, kinds) }))
 	return once.(func() (json.RawMessage, error))()
 }
 
@@ -61,7 +61,10 @@ func withSchemas(describe func(*schemas) object) (json.RawMessage, error) {
 
 func info(description string) object {
 	return object{
-		"title": "berth", "version": "1", "license": object{"name": "Apache-2.0"},
-		"description": description + " Within version 1, fields and types are only added: ignore those that you do not know. berth refuses a key that it does not know in a request's data.",
+		"title":   "berth",
+		"version": "1",
+		"license": object{"name": "Apache-2.0"},
+		"description": description + " Within version 1, fields and types are only added: ignore those that you do " +
+			"not know. berth refuses a key that it does not know in a request's data.",
 	}
 }

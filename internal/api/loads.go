@@ -5,12 +5,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -21,7 +20,8 @@ const (
 	largestLoad = 32 << 10
 )
 
-// Loads keeps each agent's newest reading of its GPUs. Samples stay out of the log, so every gateway listens for itself.
+// Loads keeps each agent's newest reading of its GPUs.
+// Samples stay out of the log, so every gateway listens for itself.
 type Loads struct {
 	mu      sync.Mutex
 	byAgent map[string]reading
@@ -36,7 +36,8 @@ type reading struct {
 }
 
 func readingOf(load wire.Load, now time.Time) reading {
-	gpus, at := map[string]*events.GPULoad{}, now.UTC().Truncate(time.Millisecond)
+	gpus := map[string]*events.GPULoad{}
+	at := now.UTC().Truncate(time.Millisecond)
 	for _, gpu := range load.GPUs {
 		gpus[gpu.ID] = &events.GPULoad{Percent: min(max(gpu.Percent, 0), 100), MemoryUsedMiB: gpu.MemoryUsedMiB, At: at}
 		if gpu.Percent < events.IdlePercent {
@@ -69,7 +70,8 @@ func (l *Loads) Take(message *nats.Msg) {
 func (l *Loads) Of(site *state.Site) map[string]*events.GPULoad {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if newest := l.byAgent[site.Agent]; newest.node == site.Name && time.Since(newest.at) <= loadLasts {
+	newest := l.byAgent[site.Agent]
+	if newest.node == site.Name && time.Since(newest.at) <= loadLasts {
 		return newest.gpus
 	}
 	return nil

@@ -11,7 +11,11 @@ import (
 )
 
 // maskedOutput is readOutput, with the job's secrets and inherited variables hidden from all but its user.
-func (s *Server) maskedOutput(ctx context.Context, caller state.Caller, q events.OutputQuery) (events.OutputPage, error) {
+func (s *Server) maskedOutput(
+	ctx context.Context,
+	caller state.Caller,
+	q events.OutputQuery,
+) (events.OutputPage, error) {
 	// By its ID from here on, since a name may pass to another job while this waits.
 	var job *events.JobAccepted
 	var team string
@@ -34,7 +38,8 @@ func (s *Server) maskedOutput(ctx context.Context, caller state.Caller, q events
 	}
 	hidden, err := s.Vault.Mask(ctx, team, job)
 	if errors.Is(err, vault.ErrUnreadable) {
-		err = caller.Refuse(events.CodeForbidden, "only %s can read this output, since its secrets cannot be hidden: %v", job.User, err)
+		err = caller.Refuse(events.CodeForbidden,
+			"only %s can read this output, since its secrets cannot be hidden: %v", job.User, err)
 	}
 	if err != nil {
 		return events.OutputPage{}, err
@@ -49,13 +54,16 @@ func hide(output []events.Output, hidden *mask.Mask) {
 		task, gaps int
 		stderr     bool
 	}
-	runs, gaps, ends := map[stream][]*events.Output{}, map[int]int{}, map[int]int64{}
+	runs := map[stream][]*events.Output{}
+	gaps := map[int]int{}
+	ends := map[int]int64{}
 	for i, run := range output {
 		if run.Offset != ends[run.Task] { // a value may have been cut there
 			gaps[run.Task]++
 		}
 		of := stream{run.Task, gaps[run.Task], run.Stderr}
-		runs[of], ends[run.Task] = append(runs[of], &output[i]), run.Offset+int64(len(run.Data))
+		runs[of] = append(runs[of], &output[i])
+		ends[run.Task] = run.Offset + int64(len(run.Data))
 	}
 	for _, parts := range runs {
 		var text []byte

@@ -12,7 +12,11 @@ import (
 )
 
 // readOutput returns a page of an attempt's output.
-func (s *Server) readOutput(ctx context.Context, caller state.Caller, q events.OutputQuery) (page events.OutputPage, err error) {
+func (s *Server) readOutput(
+	ctx context.Context,
+	caller state.Caller,
+	q events.OutputQuery,
+) (page events.OutputPage, err error) {
 	of, err := s.OutputOf(caller, q)
 	if err != nil {
 		return page, err
@@ -76,10 +80,13 @@ func (s *Server) outputEnds(ctx context.Context, of output.TaskID) (ends []event
 			return
 		}
 		attempt := job.Attempts[of.Attempt-1]
-		endedAt, patience = attempt.EndedAt, time.Duration(st.Policy.Timeouts.Lost)
+		endedAt = attempt.EndedAt
+		patience = time.Duration(st.Policy.Timeouts.Lost)
 		for i, task := range attempt.Tasks {
-			if written := task.Written; written != (events.Written{}) && (of.Task < 0 || of.Task == i) {
-				ends = append(ends, events.OutputEnd{Task: i, Bytes: written.Bytes, Unsent: written.Unsent, Cut: written.Cut})
+			written := task.Written
+			if written != (events.Written{}) && (of.Task < 0 || of.Task == i) {
+				ends = append(ends,
+					events.OutputEnd{Task: i, Bytes: written.Bytes, Unsent: written.Unsent, Cut: written.Cut})
 				site := st.SiteOf(task)
 				reachable[i] = site != nil && !site.Removed && site.Health != events.Lost
 			}
@@ -116,11 +123,13 @@ func taskOf(st *state.State, caller state.Caller, q events.OutputQuery) (output.
 	}
 	of := output.TaskID{Job: job.ID, Attempt: cmp.Or(q.Attempt, len(job.Attempts)), Task: -1}
 	if of.Attempt < 1 || of.Attempt > len(job.Attempts) {
-		return of, caller.Refuse(events.CodeNotFound, "job %s has no attempt %d; it has had %d", job.ID, max(1, of.Attempt), len(job.Attempts))
+		return of, caller.Refuse(events.CodeNotFound, "job %s has no attempt %d; it has had %d", job.ID,
+			max(1, of.Attempt), len(job.Attempts))
 	} else if q.Rank == nil {
 		return of, nil
 	}
-	of.Task = slices.IndexFunc(job.Attempts[of.Attempt-1].Tasks, func(task events.Task) bool { return task.Rank != nil && *task.Rank == *q.Rank })
+	of.Task = slices.IndexFunc(job.Attempts[of.Attempt-1].Tasks,
+		func(task events.Task) bool { return task.Rank != nil && *task.Rank == *q.Rank })
 	if of.Task < 0 {
 		return of, caller.Refuse(events.CodeNotFound, "job %s has no rank %d", job.ID, *q.Rank)
 	}

@@ -9,11 +9,14 @@ import (
 
 var (
 	nextPage = Parameter{Name: "after", Description: "the next of the page before"}
-	wait     = Parameter{Name: "wait", Description: "hold the answer back for a few seconds at most, while there is no news"}
-	team     = Parameter{Name: "team", Description: "only this team's"}
-	user     = Parameter{Name: "user", Description: "only this user's"}
-	since    = Parameter{Name: "since", Description: "a time in RFC 3339, or a duration like 7d for so long ago"}
-	until    = Parameter{Name: "until", Description: since.Description}
+	wait     = Parameter{
+		Name:        "wait",
+		Description: "hold the answer back for a few seconds at most, while there is no news",
+	}
+	team  = Parameter{Name: "team", Description: "only this team's"}
+	user  = Parameter{Name: "user", Description: "only this user's"}
+	since = Parameter{Name: "since", Description: "a time in RFC 3339, or a duration like 7d for so long ago"}
+	until = Parameter{Name: "until", Description: since.Description}
 )
 
 // Queries lists them all.
@@ -51,12 +54,13 @@ var Queries = []Query{
 		"Get a reservation", (*Server).reservation),
 	query(events.QueryReservationPlan, "POST /v1/reservations/plan",
 		"Try a booking, an extension or a release, and change nothing", (*Server).planReservation),
-	query(events.QueryUsage, "GET /v1/usage",
-		"Sum up GPU-hours and cost, and list the GPUs that are held but idle", (*Server).usage,
-		since, until, team, user,
+	query(events.QueryUsage, "GET /v1/usage", "Sum up GPU-hours and cost, and list the GPUs that are held but idle",
+		(*Server).usage, since, until, team, user,
 		Parameter{Name: "by", Description: "any of team, user, model and backend; the default is the first three"},
-		Parameter{Name: "step", Description: "hour, day or week: split the rows by time too"},
-		Parameter{Name: "idle_for", Description: "how long a GPU must have been idle to be listed; the default is 10m"}),
+		Parameter{Name: "step", Description: "hour, day or week: split the rows by time too"}, Parameter{
+			Name:        "idle_for",
+			Description: "how long a GPU must have been idle to be listed; the default is 10m",
+		}),
 	query(events.QueryTeams, "GET /v1/teams", "List the teams, their limits and their shares", (*Server).teams),
 	query(events.QuerySecrets, "GET /v1/secrets",
 		"List the names of the secrets that the caller's jobs can use", (*Server).secrets),

@@ -11,7 +11,6 @@ import (
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/support/json"
-
 	"github.com/berth/berth/pkg/events"
 )
 

@@ -6,9 +6,8 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/berth/berth/internal/core/admission"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -42,7 +41,8 @@ func (s *schemas) hoist(t reflect.Type, schema object) object {
 		return s.anyOf("Fact", events.FactTypes())
 	}
 	for _, key := range []string{"items", "additionalProperties"} {
-		if inner, has := schema[key].(object); has && (t.Kind() == reflect.Slice || t.Kind() == reflect.Map) {
+		inner, has := schema[key].(object)
+		if has && (t.Kind() == reflect.Slice || t.Kind() == reflect.Map) {
 			schema[key] = s.hoist(t.Elem(), inner)
 		}
 	}
@@ -117,7 +117,11 @@ func (s *schemas) anyOf(name string, eventTypes []string) object {
 
 // failure is the answer to a query that is refused.
 func (s *schemas) failure() object {
-	s.named["Failure"] = object{"type": "object", "required": []string{"error"}, "properties": object{"error": s.of(reflect.TypeFor[events.Refusal]())}}
+	s.named["Failure"] = object{
+		"type":       "object",
+		"required":   []string{"error"},
+		"properties": object{"error": s.of(reflect.TypeFor[events.Refusal]())},
+	}
 	return ref("schemas", "Failure")
 }
 

@@ -6,12 +6,11 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/berth/berth/internal/auth"
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/internal/support/throttle"
 	"github.com/berth/berth/internal/vault"
 	"github.com/berth/berth/pkg/events"
@@ -38,8 +37,12 @@ func (s *Server) Answer(ctx context.Context, caller state.Caller, name string, d
 	// A query changes nothing, so a fault in one need not take the other services of the process down.
 	defer func() {
 		if fault := recover(); fault != nil {
-			s.Logger.Error("a query has met a fault in berth", "query", name, "cause", fault, "stack", string(debug.Stack()))
-			reply = events.QueryReply{Error: caller.Refuse(events.CodeUnsupported, "this query has met a fault in berth; the gateway's log has the details")}
+			s.Logger.Error("a query has met a fault in berth", "query", name, "cause", fault, "stack",
+				string(debug.Stack()))
+			reply = events.QueryReply{
+				Error: caller.Refuse(events.CodeUnsupported,
+					"this query has met a fault in berth; the gateway's log has the details"),
+			}
 		}
 	}()
 	var result any

@@ -19,7 +19,12 @@ func (s *Server) events(ctx context.Context, caller state.Caller, q events.Event
 }
 
 // TailPage returns a page of facts. If folded, an array's fact stands for those of its members.
-func (s *Server) TailPage(ctx context.Context, caller state.Caller, q events.EventsQuery, folded bool) (page events.EventsPage, err error) {
+func (s *Server) TailPage(
+	ctx context.Context,
+	caller state.Caller,
+	q events.EventsQuery,
+	folded bool,
+) (page events.EventsPage, err error) {
 	types, err := view.FactTypes(q.Types)
 	since, until, periodErr := view.Period(q.Since, q.Until, time.Now())
 	err = cmp.Or(err, periodErr)
@@ -77,10 +82,12 @@ func (s *Server) history(ctx context.Context, tail *view.Tail, after, head uint6
 	return facts, next, err
 }
 
-// checkFilters refuses a team or a node of which no fact could ever come to the caller, since an empty answer would hide the slip.
+// checkFilters refuses a team or a node of which no fact could ever come to the caller,
+// since an empty answer would hide the slip.
 func (s *Server) checkFilters(caller state.Caller, team, node string) (err error) {
 	if team != "" && !caller.Sees(team) {
-		return caller.Refuse(events.CodeForbidden, "only an admin sees another team, such as %.64q; yours is %s", team, caller.Team)
+		return caller.Refuse(events.CodeForbidden, "only an admin sees another team, such as %.64q; yours is %s", team,
+			caller.Team)
 	}
 	if team != "" && !events.ValidName(team) {
 		return caller.Refuse(events.CodeInvalid, "no team can be called %.64q; berth team list names them", team)

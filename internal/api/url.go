@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/berth/berth/internal/support/json"
-
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -34,7 +33,8 @@ func (q Query) Read(r *http.Request) ([]byte, error) {
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		at := slices.Index(known, name)
 		if at < 0 {
-			return nil, fmt.Errorf("the parameter %.40q is not known here; the known ones are: %s", name, cmp.Or(strings.Join(known, ", "), "none"))
+			return nil, fmt.Errorf("the parameter %.40q is not known here; the known ones are: %s", name,
+				cmp.Or(strings.Join(known, ", "), "none"))
 		} else if given.Get(name) == "" && (name == "job" || given.Has("for")) {
 			return nil, fmt.Errorf("the parameter %s is empty; leave it out for every job", name)
 		}
@@ -44,7 +44,10 @@ func (q Query) Read(r *http.Request) ([]byte, error) {
 		}
 		if p.Field == "jobs" { // a reference may have commas of its own
 			fields[p.Field] = given[name]
-		} else if fields[p.field()], err = parse(q.typeOf(p), given[name]); err != nil {
+			continue
+		}
+		fields[p.field()], err = parse(q.typeOf(p), given[name])
+		if err != nil {
 			return nil, fmt.Errorf("the parameter %s cannot be %.80q", name, given.Get(name))
 		}
 	}
@@ -65,7 +68,8 @@ func (q Query) typeOf(p Parameter) string {
 	if q.Name == events.QueryEvents {
 		asks = reflect.TypeFor[Tail]()
 	}
-	switch t := bare(jsonFields(asks)[p.field()]); {
+	t := bare(jsonFields(asks)[p.field()])
+	switch {
 	case t.Kind() == reflect.String || t == reflect.TypeFor[events.Duration]():
 		return "string"
 	case t.Kind() == reflect.Bool:
@@ -93,7 +97,8 @@ func jsonFields(t reflect.Type) map[string]reflect.Type {
 	fields, depth := map[string]reflect.Type{}, map[string]int{}
 	for _, field := range reflect.VisibleFields(t) {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if known, found := depth[name]; name != "" && (!found || len(field.Index) < known) {
+		known, found := depth[name]
+		if name != "" && (!found || len(field.Index) < known) {
 			fields[name], depth[name] = field.Type, len(field.Index)
 		}
 	}

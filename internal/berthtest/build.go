@@ -8,6 +8,8 @@
 //	id := home.Submit("--", "sleep", "600")
 //	home.AwaitState(id, events.Running)
 //	up.Kill(syscall.SIGKILL)
+//
+// Read home.go first.
 package berthtest
 
 import (
@@ -55,7 +57,8 @@ func build(folder string) (err error) {
 	if other := os.Getenv("BERTH_TEST_BINARY"); other != "" { // to see a test fail on an earlier release
 		return os.Symlink(other, Binary)
 	}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	info, ok := debug.ReadBuildInfo()
+	if ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		return goBuild("-race", "-o", Binary, "./cmd/berth")
 	}
 	return goBuild("-o", Binary, "./cmd/berth")

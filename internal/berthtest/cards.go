@@ -39,8 +39,8 @@ func (h *Home) WithCards(percents ...int) *Home {
 		h.Write(fmt.Sprint("driver/percent-", card), strconv.Itoa(percent))
 	}
 	folder := h.resolve("driver")
-	gcc := exec.Command("gcc", "-shared", "-fPIC", "-DCOUNT="+strconv.Itoa(len(percents)), "-DFOLDER="+strconv.Quote(folder),
-		"-o", filepath.Join(folder, "libnvidia-ml.so.1"), "-x", "c", "-")
+	gcc := exec.Command("gcc", "-shared", "-fPIC", "-DCOUNT="+strconv.Itoa(len(percents)),
+		"-DFOLDER="+strconv.Quote(folder), "-o", filepath.Join(folder, "libnvidia-ml.so.1"), "-x", "c", "-")
 	gcc.Stdin = strings.NewReader(driverSource)
 	if output, err := gcc.CombinedOutput(); err != nil {
 		h.t.Fatalf("build the made-up driver with gcc: %v\n%s", err, output)

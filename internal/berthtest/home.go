@@ -58,11 +58,18 @@ func New(t testing.TB) *Home {
 	if err != nil {
 		t.Fatal(err)
 	}
-	h := &Home{t: t, root: root, Path: filepath.Join(root, "home"), Work: filepath.Join(root, "work"), Temp: filepath.Join(root, "tmp")}
+	h := &Home{
+		t:    t,
+		root: root,
+		Path: filepath.Join(root, "home"),
+		Work: filepath.Join(root, "work"),
+		Temp: filepath.Join(root, "tmp"),
+	}
 	h.binary = Binary
 	t.Cleanup(h.remove)
 	// Under root, the tasks of any user but the first run as another account.
-	if err := errors.Join(os.Mkdir(h.Temp, 0o700), os.Mkdir(h.Work, 0o700), os.Chmod(h.Work, 0o777), os.Chmod(root, 0o711)); err != nil {
+	if err := errors.Join(os.Mkdir(h.Temp, 0o700), os.Mkdir(h.Work, 0o700), os.Chmod(h.Work, 0o777),
+		os.Chmod(root, 0o711)); err != nil {
 		t.Fatal(err)
 	}
 	h.Env = []string{
@@ -123,7 +130,9 @@ const nobody = "65534"
 // giveAway makes what the test has written the commands' own.
 func (h *Home) giveAway() {
 	if h.withoutRoot {
-		_ = exec.Command("chown", "-R", nobody, h.root).Run() // a file may go meanwhile; a command tells of any other trouble
+		_ = exec.Command("chown", "-R", nobody, h.root).
+			Run()
+		// a file may go meanwhile; a command tells of any other trouble
 	}
 }
 

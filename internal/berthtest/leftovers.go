@@ -21,7 +21,8 @@ func (h *Home) Leftovers() []int {
 		if err != nil {
 			continue
 		}
-		if parent, alive := parentOf(pid); alive && h.supervises(pid) {
+		parent, alive := parentOf(pid)
+		if alive && h.supervises(pid) {
 			found = append(found, pid)
 		} else if alive {
 			children[parent] = append(children[parent], pid)

@@ -31,6 +31,7 @@ func (r Result) ExpectEnds(t testing.TB, total int) {
 		t.Errorf("the output goes from %.9q to %q", r.Stdout, r.Stdout[max(0, len(r.Stdout)-9):])
 	}
 	if len(r.Stdout)+r.Missing() != total {
-		t.Errorf("of %d bytes, %d are printed and %d said to be missing: %s", total, len(r.Stdout), r.Missing(), tail(r.Stderr))
+		t.Errorf("of %d bytes, %d are printed and %d said to be missing: %s", total, len(r.Stdout), r.Missing(),
+			tail(r.Stderr))
 	}
 }

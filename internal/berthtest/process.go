@@ -90,9 +90,16 @@ func (h *Home) start(args []string) *Process {
 func (h *Home) startProgram(program string, args []string) *Process {
 	h.t.Helper()
 	argv := slices.Concat(h.prefix, []string{program}, args)
-	p := &Process{t: h.t, name: filepath.Base(program) + " " + strings.Join(args, " "), command: exec.Command(argv[0], argv[1:]...), ended: make(chan struct{})}
+	p := &Process{
+		t:       h.t,
+		name:    filepath.Base(program) + " " + strings.Join(args, " "),
+		command: exec.Command(argv[0], argv[1:]...),
+		ended:   make(chan struct{}),
+	}
 	p.command.Dir, p.command.Env, p.command.SysProcAttr = h.Work, h.Env, endWithParent()
-	p.command.Stdin, p.command.Stdout, p.command.Stderr = strings.NewReader(h.stdin), &p.stdout, &p.stderr
+	p.command.Stdin = strings.NewReader(h.stdin)
+	p.command.Stdout = &p.stdout
+	p.command.Stderr = &p.stderr
 	if err := p.command.Start(); err != nil {
 		h.t.Fatalf("%s: %v", p.name, err)
 	}
@@ -192,10 +199,12 @@ func (p *Process) Wait() Result {
 	select {
 	case <-p.ended:
 	case <-time.After(Deadline):
-		p.t.Fatalf("%s has not ended after %s\nstdout: %s\nstderr: %s", p.name, Deadline, tail(p.Stdout()), tail(p.Stderr()))
+		p.t.Fatalf("%s has not ended after %s\nstdout: %s\nstderr: %s", p.name, Deadline, tail(p.Stdout()),
+			tail(p.Stderr()))
 	}
 	result := Result{Stdout: p.Stdout(), Stderr: p.Stderr(), Code: p.command.ProcessState.ExitCode()}
-	if status, ok := p.command.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+	status, ok := p.command.ProcessState.Sys().(syscall.WaitStatus)
+	if ok && status.Signaled() {
 		result.Code = 128 + int(status.Signal())
 	}
 	return result

@@ -32,12 +32,15 @@ func Main(ctx context.Context, args []string, system console.System) int {
 	root.PersistentPreRun = func(*cobra.Command, []string) {
 		began = true
 		if a.Zone == nil {
-			a.Notef("warning: TZ=%s names no zone, so times are shown in UTC and need an offset; write it like Asia/Tokyo", a.Getenv("TZ"))
+			a.Notef(
+				"warning: TZ=%s names no zone, so times are shown in UTC and need an offset; write it like Asia/Tokyo",
+				a.Getenv("TZ"))
 		}
 	}
 	command, err := root.ExecuteContextC(ctx)
 	if failed := a.OutputError(); err == nil && failed != nil {
-		began, err = true, fmt.Errorf("the command has taken effect, but what it printed is lost: %w", failed)
+		began = true
+		err = fmt.Errorf("the command has taken effect, but what it printed is lost: %w", failed)
 	}
 	if err == nil {
 		return console.ExitDone
@@ -83,7 +86,8 @@ func refuseUnknownTopics(root *cobra.Command) {
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"}) // it has just been added
 	help.Args = func(_ *cobra.Command, topic []string) error {
-		if _, rest, err := root.Find(topic); err != nil || len(rest) > 0 {
+		_, rest, err := root.Find(topic)
+		if err != nil || len(rest) > 0 {
 			return fmt.Errorf("there is no command %q", strings.Join(topic, " "))
 		}
 		return nil

@@ -17,7 +17,8 @@ import (
 func usageOf(command *cobra.Command, err error) error {
 	text, word := err.Error(), ""
 	// Cobra has no type for this error, and under a parent it would blame the flags of a mistyped command.
-	if _, other := fmt.Sscanf(text, "unknown command %q", &word); other != nil && command.HasSubCommands() {
+	_, other := fmt.Sscanf(text, "unknown command %q", &word)
+	if other != nil && command.HasSubCommands() {
 		word = command.Flags().Arg(0)
 	}
 	if word != "" {
@@ -25,7 +26,8 @@ func usageOf(command *cobra.Command, err error) error {
 	} else if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" {
 		text += flagMeant(command, unknown.GetSpecifiedName())
 	} else if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok && errors.Is(err, strconv.ErrSyntax) {
-		text = fmt.Sprintf("--%s %q is %s", invalid.GetFlag().Name, invalid.GetValue(), notOfType(invalid.GetFlag().Value.Type()))
+		text = fmt.Sprintf("--%s %q is %s", invalid.GetFlag().Name, invalid.GetValue(),
+			notOfType(invalid.GetFlag().Value.Type()))
 	}
 	return console.Usagef("%s\nSee: %s --help", text, command.CommandPath())
 }

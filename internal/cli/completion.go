@@ -69,7 +69,8 @@ func (a *app) completeTree(command *cobra.Command) {
 
 // flagCompletion is nil where the shell's own list of files is right.
 func (a *app) flagCompletion(flag *pflag.Flag) cobra.CompletionFunc {
-	switch value, _ := pflag.UnquoteUsage(flag); {
+	value, _ := pflag.UnquoteUsage(flag)
+	switch {
 	case value == "file", value == "script", value == "":
 		return nil
 	case value == "folder":
@@ -119,7 +120,11 @@ func fixedValues(flag string) []string {
 	return nil
 }
 
-func (a *app) completeArgument(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+func (a *app) completeArgument(
+	command *cobra.Command,
+	args []string,
+	typed string,
+) ([]string, cobra.ShellCompDirective) {
 	words, word := strings.Fields(command.Use)[1:], ""
 	if len(args) < len(words) {
 		word = words[len(args)]
@@ -141,7 +146,9 @@ func (a *app) completeArgument(command *cobra.Command, args []string, typed stri
 	case word == "TEAM":
 		listers = []lister{teamNames}
 	case word == "NAME" && name != "create" && name != "add":
-		if list := map[string]lister{"reserve": reservationNames, "secret": secretNames, "user": userNames}[command.Parent().Name()]; list != nil {
+		byParent := map[string]lister{"reserve": reservationNames, "secret": secretNames, "user": userNames}
+		list := byParent[command.Parent().Name()]
+		if list != nil {
 			listers = []lister{list}
 		}
 	}
@@ -161,7 +168,9 @@ func (a *app) completeFrom(fallback func() []string, listers ...lister) cobra.Co
 		var offered []string
 		for _, entry := range listed {
 			name, _, _ := strings.Cut(entry, "\t")
-			if !seen[name] && isPlainWord(name) && strings.HasPrefix(before+name, typed) && !slices.Contains(args, name) && len(offered) < mostCompletions {
+			if !seen[name] && isPlainWord(name) && strings.HasPrefix(before+name, typed) &&
+				!slices.Contains(args, name) &&
+				len(offered) < mostCompletions {
 				seen[name], offered = true, append(offered, before+entry)
 			}
 		}

@@ -45,7 +45,8 @@ func nodeNames(ctx context.Context, berth *client.Client) []string {
 func gpusOf(name string) lister {
 	return func(ctx context.Context, berth *client.Client) []string {
 		nodes, _ := berth.Nodes(ctx)
-		if at := slices.IndexFunc(nodes, func(node events.NodeStatus) bool { return node.Name == name }); at >= 0 {
+		at := slices.IndexFunc(nodes, func(node events.NodeStatus) bool { return node.Name == name })
+		if at >= 0 {
 			return console.Map(nodes[at].GPUs, func(gpu events.GPUStatus) string { return gpu.ID })
 		}
 		return nil

@@ -1,5 +1,7 @@
 // Package dashboard has the files of the web dashboard, and serves them. They are plain modules
 // that need no build, and the same for everyone: the page fetches its data with the user's token.
+//
+// The page starts in web/index.html.
 package dashboard
 
 import (
@@ -20,14 +22,18 @@ var files embed.FS
 
 // policy lets the page load its own files and nothing else, and lets no string become markup.
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; " +
+	"trusted-types 'none'"
 
 // pages are the paths that web/main.js knows.
 var pages = []string{"/{$}", "/nodes/{node}", "/queue", "/jobs", "/jobs/{job}", "/reservations", "/usage", "/events"}
 
 // The host's own table of types may be wrong or missing, and a browser runs no module of another type.
 var contentTypes = map[string]string{
-	".html": "text/html; charset=utf-8", ".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".svg": "image/svg+xml",
+	".html": "text/html; charset=utf-8",
+	".css":  "text/css; charset=utf-8",
+	".js":   "text/javascript; charset=utf-8",
+	".svg":  "image/svg+xml",
 }
 
 // Register serves the pages, and their files under /dashboard/files/.
@@ -35,7 +41,8 @@ func Register(mux *http.ServeMux) {
 	for _, page := range pages {
 		mux.HandleFunc("GET "+page, func(w http.ResponseWriter, r *http.Request) { serve(w, r, "index.html") })
 	}
-	mux.HandleFunc("GET /dashboard/files/{name...}", func(w http.ResponseWriter, r *http.Request) { serve(w, r, r.PathValue("name")) })
+	mux.HandleFunc("GET /dashboard/files/{name...}",
+		func(w http.ResponseWriter, r *http.Request) { serve(w, r, r.PathValue("name")) })
 }
 
 func serve(w http.ResponseWriter, r *http.Request, name string) {
@@ -45,8 +52,10 @@ func serve(w http.ResponseWriter, r *http.Request, name string) {
 		return
 	}
 	for name, value := range map[string]string{
-		"Content-Type": contentTypes[path.Ext(name)], "Content-Security-Policy": policy, "X-Content-Type-Options": "nosniff",
-		"X-Frame-Options": "DENY", "Referrer-Policy": "no-referrer", "Cross-Origin-Opener-Policy": "same-origin",
+		"Content-Type":            contentTypes[path.Ext(name)],
+		"Content-Security-Policy": policy,
+		"X-Content-Type-Options":  "nosniff",
+		"X-Frame-Options":         "DENY", "Referrer-Policy": "no-referrer", "Cross-Origin-Opener-Policy": "same-origin",
 		// A browser asks each time, so that it never mixes the files of two releases.
 		"Cache-Control": "no-cache", "ETag": fmt.Sprintf(`"%.12x"`, sha256.Sum256(content)),
 	} {

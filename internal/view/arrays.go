@@ -28,13 +28,28 @@ func Members(st *state.State, array *state.Array, picks []state.Pick) events.Job
 	byState, counts := state.ByState(picks)
 	failed := byState[events.Failed]
 	status := events.Job{
-		ID: array.ID, ArrayID: array.ID, Name: nameOfArray(array), Team: first.Team, User: first.User,
-		Expired: first.Expired, Spec: first.Spec, Warnings: first.Warnings, State: state.StateOfAll(counts), Counts: counts, Failed: failed[:min(len(failed), mostRanges)],
-		SubmittedAt: first.Accepted.Time, StartedAt: timeOrNil(array.StartedAt), Attempts: []events.Attempt{},
+		ID:          array.ID,
+		ArrayID:     array.ID,
+		Name:        nameOfArray(array),
+		Team:        first.Team,
+		User:        first.User,
+		Expired:     first.Expired,
+		Spec:        first.Spec,
+		Warnings:    first.Warnings,
+		State:       state.StateOfAll(counts),
+		Counts:      counts,
+		Failed:      failed[:min(len(failed), mostRanges)],
+		SubmittedAt: first.Accepted.Time,
+		StartedAt:   timeOrNil(array.StartedAt),
+		Attempts:    []events.Attempt{},
 	}
 	// Readers know the key array of a status as an object.
 	head := array.Parts[0]
-	status.Spec.Tags, status.Spec.Array = head.Tags, &events.ArrayMember{Name: head.Array, Index: array.Indices.First(), Limit: head.ArrayLimit}
+	status.Spec.Tags, status.Spec.Array = head.Tags, &events.ArrayMember{
+		Name:  head.Array,
+		Index: array.Indices.First(),
+		Limit: head.ArrayLimit,
+	}
 	status.Range = array.Indices[:min(len(array.Indices), mostRanges)].String()
 	if status.Size() < array.Size {
 		for _, indices := range byState {
@@ -44,8 +59,11 @@ func Members(st *state.State, array *state.Array, picks []state.Pick) events.Job
 	status.Reason = events.Reason{Code: events.Code(status.State), Message: describeCounts(counts, failed)}
 	if !status.State.Final() {
 		next := nextOf(st, picks)
-		status.Spec.Time, status.Spec.Priority, status.Paused = next.Spec.Time, next.Spec.Priority, next.Paused
-		if why := reason(st, next); status.State == events.Queued || next.Paused {
+		status.Spec.Time = next.Spec.Time
+		status.Spec.Priority = next.Spec.Priority
+		status.Paused = next.Paused
+		why := reason(st, next)
+		if status.State == events.Queued || next.Paused {
 			status.Reason.Message += "; " + why.Message
 			status.Reason.Code = why.Code
 		}
@@ -58,10 +76,13 @@ func Members(st *state.State, array *state.Array, picks []state.Pick) events.Job
 			alike = append(alike, pick)
 		}
 	}
-	status.FinishedAt, status.ExitCode, status.Reason.Code = timeOrNil(array.FinishedAt), new(0), events.CodeCompleted
+	status.FinishedAt = timeOrNil(array.FinishedAt)
+	status.ExitCode = new(0)
+	status.Reason.Code = events.CodeCompleted
 	if status.State != events.Succeeded {
 		outcome := st.FirstToFinish(alike).Outcome
-		status.ExitCode, status.Reason.Code = outcome.ExitCode, outcome.Reason.Code
+		status.ExitCode = outcome.ExitCode
+		status.Reason.Code = outcome.Reason.Code
 	}
 	return status
 }
@@ -70,7 +91,11 @@ func Members(st *state.State, array *state.Array, picks []state.Pick) events.Job
 func describeCounts(counts map[events.State]int, failed events.Indices) string {
 	const mostRanges = 10
 	var parts []string
-	for _, state := range []events.State{events.Succeeded, events.Failed, events.Cancelled, events.Running, events.Starting, events.Staging, events.Stopping, events.Queued} {
+	order := []events.State{
+		events.Succeeded, events.Failed, events.Cancelled,
+		events.Running, events.Starting, events.Staging, events.Stopping, events.Queued,
+	}
+	for _, state := range order {
 		if counts[state] == 0 {
 			continue
 		}
@@ -90,7 +115,8 @@ func describeCounts(counts map[events.State]int, failed events.Indices) string {
 	return strings.Join(parts, ", ")
 }
 
-// nextOf returns the member that speaks for some picks: the first that is queued, else the first that has not finished, else nil.
+// nextOf returns the member that speaks for some picks: the first that is queued,
+// else the first that has not finished, else nil.
 func nextOf(st *state.State, picks []state.Pick) (next *state.Job) {
 	for _, pick := range picks {
 		for _, job := range pick.Unfinished() {
@@ -112,11 +138,17 @@ func WhyOf(st *state.State, target state.Target, now time.Time) events.Plan {
 		return Why(st, st.Job(target.Job), now)
 	}
 	picks := target.Array.Picks(target.Indices)
-	if next := nextOf(st, picks); next != nil && next.State == events.Queued {
+	next := nextOf(st, picks)
+	if next != nil && next.State == events.Queued {
 		return Why(st, next, now)
 	}
 	status := Members(st, target.Array, picks)
-	plan := events.Plan{Verdict: events.Never, Tasks: []events.Task{}, Reasons: []events.Reason{status.Reason}, Remedies: []string{}}
+	plan := events.Plan{
+		Verdict:  events.Never,
+		Tasks:    []events.Task{},
+		Reasons:  []events.Reason{status.Reason},
+		Remedies: []string{},
+	}
 	if status.StartedAt != nil {
 		plan.Verdict, plan.Start = events.Now, status.StartedAt
 	}

@@ -19,7 +19,8 @@ func ShortType(eventType string) string {
 func FactTypes(names []string) (map[string]bool, error) {
 	selected, known := map[string]bool{}, []string{}
 	for _, typed := range names {
-		name, found := strings.TrimSuffix(ShortType(strings.ToLower(strings.TrimSpace(typed))), ".*"), false
+		name := strings.TrimSuffix(ShortType(strings.ToLower(strings.TrimSpace(typed))), ".*")
+		found := false
 		for _, eventType := range events.FactTypes() {
 			short := ShortType(eventType)
 			noun, verb, _ := strings.Cut(short, ".")
@@ -28,10 +29,13 @@ func FactTypes(names []string) (map[string]bool, error) {
 				selected[eventType], found = true, true
 			}
 		}
-		if nearest := document.Nearest(name, known); !found && nearest != "" {
+		nearest := document.Nearest(name, known)
+		if !found && nearest != "" {
 			return nil, fmt.Errorf("there is no type of fact %.60q; did you mean %s?", typed, nearest)
 		} else if !found {
-			return nil, fmt.Errorf("there is no type of fact %.60q; write it like job.placed or node, as berth schema --list names them", typed)
+			return nil, fmt.Errorf(
+				"there is no type of fact %.60q; write it like job.placed or node, as berth schema --list names them",
+				typed)
 		}
 	}
 	return selected, nil
@@ -39,8 +43,8 @@ func FactTypes(names []string) (map[string]bool, error) {
 
 // FactsOfNode keeps the facts that are about a node, or about a job or a reservation that is given it.
 func FactsOfNode(read Reader, facts []events.Event, node string) (kept []events.Event) {
-	const perTurn = 10 // each may take a job off its shelf
-	inTurns(read, facts, perTurn, func(st *state.State, fact events.Event) {
+	const perTurn = 10 // each may take a job out of the archive
+	inBatches(read, facts, perTurn, func(st *state.State, fact events.Event) {
 		if concerns(st, fact, node) {
 			kept = append(kept, fact)
 		}
@@ -59,7 +63,11 @@ func concerns(st *state.State, fact events.Event, node string) bool {
 		return slices.Contains(data.Nodes, node)
 	case *events.ReservationReassigned:
 		return slices.Contains(data.Nodes, node)
-	case *events.JobAccepted, *events.ArrayAccepted, *events.ArrayChanged, *events.JobWaiting, *events.ReservationRequested:
+	case *events.JobAccepted,
+		*events.ArrayAccepted,
+		*events.ArrayChanged,
+		*events.JobWaiting,
+		*events.ReservationRequested:
 		return false
 	case *events.NodeReported, *events.NodeSilent, *events.NodeRemoved, *events.NodeDrained, *events.NodeResumed,
 		*events.GPUQuarantined, *events.GPUCleared, *events.OfferReported:
@@ -73,5 +81,6 @@ func concerns(st *state.State, fact events.Event, node string) bool {
 		}
 	}
 	reservation := st.Reservation(fact.Subject)
-	return reservation != nil && slices.ContainsFunc(reservation.Nodes, func(site *state.Site) bool { return site.Name == node })
+	return reservation != nil &&
+		slices.ContainsFunc(reservation.Nodes, func(site *state.Site) bool { return site.Name == node })
 }

@@ -66,11 +66,18 @@ func PageOfNode(st *state.State, caller state.Caller, name string, loads Loads, 
 	if site == nil || site.Removed {
 		return NodePage{}, caller.Refuse(events.CodeNotFound, "there is no node %.80q", name)
 	}
-	page := NodePage{FleetMap: mapOf(st, caller, []*state.Site{site}, loads, now), Node: site.Node, Booked: site.Use.Booking, Loads: loads(site), Jobs: []JobRow{}}
+	page := NodePage{
+		FleetMap: mapOf(st, caller, []*state.Site{site}, loads, now),
+		Node:     site.Node,
+		Booked:   site.Use.Booking,
+		Loads:    loads(site),
+		Jobs:     []JobRow{},
+	}
 	page.Node.GPUs = slices.Clone(site.GPUs)
 	hideUsers(&page.Node, caller)
 	for _, tenant := range site.Tasks {
-		if job := tenant.Job; caller.Sees(job.Team) && !slices.ContainsFunc(page.Jobs, func(row JobRow) bool { return row.ID == job.ID }) {
+		job := tenant.Job
+		if caller.Sees(job.Team) && !slices.ContainsFunc(page.Jobs, func(row JobRow) bool { return row.ID == job.ID }) {
 			page.Jobs = append(page.Jobs, rowOf(st, job))
 		}
 	}
@@ -83,10 +90,13 @@ func mapOf(st *state.State, caller state.Caller, sites []*state.Site, loads Load
 	positionOf := func(job *state.Job) int {
 		owner := Owner{Team: job.Team}
 		if caller.Sees(job.Team) {
-			owner.Job, owner.Name, owner.User = job.ID, job.Name, job.User
+			owner.Job = job.ID
+			owner.Name = job.Name
+			owner.User = job.User
 		}
 		if _, known := positions[owner]; !known {
-			positions[owner], fleet.Owners = len(fleet.Owners), append(fleet.Owners, owner)
+			positions[owner] = len(fleet.Owners)
+			fleet.Owners = append(fleet.Owners, owner)
 		}
 		return positions[owner]
 	}
@@ -115,7 +125,8 @@ func mapOf(st *state.State, caller state.Caller, sites []*state.Site, loads Load
 			node.Model = spellings[key]
 		}
 		for i, job := range holders(site) {
-			if owner := positionOf(job); !slices.Contains(node.GPUs[i].Owners, owner) {
+			owner := positionOf(job)
+			if !slices.Contains(node.GPUs[i].Owners, owner) {
 				node.GPUs[i].Owners = append(node.GPUs[i].Owners, owner)
 			}
 		}

@@ -28,11 +28,11 @@ type MemberGrid struct {
 	PerPage int           `json:"per_page"`
 	// Columns is how many values the sweep's last variable has, if the members make a table.
 	Columns int `json:"columns,omitempty"`
-	// Counts has all the members, by standing.
+	// Counts has all the members, by display state.
 	Counts map[events.State]int `json:"counts"`
 }
 
-// MemberRange is members that follow each other and have one standing.
+// MemberRange is members that follow each other and have one display state.
 type MemberRange struct {
 	First int          `json:"first"`
 	Last  int          `json:"last"`
@@ -83,15 +83,15 @@ func nameOfArray(array *state.Array) string { return cmp.Or(array.Name, array.Pa
 func gridOf(picks []state.Pick, group events.State) *MemberGrid {
 	grid := &MemberGrid{Counts: map[events.State]int{}}
 	for _, pick := range picks {
-		eachStanding(pick, func(standing events.State, indices events.Indices) {
-			grid.Counts[standing] += indices.Len()
-			if group != "" && group != groupOf(standing) {
+		eachDisplayState(pick, func(shown events.State, indices events.Indices) {
+			grid.Counts[shown] += indices.Len()
+			if group != "" && group != groupOf(shown) {
 				return
 			}
 			grid.Total += indices.Len()
 			for _, r := range indices {
 				grid.Ranges = append(grid.Ranges, MemberRange{
-					First: int(r.First), Last: int(r.Last), State: standing,
+					First: int(r.First), Last: int(r.Last), State: shown,
 					ID: pick.Entry.ID, Separate: pick.Entry.Submission() == nil,
 				})
 			}

@@ -71,7 +71,7 @@ func ListJobs(read Reader, caller state.Caller, filter JobFilter) JobList {
 	read(func(st *state.State) { kept = slices.Clone(st.Entries()) })
 	slices.Reverse(kept)
 	list := newListing(read, caller, filter)
-	inTurns(read, kept, jobsPerTurn, func(st *state.State, entry *state.Entry) { list.add(st, place{entry: entry}) })
+	inBatches(read, kept, jobsPerTurn, func(st *state.State, entry *state.Entry) { list.add(st, place{entry: entry}) })
 	return list.JobList
 }
 
@@ -83,7 +83,8 @@ func ListQueue(read Reader, caller state.Caller, filter JobFilter, now time.Time
 		listed := map[*state.Array]bool{}
 		for job, at := range scheduler.Order(st, now, rowsPerRun) {
 			entry := partOf(st, job)
-			switch array := entry.InArray(); {
+			array := entry.InArray()
+			switch {
 			case listed[array]:
 			case array != nil:
 				listed[array] = true
@@ -104,7 +105,7 @@ func ListQueue(read Reader, caller state.Caller, filter JobFilter, now time.Time
 	})
 	filter.State = events.Queued
 	list := newListing(read, caller, filter)
-	inTurns(read, line, jobsPerTurn, list.add)
+	inBatches(read, line, jobsPerTurn, list.add)
 	return list.JobList
 }
 
@@ -136,7 +137,8 @@ func newListing(read Reader, caller state.Caller, filter JobFilter) *listing {
 	l := &listing{filter: filter, caller: caller, words: wordsOf(filter.Search), found: map[*state.Array]*finds{}}
 	l.JobList = JobList{Rows: []JobRow{}, PerPage: rowsPerPage, Counts: map[events.State]int{}}
 	read(func(st *state.State) {
-		if like := st.Job(filter.Like); like != nil && caller.Sees(like.Team) {
+		like := st.Job(filter.Like)
+		if like != nil && caller.Sees(like.Team) {
 			l.like = like.Class()
 		}
 	})
@@ -146,16 +148,18 @@ func newListing(read Reader, caller state.Caller, filter JobFilter) *listing {
 func (l *listing) add(st *state.State, p place) {
 	entry, f := p.entry, l.filter
 	switch {
-	case !l.caller.Sees(entry.Team) || cmp.Or(f.Team, entry.Team) != entry.Team || cmp.Or(f.User, entry.User) != entry.User:
+	case !l.caller.Sees(entry.Team),
+		cmp.Or(f.Team, entry.Team) != entry.Team,
+		cmp.Or(f.User, entry.User) != entry.User:
 	case f.Like != "" && (l.like == nil || entry.Ended != "" || st.Open(entry).Class() != l.like):
 	case entry.InArray() != nil:
 		l.addPart(st, p)
 	case entry.Summary == nil && !slices.ContainsFunc(l.words, func(w word) bool { return !mentions(entry, w.text) }):
-		standing := entry.Ended
-		if standing == "" {
-			standing = st.Open(entry).State
+		shown := entry.Ended
+		if shown == "" {
+			shown = st.Open(entry).State
 		}
-		if l.count(standing, 1+p.alike) && l.countRow() {
+		if l.count(shown, 1+p.alike) && l.countRow() {
 			row := rowOf(st, st.Open(entry))
 			row.Alike = p.alike
 			l.Rows = append(l.Rows, row)
@@ -171,8 +175,10 @@ func (l *listing) addPart(st *state.State, p place) {
 			l.found[array] = &finds{counts: map[events.State]int{}}
 		}
 		found := l.found[array]
-		found.members, found.last = found.members+pick.Indices.Len(), pick
-		eachStanding(pick, func(standing events.State, indices events.Indices) { found.counts[standing] += indices.Len() })
+		found.members = found.members + pick.Indices.Len()
+		found.last = pick
+		eachDisplayState(pick,
+			func(shown events.State, indices events.Indices) { found.counts[shown] += indices.Len() })
 	}
 	// An array that has expired since the list began has no parts.
 	found := l.found[array]
@@ -180,8 +186,8 @@ func (l *listing) addPart(st *state.State, p place) {
 		return
 	}
 	wanted := false
-	for standing, members := range found.counts {
-		wanted = l.count(standing, members) || wanted
+	for shown, members := range found.counts {
+		wanted = l.count(shown, members) || wanted
 	}
 	switch {
 	case !wanted || !l.countRow():
@@ -193,8 +199,8 @@ func (l *listing) addPart(st *state.State, p place) {
 }
 
 // count counts jobs, and reports whether the filter wants their state.
-func (l *listing) count(standing events.State, jobs int) bool {
-	group := groupOf(standing)
+func (l *listing) count(shown events.State, jobs int) bool {
+	group := groupOf(shown)
 	l.Counts[group] += jobs
 	return l.filter.State == "" || l.filter.State == group
 }
@@ -212,8 +218,10 @@ func rowOfArray(st *state.State, array *state.Array, counts map[events.State]int
 		row = rowOf(st, next)
 	}
 	row.ID, row.Name, row.Team, row.User = array.ID, nameOfArray(array), first.Team, first.User
-	row.Tags, row.Index, row.Size = ownTags(first), nil, array.Size
-	row.State, row.Counts = standingOfAll(counts), counts
+	row.Tags = ownTags(first)
+	row.Index = nil
+	row.Size = array.Size
+	row.State, row.Counts = displayStateOfAll(counts), counts
 	row.SubmittedAt, row.StartedAt, row.FinishedAt = first.Accepted.Time, timeOrNil(array.StartedAt), nil
 	if array.Unfinished == 0 {
 		row.FinishedAt = timeOrNil(array.FinishedAt)
@@ -229,13 +237,14 @@ func ownTags(job *state.Job) []string {
 func rowOf(st *state.State, job *state.Job) JobRow {
 	row := JobRow{
 		ID: job.ID, Name: job.Name, Team: job.Team, User: job.User, Tags: ownTags(job),
-		State: standingOf(job), Reason: reason(st, job), Needs: needsOf(job.Spec.Pools), Priority: job.Priority(),
+		State: displayStateOf(job), Reason: reason(st, job), Needs: needsOf(job.Spec.Pools), Priority: job.Priority(),
 		SubmittedAt: job.Accepted.Time, FinishedAt: timeOrNil(job.FinishedAt),
 	}
 	if job.Spec.Array != nil {
 		row.Index = new(job.Index())
 	}
-	if attempt := job.Last(); attempt != nil && job.State != events.Queued && len(attempt.Tasks) > 0 {
+	attempt := job.Last()
+	if attempt != nil && job.State != events.Queued && len(attempt.Tasks) > 0 {
 		row.Site, row.Tasks, row.StartedAt = attempt.Tasks[0].Site(), len(attempt.Tasks), timeOrNil(attempt.StartedAt)
 	}
 	if job.Hold != nil {
@@ -248,7 +257,8 @@ func rowOf(st *state.State, job *state.Job) JobRow {
 func needsOf(pools []events.Pool) string {
 	parts := make([]string, len(pools))
 	for i, pool := range pools {
-		switch choices := pool.Resources.GPU; {
+		choices := pool.Resources.GPU
+		switch {
 		case len(choices) == 0 || choices[0].Devices() == 0:
 			parts[i] = "CPU"
 		case len(choices) == 1 && choices[0].Model == "" && choices[0].Count > 1:

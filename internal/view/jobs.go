@@ -1,5 +1,7 @@
 // Package view turns the state into the answers to queries. What it returns shares nothing
 // that the fold will change.
+//
+// Read jobs.go first.
 package view
 
 import (
@@ -28,14 +30,23 @@ func Job(st *state.State, job *state.Job) events.Job {
 		SubmittedAt: job.Accepted.Time, FinishedAt: timeOrNil(job.FinishedAt), Attempts: []events.Attempt{},
 		Expired: job.Expired, Paused: job.Paused && !job.State.Final(), Parameters: job.Parameters,
 	}
-	status.ArrayID, status.Replaces, status.ReplacedBy = kinOf(st, job)
-	if attempt := job.Last(); attempt != nil && attempt.StoppingAt.IsZero() && !attempt.State.Final() {
-		status.Warnings = append(slices.Clip(job.Warnings), explain.CutoffWarnings(st, job, attempt.Tasks, attempt.Reservation, attempt.PlacedAt)...)
+	status.ArrayID, status.Replaces, status.ReplacedBy = relativesOf(st, job)
+	attempt := job.Last()
+	if attempt != nil && attempt.StoppingAt.IsZero() && !attempt.State.Final() {
+		status.Warnings = append(
+			slices.Clip(job.Warnings),
+			explain.CutoffWarnings(st, job, attempt.Tasks, attempt.Reservation, attempt.PlacedAt)...)
 	}
 	for _, attempt := range job.Attempts {
 		shown := events.Attempt{
-			Number: attempt.Number, State: attempt.State, Backend: attempt.Backend, Tasks: slices.Clone(attempt.Tasks), Stage: attempt.Stage,
-			PlacedAt: attempt.PlacedAt, StartedAt: timeOrNil(attempt.StartedAt), EndedAt: timeOrNil(attempt.EndedAt),
+			Number:    attempt.Number,
+			State:     attempt.State,
+			Backend:   attempt.Backend,
+			Tasks:     slices.Clone(attempt.Tasks),
+			Stage:     attempt.Stage,
+			PlacedAt:  attempt.PlacedAt,
+			StartedAt: timeOrNil(attempt.StartedAt),
+			EndedAt:   timeOrNil(attempt.EndedAt),
 		}
 		if attempt.Outcome != nil {
 			shown.Reason = new(attempt.Outcome.Reason)
@@ -51,8 +62,8 @@ func Job(st *state.State, job *state.Job) events.Job {
 	return status
 }
 
-// kinOf returns the IDs of a job's array, of the job that it is a rerun of, and of its own rerun.
-func kinOf(st *state.State, job *state.Job) (arrayID, replaces, replacedBy string) {
+// relativesOf returns the IDs of a job's array, of the job that it is a rerun of, and of its own rerun.
+func relativesOf(st *state.State, job *state.Job) (arrayID, replaces, replacedBy string) {
 	part := partOf(st, job)
 	array := part.InArray()
 	if array != nil {
@@ -93,7 +104,12 @@ func Why(st *state.State, job *state.Job, now time.Time) events.Plan {
 	if job.State == events.Queued {
 		return explain.Why(st, job, now)
 	}
-	plan := events.Plan{Verdict: events.Never, Tasks: []events.Task{}, Reasons: []events.Reason{reason(st, job)}, Remedies: []string{}}
+	plan := events.Plan{
+		Verdict:  events.Never,
+		Tasks:    []events.Task{},
+		Reasons:  []events.Reason{reason(st, job)},
+		Remedies: []string{},
+	}
 	if attempt := job.Last(); attempt != nil {
 		plan.Verdict, plan.Start, plan.Tasks = events.Now, new(attempt.PlacedAt), slices.Clone(attempt.Tasks)
 	}
@@ -128,13 +144,13 @@ func reason(st *state.State, job *state.Job) events.Reason {
 		current = events.Reason{Code: events.CodeRunning, Message: "running"}
 	}
 	if attempt != nil && !attempt.State.Final() {
-		current.Message += whoIsLeft(st, attempt.Tasks)
+		current.Message += describeRemaining(st, attempt.Tasks)
 	}
 	return current
 }
 
-// whoIsLeft names the tasks that a partly ended gang waits for, and those that cannot be heard.
-func whoIsLeft(st *state.State, tasks []events.Task) (text string) {
+// describeRemaining names the tasks that a partly ended gang waits for, and those that cannot be heard.
+func describeRemaining(st *state.State, tasks []events.Task) (text string) {
 	var left, silent []int
 	for i, task := range tasks {
 		if !task.Ended {
@@ -145,7 +161,8 @@ func whoIsLeft(st *state.State, tasks []events.Task) (text string) {
 		}
 	}
 	if len(left) < len(tasks) && len(left) > 0 {
-		text = fmt.Sprintf("; %d of %d tasks ended, waiting for %s", len(tasks)-len(left), len(tasks), nameTasks(tasks, left))
+		text = fmt.Sprintf("; %d of %d tasks ended, waiting for %s", len(tasks)-len(left), len(tasks),
+			nameTasks(tasks, left))
 	}
 	if len(silent) > 0 {
 		text += "; unreachable: " + nameTasks(tasks, silent)

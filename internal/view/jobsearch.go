@@ -23,7 +23,8 @@ type word struct {
 func wordsOf(search string) (words []word) {
 	for text := range strings.FieldsSeq(strings.ToLower(search)) {
 		w := word{text: text}
-		if id, index, ok := events.SplitMemberID(text); ok && len(id) >= shownOfID {
+		id, index, ok := events.SplitMemberID(text)
+		if ok && len(id) >= shownOfID {
 			w.base, w.members, w.isMemberID = id, events.IndicesFrom(index, index), true
 		} else if base, indices, ok := strings.Cut(text, "["); ok {
 			w.base = base
@@ -36,7 +37,8 @@ func wordsOf(search string) (words []word) {
 
 func mentions(entry *state.Entry, word string) bool {
 	has := func(text string) bool { return strings.Contains(strings.ToLower(text), word) }
-	if array := entry.InArray(); array != nil && strings.HasPrefix(array.ID, word) {
+	array := entry.InArray()
+	if array != nil && strings.HasPrefix(array.ID, word) {
 		return true
 	}
 	return strings.HasPrefix(entry.ID, word) || has(entry.Name) || has(entry.Team) || has(entry.User) ||
@@ -45,7 +47,8 @@ func mentions(entry *state.Entry, word string) bool {
 
 // findMembers returns what all the words find of a part of an array. Only its ID finds a member that has been rerun.
 func findMembers(part *state.Entry, words []word) state.Pick {
-	pick, sub := state.Pick{Entry: part, Indices: events.IndicesFrom(part.Index, part.Index)}, part.Submission()
+	pick := state.Pick{Entry: part, Indices: events.IndicesFrom(part.Index, part.Index)}
+	sub := part.Submission()
 	if sub != nil {
 		pick.Indices = sub.Indices
 	}

@@ -19,9 +19,13 @@ type lister struct {
 
 // Jobs is a page of the jobs that a query selects.
 func Jobs(st *state.State, caller state.Caller, q events.JobsQuery) (events.JobsPage, error) {
-	intent, known := map[events.Purpose]state.Intent{"": state.Read, events.ForWait: state.Await, events.ForChange: state.Change}[q.For]
+	intents := map[events.Purpose]state.Intent{
+		"": state.Read, events.ForWait: state.Await, events.ForChange: state.Change,
+	}
+	intent, known := intents[q.For]
 	if !known {
-		return events.JobsPage{}, caller.Refuse(events.CodeInvalid, "for is %s or %s, not %.40q", events.ForWait, events.ForChange, q.For)
+		return events.JobsPage{}, caller.Refuse(events.CodeInvalid, "for is %s or %s, not %.40q", events.ForWait,
+			events.ForChange, q.For)
 	}
 	selection, refusal := st.Select(caller, intent, q.Selector())
 	if refusal != nil {
@@ -29,7 +33,8 @@ func Jobs(st *state.State, caller state.Caller, q events.JobsQuery) (events.Jobs
 	}
 	q.All = q.All || len(q.States) > 0 || len(q.Jobs) > 0
 	l := lister{st: st, q: q, selection: selection, page: events.JobsPage{Jobs: []events.Job{}}}
-	sequence, given := q.After>>rowBits, int(q.After&(1<<rowBits-1))
+	sequence := q.After >> rowBits
+	given := int(q.After & (1<<rowBits - 1))
 	for _, entry := range selection.Candidates(max(1, sequence) - 1) {
 		if entry.Sequence != sequence {
 			given = 0
@@ -69,7 +74,8 @@ func (l *lister) list(entry *state.Entry, given int) bool {
 		}
 		pick = pick.Current()
 		if pick.Indices != nil {
-			picks, members = append(picks, pick), members+pick.Indices.Len()
+			picks = append(picks, pick)
+			members = members + pick.Indices.Len()
 			indices.Add(pick.Indices)
 		}
 	}
@@ -100,7 +106,8 @@ func within(picks []state.Pick, indices events.Indices) (narrowed []state.Pick) 
 // pick returns what the list has of an entry. A job that has been rerun, or of which only a summary is left,
 // is history that a plain list leaves out; but a wait must not miss the latter.
 func (l *lister) pick(entry *state.Entry) state.Pick {
-	if (!l.q.All && entry.Ended != "") || (entry.Summary != nil && entry.InArray() == nil && l.q.For == "" && !l.selection.IsNamed(entry)) {
+	if (!l.q.All && entry.Ended != "") ||
+		(entry.Summary != nil && entry.InArray() == nil && l.q.For == "" && !l.selection.IsNamed(entry)) {
 		return state.Pick{}
 	}
 	pick := l.selection.Pick(entry)
@@ -143,7 +150,8 @@ func (l *lister) append(job events.Job, entry *state.Entry) {
 	const rangesPerUnit = 64
 	FitTasks(&job, 0, pageWeight/2)
 	l.page.Jobs = append(l.page.Jobs, job)
-	l.weight += 1 + int(entry.SpecBytes)/1024 + (len(job.Indices)+len(job.Failed))/rangesPerUnit + len(job.Range)/1024 + len(job.Attempts)
+	l.weight += 1 + int(entry.SpecBytes)/1024 + len(job.Attempts)
+	l.weight += (len(job.Indices)+len(job.Failed))/rangesPerUnit + len(job.Range)/1024
 	for _, attempt := range job.Attempts {
 		l.weight += len(attempt.Tasks)
 	}

@@ -39,13 +39,28 @@ func Nodes(st *state.State, caller state.Caller, after string, loads Loads, now 
 			page.Next = page.Nodes[len(page.Nodes)-1].Name
 			break
 		}
-		node := events.NodeStatus{Node: site.Node, State: site.Health, Booked: site.Use.Booking, Tasks: site.Use.Tasks, GPUs: []events.GPUStatus{}}
-		node.Drained, node.DrainReason, node.HeldFor = site.Drained, site.DrainReason, heldFor[site.Name]
+		node := events.NodeStatus{
+			Node:   site.Node,
+			State:  site.Health,
+			Booked: site.Use.Booking,
+			Tasks:  site.Use.Tasks,
+			GPUs:   []events.GPUStatus{},
+		}
+		node.Drained = site.Drained
+		node.DrainReason = site.DrainReason
+		node.HeldFor = heldFor[site.Name]
 		node.Reservation, node.Quarantines = nextReservation(site, now), maps.Clone(site.Quarantines)
 		hideUsers(&node.Node, caller)
 		loadOf := loads(site)
 		for i, gpu := range site.GPUs {
-			status := events.GPUStatus{GPU: gpu, Node: site.Name, Simulated: site.Simulated, Jobs: []string{}, Reservation: node.Reservation, Load: loadOf[gpu.ID]}
+			status := events.GPUStatus{
+				GPU:         gpu,
+				Node:        site.Name,
+				Simulated:   site.Simulated,
+				Jobs:        []string{},
+				Reservation: node.Reservation,
+				Load:        loadOf[gpu.ID],
+			}
 			status.State, status.FreeMilli = gpuState(site, i, node.Reservation, now)
 			node.GPUs = append(node.GPUs, status)
 		}
@@ -65,7 +80,8 @@ func holders(site *state.Site) iter.Seq2[int, *state.Job] {
 	return func(yield func(int, *state.Job) bool) {
 		for _, tenant := range site.Tasks {
 			for _, gpu := range tenant.Task.GPUs {
-				if i := site.IndexOf(gpu.ID); i >= 0 && !yield(i, tenant.Job) {
+				i := site.IndexOf(gpu.ID)
+				if i >= 0 && !yield(i, tenant.Job) {
 					return
 				}
 			}
@@ -73,7 +89,12 @@ func holders(site *state.Site) iter.Seq2[int, *state.Job] {
 	}
 }
 
-func gpuState(site *state.Site, index int, next *events.NodeReservation, now time.Time) (_ events.GPUState, freeMilli int) {
+func gpuState(
+	site *state.Site,
+	index int,
+	next *events.NodeReservation,
+	now time.Time,
+) (_ events.GPUState, freeMilli int) {
 	gpu, booked := site.GPUs[index], site.Use.Milli[index]
 	switch {
 	case gpu.Quarantine != "":

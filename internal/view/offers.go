@@ -18,8 +18,17 @@ func Offers(st *state.State, now time.Time) []events.OfferStatus {
 			continue
 		}
 		offer := events.OfferStatus{
-			Name: site.Name, Backend: site.Backend, GPUs: len(site.GPUs), CPUMilli: site.CPUMilli, MemoryBytes: site.MemoryBytes,
-			Paid: site.Paid, Price: site.Price, Estimated: site.Terms.Estimated, Limit: site.Limit, InUse: site.Use.Tasks, Message: site.Excluded,
+			Name:        site.Name,
+			Backend:     site.Backend,
+			GPUs:        len(site.GPUs),
+			CPUMilli:    site.CPUMilli,
+			MemoryBytes: site.MemoryBytes,
+			Paid:        site.Paid,
+			Price:       site.Price,
+			Estimated:   site.Terms.Estimated,
+			Limit:       site.Limit,
+			InUse:       site.Use.Tasks,
+			Message:     site.Excluded,
 		}
 		if len(site.GPUs) > 0 {
 			offer.GPU = new(site.GPUs[0])
@@ -28,7 +37,8 @@ func Offers(st *state.State, now time.Time) []events.OfferStatus {
 			offer.Reservation = site.Terms.Reservation.Name
 		}
 		if site.Backoff.Until.After(now) {
-			offer.Message = "not tried again before " + events.FormatTime(site.Backoff.Until) + ", since " + site.Backoff.Cause
+			offer.Message = "not tried again before " + events.FormatTime(
+				site.Backoff.Until) + ", since " + site.Backoff.Cause
 		} else if site.InService() {
 			offer.Free = placement.FreeMachines(st, site)
 		}
@@ -41,7 +51,9 @@ func Offers(st *state.State, now time.Time) []events.OfferStatus {
 func CloudReservations(st *state.State, caller state.Caller) (reservations []events.Reservation) {
 	for _, site := range st.Sites() {
 		r := site.Terms.Reservation
-		if r == nil || slices.ContainsFunc(reservations, func(known events.Reservation) bool { return known.ID == r.ID && known.Backend == site.Backend }) {
+		if r == nil ||
+			slices.ContainsFunc(reservations,
+				func(known events.Reservation) bool { return known.ID == r.ID && known.Backend == site.Backend }) {
 			continue
 		}
 		status := events.Reservation{
@@ -50,7 +62,8 @@ func CloudReservations(st *state.State, caller state.Caller) (reservations []eve
 		}
 		maps.Copy(status.GPUs, r.GPUs)
 		for job := range st.EachPlaced() {
-			if job.ReservedOn == site.Backend && r.IsCalled(job.Spec.Reservation) && caller.Sees(job.Team) && !job.Last().Stage {
+			if job.ReservedOn == site.Backend && r.IsCalled(job.Spec.Reservation) && caller.Sees(job.Team) &&
+				!job.Last().Stage {
 				status.Running++
 			}
 		}

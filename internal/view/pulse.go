@@ -20,7 +20,14 @@ type Pulse struct {
 
 // PulseOf is how things stand for a caller.
 func PulseOf(st *state.State, caller state.Caller, now time.Time) Pulse {
-	pulse := Pulse{User: caller.User, Team: caller.Team, Admin: caller.Admin, Sequence: st.Sequence, Now: now, Teams: []string{caller.Team}}
+	pulse := Pulse{
+		User:     caller.User,
+		Team:     caller.Team,
+		Admin:    caller.Admin,
+		Sequence: st.Sequence,
+		Now:      now,
+		Teams:    []string{caller.Team},
+	}
 	for run := range st.Classes() {
 		team := run.First().Team
 		if caller.Sees(team) {

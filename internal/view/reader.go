@@ -9,8 +9,8 @@ import (
 // Reader lends the state for one call, during which no fact is folded and so no job is placed.
 type Reader func(func(*state.State))
 
-// inTurns visits the items so many at a time, and lets the state move on in between.
-func inTurns[T any](read Reader, items []T, perTurn int, visit func(*state.State, T)) {
+// inBatches visits the items so many at a time, and lets the state move on in between.
+func inBatches[T any](read Reader, items []T, perTurn int, visit func(*state.State, T)) {
 	for turn := range slices.Chunk(items, perTurn) {
 		read(func(st *state.State) {
 			for _, item := range turn {

@@ -12,13 +12,22 @@ import (
 // Reservation is a reservation's status. Everyone sees the calendar, since it decides what they can have.
 func Reservation(caller state.Caller, r *state.Reservation, now time.Time) events.Reservation {
 	status := events.Reservation{
-		ID: r.ID, Name: r.Name, Team: r.Team, State: reservationState(r), Start: r.Start, End: state.Earliest(r.End, r.ClosedAt),
-		Backend: r.Backend, Nodes: r.NodeNames(), GPUs: state.CountGPUs(r.Nodes), LendIdle: r.Spec.LendIdle,
+		ID:       r.ID,
+		Name:     r.Name,
+		Team:     r.Team,
+		State:    reservationState(r),
+		Start:    r.Start,
+		End:      state.Earliest(r.End, r.ClosedAt),
+		Backend:  r.Backend,
+		Nodes:    r.NodeNames(),
+		GPUs:     state.CountGPUs(r.Nodes),
+		LendIdle: r.Spec.LendIdle,
 	}
 	delete(status.GPUs, events.AnyModel)
 	status.End = state.Latest(status.End, r.Start)
 	if r.Degraded != nil {
-		status.Missing, status.Message = r.Degraded.Missing, r.Degraded.Message
+		status.Missing = r.Degraded.Missing
+		status.Message = r.Degraded.Message
 	}
 	if !caller.Sees(r.Team) {
 		return status
@@ -27,7 +36,9 @@ func Reservation(caller state.Caller, r *state.Reservation, now time.Time) event
 	for _, amount := range []*float64{&hours.Used, &hours.Lent, &hours.Idle, &hours.Unavailable, &hours.Remaining} {
 		*amount = math.Round(*amount*1e6) / 1e6
 	}
-	status.User, status.Spec, status.GPUHours = r.User, &r.Spec, &hours
+	status.User = r.User
+	status.Spec = &r.Spec
+	status.GPUHours = &hours
 	if r.Grant != nil {
 		status.Warnings = r.Grant.Data.(*events.ReservationGranted).Warnings
 	}
@@ -59,7 +70,12 @@ func reservationState(r *state.Reservation) events.ReservationState {
 }
 
 // Reservations is a page of the reservations.
-func Reservations(st *state.State, caller state.Caller, q events.ReservationsQuery, now time.Time) events.ReservationsPage {
+func Reservations(
+	st *state.State,
+	caller state.Caller,
+	q events.ReservationsQuery,
+	now time.Time,
+) events.ReservationsPage {
 	page := events.ReservationsPage{Reservations: []events.Reservation{}}
 	weight := 0
 	for _, r := range st.Reservations() {

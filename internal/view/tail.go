@@ -31,7 +31,8 @@ type Tail struct {
 
 // Begin works out where a query starts, in a log whose facts up to a sequence have been trimmed.
 func (t *Tail) Begin(st *state.State, q events.EventsQuery, trimmed uint64) error {
-	oldest, head := st.LastPosition(max(trimmed, st.PositionsFrom())), st.LastPosition(st.Sequence)
+	oldest := st.LastPosition(max(trimmed, st.PositionsFrom()))
+	head := st.LastPosition(st.Sequence)
 	// Facts that are gone matter only if the tail would have had them.
 	first, last := uint64(1), head
 	if q.Job != "" {
@@ -50,9 +51,11 @@ func (t *Tail) Begin(st *state.State, q events.EventsQuery, trimmed uint64) erro
 	t.After = max(oldest, first-1)
 	switch {
 	case q.After != nil && *q.After < min(oldest, last) && first <= oldest:
-		return t.Caller.Refuse(events.CodeTrimmed, "the facts from %d to %d have been trimmed from the log", *q.After+1, oldest)
+		return t.Caller.Refuse(events.CodeTrimmed, "the facts from %d to %d have been trimmed from the log", *q.After+1,
+			oldest)
 	case q.After != nil && *q.After > head:
-		return t.Caller.Refuse(events.CodeInvalid, "the log ends at %d, so there is nothing after %d to resume from", head, *q.After)
+		return t.Caller.Refuse(events.CodeInvalid, "the log ends at %d, so there is nothing after %d to resume from",
+			head, *q.After)
 	case q.After != nil:
 		t.After = max(t.After, *q.After)
 	case q.Last != nil && t.Folded:
@@ -74,7 +77,11 @@ func (t *Tail) HasNews(st *state.State) bool {
 
 // Page takes the stored facts up to the sequence next, in a log that goes on to head.
 func (t *Tail) Page(st *state.State, stored []events.Event, next, head uint64) events.EventsPage {
-	page := events.EventsPage{Events: []events.Event{}, Next: max(t.After, st.LastPosition(next)), Head: st.LastPosition(head)}
+	page := events.EventsPage{
+		Events: []events.Event{},
+		Next:   max(t.After, st.LastPosition(next)),
+		Head:   st.LastPosition(head),
+	}
 	target := st.Exact(t.reference)
 	members, bytes := 0, 0
 	for _, fact := range stored {
@@ -94,7 +101,8 @@ func (t *Tail) Page(st *state.State, stored []events.Event, next, head uint64) e
 			}
 			member := fact.ForMember(index)
 			member.Sequence = position + 1 + uint64(all.Rank(index))
-			if size == 0 || member.Type() == events.TypeJobAccepted && len(member.Data.(*events.JobAccepted).Parameters) > 0 {
+			if size == 0 ||
+				member.Type() == events.TypeJobAccepted && len(member.Data.(*events.JobAccepted).Parameters) > 0 {
 				encoded, _ := member.MarshalJSON() // it was read from JSON
 				size = len(encoded)
 			}
@@ -155,7 +163,10 @@ func positioned(st *state.State, fact events.Event, position uint64) events.Even
 	case *events.HistoryExpired:
 		data.Through = st.LastPosition(data.Through)
 		for team, border := range data.Teams {
-			data.Teams[team] = events.TeamExpiry{Details: st.LastPosition(border.Details), Summaries: st.LastPosition(border.Summaries)}
+			data.Teams[team] = events.TeamExpiry{
+				Details:   st.LastPosition(border.Details),
+				Summaries: st.LastPosition(border.Summaries),
+			}
 		}
 	}
 	return fact

@@ -22,12 +22,16 @@ func Teams(st *state.State, caller state.Caller, now time.Time) []events.TeamSta
 	}
 	// The fold keeps a team whose settings were removed, but one that has done nothing either is as good as gone.
 	teams := slices.DeleteFunc(slices.Clone(st.Teams()), func(team *state.Team) bool {
-		return !team.IsSet && queued[team.Name]+running[team.Name] == 0 && math.Round(team.Usage.Mean(now, st.Policy.Queue.HalfLife)) == 0
+		return !team.IsSet && queued[team.Name]+running[team.Name] == 0 &&
+			math.Round(team.Usage.Mean(now, st.Policy.Queue.HalfLife)) == 0
 	})
-	if i, found := slices.BinarySearchFunc(teams, caller.Team, func(team *state.Team, name string) int { return strings.Compare(team.Name, name) }); !found {
+	i, found := slices.BinarySearchFunc(teams, caller.Team,
+		func(team *state.Team, name string) int { return strings.Compare(team.Name, name) })
+	if !found {
 		teams = slices.Insert(teams, i, st.Team(caller.Team))
 	}
-	reserved, usualHours := st.ReservedHours(now), st.BookableGPUHours()
+	reserved := st.ReservedHours(now)
+	usualHours := st.BookableGPUHours()
 	statuses := make([]events.TeamStatus, len(teams))
 	for i, team := range teams {
 		status := events.TeamStatus{

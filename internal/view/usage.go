@@ -25,8 +25,15 @@ const (
 var UsageSplits = []string{"team", "user", "model", "backend"}
 
 // Usage sums up what the caller's team has held, or for an admin every team.
-func Usage(st *state.State, caller state.Caller, q events.UsageQuery, loads Loads, now time.Time) (usage events.Usage, err error) {
-	step, known := map[string]time.Duration{"": 0, "hour": time.Hour, "day": 24 * time.Hour, "week": 7 * 24 * time.Hour}[q.Step]
+func Usage(
+	st *state.State,
+	caller state.Caller,
+	q events.UsageQuery,
+	loads Loads,
+	now time.Time,
+) (usage events.Usage, err error) {
+	lengths := map[string]time.Duration{"": 0, "hour": time.Hour, "day": 24 * time.Hour, "week": 7 * 24 * time.Hour}
+	step, known := lengths[q.Step]
 	if !known {
 		return usage, fmt.Errorf("the step cannot be %.40q; it is hour, day or week", q.Step)
 	}
@@ -35,7 +42,8 @@ func Usage(st *state.State, caller state.Caller, q events.UsageQuery, loads Load
 	}
 	for _, name := range q.By {
 		if !slices.Contains(UsageSplits, name) {
-			return usage, fmt.Errorf("usage cannot be split by %.40q, only by %s", name, strings.Join(UsageSplits, ", "))
+			return usage, fmt.Errorf("usage cannot be split by %.40q, only by %s", name,
+				strings.Join(UsageSplits, ", "))
 		}
 	}
 	since, until, err := Period(q.Since, cmp.Or(q.Until, "now"), now)
@@ -52,11 +60,13 @@ func Usage(st *state.State, caller state.Caller, q events.UsageQuery, loads Load
 	}
 	usage.Rows = usageRows(st, usage.Since, usage.Until, now, step, splitter(q.By), wanted)
 	if len(usage.Rows) > mostUsageRows {
-		return events.Usage{}, errors.New("the answer would have too many rows; take a longer step or a shorter time, or split it by less")
+		return events.Usage{}, errors.New(
+			"the answer would have too many rows; take a longer step or a shorter time, or split it by less")
 	}
 	for i := range usage.Rows {
 		row := &usage.Rows[i]
-		usage.GPUHours, usage.Cost = usage.GPUHours+row.GPUHours, usage.Cost+row.Cost
+		usage.GPUHours = usage.GPUHours + row.GPUHours
+		usage.Cost = usage.Cost + row.Cost
 		row.GPUHours, row.Cost = rounded(row.GPUHours), rounded(row.Cost)
 	}
 	usage.GPUHours, usage.Cost = rounded(usage.GPUHours), rounded(usage.Cost)
@@ -77,13 +87,23 @@ func splitter(by []string) func(state.Account) events.UsageRow {
 		return ""
 	}
 	return func(a state.Account) events.UsageRow {
-		return events.UsageRow{Team: kept("team", a.Team), User: kept("user", a.User), Model: kept("model", a.Model), Backend: kept("backend", a.Backend)}
+		return events.UsageRow{
+			Team:    kept("team", a.Team),
+			User:    kept("user", a.User),
+			Model:   kept("model", a.Model),
+			Backend: kept("backend", a.Backend),
+		}
 	}
 }
 
 // steps visits sums of an account's hours, each at the start of its step. There are far more hours than
 // rows, and finding the row of each would hold the fold up.
-func steps(st *state.State, since, until, now time.Time, step time.Duration, visit func(state.Account, state.Spending)) {
+func steps(
+	st *state.State,
+	since, until, now time.Time,
+	step time.Duration,
+	visit func(state.Account, state.Spending),
+) {
 	var of state.Account
 	var sum state.Spending
 	first, hours := since.Unix()/3600, int64(step/time.Hour)
@@ -98,7 +118,8 @@ func steps(st *state.State, since, until, now time.Time, step time.Duration, vis
 			}
 			of, sum = account, state.Spending{Hour: start}
 		}
-		sum.GPUHours, sum.Cost = sum.GPUHours+spent.GPUHours, sum.Cost+spent.Cost
+		sum.GPUHours = sum.GPUHours + spent.GPUHours
+		sum.Cost = sum.Cost + spent.Cost
 	})
 	if of != (state.Account{}) {
 		visit(of, sum)
@@ -106,8 +127,15 @@ func steps(st *state.State, since, until, now time.Time, step time.Duration, vis
 }
 
 // usageRows stops once it has more rows than an answer can hold.
-func usageRows(st *state.State, since, until, now time.Time, step time.Duration, rowOf func(state.Account) events.UsageRow, wanted func(team, user string) bool) []events.UsageRow {
-	rows, places := []events.UsageRow{}, map[events.UsageRow]int{}
+func usageRows(
+	st *state.State,
+	since, until, now time.Time,
+	step time.Duration,
+	rowOf func(state.Account) events.UsageRow,
+	wanted func(team, user string) bool,
+) []events.UsageRow {
+	rows := []events.UsageRow{}
+	places := map[events.UsageRow]int{}
 	steps(st, since, until, now, step, func(account state.Account, spent state.Spending) {
 		if len(rows) > mostUsageRows || !wanted(account.Team, account.User) {
 			return
@@ -118,20 +146,28 @@ func usageRows(st *state.State, since, until, now time.Time, step time.Duration,
 		}
 		at, found := places[row]
 		if !found {
-			at, places[row], rows = len(rows), len(rows), append(rows, row)
+			at = len(rows)
+			places[row] = len(rows)
+			rows = append(rows, row)
 		}
 		rows[at].GPUHours += spent.GPUHours
 		rows[at].Cost += spent.Cost
 	})
 	slices.SortFunc(rows, func(a, b events.UsageRow) int {
 		return cmp.Or(a.Start.Compare(b.Start), cmp.Compare(rounded(b.GPUHours), rounded(a.GPUHours)),
-			strings.Compare(a.Team, b.Team), strings.Compare(a.User, b.User), strings.Compare(a.Model, b.Model), strings.Compare(a.Backend, b.Backend))
+			strings.Compare(a.Team, b.Team), strings.Compare(a.User, b.User), strings.Compare(a.Model, b.Model),
+			strings.Compare(a.Backend, b.Backend))
 	})
 	return rows
 }
 
 // idleGPUs lists what jobs have held and left idle since a time or longer.
-func idleGPUs(st *state.State, loads Loads, latest time.Time, wanted func(team, user string) bool) (idle []events.IdleGPU, unread int) {
+func idleGPUs(
+	st *state.State,
+	loads Loads,
+	latest time.Time,
+	wanted func(team, user string) bool,
+) (idle []events.IdleGPU, unread int) {
 	idle = []events.IdleGPU{}
 	for _, site := range st.Sites() {
 		if len(site.Tasks) == 0 {
@@ -141,15 +177,24 @@ func idleGPUs(st *state.State, loads Loads, latest time.Time, wanted func(team, 
 		for _, tenant := range site.Tasks {
 			job := tenant.Job
 			for _, gpu := range tenant.Task.GPUs {
-				switch load := loadOf[gpu.ID]; {
+				load := loadOf[gpu.ID]
+				switch {
 				case !wanted(job.Team, job.User):
 				case load == nil:
 					unread++
 				case load.IdleSince != nil:
 					if since := state.Latest(*load.IdleSince, job.Last().PlacedAt); !since.After(latest) {
 						idle = append(idle, events.IdleGPU{
-							Node: site.Name, GPU: gpu.ID, Model: gpu.Model, Milli: gpu.Milli, Job: job.ID, Name: job.Name,
-							Team: job.Team, User: job.User, Since: since, MemoryUsedMiB: load.MemoryUsedMiB,
+							Node:          site.Name,
+							GPU:           gpu.ID,
+							Model:         gpu.Model,
+							Milli:         gpu.Milli,
+							Job:           job.ID,
+							Name:          job.Name,
+							Team:          job.Team,
+							User:          job.User,
+							Since:         since,
+							MemoryUsedMiB: load.MemoryUsedMiB,
 						})
 					}
 				}

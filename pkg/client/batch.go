@@ -17,11 +17,17 @@ const submitWindow = 500
 // SubmitAll submits jobs in order, and far sooner than one by one. The key of each is that of
 // the options, a # and its position. It calls accepted for each in turn, and stops at the first
 // refusal, by when some later jobs may have been accepted too; those are reported before it returns.
-func (c *Client) SubmitAll(ctx context.Context, specs []events.JobSpec, options SubmitOptions, accepted func(*events.JobAccepted)) error {
+func (c *Client) SubmitAll(
+	ctx context.Context,
+	specs []events.JobSpec,
+	options SubmitOptions,
+	accepted func(*events.JobAccepted),
+) error {
 	options.unkeyed = options.Key == ""
 	key, position := cmp.Or(options.Key, rand.Text()), 0
 	// The first goes alone, since what is wrong with one is mostly wrong with all.
-	for _, window := range slices.AppendSeq([][]events.JobSpec{specs[:min(1, len(specs))]}, slices.Chunk(specs[min(1, len(specs)):], submitWindow)) {
+	first, rest := specs[:min(1, len(specs))], specs[min(1, len(specs)):]
+	for _, window := range slices.AppendSeq([][]events.JobSpec{first}, slices.Chunk(rest, submitWindow)) {
 		optionsOf := func(i int) SubmitOptions {
 			options.Key = key + "#" + strconv.Itoa(position+i)
 			return options
@@ -48,7 +54,11 @@ func (c *Client) SubmitAll(ctx context.Context, specs []events.JobSpec, options 
 
 // sendAhead sends requests without waiting between them, and returns the verdicts that come
 // in time. It reports no failure, since Submit then asks again and says what is wrong.
-func (c *Client) sendAhead(ctx context.Context, specs []events.JobSpec, optionsOf func(int) SubmitOptions) []events.Event {
+func (c *Client) sendAhead(
+	ctx context.Context,
+	specs []events.JobSpec,
+	optionsOf func(int) SubmitOptions,
+) []events.Event {
 	verdicts := make([]events.Event, len(specs))
 	inbox := c.conn.NewInbox() + "."
 	replies, err := c.conn.SubscribeSync(inbox + "*")
@@ -75,7 +85,10 @@ func (c *Client) sendAhead(ctx context.Context, specs []events.JobSpec, optionsO
 			break
 		}
 		var verdict events.Event
-		if i, err := strconv.Atoi(strings.TrimPrefix(reply.Subject, inbox)); err == nil && i >= 0 && i < len(specs) && verdict.UnmarshalJSON(reply.Data) == nil && !isPutOff(verdict) {
+		if i, err := strconv.Atoi(
+			strings.TrimPrefix(reply.Subject, inbox),
+		); err == nil && i >= 0 && i < len(specs) && verdict.UnmarshalJSON(reply.Data) == nil &&
+			!isPutOff(verdict) {
 			verdicts[i] = verdict
 		}
 	}

@@ -7,6 +7,8 @@
 //	job, err := berth.Wait(ctx, accepted.ID)
 //
 // When berth refuses something, errors.As finds an *events.Refusal in the error.
+//
+// Read client.go first.
 package client
 
 import (
@@ -17,10 +19,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/nats-io/nats.go"
 
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -55,14 +56,17 @@ func Connect(config Config, options ...nats.Option) (*Client, error) {
 		return nil, fmt.Errorf("%w: the config has no NATS URL", ErrNoStack)
 	}
 	if !events.ValidName(config.Team) || !events.ValidName(config.User) {
-		return nil, fmt.Errorf("the team %q and the user %q must both be made of a-z, 0-9, _ and -", config.Team, config.User)
+		return nil, fmt.Errorf("the team %q and the user %q must both be made of a-z, 0-9, _ and -", config.Team,
+			config.User)
 	}
 	conn, err := config.Dial(options...)
 	switch {
 	case errors.Is(err, nats.ErrAuthorization):
-		return nil, fmt.Errorf("the stack at %s refused the credentials of %q; they may have been revoked, or check NATS_USER and NATS_PASSWORD against berth env", config.Servers(), config.NATSUser)
+		return nil, fmt.Errorf("the stack at %s refused the credentials of %q; they may have been revoked, "+
+			"or check NATS_USER and NATS_PASSWORD against berth env", config.Servers(), config.NATSUser)
 	case isUntrusted(err):
-		return nil, fmt.Errorf("the certificate of the stack at %s is not trusted; set NATS_CA to its ca.pem, and use a name that it is for (%w)", config.Servers(), err)
+		return nil, fmt.Errorf("the certificate of the stack at %s is not trusted; "+
+			"set NATS_CA to its ca.pem, and use a name that it is for (%w)", config.Servers(), err)
 	case err != nil:
 		return nil, fmt.Errorf("no stack answers at %s; is berth up running? (%w)", config.Servers(), err)
 	}
@@ -90,7 +94,8 @@ func (c *Client) followMove(ctx context.Context) {
 	if err != nil || !events.ValidName(string(reply.Data)) {
 		return
 	}
-	if team := string(reply.Data); *c.team.Swap(&team) != team && c.Moved != nil {
+	team := string(reply.Data)
+	if *c.team.Swap(&team) != team && c.Moved != nil {
 		c.Moved(team)
 	}
 }
@@ -117,9 +122,12 @@ func (c *Client) ask(ctx context.Context, call call) error {
 		team := c.Team()
 		if call.query != "" {
 			call.message.Subject = events.QuerySubject(team, c.user, call.query)
-		} else if call.message.Subject = events.RequestSubject(team, c.user); mayHaveArrivedIn != "" && mayHaveArrivedIn != team {
+		} else if mayHaveArrivedIn == "" || mayHaveArrivedIn == team {
+			call.message.Subject = events.RequestSubject(team, c.user)
+		} else {
 			// A key is a team's own, so the request would count twice.
-			return fmt.Errorf("%s was moved to the team %s during the request, which may have taken effect in %s", c.user, team, mayHaveArrivedIn)
+			return fmt.Errorf("%s was moved to the team %s during the request, which may have taken effect in %s",
+				c.user, team, mayHaveArrivedIn)
 		}
 		err := c.try(ctx, call)
 		if errors.Is(err, nats.ErrNoResponders) {
@@ -136,8 +144,10 @@ func (c *Client) ask(ctx context.Context, call call) error {
 		if !passes(err) {
 			return err
 		}
-		if waited := time.Since(began); !call.forever && waited > c.Patience {
-			return fmt.Errorf("%s has not answered %s/%s for %s; is it running, and are these credentials that user's? (%w)",
+		waited := time.Since(began)
+		if !call.forever && waited > c.Patience {
+			return fmt.Errorf(
+				"%s has not answered %s/%s for %s; is it running, and are these credentials that user's? (%w)",
 				call.service, team, c.user, c.Patience, err)
 		} else if waited > noticeAfter && !noticed && c.Waiting != nil {
 			noticed = true
@@ -172,7 +182,10 @@ func passes(err error) bool {
 		return refusal.Reason.Code == events.CodeUnavailable || refusal.Reason.Code == events.CodeRateLimit
 	}
 	return errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded) ||
-		errors.Is(err, nats.ErrConnectionReconnecting) || errors.Is(err, nats.ErrDisconnected) || errors.Is(err, nats.ErrReconnectBufExceeded)
+		errors.Is(
+			err,
+			nats.ErrConnectionReconnecting,
+		) || errors.Is(err, nats.ErrDisconnected) || errors.Is(err, nats.ErrReconnectBufExceeded)
 }
 
 func query[Result any](ctx context.Context, c *Client, name string, q any, forever bool) (result Result, err error) {
@@ -180,15 +193,22 @@ func query[Result any](ctx context.Context, c *Client, name string, q any, forev
 	if err != nil {
 		return result, err
 	}
-	err = c.ask(ctx, call{service: "the gateway", message: &nats.Msg{Data: data}, query: name, try: queryTry, forever: forever, take: func(data []byte) error {
-		var reply events.QueryReply
-		if err := json.Unmarshal(data, &reply); err != nil {
-			return fmt.Errorf("the gateway's answer cannot be read: %w", err)
-		}
-		if reply.Error != nil {
-			return reply.Error
-		}
-		return json.Unmarshal(reply.Result, &result)
-	}})
+	err = c.ask(ctx, call{
+		service: "the gateway",
+		message: &nats.Msg{Data: data},
+		query:   name,
+		try:     queryTry,
+		forever: forever,
+		take: func(data []byte) error {
+			var reply events.QueryReply
+			if err := json.Unmarshal(data, &reply); err != nil {
+				return fmt.Errorf("the gateway's answer cannot be read: %w", err)
+			}
+			if reply.Error != nil {
+				return reply.Error
+			}
+			return json.Unmarshal(reply.Result, &result)
+		},
+	})
 	return result, err
 }

@@ -18,7 +18,8 @@ func stayWithCluster(conn *nats.Conn) {
 	var permitted bool
 	var vainMoves int
 	for moved := time.Now(); !conn.IsClosed(); time.Sleep(rollCallEvery) {
-		reconnects, answers := conn.Stats().Reconnects, rollCall(conn)
+		reconnects := conn.Stats().Reconnects
+		answers := rollCall(conn)
 		permitted = permitted || answers > 0
 		if answers > 1 {
 			vainMoves = 0
@@ -26,7 +27,8 @@ func stayWithCluster(conn *nats.Conn) {
 		}
 		// Every server may be alone, or only seem so.
 		futile := answers == 1 && vainMoves >= len(conn.Servers()) && time.Since(moved) < time.Minute
-		if permitted && !futile && len(conn.Servers()) > 1 && rollCall(conn) <= 1 && conn.IsConnected() && conn.Stats().Reconnects == reconnects {
+		if permitted && !futile && len(conn.Servers()) > 1 && rollCall(conn) <= 1 && conn.IsConnected() &&
+			conn.Stats().Reconnects == reconnects {
 			_ = conn.ForceReconnect() // it fails only once the connection is closed
 			vainMoves, moved = vainMoves+1, time.Now()
 		}

@@ -10,10 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/nats-io/nats.go"
 
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -75,9 +74,19 @@ type Variable struct {
 // Variables lists the config's fields under the names that berth env prints.
 func (c *Config) Variables() []Variable {
 	return []Variable{
-		{"NATS_URL", &c.NATSURL}, {"NATS_USER", &c.NATSUser}, {"NATS_PASSWORD", &c.NATSPassword},
-		{"NATS_CREDS", &c.NATSCreds}, {"NATS_CA", &c.NATSCA},
-		{"BERTH_TEAM", &c.Team}, {"BERTH_USER", &c.User}, {"BERTH_HTTP_URL", &c.HTTPURL}, {"BERTH_HTTP_CA", &c.HTTPCA}, {"BERTH_TOKEN", &c.Token},
+		{"NATS_URL", &c.NATSURL},
+		{"NATS_USER", &c.NATSUser},
+		{"NATS_PASSWORD", &c.NATSPassword},
+		{"NATS_CREDS", &c.NATSCreds},
+		{"NATS_CA", &c.NATSCA},
+		{
+			"BERTH_TEAM",
+			&c.Team,
+		},
+		{"BERTH_USER", &c.User},
+		{"BERTH_HTTP_URL", &c.HTTPURL},
+		{"BERTH_HTTP_CA", &c.HTTPCA},
+		{"BERTH_TOKEN", &c.Token},
 	}
 }
 
@@ -87,7 +96,9 @@ func ReadConfig(home string) (Config, error) {
 	path := filepath.Join(home, ConfigFile)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return config, fmt.Errorf("%w in %s; start one with berth up, or run the berth login that an admin has given you, or set what berth env prints where it runs", ErrNoStack, home)
+		return config, fmt.Errorf(
+			"%w in %s; start one with berth up, or run the berth login that an admin has given you, "+
+				"or set what berth env prints where it runs", ErrNoStack, home)
 	}
 	if err != nil {
 		return config, err
@@ -96,7 +107,8 @@ func ReadConfig(home string) (Config, error) {
 		return config, fmt.Errorf("%s is damaged, and berth up writes it anew: %w", path, err)
 	}
 	if config.Version != 1 {
-		return config, fmt.Errorf("%s has version %d, and this client reads version 1; upgrade it", path, config.Version)
+		return config, fmt.Errorf("%s has version %d, and this client reads version 1; upgrade it", path,
+			config.Version)
 	}
 	return config, nil
 }
@@ -119,7 +131,11 @@ func LoadConfig(getenv func(string) string) (Config, error) {
 // NATSOptions are the options for a connection with the config's credentials that outlasts
 // any restart of the server.
 func (c *Config) NATSOptions() []nats.Option {
-	options := []nats.Option{nats.MaxReconnects(-1), nats.ReconnectWait(retryPause), nats.ReconnectJitter(retryPause, retryPause)}
+	options := []nats.Option{
+		nats.MaxReconnects(-1),
+		nats.ReconnectWait(retryPause),
+		nats.ReconnectJitter(retryPause, retryPause),
+	}
 	if c.NATSCreds != "" {
 		options = append(options, nats.UserCredentials(c.NATSCreds))
 	} else if c.NATSUser != "" {

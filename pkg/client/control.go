@@ -14,7 +14,12 @@ func (c *Client) CancelAll(ctx context.Context, jobs events.Selector, force bool
 }
 
 // UpdateAll changes the time limit of jobs, their priority, or both. Nil leaves one as it is.
-func (c *Client) UpdateAll(ctx context.Context, jobs events.Selector, limit *events.Duration, priority *int) (*events.RequestApplied, error) {
+func (c *Client) UpdateAll(
+	ctx context.Context,
+	jobs events.Selector,
+	limit *events.Duration,
+	priority *int,
+) (*events.RequestApplied, error) {
 	return c.apply(ctx, &events.JobUpdate{Select: jobs, Time: limit, Priority: priority})
 }
 
@@ -34,7 +39,11 @@ func (c *Client) Requeue(ctx context.Context, jobs events.Selector) (*events.Req
 }
 
 // Signal sends a signal to every task of running jobs.
-func (c *Client) Signal(ctx context.Context, jobs events.Selector, signal events.Signal) (*events.RequestApplied, error) {
+func (c *Client) Signal(
+	ctx context.Context,
+	jobs events.Selector,
+	signal events.Signal,
+) (*events.RequestApplied, error) {
 	return c.apply(ctx, &events.JobSignal{Target: events.Target{Select: jobs}, Signal: signal})
 }
 

@@ -41,9 +41,11 @@ type Printed struct {
 func (c *Client) Output(ctx context.Context, job string, options OutputOptions, visit func(Printed) error) error {
 	status, err := c.status(ctx, events.JobQuery{Job: job}, options.Follow)
 	if err == nil && status.Counts != nil {
-		return fmt.Errorf("%s is an array, whose members each have their own output; name one, like %s", job, status.ID+"[0]")
+		return fmt.Errorf("%s is an array, whose members each have their own output; name one, like %s", job,
+			status.ID+"[0]")
 	}
-	if err == nil && !options.Follow && status.State == events.Queued && len(status.Attempts) == 0 && options.Queued != nil {
+	if err == nil && !options.Follow && status.State == events.Queued && len(status.Attempts) == 0 &&
+		options.Queued != nil {
 		options.Queued(status)
 	}
 	number := options.Attempt
@@ -69,7 +71,13 @@ func (c *Client) Output(ctx context.Context, job string, options OutputOptions, 
 	return err
 }
 
-func (c *Client) attemptOutput(ctx context.Context, job *events.Job, number int, options OutputOptions, visit func(Printed) error) error {
+func (c *Client) attemptOutput(
+	ctx context.Context,
+	job *events.Job,
+	number int,
+	options OutputOptions,
+	visit func(Printed) error,
+) error {
 	q := events.OutputQuery{Job: job.ID, Attempt: number, Rank: options.Rank, Wait: options.Follow}
 	seen := map[int]int64{} // bytes, by task
 	ends := map[int]events.OutputEnd{}
@@ -82,12 +90,14 @@ func (c *Client) attemptOutput(ctx context.Context, job *events.Job, number int,
 		for _, output := range page.Output {
 			// An agent sends output again if the stream has meanwhile dropped all of it.
 			repeated := min(max(0, seen[output.Task]-output.Offset), int64(len(output.Data)))
-			output.Data, output.Offset = output.Data[repeated:], output.Offset+repeated
+			output.Data = output.Data[repeated:]
+			output.Offset = output.Offset + repeated
 			if len(output.Data) == 0 {
 				ends[output.Task] = events.OutputEnd{Task: output.Task, Bytes: output.Offset}
 				continue
 			}
-			if err := visit(Printed{Output: output, Attempt: attempt, Dropped: output.Offset - seen[output.Task]}); err != nil {
+			if err := visit(
+				Printed{Output: output, Attempt: attempt, Dropped: output.Offset - seen[output.Task]}); err != nil {
 				return err
 			}
 			seen[output.Task] = output.Offset + int64(len(output.Data))
@@ -104,7 +114,12 @@ func (c *Client) attemptOutput(ctx context.Context, job *events.Job, number int,
 }
 
 // visitEnds tells of what is missing after each task's last output.
-func visitEnds(attempt *events.Attempt, ends map[int]events.OutputEnd, seen map[int]int64, visit func(Printed) error) error {
+func visitEnds(
+	attempt *events.Attempt,
+	ends map[int]events.OutputEnd,
+	seen map[int]int64,
+	visit func(Printed) error,
+) error {
 	for _, task := range slices.Sorted(maps.Keys(ends)) {
 		end := ends[task]
 		last := Printed{Attempt: attempt, Dropped: max(0, end.Bytes-seen[task]), Unsent: end.Unsent, Cut: end.Cut}

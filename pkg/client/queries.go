@@ -36,7 +36,8 @@ func (c *Client) fillTasks(ctx context.Context, job *events.Job, forever bool) e
 		if !job.Attempts[i].TasksOmitted {
 			continue
 		}
-		earlier, err := query[events.Job](ctx, c, events.QueryJob, events.JobQuery{Job: job.ID, TasksFrom: i + 1}, forever)
+		earlier, err := query[events.Job](ctx, c, events.QueryJob, events.JobQuery{Job: job.ID, TasksFrom: i + 1},
+			forever)
 		if err != nil {
 			return err
 		}

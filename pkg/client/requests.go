@@ -50,7 +50,11 @@ func (c *Client) Submit(ctx context.Context, spec events.JobSpec, options Submit
 }
 
 // SubmitArray submits a spec with a range as its Array, or with a Sweep. It is accepted whole or not at all.
-func (c *Client) SubmitArray(ctx context.Context, spec events.JobSpec, options SubmitOptions) (*events.ArrayAccepted, error) {
+func (c *Client) SubmitArray(
+	ctx context.Context,
+	spec events.JobSpec,
+	options SubmitOptions,
+) (*events.ArrayAccepted, error) {
 	if !spec.IsArray() {
 		return nil, errors.New("the spec has neither a range of indices nor a sweep; use Submit")
 	}
@@ -77,10 +81,21 @@ func (c *Client) jobOf(spec events.JobSpec, verdict events.Event, err error) (*e
 	case *events.ArrayAccepted:
 		return &data.JobAccepted, nil
 	case *events.JobRejected:
-		return nil, &RejectedError{*data, events.Job{
-			ID: data.ID, Name: data.Name, Team: c.Team(), User: c.user, Spec: spec, State: events.Rejected, Reason: data.Reason,
-			SubmittedAt: verdict.Time, FinishedAt: &verdict.Time, Attempts: []events.Attempt{},
-		}}
+		return nil, &RejectedError{
+			*data,
+			events.Job{
+				ID:          data.ID,
+				Name:        data.Name,
+				Team:        c.Team(),
+				User:        c.user,
+				Spec:        spec,
+				State:       events.Rejected,
+				Reason:      data.Reason,
+				SubmittedAt: verdict.Time,
+				FinishedAt:  &verdict.Time,
+				Attempts:    []events.Attempt{},
+			},
+		}
 	}
 	return nil, cmp.Or(err, fmt.Errorf("intake answered with %s, which is no verdict on a job", verdict.Type()))
 }
@@ -138,7 +153,9 @@ func (c *Client) do(ctx context.Context, data any) error {
 }
 
 func (c *Client) messageOf(request events.Event, environment []string) (*nats.Msg, error) {
-	request.ID, request.Source, request.Time = cmp.Or(request.ID, rand.Text()), cmp.Or(request.Source, Source), time.Now().UTC()
+	request.ID = cmp.Or(request.ID, rand.Text())
+	request.Source = cmp.Or(request.Source, Source)
+	request.Time = time.Now().UTC()
 	event, err := request.CloudEvent()
 	if err != nil {
 		return nil, err
@@ -146,13 +163,20 @@ func (c *Client) messageOf(request events.Event, environment []string) (*nats.Ms
 	if len(environment) > 0 {
 		event.SetExtension(events.ExtensionEnvironment, events.EncodeEnvironment(environment))
 	}
-	message := &nats.Msg{Subject: events.RequestSubject(c.Team(), c.user), Header: nats.Header{"Content-Type": {events.ContentType}}}
+	message := &nats.Msg{
+		Subject: events.RequestSubject(c.Team(), c.user),
+		Header:  nats.Header{"Content-Type": {events.ContentType}},
+	}
 	message.Data, err = event.MarshalJSON()
 	return message, err
 }
 
 // request returns a rejection both as the verdict and as the error.
-func (c *Client) request(ctx context.Context, request events.Event, environment []string) (verdict events.Event, err error) {
+func (c *Client) request(
+	ctx context.Context,
+	request events.Event,
+	environment []string,
+) (verdict events.Event, err error) {
 	message, err := c.messageOf(request, environment)
 	if err != nil {
 		return verdict, err

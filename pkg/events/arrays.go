@@ -41,7 +41,10 @@ type ArrayAccepted struct {
 // Member returns the acceptance of the member with an index.
 func (a *ArrayAccepted) Member(index int) *JobAccepted {
 	member := a.JobAccepted
-	member.ID, member.Key, member.Sequence, member.Resolved = MemberID(a.ID, index), "", 0, nil
+	member.ID = MemberID(a.ID, index)
+	member.Key = ""
+	member.Sequence = 0
+	member.Resolved = nil
 	member.Spec.Array = &ArrayMember{Name: a.Tag, Index: index, Limit: a.Limit}
 	member.Spec.Tags = append(slices.Clip(a.Spec.Tags), a.Tag)
 	member.Spec.Sweep = nil
@@ -101,7 +104,8 @@ func (c *ArrayChanged) Of(id string) any {
 	return nil
 }
 
-// ArrayPublished says that plain subscribers have been sent the members' facts, so that no later instance sends them again.
+// ArrayPublished says that plain subscribers have been sent the members' facts,
+// so that no later instance sends them again.
 type ArrayPublished struct {
 	Fact string `json:"fact" jsonschema:"the ID of the array's newest fact that this is true of"`
 }

@@ -69,7 +69,8 @@ func notADuration(text string) error {
 }
 
 func parseUnitDuration(text string) (time.Duration, error) {
-	switch number, rest := splitNumber(text); {
+	number, rest := splitNumber(text)
+	switch {
 	case number == "":
 		return 0, notADuration(text)
 	case rest == "" && isZeroNumber(number):
@@ -117,7 +118,8 @@ func parseClockDuration(text string) (time.Duration, error) {
 	switch {
 	case len(fields) == 3 && !hasDays:
 		// Slurm reads this as minutes and seconds, and most people as hours and minutes.
-		return 0, fmt.Errorf("%s is ambiguous; write %[1]s:00 for hours and minutes, or 00:%[1]s for minutes and seconds", text)
+		return 0, fmt.Errorf(
+			"%s is ambiguous; write %[1]s:00 for hours and minutes, or 00:%[1]s for minutes and seconds", text)
 	case len(fields) > 4:
 		return 0, notADuration(text)
 	}

@@ -2,6 +2,8 @@
 // travel as CloudEvents, their subjects, the answers to queries, and their JSON Schemas.
 //
 // Within a version, fields and types are only ever added. Ignore those that you do not know.
+//
+// Read spec.go first, and then event.go, which lists every type of event.
 package events
 
 import (
@@ -139,7 +141,8 @@ var eventKinds = []eventKind{
 }
 
 var kindByData, kindByType = func() (map[reflect.Type]eventKind, map[string]eventKind) {
-	byData, byType := map[reflect.Type]eventKind{}, map[string]eventKind{}
+	byData := map[reflect.Type]eventKind{}
+	byType := map[string]eventKind{}
 	for _, k := range eventKinds {
 		byData[k.data], byType[k.eventType] = k, k
 	}

@@ -58,12 +58,15 @@ func (c GPUChoice) MarshalText() ([]byte, error) { return []byte(c.String()), ni
 func (c *GPUChoice) UnmarshalText(text []byte) error {
 	typed := strings.TrimSpace(string(text))
 	model, amount, named := strings.Cut(typed, ":")
-	model, amount = strings.TrimSpace(model), strings.TrimSpace(amount)
+	model = strings.TrimSpace(model)
+	amount = strings.TrimSpace(amount)
 	switch {
 	case typed == "" || (named && model == ""):
 		return fmt.Errorf("%q names no GPU; write it like 2, H100 or H100:8", typed)
 	case strings.ContainsAny(typed, ",|"):
-		return fmt.Errorf("%q is neither one model nor one number; write alternatives like [H100:8, H200:8], and a share like 0.5", typed)
+		return fmt.Errorf(
+			"%q is neither one model nor one number; write alternatives like [H100:8, H200:8], and a share like 0.5",
+			typed)
 	case !named && (strings.Trim(typed, "+-.0123456789") == "" || strings.EqualFold(typed, sharedWord)):
 		model, amount = "", typed
 	case !named:

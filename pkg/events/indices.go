@@ -39,7 +39,8 @@ func ParseIndices(text string) (Indices, error) {
 		}
 		total += (last-first)/step + 1
 		if total > MaxArraySize {
-			return nil, fmt.Errorf("%.60q has more than %d indices, which is the most in one array; split it", text, MaxArraySize)
+			return nil, fmt.Errorf("%.60q has more than %d indices, which is the most in one array; split it", text,
+				MaxArraySize)
 		}
 		if step == 1 {
 			ranges = append(ranges, IndexRange{int32(first), int32(last)})
@@ -113,7 +114,8 @@ func (s Indices) String() string {
 
 // evenlySpaced counts the lone indices at the start that are one step apart.
 func (s Indices) evenlySpaced() (count int) {
-	for count < len(s) && s[count].size() == 1 && (count < 2 || s[count].First-s[count-1].First == s[1].First-s[0].First) {
+	for count < len(s) && s[count].size() == 1 &&
+		(count < 2 || s[count].First-s[count-1].First == s[1].First-s[0].First) {
 		count++
 	}
 	return count

@@ -42,8 +42,17 @@ func (e *envelope[Data]) check() error {
 // MarshalJSON implements json.Marshaler.
 func (e Event) MarshalJSON() ([]byte, error) {
 	out := envelope[any]{
-		SpecVersion: event.CloudEventsVersionV1, ID: strings.TrimSpace(e.ID), Source: e.Source, Type: e.Type(), Subject: strings.TrimSpace(e.Subject),
-		ContentType: event.ApplicationJSON, Time: e.Time.UTC(), Data: e.Data, CausationID: e.CausationID, Team: e.Team, TraceParent: e.TraceParent,
+		SpecVersion: event.CloudEventsVersionV1,
+		ID:          strings.TrimSpace(e.ID),
+		Source:      e.Source,
+		Type:        e.Type(),
+		Subject:     strings.TrimSpace(e.Subject),
+		ContentType: event.ApplicationJSON,
+		Time:        e.Time.UTC(),
+		Data:        e.Data,
+		CausationID: e.CausationID,
+		Team:        e.Team,
+		TraceParent: e.TraceParent,
 	}
 	if out.Type == "" {
 		return nil, fmt.Errorf("%T is not the data of a berth event", e.Data)
@@ -64,10 +73,20 @@ func (e *Event) UnmarshalJSON(data []byte) error {
 	var in envelope[typedData]
 	in.Data.eventType = &in.Type
 	err := json.Unmarshal(data, &in)
-	if err != nil || in.SpecVersion != event.CloudEventsVersionV1 || in.ContentType != event.ApplicationJSON || !in.Data.isOf(in.Type) {
+	if err != nil || in.SpecVersion != event.CloudEventsVersionV1 || in.ContentType != event.ApplicationJSON ||
+		!in.Data.isOf(in.Type) {
 		return e.unmarshalAnyForm(data)
 	}
-	*e = Event{ID: in.ID, Source: in.Source, Subject: in.Subject, Time: in.Time, Team: in.Team, CausationID: in.CausationID, TraceParent: in.TraceParent, Data: in.Data.value}
+	*e = Event{
+		ID:          in.ID,
+		Source:      in.Source,
+		Subject:     in.Subject,
+		Time:        in.Time,
+		Team:        in.Team,
+		CausationID: in.CausationID,
+		TraceParent: in.TraceParent,
+		Data:        in.Data.value,
+	}
 	if in.Sequence != "" {
 		e.Sequence, _ = strconv.ParseUint(in.Sequence, 10, 64)
 	}

@@ -133,7 +133,17 @@ const (
 
 // Query lists what the selector picks, ended or not.
 func (s Selector) Query(purpose Purpose) JobsQuery {
-	return JobsQuery{All: true, For: purpose, Jobs: s.Jobs, Name: s.Name, Tag: s.Tag, States: s.States, Node: s.Node, User: s.User, Team: s.Team}
+	return JobsQuery{
+		All:    true,
+		For:    purpose,
+		Jobs:   s.Jobs,
+		Name:   s.Name,
+		Tag:    s.Tag,
+		States: s.States,
+		Node:   s.Node,
+		User:   s.User,
+		Team:   s.Team,
+	}
 }
 
 // Selector is the part of the query that picks jobs.

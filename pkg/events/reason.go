@@ -134,7 +134,10 @@ const (
 // IsFault reports whether an attempt ended through no fault of the job, so that running it
 // again costs no retry.
 func (c Code) IsFault() bool {
-	return c == CodeLaunchFailed || c == CodeStartTimeout || c == CodeTaskLost || c == CodeNodeLost || c == CodeEvicted || c == CodeGPUFault || c.IsShortage()
+	return c == CodeLaunchFailed || c == CodeStartTimeout || c == CodeTaskLost || c == CodeNodeLost ||
+		c == CodeEvicted ||
+		c == CodeGPUFault ||
+		c.IsShortage()
 }
 
 // IsShortage reports whether a backend had no machines for an attempt, so that nothing of it has run.

@@ -71,7 +71,8 @@ func buildSchema(root reflect.Type, title string, open bool) (json.RawMessage, e
 	if err != nil {
 		return nil, err
 	}
-	member.Type, member.Types = "", []string{"string", "integer", "object"}
+	member.Type = ""
+	member.Types = []string{"string", "integer", "object"}
 	options.TypeSchemas[reflect.TypeFor[ArrayMember]()] = member
 	schema, err := jsonschema.ForType(root, options)
 	if err != nil {
@@ -83,7 +84,8 @@ func buildSchema(root reflect.Type, title string, open bool) (json.RawMessage, e
 			notNull := map[string]*jsonschema.Schema{key: {Not: &jsonschema.Schema{Type: "null"}}}
 			schema.AnyOf = append(schema.AnyOf, &jsonschema.Schema{Required: []string{key}, Properties: notNull})
 		}
-		schema.Properties["priority"].Minimum, schema.Properties["priority"].Maximum = new(0.0), new(100.0)
+		schema.Properties["priority"].Minimum = new(0.0)
+		schema.Properties["priority"].Maximum = new(100.0)
 		schema.Properties["nodes"].Minimum = new(1.0)
 		schema.Properties["retries"].Minimum = new(0.0)
 	}
@@ -135,7 +137,12 @@ func valueSchemas() map[reflect.Type]*jsonschema.Schema {
 	anyText := func() *jsonschema.Schema { return scalar("string", "number", "boolean") }
 	// Zero is the one amount that needs no unit.
 	withUnit := func(pattern string) *jsonschema.Schema {
-		return &jsonschema.Schema{Types: []string{"string", "number"}, Pattern: `^(0|` + pattern + `)$`, Minimum: new(0.0), Maximum: new(0.0)}
+		return &jsonschema.Schema{
+			Types:   []string{"string", "number"},
+			Pattern: `^(0|` + pattern + `)$`,
+			Minimum: new(0.0),
+			Maximum: new(0.0),
+		}
 	}
 	decimal := func() *jsonschema.Schema {
 		return &jsonschema.Schema{Types: []string{"number", "string"}, Pattern: `^` + number + `$`, Minimum: new(0.0)}
@@ -143,13 +150,21 @@ func valueSchemas() map[reflect.Type]*jsonschema.Schema {
 	size := number + ` ?([KkMmGgTtPp][Ii]?[Bb]?|[Bb])`
 	duration := `(` + number + ` ?([Mm][Ss]|[DdHhMmSs]) ?)+|[0-9]+(:[0-5]?[0-9]){2}|[0-9]+-[0-9]+(:[0-5]?[0-9]){1,2}`
 	return map[reflect.Type]*jsonschema.Schema{
-		reflect.TypeFor[Size]():              withUnit(size),
-		reflect.TypeFor[VRAM]():              withUnit(size),
-		reflect.TypeFor[Duration]():          withUnit(duration),
-		reflect.TypeFor[Cores]():             decimal(),
-		reflect.TypeFor[Price]():             decimal(),
-		reflect.TypeFor[Version]():           {Types: []string{"string", "number"}, Pattern: `^[0-9]+(\.[0-9]+)?$`, Minimum: new(0.0)},
-		reflect.TypeFor[GPUChoices]():        {Types: []string{"string", "number", "array"}, Items: scalar("string", "number"), Minimum: new(0.0)},
+		reflect.TypeFor[Size]():     withUnit(size),
+		reflect.TypeFor[VRAM]():     withUnit(size),
+		reflect.TypeFor[Duration](): withUnit(duration),
+		reflect.TypeFor[Cores]():    decimal(),
+		reflect.TypeFor[Price]():    decimal(),
+		reflect.TypeFor[Version](): {
+			Types:   []string{"string", "number"},
+			Pattern: `^[0-9]+(\.[0-9]+)?$`,
+			Minimum: new(0.0),
+		},
+		reflect.TypeFor[GPUChoices](): {
+			Types:   []string{"string", "number", "array"},
+			Items:   scalar("string", "number"),
+			Minimum: new(0.0),
+		},
 		reflect.TypeFor[GPUChoice]():         scalar("string", "number"),
 		reflect.TypeFor[Command]():           {Types: []string{"string", "boolean", "array"}, Items: anyText()},
 		reflect.TypeFor[map[string]string](): {Type: "object", AdditionalProperties: anyText()},
@@ -159,8 +174,11 @@ func valueSchemas() map[reflect.Type]*jsonschema.Schema {
 		reflect.TypeFor[OnTimeLimit]():       {Enum: []any{FailOnTimeLimit, RequeueOnTimeLimit}},
 		reflect.TypeFor[Warn]():              {Type: "string"},
 		reflect.TypeFor[Indices]():           {Type: "string"},
-		reflect.TypeFor[Sweep]():             {Type: "object", AdditionalProperties: &jsonschema.Schema{Type: "array", Items: anyText()}},
-		reflect.TypeFor[json.RawMessage]():   {Type: "object"},
-		reflect.TypeFor[DoneWhen]():          {Enum: []any{DoneWhenAll, DoneWhenChief}},
+		reflect.TypeFor[Sweep](): {
+			Type:                 "object",
+			AdditionalProperties: &jsonschema.Schema{Type: "array", Items: anyText()},
+		},
+		reflect.TypeFor[json.RawMessage](): {Type: "object"},
+		reflect.TypeFor[DoneWhen]():        {Enum: []any{DoneWhenAll, DoneWhenChief}},
 	}
 }

@@ -13,7 +13,23 @@ type Signal string
 
 // Signals lists those that a job can be sent.
 func Signals() []string {
-	return []string{"HUP", "INT", "QUIT", "ABRT", "KILL", "USR1", "USR2", "ALRM", "TERM", "CONT", "STOP", "TSTP", "URG", "XCPU", "WINCH"}
+	return []string{
+		"HUP",
+		"INT",
+		"QUIT",
+		"ABRT",
+		"KILL",
+		"USR1",
+		"USR2",
+		"ALRM",
+		"TERM",
+		"CONT",
+		"STOP",
+		"TSTP",
+		"URG",
+		"XCPU",
+		"WINCH",
+	}
 }
 
 // UnmarshalText reads a name in any case, with or without SIG.
@@ -49,7 +65,8 @@ func (w *Warn) UnmarshalText(text []byte) error {
 		return err
 	}
 	if w.Signal == "KILL" || w.Signal == "STOP" {
-		return errors.New("no program can catch " + string(w.Signal) + ", so it warns of nothing; write it like USR1@90s")
+		return errors.New(
+			"no program can catch " + string(w.Signal) + ", so it warns of nothing; write it like USR1@90s")
 	}
 	if !timed {
 		return nil

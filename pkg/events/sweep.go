@@ -63,7 +63,8 @@ func (j *JobSpec) Members() (indices Indices, limit int, err error) {
 	if limited {
 		number, err := strconv.ParseUint(strings.TrimSpace(most), 10, 31)
 		if err != nil || number == 0 {
-			return nil, 0, fmt.Errorf("%.20q after %% is not a number of jobs to run at once; write it like 0-99%%10", most)
+			return nil, 0, fmt.Errorf("%.20q after %% is not a number of jobs to run at once; write it like 0-99%%10",
+				most)
 		}
 		limit = int(number)
 	}

@@ -48,7 +48,8 @@ func parseSize(text string) (size, unit Size, err error) {
 	}
 	upper := strings.ToUpper(suffix)
 	for _, u := range sizeUnits {
-		if upper == u.letter+"B" || (u.letter != "" && (upper == u.letter || upper == u.letter+"I" || upper == u.letter+"IB")) {
+		if upper == u.letter+"B" ||
+			(u.letter != "" && (upper == u.letter || upper == u.letter+"I" || upper == u.letter+"IB")) {
 			bytes, _, err := scale(number, int64(u.size))
 			return Size(bytes), u.size, err
 		}
@@ -105,7 +106,8 @@ func (v VRAM) String() string {
 	// Reading rounds up to a whole MB, so give the shortest figure that comes to the same.
 	megabytes, perGB := int64((v.Size+MB-1)/MB), int64(GB/MB)
 	for unit := int64(1); ; unit *= 10 {
-		if figure := megabytes * unit / perGB; figure*perGB > (megabytes-1)*unit {
+		figure := megabytes * unit / perGB
+		if figure*perGB > (megabytes-1)*unit {
 			return formatDecimal(figure, unit) + "GB"
 		}
 	}

@@ -30,7 +30,8 @@ func FormatTime(t time.Time) string {
 const whenForms = "write it like 2027-01-04 09:00, 2027-01-04T09:00:00+01:00 or +2h"
 
 var wallClock = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^(\d{4}[/-]\d\d?[/-]\d\d?)(?:[Tt ](\d\d?:\d\d)(:\d\d(?:\.\d+)?)?)? ?([A-Za-z]+|[+-]\d\d(?::?\d\d)?)?$`)
+	return regexp.MustCompile(
+		`^(\d{4}[/-]\d\d?[/-]\d\d?)(?:[Tt ](\d\d?:\d\d)(:\d\d(?:\.\d+)?)?)? ?([A-Za-z]+|[+-]\d\d(?::?\d\d)?)?$`)
 })
 
 // IsRelative reports whether the time depends on when it is read.
@@ -56,11 +57,13 @@ func (w When) Resolve(now time.Time, zone *time.Location) (time.Time, error) {
 	if parts == nil || strings.EqualFold(parts[4], "am") || strings.EqualFold(parts[4], "pm") {
 		return time.Time{}, notATime(text)
 	}
-	wall, err := time.Parse("2006-1-2 15:04:05", strings.ReplaceAll(parts[1], "/", "-")+" "+cmp.Or(parts[2], "00:00")+cmp.Or(parts[3], ":00"))
+	wall, err := time.Parse("2006-1-2 15:04:05",
+		strings.ReplaceAll(parts[1], "/", "-")+" "+cmp.Or(parts[2], "00:00")+cmp.Or(parts[3], ":00"))
 	if err != nil {
 		return time.Time{}, fmt.Errorf("%s does not exist on any calendar or clock; %s", text, whenForms)
 	}
-	switch suffix := strings.ToUpper(parts[4]); {
+	suffix := strings.ToUpper(parts[4])
+	switch {
 	case suffix == "Z" || suffix == "UTC":
 		return wall, nil
 	case strings.ContainsAny(suffix, "+-"):
@@ -71,7 +74,8 @@ func (w When) Resolve(now time.Time, zone *time.Location) (time.Time, error) {
 		_, seconds := offset.Zone()
 		return wall.Add(-time.Duration(seconds) * time.Second), nil
 	case zone == nil:
-		return time.Time{}, fmt.Errorf("%s is ambiguous, since your zone is not known; give an offset, like %s", text, wall.Format("2006-01-02T15:04:05+01:00"))
+		return time.Time{}, fmt.Errorf("%s is ambiguous, since your zone is not known; give an offset, like %s", text,
+			wall.Format("2006-01-02T15:04:05+01:00"))
 	default:
 		return onWallClock(text, wall, zone, suffix)
 	}
@@ -109,24 +113,29 @@ func onWallClock(text string, wall time.Time, zone *time.Location, abbreviation 
 	for _, near := range []time.Time{wall.Add(-day), wall, wall.Add(day)} {
 		_, offset := near.In(zone).Zone()
 		moment := wall.Add(-time.Duration(offset) * time.Second).In(zone)
-		if _, then := moment.Zone(); then == offset && !slices.ContainsFunc(moments, moment.Equal) {
+		_, then := moment.Zone()
+		if then == offset && !slices.ContainsFunc(moments, moment.Equal) {
 			moments = append(moments, moment)
 		}
 	}
 	if len(moments) == 0 {
-		return time.Time{}, fmt.Errorf("%s does not exist in your zone, where the clocks skip it; give a time before or after the change", text)
+		return time.Time{}, fmt.Errorf(
+			"%s does not exist in your zone, where the clocks skip it; give a time before or after the change", text)
 	}
 	if abbreviation != "" {
 		own := moments[0]
-		moments = slices.DeleteFunc(moments, func(moment time.Time) bool { return !strings.EqualFold(moment.Format("MST"), abbreviation) })
+		moments = slices.DeleteFunc(moments,
+			func(moment time.Time) bool { return !strings.EqualFold(moment.Format("MST"), abbreviation) })
 		if len(moments) == 0 {
-			return time.Time{}, fmt.Errorf("%s is ambiguous, since your zone is then %s and a name can stand for several others; give an offset, like %s",
-				text, own.Format("MST"), own.Format(time.RFC3339))
+			return time.Time{}, fmt.Errorf(
+				"%s is ambiguous, since your zone is then %s and a name can stand for several others; "+
+					"give an offset, like %s", text, own.Format("MST"), own.Format(time.RFC3339))
 		}
 	}
 	if len(moments) > 1 {
-		return time.Time{}, fmt.Errorf("%s is ambiguous, since the clocks in your zone go back and show it twice; write %s or %s",
-			text, moments[0].Format(time.RFC3339), moments[1].Format(time.RFC3339))
+		return time.Time{}, fmt.Errorf(
+			"%s is ambiguous, since the clocks in your zone go back and show it twice; write %s or %s", text,
+			moments[0].Format(time.RFC3339), moments[1].Format(time.RFC3339))
 	}
 	return moments[0].UTC(), nil
 }

@@ -37,7 +37,8 @@ func (r *reading) resolve(key string) card {
 		if !isForm && gib == 0 {
 			continue
 		}
-		if c := r.resolveModel(key[:i]); isForm && c.known() || c.soldIn(gib) {
+		c := r.resolveModel(key[:i])
+		if isForm && c.known() || c.soldIn(gib) {
 			r.form |= f
 			r.gib = max(r.gib, gib)
 			return c

@@ -11,6 +11,8 @@
 // A model is uppercase with no separators. Vendor, brand, form factor, edition
 // and size are not part of it; TI, SUPER, D, ADA, RTX PRO and LAPTOP are.
 // The catalogue's sizes are model-labelled.
+//
+// Read gpu.go first.
 package gpumodel
 
 import (

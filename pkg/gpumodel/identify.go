@@ -49,7 +49,8 @@ func (r *reading) model() card {
 		// A size without its unit, as in "a100-80".
 		last := len(r.parts) - 1
 		gib, ok := wholeNumber(r.parts[last])
-		if c := r.resolve(r.key(r.parts[:last])); ok && c.soldIn(gib) {
+		c := r.resolve(r.key(r.parts[:last]))
+		if ok && c.soldIn(gib) {
 			found, r.gib = c, gib
 		}
 	}
@@ -68,7 +69,8 @@ func (r *reading) model() card {
 // canNameModel rules out counts, and words that only when joined spell a size,
 // a brand or the like. Neither would read back as the same model.
 func canNameModel(key string) bool {
-	if n, ok := wholeNumber(key); ok && n <= mostGPUs || key == "MIG" {
+	n, ok := wholeNumber(key)
+	if ok && n <= mostGPUs || key == "MIG" {
 		return false
 	}
 	return len(read(key).parts) == 1

@@ -51,7 +51,9 @@ func FromLabels(labels map[string]string) (gpu GPU, source Source, measuredMiB i
 		// GKE partitions cards without a trace in their name.
 		slice := Identify(SourceUser, labels["cloud.google.com/gke-gpu-partition-size"])
 		if slice.MIGProfile != "" && gpu.MIGProfile == "" {
-			gpu.MIGProfile, gpu.MemoryGiB, measuredMiB = slice.MIGProfile, slice.MemoryGiB, 0
+			gpu.MIGProfile = slice.MIGProfile
+			gpu.MemoryGiB = slice.MemoryGiB
+			measuredMiB = 0
 		}
 		return gpu, format.source, measuredMiB, true
 	}
@@ -66,7 +68,8 @@ func (f labelFormat) value(labels map[string]string, key string) string {
 	}
 	var counted []string
 	for label := range labels {
-		if rest, ok := strings.CutPrefix(label, key); ok && strings.HasPrefix(rest, ".") {
+		rest, ok := strings.CutPrefix(label, key)
+		if ok && strings.HasPrefix(rest, ".") {
 			counted = append(counted, rest[1:])
 		}
 	}
@@ -98,11 +101,13 @@ func (f labelFormat) measuredMiB(labels map[string]string) int64 {
 // cards, or does not say which it is about.
 func anyMeasuredMiB(labels map[string]string, gpu GPU) int64 {
 	for _, format := range labelFormats {
-		if vendor := format.source.vendor(); vendor != "" && vendor != gpu.Vendor {
+		vendor := format.source.vendor()
+		if vendor != "" && vendor != gpu.Vendor {
 			continue
 		}
 		other := Identify(format.source, format.value(labels, format.name))
-		if mib := format.measuredMiB(labels); mib > 0 && (other.Model == "" || other.Model == gpu.Model) {
+		mib := format.measuredMiB(labels)
+		if mib > 0 && (other.Model == "" || other.Model == gpu.Model) {
 			return mib
 		}
 	}
@@ -113,12 +118,14 @@ func anyMeasuredMiB(labels map[string]string, gpu GPU) int64 {
 // plugin renames the resource instead.
 func sharesGPUs(labels map[string]string) bool {
 	for _, key := range []string{"nvidia.com/gpu.replicas", "cloud.google.com/gke-max-shared-clients-per-gpu"} {
-		if n, err := strconv.Atoi(labels[key]); err == nil && n > 1 {
+		n, err := strconv.Atoi(labels[key])
+		if err == nil && n > 1 {
 			return true
 		}
 	}
 	for _, key := range []string{"nvidia.com/gpu.sharing-strategy", "cloud.google.com/gke-gpu-sharing-strategy"} {
-		if strategy := labels[key]; strategy != "" && !strings.EqualFold(strategy, "none") {
+		strategy := labels[key]
+		if strategy != "" && !strings.EqualFold(strategy, "none") {
 			return true
 		}
 	}

@@ -128,7 +128,8 @@ func (r *reading) key(parts []string) string {
 		}
 		return ""
 	}
-	if number, ok := strings.CutPrefix(key, "RTX"); ok && r.blackwell && lookup("RTXPRO"+number).known() {
+	number, ok := strings.CutPrefix(key, "RTX")
+	if ok && r.blackwell && lookup("RTXPRO"+number).known() {
 		key = "RTXPRO" + number
 	}
 	// ADA tells RTX cards from older namesakes; the L series has none.

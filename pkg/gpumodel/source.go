@@ -71,7 +71,8 @@ func (s Source) unwrap(name string) string {
 		return ""
 	case s == SourceLepton, typed && strings.HasPrefix(name, "GPU."): // gpu.8xh100-sxm
 		name = strings.TrimPrefix(name, "GPU.")
-		if _, rest, ok := cutNumber(name); ok && strings.HasPrefix(rest, "X") {
+		_, rest, ok := cutNumber(name)
+		if ok && strings.HasPrefix(rest, "X") {
 			return rest[1:]
 		}
 	case s == SourceSlurm, typed && strings.HasPrefix(name, "GPU:"): // gpu:a100:4, gres/gpu:a100=4

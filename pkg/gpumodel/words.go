@@ -155,7 +155,8 @@ func matchMIG(words []word) (profile string, gib, taken int) {
 		profile = strconv.Itoa(compute) + "c." + profile
 	}
 	// Labels cannot hold a "+" and write "." for it; "-me" is another profile.
-	switch attribute := textAt(words, taken); {
+	attribute := textAt(words, taken)
+	switch {
 	case attribute == "GFX":
 		return profile + "+gfx", gib, taken + 1
 	case attribute != "ME":

@@ -29,9 +29,11 @@ func (g *gateway) authenticated(handle handler) http.HandlerFunc {
 
 // adminsOnly guards the metrics. It keeps no limits, so that an admin's burst of requests cannot blind the monitoring.
 func (g *gateway) adminsOnly(metrics http.Handler) http.Handler {
-	const advice = "the metrics name every team, so they need an admin's token as Authorization: Bearer TOKEN; the address of --health gives them without"
+	const advice = "the metrics name every team, so they need an admin's token as Authorization: Bearer TOKEN; " +
+		"the address of --health gives them without"
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch _, caller, known := g.bearerOf(r); {
+		_, caller, known := g.bearerOf(r)
+		switch {
 		case !known:
 			askForToken(w, advice)
 		case !caller.Admin:
@@ -51,11 +53,19 @@ func (g *gateway) bearerOf(r *http.Request) (token string, caller state.Caller, 
 
 func askForToken(w http.ResponseWriter, advice string) {
 	w.Header().Set("WWW-Authenticate", "Bearer")
-	writeJSON(w, http.StatusUnauthorized, events.QueryReply{Error: state.Caller{}.Refuse(events.CodeForbidden, "%s", advice)})
+	writeJSON(w, http.StatusUnauthorized,
+		events.QueryReply{Error: state.Caller{}.Refuse(events.CodeForbidden, "%s", advice)})
 }
 
-// whileValid serves a call within the limits, and cuts it off when its token is revoked, even halfway through a read or a write.
-func (g *gateway) whileValid(w http.ResponseWriter, r *http.Request, token string, caller state.Caller, handle handler) {
+// whileValid serves a call within the limits, and cuts it off when its token is revoked,
+// even halfway through a read or a write.
+func (g *gateway) whileValid(
+	w http.ResponseWriter,
+	r *http.Request,
+	token string,
+	caller state.Caller,
+	handle handler,
+) {
 	call, refusal := g.open(caller, 0)
 	if refusal != nil {
 		writeRefusal(w, refusal)
@@ -68,7 +78,8 @@ func (g *gateway) whileValid(w http.ResponseWriter, r *http.Request, token strin
 	keep := context.AfterFunc(ctx, func() {
 		defer close(cut)
 		connection := http.NewResponseController(w)
-		_, _ = connection.SetReadDeadline(time.Now()), connection.SetWriteDeadline(time.Now().Add(lastWrite)) // it may have closed
+		_ = connection.SetReadDeadline(time.Now())
+		_ = connection.SetWriteDeadline(time.Now().Add(lastWrite)) // it may have closed
 	})
 	handle(w, r.WithContext(ctx), caller)
 	if !keep() {

@@ -9,14 +9,13 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/klauspost/compress/gzhttp"
 
 	"github.com/berth/berth/internal/api"
 	"github.com/berth/berth/internal/dashboard"
 	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/internal/support/throttle"
 	"github.com/berth/berth/internal/view"
 	"github.com/berth/berth/pkg/events"
@@ -103,7 +102,13 @@ func (g *gateway) jobDetail(r *http.Request, caller state.Caller) (any, error) {
 
 func jobFilterOf(caller state.Caller, query url.Values) (view.JobFilter, error) {
 	const longestSearch = 200
-	filter := view.JobFilter{Search: query.Get("q"), Team: query.Get("team"), User: query.Get("user"), State: events.State(query.Get("state")), Like: query.Get("like")}
+	filter := view.JobFilter{
+		Search: query.Get("q"),
+		Team:   query.Get("team"),
+		User:   query.Get("user"),
+		State:  events.State(query.Get("state")),
+		Like:   query.Get("like"),
+	}
 	offset, err := strconv.ParseUint(cmp.Or(query.Get("offset"), "0"), 10, 31)
 	filter.Offset = int(offset)
 	switch {

@@ -1,5 +1,7 @@
 // Package gateway is the service that answers queries, over NATS and HTTP, and forwards
 // HTTP requests to intake. It decides nothing, so any number can run.
+//
+// The queries themselves are in internal/api. Read gateway.go first.
 package gateway
 
 import (
@@ -14,8 +16,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/internal/agent/wire"
@@ -24,6 +24,7 @@ import (
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/internal/support/throttle"
 	"github.com/berth/berth/internal/vault"
 	"github.com/berth/berth/pkg/events"
@@ -39,15 +40,23 @@ type gateway struct {
 }
 
 // Run serves until ctx ends. Without a listener it serves NATS alone.
-func Run(ctx context.Context, env service.Env, output *output.Stream, users *auth.Store, secrets *vault.Vault, listener net.Listener) error {
+func Run(
+	ctx context.Context,
+	env service.Env,
+	output *output.Stream,
+	users *auth.Store,
+	secrets *vault.Vault,
+	listener net.Listener,
+) error {
 	g := &gateway{Server: &api.Server{Env: env, Output: output, Users: users, Vault: secrets, Started: time.Now()}}
 	env.Log.Read(g.noteLimits)
 	env.Monitor.OnScrape(g.measure)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	subscription, err := env.Conn.QueueSubscribe(events.QuerySubject("*", "*", "*"), "gateway", func(message *nats.Msg) {
-		g.takeMessage(ctx, message)
-	})
+	subscription, err := env.Conn.QueueSubscribe(events.QuerySubject("*", "*", "*"), "gateway",
+		func(message *nats.Msg) {
+			g.takeMessage(ctx, message)
+		})
 	if err != nil {
 		return err
 	}
@@ -107,6 +116,9 @@ func respondTo(message *nats.Msg, reply events.QueryReply) {
 		return message.Respond(data)
 	}
 	if errors.Is(respond(reply), nats.ErrMaxPayload) {
-		_ = respond(events.QueryReply{Error: state.Caller{}.Refuse(events.CodeTooLarge, "the answer is larger than the NATS server's max_payload; raise that to 8MB")})
+		_ = respond(events.QueryReply{
+			Error: state.Caller{}.Refuse(events.CodeTooLarge,
+				"the answer is larger than the NATS server's max_payload; raise that to 8MB"),
+		})
 	}
 }

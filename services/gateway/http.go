@@ -8,13 +8,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/support/json"
+	"github.com/berth/berth/internal/support/retry"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/internal/api"
 	"github.com/berth/berth/internal/core/admission"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -95,7 +96,8 @@ func (g *gateway) forward(w http.ResponseWriter, r *http.Request, caller state.C
 		writeRefusal(w, caller.Refuse(events.CodeTooLarge, "the request is larger than the NATS server's max_payload"))
 	case err != nil:
 		w.Header().Set("Retry-After", "1")
-		writeRefusal(w, caller.Refuse(events.CodeUnavailable, "intake, or for a reservation the matcher, does not answer (%v); send the same event again", err))
+		writeRefusal(w, caller.Refuse(events.CodeUnavailable,
+			"intake, or for a reservation the matcher, does not answer (%v); send the same event again", err))
 	default:
 		status := http.StatusOK
 		if refusal := verdict.Refusal(); refusal != nil {
@@ -111,19 +113,17 @@ func (g *gateway) forward(w http.ResponseWriter, r *http.Request, caller state.C
 func (g *gateway) askIntake(ctx context.Context, message *nats.Msg) (*nats.Msg, error) {
 	ctx, cancel := context.WithTimeout(ctx, forwardTimeout)
 	defer cancel()
-	for {
-		try, cancelTry := context.WithTimeout(ctx, forwardTry)
-		reply, err := g.Conn.RequestMsgWithContext(try, message)
-		cancelTry()
-		if !errors.Is(err, nats.ErrNoResponders) && !errors.Is(err, context.DeadlineExceeded) {
-			return reply, err
-		}
-		select {
-		case <-time.After(forwardPause):
-		case <-ctx.Done():
-			return nil, err
-		}
+	var last error
+	isAway := func(err error) bool {
+		return errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded)
 	}
+	reply, _ := retry.While(ctx, isAway, forwardPause, func() (reply *nats.Msg, _ error) {
+		try, cancel := context.WithTimeout(ctx, forwardTry)
+		defer cancel()
+		reply, last = g.Conn.RequestMsgWithContext(try, message)
+		return reply, last
+	})
+	return reply, last // it says more than that the time is up
 }
 
 func statusOf(code events.Code) int {
@@ -132,7 +132,12 @@ func statusOf(code events.Code) int {
 		return http.StatusForbidden
 	case events.CodeNotFound:
 		return http.StatusNotFound
-	case events.CodeKeyConflict, events.CodeAlreadyEnded, events.CodeWrongState, events.CodeInUse, events.CodeConflict, events.CodeQuota:
+	case events.CodeKeyConflict,
+		events.CodeAlreadyEnded,
+		events.CodeWrongState,
+		events.CodeInUse,
+		events.CodeConflict,
+		events.CodeQuota:
 		return http.StatusConflict
 	case events.CodeRateLimit, events.CodeQueueLimit:
 		return http.StatusTooManyRequests
@@ -140,7 +145,12 @@ func statusOf(code events.Code) int {
 		return http.StatusGone
 	case events.CodeTooLarge:
 		return http.StatusRequestEntityTooLarge
-	case events.CodeNeverFits, events.CodeUnsupported, events.CodeUnknownSecret, events.CodeUnknownJob, events.CodeTeamLimit, events.CodeBadReservation:
+	case events.CodeNeverFits,
+		events.CodeUnsupported,
+		events.CodeUnknownSecret,
+		events.CodeUnknownJob,
+		events.CodeTeamLimit,
+		events.CodeBadReservation:
 		return http.StatusUnprocessableEntity
 	case events.CodeStorageFull:
 		return http.StatusInsufficientStorage

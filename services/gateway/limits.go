@@ -38,7 +38,9 @@ func (g *gateway) open(caller state.Caller, size int) (*throttle.Call, *events.R
 	}
 	call := g.calls.Open(user, limits.OpenCalls, workingPerUser)
 	if call == nil {
-		return nil, caller.Refuse(events.CodeRateLimit, "%s is at limits.open_calls, which is %d; send it again once some are answered", caller.User, limits.OpenCalls)
+		return nil, caller.Refuse(events.CodeRateLimit,
+			"%s is at limits.open_calls, which is %d; send it again once some are answered", caller.User,
+			limits.OpenCalls)
 	}
 	return call, nil
 }

@@ -18,14 +18,17 @@ func gauge(name, help string, labels ...string) *telemetry.Gauge {
 
 // Every process has the state, but only gateways give these, so that most stacks have each figure once.
 var (
-	jobsGauge         = gauge("berth_jobs", "Jobs that have not ended.", "team", "state")
-	oldestWaitGauge   = gauge("berth_queue_oldest_wait_seconds", "The longest wait of a queued job, other than for other jobs, a pause or its not_before.", "team")
-	teamGPUsGauge     = gauge("berth_team_gpus", "GPUs that a team's jobs hold; a share counts as its fraction.", "team", "model")
-	nodesGauge        = gauge("berth_nodes", "Nodes.", "backend", "health")
-	drainedGauge      = gauge("berth_nodes_drained", "Nodes that take no new work until they are resumed.", "backend")
-	gpusGauge         = gauge("berth_gpus", "GPUs and MIG slices of the nodes.", "model", "state")
-	measuredGauge     = gauge("berth_gpus_measured", "GPUs with a current reading of their load.", "model")
-	utilizationGauge  = gauge("berth_gpu_utilization_ratio", "The mean load of the measured GPUs, from 0 to 1.", "model")
+	jobsGauge       = gauge("berth_jobs", "Jobs that have not ended.", "team", "state")
+	oldestWaitGauge = gauge("berth_queue_oldest_wait_seconds",
+		"The longest wait of a queued job, other than for other jobs, a pause or its not_before.", "team")
+	teamGPUsGauge = gauge("berth_team_gpus", "GPUs that a team's jobs hold; a share counts as its fraction.", "team",
+		"model")
+	nodesGauge       = gauge("berth_nodes", "Nodes.", "backend", "health")
+	drainedGauge     = gauge("berth_nodes_drained", "Nodes that take no new work until they are resumed.", "backend")
+	gpusGauge        = gauge("berth_gpus", "GPUs and MIG slices of the nodes.", "model", "state")
+	measuredGauge    = gauge("berth_gpus_measured", "GPUs with a current reading of their load.", "model")
+	utilizationGauge = gauge("berth_gpu_utilization_ratio",
+		"The mean load of the measured GPUs, from 0 to 1.", "model")
 	memoryUsedGauge   = gauge("berth_gpu_memory_used_bytes", "Memory in use on the measured GPUs.", "model")
 	heldIdleGauge     = gauge("berth_gpus_held_idle", "Measured GPUs that a job holds, and that are idle.", "model")
 	reservationsGauge = gauge("berth_reservations", "Reservations that are not over.", "state")
@@ -43,7 +46,9 @@ func (g *gateway) measure(scrape telemetry.Scrape) {
 	now := time.Now()
 	g.Log.Read(func(st *state.State) {
 		measureJobs(scrape, st, now)
-		for _, live := range []events.ReservationState{events.ReservationIsUpcoming, events.ReservationIsOpen, events.ReservationIsDegraded} {
+		for _, live := range []events.ReservationState{
+			events.ReservationIsUpcoming, events.ReservationIsOpen, events.ReservationIsDegraded,
+		} {
 			scrape.Add(reservationsGauge, 0, string(live))
 		}
 		for _, r := range st.Calendar() {
@@ -66,7 +71,9 @@ func (g *gateway) measure(scrape telemetry.Scrape) {
 // measureJobs costs the number of runs and of placed jobs, however long the queue is.
 func measureJobs(scrape telemetry.Scrape, st *state.State, now time.Time) {
 	for _, team := range st.Teams() {
-		for _, live := range []events.State{events.Queued, events.Staging, events.Starting, events.Running, events.Stopping} {
+		for _, live := range []events.State{
+			events.Queued, events.Staging, events.Starting, events.Running, events.Stopping,
+		} {
 			scrape.Add(jobsGauge, 0, team.Name, string(live))
 		}
 		scrape.Raise(oldestWaitGauge, 0, team.Name)

@@ -6,10 +6,9 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/berth/berth/internal/api"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/internal/support/throttle"
 	"github.com/berth/berth/pkg/events"
 )
@@ -33,7 +32,8 @@ func (g *gateway) streamTail(w http.ResponseWriter, r *http.Request, caller stat
 	err = g.Log.CatchUp(r.Context())
 	if err == nil && t.Job != "" {
 		// A name must not come to mean a newer job halfway through.
-		err = g.WithTarget(state.Lookup{Caller: caller}, t.Job, func(_ *state.State, target state.Target) { t.Job = cmp.Or(target.Job, target.Reference()) })
+		err = g.WithTarget(state.Lookup{Caller: caller}, t.Job,
+			func(_ *state.State, target state.Target) { t.Job = cmp.Or(target.Job, target.Reference()) })
 	}
 	var page events.EventsPage
 	if err == nil {
@@ -64,7 +64,8 @@ func tailOf(r *http.Request) (api.Tail, error) {
 		err = json.Unmarshal(data, &t)
 	}
 	t.Follow = t.Follow && t.Until == ""
-	if resumed := r.Header.Get("Last-Event-ID"); resumed != "" && err == nil {
+	resumed := r.Header.Get("Last-Event-ID")
+	if resumed != "" && err == nil {
 		after, err := strconv.ParseUint(resumed, 10, 64)
 		t.After = &after
 		if err != nil {

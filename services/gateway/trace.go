@@ -5,10 +5,9 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/nats-io/nats.go"
 
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/internal/telemetry"
 	"github.com/berth/berth/pkg/events"
 )

@@ -1,4 +1,6 @@
 // Package intake is the service that validates requests and gives each its verdict.
+//
+// Its decisions are in internal/core/admission. Read intake.go first.
 package intake
 
 import (
@@ -24,15 +26,25 @@ const maxBatch = 500
 
 // Run answers requests until ctx ends. Whenever it takes over, it puts the policy in force.
 func Run(ctx context.Context, env service.Env, secrets *vault.Vault, users service.Users, policy events.Policy) error {
-	porter := openPorter(&env, (&intake{users: users}).read)
-	defer porter.close()
+	whenFull := newFullLogResponder(&env, (&intake{users: users}).read)
+	defer whenFull.close()
 	var rejections throttle.Rates
 	return env.Lead(ctx, "intake", func(ctx context.Context, term *service.Term) error {
-		porter.failed(nil)
-		secrets := secrets.Guarded(func(ctx context.Context) error { return cmp.Or(env.Log.CatchUp(ctx), term.Read(func(*state.State) {})) })
-		in := &intake{env: env, term: term, vault: secrets, users: users, storedEnvironments: map[string]bool{}, awaiting: map[admission.Answer]*awaited{}}
-		in.limits, in.rejections = config.FillPolicy(policy).Limits, &rejections
-		if err := term.Decide(ctx, func(st *state.State) []events.Event { return admission.ChangeSettings(st, policy) }); err != nil {
+		whenFull.failed(nil)
+		secrets := secrets.Guarded(
+			func(ctx context.Context) error { return cmp.Or(env.Log.CatchUp(ctx), term.Read(func(*state.State) {})) })
+		in := &intake{
+			env:                env,
+			term:               term,
+			vault:              secrets,
+			users:              users,
+			storedEnvironments: map[string]bool{},
+			awaiting:           map[admission.Answer]*awaited{},
+		}
+		in.limits = config.FillPolicy(policy).Limits
+		in.rejections = &rejections
+		err := term.Decide(ctx, func(st *state.State) []events.Event { return admission.ChangeSettings(st, policy) })
+		if err != nil {
 			return err
 		}
 		return in.serve(ctx)
@@ -48,7 +60,7 @@ type intake struct {
 	rejections         *throttle.Rates
 	storedEnvironments map[string]bool
 	awaiting           map[admission.Answer]*awaited
-	applied            applications
+	applied            recentVerdicts
 	sending            sync.WaitGroup
 }
 
@@ -143,13 +155,13 @@ func (in *intake) answer(ctx context.Context, batch []received) error {
 				verdicts[i] = together.Decide(st, request.Request, time.Now())
 			}
 		}
-		keepQueuesShort(st, batch, verdicts)
+		enforceQueueLimits(st, batch, verdicts)
 	})
 	if err != nil {
 		return err
 	}
-	in.turnAwayIfFull(batch, verdicts)
-	in.rationRejections(batch, verdicts)
+	in.refuseIfFull(batch, verdicts)
+	in.limitRejections(batch, verdicts)
 	var facts []events.Event
 	for i, verdict := range verdicts {
 		for _, fact := range verdict.Writes() {
@@ -212,7 +224,8 @@ func (in *intake) resume(facts []events.Event) (again []received) {
 func (in *intake) store(ctx context.Context, request *admission.Request, fact events.Event) error {
 	switch data := fact.Data.(type) {
 	case *events.SecretStored:
-		return in.vault.PutSecret(ctx, state.KeyOfSecret(fact.Team, data.Secret), request.Data.(*events.SecretSet).Value)
+		return in.vault.PutSecret(ctx, state.KeyOfSecret(fact.Team, data.Secret),
+			request.Data.(*events.SecretSet).Value)
 	case *events.SecretRemoved:
 		return in.vault.DeleteSecret(ctx, state.KeyOfSecret(fact.Team, data.Secret))
 	}

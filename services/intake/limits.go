@@ -37,14 +37,16 @@ func (in *intake) listen(ctx context.Context, inbox chan<- received) (*nats.Subs
 	return in.env.Conn.Subscribe(events.RequestSubject("*", "*"), func(message *nats.Msg) {
 		caller, _ := service.CallerOf(in.users, message.Subject)
 		var refusal *events.Refusal
-		switch size := message.Size() - len(message.Subject) - len(message.Reply); {
+		size := message.Size() - len(message.Subject) - len(message.Reply)
+		switch {
 		case !rates.Allow(message.Subject, in.limits.RequestsPerSecond, time.Second, time.Now()):
 			refusal = admission.TooFast(caller, in.limits)
 		case size > int(in.limits.RequestSize):
 			refusal = admission.TooLarge(caller, in.limits)
 		case !queue.Put(message.Subject, message, size):
-			refusal = caller.Refuse(events.CodeRateLimit, "%s has %d requests, or %s of them, waiting for intake, which is the limit; send it again once some are answered",
-				caller.User, backlogRequests, backlogBytes)
+			refusal = caller.Refuse(events.CodeRateLimit,
+				"%s has %d requests, or %s of them, waiting for intake, which is the limit; "+
+					"send it again once some are answered", caller.User, backlogRequests, backlogBytes)
 		}
 		if refusal != nil && message.Reply != "" {
 			unread := admission.Unread(caller, headerOf(message))
@@ -61,8 +63,8 @@ func headerOf(message *nats.Msg) http.Header {
 	return header
 }
 
-// keepQueuesShort turns jobs away that would pass a limit on queued ones.
-func keepQueuesShort(st *state.State, batch []received, verdicts []admission.Verdict) {
+// enforceQueueLimits turns jobs away that would pass a limit on queued ones.
+func enforceQueueLimits(st *state.State, batch []received, verdicts []admission.Verdict) {
 	queued := admission.CountQueued(st)
 	for i, verdict := range verdicts {
 		if refusal := queued.Add(batch[i].Caller, verdict.Writes()); refusal != nil {
@@ -71,13 +73,14 @@ func keepQueuesShort(st *state.State, batch []received, verdicts []admission.Ver
 	}
 }
 
-// rationRejections bounds what a user can make the log store with requests that fail.
-func (in *intake) rationRejections(batch []received, verdicts []admission.Verdict) {
+// limitRejections bounds what a user can make the log store with requests that fail.
+func (in *intake) limitRejections(batch []received, verdicts []admission.Verdict) {
 	for i, verdict := range verdicts {
 		if verdict.Repeat || verdict.Fact.Refusal() == nil {
 			continue
 		}
-		if caller := batch[i].Caller; !in.rejections.Allow(caller.Team+"."+caller.User, in.limits.RejectionsPerHour, time.Hour, time.Now()) {
+		caller := batch[i].Caller
+		if !in.rejections.Allow(caller.Team+"."+caller.User, in.limits.RejectionsPerHour, time.Hour, time.Now()) {
 			verdicts[i] = unlogged(verdict.Fact)
 		}
 	}

@@ -12,18 +12,19 @@ import (
 // rememberFor outlasts a client's patience.
 const rememberFor = time.Minute
 
-// applications is the verdicts on recent requests with a selector, which the log does not have. A client sends
+// recentVerdicts is the verdicts on recent requests with a selector, which the log does not have. A client sends
 // its request again while it waits, and a second decision would find nothing left, or select newer jobs.
-type applications struct {
+type recentVerdicts struct {
 	newer, older map[[sha256.Size]byte]events.Event
 	turnedAt     time.Time
 }
 
 func keyOf(request received) [sha256.Size]byte {
-	return sha256.Sum256(slices.Concat([]byte(request.message.Subject+" "+request.Type+" "+request.ID+" "), request.message.Data))
+	return sha256.Sum256(
+		slices.Concat([]byte(request.message.Subject+" "+request.Type+" "+request.ID+" "), request.message.Data))
 }
 
-func (a *applications) find(request received, now time.Time) (verdict events.Event, found bool) {
+func (a *recentVerdicts) find(request received, now time.Time) (verdict events.Event, found bool) {
 	if len(a.newer)+len(a.older) == 0 || request.Type == events.TypeJobSubmit {
 		return verdict, false
 	}
@@ -35,8 +36,9 @@ func (a *applications) find(request received, now time.Time) (verdict events.Eve
 	return verdict, found && now.Sub(verdict.Time) < rememberFor
 }
 
-func (a *applications) note(request received, verdict admission.Verdict, now time.Time) {
-	if _, bySelector := verdict.Fact.Data.(*events.RequestApplied); !bySelector || len(verdict.Facts) == 0 {
+func (a *recentVerdicts) note(request received, verdict admission.Verdict, now time.Time) {
+	_, bySelector := verdict.Fact.Data.(*events.RequestApplied)
+	if !bySelector || len(verdict.Facts) == 0 {
 		return
 	}
 	if now.Sub(a.turnedAt) > rememberFor {

@@ -55,7 +55,8 @@ func locate(st *state.State, verdict *events.Event) {
 func (in *intake) withJobsNamed(verdict events.Event, caller state.Caller) events.Event {
 	if stored, ok := verdict.Data.(*events.ReservationRefused); ok {
 		refused := *stored
-		in.env.Log.Read(func(st *state.State) { refused.Refusal = booking.WithJobsNamed(st, caller, stored.Refusal, time.Now()) })
+		in.env.Log.Read(
+			func(st *state.State) { refused.Refusal = booking.WithJobsNamed(st, caller, stored.Refusal, time.Now()) })
 		verdict.Data = &refused
 	}
 	return verdict

@@ -20,7 +20,8 @@ import (
 // had. It returns when to call it again.
 func (in *intake) expire(ctx context.Context) (wake time.Time, err error) {
 	var facts []events.Event
-	if err := in.term.Read(func(st *state.State) { facts, wake = admission.Expire(st, time.Now()) }); err != nil || len(facts) == 0 {
+	if err := in.term.Read(func(st *state.State) { facts, wake = admission.Expire(st, time.Now()) }); err != nil ||
+		len(facts) == 0 {
 		return wake, err
 	}
 	// Listed before the write, which proves that no successor had yet stored one for a job of its own.
@@ -46,8 +47,8 @@ func (in *intake) expire(ctx context.Context) (wake time.Time, err error) {
 	return time.Now(), err
 }
 
-// turnAwayIfFull keeps the room that is left for the work that has been accepted, and for stopping it.
-func (in *intake) turnAwayIfFull(batch []received, verdicts []admission.Verdict) {
+// refuseIfFull keeps the room that is left for the work that has been accepted, and for stopping it.
+func (in *intake) refuseIfFull(batch []received, verdicts []admission.Verdict) {
 	if in.env.Room == nil {
 		return
 	}
@@ -72,16 +73,16 @@ func unlogged(refusal events.Event) admission.Verdict {
 	return admission.Verdict{Fact: refusal, Repeat: true}
 }
 
-// porter tells callers why there is no verdict while the log is too full even for a takeover.
-type porter struct {
+// fullLogResponder tells callers why there is no verdict while the log is too full even for a takeover.
+type fullLogResponder struct {
 	env          *service.Env
 	read         func(*nats.Msg) *admission.Request
 	full         atomic.Pointer[error]
 	subscription *nats.Subscription
 }
 
-func openPorter(env *service.Env, read func(*nats.Msg) *admission.Request) *porter {
-	p := &porter{env: env, read: read}
+func newFullLogResponder(env *service.Env, read func(*nats.Msg) *admission.Request) *fullLogResponder {
+	p := &fullLogResponder{env: env, read: read}
 	ready := env.Ready
 	env.Failed, env.Ready = p.failed, func() {
 		p.failed(nil) // as when another instance has taken over
@@ -90,10 +91,10 @@ func openPorter(env *service.Env, read func(*nats.Msg) *admission.Request) *port
 	return p
 }
 
-func (p *porter) close() { p.failed(nil) }
+func (p *fullLogResponder) close() { p.failed(nil) }
 
 // failed listens only while that is needed, since "no responders" is how a caller otherwise learns that intake is away.
-func (p *porter) failed(cause error) {
+func (p *fullLogResponder) failed(cause error) {
 	if cause != nil && p.env.Room != nil && p.env.Room() != nil {
 		cause = p.env.Room()
 	}
@@ -106,9 +107,10 @@ func (p *porter) failed(cause error) {
 }
 
 // answer gives no verdict: the write that failed may have been this very request's.
-func (p *porter) answer(message *nats.Msg) {
+func (p *fullLogResponder) answer(message *nats.Msg) {
 	if message.Reply != "" {
 		request := p.read(message)
-		respond(*p.env, message, unlogged(request.Reject(request.Caller.Refuse(events.CodeUnavailable, "%v", *p.full.Load()))).Fact)
+		respond(*p.env, message,
+			unlogged(request.Reject(request.Caller.Refuse(events.CodeUnavailable, "%v", *p.full.Load()))).Fact)
 	}
 }

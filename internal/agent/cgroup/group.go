@@ -1,8 +1,11 @@
 // Package cgroup confines a task's processes. It makes groups only below the one that berth was
 // started in, on cgroup v2, v1, or the mix of both that a host may have.
+//
+// Read tree.go first.
 package cgroup
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +15,10 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/cenkalti/backoff/v7"
+
+	"github.com/berth/berth/internal/support/retry"
 )
 
 // Group is one task's folders. The zero Group confines nothing.
@@ -31,7 +38,8 @@ func (g Group) folders() []string {
 func (g Group) RanOutOfMemory() bool {
 	for _, folder := range g.folders() {
 		for line := range strings.Lines(read(folder, "memory.events") + read(folder, "memory.oom_control")) {
-			if kills, found := strings.CutPrefix(strings.TrimSpace(line), "oom_kill "); found && kills != "0" {
+			kills, found := strings.CutPrefix(strings.TrimSpace(line), "oom_kill ")
+			if found && kills != "0" {
 				return true
 			}
 		}
@@ -46,7 +54,8 @@ func (g Group) Kill() {
 	}
 	for _, folder := range g.Legacy {
 		for number := range strings.FieldsSeq(read(folder, "cgroup.procs")) {
-			if pid, err := strconv.Atoi(number); err == nil && pid > 0 && pid != os.Getpid() {
+			pid, err := strconv.Atoi(number)
+			if err == nil && pid > 0 && pid != os.Getpid() {
 				_ = syscall.Kill(pid, syscall.SIGKILL) // it may have ended
 			}
 		}
@@ -55,14 +64,17 @@ func (g Group) Kill() {
 
 // Remove kills what is left in the group, and removes it. One that is gone already is no error.
 func (g Group) Remove() (failed error) {
-	const longestPause = 2 * time.Second
+	const patience = 2 * time.Second
 	for _, folder := range g.folders() {
-		err := syscall.Rmdir(folder)
-		for pause := time.Millisecond; errors.Is(err, syscall.EBUSY) && pause < longestPause; pause *= 2 {
-			g.Kill()
-			time.Sleep(pause)
-			err = syscall.Rmdir(folder)
+		remove := func() error {
+			err := syscall.Rmdir(folder)
+			if errors.Is(err, syscall.EBUSY) {
+				g.Kill()
+			}
+			return err
 		}
+		err := retry.Do(context.Background(), retry.On(syscall.EBUSY), 0, remove,
+			backoff.WithBackOff(retry.Doubling(time.Millisecond, patience)), backoff.WithMaxElapsedTime(2*patience))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			failed = fmt.Errorf("remove %s: %w", folder, err)
 		}

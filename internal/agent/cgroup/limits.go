@@ -36,7 +36,8 @@ type setting struct {
 
 func (t *Tree) settings(limits Limits) (all []setting) {
 	add := func(controller string, optional bool, unifiedFile, unifiedValue, legacyFile, legacyValue string) {
-		if parent := t.parents[controller]; parent != "" && parent == t.unified {
+		parent := t.parents[controller]
+		if parent != "" && parent == t.unified {
 			all = append(all, setting{controller, unifiedFile, unifiedValue, optional})
 		} else if parent != "" {
 			all = append(all, setting{controller, legacyFile, legacyValue, optional})
@@ -48,8 +49,10 @@ func (t *Tree) settings(limits Limits) (all []setting) {
 		add("memory", true, "memory.swap.max", "0", "memory.memsw.limit_in_bytes", bytes)
 	}
 	// One core weighs what a group does by default, within the kernel's bounds.
-	add("cpu", false, "cpu.weight", text(min(max(limits.CPUMilli/10, 1), 10_000)), "cpu.shares", text(min(max(limits.CPUMilli*1024/1000, 2), 262_144)))
-	if quota := text(max(limits.CPUMilli*periodMicros/1000, leastQuotaMicros)); limits.LimitCPU && limits.CPUMilli > 0 {
+	add("cpu", false, "cpu.weight", text(min(max(limits.CPUMilli/10, 1), 10_000)), "cpu.shares",
+		text(min(max(limits.CPUMilli*1024/1000, 2), 262_144)))
+	quota := text(max(limits.CPUMilli*periodMicros/1000, leastQuotaMicros))
+	if limits.LimitCPU && limits.CPUMilli > 0 {
 		add("cpu", true, "cpu.max", quota+" "+text(periodMicros), "cpu.cfs_quota_us", quota)
 	}
 	if most := strconv.Itoa(limits.Processes); limits.Processes > 0 {
@@ -64,7 +67,8 @@ func (t *Tree) Plan(name string, limits Limits) (group Group) {
 		group.Unified = filepath.Join(t.unified, t.prefix+name)
 	}
 	for _, s := range t.settings(limits) {
-		if folder := filepath.Join(t.parents[s.controller], t.prefix+name); !slices.Contains(group.folders(), folder) {
+		folder := filepath.Join(t.parents[s.controller], t.prefix+name)
+		if !slices.Contains(group.folders(), folder) {
 			group.Legacy = append(group.Legacy, folder)
 		}
 	}
@@ -74,13 +78,15 @@ func (t *Tree) Plan(name string, limits Limits) (group Group) {
 // Make makes a group with these limits, as far as the host has controllers for them.
 func (t *Tree) Make(name string, limits Limits) error {
 	for _, folder := range t.Plan(name, limits).folders() {
-		if err := os.Mkdir(folder, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+		err := os.Mkdir(folder, 0o755)
+		if err != nil && !errors.Is(err, fs.ErrExist) {
 			return fmt.Errorf("make a cgroup: %w", err)
 		}
 	}
 	for _, s := range t.settings(limits) {
 		err := write(filepath.Join(t.parents[s.controller], t.prefix+name), s.file, s.value)
-		if excused := s.optional && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.EINVAL)); err != nil && !excused {
+		excused := s.optional && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.EINVAL))
+		if err != nil && !excused {
 			return fmt.Errorf("set a cgroup's limit: %w", err)
 		}
 	}

@@ -26,7 +26,8 @@ func Open(proc, prefix string) *Tree {
 	t := &Tree{prefix: prefix, parents: map[string]string{}}
 	own := ownFolders(proc)
 	for _, controller := range controllers {
-		if folder := own[controller]; folder != "" && t.mayCreate(folder, "tasks") {
+		folder := own[controller]
+		if folder != "" && t.mayCreate(folder, "tasks") {
 			t.parents[controller] = folder
 		}
 	}
@@ -40,7 +41,8 @@ func Open(proc, prefix string) *Tree {
 	}
 	t.unified = folder
 	for _, controller := range controllers {
-		if slices.Contains(strings.Fields(read(folder, "cgroup.controllers")), controller) && handDown(folder, controller) {
+		if slices.Contains(strings.Fields(read(folder, "cgroup.controllers")), controller) &&
+			handDown(folder, controller) {
 			t.parents[controller] = folder
 		}
 	}
@@ -49,7 +51,8 @@ func Open(proc, prefix string) *Tree {
 
 // Lacks lists the controllers that cannot be used.
 func (t *Tree) Lacks() []string {
-	return slices.DeleteFunc(slices.Clone(controllers), func(controller string) bool { return t.parents[controller] != "" })
+	return slices.DeleteFunc(slices.Clone(controllers),
+		func(controller string) bool { return t.parents[controller] != "" })
 }
 
 // mayCreate tries whether a new group can be had, and has a file.
@@ -74,7 +77,7 @@ func handDown(folder, controller string) bool {
 }
 
 // ownFolders returns the process's group for each v1 controller, and under "" for v2.
-// Package procfs would refuse all mounts if a user had named one "-", and tasks would lose their limits.
+// The procfs library would refuse all mounts if a user had named one "-", and tasks would lose their limits.
 func ownFolders(proc string) map[string]string {
 	paths, folders := map[string]string{}, map[string]string{}
 	for line := range strings.Lines(read(proc, "cgroup")) {
@@ -86,7 +89,8 @@ func ownFolders(proc string) map[string]string {
 	}
 	for line := range strings.Lines(read(proc, "mountinfo")) {
 		before, after, _ := strings.Cut(line, " - ")
-		mount, system := strings.Fields(before), strings.Fields(after)
+		mount := strings.Fields(before)
+		system := strings.Fields(after)
 		if len(mount) < 5 || len(system) < 3 || (system[0] != "cgroup" && system[0] != "cgroup2") {
 			continue
 		}
@@ -95,7 +99,8 @@ func ownFolders(proc string) map[string]string {
 			mounted = strings.Split(system[2], ",")
 		}
 		for _, controller := range mounted {
-			if below, err := filepath.Rel(root, paths[controller]); err == nil && filepath.IsLocal(below) && !strings.HasPrefix(paths[controller], "/..") {
+			below, err := filepath.Rel(root, paths[controller])
+			if err == nil && filepath.IsLocal(below) && !strings.HasPrefix(paths[controller], "/..") {
 				folders[controller] = filepath.Join(point, below)
 			}
 		}

@@ -28,7 +28,8 @@ type Client struct{ address string }
 // CheckAddress refuses a daemon that may be on another machine, where this one's GPUs,
 // ports and folders are not.
 func CheckAddress(address string) error {
-	if path, ok := strings.CutPrefix(address, "unix://"); !ok || !filepath.IsAbs(path) {
+	path, ok := strings.CutPrefix(address, "unix://")
+	if !ok || !filepath.IsAbs(path) {
 		return fmt.Errorf("%q is not a socket on this machine; write it like %s", address, DefaultAddress)
 	}
 	return nil

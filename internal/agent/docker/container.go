@@ -126,7 +126,9 @@ func (spec Container) environment() ([]string, error) {
 		name, _, _ := strings.Cut(entry, "=")
 		entries[name] = entry
 		if !utf8.ValidString(entry) || strings.Contains(entry, "\x00") {
-			return nil, fmt.Errorf("%w: the value of %s is not text, and Docker takes nothing else; encode it, as with base64", ErrUnfit, name)
+			return nil, fmt.Errorf(
+				"%w: the value of %s is not text, and Docker takes nothing else; encode it, as with base64", ErrUnfit,
+				name)
 		}
 	}
 	return slices.Sorted(maps.Values(entries)), nil

@@ -48,7 +48,8 @@ func Main(args []string) int {
 		return 2
 	}
 	k := &keeper{client: NewClient(args[0]), name: args[1], stdout: relay{to: os.Stdout}, stderr: relay{to: os.Stderr}}
-	terminated, warned := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	terminated := make(chan os.Signal, 1)
+	warned := make(chan os.Signal, 1)
 	signal.Notify(terminated, syscall.SIGTERM)
 	signal.Notify(warned, BeginGrace)
 	go func() {
@@ -68,7 +69,8 @@ func Main(args []string) int {
 		// If the supervisor sent the signal, it knows why, and its word counts.
 		result = k.keep(context.Background())
 		if k.stopping.Load() {
-			result.Failure, result.Detail = events.CodeTaskLost, "the process that kept its container got SIGTERM, and stopped it"
+			result.Failure = events.CodeTaskLost
+			result.Detail = "the process that kept its container got SIGTERM, and stopped it"
 		}
 		err = store(result)
 	}
@@ -100,7 +102,11 @@ func (k *keeper) keep(ctx context.Context) Result {
 		}
 		found, err := k.client.inspect(ctx, k.name)
 		if statusOf(err) == http.StatusNotFound {
-			return Result{Failure: events.CodeTaskLost, Detail: "its container was removed from outside berth", Unstarted: !k.mayRun}
+			return Result{
+				Failure:   events.CodeTaskLost,
+				Detail:    "its container was removed from outside berth",
+				Unstarted: !k.mayRun,
+			}
 		}
 		if err == nil {
 			var result Result
@@ -167,7 +173,8 @@ func (k *keeper) follow(ctx context.Context, id string) (Result, error) {
 		k.catchUp(ctx)
 	}
 	// The kernel's word on memory can come after the death. A daemon that is gone by now has no more to say.
-	if found, err := k.client.inspect(ctx, k.name); err == nil && found.State.OOMKilled && result.Failure == "" && result.exitCode != 0 {
+	if found, err := k.client.inspect(ctx, k.name); err == nil && found.State.OOMKilled && result.Failure == "" &&
+		result.exitCode != 0 {
 		result.Failure = events.CodeOutOfMemory
 	}
 	return result, nil
@@ -229,7 +236,8 @@ func (k *keeper) endedUnseen(ctx context.Context, found container.InspectRespons
 	result := Result{exitCode: found.State.ExitCode}
 	switch {
 	case !daemon.LiveRestore || result.exitCode == exitLost:
-		result.Failure, result.Detail = events.CodeTaskLost, "Docker at "+k.client.address+" restarted, and did not keep its container running"
+		result.Failure = events.CodeTaskLost
+		result.Detail = "Docker at " + k.client.address + " restarted, and did not keep its container running"
 	case found.State.OOMKilled && result.exitCode != 0:
 		result.Failure = events.CodeOutOfMemory
 	}

@@ -52,7 +52,8 @@ func (r *relay) Write(data []byte) (int, error) {
 // split takes apart the daemon's frames: a stream's number, three zeros, a length and the bytes.
 // Docker's stdcopy would take a frame that is cut short for the end of the output.
 func split(frames io.Reader, stdout, stderr io.Writer) error {
-	reader, buffer := bufio.NewReader(frames), make([]byte, 32<<10)
+	reader := bufio.NewReader(frames)
+	buffer := make([]byte, 32<<10)
 	for {
 		var header [8]byte
 		if _, err := io.ReadFull(reader, header[:]); errors.Is(err, io.EOF) {
@@ -60,14 +61,16 @@ func split(frames io.Reader, stdout, stderr io.Writer) error {
 		} else if err != nil {
 			return err
 		}
-		to, size := io.Discard, int64(binary.BigEndian.Uint32(header[4:]))
+		to := io.Discard
+		size := int64(binary.BigEndian.Uint32(header[4:]))
 		switch header[0] {
 		case 1:
 			to = stdout
 		case 2:
 			to = stderr
 		}
-		if copied, err := io.CopyBuffer(to, io.LimitReader(reader, size), buffer); err != nil || copied < size {
+		copied, err := io.CopyBuffer(to, io.LimitReader(reader, size), buffer)
+		if err != nil || copied < size {
 			return errors.Join(err, io.ErrUnexpectedEOF)
 		}
 	}
@@ -93,7 +96,10 @@ func (k *keeper) readLog(ctx context.Context) (io.ReadCloser, error) {
 }
 
 // startCopying prints what a source has that is new. Copied waits for its end.
-func (k *keeper) startCopying(ctx context.Context, source func(context.Context) (io.ReadCloser, error)) (copied func() error, err error) {
+func (k *keeper) startCopying(
+	ctx context.Context,
+	source func(context.Context) (io.ReadCloser, error),
+) (copied func() error, err error) {
 	frames, err := source(ctx)
 	if err != nil {
 		return nil, err

@@ -72,7 +72,10 @@ func (c Processes) Send(ctx context.Context, signal string, to []signals.Process
 // run returns what a script prints in the container, which must be running.
 func (c Processes) run(ctx context.Context, script string, args ...string) (string, error) {
 	client := NewClient(c.Address)
-	command := moby.ExecCreateOptions{Cmd: append([]string{"/bin/sh", "-c", script, "berth"}, args...), AttachStdout: true}
+	command := moby.ExecCreateOptions{
+		Cmd:          append([]string{"/bin/sh", "-c", script, "berth"}, args...),
+		AttachStdout: true,
+	}
 	created, err := call(ctx, client, (*moby.Client).ExecCreate, c.Container, command)
 	if err != nil {
 		return "", err

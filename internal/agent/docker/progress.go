@@ -26,7 +26,8 @@ func (ls layers) after(message jsonstream.Message) string {
 	switch message.Status {
 	case "Pulling fs layer", "Waiting":
 	case "Downloading":
-		l.size, l.fetched = max(detail.Total, detail.Current), detail.Current
+		l.size = max(detail.Total, detail.Current)
+		l.fetched = detail.Current
 	case "Download complete":
 		l.fetched = l.size
 	case "Extracting":

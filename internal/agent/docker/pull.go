@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v7"
+
+	"github.com/berth/berth/internal/support/retry"
+
 	"github.com/distribution/reference"
 	"github.com/moby/moby/api/pkg/authconfig"
 	"github.com/moby/moby/api/types/registry"
@@ -46,7 +49,8 @@ func (i *Images) Ensure(ctx context.Context, image string, doing func(string)) e
 	if _, err := reference.ParseAnyReference(image); err != nil {
 		return fmt.Errorf("%q is not an image's name; write it like example/train:1", image)
 	}
-	if _, err := call(ctx, i.Client, inspectImage, image, struct{}{}); statusOf(err) != http.StatusNotFound {
+	_, err := call(ctx, i.Client, inspectImage, image, struct{}{})
+	if statusOf(err) != http.StatusNotFound {
 		return err
 	}
 	p := i.join(image)
@@ -112,16 +116,8 @@ func (i *Images) pull(ctx context.Context, image string, tell func(string)) erro
 	host := reference.Domain(name)
 	// A public image needs no login, so trouble with one counts only if the pull fails.
 	login, loginErr := findLogin(ctx, i.Logins, host)
-	_, err = backoff.Retry(ctx, func() (struct{}, error) {
-		err := i.pullOnce(ctx, image, login, tell)
-		if status := statusOf(err); errors.Is(err, ErrUnreachable) || (status != 0 && status < http.StatusInternalServerError) {
-			err = backoff.Permanent(err)
-		}
-		return struct{}{}, err
-	}, backoff.WithBackOff(backoff.NewConstantBackOff(pullPause)), backoff.WithMaxTries(pullTries), backoff.WithMaxElapsedTime(0))
-	if failed := backoff.AsRetryError(err); failed != nil {
-		err = failed.LastErr
-	}
+	try := func() error { return i.pullOnce(ctx, image, login, tell) }
+	err = retry.Do(ctx, mayPass, pullPause, try, backoff.WithMaxTries(pullTries))
 	switch {
 	case err == nil || errors.Is(err, ErrUnreachable):
 		return err
@@ -131,6 +127,12 @@ func (i *Images) pull(ctx context.Context, image string, tell func(string)) erro
 		return fmt.Errorf("pull %s: %w (the node has no login for %s)", image, err, host)
 	}
 	return fmt.Errorf("pull %s: %w", image, err)
+}
+
+// mayPass is true of an error of the daemon or the registry, and false of a fault in the request.
+func mayPass(err error) bool {
+	status := statusOf(err)
+	return !errors.Is(err, ErrUnreachable) && (status == 0 || status >= http.StatusInternalServerError)
 }
 
 func (i *Images) pullOnce(ctx context.Context, image string, login registry.AuthConfig, tell func(string)) error {

@@ -68,7 +68,8 @@ func (r *reader) recognise(cards []device) []device {
 		lastAddresses = append(lastAddresses, card.address)
 	}
 	for i := range cards {
-		if before, ok := r.previous(cards[i]); ok && cards[i].fault != "" {
+		before, ok := r.previous(cards[i])
+		if ok && cards[i].fault != "" {
 			cards[i].address = cmp.Or(cards[i].address, before.address)
 		}
 	}

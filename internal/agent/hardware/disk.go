@@ -25,7 +25,8 @@ func DiskSize(dir string) (size int64, device uint64, _ error) {
 	var stat unix.Statfs_t
 	var file unix.Stat_t
 	err := errors.Join(unix.Statfs(dir, &stat), unix.Stat(dir, &file))
-	return int64(stat.Blocks) * blockBytes(&stat), uint64(file.Dev), err //nolint:unconvert // its type differs by system
+	size = int64(stat.Blocks) * blockBytes(&stat)
+	return size, uint64(file.Dev), err //nolint:unconvert // its type differs by system
 }
 
 // UsedDisk returns the bytes allocated under dir, as du -x would: holes in

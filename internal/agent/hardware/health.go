@@ -61,12 +61,14 @@ func (r *reader) errorsOf(before []device, read bool) (all []Error, xidErr error
 			continue
 		}
 		// This is how some drivers tell of a lost card, but once may be a hiccup.
-		unknownTwice := card.fault == "Unknown Error" && slices.ContainsFunc(before, func(old device) bool { return old.uuid == card.uuid && old.fault != "" })
+		unknownTwice := card.fault == "Unknown Error" &&
+			slices.ContainsFunc(before, func(old device) bool { return old.uuid == card.uuid && old.fault != "" })
 		if card.fault == "GPU is lost" || card.fault == "GPU requires reset" || unknownTwice {
 			add(card, newError("lost-"+boot, "the driver cannot reach it: "+card.fault))
 		}
 		if count := card.memory.uncorrectable; count > 0 {
-			add(card, newError(fmt.Sprintf("ecc-%d-%s", count, boot), fmt.Sprintf("uncorrectable ECC errors: %d", count)))
+			add(card,
+				newError(fmt.Sprintf("ecc-%d-%s", count, boot), fmt.Sprintf("uncorrectable ECC errors: %d", count)))
 		}
 		if card.memory.remapFailed {
 			add(card, newError("remap", "row remapping has failed"))

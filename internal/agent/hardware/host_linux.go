@@ -64,7 +64,8 @@ func cgroupDirs(groups []procfs.Cgroup) []string {
 }
 
 func (h *Host) limitCPU(quota, period string) {
-	if q, p := positive(quota), positive(period); q > 0 && p > 0 {
+	q, p := positive(quota), positive(period)
+	if q > 0 && p > 0 {
 		h.CPUMilli = min(h.CPUMilli, max(1, q*1000/p))
 	}
 }
@@ -84,4 +85,8 @@ func positive(text string) int64 {
 	return n
 }
 
-func blockBytes(stat *unix.Statfs_t) int64 { return int64(stat.Frsize) } //nolint:unconvert // it is narrower on 32-bit systems
+func blockBytes(
+	stat *unix.Statfs_t,
+) int64 {
+	return int64(stat.Frsize)
+} //nolint:unconvert // it is narrower on 32-bit systems

@@ -87,7 +87,8 @@ func (k kernel) cardsOfDriver() []pciAddress {
 // describeCard returns what the driver has on file about a card.
 func (k kernel) describeCard(address pciAddress) (uuid, name string) {
 	information := k.text(driverCardsDir, string(address), "information")
-	uuid, name = field(information, "GPU UUID"), field(information, "Model")
+	uuid = field(information, "GPU UUID")
+	name = field(information, "Model")
 	// These are its placeholders for a card that it cannot reach.
 	if strings.Contains(uuid, "?") {
 		uuid = ""

@@ -122,7 +122,8 @@ func (n nvmlDriver) readLinks(handles map[string]nvml.Device) links {
 			if a >= b {
 				continue
 			}
-			if status, ret := handle.GetP2PStatus(other, nvml.P2P_CAPS_INDEX_NVLINK); ret == nvml.SUCCESS && status != nvml.P2P_STATUS_UNKNOWN {
+			status, ret := handle.GetP2PStatus(other, nvml.P2P_CAPS_INDEX_NVLINK)
+			if ret == nvml.SUCCESS && status != nvml.P2P_STATUS_UNKNOWN {
 				found[pairOf(a, b)] = status == nvml.P2P_STATUS_OK
 			}
 		}

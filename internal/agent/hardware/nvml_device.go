@@ -85,20 +85,23 @@ func (n nvmlDriver) readMemory(handle nvml.Device, d *device) nvml.Return {
 	// Only the second version keeps the driver's reserve out of what is used.
 	if n.has("nvmlDeviceGetMemoryInfo_v2") {
 		if memory, ret := handle.GetMemoryInfo_v2(); ret == nvml.SUCCESS {
-			d.totalMiB, d.usedMiB = int64(memory.Total/bytesPerMiB), int64(memory.Used/bytesPerMiB)
+			d.totalMiB = int64(memory.Total / bytesPerMiB)
+			d.usedMiB = int64(memory.Used / bytesPerMiB)
 			return nvml.SUCCESS
 		}
 	}
 	memory, ret := handle.GetMemoryInfo()
 	if ret == nvml.SUCCESS {
-		d.totalMiB, d.usedMiB = int64(memory.Total/bytesPerMiB), int64(memory.Used/bytesPerMiB)
+		d.totalMiB = int64(memory.Total / bytesPerMiB)
+		d.usedMiB = int64(memory.Used / bytesPerMiB)
 	}
 	return ret
 }
 
 func (n nvmlDriver) readMemoryHealth(handle nvml.Device) (health memoryHealth) {
 	if n.has("nvmlDeviceGetTotalEccErrors") {
-		if count, ret := handle.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC); ret == nvml.SUCCESS {
+		count, ret := handle.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC)
+		if ret == nvml.SUCCESS {
 			health.uncorrectable = count
 		}
 	}

@@ -1,5 +1,7 @@
 // Package hardware reads the GPUs, CPUs, memory and disks of one host. It
 // reports raw readings; what a device counts as is the probe service's call.
+//
+// Read reader.go first.
 package hardware
 
 import (

@@ -27,7 +27,8 @@ func parseSMIList(text string) []listedCard {
 	for line := range strings.Lines(text) {
 		line = strings.TrimSpace(line)
 		if rest, ok := strings.CutPrefix(line, "Unable to determine the device handle for "); ok {
-			if card := parseLostCard(rest); card.fault != smiNoPermission {
+			card := parseLostCard(rest)
+			if card.fault != smiNoPermission {
 				cards = append(cards, listedCard{device: card})
 			}
 			continue
@@ -35,7 +36,8 @@ func parseSMIList(text string) []listedCard {
 		head, uuid, hasUUID := strings.Cut(strings.TrimSuffix(line, ")"), "(UUID: ")
 		label, name, _ := strings.Cut(head, ":")
 		name = strings.TrimSpace(name)
-		switch words := strings.Fields(label); {
+		words := strings.Fields(label)
+		switch {
 		case len(words) == 2 && words[0] == "GPU" && isNumber(words[1]):
 			card := device{uuid: uuid, name: name}
 			if !hasUUID || strings.ContainsAny(uuid, " [") || uuid == "" {
@@ -179,7 +181,8 @@ func (r smiReport) describe(card *listedCard) error {
 	card.memory = memoryHealth{c.ECC.uncorrectable(), c.RemapFailed == "Yes"}
 	unsupported := c.Memory.fill(&card.device)
 	card.unified = unsupported && !card.partitioned
-	if percent, err := strconv.Atoi(strings.Trim(c.Utilization, " %")); err == nil && !card.partitioned {
+	percent, err := strconv.Atoi(strings.Trim(c.Utilization, " %"))
+	if err == nil && !card.partitioned {
 		card.percent = &percent
 	}
 	c.fillProcesses(&card.device, nil)
@@ -203,7 +206,8 @@ func (m smiMemory) fill(d *device) (unsupported bool) {
 		d.usedMiB, _ = parseMiB(m.Used)
 		return false
 	}
-	switch cause := smiCause(m.Total); {
+	cause := smiCause(m.Total)
+	switch {
 	case cause == "N/A", cause == "Not Supported":
 		return true
 	case cause != smiNoPermission && m.Total != "":

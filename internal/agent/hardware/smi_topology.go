@@ -42,7 +42,8 @@ func parseSMITopology(text string, uuids map[string]string) links {
 			continue
 		}
 		for i, cell := range words[1:min(len(words), len(columns)+1)] {
-			if a, b := uuids[words[0]], uuids[columns[i]]; a != "" && b != "" && a != b {
+			a, b := uuids[words[0]], uuids[columns[i]]
+			if a != "" && b != "" && a != b {
 				bond, isNVLink := strings.CutPrefix(cell, "NV")
 				found[pairOf(a, b)] = isNVLink && isNumber(bond)
 			}

@@ -36,7 +36,8 @@ func DescribeXID(xid int) (message string, fatal bool) {
 
 // xidRecord matches a record of /dev/kmsg: priority, sequence and microseconds since boot, then the
 // driver's words. A priority above 7 is a program's, and not the kernel's.
-var xidRecord = regexp.MustCompile(`^[0-7],(\d+),(\d+),[^;]*;NVRM: Xid \((?:PCI:)?([0-9a-fA-F]+:[0-9a-fA-F]+:[0-9a-fA-F]+)[^)]*\): (\d+),`)
+var xidRecord = regexp.MustCompile(
+	`^[0-7],(\d+),(\d+),[^;]*;NVRM: Xid \((?:PCI:)?([0-9a-fA-F]+:[0-9a-fA-F]+:[0-9a-fA-F]+)[^)]*\): (\d+),`)
 
 // xidLog follows the kernel's log. NVML tells of XIDs only while it is held open, which would keep
 // admins from resetting a card, and would miss those that come while the agent is away.
@@ -87,7 +88,8 @@ func (l *xidLog) note(record string) {
 	found := newError("xid-"+parts[1]+"-"+l.kernel.bootID(), message)
 	uptime, _, _ := strings.Cut(l.kernel.text("proc/uptime"), " ")
 	now, nowErr := time.ParseDuration(uptime + "s")
-	if then, err := time.ParseDuration(parts[2] + "us"); err == nil && nowErr == nil {
+	then, err := time.ParseDuration(parts[2] + "us")
+	if err == nil && nowErr == nil {
 		found.At = time.Now().Add(then - now)
 	}
 	l.newest[parsePCIAddress(parts[3]+".0")] = found

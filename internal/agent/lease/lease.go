@@ -3,6 +3,8 @@
 //
 // A lease is unbroken from its beginning, so no node was lost while it lasted. What happened before
 // that only the launcher knows, and so each task needs its word once under each lease.
+//
+// Read lease.go first.
 package lease
 
 import (
@@ -23,7 +25,8 @@ type Grant struct {
 	Sequence uint64 `json:"sequence,omitempty"`
 }
 
-// TermOf leaves a margin for clocks that drift, for a probe that is late to learn of its successor, and for the freezing itself.
+// TermOf leaves a margin for clocks that drift, for a probe that is late to learn of its successor,
+// and for the freezing itself.
 func TermOf(lost time.Duration) time.Duration { return lost - lost/10 }
 
 // Lease is an agent's, or a supervisor's copy of that. Its times are on the clock of Now. The zero Lease has lapsed.

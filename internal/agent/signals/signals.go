@@ -1,6 +1,8 @@
 // Package signals chooses which of a task's processes get a signal. To send it to all would kill
 // the shell that waits for the program, and the program's helpers; to send it to the first would
 // reach only that shell. So it goes by what /proc says of each process's handlers.
+//
+// Read signals.go first.
 package signals
 
 import (

@@ -43,7 +43,11 @@ func (a *Account) looking(look func() error) error {
 	}
 	// These two report no failure, but the fork that follows does. What was given up can be had back.
 	_, _ = unix.Setfsgid(int(a.GID)), unix.Setfsuid(int(a.UID))
-	defer func() { _, _, _ = unix.Setfsuid(os.Geteuid()), unix.Setfsgid(os.Getegid()), unix.Setgroups(own) }()
+	defer func() {
+		_ = unix.Setfsuid(os.Geteuid())
+		_ = unix.Setfsgid(os.Getegid())
+		_ = unix.Setgroups(own)
+	}()
 	return look()
 }
 

@@ -88,7 +88,13 @@ func fork(path string, argv []string, attributes *syscall.ProcAttr, group cgroup
 	switch err {
 	case nil:
 		return pid, nil
-	case unix.EAGAIN, unix.ENOMEM, unix.EMFILE, unix.ENFILE, unix.ENOSYS, unix.EBUSY, unix.EOPNOTSUPP: //nolint:errorlint // ForkExec returns a bare errno
+	case unix.EAGAIN,
+		unix.ENOMEM,
+		unix.EMFILE,
+		unix.ENFILE,
+		unix.ENOSYS,
+		unix.EBUSY,
+		unix.EOPNOTSUPP: //nolint:errorlint // ForkExec returns a bare errno
 		return 0, os.NewSyscallError("fork", err)
 	case unix.ENOENT:
 		return 0, commandError(exitNotFound, argv[0], "its interpreter was not found")

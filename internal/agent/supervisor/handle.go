@@ -34,14 +34,16 @@ func (s *Supervisor) vacate() bool {
 	if s.task == nil {
 		return true
 	}
-	if status := s.task.Status(); status.Phase != Ended || status.Lost || status.StartedAt.IsZero() {
+	status := s.task.Status()
+	if status.Phase != Ended || status.Lost || status.StartedAt.IsZero() {
 		return false
 	}
 	known, _ := s.task.snapshot()
 	s.task = nil
 	// Without the sync, a power failure could leave the next opening torn under this task's mark.
 	_, err := s.status.WriteAt([]byte{0}, openingAt)
-	return err == nil && syncData(s.status) == nil && (known.OutputEnd.File == 0 || removeLaterSegments(s.Dir) == nil) &&
+	return err == nil && syncData(s.status) == nil &&
+		(known.OutputEnd.File == 0 || removeLaterSegments(s.Dir) == nil) &&
 		emptyForGood(filepath.Join(s.Dir, outputName)) == nil
 }
 

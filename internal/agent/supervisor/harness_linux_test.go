@@ -96,7 +96,7 @@ func newFixture(t *testing.T) *fixture {
 		// A test that fails must leave no process behind.
 		if known, err := loadStatus(f.dir); err == nil && known.Mark != "" && !known.Final {
 			identity{known.Session, known.SinceTicks}.signal(unix.SIGKILL)
-			f.eventually("the clean-up", newRemains(known.record, false).kill)
+			f.eventually("the clean-up", newSurvivors(known.record, false).kill)
 		}
 		// Data races in the supervisor show up here too.
 		if log, _ := os.ReadFile(filepath.Join(f.dir, logName)); len(log) > 0 {

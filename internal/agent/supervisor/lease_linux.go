@@ -53,7 +53,8 @@ func newAlarm() (alarm, error) {
 }
 
 func (a alarm) set(at time.Duration) {
-	_ = unix.TimerfdSettime(a.fd, unix.TFD_TIMER_ABSTIME, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(at))}, nil) // both are valid
+	_ = unix.TimerfdSettime(a.fd, unix.TFD_TIMER_ABSTIME, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(at))},
+		nil) // both are valid
 }
 
 // lapsed reports whether the task may not run now.
@@ -166,7 +167,7 @@ func (s *supervision) pauseContainer(frozen bool) (answered bool) {
 // killFrozen gives no grace period, in which the task would save its work over that of the next attempt.
 func (s *supervision) killFrozen() {
 	s.terminated = true
-	if s.lease.Container != nil && s.killDelay == 0 {
+	if s.lease.Container != nil && s.killDelays == nil {
 		ctx, cancel := context.WithTimeout(context.Background(), dockerTimeout)
 		defer cancel()
 		_ = s.lease.Container.Kill(ctx) // else the agent removes it by force

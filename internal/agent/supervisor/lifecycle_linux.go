@@ -6,6 +6,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/cenkalti/backoff/v7"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/internal/agent/cgroup"
@@ -37,7 +39,7 @@ type supervision struct {
 	stopping    signals.Stop
 	continueAt  <-chan time.Time  // set while helpers are spared for a program that has had SIGTERM
 	killAt      <-chan time.Time  // set once the grace period has begun
-	killDelay   time.Duration     // set once the grace period is over
+	killDelays  backoff.BackOff   // set once the grace period is over
 	scanAt      <-chan time.Time  // set while a scan for leftovers is due
 	leftovers   map[identity]bool // leftovers that have had SIGTERM
 }
@@ -143,7 +145,8 @@ func (s *supervision) recordExit(status unix.WaitStatus) {
 		code = 128 + int(status.Signal())
 	}
 	if s.interrupted != nil {
-		s.record.lose(fmt.Sprintf("the task's supervisor got %s, as when the host shuts down, and stopped the task (exit code %d)",
+		s.record.lose(fmt.Sprintf(
+			"the task's supervisor got %s, as when the host shuts down, and stopped the task (exit code %d)",
 			unix.SignalName(s.interrupted.(unix.Signal)), code))
 		return
 	}
@@ -191,7 +194,8 @@ func (s *supervision) terminate(grace time.Duration) {
 	}
 	main := s.record.Group
 	targets := []int{-main}
-	if group, err := unix.Getpgid(main); !s.exited && err == nil && group != main {
+	group, err := unix.Getpgid(main)
+	if !s.exited && err == nil && group != main {
 		targets = append(targets, main)
 	}
 	for _, target := range targets {
@@ -204,7 +208,7 @@ func (s *supervision) continueStop() {
 	s.continueAt = nil
 	if done, _ := s.stopping.Continue(context.Background()); done { // after an error, it is tried again
 		s.scheduleScan()
-	} else if s.killDelay == 0 {
+	} else if s.killDelays == nil {
 		s.continueAt = time.After(2 * scanDelay)
 	}
 }
@@ -212,7 +216,7 @@ func (s *supervision) continueStop() {
 // scheduleScan does nothing while the main process lives, since a launcher
 // may forward SIGTERM to its workers itself, nor while a program is saving its work.
 func (s *supervision) scheduleScan() {
-	if s.exited && s.scanAt == nil && s.continueAt == nil && s.killDelay == 0 {
+	if s.exited && s.scanAt == nil && s.continueAt == nil && s.killDelays == nil {
 		s.scanAt = time.After(min(scanDelay, s.grace/2))
 	}
 }
@@ -243,8 +247,10 @@ func (s *supervision) kill() {
 		_ = unix.Kill(-s.record.Group, unix.SIGKILL)
 	}
 	killAll(s.descendants(), func(p process) bool { return p.group != s.record.Session })
-	s.killDelay = max(firstRetryDelay, nextRetryDelay(s.killDelay))
-	s.killAt = time.After(s.killDelay)
+	if s.killDelays == nil {
+		s.killDelays = retryDelays(firstRetryDelay)
+	}
+	s.killAt = time.After(s.killDelays.NextBackOff())
 }
 
 func (s *supervision) descendants() []process {

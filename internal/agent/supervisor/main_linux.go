@@ -130,7 +130,8 @@ func (p *post) isolate() error {
 		return err
 	}
 	resetIgnoredSignals()
-	p.shutdowns, p.children = make(chan os.Signal, 1), make(chan os.Signal, 1)
+	p.shutdowns = make(chan os.Signal, 1)
+	p.children = make(chan os.Signal, 1)
 	signal.Notify(p.shutdowns, unix.SIGTERM, unix.SIGINT)
 	signal.Notify(p.children, unix.SIGCHLD)
 	// Ignoring a signal would pass to the task; catching it does not.
@@ -154,16 +155,18 @@ func closeStrayDescriptors() error {
 }
 
 // resetIgnoredSignals undoes nohup and the like, which last through exec.
-// Package signal can only go back to the disposition that the process was born with.
+// The signal package can only go back to the disposition that the process was born with.
 func resetIgnoredSignals() {
 	const lastSignal, maskBytes, ignore = 64, 8, 1
 	// The kernel's struct sigaction starts with the handler, and zero is the default.
 	type action [4]uint64
 	for number := uintptr(1); number <= lastSignal; number++ {
 		var current, standard action
-		_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, number, 0, uintptr(unsafe.Pointer(&current)), maskBytes, 0, 0)
+		_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, number, 0, uintptr(unsafe.Pointer(&current)), maskBytes,
+			0, 0)
 		if errno == 0 && *(*uintptr)(unsafe.Pointer(&current)) == ignore {
-			_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, number, uintptr(unsafe.Pointer(&standard)), 0, maskBytes, 0, 0)
+			_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, number, uintptr(unsafe.Pointer(&standard)), 0, maskBytes,
+				0, 0)
 		}
 	}
 }

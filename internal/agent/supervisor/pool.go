@@ -11,7 +11,8 @@ import (
 	"time"
 )
 
-// linger is how long a supervisor waits for another task. The last that is idle stays, so that an idle host starts a task at once.
+// linger is how long a supervisor waits for another task.
+// The last that is idle stays, so that an idle host starts a task at once.
 const linger = 2 * time.Second
 
 // Pool gives each supervisor one task after another, since a new process with a new folder

@@ -68,9 +68,9 @@ func describeProcess(proc procfs.Proc) (process, error) {
 	}, nil
 }
 
-// outOfSight says whether an error from /proc means that the process has gone
+// isGoneOrHidden says whether an error from /proc means that the process has gone
 // or is hidden from this user.
-func outOfSight(err error) bool {
+func isGoneOrHidden(err error) bool {
 	return errors.Is(err, os.ErrNotExist) || errors.Is(err, unix.ESRCH) || errors.Is(err, os.ErrPermission)
 }
 
@@ -81,7 +81,7 @@ func listProcesses() ([]process, error) {
 	for _, proc := range procs {
 		if found, err := describeProcess(proc); err == nil {
 			all = append(all, found)
-		} else if !outOfSight(err) {
+		} else if !isGoneOrHidden(err) {
 			failure = err
 		}
 	}

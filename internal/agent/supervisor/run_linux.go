@@ -24,7 +24,9 @@ func (s *supervision) run(launch Launch) error {
 	}
 	pid, err := startTask(launch, s.record.Mark, pipes.stdout, pipes.stderr)
 	if refusal, ok := errors.AsType[*launchError](err); ok {
-		s.record.EndedAt, s.record.Error, s.record.ExitCode = time.Now().UTC(), shorten(refusal.message), refusal.exitCode
+		s.record.EndedAt, s.record.Error, s.record.ExitCode = time.Now().
+			UTC(),
+			shorten(refusal.message), refusal.exitCode
 		if refusal.exitCode != nil {
 			s.output.write(Stderr, []byte("berth: "+s.record.Error+"\n"))
 		}
@@ -55,7 +57,7 @@ func (s *supervision) finish() error {
 	s.record.Final = true
 	// A copy-on-write file system that is full can refuse even a reserved slot.
 	// Then the result waits here for room.
-	for delay := firstRetryDelay; ; delay = nextRetryDelay(delay) {
+	for delays := retryDelays(firstRetryDelay); ; {
 		err := s.record.append(s.status)
 		if err == nil {
 			break
@@ -63,6 +65,7 @@ func (s *supervision) finish() error {
 		if !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EDQUOT) {
 			return err
 		}
+		delay := delays.NextBackOff()
 		if delay == firstRetryDelay {
 			logTrouble(err)
 		}

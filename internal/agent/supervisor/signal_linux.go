@@ -61,7 +61,7 @@ const sendTimeout = 10 * time.Second
 
 // Kill sends SIGKILL to all the task's processes, again and again until ctx ends.
 func (t *Task) Kill(ctx context.Context) {
-	for delay := scanDelay; ; delay = nextRetryDelay(delay) {
+	for delays := retryDelays(scanDelay); ; {
 		known := t.withSupervisor()
 		main, err := readProcess(known.Group)
 		// The group alone is mostly enough, and takes no scan.
@@ -72,15 +72,15 @@ func (t *Task) Kill(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(delay):
+		case <-time.After(delays.NextBackOff()):
 		}
 		all, _ := descendants(known.supervisor()).scan() // the next round gets what this one misses
 		killAll(all, func(p process) bool { return p.group != known.Session })
 	}
 }
 
-// Rouse continues the task's supervisor, and reports whether that had been stopped.
-func (t *Task) Rouse() bool {
+// ContinueSupervisor continues the task's supervisor, and reports whether that had been stopped.
+func (t *Task) ContinueSupervisor() bool {
 	known := t.withSupervisor()
 	found, err := readProcess(known.Session)
 	return err == nil && found.stopped && known.supervisor().signal(unix.SIGCONT)

@@ -9,11 +9,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/internal/support/disk"
+	"github.com/berth/berth/internal/support/json"
 )
 
 // The descriptors that a supervisor is born with. It opens nothing by name, so

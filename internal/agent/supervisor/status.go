@@ -48,7 +48,8 @@ type line struct{ mark, checksum, body []byte }
 func writeLine(file io.WriterAt, offset int64, mark string, value any) error {
 	body, err := json.Marshal(value)
 	if err == nil {
-		_, err = file.WriteAt(fmt.Appendf(nil, "%s %d %s %s %s\n", statusMagic, formatVersion, mark, checksumText(body), body), offset)
+		_, err = file.WriteAt(
+			fmt.Appendf(nil, "%s %d %s %s %s\n", statusMagic, formatVersion, mark, checksumText(body), body), offset)
 	}
 	return err
 }
@@ -61,7 +62,8 @@ func splitLine(text []byte) (line, error) {
 		return line{}, nil
 	}
 	if version, _ := strconv.Atoi(string(fields[1])); version > formatVersion {
-		return line{}, fmt.Errorf("%w (format %d, and this one reads up to %d): upgrade the agent", errNewerFormat, version, formatVersion)
+		return line{}, fmt.Errorf("%w (format %d, and this one reads up to %d): upgrade the agent", errNewerFormat,
+			version, formatVersion)
 	} else if version < 1 || len(fields) < 5 {
 		return line{}, nil
 	}
@@ -99,7 +101,8 @@ func (r record) latest(file io.ReaderAt) (record, error) {
 		if err != nil {
 			return r, err
 		}
-		if found := (record{nextSlot: slot + 1}); string(stored.mark) == r.Mark && stored.decode(&found) && found.Mark == r.Mark {
+		found := (record{nextSlot: slot + 1})
+		if string(stored.mark) == r.Mark && stored.decode(&found) && found.Mark == r.Mark {
 			return found, nil
 		}
 	}

@@ -13,6 +13,8 @@
 //	control         a FIFO: the agent writes a line to stop the task, or to change its time limit or its lease
 //	signalled       the agent's own count of the signals that it has delivered, if any
 //	supervisor.log  the supervisor's own stderr, empty unless it had trouble
+//
+// Read supervisor.go first, and then lifecycle_linux.go.
 package supervisor
 
 import (

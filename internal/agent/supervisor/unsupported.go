@@ -45,7 +45,7 @@ func (*Task) Signal(context.Context, []string, *docker.Processes) error { return
 // Kill has no task to kill.
 func (*Task) Kill(context.Context) {}
 
-// Rouse has no supervisor to continue.
-func (*Task) Rouse() bool { return false }
+// ContinueSupervisor has no supervisor to continue.
+func (*Task) ContinueSupervisor() bool { return false }
 
 func syncData(file *os.File) error { return file.Sync() }

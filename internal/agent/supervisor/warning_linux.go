@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/cenkalti/backoff/v7"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/berth/berth/internal/agent/docker"
@@ -14,10 +16,10 @@ import (
 type warner struct {
 	warning *Warning // nil if there is none
 	// warnAt is when to look for processes that handle it, and handlers brings them. At most one is set.
-	warnAt    <-chan time.Time
-	handlers  <-chan []signals.Process
-	warnDelay time.Duration    // between two looks
-	termAt    <-chan time.Time // set while SIGTERM waits for the task to act on its warning
+	warnAt     <-chan time.Time
+	handlers   <-chan []signals.Process
+	warnDelays backoff.BackOff  // between two looks
+	termAt     <-chan time.Time // set while SIGTERM waits for the task to act on its warning
 }
 
 // scheduleWarning sets the warning for a time limit, unless the task has had it.
@@ -61,7 +63,8 @@ func (s *supervision) warnAndStop() {
 func (s *supervision) findHandlers() {
 	found := make(chan []signals.Process, 1)
 	s.warnAt, s.handlers = nil, found
-	table, signal := s.record.table(s.warning.Container), s.warning.Signal
+	table := s.record.table(s.warning.Container)
+	signal := s.warning.Signal
 	go func() {
 		all, _ := table.List(context.Background()) // as if there were no handler yet
 		found <- signals.Handlers(all, signal)
@@ -75,7 +78,8 @@ func (s *supervision) warn(handlers []signals.Process) {
 	case s.terminated:
 	case len(handlers) > 0:
 		s.record.Warned = !s.record.Stopped
-		table, signal := s.record.table(s.warning.Container), s.warning.Signal
+		table := s.record.table(s.warning.Container)
+		signal := s.warning.Signal
 		go func() {
 			if err := table.Send(context.Background(), signal, handlers); err != nil {
 				logTrouble(err)
@@ -84,7 +88,9 @@ func (s *supervision) warn(handlers []signals.Process) {
 	case s.record.Stopped:
 		s.terminate(s.grace)
 	default:
-		s.warnDelay = max(scanDelay, nextRetryDelay(s.warnDelay))
-		s.warnAt = time.After(s.warnDelay)
+		if s.warnDelays == nil {
+			s.warnDelays = retryDelays(scanDelay)
+		}
+		s.warnAt = time.After(s.warnDelays.NextBackOff())
 	}
 }

@@ -10,6 +10,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cenkalti/backoff/v7"
+
+	"github.com/berth/berth/internal/support/retry"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -90,7 +94,8 @@ func hasWriter(fifo *os.File) bool {
 func (t *Task) watch(child *Supervisor) {
 	known, _ := t.snapshot()
 	reason := "the task's supervisor died"
-	switch err := t.followWakeups(&known); {
+	err := t.followWakeups(&known)
+	switch {
 	case err == nil:
 	case !errors.Is(err, io.EOF):
 		return
@@ -144,7 +149,7 @@ func (t *Task) reload(known *record) bool {
 func (t *Task) conclude(known record, reason string, witnessed bool) {
 	release(t.wake, t.control)
 	if !known.Final {
-		remains := newRemains(known, witnessed)
+		remains := newSurvivors(known, witnessed)
 		if known.Mark != "" && !t.retry(remains.kill) {
 			return
 		}
@@ -164,11 +169,11 @@ func (t *Task) conclude(known record, reason string, witnessed bool) {
 
 // retry repeats step until it succeeds, and returns false if Close comes first.
 func (t *Task) retry(step func() bool) bool {
-	for delay := firstRetryDelay; !step(); delay = nextRetryDelay(delay) {
+	for delays := retryDelays(firstRetryDelay); !step(); {
 		select {
 		case <-t.closed:
 			return false
-		case <-time.After(delay):
+		case <-time.After(delays.NextBackOff()):
 		}
 	}
 	return true
@@ -176,14 +181,15 @@ func (t *Task) retry(step func() bool) bool {
 
 const firstRetryDelay = 10 * time.Millisecond
 
-func nextRetryDelay(delay time.Duration) time.Duration { return min(2*delay, time.Second) }
+func retryDelays(first time.Duration) backoff.BackOff { return retry.Doubling(first, time.Second) }
 
 // reapChild waits for a child to exit. It holds a thread meanwhile only where
 // there are no pidfds for the netpoller to watch (before Linux 5.3).
 func reapChild(pid int) (status syscall.WaitStatus) {
 	wait := func(options int) (done bool) {
 		for {
-			if got, err := syscall.Wait4(pid, &status, options, nil); !errors.Is(err, unix.EINTR) {
+			got, err := syscall.Wait4(pid, &status, options, nil)
+			if !errors.Is(err, unix.EINTR) {
 				return got != 0
 			}
 		}

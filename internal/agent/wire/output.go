@@ -4,9 +4,8 @@ import (
 	"bytes"
 	"errors"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/berth/berth/internal/output"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 

@@ -1,6 +1,8 @@
 // Package wire is what an agent and the services say to each other, over core NATS and mostly as JSON.
 // Each message states how things are or should be, so one that is lost or repeated does no
 // harm. Fields are only ever added, since servers must accept older agents.
+//
+// Read wire.go first.
 package wire
 
 import (

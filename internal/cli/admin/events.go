@@ -33,7 +33,8 @@ oldest. Each CloudEvent has its place in the log as logsequence, from which --af
 	flags.BoolVarP(&query.Wait, "follow", "f", false, "wait for new facts")
 	flags.StringVar(&query.Job, "job", "", "only this `job`'s facts, from its first")
 	flags.StringVar(&query.Team, "team", "", "only this `team`'s facts; capacity is under fleet")
-	flags.StringVar(&query.Node, "node", "", "only the facts about this `node`, and about what is placed or reserved there")
+	flags.StringVar(&query.Node, "node", "",
+		"only the facts about this `node`, and about what is placed or reserved there")
 	flags.StringSliceVar(&query.Types, "type", nil, "only these `types`, like job.placed or node")
 	resolvePeriod := a.PeriodFlags(flags, &query.Since, &query.Until)
 	readable := flags.Bool("text", false, "print readable lines, also into a pipe or a file")

@@ -20,8 +20,15 @@ func factLine(fact events.Event) string {
 		about += " " + name
 	}
 	details = slices.DeleteFunc(details, func(text string) bool { return text == "" })
-	line := fmt.Sprintf("%s  %-22s  %-10s  %-28s  %s",
-		fact.Time.Local().Format(time.DateTime), view.ShortType(fact.Type()), fact.Team, about, console.Localized(strings.Join(details, "; ")))
+	line := fmt.Sprintf(
+		"%s  %-22s  %-10s  %-28s  %s",
+		fact.Time.Local().
+			Format(time.DateTime),
+		view.ShortType(fact.Type()),
+		fact.Team,
+		about,
+		console.Localized(strings.Join(details, "; ")),
+	)
 	return strings.TrimRight(line, " ")
 }
 
@@ -35,7 +42,11 @@ func describeFact(fact events.Event) (name string, details []string) {
 	case *events.ArrayChanged:
 		each := events.Event{Data: d.Of(d.ID)}
 		name, details := describeFact(each)
-		return about(name, append([]string{view.ShortType(each.Type()) + " for members " + console.Shorten(d.Indices.String())}, details...)...)
+		return about(
+			name,
+			append(
+				[]string{view.ShortType(each.Type()) + " for members " + console.Shorten(d.Indices.String())},
+				details...)...)
 	case *events.JobPaused:
 		return about(d.Name, by(d.By))
 	case *events.JobResumed:

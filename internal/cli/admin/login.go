@@ -28,7 +28,13 @@ func withChange(config client.Config, change events.AccountChange, ownsNATSLogin
 
 // followOwnChange repeats a change under the login that it has made. That waits until it is in
 // force, and finds out whether it was made if it cut the connection before the answer came.
-func (a *app) followOwnChange(ctx context.Context, config client.Config, change events.AccountChange, first events.AccountChanged, failure error) (events.AccountChanged, error) {
+func (a *app) followOwnChange(
+	ctx context.Context,
+	config client.Config,
+	change events.AccountChange,
+	first events.AccountChanged,
+	failure error,
+) (events.AccountChanged, error) {
 	const patience, oneTry = 8 * time.Second, 1500 * time.Millisecond
 	config = withChange(config, change, failure != nil || first.NATSUser != "")
 	ctx, cancel := context.WithTimeout(ctx, patience)
@@ -52,8 +58,10 @@ func (a *app) followOwnChange(ctx context.Context, config client.Config, change 
 // keepOwnLogin keeps commands with this home working after a change to their own user.
 func (a *app) keepOwnLogin(used client.Config, change events.AccountChange, result events.AccountChanged) {
 	home := client.Home(a.Getenv)
-	if recorded, err := client.ReadConfig(home); err == nil && recorded.Token == used.Token {
-		if err := auth.EditLogin(home, func(config *client.Config) { *config = withChange(*config, change, result.NATSUser != "") }); err != nil {
+	recorded, err := client.ReadConfig(home)
+	if err == nil && recorded.Token == used.Token {
+		if err := auth.EditLogin(home,
+			func(config *client.Config) { *config = withChange(*config, change, result.NATSUser != "") }); err != nil {
 			a.Notef("warning: this home still has the old login: %v", err)
 		}
 	}
@@ -62,7 +70,10 @@ func (a *app) keepOwnLogin(used client.Config, change events.AccountChange, resu
 
 func (a *app) noteStaleVariables() {
 	if a.Getenv("NATS_PASSWORD") != "" || a.Getenv("BERTH_TEAM") != "" {
-		a.Notef(`this shell's variables win over BERTH_HOME, and may be out of date now; renew them with: eval "$(berth env)"`)
+		a.Notef(
+			`this shell's variables win over BERTH_HOME, and may be out of date now; ` +
+				`renew them with: eval "$(berth env)"`,
+		)
 	}
 }
 

@@ -20,7 +20,11 @@ import (
 
 func (a *app) team() *cobra.Command {
 	list := &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List the teams, their settings and their use", Example: "  berth team list", Args: cobra.NoArgs,
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List the teams, their settings and their use",
+		Example: "  berth team list",
+		Args:    cobra.NoArgs,
 		RunE: a.Connected(func(ctx context.Context, berth *client.Client, _ []string) error {
 			teams, err := berth.Teams(ctx)
 			if err != nil {
@@ -30,19 +34,26 @@ func (a *app) team() *cobra.Command {
 		}),
 	}
 	show := &cobra.Command{
-		Use: "show TEAM", Short: "Show one team", Example: "  berth team show vision", Args: console.OneArgument("team"),
+		Use:     "show TEAM",
+		Short:   "Show one team",
+		Example: "  berth team show vision",
+		Args:    console.OneArgument("team"),
 		RunE: a.Connected(func(ctx context.Context, berth *client.Client, args []string) error {
 			return a.showTeam(ctx, berth, args[0])
 		}),
 	}
 	remove := &cobra.Command{
-		Use: "remove TEAM", Aliases: []string{"rm", "delete"}, Short: "Put a team back to the defaults; its users and jobs stay",
-		Example: "  berth team remove vision", Args: console.OneArgument("team"),
+		Use:     "remove TEAM",
+		Aliases: []string{"rm", "delete"},
+		Short:   "Put a team back to the defaults; its users and jobs stay",
+		Example: "  berth team remove vision",
+		Args:    console.OneArgument("team"),
 		RunE: a.Connected(func(ctx context.Context, berth *client.Client, args []string) error {
 			if err := berth.RemoveTeam(ctx, args[0]); err != nil {
 				return err
 			}
-			return a.Result(events.TeamRemove{Name: args[0]}, func() { a.Printf("%s is back to the defaults", args[0]) })
+			return a.Result(events.TeamRemove{Name: args[0]},
+				func() { a.Printf("%s is back to the defaults", args[0]) })
 		}),
 	}
 	return console.Group("team", "Share the fleet between teams", a.teamSet(), list, show, remove)
@@ -58,14 +69,20 @@ func (a *app) teamSet() *cobra.Command {
 	flags := command.Flags()
 	flags.Int("weight", 1, "its share of a busy fleet: a `number` relative to other teams'")
 	quota := flags.StringSlice("quota", nil, "GPUs guaranteed to it: `MODEL=COUNT`, any=COUNT, or MODEL=none")
-	ceiling := flags.StringSlice("ceiling", nil, "the most GPUs that it may use at once: `MODEL=COUNT`, any=COUNT, or MODEL=none")
+	ceiling := flags.StringSlice("ceiling", nil,
+		"the most GPUs that it may use at once: `MODEL=COUNT`, any=COUNT, or MODEL=none")
 	flags.Int("max-priority", events.DefaultPriority, "the highest priority that its jobs may have: a `number` to 100")
 	flags.String("default-time", "", "the time `limit` of a job that gives none, or none")
 	flags.String("max-time", "", "the longest time `limit` that a job may have, or none")
 	flags.String("max-grace", "", "the longest grace `period` that a job may have (default 15m)")
-	reserved := flags.String("max-reserved-gpu-hours", "", "the most GPU-`hours` that its reservations may have to come, or none (default: three days of the fleet)")
+	reserved := flags.String("max-reserved-gpu-hours", "",
+		"the most GPU-`hours` that its reservations may have to come, or none (default: three days of the fleet)")
 	command.RunE = a.Connected(func(ctx context.Context, berth *client.Client, args []string) error {
-		set := events.TeamSet{Name: args[0], Weight: console.GivenInt(flags, "weight"), MaxPriority: console.GivenInt(flags, "max-priority")}
+		set := events.TeamSet{
+			Name:        args[0],
+			Weight:      console.GivenInt(flags, "weight"),
+			MaxPriority: console.GivenInt(flags, "max-priority"),
+		}
 		var faults [6]error
 		set.Quota, faults[0] = parseLimits("--quota", *quota)
 		set.Ceiling, faults[1] = parseLimits("--ceiling", *ceiling)
@@ -78,7 +95,8 @@ func (a *app) teamSet() *cobra.Command {
 		if hours, isCount := countOrNone(*reserved); isCount {
 			set.MaxReserved = &hours
 		} else if flags.Changed("max-reserved-gpu-hours") {
-			faults[4] = console.Usagef("--max-reserved-gpu-hours %q cannot be read; write a whole number like 5000, or none", *reserved)
+			faults[4] = console.Usagef(
+				"--max-reserved-gpu-hours %q cannot be read; write a whole number like 5000, or none", *reserved)
 		}
 		if err := errors.Join(faults[:]...); err != nil {
 			return err
@@ -123,7 +141,8 @@ func (a *app) warnOfLimitsBeyondFleet(ctx context.Context, berth *client.Client,
 		if installed[model] == 0 && model != events.AnyModel {
 			a.Notef("warning: no node has a GPU of the model %s; berth gpus lists the models", model)
 		} else if given.Quota[model] > 0 && promised > installed[model] {
-			a.Notef("warning: the teams' quotas come to %s=%d, and the fleet has %d, so they cannot all be kept", model, promised, installed[model])
+			a.Notef("warning: the teams' quotas come to %s=%d, and the fleet has %d, so they cannot all be kept", model,
+				promised, installed[model])
 		}
 	}
 }
@@ -167,13 +186,40 @@ func (a *app) showTeam(ctx context.Context, berth *client.Client, name string) e
 }
 
 func (a *app) printTeams(teams ...events.TeamStatus) {
-	rows := [][]string{{"TEAM", "WEIGHT", "QUOTA", "CEILING", "MAX PRIORITY", "DEFAULT TIME", "MAX TIME", "MAX GRACE", "GPUS NOW", "LATELY", "RUNNING", "QUEUED", "RESERVED GPU-HOURS"}}
+	rows := [][]string{
+		{
+			"TEAM",
+			"WEIGHT",
+			"QUOTA",
+			"CEILING",
+			"MAX PRIORITY",
+			"DEFAULT TIME",
+			"MAX TIME",
+			"MAX GRACE",
+			"GPUS NOW",
+			"LATELY",
+			"RUNNING",
+			"QUEUED",
+			"RESERVED GPU-HOURS",
+		},
+	}
 	for _, team := range teams {
 		delete(team.InUse, events.AnyModel)
 		rows = append(rows, []string{
-			team.Name, strconv.Itoa(team.Weight), byModel(team.Quota), byModel(team.Ceiling), console.NumberOrDash(team.MaxPriority),
-			console.LimitOrNone(team.DefaultTime), console.LimitOrNone(team.MaxTime), team.MaxGrace.String(), byModel(team.InUse), fmt.Sprintf("%.1f", team.RecentUse),
-			strconv.Itoa(team.Running), strconv.Itoa(team.Queued), strings.TrimSuffix(fmt.Sprintf("%.0f of %s", team.Reserved, console.NumberOrDash(team.MaxReserved)), " of -"),
+			team.Name,
+			strconv.Itoa(team.Weight),
+			byModel(team.Quota),
+			byModel(team.Ceiling),
+			console.NumberOrDash(team.MaxPriority),
+			console.LimitOrNone(team.DefaultTime),
+			console.LimitOrNone(team.MaxTime),
+			team.MaxGrace.String(),
+			byModel(team.InUse),
+			fmt.Sprintf("%.1f", team.RecentUse),
+			strconv.Itoa(team.Running),
+			strconv.Itoa(team.Queued),
+			strings.TrimSuffix(fmt.Sprintf("%.0f of %s", team.Reserved, console.NumberOrDash(team.MaxReserved)),
+				" of -"),
 		})
 	}
 	a.Table("", rows)

@@ -33,7 +33,8 @@ utilisation stays below 5%.`,
 	var query events.UsageQuery
 	flags := command.Flags()
 	resolvePeriod := a.PeriodFlags(flags, &query.Since, &query.Until)
-	flags.StringSliceVar(&query.By, "by", slices.Clone(view.UsageSplits[:3]), "split by any of these `names`: "+strings.Join(view.UsageSplits, ", "))
+	flags.StringSliceVar(&query.By, "by", slices.Clone(view.UsageSplits[:3]),
+		"split by any of these `names`: "+strings.Join(view.UsageSplits, ", "))
 	flags.StringVar(&query.Step, "step", "", "split by time too, in this `unit`: hour, day or week")
 	flags.StringVar(&query.Team, "team", "", "only this `team`'s")
 	flags.StringVar(&query.User, "user", "", "only this `user`'s")
@@ -102,7 +103,9 @@ var (
 		moment: func(at time.Time) string { return at.Local().Format(time.RFC3339) },
 	}
 	readably = notation{
-		heading: func(name string) string { return strings.ToUpper(strings.ReplaceAll(name, "_", "-")) }, text: console.OrDash, moment: console.LocalTime,
+		heading: func(name string) string { return strings.ToUpper(strings.ReplaceAll(name, "_", "-")) },
+		text:    console.OrDash,
+		moment:  console.LocalTime,
 		amount: func(amount float64) string {
 			if amount > 0 && amount < 0.005 {
 				return "<0.01"
@@ -121,7 +124,13 @@ func usageRows(usage events.Usage, query events.UsageQuery, n notation) [][]stri
 	}
 	rows := [][]string{n.headings(slices.Concat(columns, []string{"gpu_hours", "cost"})...)}
 	for _, used := range usage.Rows {
-		cells := map[string]string{"start": n.moment(used.Start), "team": used.Team, "user": used.User, "model": used.Model, "backend": used.Backend}
+		cells := map[string]string{
+			"start":   n.moment(used.Start),
+			"team":    used.Team,
+			"user":    used.User,
+			"model":   used.Model,
+			"backend": used.Backend,
+		}
 		var row []string
 		for _, column := range columns {
 			row = append(row, n.text(cells[column]))
@@ -134,7 +143,17 @@ func usageRows(usage events.Usage, query events.UsageQuery, n notation) [][]stri
 func idleRows(idle []events.IdleGPU, n notation) [][]string {
 	rows := [][]string{n.headings("node", "gpu", "model", "idle_since", "memory_mib", "job", "name", "team", "user")}
 	for _, gpu := range idle {
-		rows = append(rows, []string{gpu.Node, gpu.GPU, gpu.Model, n.moment(gpu.Since), fmt.Sprint(gpu.MemoryUsedMiB), gpu.Job, n.text(gpu.Name), gpu.Team, gpu.User})
+		rows = append(rows, []string{
+			gpu.Node,
+			gpu.GPU,
+			gpu.Model,
+			n.moment(gpu.Since),
+			fmt.Sprint(gpu.MemoryUsedMiB),
+			gpu.Job,
+			n.text(gpu.Name),
+			gpu.Team,
+			gpu.User,
+		})
 	}
 	return rows
 }
@@ -142,7 +161,8 @@ func idleRows(idle []events.IdleGPU, n notation) [][]string {
 func (a *app) printUsage(usage events.Usage, query events.UsageQuery) {
 	period := "from " + console.LocalTime(usage.Since) + " to " + console.LocalTime(usage.Until)
 	if usage.Since.Equal(usage.Until) {
-		a.Printf("That period lies within one entry of the ledger, which counts in the period that holds its end; give a longer one.")
+		a.Printf("That period lies within one entry of the ledger, which counts in the period that holds its end; " +
+			"give a longer one.")
 		return
 	} else if len(usage.Rows) == 0 {
 		a.Printf("No job held a GPU %s.", period)
@@ -150,9 +170,11 @@ func (a *app) printUsage(usage events.Usage, query events.UsageQuery) {
 	}
 	a.Table("", usageRows(usage, query, readably))
 	if usage.Cost > 0 {
-		a.Printf("%s GPU-hours at a cost of %s, %s.", readably.amount(usage.GPUHours), readably.amount(usage.Cost), period)
+		a.Printf("%s GPU-hours at a cost of %s, %s.", readably.amount(usage.GPUHours), readably.amount(usage.Cost),
+			period)
 	} else {
-		a.Printf("%s GPU-hours %s. To put a cost on your own GPUs, set gpu_rates in the settings.", readably.amount(usage.GPUHours), period)
+		a.Printf("%s GPU-hours %s. To put a cost on your own GPUs, set gpu_rates in the settings.",
+			readably.amount(usage.GPUHours), period)
 	}
 }
 
@@ -166,6 +188,7 @@ func (a *app) printIdle(usage events.Usage, idleFor events.Duration, alone bool)
 		a.Printf("No GPU is known to have been held but idle for %s.", idleFor)
 	}
 	if usage.Unread > 0 && (alone || len(usage.Idle) > 0) {
-		a.Notef("held GPUs whose utilisation is not known: %d; only an agent reads it, on real cards that are not in MIG mode", usage.Unread)
+		a.Notef("held GPUs whose utilisation is not known: %d; only an agent reads it, "+
+			"on real cards that are not in MIG mode", usage.Unread)
 	}
 }

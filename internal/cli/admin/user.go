@@ -18,11 +18,17 @@ func (a *app) user() *cobra.Command {
 		"  berth user add user-b --team vision\n  berth user add --agent gpu-7")
 	set := a.accountCommand(events.AccountSet, "Move a user to another team, or change whether they are an admin",
 		"  berth user set user-b --team speech --admin=false")
-	rotate := a.accountCommand(events.AccountRotate, "Revoke a user's or an agent's credentials, and print new ones", "  berth user rotate user-b")
-	remove := a.accountCommand(events.AccountRemove, "Revoke a user or an agent at once; jobs run on", "  berth user remove --agent gpu-7")
+	rotate := a.accountCommand(events.AccountRotate, "Revoke a user's or an agent's credentials, and print new ones",
+		"  berth user rotate user-b")
+	remove := a.accountCommand(events.AccountRemove, "Revoke a user or an agent at once; jobs run on",
+		"  berth user remove --agent gpu-7")
 	remove.Aliases = []string{"rm", "delete", "revoke"}
 	list := &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: "List the users and the agents", Example: "  berth user list", Args: cobra.NoArgs,
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List the users and the agents",
+		Example: "  berth user list",
+		Args:    cobra.NoArgs,
 		RunE: a.Connected(func(ctx context.Context, berth *client.Client, _ []string) error {
 			accounts, err := berth.Accounts(ctx)
 			if err != nil {
@@ -31,23 +37,28 @@ func (a *app) user() *cobra.Command {
 			return a.Result(accounts, func() { a.PrintAccounts(accounts...) })
 		}),
 	}
-	return console.Group("user", "Give users and agents credentials of their own, and revoke them", add, list, set, rotate, remove, a.userRecover())
+	return console.Group("user", "Give users and agents credentials of their own, and revoke them", add, list, set,
+		rotate, remove, a.userRecover())
 }
 
 func (a *app) accountCommand(action, short, example string) *cobra.Command {
 	command := &cobra.Command{Use: action + " NAME", Short: short, Example: example, Args: console.OneArgument("name")}
-	change, flags, admin := events.AccountChange{Action: action}, command.Flags(), false
+	change := events.AccountChange{Action: action}
+	flags := command.Flags()
+	admin := false
 	if action != events.AccountSet {
 		flags.BoolVar(&change.Agent, "agent", false, "NAME is that of an agent and its node")
 	}
 	var address string
 	if action == events.AccountAdd || action == events.AccountRotate {
-		flags.StringVar(&address, "nats", "", "the `URL` of NATS to put in the token, if its owner reaches the stack by another address")
+		flags.StringVar(&address, "nats", "",
+			"the `URL` of NATS to put in the token, if its owner reaches the stack by another address")
 		flags.StringVar(&change.Owner, "owner", "",
 			"the `user` whose plain processes the agent runs if it is not root (default: its present owner, else you)")
 	}
 	if action == events.AccountAdd || action == events.AccountSet {
-		flags.StringVar(&change.Team, "team", "", "the user's `team`; without it, a new user is in the team "+client.DefaultTeam)
+		flags.StringVar(&change.Team, "team", "",
+			"the user's `team`; without it, a new user is in the team "+client.DefaultTeam)
 		flags.BoolVar(&admin, "admin", false, "the user sees and may change everything")
 	}
 	command.RunE = func(command *cobra.Command, args []string) error {
@@ -86,7 +97,12 @@ type changedAccount struct {
 	Variables map[string]string `json:"variables,omitempty"`
 }
 
-func (a *app) changeAccount(ctx context.Context, berth *client.Client, change events.AccountChange, address string) error {
+func (a *app) changeAccount(
+	ctx context.Context,
+	berth *client.Client,
+	change events.AccountChange,
+	address string,
+) error {
 	config, err := client.LoadConfig(a.Getenv)
 	if err != nil {
 		return err
@@ -127,7 +143,8 @@ func (a *app) changeAccount(ctx context.Context, berth *client.Client, change ev
 func (r *changedAccount) present(ticket auth.Ticket, change events.AccountChange) {
 	login := &ticket.Config
 	if r.NATSUser != "" {
-		login.NATSUser, login.NATSPassword = r.NATSUser, change.Password
+		login.NATSUser = r.NATSUser
+		login.NATSPassword = change.Password
 	}
 	if change.Agent {
 		ticket.Agent, login.HTTPURL, ticket.HTTPCA = r.Node, "", ""
@@ -139,7 +156,9 @@ func (r *changedAccount) present(ticket auth.Ticket, change events.AccountChange
 		r.Command += " --join " + r.Token
 		return
 	}
-	login.Team, login.User, login.Token = r.Team, r.Name, change.Token
+	login.Team = r.Team
+	login.User = r.Name
+	login.Token = change.Token
 	r.Variables, _ = variablesOf(*login)
 	if r.NATSUser != "" {
 		r.Token = ticket.String()
@@ -156,7 +175,8 @@ func (a *app) printChange(result changedAccount, change events.AccountChange, is
 	case change.Action == events.AccountSet:
 		a.PrintAccounts(result.Account)
 		if change.Team != "" && !own {
-			a.Notef("%s's commands follow by themselves; programs that publish to NATS directly need BERTH_TEAM=%s", result.Name, result.Team)
+			a.Notef("%s's commands follow by themselves; programs that publish to NATS directly need BERTH_TEAM=%s",
+				result.Name, result.Team)
 		}
 	case result.Command == "":
 		a.Notef("besides a login for the NATS server, %s needs:", result.Name)
@@ -169,7 +189,8 @@ func (a *app) printChange(result changedAccount, change events.AccountChange, is
 		}
 		a.Printf("%s", result.Command)
 		if isLocal {
-			a.Notef("its address is on loopback, so it works on this machine only; see --listen of berth up, or give --nats")
+			a.Notef("its address is on loopback, so it works on this machine only; " +
+				"see --listen of berth up, or give --nats")
 		}
 	}
 }

@@ -44,14 +44,17 @@ func (a *App) Getenv(name string) string {
 }
 
 // Connected makes a command's body out of a function that needs a stack.
-func (a *App) Connected(body func(ctx context.Context, berth *client.Client, args []string) error) func(*cobra.Command, []string) error {
+func (a *App) Connected(
+	body func(ctx context.Context, berth *client.Client, args []string) error,
+) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, args []string) error {
 		berth, err := a.connect()
 		if err != nil {
 			return err
 		}
 		defer berth.Close()
-		a.WarnOfUnknownNames(command.Context(), berth, givenText(command.Flags(), "team"), givenText(command.Flags(), "user"))
+		a.WarnOfUnknownNames(command.Context(), berth, givenText(command.Flags(), "team"),
+			givenText(command.Flags(), "user"))
 		return body(command.Context(), berth, args)
 	}
 }
@@ -77,8 +80,10 @@ func (a *App) connect() (*client.Client, error) {
 func (a *App) keepTeam(old client.Config, team string) {
 	a.Notef("%s is in the team %s, not %s", old.User, team, old.Team)
 	home := client.Home(a.Getenv)
-	if kept, err := client.ReadConfig(home); err == nil && kept.Token == old.Token && kept.User == old.User && kept.Team != team {
-		_ = auth.EditLogin(home, func(config *client.Config) { config.Team = team }) // otherwise the next command asks again
+	kept, err := client.ReadConfig(home)
+	if err == nil && kept.Token == old.Token && kept.User == old.User && kept.Team != team {
+		_ = auth.EditLogin(home,
+			func(config *client.Config) { config.Team = team }) // otherwise the next command asks again
 	}
 }
 

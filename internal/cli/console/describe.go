@@ -18,7 +18,8 @@ func LimitOrNone(limit events.Duration) string {
 func (a *App) PrintBackends(backends []events.BackendPlan) {
 	rows := [][]string{{"BACKEND", "START", "PRICE", "NOTES"}}
 	for _, backend := range backends {
-		start, price := string(backend.Verdict), PriceText(backend.Paid, backend.Price)
+		start := string(backend.Verdict)
+		price := PriceText(backend.Paid, backend.Price)
 		if backend.Verdict == events.Later && backend.Start != nil {
 			start = LocalTime(*backend.Start)
 		} else if backend.Verdict == events.Never {

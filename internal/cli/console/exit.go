@@ -58,9 +58,11 @@ func ExitCodeOf(err error, mirrorsJob bool) int {
 
 func (a *App) Report(err error) {
 	text := "berth: " + err.Error()
-	if problems, ok := errors.AsType[document.Problems](err); ok && problems[0].Line > 0 {
+	refusal, isRefusal := errors.AsType[*events.Refusal](err)
+	problems, ok := errors.AsType[document.Problems](err)
+	if ok && problems[0].Line > 0 {
 		text = err.Error() // FILE:LINE at the start of the line is what editors look for
-	} else if refusal, ok := errors.AsType[*events.Refusal](err); ok && refusal.Reason.Code == events.CodeNeverFits && len(refusal.Reasons) > 0 {
+	} else if isRefusal && refusal.Reason.Code == events.CodeNeverFits && len(refusal.Reasons) > 0 {
 		text = "berth: " + NeverFits(refusal) + "\n  to queue it until that changes, add --wait-for-capacity"
 	}
 	if err.Error() != "" {

@@ -68,7 +68,8 @@ func (a *App) ReadUpTo(path string, most int64) (name string, data []byte, err e
 
 func sizeOf(from io.Reader) (size int64, isFile bool) {
 	if file, ok := from.(*os.File); ok {
-		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+		info, err := file.Stat()
+		if err == nil && info.Mode().IsRegular() {
 			return info.Size(), true
 		}
 	}

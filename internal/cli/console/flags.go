@@ -51,7 +51,12 @@ func FlagPositions(flags *pflag.FlagSet) document.Positions {
 
 // Group is a command that only holds others. Unlike cobra's, it refuses an unknown one.
 func Group(use, short string, children ...*cobra.Command) *cobra.Command {
-	command := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error { return command.Help() }}
+	command := &cobra.Command{
+		Use:   use,
+		Short: short,
+		Args:  cobra.NoArgs,
+		RunE:  func(command *cobra.Command, _ []string) error { return command.Help() },
+	}
 	var examples []string
 	for _, child := range children {
 		command.AddCommand(child)

@@ -16,7 +16,8 @@ func (a *App) WarnOfUnknownNames(ctx context.Context, berth *client.Client, team
 		return
 	}
 	accounts, err := berth.Accounts(ctx)
-	if _, isMember := errors.AsType[*events.Refusal](err); isMember && team != "" && team != berth.Team() {
+	_, isMember := errors.AsType[*events.Refusal](err)
+	if isMember && team != "" && team != berth.Team() {
 		a.Notef("warning: you are in the team %s, and only an admin can see or act for %s", berth.Team(), team)
 	}
 	if err != nil {
@@ -25,11 +26,13 @@ func (a *App) WarnOfUnknownNames(ctx context.Context, berth *client.Client, team
 	var teams, users []string
 	for _, account := range accounts {
 		if account.Kind == events.AccountUser {
-			teams, users = append(teams, account.Team), append(users, account.Name)
+			teams = append(teams, account.Team)
+			users = append(users, account.Name)
 		}
 	}
 	shares, _ := berth.Teams(ctx) // the same
-	a.warnOfUnknownName("team", team, append(teams, Map(shares, func(share events.TeamStatus) string { return share.Name })...))
+	a.warnOfUnknownName("team", team,
+		append(teams, Map(shares, func(share events.TeamStatus) string { return share.Name })...))
 	a.warnOfUnknownName("user", user, users)
 }
 

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/support/json"
-
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -140,12 +139,13 @@ func Localized(message string) string {
 	if !strings.Contains(message, " UTC") {
 		return message
 	}
-	return regexp.MustCompile(`\d{4}-\d\d-\d\d \d\d:\d\d(:\d\d)? UTC`).ReplaceAllStringFunc(message, func(text string) string {
-		if at, err := events.When(text).Resolve(time.Time{}, nil); err == nil {
-			return LocalTime(at)
-		}
-		return text
-	})
+	return regexp.MustCompile(`\d{4}-\d\d-\d\d \d\d:\d\d(:\d\d)? UTC`).
+		ReplaceAllStringFunc(message, func(text string) string {
+			if at, err := events.When(text).Resolve(time.Time{}, nil); err == nil {
+				return LocalTime(at)
+			}
+			return text
+		})
 }
 
 // Map lists a name for each thing.

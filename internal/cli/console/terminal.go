@@ -46,7 +46,8 @@ func (p printableJSON) Write(data []byte) (int, error) {
 			break
 		}
 		r, size := utf8.DecodeRune(rest[at:])
-		escaped, rest = fmt.Appendf(append(escaped, rest[:at]...), `\u%04x`, r), rest[at+size:]
+		escaped = fmt.Appendf(append(escaped, rest[:at]...), `\u%04x`, r)
+		rest = rest[at+size:]
 	}
 	if escaped != nil {
 		rest = append(escaped, rest...)

@@ -31,7 +31,8 @@ func posixZone(rule string) *time.Location {
 		return nil
 	}
 	// UTC+3 is three hours behind UTC, which few mean, and its times would be shown as UTC.
-	if name, offset := time.Now().In(zone).Zone(); name == "?" || ((name == "UTC" || name == "GMT") && offset != 0) {
+	name, offset := time.Now().In(zone).Zone()
+	if name == "?" || ((name == "UTC" || name == "GMT") && offset != 0) {
 		return nil
 	}
 	return zone

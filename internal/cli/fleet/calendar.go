@@ -15,7 +15,12 @@ import (
 )
 
 func (a *app) printReservation(r events.Reservation) {
-	rows := [][]string{{"reservation", r.Name}, {"id", r.ID}, {"team", r.Team}, {"state", strings.TrimSuffix(string(r.State)+": "+r.Message, ": ")}}
+	rows := [][]string{
+		{"reservation", r.Name},
+		{"id", r.ID},
+		{"team", r.Team},
+		{"state", strings.TrimSuffix(string(r.State)+": "+r.Message, ": ")},
+	}
 	add := func(label, value string) { rows = append(rows, []string{label, value}) }
 	add("start", withDistance(r.Start))
 	add("end", withDistance(r.End))
@@ -68,7 +73,13 @@ func (a *app) printReservations(reservations []events.Reservation, all bool) {
 	rows := [][]string{{"NAME", "TEAM", "STATE", "START", "END", "GPUS", "NODES"}}
 	for _, r := range reservations {
 		rows = append(rows, []string{
-			r.Name, cmp.Or(r.Team, "on "+r.Backend), string(r.State), console.LocalTime(r.Start), console.LocalTime(r.End), reservedGPUs(r), strconv.Itoa(len(r.Nodes)) + ": " + console.Summarize(r.Nodes, 3),
+			r.Name,
+			cmp.Or(r.Team, "on "+r.Backend),
+			string(r.State),
+			console.LocalTime(r.Start),
+			console.LocalTime(r.End),
+			reservedGPUs(r),
+			strconv.Itoa(len(r.Nodes)) + ": " + console.Summarize(r.Nodes, 3),
 		})
 	}
 	a.Table("", rows)
@@ -94,18 +105,30 @@ type calendarAxis struct {
 func newAxis(from, to time.Time) (axis calendarAxis) {
 	const day = 24 * time.Hour
 	for _, scale := range []calendarAxis{
-		{cell: 5 * time.Second, layout: "15:04"}, {cell: 25 * time.Second, layout: "15:04"}, {cell: 75 * time.Second, layout: "15:04"},
-		{cell: 5 * time.Minute, layout: "Mon 15:04"}, {cell: 15 * time.Minute, layout: "Mon 15:04"}, {cell: 30 * time.Minute, layout: "Mon 15:04"},
-		{cell: time.Hour, layout: "Mon 15:04"}, {cell: 2 * time.Hour, layout: "Mon 2 Jan"}, {cell: 4 * time.Hour, layout: "Mon 2 Jan"},
-		{cell: 8 * time.Hour, layout: "Mon 2 Jan"}, {cell: 14 * time.Hour, layout: "Mon 2 Jan"}, {cell: day, layout: "2 Jan"},
-		{cell: 3 * day, layout: "2 Jan"}, {cell: 10 * day, layout: "2 Jan 2006"}, {cell: 90 * day, layout: "Jan 2006"},
+		{cell: 5 * time.Second, layout: "15:04"},
+		{cell: 25 * time.Second, layout: "15:04"},
+		{cell: 75 * time.Second, layout: "15:04"},
+		{cell: 5 * time.Minute, layout: "Mon 15:04"},
+		{cell: 15 * time.Minute, layout: "Mon 15:04"},
+		{cell: 30 * time.Minute, layout: "Mon 15:04"},
+		{cell: time.Hour, layout: "Mon 15:04"},
+		{cell: 2 * time.Hour, layout: "Mon 2 Jan"},
+		{cell: 4 * time.Hour, layout: "Mon 2 Jan"},
+		{cell: 8 * time.Hour, layout: "Mon 2 Jan"},
+		{cell: 14 * time.Hour, layout: "Mon 2 Jan"},
+		{cell: day, layout: "2 Jan"},
+		{cell: 3 * day, layout: "2 Jan"},
+		{cell: 10 * day, layout: "2 Jan 2006"},
+		{cell: 90 * day, layout: "Jan 2006"},
 	} {
 		axis = scale
 		hour, minute, second := from.Clock()
-		step, first := int(axis.cell.Seconds()), hour*3600+minute*60+second
+		step := int(axis.cell.Seconds())
+		first := hour*3600 + minute*60 + second
 		first -= first % (step * cellsPerLabel)
 		for i := range calendarCells + 1 {
-			axis.edges = append(axis.edges, time.Date(from.Year(), from.Month(), from.Day(), 0, 0, first+i*step, 0, from.Location()))
+			axis.edges = append(axis.edges,
+				time.Date(from.Year(), from.Month(), from.Day(), 0, 0, first+i*step, 0, from.Location()))
 		}
 		if !axis.edges[calendarCells].Before(to) {
 			break
@@ -121,7 +144,8 @@ func drawCalendar(reservations []events.Reservation, now time.Time) [][]string {
 		if r.External && r.Start.Before(now) {
 			r.Start = now // it may have begun years ago
 		}
-		from, to = state.Earliest(from, r.Start), state.Latest(to, r.End)
+		from = state.Earliest(from, r.Start)
+		to = state.Latest(to, r.End)
 	}
 	axis := newAxis(from.In(now.Location()), to)
 	var labels strings.Builder

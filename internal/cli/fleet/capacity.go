@@ -19,14 +19,22 @@ import (
 )
 
 func (a *app) gpus() *cobra.Command {
-	command := &cobra.Command{Use: "gpus", Short: "List every GPU, and who has it", Example: "  berth gpus --free", Args: cobra.NoArgs}
+	command := &cobra.Command{
+		Use:     "gpus",
+		Short:   "List every GPU, and who has it",
+		Example: "  berth gpus --free",
+		Args:    cobra.NoArgs,
+	}
 	onlyFree := command.Flags().Bool("free", false, "only the GPUs that are wholly free")
 	command.RunE = a.Connected(func(ctx context.Context, berth *client.Client, _ []string) error {
 		nodes, err := berth.Nodes(ctx)
 		if err != nil {
 			return err
 		}
-		gpus, total, free, reserved := []events.GPUStatus{}, 0, 0, 0
+		gpus := []events.GPUStatus{}
+		total := 0
+		free := 0
+		reserved := 0
 		for _, node := range nodes {
 			if node.ProbeError != "" {
 				a.Notef("the GPUs of %s could not be read: %s", node.Name, node.ProbeError)
@@ -82,8 +90,13 @@ func (a *app) printGPUs(gpus []events.GPUStatus) {
 			notes = append(notes, cmp.Or(gpu.Quarantine, gpu.Fault))
 		}
 		rows = append(rows, []string{
-			gpu.Node, gpu.ID, console.OrDash(gpu.Spelling()), describeVRAM(gpu.GPU), strings.ReplaceAll(string(gpu.State), "_", " "),
-			console.OrDash(console.Summarize(gpu.Jobs, 2)), strings.Join(notes, ", "),
+			gpu.Node,
+			gpu.ID,
+			console.OrDash(gpu.Spelling()),
+			describeVRAM(gpu.GPU),
+			strings.ReplaceAll(string(gpu.State), "_", " "),
+			console.OrDash(console.Summarize(gpu.Jobs, 2)),
+			strings.Join(notes, ", "),
 		})
 	}
 	a.Table("", rows)
@@ -138,7 +151,9 @@ func (a *app) printNodes(nodes []events.NodeStatus) {
 	sizes := func(capacity, booked int64) string {
 		return events.Size(max(0, capacity-booked)).Rounded() + "/" + events.Size(capacity).Rounded()
 	}
-	rows := [][]string{{"NODE", "STATE", "FREE GPUS", "FREE CPU", "FREE MEMORY", "FREE DISK", "CUDA", "ADDRESS", "NOTES"}}
+	rows := [][]string{
+		{"NODE", "STATE", "FREE GPUS", "FREE CPU", "FREE MEMORY", "FREE DISK", "CUDA", "ADDRESS", "NOTES"},
+	}
 	for _, node := range nodes {
 		var notes []string
 		if node.Simulated {
@@ -165,7 +180,8 @@ func (a *app) printNodes(nodes []events.NodeStatus) {
 		}
 		state := string(node.State)
 		if node.Excluded != "" {
-			state, notes = strings.TrimPrefix(state+", left out", string(events.Ready)+", "), append(notes, node.Excluded)
+			state = strings.TrimPrefix(state+", left out", string(events.Ready)+", ")
+			notes = append(notes, node.Excluded)
 		}
 		node.Booked = node.Booked.Plus(node.Outside)
 		if node.Drained {
@@ -178,10 +194,18 @@ func (a *app) printNodes(nodes []events.NodeStatus) {
 			}
 		}
 		rows = append(rows, []string{
-			node.Name, state, freeGPUs(node),
-			events.Cores(max(0, node.CPUMilli-node.Booked.CPUMilli)).String() + "/" + events.Cores(node.CPUMilli).String(),
-			sizes(node.MemoryBytes, node.Booked.MemoryBytes), sizes(node.DiskBytes, node.Booked.DiskBytes),
-			console.OrDash(string(node.CUDA)), node.Address, strings.Join(notes, ", "),
+			node.Name,
+			state,
+			freeGPUs(node),
+			events.Cores(max(0, node.CPUMilli-node.Booked.CPUMilli)).
+				String() +
+				"/" + events.Cores(node.CPUMilli).
+				String(),
+			sizes(node.MemoryBytes, node.Booked.MemoryBytes),
+			sizes(node.DiskBytes, node.Booked.DiskBytes),
+			console.OrDash(string(node.CUDA)),
+			node.Address,
+			strings.Join(notes, ", "),
 		})
 	}
 	a.Table("", rows)
@@ -227,28 +251,46 @@ func (a *app) gpu() *cobra.Command {
   berth gpu identify --source gke nvidia-tesla-a100`,
 		Args: console.Arguments(1, math.MaxInt, "a GPU's name or label"),
 	}
-	kind := identify.Flags().String("source", string(gpumodel.SourceUser), fmt.Sprintf("the `kind` of name: one of %v", gpumodel.Sources()))
+	kind := identify.Flags().
+		String("source", string(gpumodel.SourceUser), fmt.Sprintf("the `kind` of name: one of %v", gpumodel.Sources()))
 	identify.RunE = func(_ *cobra.Command, args []string) error {
 		source, err := gpumodel.ParseSource(*kind)
 		if err != nil {
 			return console.Usagef("--source: %v", err)
 		}
 		name := strings.Join(args, " ")
-		if model, _, counted := strings.Cut(name, ":"); counted && source == gpumodel.SourceUser {
+		model, _, counted := strings.Cut(name, ":")
+		if counted && source == gpumodel.SourceUser {
 			name = model
 		}
 		gpu := gpumodel.Identify(source, name)
 		if gpu.Model == "" {
 			return fmt.Errorf("%q names no GPU model", name)
 		}
-		shown := identified{gpu.Model, nil, gpu.MIGProfile, gpu.Shared, gpu.VGPUProfile, gpu.Vendor, gpu.Known, gpu.String()}
+		shown := identified{
+			gpu.Model,
+			nil,
+			gpu.MIGProfile,
+			gpu.Shared,
+			gpu.VGPUProfile,
+			gpu.Vendor,
+			gpu.Known,
+			gpu.String(),
+		}
 		size := "unknown, or it varies"
 		if gpu.MemoryGiB > 0 {
 			shown.MemoryGiB, size = &gpu.MemoryGiB, fmt.Sprintf("%dGB", gpu.MemoryGiB)
 		}
 		return a.Result(shown, func() {
 			rows := [][]string{
-				{"model", gpu.Model}, {"vendor", gpu.Vendor}, {"size", size}, {"MIG slice", gpu.MIGProfile}, {"vGPU", gpu.VGPUProfile},
+				{
+					"model",
+					gpu.Model,
+				},
+				{"vendor", gpu.Vendor},
+				{"size", size},
+				{"MIG slice", gpu.MIGProfile},
+				{"vGPU", gpu.VGPUProfile},
 				{"shared", map[bool]string{true: "a time-sliced slot"}[gpu.Shared]},
 				{"catalogue", map[bool]string{false: "not in it; the card keeps its own name"}[gpu.Known]},
 				{"in a spec", "gpu: " + gpu.String()},

@@ -15,7 +15,10 @@ import (
 
 func (a *app) offers() *cobra.Command {
 	return &cobra.Command{
-		Use: "offers", Short: "List the machines that clouds and autoscaled pools give on request", Example: "  berth offers", Args: cobra.NoArgs,
+		Use:     "offers",
+		Short:   "List the machines that clouds and autoscaled pools give on request",
+		Example: "  berth offers",
+		Args:    cobra.NoArgs,
 		RunE: a.Connected(func(ctx context.Context, berth *client.Client, _ []string) error {
 			offers, err := berth.Offers(ctx)
 			if err != nil {
@@ -33,7 +36,9 @@ func (a *app) printOffers(offers []events.OfferStatus) {
 	}
 	rows := [][]string{{"OFFER", "GPUS", "CPU", "MEMORY", "PRICE", "FREE", "IN USE", "NOTES"}}
 	for _, offer := range offers {
-		gpus, price, notes := "-", console.PriceText(offer.Paid, offer.Price), console.Localized(offer.Message)
+		gpus := "-"
+		price := console.PriceText(offer.Paid, offer.Price)
+		notes := console.Localized(offer.Message)
 		if offer.Estimated {
 			price = "about " + price
 		}
@@ -53,7 +58,8 @@ func (a *app) printOffers(offers []events.OfferStatus) {
 
 // mentionOffers keeps a list of nodes from passing for all that there is.
 func (a *app) mentionOffers(ctx context.Context, berth *client.Client) {
-	if offers, err := berth.Offers(ctx); err == nil && len(offers) > 0 { // it is only a hint
+	offers, err := berth.Offers(ctx)
+	if err == nil && len(offers) > 0 { // it is only a hint
 		a.Notef("berth offers lists the machines that can be had on request")
 	}
 }

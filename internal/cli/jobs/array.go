@@ -108,7 +108,12 @@ func (a *app) printFailures(ctx context.Context, berth *client.Client, array eve
 	}
 	rows := [][]string{{"FAILED", "ID", "PARAMETERS", "WHY"}}
 	for _, job := range failed {
-		rows = append(rows, []string{nameAndIndex(job), job.ID, console.OrDash(describeParameters(job)), console.Localized(job.Reason.Message)})
+		rows = append(rows, []string{
+			nameAndIndex(job),
+			job.ID,
+			console.OrDash(describeParameters(job)),
+			console.Localized(job.Reason.Message),
+		})
 	}
 	a.Printf("")
 	a.Table("  ", rows)

@@ -18,7 +18,8 @@ func (a *app) cancel() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "cancel [JOB...]",
 		Short: "Cancel jobs",
-		Long:  "Cancel jobs. Their tasks get SIGTERM, and SIGKILL after the grace period; berth wait waits for that." + selectorHelp,
+		Long: "Cancel jobs. Their tasks get SIGTERM, and SIGKILL after the grace period; " +
+			"berth wait waits for that." + selectorHelp,
 		Example: `  berth cancel llama-sft
   berth cancel 'grid[100-199]'
   berth cancel --tag sweep-12 --state queued`,
@@ -32,9 +33,11 @@ func (a *app) cancel() *cobra.Command {
 		}
 		query := selected.Query(events.ForChange)
 		// Without a name or a tag, all that has ever ended would be listed too.
-		query.Arrays, query.All = true, selected.Name != "" || selected.Tag != ""
+		query.Arrays = true
+		query.All = selected.Name != "" || selected.Tag != ""
 		rows, err := berth.Jobs(ctx, query)
-		if refusal, ok := errors.AsType[*events.Refusal](err); ok && selected.All && refusal.Reason.Code == events.CodeNotFound && selected.Node == "" {
+		refusal, ok := errors.AsType[*events.Refusal](err)
+		if ok && selected.All && refusal.Reason.Code == events.CodeNotFound && selected.Node == "" {
 			a.Notef("there is nothing to cancel")
 			return a.Result([]events.Job{}, func() {})
 		} else if err != nil {
@@ -55,9 +58,10 @@ func (a *app) cancel() *cobra.Command {
 
 func (a *app) update() *cobra.Command {
 	command := &cobra.Command{
-		Use:     "update [JOB...]",
-		Short:   "Change jobs' time limit or priority",
-		Long:    "Change jobs' time limit or priority, within their team's limits. A running job's limit still counts from its start." + selectorHelp,
+		Use:   "update [JOB...]",
+		Short: "Change jobs' time limit or priority",
+		Long: "Change jobs' time limit or priority, within their team's limits. A running job's limit still " +
+			"counts from its start." + selectorHelp,
 		Example: "  berth update llama-sft --time 18h --priority 40",
 	}
 	selected, flags := selectJobs(command), command.Flags()
@@ -78,7 +82,8 @@ func (a *app) update() *cobra.Command {
 			applied, err := berth.UpdateAll(ctx, selected.Selector, limit, console.GivenInt(flags, "priority"))
 			return a.printApplied(applied, console.Locate(err, console.FlagPositions(flags)), "changed", "ended")
 		}
-		updated, err := berth.Update(ctx, events.JobUpdate{ID: args[0], Time: limit, Priority: console.GivenInt(flags, "priority")})
+		updated, err := berth.Update(ctx,
+			events.JobUpdate{ID: args[0], Time: limit, Priority: console.GivenInt(flags, "priority")})
 		if err != nil {
 			return console.Locate(err, console.FlagPositions(flags))
 		}
@@ -91,9 +96,11 @@ func (a *app) update() *cobra.Command {
 			if isArray(job) && limit == nil {
 				a.Printf("every member of %s that has not ended has priority %d", shortReference(job), updated.Priority)
 			} else if isArray(job) {
-				a.Printf("every member of %s that has not ended has the time limit %s", shortReference(job), console.LimitOrNone(updated.Time))
+				a.Printf("every member of %s that has not ended has the time limit %s", shortReference(job),
+					console.LimitOrNone(updated.Time))
 			} else {
-				a.Printf("%s has priority %d and the time limit %s", job.ID, updated.Priority, console.LimitOrNone(updated.Time))
+				a.Printf("%s has priority %d and the time limit %s", job.ID, updated.Priority,
+					console.LimitOrNone(updated.Time))
 			}
 		})
 	})
@@ -116,9 +123,10 @@ func (a *app) control(command *cobra.Command, call selectorCall, done, skipped s
 
 func (a *app) pause() *cobra.Command {
 	return a.control(&cobra.Command{
-		Use:     "pause [JOB...]",
-		Short:   "Keep jobs in the queue until they are resumed",
-		Long:    "Keep jobs in the queue until they are resumed. One that has started runs on, and is held if it comes back to the queue.",
+		Use:   "pause [JOB...]",
+		Short: "Keep jobs in the queue until they are resumed",
+		Long: "Keep jobs in the queue until they are resumed. One that has started runs on, " +
+			"and is held if it comes back to the queue.",
 		Example: "  berth pause grid",
 	}, (*client.Client).Pause, "paused", "ended")
 }
@@ -134,9 +142,10 @@ func (a *app) resume() *cobra.Command {
 
 func (a *app) requeue() *cobra.Command {
 	return a.control(&cobra.Command{
-		Use:     "requeue [JOB...]",
-		Short:   "Stop running jobs, and queue them again",
-		Long:    "Stop running jobs with their grace period, and queue them again at no cost in retries. For one that has ended, use berth rerun.",
+		Use:   "requeue [JOB...]",
+		Short: "Stop running jobs, and queue them again",
+		Long: "Stop running jobs with their grace period, and queue them again at no cost in retries. For one " +
+			"that has ended, use berth rerun.",
 		Example: "  berth requeue llama-sft\n  berth requeue --node h100-2",
 	}, (*client.Client).Requeue, "requeued", "not running")
 }
@@ -198,7 +207,8 @@ what the flags change. Members stay within their array, and take their index's p
 	}
 	selected := selectJobs(command)
 	failed := command.Flags().Bool("failed", false, "only those that have failed")
-	table := slices.DeleteFunc(specflags.SpecFlagTable(), func(f specflags.Flag) bool { return slices.Contains([]string{"name", "tags", "array", "sweep"}, f.Key) })
+	table := slices.DeleteFunc(specflags.SpecFlagTable(),
+		func(f specflags.Flag) bool { return slices.Contains([]string{"name", "tags", "array", "sweep"}, f.Key) })
 	changes := specflags.ForTable(a.App, command, table, "a `file` of keys that replace the spec's own")
 	command.RunE = a.Connected(func(ctx context.Context, berth *client.Client, _ []string) error {
 		request := events.JobRerun{Target: events.Target{Select: selected.Selector}, Failed: *failed}

@@ -18,7 +18,8 @@ func (a *app) jobs() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "jobs [JOB...]",
 		Short: "List the jobs that have not ended",
-		Long:  "List the jobs that have not ended, of all whom you may see. An array has one row, and as JSON an entry for each member.",
+		Long: "List the jobs that have not ended, of all whom you may see. An array has one row, " +
+			"and as JSON an entry for each member.",
 		Example: `  berth jobs
   berth jobs grid --members
   berth jobs --state failed --node h100-2
@@ -37,8 +38,14 @@ func (a *app) jobs() *cobra.Command {
 		rows := [][]string{{"ID", "NAME", "USER", "STATE", "GPUS", "AGE", "RAN", "WHERE OR WHY"}}
 		err := berth.EachJob(ctx, query, func(job events.Job) error {
 			rows = append(rows, []string{
-				job.ID, strings.TrimSpace(nameAndIndex(job) + " " + describeParameters(job)), job.User, string(job.State), askedGPUs(job.Spec),
-				console.ShortDuration(time.Since(job.SubmittedAt)), ranFor(job), whereOrWhy(job),
+				job.ID,
+				strings.TrimSpace(nameAndIndex(job) + " " + describeParameters(job)),
+				job.User,
+				string(job.State),
+				askedGPUs(job.Spec),
+				console.ShortDuration(time.Since(job.SubmittedAt)),
+				ranFor(job),
+				whereOrWhy(job),
 			})
 			return nil
 		})
@@ -65,7 +72,8 @@ func (a *app) jobs() *cobra.Command {
 func askedGPUs(job events.JobSpec) string {
 	var pools []string
 	for _, pool := range job.Pools {
-		if gpus := pool.Resources.GPU; len(gpus) > 0 && pool.Size() > 1 {
+		gpus := pool.Resources.GPU
+		if len(gpus) > 0 && pool.Size() > 1 {
 			pools = append(pools, fmt.Sprintf("%d x %s", pool.Size(), gpus))
 		} else if len(gpus) > 0 {
 			pools = append(pools, gpus.String())
@@ -93,7 +101,8 @@ func ranFor(job events.Job) string {
 }
 
 func whereOrWhy(job events.Job) string {
-	if len(job.Attempts) == 0 || (job.State != events.Running && job.State != events.Starting && job.State != events.Succeeded) {
+	if len(job.Attempts) == 0 ||
+		(job.State != events.Running && job.State != events.Starting && job.State != events.Succeeded) {
 		return console.Localized(job.Reason.Message)
 	}
 	tasks := job.Attempts[len(job.Attempts)-1].Tasks
@@ -133,7 +142,12 @@ func (a *app) status() *cobra.Command {
 }
 
 func (a *app) printStatus(job events.Job) {
-	rows := [][]string{{"job", job.ID}, {"name", nameAndIndex(job)}, {"user", job.Team + "/" + job.User}, {"state", stateOf(job)}}
+	rows := [][]string{
+		{"job", job.ID},
+		{"name", nameAndIndex(job)},
+		{"user", job.Team + "/" + job.User},
+		{"state", stateOf(job)},
+	}
 	add := func(label, value string) {
 		if value != "" && value != "-" && value != string(job.State) {
 			rows = append(rows, []string{label, value})
@@ -141,7 +155,8 @@ func (a *app) printStatus(job events.Job) {
 	}
 	when := func(label string, at *time.Time) {
 		if at != nil {
-			add(label, fmt.Sprintf("%s (%s ago)", at.Local().Format("2006-01-02 15:04:05 MST"), console.ShortDuration(time.Since(*at))))
+			add(label, fmt.Sprintf("%s (%s ago)", at.Local().Format("2006-01-02 15:04:05 MST"),
+				console.ShortDuration(time.Since(*at))))
 		}
 	}
 	if !isArray(job) {
@@ -193,7 +208,8 @@ func (a *app) printStatus(job events.Job) {
 		a.PrintTasks(attempt.Tasks, true)
 		for _, task := range attempt.Tasks {
 			if kept := task.Kept; kept.Path != "" {
-				console.PrintLines(a.Out, fmt.Sprintf("  files kept until %s in %s:%s", console.LocalTime(kept.Until), task.Node, kept.Path))
+				console.PrintLines(a.Out,
+					fmt.Sprintf("  files kept until %s in %s:%s", console.LocalTime(kept.Until), task.Node, kept.Path))
 			}
 		}
 	}

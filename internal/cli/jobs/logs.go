@@ -203,7 +203,10 @@ func (p *printer) writeLines(stream outputStream, text []byte) error {
 		line := text[:p.lineEnd(text)]
 		text = text[len(line):]
 		if p.asJSON {
-			_ = console.WriteJSON(&out, logLine{p.job, p.attempt.Number, task.Pool, task.Rank, task.Node, stream.name(), string(line)}) // a Buffer does not fail
+			_ = console.WriteJSON(
+				&out,
+				logLine{p.job, p.attempt.Number, task.Pool, task.Rank, task.Node, stream.name(), string(line)},
+			) // a Buffer does not fail
 			continue
 		}
 		out.WriteString(prefix)

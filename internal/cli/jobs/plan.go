@@ -47,8 +47,13 @@ func (a *app) plan() *cobra.Command {
 			return console.Locate(err, positions)
 		}
 		a.Warn(plan.Warnings)
-		headline := map[events.Verdict]string{events.Now: "it would start now", events.Later: "it would wait", events.Never: "it never fits"}
-		if err := a.Result(plan, func() { a.printPlan(headline[plan.Verdict], plan) }); err != nil || plan.Verdict != events.Never {
+		headline := map[events.Verdict]string{
+			events.Now:   "it would start now",
+			events.Later: "it would wait",
+			events.Never: "it never fits",
+		}
+		if err := a.Result(plan, func() { a.printPlan(headline[plan.Verdict], plan) }); err != nil ||
+			plan.Verdict != events.Never {
 			return err
 		}
 		return &console.ExitError{Code: console.ExitNeverFits}
@@ -67,7 +72,10 @@ func (a *app) planOnFleet(path string, job events.JobSpec) (events.Plan, error) 
 	}
 	// Only a stack knows its secrets, jobs, teams and reservations.
 	job = jobspec.Ungated(job)
-	job.Secrets, job.Priority, job.Reservation, job.Spill = nil, nil, "", false
+	job.Secrets = nil
+	job.Priority = nil
+	job.Reservation = ""
+	job.Spill = false
 	plan, refusal := admission.Plan(st, state.Caller{}, job, time.Now().UTC())
 	if refusal != nil {
 		return plan, refusal
@@ -147,7 +155,8 @@ func (a *app) printPlan(headline string, plan events.Plan) {
 // outlookOf gives a waiting job's place in line and its expected start, in the user's time zone.
 func outlookOf(plan events.Plan) string {
 	suffix := "th"
-	if last := plan.Position % 10; last >= 1 && last <= 3 && plan.Position%100/10 != 1 {
+	last := plan.Position % 10
+	if last >= 1 && last <= 3 && plan.Position%100/10 != 1 {
 		suffix = [...]string{"st", "nd", "rd"}[last-1]
 	}
 	text := fmt.Sprintf("%d%s in line", plan.Position, suffix)
@@ -157,7 +166,8 @@ func outlookOf(plan events.Plan) string {
 		if plan.Start.Local().Format(time.DateOnly) != time.Now().Format(time.DateOnly) {
 			layout = "Mon 2 Jan 15:04"
 		}
-		return fmt.Sprintf("%s; expected to start at %s (in %s) on %s", text, plan.Start.Local().Format(layout), console.ShortDuration(time.Until(*plan.Start)), console.Summarize(plan.Expected, 4))
+		return fmt.Sprintf("%s; expected to start at %s (in %s) on %s", text, plan.Start.Local().Format(layout),
+			console.ShortDuration(time.Until(*plan.Start)), console.Summarize(plan.Expected, 4))
 	case len(plan.Expected) > 0:
 		return text + "; its start is not known, since a job that it waits for has no time limit"
 	}

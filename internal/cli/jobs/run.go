@@ -42,7 +42,8 @@ the job's output goes to standard error and its final status to standard output.
 			return err
 		}
 		if s.job.IsArray() {
-			return console.Usagef("run follows one job, so use berth submit for an array or a sweep, and then berth wait")
+			return console.Usagef(
+				"run follows one job, so use berth submit for an array or a sweep, and then berth wait")
 		}
 		signals := make(chan os.Signal, 4)
 		signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
@@ -53,25 +54,27 @@ the job's output goes to standard error and its final status to standard output.
 		}
 		// A closed pipe becomes a failed write, so that a throwaway stack is still cleared away.
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-		r := &running{submission: s, signals: signals, throwaway: *local}
+		r := &attachedRun{submission: s, signals: signals, throwaway: *local}
 		if *local {
 			offered := &servers.OfferFlags{App: a.App, Fleet: *fleet, Docker: *docker}
-			return offered.WithLocalStack(command.Context(), s.job, r.see)
+			return offered.WithLocalStack(command.Context(), s.job, r.follow)
 		}
-		return a.Connected(func(ctx context.Context, berth *client.Client, _ []string) error { return r.see(ctx, berth) })(command, args)
+		return a.Connected(
+			func(ctx context.Context, berth *client.Client, _ []string) error { return r.follow(ctx, berth) })(command,
+			args)
 	}
 	return command
 }
 
-// running is a job that the user watches.
-type running struct {
+// attachedRun is a job that the user watches.
+type attachedRun struct {
 	*submission
 	signals   <-chan os.Signal
 	throwaway bool // no stack will be left to look after the job
 }
 
-// see submits the job and sees it through.
-func (r *running) see(ctx context.Context, berth *client.Client) error {
+// follow submits the job and sees it through.
+func (r *attachedRun) follow(ctx context.Context, berth *client.Client) error {
 	id, interrupted, err := r.submit(ctx, berth)
 	if err != nil {
 		return err
@@ -134,7 +137,7 @@ func leave(id string, acknowledged <-chan struct{}) error {
 }
 
 // submit goes on through a first interrupt: the job may be accepted already, and only its ID lets it be cancelled.
-func (r *running) submit(ctx context.Context, berth *client.Client) (id string, interrupted bool, err error) {
+func (r *attachedRun) submit(ctx context.Context, berth *client.Client) (id string, interrupted bool, err error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var accepted *events.JobAccepted
@@ -149,7 +152,9 @@ func (r *running) submit(ctx context.Context, berth *client.Client) (id string, 
 			if interrupted {
 				stop()
 				<-done
-				return "", true, &console.ExitError{Message: "interrupted; berth jobs shows whether the job was accepted"}
+				return "", true, &console.ExitError{
+					Message: "interrupted; berth jobs shows whether the job was accepted",
+				}
 			}
 			interrupted = true
 			r.Notef("finding out whether the job was accepted, to cancel it; interrupt again to leave now")
@@ -162,16 +167,17 @@ func (r *running) submit(ctx context.Context, berth *client.Client) (id string, 
 	}
 }
 
-func (r *running) stream(ctx context.Context, berth *client.Client, id string) error {
+func (r *attachedRun) stream(ctx context.Context, berth *client.Client, id string) error {
 	printer := r.app.newPrinter(false)
 	if r.JSON {
 		printer.stdout = r.Err
 	}
 	defer printer.flush()
-	return berth.Output(ctx, id, client.OutputOptions{Attempt: 1, Follow: true, Later: true, Queued: r.app.sayQueued()}, printer.print)
+	return berth.Output(ctx, id, client.OutputOptions{Attempt: 1, Follow: true, Later: true, Queued: r.app.sayQueued()},
+		printer.print)
 }
 
-func (r *running) conclude(ctx context.Context, berth *client.Client, id string) error {
+func (r *attachedRun) conclude(ctx context.Context, berth *client.Client, id string) error {
 	job, err := berth.Wait(ctx, id)
 	if err == nil {
 		err = r.Result(job, func() {})

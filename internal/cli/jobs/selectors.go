@@ -45,7 +45,8 @@ func selectJobs(command *cobra.Command) *selection {
 func (s *selection) read(command *cobra.Command, references []string) error {
 	// An unset variable in a script must not widen the selection.
 	for _, name := range []string{"name", "tag", "state", "user", "team", "node"} {
-		if flag := command.Flags().Lookup(name); flag.Changed && (flag.Value.String() == "" || flag.Value.String() == "[]") {
+		flag := command.Flags().Lookup(name)
+		if flag.Changed && (flag.Value.String() == "" || flag.Value.String() == "[]") {
 			return errors.New("--" + name + " is empty")
 		}
 	}
@@ -89,14 +90,21 @@ func (a *app) find(ctx context.Context, berth *client.Client, s *selection) ([]e
 	}
 	job, err := berth.Job(ctx, s.Jobs[0])
 	if len(job.Namesakes) > 0 {
-		a.Notef("this is the newest %s; others of that name ran beside it: %s", job.Name, console.Summarize(job.Namesakes, 3))
+		a.Notef("this is the newest %s; others of that name ran beside it: %s", job.Name,
+			console.Summarize(job.Namesakes, 3))
 	}
 	return []events.Job{job}, err
 }
 
 // eachAgain visits some rows as they stand now: as rows again, or with each member on its own.
 // It goes by their IDs, since a name may have passed to a newer job.
-func eachAgain(ctx context.Context, berth *client.Client, rows []events.Job, asRows bool, visit func(events.Job) error) error {
+func eachAgain(
+	ctx context.Context,
+	berth *client.Client,
+	rows []events.Job,
+	asRows bool,
+	visit func(events.Job) error,
+) error {
 	const mostBytes = 4 << 10 // of one query, below the least that limits.request_size can be
 	for len(rows) > 0 {
 		query := events.JobsQuery{Arrays: asRows}
@@ -111,8 +119,15 @@ func eachAgain(ctx context.Context, berth *client.Client, rows []events.Job, asR
 	return nil
 }
 
-// printSelected prints how some rows stand now. As JSON, one named job is an object, and anything else a list with each member.
-func (a *app) printSelected(ctx context.Context, berth *client.Client, s *selection, rows []events.Job, asRows bool) error {
+// printSelected prints how some rows stand now.
+// As JSON, one named job is an object, and anything else a list with each member.
+func (a *app) printSelected(
+	ctx context.Context,
+	berth *client.Client,
+	s *selection,
+	rows []events.Job,
+	asRows bool,
+) error {
 	if !a.JSON {
 		return eachAgain(ctx, berth, rows, asRows, func(job events.Job) error {
 			a.Printf("%s %s", shortReference(job), stateOf(job))
@@ -122,7 +137,8 @@ func (a *app) printSelected(ctx context.Context, berth *client.Client, s *select
 	if s.isOne() && !slices.ContainsFunc(rows, isArray) {
 		return eachAgain(ctx, berth, rows, false, func(job events.Job) error { return a.Result(job, nil) })
 	}
-	return a.PrintJSONList(func(visit func(events.Job) error) error { return eachAgain(ctx, berth, rows, false, visit) })
+	return a.PrintJSONList(
+		func(visit func(events.Job) error) error { return eachAgain(ctx, berth, rows, false, visit) })
 }
 
 func isArray(job events.Job) bool { return job.Counts != nil }

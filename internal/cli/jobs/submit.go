@@ -71,8 +71,10 @@ func (s *submission) send(ctx context.Context, berth *client.Client) (*events.Jo
 }
 
 func (s *submission) explain(rejected *client.RejectedError) error {
-	if size := len(strings.Join(s.options().Environment, "")); rejected.Reason.Code == events.CodeTooLarge && size > admission.MaxRequestBytes/2 {
-		s.Notef("this shell's variables take %s of the request; --clean-env leaves them out", events.Size(size).Rounded())
+	size := len(strings.Join(s.options().Environment, ""))
+	if rejected.Reason.Code == events.CodeTooLarge && size > admission.MaxRequestBytes/2 {
+		s.Notef("this shell's variables take %s of the request; --clean-env leaves them out",
+			events.Size(size).Rounded())
 	}
 	return console.Locate(rejected, s.positions)
 }
@@ -89,7 +91,8 @@ func (s *submission) sayAccepted(accepted *events.JobAccepted) {
 		if resolved.Members > 0 {
 			what = fmt.Sprintf("%s of the array %s", countJobs(resolved.Members), resolved.ID)
 		}
-		s.Notef("%s means %s, submitted %s ago and %s", resolved.Name, what, console.ShortDuration(time.Since(resolved.SubmittedAt)), resolved.State)
+		s.Notef("%s means %s, submitted %s ago and %s", resolved.Name, what,
+			console.ShortDuration(time.Since(resolved.SubmittedAt)), resolved.State)
 	}
 }
 

@@ -17,7 +17,8 @@ func (a *app) wait() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "wait [JOB...]",
 		Short: "Wait for jobs to end, and return the exit code of the first that failed",
-		Long:  "Wait for jobs to end, and return the exit code of the first that failed. On a terminal, an array shows its progress." + selectorHelp,
+		Long: "Wait for jobs to end, and return the exit code of the first that failed. On a terminal, " +
+			"an array shows its progress." + selectorHelp,
 		Example: `  berth wait llama-sft
   berth wait --tag sweep-12`,
 		Annotations: map[string]string{console.MirrorsJob: "yes"},
@@ -40,7 +41,8 @@ func (a *app) wait() *cobra.Command {
 			}
 		}
 		// A script gets a line for each member, and a person one for the array.
-		if err := a.printSelected(ctx, berth, selected, rows, console.IsTerminal(a.Stdout)); err != nil || failed == nil {
+		if err := a.printSelected(ctx, berth, selected, rows, console.IsTerminal(a.Stdout)); err != nil ||
+			failed == nil {
 			return err
 		}
 		return jobResult(*failed)
@@ -88,8 +90,8 @@ func progressOf(array events.Job) string {
 	const width = 20
 	ended := array.Counts[events.Succeeded] + array.Counts[events.Failed] + array.Counts[events.Cancelled]
 	filled := width * ended / array.Size()
-	return fmt.Sprintf("%s [%s%s] %d/%d: %s", array.Name, strings.Repeat("#", filled), strings.Repeat("-", width-filled), ended, array.Size(),
-		console.Localized(array.Reason.Message))
+	return fmt.Sprintf("%s [%s%s] %d/%d: %s", array.Name, strings.Repeat("#", filled),
+		strings.Repeat("-", width-filled), ended, array.Size(), console.Localized(array.Reason.Message))
 }
 
 // jobResult is the error for a job that has ended, or nil if it succeeded.
@@ -97,7 +99,10 @@ func jobResult(job events.Job) error {
 	if job.State == events.Succeeded {
 		return nil
 	}
-	result := &console.ExitError{Code: console.ExitFailed, Message: fmt.Sprintf("job %s %s: %s", job.ID, job.State, job.Reason.Message)}
+	result := &console.ExitError{
+		Code:    console.ExitFailed,
+		Message: fmt.Sprintf("job %s %s: %s", job.ID, job.State, job.Reason.Message),
+	}
 	if isArray(job) {
 		result.Message = fmt.Sprintf("array %s %s", shortReference(job), stateOf(job))
 	} else if job.Reason.Code == events.CodeCancelled {

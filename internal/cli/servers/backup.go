@@ -21,14 +21,16 @@ to a new file. It needs the stack's BERTH_HOME. The file has the stack's keys, s
 		Example: "  berth backup /backups/berth-$(date +%F).backup",
 		Args:    console.OneArgument("file to write"),
 	}
-	withoutOutput, run := command.Flags().Bool("without-output", false, "leave out what tasks have printed"), a.asServices(command)
+	withoutOutput := command.Flags().Bool("without-output", false, "leave out what tasks have printed")
+	run := a.asServices(command)
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		return run(func(ctx context.Context, process stack.Process) error {
 			summary, err := stack.Backup(ctx, process, args[0], !*withoutOutput)
 			if err != nil {
 				return err
 			}
-			return a.Result(summary, func() { a.Printf("wrote %s: %d jobs, as of fact %d", args[0], summary.Jobs, summary.Sequence) })
+			return a.Result(summary,
+				func() { a.Printf("wrote %s: %d jobs, as of fact %d", args[0], summary.Jobs, summary.Sequence) })
 		})
 	}
 	return command
@@ -44,14 +46,21 @@ may have run since are paused. Users and agents stay as the home last knew them.
 		Example: `  BERTH_HOME=/srv/berth berth restore /backups/berth-2027-01-04.backup`,
 		Args:    console.OneArgument("backup"),
 	}
-	homeOnly, run := command.Flags().Bool("home-only", false, "restore only the credentials and the settings, for berth init"), a.asServices(command)
+	homeOnly := command.Flags().
+		Bool("home-only", false, "restore only the credentials and the settings, for berth init")
+	run := a.asServices(command)
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		// First, since the settings in the backup may name the server.
 		summary, err := backup.RestoreHome(client.Home(a.Getenv), args[0])
 		if err != nil {
 			return err
 		} else if *homeOnly {
-			return a.Result(summary, func() { a.Printf("restored the credentials and the settings of %s", console.LocalTime(summary.Taken)) })
+			return a.Result(
+				summary,
+				func() {
+					a.Printf("restored the credentials and the settings of %s", console.LocalTime(summary.Taken))
+				},
+			)
 		}
 		return run(func(ctx context.Context, process stack.Process) error {
 			restored, err := stack.Restore(ctx, process, args[0])
@@ -68,15 +77,21 @@ may have run since are paused. Users and agents stay as the home last knew them.
 }
 
 func (a *app) printRestored(summary backup.Summary, restored backup.Restored) {
-	a.Printf("restored %d jobs, as of fact %d at %s; start berth now", summary.Jobs, summary.Sequence, console.LocalTime(summary.Taken))
-	a.Printf("Jobs, secrets, reservations, teams' settings and drains are back at that time, and later jobs are forgotten.")
-	a.printRestoredJobs("These may have run since, so they are paused until berth resume or berth cancel:", restored.Paused)
-	a.printRestoredJobs("These ran then. Those that still do are taken up, and the others are paused:", restored.Running)
+	a.Printf("restored %d jobs, as of fact %d at %s; start berth now", summary.Jobs, summary.Sequence,
+		console.LocalTime(summary.Taken))
+	a.Printf(
+		"Jobs, secrets, reservations, teams' settings and drains are back at that time, and later jobs are forgotten.")
+	a.printRestoredJobs("These may have run since, so they are paused until berth resume or berth cancel:",
+		restored.Paused)
+	a.printRestoredJobs("These ran then. Those that still do are taken up, and the others are paused:",
+		restored.Running)
 	if restored.AccountsAsOf.After(summary.Taken) {
-		console.PrintLines(a.Out, "", "Users and agents stay as this home knew them at "+console.LocalTime(restored.AccountsAsOf)+".")
+		console.PrintLines(a.Out, "",
+			"Users and agents stay as this home knew them at "+console.LocalTime(restored.AccountsAsOf)+".")
 		return
 	}
-	console.PrintLines(a.Out, "", "This home knows of no later change to these accounts. Remove or rotate any that were revoked since:")
+	console.PrintLines(a.Out, "",
+		"This home knows of no later change to these accounts. Remove or rotate any that were revoked since:")
 	a.PrintAccounts(restored.Accounts...)
 }
 

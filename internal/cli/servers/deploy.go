@@ -27,17 +27,23 @@ that server. berth doorkeeper, beside each server, puts later changes of users a
 Running init again keeps the credentials.`,
 		Example: `  berth init --nats nats://127.0.0.1:4222 --server-config nats.conf --agent gpu-7=/srv/gpu-7
   nats-server --config nats.conf --store_dir /srv/nats
-  berth init --tls --server-config /etc/nats --server a=10.0.0.1:4222:6222 --server b=10.0.0.2:4222:6222 --server c=10.0.0.3:4222:6222`,
+  berth init --tls --server-config /etc/nats \
+    --server a=10.0.0.1:4222:6222 --server b=10.0.0.2:4222:6222 --server c=10.0.0.3:4222:6222`,
 		Args: cobra.NoArgs,
 	}
-	options, flags := stack.InitOptions{AgentHomes: map[string]string{}}, command.Flags()
+	options := stack.InitOptions{AgentHomes: map[string]string{}}
+	flags := command.Flags()
 	flags.StringVar(&options.NATSURL, "nats", "", "the `URL` at which clients will reach the server")
-	flags.StringVar(&options.ServerConfig, "server-config", "", "the `file` to write for nats-server; with --server, the folder for each one's NAME.conf")
-	servers := flags.StringArray("server", nil, "a server of a cluster, with its ports for clients and for its peers: `NAME=HOST:PORT:ROUTE_PORT`")
-	flags.StringVar(&options.Listen, "listen", "", "the `address` on which a single server listens (default: that of --nats)")
+	flags.StringVar(&options.ServerConfig, "server-config", "",
+		"the `file` to write for nats-server; with --server, the folder for each one's NAME.conf")
+	servers := flags.StringArray("server", nil,
+		"a server of a cluster, with its ports for clients and for its peers: `NAME=HOST:PORT:ROUTE_PORT`")
+	flags.StringVar(&options.Listen, "listen", "",
+		"the `address` on which a single server listens (default: that of --nats)")
 	flags.StringVar(&options.Monitor, "monitor", "", "the `address` for each server's HTTP monitoring (default: none)")
 	tlsFlags(command, &options.TLS)
-	agents := flags.StringArray("agent", nil, "give an agent an account: its --name and its BERTH_HOME, as `NAME=FOLDER`")
+	agents := flags.StringArray("agent", nil,
+		"give an agent an account: its --name and its BERTH_HOME, as `NAME=FOLDER`")
 	command.RunE = func(*cobra.Command, []string) (err error) {
 		if len(*servers) > 0 {
 			options.Cluster, err = natsserver.PlanCluster(*servers, options.ServerConfig)
@@ -50,7 +56,8 @@ Running init again keeps the credentials.`,
 			return console.Usagef("give --server-config, and either --nats or a --server for each server of a cluster")
 		}
 		if len(*servers) > 0 && options.Listen != "" {
-			return console.Usagef("--listen is for a single server; those of a cluster have their addresses in --server")
+			return console.Usagef(
+				"--listen is for a single server; those of a cluster have their addresses in --server")
 		}
 		if err := cmp.Or(options.Check(), checkAddress("--monitor", options.Monitor)); err != nil {
 			return console.Usagef("%v", err)
@@ -84,7 +91,8 @@ It rewrites the file of accounts that those settings include, has the server rel
 	}
 	var options stack.DoorkeeperOptions
 	command.Flags().StringVar(&options.ServerConfig, "server-config", "", "the server's `file`")
-	command.Flags().StringVar(&options.ServerURL, "server", "", "the `URL` of that one server (default: the address in its file)")
+	command.Flags().
+		StringVar(&options.ServerURL, "server", "", "the `URL` of that one server (default: the address in its file)")
 	health := healthFlag(command)
 	a.untilStopped(command, func(ctx context.Context, process stack.Process, _ []string) error {
 		if options.ServerConfig == "" {
@@ -93,7 +101,8 @@ It rewrites the file of accounts that those settings include, has the server rel
 		if err := checkAddress("--health", *health); err != nil {
 			return err
 		}
-		options.Process, options.Health, options.Ready = process, *health, func() { a.announce("doorkeeper", client.Config{}) }
+		options.Process, options.Health = process, *health
+		options.Ready = func() { a.announce("doorkeeper", client.Config{}) }
 		return stack.Doorkeeper(ctx, options)
 	})
 	return command
@@ -101,12 +110,15 @@ It rewrites the file of accounts that those settings include, has the server rel
 
 func tlsFlags(command *cobra.Command, options *certs.Options) {
 	flags := command.Flags()
-	flags.BoolVar(&options.Generate, "tls", false, "use TLS, with a certificate from an authority that berth keeps in BERTH_HOME")
+	flags.BoolVar(&options.Generate, "tls", false,
+		"use TLS, with a certificate from an authority that berth keeps in BERTH_HOME")
 	flags.StringVar(&options.Cert, "tls-cert", "", "use TLS, with the certificate in this `file`")
 	flags.StringVar(&options.Key, "tls-key", "", "the `file` with the key of --tls-cert")
-	flags.StringVar(&options.CA, "tls-ca", "", "the `file` with the authority of --tls-cert, unless clients' systems know it")
+	flags.StringVar(&options.CA, "tls-ca", "",
+		"the `file` with the authority of --tls-cert, unless clients' systems know it")
 	flags.BoolVar(&options.Off, "no-tls", false, "listen beyond loopback in the clear")
-	flags.StringArrayVar(&options.Names, "public-name", nil, "a `host` name or address at which other machines reach this one; the first goes into tokens")
+	flags.StringArrayVar(&options.Names, "public-name", nil,
+		"a `host` name or address at which other machines reach this one; the first goes into tokens")
 }
 
 // readJoin reads --join, which also settles --name.
@@ -120,7 +132,8 @@ func readJoin(token string, name *string) (*auth.Ticket, error) {
 	case err != nil:
 		return nil, console.Usagef("--join: %v", err)
 	case !ticket.IsForAgent():
-		return nil, console.Usagef("--join: that is a user's token; berth user add --agent NAME prints one for an agent")
+		return nil, console.Usagef(
+			"--join: that is a user's token; berth user add --agent NAME prints one for an agent")
 	case ticket.Agent != "" && ticket.Agent != *name:
 		return nil, console.Usagef("--join: the token is for the agent %q, not %q", ticket.Agent, *name)
 	}
@@ -128,7 +141,8 @@ func readJoin(token string, name *string) (*auth.Ticket, error) {
 }
 
 func healthFlag(command *cobra.Command) *string {
-	return command.Flags().String("health", "", "answer /healthz, /readyz, /metrics and berth health at this `address`, with no token")
+	return command.Flags().
+		String("health", "", "answer /healthz, /readyz, /metrics and berth health at this `address`, with no token")
 }
 
 func (a *app) health() *cobra.Command {

@@ -20,13 +20,20 @@ import (
 
 // WithLocalStack calls use with a stack that listens on no port and leaves nothing behind.
 // It has no stored secrets, so the job's are taken from the caller's variables.
-func (o *OfferFlags) WithLocalStack(ctx context.Context, job events.JobSpec, use func(context.Context, *client.Client) error) error {
+func (o *OfferFlags) WithLocalStack(
+	ctx context.Context,
+	job events.JobSpec,
+	use func(context.Context, *client.Client) error,
+) error {
 	if job.WaitForCapacity {
-		return console.Usagef("wait_for_capacity: no node can join a throwaway stack, so the job might wait for ever; remove it, or use berth up")
+		return console.Usagef(
+			"wait_for_capacity: no node can join a throwaway stack, so the job might wait for ever; " +
+				"remove it, or use berth up")
 	}
 	for _, name := range job.Secrets {
 		if o.Getenv(name) == "" {
-			return console.Usagef("secrets: a throwaway stack takes the secret %s from the variable of that name, which is not set", name)
+			return console.Usagef(
+				"secrets: a throwaway stack takes the secret %s from the variable of that name, which is not set", name)
 		}
 	}
 	offer, err := o.offer()
@@ -65,7 +72,8 @@ func (o *OfferFlags) WithLocalStack(ctx context.Context, job events.JobSpec, use
 	defer process.Tracing.Close()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	ready, stopped := make(chan stack.Running, 1), make(chan error, 1)
+	ready := make(chan stack.Running, 1)
+	stopped := make(chan error, 1)
 	go func() {
 		defer stop()
 		stopped <- stack.Up(ctx, stack.UpOptions{
@@ -88,7 +96,12 @@ func hasImage(job events.JobSpec) bool {
 		slices.ContainsFunc(job.Pools, func(pool events.Pool) bool { return pool.Image != "" })
 }
 
-func (o *OfferFlags) useLocalStack(ctx context.Context, running stack.Running, job events.JobSpec, use func(context.Context, *client.Client) error) error {
+func (o *OfferFlags) useLocalStack(
+	ctx context.Context,
+	running stack.Running,
+	job events.JobSpec,
+	use func(context.Context, *client.Client) error,
+) error {
 	berth, err := client.Connect(running.Config, running.Options...)
 	if err != nil {
 		return err

@@ -28,23 +28,30 @@ func addOfferFlags(a *console.App, command *cobra.Command) *OfferFlags {
 	flags.StringVar(&o.Fleet, "fleet", "", "offer the simulated nodes of this `file` instead of this machine")
 	flags.StringVar(&o.name, "name", "", "the node's `name` (default: the host's)")
 	flags.StringArrayVar(&o.labels, "label", nil, "a label for the node: `KEY=VALUE`")
-	flags.StringVar(&o.advertise, "advertise", "", "the `IP` address at which other nodes reach this one (default: the one towards NATS)")
+	flags.StringVar(&o.advertise, "advertise", "",
+		"the `IP` address at which other nodes reach this one (default: the one towards NATS)")
 	flags.StringVar(&o.scratch, "scratch", "", "the `folder` for tasks' scratch space (default: inside BERTH_HOME)")
 	flags.StringVar(&o.Docker, "docker", "", DockerUsage)
 	return o
 }
 
-const DockerUsage = "the `address` of the Docker that runs images, or off (default: DOCKER_HOST, else " + docker.DefaultAddress + ")"
+const DockerUsage = "the `address` of the Docker that runs images, " +
+	"or off (default: DOCKER_HOST, else " + docker.DefaultAddress + ")"
 
 // dockerToUse leaves a bad DOCKER_HOST to the node's report, since plain processes need none.
 func (o *OfferFlags) dockerToUse() (agent.Docker, error) {
 	if o.Docker == "off" {
 		return agent.Docker{}, nil
 	}
-	if err := docker.CheckAddress(o.Docker); err != nil && o.Docker != "" {
+	err := docker.CheckAddress(o.Docker)
+	if err != nil && o.Docker != "" {
 		return agent.Docker{}, console.Usagef("--docker %v, or off", err)
 	}
-	use := agent.Docker{Address: cmp.Or(o.Docker, o.Getenv("DOCKER_HOST"), docker.DefaultAddress), Logins: o.Getenv("DOCKER_CONFIG"), RDMA: "/dev/infiniband"}
+	use := agent.Docker{
+		Address: cmp.Or(o.Docker, o.Getenv("DOCKER_HOST"), docker.DefaultAddress),
+		Logins:  o.Getenv("DOCKER_CONFIG"),
+		RDMA:    "/dev/infiniband",
+	}
 	if home := o.Getenv("HOME"); use.Logins == "" && home != "" {
 		use.Logins = filepath.Join(home, ".docker")
 	}
@@ -61,10 +68,12 @@ func (o *OfferFlags) offer() (offer stack.Offer, err error) {
 	} else if !jobspec.ValidNodeName(offer.Name) {
 		return offer, console.Usagef("--name %q cannot name a node; use letters, digits, ., _ and -", offer.Name)
 	}
-	if ip := net.ParseIP(o.advertise); ip != nil && !ip.IsUnspecified() {
+	ip := net.ParseIP(o.advertise)
+	if ip != nil && !ip.IsUnspecified() {
 		offer.Advertise = ip.String()
 	} else if o.advertise != "" {
-		return offer, console.Usagef("--advertise %q is not an IP address that others can reach; names are not taken, since nodes may share no DNS", o.advertise)
+		return offer, console.Usagef("--advertise %q is not an IP address that others can reach; "+
+			"names are not taken, since nodes may share no DNS", o.advertise)
 	}
 	for _, label := range o.labels {
 		key, value, found := strings.Cut(label, "=")

@@ -51,10 +51,12 @@ func (a *app) announce(what string, config client.Config) {
 	details := []string{}
 	line := map[string]any{"status": "ready", "what": what}
 	if config.NATSURL != "" {
-		details, line["nats"] = append(details, "NATS at "+config.Servers()), config.Servers()
+		details = append(details, "NATS at "+config.Servers())
+		line["nats"] = config.Servers()
 	}
 	if config.HTTPURL != "" {
-		details, line["http"] = append(details, "HTTP at "+config.HTTPURL), config.HTTPURL
+		details = append(details, "HTTP at "+config.HTTPURL)
+		line["http"] = config.HTTPURL
 	}
 	if a.JSON {
 		_ = console.WriteJSON(a.Out, line) // as in printLines
@@ -65,7 +67,8 @@ func (a *app) announce(what string, config client.Config) {
 
 // checkAddress makes a slip in an address bad usage, before anything has started.
 func checkAddress(flag, address string) error {
-	if _, _, err := netaddr.Split(flag, address); err != nil && address != "" {
+	_, _, err := netaddr.Split(flag, address)
+	if err != nil && address != "" {
 		return console.Usagef("%v", err)
 	}
 	return nil
@@ -83,22 +86,26 @@ func (a *app) up() *cobra.Command {
 	}
 	var options stack.UpOptions
 	flags := command.Flags()
-	flags.StringVar(&options.Listen, "listen", stack.DefaultListen, "the `address` for NATS; port 0 takes any that is free")
+	flags.StringVar(&options.Listen, "listen", stack.DefaultListen,
+		"the `address` for NATS; port 0 takes any that is free")
 	flags.StringVar(&options.HTTP, "http", stack.DefaultHTTP, "the `address` for HTTP; port 0 takes any that is free")
 	flags.StringSliceVar(&options.Without, "without", nil, "leave out a `service`, or the agent")
 	tlsFlags(command, &options.TLS)
-	offered, health := addOfferFlags(a.App, command), healthFlag(command)
+	offered := addOfferFlags(a.App, command)
+	health := healthFlag(command)
 	a.untilStopped(command, func(ctx context.Context, process stack.Process, _ []string) (err error) {
 		parts := append(stack.Services(), stack.Agent)
 		for _, name := range options.Without {
 			if !slices.Contains(parts, name) {
-				return console.Usagef("--without %q: there is no such part; they are %s", name, strings.Join(parts, ", "))
+				return console.Usagef("--without %q: there is no such part; they are %s", name,
+					strings.Join(parts, ", "))
 			}
 		}
 		if options.Listen == "" {
 			return console.Usagef("--listen is empty; give an address like %s", stack.DefaultListen)
 		}
-		if err := cmp.Or(checkAddress("--listen", options.Listen), checkAddress("--http", options.HTTP), checkAddress("--health", *health)); err != nil {
+		if err := cmp.Or(checkAddress("--listen", options.Listen), checkAddress("--http", options.HTTP),
+			checkAddress("--health", *health)); err != nil {
 			return err
 		}
 		listening := []string{options.HTTP}
@@ -116,7 +123,8 @@ func (a *app) up() *cobra.Command {
 		options.Ready = func(running stack.Running) {
 			a.announce("berth", running.Config)
 			if options.HTTP != "" && !slices.Contains(options.Without, stack.Gateway) && !a.JSON {
-				a.Printf("the dashboard is at %s; berth dashboard prints a link that signs you in", running.Config.HTTPURL)
+				a.Printf("the dashboard is at %s; berth dashboard prints a link that signs you in",
+					running.Config.HTTPURL)
 			}
 		}
 		return stack.Up(ctx, options)
@@ -140,7 +148,8 @@ instance of a service stands by.`,
 	var tls certs.Options
 	tlsFlags(command, &tls)
 	a.untilStopped(command, func(ctx context.Context, process stack.Process, names []string) error {
-		if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(stack.Services(), name) }) {
+		if len(names) == 0 ||
+			slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(stack.Services(), name) }) {
 			return console.Usagef("name a service: %s", strings.Join(stack.Services(), ", "))
 		}
 		if *http != "" && !slices.Contains(names, stack.Gateway) {
@@ -153,8 +162,12 @@ instance of a service stands by.`,
 			return console.Usagef("%v", err)
 		}
 		return stack.Serve(ctx, stack.ServeOptions{
-			Process: process, Services: slices.Compact(slices.Sorted(slices.Values(names))), HTTP: *http, TLS: tls, Health: *health,
-			Ready: func(running stack.Running) { a.announce(strings.Join(names, " with "), running.Config) },
+			Process:  process,
+			Services: slices.Compact(slices.Sorted(slices.Values(names))),
+			HTTP:     *http,
+			TLS:      tls,
+			Health:   *health,
+			Ready:    func(running stack.Running) { a.announce(strings.Join(names, " with "), running.Config) },
 		})
 	})
 	return command
@@ -170,7 +183,8 @@ Tasks run on when the agent stops, and it takes them up again when it is back.`,
 		Example: "  berth agent --name gpu-7 --label rack=r1 --advertise 10.0.0.7 --scratch /nvme/berth",
 		Args:    cobra.NoArgs,
 	}
-	offered, health := addOfferFlags(a.App, command), healthFlag(command)
+	offered := addOfferFlags(a.App, command)
+	health := healthFlag(command)
 	token := command.Flags().String("join", "", "the `token` that berth user add --agent has printed")
 	a.untilStopped(command, func(ctx context.Context, process stack.Process, _ []string) error {
 		ticket, joinErr := readJoin(*token, &offered.name)
@@ -182,7 +196,9 @@ Tasks run on when the agent stops, and it takes them up again when it is back.`,
 		}
 		err = stack.RunAgent(ctx, process, offer, *health, func() { a.announce("agent "+offer.Name, client.Config{}) })
 		if errors.Is(err, client.ErrNoStack) {
-			return fmt.Errorf("this agent has joined no stack; an admin gets the command that joins it from: berth user add --agent %s", offer.Name)
+			return fmt.Errorf(
+				"this agent has joined no stack; an admin gets the command that joins it from: berth user "+
+					"add --agent %s", offer.Name)
 		}
 		return err
 	})
@@ -194,7 +210,12 @@ func (a *app) asServices(command *cobra.Command) func(func(context.Context, stac
 	readSettings := a.SettingsFlag(command)
 	url := command.Flags().String("nats", "", "the `URL` of an external NATS server")
 	return func(body func(context.Context, stack.Process) error) (err error) {
-		process := stack.Process{Home: client.Home(a.Getenv), NATSURL: *url, Getenv: a.Getenv, Logger: a.Logger(slog.LevelInfo)}
+		process := stack.Process{
+			Home:    client.Home(a.Getenv),
+			NATSURL: *url,
+			Getenv:  a.Getenv,
+			Logger:  a.Logger(slog.LevelInfo),
+		}
 		process.Settings, _, err = readSettings()
 		if err != nil {
 			return err

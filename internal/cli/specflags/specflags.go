@@ -11,14 +11,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/berth/berth/internal/cli/console"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -82,7 +81,8 @@ type Source struct {
 func ForJob(a *console.App, command *cobra.Command) *Source {
 	// What follows the first word of the job's command is the job's, even without --.
 	command.Flags().SetInterspersed(false)
-	return ForTable(a, command, SpecFlagTable(), "a spec `file` in YAML or JSON, or - for standard input; flags win over it")
+	return ForTable(a, command, SpecFlagTable(),
+		"a spec `file` in YAML or JSON, or - for standard input; flags win over it")
 }
 
 // Spellings lets a flag be typed with _ for -, or by another name.
@@ -96,9 +96,12 @@ func Spellings(others map[string]string) func(*pflag.FlagSet, string) pflag.Norm
 func ForTable(a *console.App, command *cobra.Command, table []Flag, fileUsage string) *Source {
 	s := &Source{App: a, Flags: command.Flags(), table: table}
 	s.Flags.SortFlags = false
-	others := map[string]string{"tag": "tags", "secret": "secrets", "node-label": "node-labels", "backend": "backends"}
-	others["node"], others["node-name"], others["exclude-node"], others["exclude"], others["end"] = "node-names", "node-names", "exclude-nodes", "exclude-nodes", "until"
-	maps.DeleteFunc(others, func(name, _ string) bool { return s.Flags.Lookup(name) != nil }) // a selector of the command's
+	others := map[string]string{
+		"tag": "tags", "secret": "secrets", "node-label": "node-labels", "backend": "backends", "end": "until",
+		"node": "node-names", "node-name": "node-names", "exclude-node": "exclude-nodes", "exclude": "exclude-nodes",
+	}
+	maps.DeleteFunc(others,
+		func(name, _ string) bool { return s.Flags.Lookup(name) != nil }) // a selector of the command's
 	s.Flags.SetNormalizeFunc(Spellings(others))
 	s.Flags.StringVarP(&s.file, "file", "f", "", fileUsage)
 	for _, f := range table {
@@ -132,7 +135,8 @@ func (s *Source) Read(args []string) (job events.JobSpec, positions document.Pos
 	if job.Workdir == "" && RunsOnHost(job) {
 		job.Workdir, err = os.Getwd()
 		if err != nil {
-			err = console.Usagef("the current folder cannot be the job's (%v); change to another, or give --workdir", err)
+			err = console.Usagef("the current folder cannot be the job's (%v); change to another, or give --workdir",
+				err)
 		}
 	}
 	return job, positions, err
@@ -141,7 +145,8 @@ func (s *Source) Read(args []string) (job events.JobSpec, positions document.Pos
 // WarnOfEmptyFlags catches a script's variable that was not set. Beside a file, an empty flag takes its key out.
 func (s *Source) WarnOfEmptyFlags() {
 	for _, f := range s.table {
-		if flag := s.Flags.Lookup(f.name()); flag.Changed && flag.Value.String() == "" && !s.Flags.Changed("file") {
+		flag := s.Flags.Lookup(f.name())
+		if flag.Changed && flag.Value.String() == "" && !s.Flags.Changed("file") {
 			s.Notef("warning: --%s is empty, so it counts as not given", flag.Name)
 		}
 	}
@@ -149,7 +154,8 @@ func (s *Source) WarnOfEmptyFlags() {
 
 // inOwnZone gives a wall clock's time the user's offset, which the server does not know.
 func (s *Source) inOwnZone(when events.When) events.When {
-	if at, err := when.Resolve(time.Time{}, s.Zone); err == nil && !when.IsRelative() {
+	at, err := when.Resolve(time.Time{}, s.Zone)
+	if err == nil && !when.IsRelative() {
 		return events.At(at)
 	}
 	return when
@@ -185,7 +191,11 @@ func (s *Source) FlagOverrides() (overrides []document.Override, _ error) {
 		if !flag.Changed {
 			continue
 		}
-		override := document.Override{Flag: "--" + flag.Name, Path: strings.Split(f.Key, "."), Values: []string{flag.Value.String()}}
+		override := document.Override{
+			Flag:   "--" + flag.Name,
+			Path:   strings.Split(f.Key, "."),
+			Values: []string{flag.Value.String()},
+		}
 		values, _ := flag.Value.(pflag.SliceValue)
 		switch f.Kind {
 		case Pairs:
@@ -194,7 +204,8 @@ func (s *Source) FlagOverrides() (overrides []document.Override, _ error) {
 				if !found {
 					return nil, console.Usagef("%s %q has no value; write it as KEY=VALUE", override.Flag, pair)
 				}
-				overrides = append(overrides, document.Override{Flag: override.Flag, Path: []string{f.Key, key}, Values: []string{value}})
+				overrides = append(overrides,
+					document.Override{Flag: override.Flag, Path: []string{f.Key, key}, Values: []string{value}})
 			}
 			continue
 		case lists:
@@ -227,11 +238,13 @@ func (s *Source) FlagOverrides() (overrides []document.Override, _ error) {
 
 // absolute also reads the ~ that a shell leaves alone in quotes and after --workdir=.
 func (s *Source) absolute(path string) (string, error) {
-	switch first, rest, _ := strings.Cut(path, "/"); {
+	first, rest, _ := strings.Cut(path, "/")
+	switch {
 	case first == "~" && s.Getenv("HOME") != "":
 		return filepath.Join(s.Getenv("HOME"), rest), nil
 	case strings.HasPrefix(first, "~"), strings.HasPrefix(first, "$"):
-		return "", console.Usagef("--workdir %q begins with what only a shell can read; give the full path, or leave the quotes out", path)
+		return "", console.Usagef(
+			"--workdir %q begins with what only a shell can read; give the full path, or leave the quotes out", path)
 	}
 	return filepath.Abs(path)
 }
@@ -244,9 +257,11 @@ func listOverrides(flag, key string, pairs []string) (overrides []document.Overr
 			return nil, console.Usagef("%s %q lacks a value; write it like LR=1e-3,1e-4", flag, pair)
 		}
 		if slices.ContainsFunc(overrides, func(earlier document.Override) bool { return earlier.Path[1] == name }) {
-			return nil, console.Usagef("%s has %s twice; give all its values at once, with commas between them", flag, name)
+			return nil, console.Usagef("%s has %s twice; give all its values at once, with commas between them", flag,
+				name)
 		}
-		overrides = append(overrides, document.Override{Flag: flag, Path: []string{key, name}, Values: values, List: true})
+		overrides = append(overrides,
+			document.Override{Flag: flag, Path: []string{key, name}, Values: values, List: true})
 	}
 	return overrides, nil
 }
@@ -256,7 +271,8 @@ func (s *Source) overrides(args []string) ([]document.Override, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.RunsNothing && len(args) == 0 && len(overrides) > 0 && !slices.ContainsFunc([]string{"file", "command", "image"}, s.Flags.Changed) {
+	if s.RunsNothing && len(args) == 0 && len(overrides) > 0 &&
+		!slices.ContainsFunc([]string{"file", "command", "image"}, s.Flags.Changed) {
 		args = []string{"true"}
 	}
 	if len(args) == 0 {
@@ -265,7 +281,8 @@ func (s *Source) overrides(args []string) ([]document.Override, error) {
 	if s.Flags.Changed("command") {
 		return nil, console.Usagef("the command is given twice, with --command and as arguments; keep one")
 	}
-	if extension := filepath.Ext(args[0]); s.Flags.ArgsLenAtDash() != 0 && slices.Contains([]string{".yaml", ".yml", ".json"}, extension) {
+	extension := filepath.Ext(args[0])
+	if s.Flags.ArgsLenAtDash() != 0 && slices.Contains([]string{".yaml", ".yml", ".json"}, extension) {
 		return nil, console.Usagef("%s looks like a spec, not a program; give it as -f %[1]s", args[0])
 	}
 	if err := s.checkStrayWords(args); err != nil {
@@ -275,7 +292,8 @@ func (s *Source) overrides(args []string) ([]document.Override, error) {
 	if _, err := os.Stat(args[0]); err != nil && len(args) == 1 && strings.Contains(args[0], " ") {
 		s.Notef("warning: %q is taken as the name of one program; to run it in a shell, give it as --command", args[0])
 	}
-	return append(overrides, document.Override{Flag: "the arguments", Path: []string{"command"}, Values: args, List: true}), nil
+	return append(overrides,
+		document.Override{Flag: "the arguments", Path: []string{"command"}, Values: args, List: true}), nil
 }
 
 // checkStrayWords catches a word that was meant for a flag, and would become the program.
@@ -289,7 +307,8 @@ func (s *Source) checkStrayWords(args []string) error {
 		}
 	}
 	if slices.Contains(args, "--") {
-		return console.Usagef("%q stands before -- and belongs to no flag; remove it, or put a -- before the whole command", args[0])
+		return console.Usagef(
+			"%q stands before -- and belongs to no flag; remove it, or put a -- before the whole command", args[0])
 	}
 	return nil
 }

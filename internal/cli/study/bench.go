@@ -34,7 +34,8 @@ type benchFlags struct {
 func (a *app) bench() *cobra.Command {
 	var names, lines []string
 	for _, scenario := range bench.Scenarios() {
-		names, lines = append(names, scenario.Name), append(lines, fmt.Sprintf("  %-8s %s", scenario.Name, scenario.About))
+		names = append(names, scenario.Name)
+		lines = append(lines, fmt.Sprintf("  %-8s %s", scenario.Name, scenario.About))
 	}
 	command := &cobra.Command{
 		Use:   "bench [SCENARIO]",
@@ -59,8 +60,10 @@ machine, without its tasks and their supervisors.
 	flags.StringVar(&b.stack.Fleet, "fleet", "", "with --local: take the nodes from this `file`")
 	flags.BoolVar(&b.stack.Cluster, "cluster", false, "with --local: use three servers; needs nats-server")
 	flags.DurationVar(&b.stack.SyncDelay, "sync-delay", 0, "with --local: add this to each disk sync; needs strace")
-	flags.StringVar(&b.stack.Profile, "profile", "", "with --local: write the services' profiles to this `folder`, and skip the audit")
-	flags.StringVar(&b.against, "against", "", "with --local: also measure this other berth, a `file`, and compare the two")
+	flags.StringVar(&b.stack.Profile, "profile", "",
+		"with --local: write the services' profiles to this `folder`, and skip the audit")
+	flags.StringVar(&b.against, "against", "",
+		"with --local: also measure this other berth, a `file`, and compare the two")
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		chosen := slices.Index(names, append(args, names[0])[0])
 		if chosen < 0 {
@@ -103,13 +106,16 @@ func (b *benchFlags) measure(ctx context.Context) (bench.Report, error) {
 }
 
 func (b *benchFlags) check() error {
-	switch name := b.Scenario.Name; {
+	name := b.Scenario.Name
+	switch {
 	case min(b.Jobs, b.Nodes, int(b.stack.SyncDelay)) < 0 || min(b.Window, b.Singles, int(b.Rest)) < 1:
-		return console.Usagef("--jobs, --nodes and --sync-delay cannot be negative, and --window, --singles and --rest must be above 0")
+		return console.Usagef(
+			"--jobs, --nodes and --sync-delay cannot be negative, and --window, --singles and --rest must be above 0")
 	case !b.local && !b.Scenario.Shared:
 		return console.Usagef("%s needs a stack of its own; add --local", name)
 	case !b.local && (b.stack != bench.Local{} || b.Nodes > 0):
-		return console.Usagef("--nodes, --fleet, --cluster, --sync-delay and --profile shape a throwaway stack; add --local")
+		return console.Usagef(
+			"--nodes, --fleet, --cluster, --sync-delay and --profile shape a throwaway stack; add --local")
 	case b.stack.Fleet != "" && (b.Nodes > 0 || !b.Scenario.Shared):
 		return console.Usagef("--fleet goes neither with --nodes nor with array, backlog, history or agents")
 	case b.against != "" && (!b.local || !slices.Contains([]string{"run", "place", "array"}, name)):
@@ -123,13 +129,19 @@ func (b *benchFlags) check() error {
 }
 
 func (b *benchFlags) read() (err error) {
-	trace, err := console.ReadWith(b.App, b.trace, func(name string, data []byte) (sim.Trace, error) { return sim.ReadTrace(name, data, 8) })
+	trace, err := console.ReadWith(b.App, b.trace,
+		func(name string, data []byte) (sim.Trace, error) { return sim.ReadTrace(name, data, 8) })
 	if err != nil {
 		return err
 	}
 	for _, arrival := range trace.Arrivals {
 		// Only what a job needs is kept, so that a recorded command never runs again.
-		job := events.JobSpec{Command: events.Command{Args: []string{"true"}}, Nodes: arrival.Spec.Nodes, Resources: arrival.Spec.Resources, Time: arrival.Spec.Time}
+		job := events.JobSpec{
+			Command:   events.Command{Args: []string{"true"}},
+			Nodes:     arrival.Spec.Nodes,
+			Resources: arrival.Spec.Resources,
+			Time:      arrival.Spec.Time,
+		}
 		for _, pool := range arrival.Spec.Pools {
 			job.Pools = append(job.Pools, events.Pool{Name: pool.Name, Nodes: pool.Nodes, Resources: pool.Resources})
 		}

@@ -54,7 +54,9 @@ the fleet, the teams and the settings.`,
 	flags.StringVar(&s.config, "config", "", "a settings `file`")
 	flags.StringVar(&s.policy, "policy", "berth", "berth, or a `baseline`: best-fit, fifo or greedy")
 	flags.BoolVar(&s.dropUnplaced, "drop-unplaced", false, "discard a job that cannot start on arrival")
-	flags.IntVar(&s.fill, "fill", 0, "test packing alone: shuffle the jobs, cut or draw more until they ask for this `percent` of the GPUs, let none end or wait")
+	flags.IntVar(&s.fill, "fill", 0,
+		"test packing alone: shuffle the jobs, cut or draw more until they ask for this `percent` of the GPUs, "+
+			"let none end or wait")
 	flags.Int64Var(&s.seed, "seed", 42, "the `number` that --fill shuffles by")
 	flags.StringVar(&s.events, "events", "", "write the resulting events to this `file`, one on each line")
 	flags.StringVar(&s.report, "report", "", "write an HTML report with plots to this `file`")
@@ -106,7 +108,8 @@ func (s *simFlags) read() (setup sim.Setup, arrivals []sim.Arrival, err error) {
 			return setup, nil, err
 		}
 		for _, node := range nodes {
-			setup.Nodes, gpusPerNode = append(setup.Nodes, node), max(gpusPerNode, len(node.GPUs))
+			setup.Nodes = append(setup.Nodes, node)
+			gpusPerNode = max(gpusPerNode, len(node.GPUs))
 		}
 	}
 	name, data, err := s.ReadUpTo(s.jobs, maxTraceBytes)
@@ -121,19 +124,23 @@ func (s *simFlags) read() (setup sim.Setup, arrivals []sim.Arrival, err error) {
 		setup.Nodes = append(trace.Nodes, setup.Nodes...)
 	}
 	if len(setup.Nodes) == 0 {
-		return setup, nil, console.Usagef("give the nodes with --fleet FILE; only the output of berth events brings its own, unless the log has been trimmed")
+		return setup, nil, console.Usagef(
+			"give the nodes with --fleet FILE; only the output of berth events brings its own, " +
+				"unless the log has been trimmed")
 	}
 	named := map[string]bool{}
 	for _, node := range setup.Nodes {
 		if named[node.Name] {
-			return setup, nil, console.Usagef("two nodes are called %s; rename the one that --add-fleet brings", node.Name)
+			return setup, nil, console.Usagef("two nodes are called %s; rename the one that --add-fleet brings",
+				node.Name)
 		}
 		named[node.Name] = true
 	}
 	if err := s.readPolicy(&setup, trace); err != nil {
 		return setup, nil, err
 	}
-	setup.DropUnplaced, arrivals = s.dropUnplaced || s.fill > 0, trace.Arrivals
+	setup.DropUnplaced = s.dropUnplaced || s.fill > 0
+	arrivals = trace.Arrivals
 	if s.fill > 0 {
 		arrivals = sim.Fill(arrivals, setup.Nodes, s.fill, s.seed)
 	}
@@ -166,7 +173,8 @@ func (s *simFlags) readPolicy(setup *sim.Setup, trace sim.Trace) error {
 	}
 	teams, err := console.ReadWith(s.App, s.teams, func(name string, data []byte) ([]events.Team, error) {
 		return config.ReadTeams(name, data, func(team string) (known events.Team) {
-			if i := slices.IndexFunc(trace.Teams, func(logged events.Team) bool { return logged.Name == team }); i >= 0 {
+			i := slices.IndexFunc(trace.Teams, func(logged events.Team) bool { return logged.Name == team })
+			if i >= 0 {
 				known = trace.Teams[i]
 			}
 			return known
@@ -221,7 +229,9 @@ func (s *simFlags) simulate(ctx context.Context, setup sim.Setup, arrivals []sim
 		s.Table("", result.Summary())
 		if !setup.DropUnplaced && result.Started > 0 {
 			_, _ = fmt.Fprintln(s.Out)
-			s.Table("", slices.Concat(sim.WaitRows("SIZE", append(result.BySize, result.Waits)), [][]string{make([]string, 7)}, sim.WaitRows("TEAM", result.ByTeam)))
+			s.Table("",
+				slices.Concat(sim.WaitRows("SIZE", append(result.BySize, result.Waits)), [][]string{make([]string, 7)},
+					sim.WaitRows("TEAM", result.ByTeam)))
 		}
 	})
 }

@@ -29,13 +29,17 @@ func backendsOf(st *state.State) (backends []*state.Site) {
 }
 
 func positionIn(names []string, backend *state.Site) int {
-	return slices.IndexFunc(names, func(name string) bool { return name == backend.Backend || name == backend.BackendKind })
+	return slices.IndexFunc(names,
+		func(name string) bool { return name == backend.Backend || name == backend.BackendKind })
 }
 
 func unknownBackends(st *state.State, names []string) (problems document.Problems) {
 	for i, name := range names {
-		if name != events.HostsBackend && !slices.ContainsFunc(st.Sites(), func(site *state.Site) bool { return name == site.Backend || name == site.BackendKind }) {
-			problems.Add(fmt.Sprintf("backends[%d]", i), "no node or offer has been reported on a backend %s; berth nodes lists them, and berth doctor checks the settings", name)
+		if name != events.HostsBackend &&
+			!slices.ContainsFunc(st.Sites(),
+				func(site *state.Site) bool { return name == site.Backend || name == site.BackendKind }) {
+			problems.Add(fmt.Sprintf("backends[%d]", i), "no node or offer has been reported on a backend %s; "+
+				"berth nodes lists them, and berth doctor checks the settings", name)
 		}
 	}
 	return problems
@@ -51,7 +55,8 @@ func ObjectionsTo(rules jobspec.KindRules, kind string, job events.JobSpec, hadP
 	problems := rules.Objections(kind, new(jobspec.WithReducers(job, 1)))
 	for i := range problems {
 		field := &problems[i].Field
-		if rest, ofOwnPool := strings.CutPrefix(*field, "pools[0]."); ofOwnPool && !hadPools {
+		rest, ofOwnPool := strings.CutPrefix(*field, "pools[0].")
+		if ofOwnPool && !hadPools {
 			*field = rest
 		} else if rest, ofPool := strings.CutPrefix(*field, "pools[1]"); ofPool && !hadPools {
 			*field = "reducers" + rest
@@ -65,7 +70,8 @@ func ObjectionsTo(rules jobspec.KindRules, kind string, job events.JobSpec, hadP
 	return problems
 }
 
-// checkBackends refuses a job that every backend it asks for would refuse, and warns of each that would if others remain.
+// checkBackends refuses a job that every backend it asks for would refuse,
+// and warns of each that would if others remain.
 func (a *Admitted) checkBackends(st *state.State, caller state.Caller, hadPools bool) *events.Refusal {
 	asked := a.Spec.Backends
 	if a.reservedOn != "" && !a.Spec.Spill {
@@ -81,15 +87,19 @@ func (a *Admitted) checkBackends(st *state.State, caller state.Caller, hadPools 
 			continue
 		}
 		var own *events.Refusal
-		if teams := backend.Terms.Teams; len(teams) > 0 && !slices.Contains(teams, caller.Team) {
-			own = caller.Refuse(events.CodeForbidden, "the backend %s costs money, and its allowed_teams in the settings do not include %s", backend.Backend, caller.Team)
+		teams := backend.Terms.Teams
+		if len(teams) > 0 && !slices.Contains(teams, caller.Team) {
+			own = caller.Refuse(events.CodeForbidden,
+				"the backend %s costs money, and its allowed_teams in the settings do not include %s", backend.Backend,
+				caller.Team)
 		} else if problems := ObjectionsTo(st.Rules, backend.BackendKind, a.Spec, hadPools); len(problems) > 0 {
 			own = Refuse(caller, events.CodeInvalidSpec, problems)
 		} else {
 			remains = true
 			continue
 		}
-		refusal, a.Warnings = cmp.Or(refusal, own), append(a.Warnings, "the job cannot run on "+backend.Backend+": "+own.Reason.Message)
+		refusal = cmp.Or(refusal, own)
+		a.Warnings = append(a.Warnings, "the job cannot run on "+backend.Backend+": "+own.Reason.Message)
 	}
 	if remains {
 		return nil
@@ -100,20 +110,31 @@ func (a *Admitted) checkBackends(st *state.State, caller state.Caller, hadPools 
 // planBackends says what would become of a job on each backend alone, in the order of its preference.
 func planBackends(st *state.State, caller state.Caller, admitted Admitted, now time.Time) (plans []events.BackendPlan) {
 	backends, asked := backendsOf(st), admitted.Spec.Backends
-	slices.SortStableFunc(backends, func(a, b *state.Site) int { return cmp.Compare(uint(positionIn(asked, a)), uint(positionIn(asked, b))) })
+	slices.SortStableFunc(backends,
+		func(a, b *state.Site) int { return cmp.Compare(uint(positionIn(asked, a)), uint(positionIn(asked, b))) })
 	for _, backend := range backends {
 		alone := admitted.Spec
 		alone.Backends = []string{backend.Backend}
 		plan := explain.Why(st, scheduler.Imagined(st, caller, alone), now)
 		entry := events.BackendPlan{
-			Name: backend.Backend, Kind: backend.BackendKind, Paid: backend.Paid, Verdict: plan.Verdict, Start: plan.Start, Price: plan.Price,
-			Allowed: positionIn(asked, backend) >= 0 || (len(asked) == 0 && (!backend.Paid || backend.Backend == admitted.reservedOn)),
+			Name:    backend.Backend,
+			Kind:    backend.BackendKind,
+			Paid:    backend.Paid,
+			Verdict: plan.Verdict,
+			Start:   plan.Start,
+			Price:   plan.Price,
+			Allowed: positionIn(asked, backend) >= 0 ||
+				(len(asked) == 0 && (!backend.Paid || backend.Backend == admitted.reservedOn)),
 		}
 		// The nearest miss says more than the summary, which is the same on every backend.
 		if len(plan.Reasons) > 0 {
-			entry.Reason = cmp.Or(nearestMiss(slices.DeleteFunc(slices.Clone(plan.Reasons), func(reason events.Reason) bool {
-				return reason.Code == events.CodeBackend || reason.Code == events.CodeNeverFits || reason.Code == events.CodeBusy
-			})), &plan.Reasons[0])
+			entry.Reason = cmp.Or(
+				nearestMiss(slices.DeleteFunc(slices.Clone(plan.Reasons), func(reason events.Reason) bool {
+					return reason.Code == events.CodeBackend || reason.Code == events.CodeNeverFits ||
+						reason.Code == events.CodeBusy
+				})),
+				&plan.Reasons[0],
+			)
 		}
 		plans = append(plans, entry)
 	}
@@ -128,19 +149,27 @@ func reducerWarnings(st *state.State, job events.JobSpec, tasks []events.Task) (
 	workers, withGPUs := 0, false
 	for _, pool := range job.Pools {
 		if pool.Role == events.Worker {
-			workers, withGPUs = workers+pool.Size(), withGPUs || len(pool.Resources.GPU) > 0
+			workers = workers + pool.Size()
+			withGPUs = withGPUs || len(pool.Resources.GPU) > 0
 		}
 	}
-	switch sizing := placement.SizingOf(st, tasks); {
+	sizing := placement.SizingOf(st, tasks)
+	switch {
 	case !job.Reducers.Auto && job.Reducers.Count == 0:
 	case !withGPUs && tasks == nil:
 		return []string{"reducers will not help: they serve NCCL, and the workers have no GPUs"}
 	case workers == 1 && tasks == nil:
 		return []string{"reducers will not help: with one node, no gradients cross the network"}
 	case sizing.FastestMbps >= fastInterconnectMbps:
-		return []string{"reducers will hardly help: these workers have network cards for their GPUs alone, which reducers do not reach"}
+		return []string{
+			"reducers will hardly help: these workers have network cards for their GPUs alone, " +
+				"which reducers do not reach",
+		}
 	case sizing.Placed < sizing.Reducers():
-		return []string{fmt.Sprintf("%d reducers are too few to help fully: %s; reducers: auto sizes the pool", sizing.Placed, sizing)}
+		return []string{
+			fmt.Sprintf("%d reducers are too few to help fully: %s; reducers: auto sizes the pool", sizing.Placed,
+				sizing),
+		}
 	}
 	return nil
 }

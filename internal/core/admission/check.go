@@ -10,14 +10,13 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/core/scheduler/explain"
 	"github.com/berth/berth/internal/core/scheduler/placement"
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -42,7 +41,8 @@ func Check(st *state.State, caller state.Caller, job events.JobSpec, now time.Ti
 	var missing document.Problems
 	for i, name := range job.Secrets {
 		if _, found := st.FindSecret(caller.Team, caller.User, name); !found {
-			missing.Add(fmt.Sprintf("secrets[%d]", i), "there is no secret %s; store it with: berth secret set %[1]s", name)
+			missing.Add(fmt.Sprintf("secrets[%d]", i), "there is no secret %s; store it with: berth secret set %[1]s",
+				name)
 		}
 	}
 	if len(missing) > 0 {
@@ -71,14 +71,16 @@ func Check(st *state.State, caller state.Caller, job events.JobSpec, now time.Ti
 	job = jobspec.ApplyDefaults(jobspec.Normalize(job), st.Policy)
 	size := encodedSize(&job)
 	if size > maxSpecBytes {
-		return Admitted{}, caller.Refuse(events.CodeTooLarge, "with its command copied to each pool, the spec is too large to store; keep long scripts in files")
+		return Admitted{}, caller.Refuse(events.CodeTooLarge,
+			"with its command copied to each pool, the spec is too large to store; keep long scripts in files")
 	}
 	tasks := job.Reducers.Count
 	for _, pool := range job.Pools {
 		tasks += pool.Size()
 	}
 	if limit := st.Policy.Limits.GangSize; tasks > limit {
-		return Admitted{}, caller.Refuse(events.CodeTooLarge, "nodes: the gang has %d tasks, and limits.gang_size in the settings allows %d", tasks, limit)
+		return Admitted{}, caller.Refuse(events.CodeTooLarge,
+			"nodes: the gang has %d tasks, and limits.gang_size in the settings allows %d", tasks, limit)
 	}
 	admitted.Spec, admitted.Warnings = job, append(warnings(job), cautions...)
 	admitted.specBytes += int64(size)
@@ -93,7 +95,8 @@ func Check(st *state.State, caller state.Caller, job events.JobSpec, now time.Ti
 			missing.Add("reservation", "%s", fault)
 			return Admitted{}, Refuse(caller, events.CodeBadReservation, missing)
 		}
-		admitted.reservation, admitted.Warnings = own.ID, append(admitted.Warnings, cautions...)
+		admitted.reservation = own.ID
+		admitted.Warnings = append(admitted.Warnings, cautions...)
 	}
 	admitted.Warnings = append(admitted.Warnings, stageWarnings(st, caller, job, now)...)
 	admitted.Warnings = append(admitted.Warnings, explain.EarlyCutoffWarnings(st, &job)...)
@@ -117,8 +120,11 @@ func Plan(st *state.State, caller state.Caller, job events.JobSpec, now time.Tim
 	plan := explain.Why(st, imagined, now)
 	plan.Warnings = append(admitted.Warnings, explain.CutoffWarnings(st, imagined, plan.Tasks, imagined.Within, now)...)
 	plan.Backends = planBackends(st, caller, admitted, now)
-	if sizing := placement.SizingOf(st, plan.Tasks); sizing.Placed > 0 && sizing.WorkersMbps > 0 && sizing.ReducerMbps > 0 {
-		plan.Sizing, plan.Warnings = sizing.String(), append(plan.Warnings, reducerWarnings(st, admitted.Spec, plan.Tasks)...)
+	sizing := placement.SizingOf(st, plan.Tasks)
+	if sizing.Placed > 0 && sizing.WorkersMbps > 0 && sizing.ReducerMbps > 0 {
+		plan.Sizing, plan.Warnings = sizing.String(), append(
+			plan.Warnings,
+			reducerWarnings(st, admitted.Spec, plan.Tasks)...)
 	}
 	return plan, nil
 }
@@ -139,7 +145,8 @@ func (a *Admitted) neverFits(st *state.State, caller state.Caller, now time.Time
 	if miss := nearestMiss(plan.Reasons[1:]); miss != nil {
 		refusal.Reason.Message += " (" + miss.Message + ")"
 	}
-	refusal.Reasons, refusal.Remedies = plan.Reasons, plan.Remedies
+	refusal.Reasons = plan.Reasons
+	refusal.Remedies = plan.Remedies
 	return refusal
 }
 
@@ -165,7 +172,8 @@ func warnings(job events.JobSpec) []string {
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		for _, ending := range []string{"_TOKEN", "_PASSWORD", "_SECRET", "_API_KEY", "_ACCESS_KEY"} {
 			if strings.HasSuffix(name, ending) {
-				found = append(found, fmt.Sprintf("env.%s is stored in the clear, where your team can read it; secrets keeps a value out of the log", name))
+				found = append(found, fmt.Sprintf("env.%s is stored in the clear, where your team can read it; "+
+					"secrets keeps a value out of the log", name))
 			}
 		}
 	}

@@ -13,10 +13,12 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// checkContainers refuses unknown volumes, host paths that are not allowed, and what only a container can have on a plain process.
+// checkContainers refuses unknown volumes, host paths that are not allowed,
+// and what only a container can have on a plain process.
 func checkContainers(st *state.State, job events.JobSpec) (problems document.Problems) {
 	for i, mount := range job.Mounts {
-		if _, known := st.Policy.Volumes[mount.Volume]; mount.Volume != "" && !known {
+		_, known := st.Policy.Volumes[mount.Volume]
+		if mount.Volume != "" && !known {
 			have := "the settings have none"
 			if names := slices.Sorted(maps.Keys(st.Policy.Volumes)); len(names) > 0 {
 				have = "the settings have " + strings.Join(names, ", ")
@@ -32,7 +34,9 @@ func checkContainers(st *state.State, job events.JobSpec) (problems document.Pro
 		switch {
 		case pool.Image != "":
 		case len(job.Mounts) > 0:
-			problems.Add("mounts", "only a container has mounts, and a plain process sees the host's files as they are; give an image, or remove them")
+			problems.Add("mounts",
+				"only a container has mounts, and a plain process sees the host's files as they are; "+
+					"give an image, or remove them")
 			return problems
 		case pool.Resources.SHM > 0:
 			problems.Add("resources.shm", "only a container has a /dev/shm of its own; give an image, or remove it")

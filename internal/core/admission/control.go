@@ -12,7 +12,8 @@ import (
 
 // A control is what one kind of request does to each job that it selects.
 type control struct {
-	// decide returns the data of the fact about a job or a block, or nil to pass over it. A refusal refuses the whole request.
+	// decide returns the data of the fact about a job or a block, or nil to pass over it.
+	// A refusal refuses the whole request.
 	decide func(*state.Job) (any, *events.Refusal)
 	// isDone, if set, says that the request is already true of a job, so that no fact is needed.
 	isDone func(*state.Job) bool
@@ -47,7 +48,8 @@ func (d *decision) apply(target events.Target, c control) (Verdict, *events.Refu
 		if c.isDone == nil || !c.isDone(job) {
 			facts = append(facts, job.Facts(data)...)
 		}
-		if updated, ok := data.(*events.JobUpdated); ok && applied.Warnings == nil {
+		updated, ok := data.(*events.JobUpdated)
+		if ok && applied.Warnings == nil {
 			applied.Warnings = updated.Warnings
 		}
 	}
@@ -105,23 +107,29 @@ func inSafeOrder(picks []state.Pick) []*state.Job {
 }
 
 // verdictOnOne answers a request with an id by the fact about that job, or by one like it about that array.
-func (d *decision) verdictOnOne(target state.Target, facts []events.Event, data any, c control) (Verdict, *events.Refusal) {
+func (d *decision) verdictOnOne(
+	target state.Target,
+	facts []events.Event,
+	data any,
+	c control,
+) (Verdict, *events.Refusal) {
 	id := cmp.Or(target.Job, target.Reference())
-	name, standing := d.st.NameAndState(target)
+	name, current := d.st.NameAndState(target)
 	team := d.st.Picks(target)[0].Entry.Team
 	_, cancels := d.Data.(*events.JobCancel)
-	switch job := d.st.Job(id); {
+	job := d.st.Job(id)
+	switch {
 	case len(facts) == 1 && facts[0].Subject == id && facts[0].Noun() == events.NounJob:
 		return Verdict{Fact: facts[0]}, nil
 	case cancels && len(facts) == 0 && job != nil && job.Cancellation != nil && job.Cancellation.Subject == id &&
-		(standing == events.Cancelled || !standing.Final()):
+		(current == events.Cancelled || !current.Final()):
 		return Verdict{Fact: *job.Cancellation, Repeat: true}, nil
-	case data == nil && cancels && standing == events.Cancelled:
+	case data == nil && cancels && current == events.Cancelled:
 		data = &events.JobCancelling{Name: name, By: d.Caller.User}
-	case data == nil && standing.Final():
-		return d.refuse(events.CodeAlreadyEnded, "job %.80s has already ended, and is %s", id, standing)
+	case data == nil && current.Final():
+		return d.refuse(events.CodeAlreadyEnded, "job %.80s has already ended, and is %s", id, current)
 	case data == nil:
-		return d.refuse(events.CodeWrongState, "job %.80s is %s, %s", id, standing, c.idle)
+		return d.refuse(events.CodeWrongState, "job %.80s is %s, %s", id, current, c.idle)
 	}
 	if about := events.NewArrayChanged("", nil, data).Of(id); about != nil {
 		data = about
@@ -164,7 +172,8 @@ func (d *decision) pause(data *events.JobPause) (Verdict, *events.Refusal) {
 		isDone: func(job *state.Job) bool { return job.Paused },
 		idle:   "so it cannot be paused",
 		warn: func(placed int) string {
-			return fmt.Sprintf("a pause stops nothing that has started, as %d of these have; berth requeue then puts them back in the queue", placed)
+			return fmt.Sprintf("a pause stops nothing that has started, as %d of these have; "+
+				"berth requeue then puts them back in the queue", placed)
 		},
 	})
 }
@@ -188,7 +197,13 @@ func (d *decision) requeue(data *events.JobRequeue) (Verdict, *events.Refusal) {
 			if attempt == 0 && (!d.st.IsPlaced(job.ID) || job.State == events.Stopping) {
 				return nil, nil
 			}
-			return &events.JobRequeueing{ID: job.ID, Name: job.Name, Attempt: cmp.Or(attempt, len(job.Attempts)), By: d.Caller.User, Key: d.id}, nil
+			return &events.JobRequeueing{
+				ID:      job.ID,
+				Name:    job.Name,
+				Attempt: cmp.Or(attempt, len(job.Attempts)),
+				By:      d.Caller.User,
+				Key:     d.id,
+			}, nil
 		},
 		isDone: func(job *state.Job) bool { return done(job) >= 0 },
 		idle:   "and only a job that runs can be requeued",
@@ -204,21 +219,32 @@ func (d *decision) signal(data *events.JobSignal) (Verdict, *events.Refusal) {
 	}
 	isDone := func(job *state.Job) bool {
 		return slices.ContainsFunc(job.Attempts, func(attempt *state.Attempt) bool {
-			return slices.ContainsFunc(attempt.Signals, func(sent *events.JobSignalled) bool { return sent.Key == d.id })
+			return slices.ContainsFunc(attempt.Signals,
+				func(sent *events.JobSignalled) bool { return sent.Key == d.id })
 		})
 	}
 	return d.apply(data.Target, control{
 		decide: func(job *state.Job) (any, *events.Refusal) {
-			switch attempt := job.Last(); {
+			attempt := job.Last()
+			switch {
 			case isDone(job):
 			case !d.st.IsPlaced(job.ID) || attempt.StartedAt.IsZero() || attempt.State.Final():
 				return nil, nil
 			case !attempts.CanSignal(d.st.SiteOf(attempt.Tasks[0])):
-				return nil, d.Caller.Refuse(events.CodeUnsupported, "job %s runs on %s, which has no way to send a task a signal", job.ID, attempt.Backend)
+				return nil, d.Caller.Refuse(events.CodeUnsupported,
+					"job %s runs on %s, which has no way to send a task a signal", job.ID, attempt.Backend)
 			case len(attempt.Signals) >= mostSignals:
-				return nil, d.Caller.Refuse(events.CodeTooLarge, "job %s has been sent %d signals, which is the most for one attempt", job.ID, mostSignals)
+				return nil, d.Caller.Refuse(events.CodeTooLarge,
+					"job %s has been sent %d signals, which is the most for one attempt", job.ID, mostSignals)
 			}
-			return &events.JobSignalled{ID: job.ID, Name: job.Name, Attempt: len(job.Attempts), Signal: data.Signal, By: d.Caller.User, Key: d.id}, nil
+			return &events.JobSignalled{
+				ID:      job.ID,
+				Name:    job.Name,
+				Attempt: len(job.Attempts),
+				Signal:  data.Signal,
+				By:      d.Caller.User,
+				Key:     d.id,
+			}, nil
 		},
 		isDone: isDone,
 		idle:   "and only a job that runs can be sent a signal",

@@ -18,7 +18,12 @@ const mostResolved = 256
 func (a *Admitted) resolveDependencies(st *state.State, caller state.Caller, job *events.JobSpec) *events.Refusal {
 	lookup := state.Lookup{Caller: caller, Intent: state.Await, ByNameAs: "name="}
 	if job.Array != nil && !job.IsArray() {
-		lookup.NotIn = state.ArrayKey{Team: caller.Team, User: caller.User, Name: job.Array.Name, Limit: job.Array.Limit}.ID()
+		lookup.NotIn = state.ArrayKey{
+			Team:  caller.Team,
+			User:  caller.User,
+			Name:  job.Array.Name,
+			Limit: job.Array.Limit,
+		}.ID()
 	}
 	for _, list := range jobspec.DependenciesOf(job) {
 		refuse := func(at int, code events.Code, message string) *events.Refusal {
@@ -53,7 +58,11 @@ func (a *Admitted) resolveDependencies(st *state.State, caller state.Caller, job
 }
 
 // expandSelectors puts the IDs of all the caller's jobs with a name or a tag in place of name=NAME and tag=TAG.
-func (a *Admitted) expandSelectors(st *state.State, caller state.Caller, references []string) (expanded []string, at int, _ *events.Refusal) {
+func (a *Admitted) expandSelectors(
+	st *state.State,
+	caller state.Caller,
+	references []string,
+) (expanded []string, at int, _ *events.Refusal) {
 	searches := 0
 	for at, reference := range references {
 		key, value, _ := strings.Cut(reference, "=")
@@ -64,7 +73,8 @@ func (a *Admitted) expandSelectors(st *state.State, caller state.Caller, referen
 		}
 		searches++
 		if searches > state.MostSearches {
-			return nil, at, caller.Refuse(events.CodeTooLarge, "at most %d entries can be selectors", state.MostSearches)
+			return nil, at, caller.Refuse(events.CodeTooLarge, "at most %d entries can be selectors",
+				state.MostSearches)
 		}
 		selection, _ := st.Select(caller, state.Await, selector) // it has nothing that could be refused
 		targets := selection.Whole()
@@ -114,8 +124,8 @@ func (a *Admitted) noteTarget(st *state.State, typed string, target state.Target
 	if !target.ByName || len(a.resolved) == mostResolved {
 		return
 	}
-	_, standing := st.NameAndState(target)
-	resolved := events.Resolved{Name: typed, ID: target.Job, State: standing}
+	_, current := st.NameAndState(target)
+	resolved := events.Resolved{Name: typed, ID: target.Job, State: current}
 	if target.Array == nil {
 		resolved.SubmittedAt = st.Job(target.Job).Accepted.Time
 	} else {
@@ -131,7 +141,8 @@ func carryOver(st *state.State, references []string, reruns map[string]string) (
 		for entry := st.Entry(reference); entry != nil && entry.ReplacedBy() != ""; entry = st.Entry(reference) {
 			reference = entry.ReplacedBy()
 		}
-		if member := st.Job(reference); member != nil && member.Array != "" {
+		member := st.Job(reference)
+		if member != nil && member.Array != "" {
 			reference = fmt.Sprintf("%s[%d]", member.Array, member.Index())
 		} else if rerun := reruns[reference]; rerun != "" {
 			reference = rerun

@@ -103,14 +103,15 @@ func (r *Request) explainEnvelope(binary http.Header, body []byte) error {
 	for _, name := range []string{"specversion", "id", "source", "type"} {
 		text, _ := attributes[name].(string)
 		if strings.TrimSpace(text) == "" {
-			return fmt.Errorf(`%s is missing or is not a string; an event needs specversion ("1.0"), id, source and type`,
-				name)
+			return fmt.Errorf(
+				`%s is missing or is not a string; an event needs specversion ("1.0"), id, source and type`, name)
 		}
 		if !isKey(text) {
 			return fmt.Errorf("%s must be UTF-8 text of at most %d bytes", name, maxKeyBytes)
 		}
 	}
-	if version := attributes["specversion"]; version != event.CloudEventsVersionV1 {
+	version := attributes["specversion"]
+	if version != event.CloudEventsVersionV1 {
 		return fmt.Errorf(`specversion is %.20q, and berth reads "1.0"`, version)
 	}
 	delete(attributes, "data")
@@ -150,7 +151,8 @@ func explainAttribute(name string, value any) error {
 			return fmt.Errorf("%s must be a string", name)
 		}
 	case string:
-		if _, err := types.ParseTime(value); name == "time" && err != nil {
+		_, err := types.ParseTime(value)
+		if name == "time" && err != nil {
 			return fmt.Errorf("time is %.40q, which is not in the form of RFC 3339", value)
 		}
 	}

@@ -10,12 +10,15 @@ import (
 
 // TooFast is the refusal of a request or a query past its user's rate.
 func TooFast(caller state.Caller, limits events.Limits) *events.Refusal {
-	return caller.Refuse(events.CodeRateLimit, "%s is past limits.requests_per_second, which is %d; send it again in a moment", caller.User, limits.RequestsPerSecond)
+	return caller.Refuse(events.CodeRateLimit,
+		"%s is past limits.requests_per_second, which is %d; send it again in a moment", caller.User,
+		limits.RequestsPerSecond)
 }
 
 // TooLarge is the refusal of a request or a query for its size.
 func TooLarge(caller state.Caller, limits events.Limits) *events.Refusal {
-	return caller.Refuse(events.CodeTooLarge, "the request is larger than limits.request_size, which is %s; keep large inputs in files", limits.RequestSize)
+	return caller.Refuse(events.CodeTooLarge,
+		"the request is larger than limits.request_size, which is %s; keep large inputs in files", limits.RequestSize)
 }
 
 // Unread is a request that is refused for what its headers show. Like any that cannot be read,
@@ -25,7 +28,8 @@ func Unread(caller state.Caller, header http.Header) *Request {
 	if id := header.Get("Ce-Id"); len(id) <= maxKeyBytes {
 		r.ID = percentDecoded(id)
 	}
-	if given := header.Get("Ce-Type"); slices.Contains(events.RequestTypes(), given) {
+	given := header.Get("Ce-Type")
+	if slices.Contains(events.RequestTypes(), given) {
 		r.Type = given
 	}
 	return r
@@ -42,7 +46,8 @@ type Queued struct {
 // owner is a user, or without one the whole team.
 type owner struct{ team, user string }
 
-// load is what an owner has queued. Members counts those of arrays too, which cost next to nothing until they are placed.
+// load is what an owner has queued.
+// Members counts those of arrays too, which cost next to nothing until they are placed.
 type load struct {
 	jobs, members int
 	bytes         int64
@@ -75,17 +80,21 @@ func (q *Queued) Add(caller state.Caller, facts []events.Event) *events.Refusal 
 		return nil
 	}
 	limits := q.st.Policy.Limits
-	if q.known == nil && q.total+more.members > min(limits.QueuedPerUser, limits.QueuedPerTeam, limits.MembersPerUser, limits.MembersPerTeam) {
+	if q.known == nil &&
+		q.total+more.members > min(limits.QueuedPerUser, limits.QueuedPerTeam, limits.MembersPerUser,
+			limits.MembersPerTeam) {
 		q.known = map[owner]load{}
 		for run := range q.st.Classes() {
-			addLoad(q.known, run.First().Team, run.First().User, load{jobs: len(run.Jobs) + len(run.Blocks), members: run.Len()})
+			addLoad(q.known, run.First().Team, run.First().User,
+				load{jobs: len(run.Jobs) + len(run.Blocks), members: run.Len()})
 		}
 	}
 	of := func(who owner) load { return q.known[who].plus(q.added[who]) }
 	user, team := of(owner{caller.Team, caller.User}), of(owner{team: caller.Team})
 	if q.st.SpecBytesOf(caller.Team, caller.User)+user.bytes+more.bytes > int64(limits.SpecBytesPerUser) {
-		return caller.Refuse(events.CodeQueueLimit, "the specs of %s's jobs would pass limits.spec_bytes_per_user, which is %s; wait for some to end, or cancel them",
-			caller.User, limits.SpecBytesPerUser)
+		return caller.Refuse(events.CodeQueueLimit,
+			"the specs of %s's jobs would pass limits.spec_bytes_per_user, which is %s; "+
+				"wait for some to end, or cancel them", caller.User, limits.SpecBytesPerUser)
 	}
 	for _, limit := range []struct {
 		who, key         string
@@ -97,7 +106,8 @@ func (q *Queued) Add(caller state.Caller, facts []events.Event) *events.Refusal 
 		{"the team " + caller.Team, "members_per_team", team.members, more.members, limits.MembersPerTeam},
 	} {
 		if limit.has+limit.more > limit.limit {
-			return caller.Refuse(events.CodeQueueLimit, "%s has %d jobs queued, this adds %d, and limits.%s is %d; wait for some to start, or cancel them",
+			return caller.Refuse(events.CodeQueueLimit,
+				"%s has %d jobs queued, this adds %d, and limits.%s is %d; wait for some to start, or cancel them",
 				limit.who, limit.has, limit.more, limit.key, limit.limit)
 		}
 	}

@@ -40,7 +40,8 @@ func checkReason(caller state.Caller, reason string) *events.Refusal {
 }
 
 func (d *decision) nodeVerdict(name string, data any) (Verdict, *events.Refusal) {
-	if site := d.st.Node(name); site == nil || (site.Removed && !site.Retired) {
+	site := d.st.Node(name)
+	if site == nil || (site.Removed && !site.Retired) {
 		return d.refuse(events.CodeNotFound, "there is no node %.80q; berth nodes lists them", name)
 	}
 	return d.fleetVerdict(name, data), nil

@@ -7,11 +7,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -56,7 +55,8 @@ func Booking(caller state.Caller, source, key string, asked events.ReservationSp
 // Joins reports whether a request can be decided on the same state as the first of a batch,
 // and written with it. Keys lists what the batch already touches, and gains this one's.
 func (r *Request) Joins(first *Request, keys map[string]bool) bool {
-	if job, isJob := r.Data.(*events.JobSpec); isJob && jobspec.HasDependencies(job) && len(keys) > 0 {
+	job, isJob := r.Data.(*events.JobSpec)
+	if isJob && jobspec.HasDependencies(job) && len(keys) > 0 {
 		return false // it may name a job of this batch
 	}
 	key := r.id

@@ -26,7 +26,8 @@ type original struct {
 
 // isAmong reports whether a target has any of the members, whose places their reruns take.
 func (o original) isAmong(target state.Target) bool {
-	return o.members != nil && target.Array == o.entry.InArray() && (target.Indices == nil || target.Indices.Intersect(o.members) != nil)
+	return o.members != nil && target.Array == o.entry.InArray() &&
+		(target.Indices == nil || target.Indices.Intersect(o.members) != nil)
 }
 
 // isAwaitedBy reports whether any of the references has the members, or still waits for them through other jobs.
@@ -40,11 +41,12 @@ func (o original) isAwaitedBy(st *state.State, references []string) bool {
 		seen[pending[0]] = true
 		if o.isAmong(target) {
 			return true
-		} else if _, standing := st.NameAndState(target); standing == "" || standing.Final() {
+		} else if _, current := st.NameAndState(target); current == "" || current.Final() {
 			continue
 		}
 		for _, pick := range st.Picks(target) {
-			if jobs := pick.Unfinished(); slices.ContainsFunc(jobs, func(job *state.Job) bool { return job.Awaits > 0 }) {
+			jobs := pick.Unfinished()
+			if slices.ContainsFunc(jobs, func(job *state.Job) bool { return job.Awaits > 0 }) {
 				for _, list := range jobspec.DependenciesOf(&jobs[0].Spec) {
 					pending = append(pending, *list.References...)
 				}
@@ -94,7 +96,12 @@ func (d *decision) rerun(data *events.JobRerun) (Verdict, *events.Refusal) {
 		fact := d.fact(accepted.ID, accepted)
 		if sub := old.entry.Submission(); sub != nil {
 			accepted.Array = sub.Array
-			members := &events.ArrayAccepted{JobAccepted: *accepted, Indices: old.members, Limit: sub.Limit, Tag: sub.Tag}
+			members := &events.ArrayAccepted{
+				JobAccepted: *accepted,
+				Indices:     old.members,
+				Limit:       sub.Limit,
+				Tag:         sub.Tag,
+			}
 			if refusal := checkArraySize(d.Caller, members); refusal != nil {
 				return Verdict{}, refusal
 			}
@@ -119,7 +126,12 @@ func noteRerun(applied *events.RequestApplied, fact events.Event) {
 }
 
 // originalsOf returns what is to be run again, each after all that it may depend on.
-func originalsOf(st *state.State, caller state.Caller, picks []state.Pick, onlyFailed bool) (originals []original, _ *events.Refusal) {
+func originalsOf(
+	st *state.State,
+	caller state.Caller,
+	picks []state.Pick,
+	onlyFailed bool,
+) (originals []original, _ *events.Refusal) {
 	wanted := func(state events.State) bool { return state == events.Failed || (state.Final() && !onlyFailed) }
 	for _, pick := range picks {
 		entry := pick.Entry
@@ -128,22 +140,29 @@ func originalsOf(st *state.State, caller state.Caller, picks []state.Pick, onlyF
 		case len(ended.Indices) == 0:
 			continue
 		case entry.Team != caller.Team || entry.User != caller.User:
-			return nil, caller.Refuse(events.CodeForbidden, "job %s is %s's, and only they can rerun it, since it runs with their secrets and variables", entry.ID, entry.User)
+			return nil, caller.Refuse(events.CodeForbidden,
+				"job %s is %s's, and only they can rerun it, since it runs with their secrets and variables", entry.ID,
+				entry.User)
 		case entry.Sequence < st.Replaced(caller.User):
-			return nil, caller.Refuse(events.CodeForbidden, "job %s is that of an earlier user called %s, and ran with their variables; submit it anew", entry.ID, entry.User)
+			return nil, caller.Refuse(events.CodeForbidden,
+				"job %s is that of an earlier user called %s, and ran with their variables; submit it anew", entry.ID,
+				entry.User)
 		case entry.Summary != nil:
 			return nil, caller.Refuse(events.CodeNotFound, "the spec of job %s has expired; submit it anew", entry.ID)
 		}
 		originals = append(originals, groupAlike(st, ended)...)
 		if len(originals) > mostReruns {
-			return nil, caller.Refuse(events.CodeTooLarge, "one rerun can take %d separate jobs, and this selects more; rerun them in parts", mostReruns)
+			return nil, caller.Refuse(events.CodeTooLarge,
+				"one rerun can take %d separate jobs, and this selects more; rerun them in parts", mostReruns)
 		}
 	}
 	// A script that mends a sweep must not fail because the sweep is whole.
 	if len(originals) == 0 && !onlyFailed {
-		return nil, caller.Refuse(events.CodeWrongState, "none of these jobs has ended and not been rerun since; berth requeue restarts a job that runs")
+		return nil, caller.Refuse(events.CodeWrongState,
+			"none of these jobs has ended and not been rerun since; berth requeue restarts a job that runs")
 	}
-	slices.SortStableFunc(originals, func(a, b original) int { return cmp.Compare(firstAccepted(st, a.entry), firstAccepted(st, b.entry)) })
+	slices.SortStableFunc(originals,
+		func(a, b original) int { return cmp.Compare(firstAccepted(st, a.entry), firstAccepted(st, b.entry)) })
 	return originals, nil
 }
 
@@ -170,7 +189,8 @@ func groupAlike(st *state.State, pick state.Pick) (groups []original) {
 			return group.Spec.Time == job.Spec.Time && group.Priority() == job.Priority()
 		})
 		if at < 0 {
-			at, alike = len(alike), append(alike, original{Job: job, entry: pick.Entry})
+			at = len(alike)
+			alike = append(alike, original{Job: job, entry: pick.Entry})
 		}
 		alike[at].members.Add(members)
 		alike[at].unmet = alike[at].unmet || mayNeverHaveRun(job)
@@ -183,9 +203,19 @@ func groupAlike(st *state.State, pick state.Pick) (groups []original) {
 	return groups
 }
 
-func (b *Batch) checkRerun(st *state.State, caller state.Caller, old original, changes []byte, reruns map[string]string, now time.Time) (Admitted, *events.Refusal) {
+func (b *Batch) checkRerun(
+	st *state.State,
+	caller state.Caller,
+	old original,
+	changes []byte,
+	reruns map[string]string,
+	now time.Time,
+) (Admitted, *events.Refusal) {
 	before := st.Open(old.entry).Spec
-	before.Time, before.Priority, before.Paused, before.NotBefore = old.Spec.Time, old.Spec.Priority, false, ""
+	before.Time = old.Spec.Time
+	before.Priority = old.Spec.Priority
+	before.Paused = false
+	before.NotBefore = ""
 	job, err := jobspec.Change(before, changes)
 	if err != nil {
 		return Admitted{}, Refuse(caller, events.CodeInvalidSpec, err)
@@ -194,22 +224,25 @@ func (b *Batch) checkRerun(st *state.State, caller state.Caller, old original, c
 	var kept [4][]string
 	for i, list := range jobspec.DependenciesOf(&job) {
 		if slices.Equal(*list.References, *jobspec.DependenciesOf(&before)[i].References) {
-			kept[i], *list.References = carryOver(st, *list.References, reruns), nil
+			kept[i] = carryOver(st, *list.References, reruns)
+			*list.References = nil
 		}
 	}
 	admitted, refusal := b.check(st, caller, job, now)
 	for i, list := range jobspec.DependenciesOf(&admitted.Spec) {
 		if refusal == nil && old.isAwaitedBy(st, *list.References) {
-			refusal = caller.Refuse(events.CodeInvalidSpec, "%s: this has or awaits a member that is being rerun, which would wait for itself", list.Kind)
+			refusal = caller.Refuse(events.CodeInvalidSpec,
+				"%s: this has or awaits a member that is being rerun, which would wait for itself", list.Kind)
 		}
 		*list.References = append(*list.References, kept[i]...)
 		// The fold takes a job that has expired to have succeeded.
 		needsOutcome := list.Kind == jobspec.AfterFailure || (old.unmet && list.Kind != jobspec.AfterAny)
 		for _, reference := range kept[i] {
 			admitted.specBytes += int64(len(reference))
-			_, standing := st.NameAndState(st.Exact(reference))
-			if standing == "" && needsOutcome && !isRerun(reference, reruns) {
-				message := fmt.Sprintf("%s has expired, so it is not known how it ended; give the rerun its own %s", reference, list.Kind)
+			_, current := st.NameAndState(st.Exact(reference))
+			if current == "" && needsOutcome && !isRerun(reference, reruns) {
+				message := fmt.Sprintf("%s has expired, so it is not known how it ended; give the rerun its own %s",
+					reference, list.Kind)
 				refusal = cmp.Or(refusal, caller.Refuse(events.CodeUnknownJob, "%s", message))
 			}
 		}

@@ -26,10 +26,12 @@ func Expire(st *state.State, now time.Time) (facts []events.Event, wake time.Tim
 	if len(history) == 0 {
 		return nil, time.Time{}
 	}
-	kept, age := int64(st.Policy.Retention.Jobs), time.Duration(st.Policy.Retention.Age)
+	kept := int64(st.Policy.Retention.Jobs)
+	age := time.Duration(st.Policy.Retention.Age)
 	due := history[0].AsEnded().At.Add(age + age/expirySlack)
 	isPast := func(amount, limit int64) bool { return amount > limit+limit/expirySlack }
-	if due.After(now) && !isPast(weight.Jobs, kept) && !isPast(weight.SpecBytes, mostEndedBytes) && !isPast(weight.SummaryBytes, mostSummaryBytes) {
+	if due.After(now) && !isPast(weight.Jobs, kept) && !isPast(weight.SpecBytes, mostEndedBytes) &&
+		!isPast(weight.SummaryBytes, mostSummaryBytes) {
 		return nil, due
 	}
 
@@ -56,9 +58,16 @@ func Expire(st *state.State, now time.Time) (facts []events.Event, wake time.Tim
 
 // trim takes the oldest of whichever team keeps most, until all teams together are within a limit.
 // So a team loses nothing to another that keeps more.
-func trim(byTeam map[string][]state.Ended, limit int64, amount func(state.Weight) int64, borders map[string]events.TeamExpiry, drop func(*events.TeamExpiry, uint64)) {
+func trim(
+	byTeam map[string][]state.Ended,
+	limit int64,
+	amount func(state.Weight) int64,
+	borders map[string]events.TeamExpiry,
+	drop func(*events.TeamExpiry, uint64),
+) {
 	teams := slices.Sorted(maps.Keys(byTeam))
-	totals, dropped := make([]int64, len(teams)), make([]int, len(teams))
+	totals := make([]int64, len(teams))
+	dropped := make([]int, len(teams))
 	var total int64
 	for i, team := range teams {
 		for _, ended := range byTeam[team] {

@@ -14,8 +14,10 @@ const mostSecrets = 1000
 
 func (d *decision) setSecret(data *events.SecretSet) (Verdict, *events.Refusal) {
 	secret := d.secret(data.Name, data.Shared)
-	if !d.st.HasSecret(state.KeyOfSecret(d.Caller.Team, secret)) && len(d.st.Secrets(d.Caller.Team, d.Caller.User)) >= mostSecrets {
-		return d.refuse(events.CodeTooLarge, "you have %d secrets, with those that your team shares, which is the limit; remove some", mostSecrets)
+	if !d.st.HasSecret(state.KeyOfSecret(d.Caller.Team, secret)) &&
+		len(d.st.Secrets(d.Caller.Team, d.Caller.User)) >= mostSecrets {
+		return d.refuse(events.CodeTooLarge,
+			"you have %d secrets, with those that your team shares, which is the limit; remove some", mostSecrets)
 	}
 	return Verdict{Fact: d.fact(data.Name, &events.SecretStored{Secret: secret})}, nil
 }

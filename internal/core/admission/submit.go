@@ -18,7 +18,8 @@ func (d *decision) submit(job *events.JobSpec) (Verdict, *events.Refusal) {
 	if first := d.st.EntryByKey(d.id); first != nil {
 		return d.repeat(first, d.digest)
 	}
-	if first := d.st.EntryByKey(d.firstMemberKey); first != nil && first.InArray() != nil {
+	first := d.st.EntryByKey(d.firstMemberKey)
+	if first != nil && first.InArray() != nil {
 		return d.repeatMembers(first, *job)
 	}
 	admitted, refusal := d.batch.check(d.st, d.Caller, *job, d.now)
@@ -40,7 +41,12 @@ func (d *decision) submit(job *events.JobSpec) (Verdict, *events.Refusal) {
 }
 
 // check is Check, and whether the job could ever fit.
-func (b *Batch) check(st *state.State, caller state.Caller, job events.JobSpec, now time.Time) (Admitted, *events.Refusal) {
+func (b *Batch) check(
+	st *state.State,
+	caller state.Caller,
+	job events.JobSpec,
+	now time.Time,
+) (Admitted, *events.Refusal) {
 	admitted, refusal := Check(st, caller, job, now)
 	if refusal == nil && !b.couldEverFit(st, caller, &admitted.Spec) {
 		refusal = admitted.neverFits(st, caller, now)
@@ -60,11 +66,21 @@ func (b *Batch) couldEverFit(st *state.State, caller state.Caller, job *events.J
 
 func (d *decision) accept(key string, admitted Admitted) *events.JobAccepted {
 	accepted := &events.JobAccepted{
-		ID: key, Unkeyed: d.unkeyed, Name: nameOf(admitted.Spec), User: d.Caller.User, Spec: admitted.Spec, SpecBytes: admitted.specBytes,
-		SpecDigest: d.digest, Warnings: admitted.Warnings, Resolved: admitted.resolved, Reservation: admitted.reservation, ReservedOn: admitted.reservedOn,
+		ID:          key,
+		Unkeyed:     d.unkeyed,
+		Name:        nameOf(admitted.Spec),
+		User:        d.Caller.User,
+		Spec:        admitted.Spec,
+		SpecBytes:   admitted.specBytes,
+		SpecDigest:  d.digest,
+		Warnings:    admitted.Warnings,
+		Resolved:    admitted.resolved,
+		Reservation: admitted.reservation,
+		ReservedOn:  admitted.reservedOn,
 	}
 	if d.st.Expired() > 0 { // the key may have had a job before, whose output and facts are still about
-		accepted.ID, accepted.Key = deriveID("job", key, strconv.Itoa(d.st.Expired())), key
+		accepted.ID = deriveID("job", key, strconv.Itoa(d.st.Expired()))
+		accepted.Key = key
 	}
 	return accepted
 }
@@ -75,17 +91,21 @@ func checkRoomInArray(st *state.State, caller state.Caller, job *events.JobSpec)
 		return nil
 	}
 	key := state.ArrayKey{Team: caller.Team, User: caller.User, Name: job.Array.Name, Limit: job.Array.Limit}
-	if array := st.Array(key.ID()); array != nil && len(array.Parts) >= events.MaxArraySize {
-		return caller.Refuse(events.CodeTooLarge, "array.name: %s has %d jobs, which is the most in one array; use a new name", key.Name, events.MaxArraySize)
+	array := st.Array(key.ID())
+	if array != nil && len(array.Parts) >= events.MaxArraySize {
+		return caller.Refuse(events.CodeTooLarge,
+			"array.name: %s has %d jobs, which is the most in one array; use a new name", key.Name, events.MaxArraySize)
 	}
 	return nil
 }
 
 func checkArraySize(caller state.Caller, array *events.ArrayAccepted) *events.Refusal {
-	member, members := encodedSize(&array.Member(array.Indices.First()).Spec), array.Indices.Len()
+	member := encodedSize(&array.Member(array.Indices.First()).Spec)
+	members := array.Indices.Len()
 	if events.Size(member*members) > mostArrayBytes {
-		return caller.Refuse(events.CodeTooLarge, "array: %d members with a spec of %s each come to more than %s; keep long scripts in files, or split the array",
-			members, events.Size(member).Rounded(), mostArrayBytes)
+		return caller.Refuse(events.CodeTooLarge, "array: %d members with a spec of %s each come to more than %s; "+
+			"keep long scripts in files, or split the array", members, events.Size(member).Rounded(),
+			mostArrayBytes)
 	}
 	return nil
 }
@@ -100,7 +120,8 @@ func (d *decision) repeat(first *state.Entry, digest string) (Verdict, *events.R
 }
 
 func (r *Request) keyConflict(job string) *events.Refusal {
-	return r.Caller.Refuse(events.CodeKeyConflict, "the key %q already belongs to job %s, which has another spec; use a new key for a new job", r.ID, job)
+	return r.Caller.Refuse(events.CodeKeyConflict,
+		"the key %q already belongs to job %s, which has another spec; use a new key for a new job", r.ID, job)
 }
 
 // repeatMembers answers for an array that the log has as separate jobs, under the keys KEY#0, KEY#1 and so on.
@@ -112,7 +133,13 @@ func (d *decision) repeatMembers(first *state.Entry, job events.JobSpec) (Verdic
 	if refusal != nil || !slices.Equal(indices, array.Indices) {
 		return Verdict{}, d.keyConflict(first.ID)
 	}
-	accepted := &events.ArrayAccepted{JobAccepted: *d.st.Open(first).JobAccepted, Indices: indices, Limit: limit, Tag: first.Array, Separate: true}
+	accepted := &events.ArrayAccepted{
+		JobAccepted: *d.st.Open(first).JobAccepted,
+		Indices:     indices,
+		Limit:       limit,
+		Tag:         first.Array,
+		Separate:    true,
+	}
 	accepted.ID, accepted.Array = array.ID, array.ID
 	verdict.Fact.Subject, verdict.Fact.Data = array.ID, accepted
 	return verdict, nil

@@ -18,22 +18,27 @@ func withinTeam(st *state.State, team *state.Team, job events.JobSpec) (events.J
 			job.Time = team.MaxTime
 		}
 	}
-	problems, longest := beyondTeam(team, job.Priority, &job.Time), st.GraceCap(team)
+	problems := beyondTeam(team, job.Priority, &job.Time)
+	longest := st.GraceCap(team)
 	if job.Grace == nil && st.Policy.Defaults.Grace > longest {
 		job.Grace = &longest
 	} else if job.Grace != nil && *job.Grace > longest {
-		problems.Add("grace", "team %s may give at most %s; an admin can raise that with: berth team set %[1]s --max-grace %[3]s", team.Name, longest, *job.Grace)
+		problems.Add("grace",
+			"team %s may give at most %s; an admin can raise that with: berth team set %[1]s --max-grace %[3]s",
+			team.Name, longest, *job.Grace)
 	}
 	return job, problems
 }
 
 func beyondTeam(team *state.Team, priority *int, limit *events.Duration) (problems document.Problems) {
 	if priority != nil && *priority > team.PriorityCap() {
-		problems.Add("priority", "team %s may give at most %d; an admin can raise that with: berth team set %[1]s --max-priority %[3]d",
+		problems.Add("priority",
+			"team %s may give at most %d; an admin can raise that with: berth team set %[1]s --max-priority %[3]d",
 			team.Name, team.PriorityCap(), *priority)
 	}
 	if limit != nil && team.MaxTime > 0 && (*limit == 0 || *limit > team.MaxTime) {
-		problems.Add("time", "team %s may give at most %s; an admin can raise that with berth team set --max-time", team.Name, team.MaxTime)
+		problems.Add("time", "team %s may give at most %s; an admin can raise that with berth team set --max-time",
+			team.Name, team.MaxTime)
 	}
 	return problems
 }

@@ -33,15 +33,23 @@ func (d *decision) updateOne(job *state.Job, data *events.JobUpdate) (any, *even
 		return nil, Refuse(d.Caller, events.CodeTeamLimit, problems)
 	}
 	updated := &events.JobUpdated{
-		ID: job.ID, Name: job.Name, By: d.Caller.User, Time: *cmp.Or(data.Time, &job.Spec.Time), Priority: *cmp.Or(data.Priority, new(job.Priority())),
+		ID:       job.ID,
+		Name:     job.Name,
+		By:       d.Caller.User,
+		Time:     *cmp.Or(data.Time, &job.Spec.Time),
+		Priority: *cmp.Or(data.Priority, new(job.Priority())),
 	}
 	if own := job.Within; own != nil && data.Time != nil {
 		from := state.Latest(own.Start, d.now)
 		if d.st.IsPlaced(job.ID) && !job.Last().Stage {
 			from = job.Last().PlacedAt
 		}
-		if limit := time.Duration(updated.Time); limit == 0 || from.Add(limit+job.Grace()).After(own.End) {
-			updated.Warnings = []string{fmt.Sprintf("the job may outlast its reservation %s, which ends at %s", own.Name, events.FormatTime(own.End))}
+		limit := time.Duration(updated.Time)
+		if limit == 0 || from.Add(limit+job.Grace()).After(own.End) {
+			updated.Warnings = []string{
+				fmt.Sprintf("the job may outlast its reservation %s, which ends at %s", own.Name,
+					events.FormatTime(own.End)),
+			}
 		}
 	}
 	if refusal := checkNewLimit(d.st, d.Caller, job, time.Duration(updated.Time), d.now); refusal != nil {
@@ -51,36 +59,55 @@ func (d *decision) updateOne(job *state.Job, data *events.JobUpdate) (any, *even
 }
 
 // checkNewLimit guards a running job against a slip, and others against one that passed them with a short limit.
-func checkNewLimit(st *state.State, caller state.Caller, job *state.Job, limit time.Duration, now time.Time) *events.Refusal {
+func checkNewLimit(
+	st *state.State,
+	caller state.Caller,
+	job *state.Job,
+	limit time.Duration,
+	now time.Time,
+) *events.Refusal {
 	attempt, old := job.Last(), time.Duration(job.Spec.Time)
 	if !st.IsPlaced(job.ID) || limit == old {
 		return nil
 	}
-	if ran := now.Sub(attempt.StartedAt); !attempt.StartedAt.IsZero() && limit > 0 && limit <= ran {
-		return caller.Refuse(events.CodeInvalid, "time: the limit counts from the start, and the job has run for %s; give more, or cancel it",
+	ran := now.Sub(attempt.StartedAt)
+	if !attempt.StartedAt.IsZero() && limit > 0 && limit <= ran {
+		return caller.Refuse(events.CodeInvalid,
+			"time: the limit counts from the start, and the job has run for %s; give more, or cancel it",
 			events.Duration(ran.Truncate(time.Second)))
 	}
 	if old > 0 && (limit == 0 || limit > old) && st.SiteOf(attempt.Tasks[0]).Terms.FixedTime {
-		return caller.Refuse(events.CodeInvalid, "time: %s was given the limit when the job was placed, and cannot raise it", attempt.Backend)
+		return caller.Refuse(events.CodeInvalid,
+			"time: %s was given the limit when the job was placed, and cannot raise it", attempt.Backend)
 	}
-	if refusal := checkReserved(caller, st, job, limit, now); refusal != nil || attempt.State.Final() {
+	refusal := checkReserved(caller, st, job, limit, now)
+	if refusal != nil || attempt.State.Final() {
 		return refusal
 	}
 	if old == 0 || (limit > 0 && limit < old) || job.Spec.Preemptible {
 		return nil
 	}
 	for _, holder := range st.Holding() {
-		onHeld := slices.ContainsFunc(attempt.Tasks, func(task events.Task) bool { return slices.Contains(holder.Hold.Nodes, task.Node) })
+		onHeld := slices.ContainsFunc(attempt.Tasks,
+			func(task events.Task) bool { return slices.Contains(holder.Hold.Nodes, task.Node) })
 		inTime := limit > 0 && !attempt.PlacedAt.Add(limit).After(holder.Hold.Start)
 		if onHeld && attempt.Sequence > holder.HeldSince && !inTime {
-			return caller.Refuse(events.CodeInUse, "time: the job started on a node that is held for a job of team %s, and a longer limit would delay that job", holder.Team)
+			return caller.Refuse(events.CodeInUse,
+				"time: the job started on a node that is held for a job of team %s, "+
+					"and a longer limit would delay that job", holder.Team)
 		}
 	}
 	return nil
 }
 
 // checkReserved keeps a running job from being given more time than its nodes have before a reservation.
-func checkReserved(caller state.Caller, st *state.State, job *state.Job, limit time.Duration, now time.Time) *events.Refusal {
+func checkReserved(
+	caller state.Caller,
+	st *state.State,
+	job *state.Job,
+	limit time.Duration,
+	now time.Time,
+) *events.Refusal {
 	longer := *job
 	longer.JobAccepted = new(*job.JobAccepted)
 	longer.Spec.Time = events.Duration(limit)
@@ -90,9 +117,11 @@ func checkReserved(caller state.Caller, st *state.State, job *state.Job, limit t
 	}
 	for _, task := range job.Last().Tasks {
 		for _, booked := range st.SiteOf(task).Reservations {
-			if booked != job.Last().Reservation && booked.End.After(now) && (gone.IsZero() || gone.After(booked.Start)) {
-				return caller.Refuse(events.CodeInUse, "time: %s is reserved for %s (team %s) from %s, and the job must be gone by then",
-					task.Node, booked.Name, booked.Team, events.FormatTime(booked.Start))
+			if booked != job.Last().Reservation && booked.End.After(now) &&
+				(gone.IsZero() || gone.After(booked.Start)) {
+				return caller.Refuse(events.CodeInUse,
+					"time: %s is reserved for %s (team %s) from %s, and the job must be gone by then", task.Node,
+					booked.Name, booked.Team, events.FormatTime(booked.Start))
 			}
 		}
 	}

@@ -101,7 +101,13 @@ func (r *Request) Reject(refusal *events.Refusal) events.Event {
 }
 
 func (r *Request) fact(subject string, data any) events.Event {
-	return events.Event{Team: r.Caller.Team, Subject: subject, CausationID: r.ID, TraceParent: r.TraceParent, Data: data}
+	return events.Event{
+		Team:        r.Caller.Team,
+		Subject:     subject,
+		CausationID: r.ID,
+		TraceParent: r.TraceParent,
+		Data:        data,
+	}
 }
 
 // verdictFor is a fact that belongs to a team other than, perhaps, the caller's.

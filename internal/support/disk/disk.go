@@ -38,7 +38,8 @@ func WriteBytes(path string, data []byte) error {
 func WriteFrom(path string, write func(io.Writer) error) error {
 	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
 	if err != nil {
-		return fmt.Errorf("cannot write in %s: %w", filepath.Dir(path), errors.Unwrap(err)) // without the temporary file's name
+		return fmt.Errorf("cannot write in %s: %w", filepath.Dir(path),
+			errors.Unwrap(err)) // without the temporary file's name
 	}
 	err = errors.Join(write(file), file.Sync(), file.Close())
 	if err == nil {
@@ -70,7 +71,8 @@ func Read(path string, into any) error {
 	if err == nil && header.Version < 1 {
 		err = errors.New("it has no version")
 	} else if err == nil && header.Version != Version {
-		return fmt.Errorf("%s has version %d, and this berth reads version %d; upgrade berth", path, header.Version, Version)
+		return fmt.Errorf("%s has version %d, and this berth reads version %d; upgrade berth", path, header.Version,
+			Version)
 	}
 	if err == nil {
 		err = json.Unmarshal(data, into)

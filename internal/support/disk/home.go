@@ -12,7 +12,8 @@ func LockHome(home string) (unlock func(), err error) {
 
 // EnsureText is WriteBytes, but makes the file's folder, and leaves alone a file that has this text already.
 func EnsureText(path, text string) error {
-	if written, err := os.ReadFile(path); err == nil && string(written) == text {
+	written, err := os.ReadFile(path)
+	if err == nil && string(written) == text {
 		return nil
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {

@@ -89,7 +89,8 @@ func firstOuterIP() net.IP {
 		}
 		addresses, _ := candidate.Addrs()
 		for _, address := range addresses {
-			if network, ok := address.(*net.IPNet); ok && network.IP.To4() != nil && network.IP.IsGlobalUnicast() {
+			network, ok := address.(*net.IPNet)
+			if ok && network.IP.To4() != nil && network.IP.IsGlobalUnicast() {
 				return network.IP
 			}
 		}

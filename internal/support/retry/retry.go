@@ -59,3 +59,8 @@ func On(target error) func(error) bool {
 
 // Always takes every error for transient.
 func Always(error) bool { return true }
+
+// Doubling gives pauses that double from the first up to the longest.
+func Doubling(first, longest time.Duration) *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: first, Multiplier: 2, MaxInterval: longest}
+}

@@ -28,7 +28,12 @@ type sized[Item any] struct {
 
 // NewQueue returns a queue that holds so much for each user.
 func NewQueue[Item any](maxItems, maxBytes int) *Queue[Item] {
-	return &Queue[Item]{maxItems: maxItems, maxBytes: maxBytes, byUser: map[string]*userQueue[Item]{}, filled: make(chan struct{}, 1)}
+	return &Queue[Item]{
+		maxItems: maxItems,
+		maxBytes: maxBytes,
+		byUser:   map[string]*userQueue[Item]{},
+		filled:   make(chan struct{}, 1),
+	}
 }
 
 // Put adds an item, unless its user has too much waiting.
@@ -42,7 +47,8 @@ func (q *Queue[Item]) Put(user string, item Item, bytes int) bool {
 	} else if len(waiting.items) >= q.maxItems || waiting.bytes+bytes > q.maxBytes {
 		return false
 	}
-	waiting.items, waiting.bytes = append(waiting.items, sized[Item]{item, bytes}), waiting.bytes+bytes
+	waiting.items = append(waiting.items, sized[Item]{item, bytes})
+	waiting.bytes = waiting.bytes + bytes
 	select {
 	case q.filled <- struct{}{}:
 	default:
@@ -75,7 +81,9 @@ func (q *Queue[Item]) take() (item Item, ok bool) {
 	waiting := q.byUser[user]
 	first := waiting.items[0]
 	waiting.items[0] = sized[Item]{} // the array outlives it
-	waiting.items, waiting.bytes, q.turns = waiting.items[1:], waiting.bytes-first.bytes, q.turns[1:]
+	waiting.items = waiting.items[1:]
+	waiting.bytes = waiting.bytes - first.bytes
+	q.turns = q.turns[1:]
 	if len(waiting.items) == 0 {
 		delete(q.byUser, user)
 	} else {

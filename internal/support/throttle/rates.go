@@ -1,4 +1,6 @@
 // Package throttle keeps one user from crowding out the others.
+//
+// Read rates.go first.
 package throttle
 
 import (

@@ -95,7 +95,8 @@ func Apply(description string) (undo func()) {
 		}
 		changed := syscall.Rlimit{Cur: min(max(value, min(limit.floor, own.Cur)), own.Max), Max: own.Max}
 		// Until the limit on open files has been set, Go gives a child the one that this process began with.
-		if (changed != own || limit.resource == unix.RLIMIT_NOFILE) && syscall.Setrlimit(limit.resource, &changed) == nil {
+		if (changed != own || limit.resource == unix.RLIMIT_NOFILE) &&
+			syscall.Setrlimit(limit.resource, &changed) == nil {
 			steps = append(steps, func() { _ = syscall.Setrlimit(limit.resource, &own) })
 		}
 	}

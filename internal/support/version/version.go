@@ -39,7 +39,8 @@ func describe(info *debug.BuildInfo) Build {
 		Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, Cgo: settings["CGO_ENABLED"] == "1",
 	}
 	// go install of a branch records the commit only in the version that it makes up.
-	if made := regexp.MustCompile(`[-.]\d{14}-([0-9a-f]{12})$`).FindStringSubmatch(info.Main.Version); made != nil {
+	made := regexp.MustCompile(`[-.]\d{14}-([0-9a-f]{12})$`).FindStringSubmatch(info.Main.Version)
+	if made != nil {
 		build.Commit = cmp.Or(build.Commit, made[1])
 	}
 	return build

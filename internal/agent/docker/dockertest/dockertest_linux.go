@@ -48,12 +48,21 @@ func New(t testing.TB) *Daemon {
 	root, err := os.MkdirTemp("", "dockerd-")
 	natstest.Must(t, err)
 	natstest.Must(t, os.Chmod(root, 0o755))
-	d := &Daemon{t: t, root: root, Address: "unix://" + filepath.Join(root, "docker.sock"), Settings: map[string]any{}, Path: os.Getenv("PATH")}
+	d := &Daemon{
+		t:        t,
+		root:     root,
+		Address:  "unix://" + filepath.Join(root, "docker.sock"),
+		Settings: map[string]any{},
+		Path:     os.Getenv("PATH"),
+	}
 	t.Cleanup(d.remove)
 
 	holder := exec.Command("sh", "-ec", `mount --make-rprivate /; mount -t proc proc /proc; mount -t tmpfs tmpfs /run
 		ip link set lo up; echo ready; exec "$0" -- sleep infinity`, d.need("docker-init"))
-	holder.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID, Pdeathsig: syscall.SIGKILL}
+	holder.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID,
+		Pdeathsig:  syscall.SIGKILL,
+	}
 	holder.Stderr = t.Output()
 	said, err := holder.StdoutPipe()
 	natstest.Must(t, err)
@@ -93,7 +102,10 @@ func (d *Daemon) need(program string) string {
 func (d *Daemon) path(name string) string { return filepath.Join(d.root, name) }
 
 func (d *Daemon) inside(program string, args ...string) *exec.Cmd {
-	return exec.Command(d.need("nsenter"), slices.Concat([]string{"--target", strconv.Itoa(d.holder), "--net", "--mount", "--pid", d.need(program)}, args)...)
+	return exec.Command(
+		d.need("nsenter"),
+		slices.Concat([]string{"--target", strconv.Itoa(d.holder), "--net", "--mount", "--pid", d.need(program)},
+			args)...)
 }
 
 // Start starts the daemon, and waits until it answers.
@@ -106,9 +118,12 @@ func (d *Daemon) Start() {
 	log, err := os.OpenFile(d.path("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	natstest.Must(d.t, err)
 	defer func() { _ = log.Close() }()
-	d.running = d.inside("dockerd", "--config-file", d.path("daemon.json"), "--host", d.Address, "--data-root", d.path("data"),
-		"--exec-root", d.path("exec"), "--pidfile", d.path("pid"), "--cgroup-parent", "/"+filepath.Base(d.root), "--group", "0")
-	d.running.Stdout, d.running.Stderr, d.running.Env = log, log, []string{"PATH=" + d.Path}
+	d.running = d.inside("dockerd", "--config-file", d.path("daemon.json"), "--host", d.Address, "--data-root",
+		d.path("data"), "--exec-root", d.path("exec"), "--pidfile", d.path("pid"), "--cgroup-parent",
+		"/"+filepath.Base(d.root), "--group", "0")
+	d.running.Stdout = log
+	d.running.Stderr = log
+	d.running.Env = []string{"PATH=" + d.Path}
 	natstest.Must(d.t, d.running.Start())
 	natstest.Eventually(d.t, "dockerd to answer", func() bool {
 		_, err := os.Stat(strings.TrimPrefix(d.Address, "unix://"))
@@ -131,7 +146,8 @@ func (d *Daemon) awaitExit() {
 }
 
 func (d *Daemon) remove() {
-	if log, err := os.ReadFile(d.path("log")); err == nil && d.t.Failed() {
+	log, err := os.ReadFile(d.path("log"))
+	if err == nil && d.t.Failed() {
 		d.t.Logf("dockerd:\n%s", log[max(0, len(log)-4<<10):])
 	}
 	// These patterns are valid, and cover both versions of cgroups.
@@ -139,12 +155,15 @@ func (d *Daemon) remove() {
 	second, _ := filepath.Glob("/sys/fs/cgroup/" + filepath.Base(d.root))
 	var groups []string
 	for _, top := range append(first, second...) {
-		_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error { // what it misses makes Remove fail
-			if err == nil && entry.IsDir() {
-				groups = append(groups, path)
-			}
-			return nil
-		})
+		_ = filepath.WalkDir(
+			top,
+			func(path string, entry fs.DirEntry, err error) error { // what it misses makes Remove fail
+				if err == nil && entry.IsDir() {
+					groups = append(groups, path)
+				}
+				return nil
+			},
+		)
 	}
 	for _, group := range slices.Backward(groups) {
 		natstest.Eventually(d.t, "the removal of "+group, func() bool {
@@ -158,7 +177,13 @@ func (d *Daemon) remove() {
 // Command is a client of this daemon, such as docker or docker-compose, with no other settings.
 func (d *Daemon) Command(program string, args ...string) *exec.Cmd {
 	command := exec.Command(d.need(program), args...)
-	command.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + d.root, "DOCKER_HOST=" + d.Address, "DOCKER_CONFIG=" + d.Logins(), "DOCKER_BUILDKIT=0"}
+	command.Env = []string{
+		"PATH=" + os.Getenv("PATH"),
+		"HOME=" + d.root,
+		"DOCKER_HOST=" + d.Address,
+		"DOCKER_CONFIG=" + d.Logins(),
+		"DOCKER_BUILDKIT=0",
+	}
 	return command
 }
 

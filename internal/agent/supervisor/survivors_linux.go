@@ -9,11 +9,11 @@ import (
 // markVariable is in every task's environment, with a value unique to the task.
 const markVariable = "BERTH_TASK_MARK"
 
-// remains finds and kills the processes of a task whose supervisor has died.
+// survivors finds and kills the processes of a task whose supervisor has died.
 // They now belong to init, so they are known by their mark, by their session, or
 // by descent from a process that is. Killing a stranger would be worse than
 // missing one, so a session number alone proves nothing: it may have been reused.
-type remains struct {
+type survivors struct {
 	task record
 	// witnessed says that the supervisor died too recently for its pid to be reused.
 	witnessed bool
@@ -24,12 +24,12 @@ type remains struct {
 	cleanRounds int
 }
 
-func newRemains(task record, witnessed bool) *remains {
-	return &remains{task: task, witnessed: witnessed, members: map[identity]bool{}, sessions: map[int]bool{}}
+func newSurvivors(task record, witnessed bool) *survivors {
+	return &survivors{task: task, witnessed: witnessed, members: map[identity]bool{}, sessions: map[int]bool{}}
 }
 
 // kill makes one round, and says whether nothing is left.
-func (r *remains) kill() (done bool) {
+func (r *survivors) kill() (done bool) {
 	boot, err := bootID()
 	if err != nil {
 		return false
@@ -50,7 +50,7 @@ func (r *remains) kill() (done bool) {
 }
 
 // find returns the task's living processes.
-func (r *remains) find() ([]process, error) {
+func (r *survivors) find() ([]process, error) {
 	all, failure := listProcesses()
 	// The kernel keeps a pid from reuse for as long as its session has a member.
 	reused := slices.ContainsFunc(all, func(p process) bool {
@@ -91,7 +91,7 @@ func (r *remains) find() ([]process, error) {
 
 func hasMark(pid int, mark string) (bool, error) {
 	environment, err := os.ReadFile(procPath(pid, "environ"))
-	if outOfSight(err) {
+	if isGoneOrHidden(err) {
 		return false, nil
 	}
 	entry := []byte("\x00" + markVariable + "=" + mark + "\x00")

@@ -21,9 +21,9 @@ type change = container.FilesystemChange
 
 const modified, added = container.ChangeModify, container.ChangeAdd
 
-// Salvage copies into a folder, by their paths in the container, the files that a container which has
+// CopyOutResults copies into a folder, by their paths in the container, the files that a container which has
 // ended has written to its working folder and its home. The folder is made only if there are any.
-func (c *Client) Salvage(ctx context.Context, name, folder string) error {
+func (c *Client) CopyOutResults(ctx context.Context, name, folder string) error {
 	var diff moby.ContainerDiffResult
 	inspected, err := c.inspect(ctx, name)
 	if err == nil {
@@ -55,7 +55,20 @@ func isWithin(inner, outer string) bool {
 }
 
 // systemFolders are where Docker and NVIDIA's hook put files of their own, even if the image has none there.
-var systemFolders = []string{"/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/tmp", "/usr", "/var"}
+var systemFolders = []string{
+	"/bin",
+	"/dev",
+	"/etc",
+	"/lib",
+	"/lib64",
+	"/proc",
+	"/run",
+	"/sbin",
+	"/sys",
+	"/tmp",
+	"/usr",
+	"/var",
+}
 
 func isCache(name string) bool {
 	return slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool {
@@ -74,7 +87,8 @@ func worthKeeping(changes []change, places, mounts []string) (kept []change) {
 			}
 			return isWithin(next.Path, place)
 		})
-		nearMount := slices.ContainsFunc(mounts, func(mount string) bool { return isWithin(mount, next.Path) || isWithin(next.Path, mount) })
+		nearMount := slices.ContainsFunc(mounts,
+			func(mount string) bool { return isWithin(mount, next.Path) || isWithin(next.Path, mount) })
 		isLeaf := i+1 == len(changes) || !isWithin(changes[i+1].Path, next.Path)
 		if !inPlace || isCache(next.Path) || nearMount || (covered != "" && isWithin(next.Path, covered)) {
 			continue
@@ -85,6 +99,8 @@ func worthKeeping(changes []change, places, mounts []string) (kept []change) {
 	}
 	return kept
 }
+
+var copiedTypes = []byte{tar.TypeReg, tar.TypeLink, tar.TypeSymlink}
 
 // copyOut takes files and links alone, and gives none of them a special bit.
 func (c *Client) copyOut(ctx context.Context, name string, written change, folder string) error {
@@ -99,7 +115,7 @@ func (c *Client) copyOut(ctx context.Context, name string, written change, folde
 		switch {
 		case errors.Is(err, io.EOF), err == nil && header.Typeflag == tar.TypeDir && written.Kind == modified:
 			return nil
-		case err == nil && !isCache(header.Name) && slices.Contains([]byte{tar.TypeReg, tar.TypeLink, tar.TypeSymlink}, header.Typeflag):
+		case err == nil && !isCache(header.Name) && slices.Contains(copiedTypes, header.Typeflag):
 			err = extract(folder, path.Dir(written.Path)[1:], header, archive)
 		}
 		if err != nil {
