@@ -85,10 +85,13 @@ func packing(nodesPath, podsPath string, seeds int) error {
 			if err != nil {
 				return err
 			}
-			allocations, sum, slowest = append(allocations, result.ByDemand[100]), sum+result.ByDemand[100], max(slowest, time.Since(began))
+			allocations = append(allocations, result.ByDemand[100])
+			sum += result.ByDemand[100]
+			slowest = max(slowest, time.Since(began))
 		}
 		fmt.Printf("%s  %-8s  allocation at 100%% demand %.2f%% (seeds from %.2f to %.2f), slowest seed %.1fs\n",
-			filepath.Base(podsPath), result.Policy, sum/float64(seeds), slices.Min(allocations), slices.Max(allocations), slowest.Seconds())
+			filepath.Base(podsPath), result.Policy, sum/float64(seeds),
+			slices.Min(allocations), slices.Max(allocations), slowest.Seconds())
 	}
 	return nil
 }
@@ -109,8 +112,10 @@ func waits(path string) error {
 			return err
 		}
 		all, gangs := result.Waits, result.GangWaits
-		fmt.Printf("%s  %-8s  %d of %d started; wait: mean %s, p99 %s; gangs: mean %s, p99 %s; took %.1fs\n", filepath.Base(path), result.Policy,
-			result.Started, result.Jobs, sim.Span(all.Mean), sim.Span(all.P99), sim.Span(gangs.Mean), sim.Span(gangs.P99), time.Since(began).Seconds())
+		fmt.Printf("%s  %-8s  %d of %d started; wait: mean %s, p99 %s; gangs: mean %s, p99 %s; took %.1fs\n",
+			filepath.Base(path), result.Policy, result.Started, result.Jobs,
+			sim.Span(all.Mean), sim.Span(all.P99), sim.Span(gangs.Mean), sim.Span(gangs.P99),
+			time.Since(began).Seconds())
 		for _, size := range result.BySize {
 			fmt.Printf("    %-15s mean %s, p99 %s\n", size.Name, sim.Span(size.Mean), sim.Span(size.P99))
 		}

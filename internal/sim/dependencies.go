@@ -27,7 +27,8 @@ func withReplayedDependencies(st *state.State, job *state.Job) events.JobSpec {
 		}
 		*list.References = references
 	}
-	replayed.After, replayed.AfterEach = append(replayed.After, replayed.AfterEach...), nil
+	replayed.After = append(replayed.After, replayed.AfterEach...)
+	replayed.AfterEach = nil
 	return replayed
 }
 
@@ -39,7 +40,8 @@ func membersAsOf(st *state.State, target state.Target, sequence uint64) (referen
 	}
 	var accepted events.Indices
 	for _, part := range slices.Backward(array.Parts) {
-		sub, indices := part.Submission(), events.IndicesFrom(part.Index, part.Index)
+		sub := part.Submission()
+		indices := events.IndicesFrom(part.Index, part.Index)
 		if sub != nil {
 			indices = sub.Indices
 		}

@@ -48,10 +48,14 @@ func Fill(jobs []Arrival, nodes []events.Node, percent int, seed int64) []Arriva
 	}
 	for i := range filled {
 		job := &filled[i]
-		job.At, job.Duration, job.CancelAt = epoch.Add(time.Duration(i)*time.Second), Forever, time.Time{}
+		job.At = epoch.Add(time.Duration(i) * time.Second)
+		job.Duration = Forever
+		job.CancelAt = time.Time{}
 		job.Spec = jobspec.Ungated(job.Spec)
 		job.Spec.Time = 0
-		job.Spec.Reservation, job.Spec.Spill, job.Spec.Stage = "", false, nil
+		job.Spec.Reservation = ""
+		job.Spec.Spill = false
+		job.Spec.Stage = nil
 	}
 	return filled
 }

@@ -14,67 +14,82 @@ import (
 )
 
 // readEvents folds the output of berth events --all, and turns each job into the arrival that it was.
-func readEvents(name string, data []byte) (trace Trace, err error) {
-	st := state.New()
-	var end time.Time
-	var trimmed bool
-	resumed := map[string]time.Time{}
-	err = eachLine(data, func(number int, line []byte) error {
-		var fact events.Event
-		if !json.Valid(line) {
-			return problem(name, number, "this is not valid JSON; the file may have been cut short")
-		}
-		if err := fact.UnmarshalJSON(line); err != nil {
-			return problem(name, number, "this is not an event as berth events prints it: %.200v", err)
-		}
-		if fault := faultOf(fact); fault != "" {
-			return problem(name, number, "this event %s; use the output of berth events --all as it is", fault)
-		} else if _, expiry := fact.Data.(*events.HistoryExpired); expiry {
-			return nil // what the stack has forgotten still took place
-		}
-		if st.Sequence == 0 && fact.Sequence > 1 {
-			trimmed = true
-			_ = st.Apply(events.Event{Sequence: 1, Data: &events.OfferReported{Offer: events.Offer{Machine: events.Machine{Name: anywhere}, Limit: math.MaxInt}}}) // only a format can fail
-		}
-		if placed, ok := fact.Data.(*events.JobPlaced); ok && trimmed {
-			placeAnywhere(placed)
-		}
-		noteResumed(resumed, fact)
-		fact.Sequence, end = st.Sequence+1, fact.Time
-		if err := st.Apply(fact); err != nil {
-			return problem(name, number, "%v", err)
-		}
-		return nil
-	})
-	if err != nil {
-		return trace, err
+func readEvents(name string, data []byte) (Trace, error) {
+	log := &pastLog{name: name, st: state.New(), resumed: map[string]time.Time{}}
+	if err := eachLine(data, log.fold); err != nil {
+		return Trace{}, err
 	}
-	trace.Settings = st.Policy
-	for _, site := range st.Sites() {
-		if !site.IsOffer && !trimmed { // or it would be only those that have changed lately
+	return log.trace(), nil
+}
+
+// pastLog is a log of events that is being read.
+type pastLog struct {
+	name    string
+	st      *state.State
+	end     time.Time
+	trimmed bool                 // its first facts are missing
+	resumed map[string]time.Time // when each job was first resumed
+}
+
+func (l *pastLog) fold(number int, line []byte) error {
+	if !json.Valid(line) {
+		return problem(l.name, number, "this is not valid JSON; the file may have been cut short")
+	}
+	var fact events.Event
+	if err := fact.UnmarshalJSON(line); err != nil {
+		return problem(l.name, number, "this is not an event as berth events prints it: %.200v", err)
+	}
+	if fault := faultOf(fact); fault != "" {
+		return problem(l.name, number, "this event %s; use the output of berth events --all as it is", fault)
+	}
+	if _, isExpiry := fact.Data.(*events.HistoryExpired); isExpiry {
+		return nil // what the stack has forgotten still took place
+	}
+	if l.st.Sequence == 0 && fact.Sequence > 1 {
+		l.trimmed = true
+		offer := events.Offer{Machine: events.Machine{Name: anywhere}, Limit: math.MaxInt}
+		_ = l.st.Apply(events.Event{Sequence: 1, Data: &events.OfferReported{Offer: offer}}) // only a format can fail
+	}
+	if placed, ok := fact.Data.(*events.JobPlaced); ok && l.trimmed {
+		placeAnywhere(placed)
+	}
+	noteResumed(l.resumed, fact)
+	fact.Sequence = l.st.Sequence + 1
+	l.end = fact.Time
+	if err := l.st.Apply(fact); err != nil {
+		return problem(l.name, number, "%v", err)
+	}
+	return nil
+}
+
+func (l *pastLog) trace() Trace {
+	trace := Trace{Settings: l.st.Policy}
+	for _, site := range l.st.Sites() {
+		if !site.IsOffer && !l.trimmed { // or it would be only those that have changed lately
 			trace.Nodes = append(trace.Nodes, healed(site.Node))
 		}
 	}
-	for _, team := range st.Teams() {
+	for _, team := range l.st.Teams() {
 		if team.IsSet {
 			trace.Teams = append(trace.Teams, team.Team)
 		}
 	}
-	for _, r := range st.Reservations() {
+	for _, r := range l.st.Reservations() {
 		if end := state.Earliest(r.End, r.ClosedAt); r.Grant != nil && end.After(r.Start) {
-			trace.Arrivals = append(trace.Arrivals, bookingOf(r, end))
+			trace.Arrivals = append(trace.Arrivals, reservationOf(r, end))
 		}
 	}
-	typical := typicalDuration(st, end)
-	for _, job := range st.AllJobs() {
-		arrival := arrivalOf(st, job, end, typical)
-		if at, isResumed := resumed[job.ID]; isResumed && job.Spec.Paused {
-			due, _ := job.Spec.NotBefore.Resolve(at, nil) // or intake has not written it, and it counts for nothing
-			arrival.Spec.Paused, arrival.Spec.NotBefore = false, events.At(state.Latest(at, due))
+	typical := typicalDuration(l.st, l.end)
+	for _, job := range l.st.AllJobs() {
+		arrival := arrivalOf(l.st, job, l.end, typical)
+		if at, isResumed := l.resumed[job.ID]; isResumed && job.Spec.Paused {
+			due, _ := job.Spec.NotBefore.Resolve(at, nil) // a time that cannot be read counts for nothing
+			arrival.Spec.Paused = false
+			arrival.Spec.NotBefore = events.At(state.Latest(at, due))
 		}
 		trace.Arrivals = append(trace.Arrivals, arrival)
 	}
-	return trace, nil
+	return trace
 }
 
 // noteResumed keeps the time at which each job was first resumed.
@@ -89,7 +104,8 @@ func noteResumed(resumed map[string]time.Time, fact events.Event) {
 	}
 }
 
-// anywhere stands in for the nodes and reservations whose facts have been trimmed from a log, without which no placement would hold.
+// anywhere stands in for the nodes and reservations whose facts have been trimmed from a log. Without it
+// the fold would ignore every placement.
 const anywhere = "anywhere"
 
 func placeAnywhere(placed *events.JobPlaced) {
@@ -99,10 +115,13 @@ func placeAnywhere(placed *events.JobPlaced) {
 	}
 }
 
-// bookingOf asks for a reservation as it turned out, with its extensions or its release.
-func bookingOf(r *state.Reservation, end time.Time) Arrival {
+// reservationOf asks for a reservation as it turned out, with its extensions or its release.
+func reservationOf(r *state.Reservation, end time.Time) Arrival {
 	asked := r.Spec
-	asked.Team, asked.Start, asked.For, asked.Until = r.Team, events.At(r.Start), 0, events.At(end)
+	asked.Team = r.Team
+	asked.Start = events.At(r.Start)
+	asked.For = 0
+	asked.Until = events.At(end)
 	return Arrival{At: state.Earliest(r.Requested.Time, r.Start), Team: r.Team, User: r.User, Reservation: &asked}
 }
 
@@ -131,7 +150,8 @@ func faultOf(fact events.Event) string {
 func healed(node events.Node) events.Node {
 	node.GPUs = slices.Clone(node.GPUs)
 	for i := range node.GPUs {
-		node.GPUs[i].Busy, node.GPUs[i].Fault = false, ""
+		node.GPUs[i].Busy = false
+		node.GPUs[i].Fault = ""
 	}
 	return node
 }
@@ -162,11 +182,13 @@ func typicalDuration(st *state.State, end time.Time) time.Duration {
 func arrivalOf(st *state.State, job *state.Job, end time.Time, typical time.Duration) Arrival {
 	arrival := Arrival{At: job.Accepted.Time, Team: job.Team, User: job.User, Key: job.ID, Duration: typical}
 	arrival.Spec = withReplayedDependencies(st, job)
-	arrival.Spec.Name, arrival.Spec.Retries = cmp.Or(job.Name, job.Spec.Name), 0
+	arrival.Spec.Name = cmp.Or(job.Name, job.Spec.Name)
+	arrival.Spec.Retries = 0
 	if job.Within != nil {
 		arrival.Spec.Reservation = job.Within.Name
 	} else if job.Reservation != "" { // its booking has been trimmed from the log
-		arrival.Spec.Reservation, arrival.Spec.Spill = "", false
+		arrival.Spec.Reservation = ""
+		arrival.Spec.Spill = false
 	}
 	for _, attempt := range job.Attempts {
 		if attempt.Stage {
@@ -174,7 +196,8 @@ func arrivalOf(st *state.State, job *state.Job, end time.Time, typical time.Dura
 		}
 	}
 	if job.Last() != nil && !job.Last().Stage {
-		arrival.Duration, arrival.Fails = ranFor(job, end), job.State == events.Failed || job.State == events.Cancelled
+		arrival.Duration = ranFor(job, end)
+		arrival.Fails = job.State == events.Failed || job.State == events.Cancelled
 	} else if job.State == events.Cancelled {
 		arrival.CancelAt = job.FinishedAt
 	}
@@ -182,7 +205,7 @@ func arrivalOf(st *state.State, job *state.Job, end time.Time, typical time.Dura
 		arrival.Duration = min(arrival.Duration, limit) // starting and stopping took a moment too
 	}
 	for _, attempt := range job.Attempts[:max(0, len(job.Attempts)-1)] {
-		if goesOn(job, attempt) && attempt.Outcome.Reason.Code == events.CodeTimeLimit {
+		if keepsProgress(job, attempt) && attempt.Outcome.Reason.Code == events.CodeTimeLimit {
 			arrival.Duration += time.Duration(job.Spec.Time)
 		}
 	}

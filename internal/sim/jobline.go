@@ -66,7 +66,8 @@ func (a *jobLine) check() (ps document.Problems) {
 	}
 	if a.Reservation != nil {
 		if a.Spec != nil || a.Duration != nil {
-			ps.Add("reservation", "a line is either a reservation or a job; a job names its reservation inside its spec")
+			ps.Add("reservation",
+				"a line is either a reservation or a job; a job names its reservation inside its spec")
 		}
 		for _, problem := range jobspec.ValidateReservation(a.Reservation) {
 			ps.Add(document.Child("reservation", problem.Field), "%s", problem.Message)
@@ -74,7 +75,8 @@ func (a *jobLine) check() (ps document.Problems) {
 		return ps
 	}
 	if a.Spec == nil {
-		ps.Add("spec", `it is missing; write each line like {"at": 0, "duration": 60, "spec": {"resources": {"gpu": 1}}}`)
+		ps.Add("spec",
+			`it is missing; write each line like {"at": 0, "duration": 60, "spec": {"resources": {"gpu": 1}}}`)
 		return ps
 	}
 	if a.Spec.Command.IsZero() {

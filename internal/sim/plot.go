@@ -73,7 +73,8 @@ func (p plot) write(page *strings.Builder) {
 	title := html.EscapeString(p.title)
 	fmt.Fprintf(page, `<h2>%s</h2><svg viewBox="0 0 %g %g" role="img" aria-label="%[1]s">`, title, width, height)
 	for _, t := range p.y.ticks {
-		fmt.Fprintf(page, `<path class="grid" d="M%g %.1fH%g"/><text x="%g" y="%.1f" text-anchor="end">%s</text>`, left, y(t.at), width-right, left-8, y(t.at)+4, t.label)
+		fmt.Fprintf(page, `<path class="grid" d="M%g %.1fH%g"/><text x="%g" y="%.1f" text-anchor="end">%s</text>`,
+			left, y(t.at), width-right, left-8, y(t.at)+4, t.label)
 	}
 	for _, t := range p.x.ticks {
 		fmt.Fprintf(page, `<text x="%.1f" y="%g" text-anchor="middle">%s</text>`, x(t.at), height-6, t.label)

@@ -31,12 +31,15 @@ type Trace struct {
 }
 
 func problem(name string, line int, format string, args ...any) error {
-	return document.Problems{{Position: document.Position{Origin: name, Line: line}, Message: fmt.Sprintf(format, args...)}}
+	return document.Problems{{
+		Position: document.Position{Origin: name, Line: line},
+		Message:  fmt.Sprintf(format, args...),
+	}}
 }
 
 // ReadTrace tells a file's format by its first line: JSON lines, the output of berth events, or
 // the CSV of a published trace. gpusPerNode splits jobs whose trace gives only a total. An
-// error is spec.Problems.
+// error is document.Problems.
 func ReadTrace(name string, data []byte, gpusPerNode int) (trace Trace, err error) {
 	data, err = document.Text(name, data)
 	if err != nil {
@@ -47,7 +50,8 @@ func ReadTrace(name string, data []byte, gpusPerNode int) (trace Trace, err erro
 	switch {
 	case bytes.HasPrefix(first, []byte("[")):
 		err = problem(name, 1, "this is a JSON array; write one job on each line, as jq -c '.[]' does")
-	case bytes.HasPrefix(first, []byte("#")), bytes.HasPrefix(first, []byte("//")), bytes.HasPrefix(first, []byte("```")):
+	case bytes.HasPrefix(first, []byte("#")), bytes.HasPrefix(first, []byte("//")),
+		bytes.HasPrefix(first, []byte("```")):
 		err = problem(name, 1, "neither JSON lines nor CSV has comments or code fences; remove this line")
 	case len(first) > 0 && first[0] != '{':
 		trace.Arrivals, err = readJobsCSV(name, data, gpusPerNode)
@@ -57,7 +61,8 @@ func ReadTrace(name string, data []byte, gpusPerNode int) (trace Trace, err erro
 		trace.Arrivals, err = readLines(name, data)
 	}
 	if err == nil && len(trace.Arrivals) == 0 {
-		err = problem(name, 1, `there are no jobs here; write each line like {"at": 0, "duration": 60, "spec": {"resources": {"gpu": 1}}}`)
+		err = problem(name, 1,
+			`there are no jobs here; write each line like {"at": 0, "duration": 60, "spec": {"resources": {"gpu": 1}}}`)
 	}
 	return trace, err
 }
@@ -83,8 +88,12 @@ func readLines(name string, data []byte) (arrivals []Arrival, err error) {
 			return err
 		}
 		arrival := Arrival{
-			At: epoch.Add(time.Duration(*read.At)), Team: cmp.Or(read.Team, defaultTeam), User: cmp.Or(read.User, defaultUser),
-			Duration: Forever, StageDuration: time.Duration(read.StageDuration), Reservation: read.Reservation,
+			At:            epoch.Add(time.Duration(*read.At)),
+			Team:          cmp.Or(read.Team, defaultTeam),
+			User:          cmp.Or(read.User, defaultUser),
+			Duration:      Forever,
+			StageDuration: time.Duration(read.StageDuration),
+			Reservation:   read.Reservation,
 		}
 		if read.Spec != nil {
 			arrival.Spec = *read.Spec
@@ -98,13 +107,14 @@ func readLines(name string, data []byte) (arrivals []Arrival, err error) {
 	return arrivals, err
 }
 
-// ReadFleet reads a fleet file, or the node list of the Alibaba trace. An error is spec.Problems.
+// ReadFleet reads a fleet file, or the node list of the Alibaba trace. An error is document.Problems.
 func ReadFleet(name string, data []byte) ([]events.Node, error) {
 	text, err := document.Text(name, data)
 	if err != nil {
 		return nil, err
 	}
-	if header, _, _ := bytes.Cut(bytes.TrimSpace(text), []byte("\n")); bytes.Contains(bytes.ToLower(header), []byte("cpu_milli")) {
+	header, _, _ := bytes.Cut(bytes.TrimSpace(text), []byte("\n"))
+	if bytes.Contains(bytes.ToLower(header), []byte("cpu_milli")) {
 		return readNodesCSV(name, text)
 	}
 	nodes, err := config.ReadFleet(name, data)

@@ -1,5 +1,8 @@
 // Package sim drives the real intake, fold, matcher, reservations and launcher cores in virtual time.
-// Only the tasks are made up: each runs for as long as its arrival says.
+// Only the tasks are made up: each runs for as long as its arrival says. Read Run in sim.go first.
+//
+// read.go reads the input files, policy.go has the baselines that berth is compared with, meter.go
+// measures, and report.go shows the result.
 package sim
 
 import (
@@ -68,8 +71,8 @@ type simulation struct {
 	Setup
 	st       *state.State
 	schedule roundFunc
-	desk     booking.Granter
-	keeper   booking.Monitor
+	granter  booking.Granter
+	monitor  booking.Monitor
 	now      time.Time
 	timers   timers
 	wake     time.Time
@@ -102,7 +105,8 @@ func Run(ctx context.Context, setup Setup, arrivals []Arrival) (*Result, error) 
 	s.setUp(arrivals)
 	s.schedule = newScheduler(setup.Policy, s.st, setup.DropUnplaced)
 	s.meter = newMeter(s.st, arrivals[0].At, arrivals[len(arrivals)-1].At)
-	for next := 0; s.err == nil && s.advance(arrivals[next:]); s.err = cmp.Or(s.err, ctx.Err()) {
+	next := 0
+	for s.err == nil && s.advance(arrivals[next:]) {
 		for len(s.timers.due) > 0 && !s.timers.due[0].at.After(s.now) {
 			heap.Pop(&s.timers).(timer).fire()
 		}
@@ -114,6 +118,7 @@ func Run(ctx context.Context, setup Setup, arrivals []Arrival) (*Result, error) 
 		}
 		s.settle()
 		s.meter.sample(s.now)
+		s.err = cmp.Or(s.err, ctx.Err())
 	}
 	if s.err != nil {
 		return nil, s.err
@@ -121,14 +126,16 @@ func Run(ctx context.Context, setup Setup, arrivals []Arrival) (*Result, error) 
 	return s.meter.result(s), nil
 }
 
-// setUp gives a team that is not set any priority, since a trace knows nothing of caps.
+// setUp writes the settings, the teams and the fleet. A trace knows nothing of caps on priority, so a team
+// without one may have any.
 func (s *simulation) setUp(arrivals []Arrival) {
 	s.write("intake", admission.ChangeSettings(s.st, s.Settings)...)
 	for _, team := range s.Teams {
 		s.write("intake", teamFact(team))
 	}
 	for _, arrival := range arrivals {
-		if priority := arrival.Spec.Priority; priority != nil && *priority > events.DefaultPriority && s.st.Team(arrival.Team).MaxPriority == nil {
+		priority := arrival.Spec.Priority
+		if priority != nil && *priority > events.DefaultPriority && s.st.Team(arrival.Team).MaxPriority == nil {
 			team := s.st.Team(arrival.Team).Team
 			team.MaxPriority = new(100)
 			s.write("intake", teamFact(team))
@@ -166,8 +173,9 @@ func (s *simulation) advance(arrivals []Arrival) bool {
 func (s *simulation) arrive(position int, arrival *Arrival) {
 	if arrival.Reservation != nil {
 		caller := state.Caller{Team: arrival.Team, User: arrival.User, Admin: true}
-		s.write("intake", admission.Decide(s.st, admission.Booking(caller, "sim", strconv.Itoa(position+1), *arrival.Reservation), s.now).Fact)
-		s.keepCalendar() // so that a job of the same moment can name it
+		request := admission.Booking(caller, "sim", strconv.Itoa(position+1), *arrival.Reservation)
+		s.write("intake", admission.Decide(s.st, request, s.now).Fact)
+		s.updateReservations() // so that a job of the same moment can name it
 		return
 	}
 	job := arrival.Spec
@@ -234,7 +242,7 @@ func (s *simulation) settle() {
 			s.write("intake", facts...)
 			continue
 		}
-		due := s.keepCalendar()
+		due := s.updateReservations()
 		s.wake = due
 		if s.st.Queued() == 0 && len(s.st.Calendar()) == 0 {
 			return
@@ -251,12 +259,12 @@ func (s *simulation) settle() {
 	}
 }
 
-// keepCalendar grants, opens and closes what is due, and returns when more will be.
-func (s *simulation) keepCalendar() (wake time.Time) {
+// updateReservations grants, opens and closes what is due, and returns when more will be.
+func (s *simulation) updateReservations() (wake time.Time) {
 	for s.err == nil {
-		service, facts := "matcher", s.desk.Round(s.st, s.now)
+		service, facts := "matcher", s.granter.Round(s.st, s.now)
 		if len(facts) == 0 {
-			facts, wake = s.keeper.Step(s.st, s.now)
+			facts, wake = s.monitor.Step(s.st, s.now)
 			if len(facts) == 0 {
 				break
 			}
@@ -271,7 +279,9 @@ func (s *simulation) keepCalendar() (wake time.Time) {
 func (s *simulation) write(service string, facts ...events.Event) {
 	for i := range facts {
 		fact := &facts[i]
-		fact.Sequence, fact.Source, fact.Time = s.st.Sequence+1, state.Source(service), s.now
+		fact.Sequence = s.st.Sequence + 1
+		fact.Source = state.Source(service)
+		fact.Time = s.now
 		if s.Fact != nil {
 			s.stamp(fact)
 			s.err = cmp.Or(s.err, s.Fact(*fact))
@@ -285,7 +295,7 @@ func (s *simulation) write(service string, facts ...events.Event) {
 		case *events.JobPreempted:
 			s.evict(s.st.Job(fact.Subject))
 		case *events.ReservationRefused, *events.RequestRejected:
-			s.meter.refused = count(s.meter.refused, fact.Refusal())
+			s.meter.refused = countRejection(s.meter.refused, fact.Refusal())
 		}
 	}
 }

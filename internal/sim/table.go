@@ -29,7 +29,8 @@ func openTable(name string, data []byte) *table {
 			t.reader.Comma = separator
 		}
 	}
-	t.reader.FieldsPerRecord, t.reader.TrimLeadingSpace = -1, t.reader.Comma != '\t'
+	t.reader.FieldsPerRecord = -1
+	t.reader.TrimLeadingSpace = t.reader.Comma != '\t'
 	if t.next() {
 		for _, column := range t.row {
 			column = strings.ToLower(strings.TrimSpace(column))

@@ -12,16 +12,16 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// archive is finished jobs as the lines of a snapshot, compressed together. They never change again, and are seldom
-// read. So they take a tenth of the memory, and go into and out of a snapshot as they are.
+// archive is finished jobs as the lines of a snapshot, compressed together. They never change again and are
+// seldom read. So they take a tenth of the memory, and go into and out of a snapshot as they are.
 type archive struct {
 	compressed []byte
 
 	mu    sync.Mutex
-	lines weak.Pointer[[][]byte] // for a listing, which reads one after another
+	lines weak.Pointer[[][]byte] // caches the text for a listing, which reads one job after another
 }
 
-// A shelf is opened whole, so it stays small.
+// An archive is decompressed whole, so it stays small.
 const (
 	archiveJobs  = 64
 	archiveBytes = 1 << 20
@@ -30,7 +30,10 @@ const (
 // Neither can fail with these options.
 var (
 	compressor = sync.OnceValue(func() *zstd.Encoder {
-		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(archiveBytes))
+		encoder, _ := zstd.NewWriter(nil,
+			zstd.WithEncoderLevel(zstd.SpeedFastest),
+			zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(archiveBytes))
 		return encoder
 	})
 	decompressor = sync.OnceValue(func() *zstd.Decoder {
@@ -39,33 +42,45 @@ var (
 	})
 )
 
-// Archive packs finished jobs away, but for the newest so many. That changes what the state costs, and no answer that it gives.
+// Archive compresses the finished jobs, but for the newest so many. That changes what the state costs,
+// and no answer that it gives.
 func (s *State) Archive(leaveOpen int) error {
 	for len(s.ended)-s.archived >= leaveOpen+min(archiveJobs, leaveOpen+1) {
-		var text bytes.Buffer
-		due, count := s.ended[s.archived:len(s.ended)-leaveOpen], 0
-		for encoder := json.NewEncoder(&text); count < min(len(due), archiveJobs) && text.Len() < archiveBytes; count++ {
-			if err := encoder.Encode(new(s.storedJobOf(due[count].job))); err != nil {
-				return fmt.Errorf("shelve job %s: %w", due[count].ID, err)
-			}
-		}
-		next := &archive{compressed: bytes.Clone(compressor().EncodeAll(text.Bytes(), nil))}
-		named := map[*Reservation]bool{}
-		for line, entry := range due[:count] {
-			if within := entry.job.Within; within != nil {
-				named[within] = true
-			}
-			entry.job, entry.archive, entry.Line = nil, next, line
-		}
-		for r := range named {
-			r.jobs = slices.DeleteFunc(r.jobs, func(job *Job) bool { return !s.isOpen(job) })
+		due := s.ended[s.archived : len(s.ended)-leaveOpen]
+		count, err := s.archiveFirst(due[:min(len(due), archiveJobs)])
+		if err != nil {
+			return err
 		}
 		s.archived += count
 	}
 	return nil
 }
 
-// Open returns an entry's job, or nil for none. One from a shelf or a summary is a new copy each
+// archiveFirst makes one archive from as many of some entries as it has room for, and returns their number.
+func (s *State) archiveFirst(entries []*Entry) (count int, err error) {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	for ; count < len(entries) && text.Len() < archiveBytes; count++ {
+		if err := encoder.Encode(new(s.storedJobOf(entries[count].job))); err != nil {
+			return 0, fmt.Errorf("archive job %s: %w", entries[count].ID, err)
+		}
+	}
+	next := &archive{compressed: bytes.Clone(compressor().EncodeAll(text.Bytes(), nil))}
+	named := map[*Reservation]bool{}
+	for line, entry := range entries[:count] {
+		if within := entry.job.Within; within != nil {
+			named[within] = true
+		}
+		entry.job = nil
+		entry.archive, entry.Line = next, line
+	}
+	for r := range named {
+		r.jobs = slices.DeleteFunc(r.jobs, func(job *Job) bool { return !s.isOpen(job) })
+	}
+	return count, nil
+}
+
+// Open returns an entry's job, or nil for none. One from an archive or a summary is a new copy each
 // time. Of a submission it returns the members as they were accepted.
 func (s *State) Open(entry *Entry) *Job {
 	switch {
@@ -80,8 +95,8 @@ func (s *State) Open(entry *Entry) *Job {
 	}
 	job, err := s.readArchived(entry)
 	if err != nil {
-		// This process has packed it, or has had it from a snapshot that passed Check and its checksum.
-		panic(fmt.Sprintf("job %s cannot be read from its shelf: %v", entry.ID, err))
+		// This process has compressed it, or has had it from a snapshot that passed Check and its checksum.
+		panic(fmt.Sprintf("job %s cannot be read from its archive: %v", entry.ID, err))
 	}
 	return job
 }
@@ -90,8 +105,9 @@ func (s *State) readArchived(entry *Entry) (*Job, error) {
 	lines, err := entry.archive.decompress()
 	if err != nil {
 		return nil, err
-	} else if entry.Line < 0 || entry.Line >= len(lines) {
-		return nil, fmt.Errorf("the shelf has no line %d", entry.Line)
+	}
+	if entry.Line < 0 || entry.Line >= len(lines) {
+		return nil, fmt.Errorf("the archive has no line %d", entry.Line)
 	}
 	var stored storedJob
 	if err := jsonv2.Unmarshal(lines[entry.Line], &stored, lenient); err != nil {
@@ -100,17 +116,17 @@ func (s *State) readArchived(entry *Entry) (*Job, error) {
 	return s.restoreJob(&stored)
 }
 
-func (s *archive) decompress() ([][]byte, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if lines := s.lines.Value(); lines != nil {
+func (a *archive) decompress() ([][]byte, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if lines := a.lines.Value(); lines != nil {
 		return *lines, nil
 	}
-	text, err := decompressor().DecodeAll(s.compressed, nil)
+	text, err := decompressor().DecodeAll(a.compressed, nil)
 	if err != nil {
 		return nil, err
 	}
 	lines := slices.Collect(bytes.Lines(text))
-	s.lines = weak.Make(&lines)
+	a.lines = weak.Make(&lines)
 	return lines, nil
 }

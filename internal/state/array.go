@@ -172,7 +172,14 @@ func (a *Array) noteEnd(at time.Time, sequence uint64) {
 
 // recount works out anew all that follows from the parts.
 func (a *Array) recount() {
-	*a = Array{ID: a.ID, StartedAt: a.StartedAt, Summarised: a.Summarised, Dependents: a.Dependents, Parts: a.Parts, Name: a.Name}
+	*a = Array{
+		ID:         a.ID,
+		StartedAt:  a.StartedAt,
+		Summarised: a.Summarised,
+		Dependents: a.Dependents,
+		Parts:      a.Parts,
+		Name:       a.Name,
+	}
 	for _, part := range a.Parts {
 		a.countPart(part)
 	}
@@ -204,5 +211,5 @@ func (s *State) endMembers(a *Array, indices events.Indices, state events.State,
 	if a.Unfinished == 0 {
 		s.addToHistory(a.Parts[0])
 	}
-	a.Dependents = s.notifyDependents(a.Dependents, ending{dependency{ID: a.ID, Name: a.Name, State: state, OfArray: true}, indices, a.Unfinished == 0}, at)
+	a.Dependents = s.notifyDependents(a.Dependents, a.ending(state, indices), at)
 }

@@ -9,14 +9,14 @@ import (
 const sitesPerPage = 64
 
 // SitesChangedAfter yields those of Sites whose Changed is later than a sequence. It skips
-// whole blocks of the others, so that a reader can keep an index at the cost of what changes.
+// whole pages of the others, so that a reader can keep an index at the cost of what changes.
 func (s *State) SitesChangedAfter(sequence uint64) iter.Seq[*Site] {
 	return func(yield func(*Site) bool) {
-		for block, changed := range s.pageChanged {
+		for page, changed := range s.pageChanged {
 			if changed <= sequence {
 				continue
 			}
-			for _, site := range s.sites[block*sitesPerPage : min((block+1)*sitesPerPage, len(s.sites))] {
+			for _, site := range s.sites[page*sitesPerPage : min((page+1)*sitesPerPage, len(s.sites))] {
 				if site.Changed > sequence && !yield(site) {
 					return
 				}
@@ -33,11 +33,12 @@ func (s *State) markChanged(site *Site) {
 	}
 }
 
-// updateSiteList adds a site to the list, or takes a removed one off. That changes each site that it moves.
+// updateSiteList adds a site to Sites, or takes a removed one off. Each site that moves counts as changed.
 func (s *State) updateSiteList(site *Site) {
 	at := site.Position
 	if site.Removed {
-		s.sites, site.Position = slices.Delete(s.sites, at, at+1), 0
+		s.sites = slices.Delete(s.sites, at, at+1)
+		site.Position = 0
 	} else {
 		at, _ = slices.BinarySearchFunc(s.sites, site, compareSites)
 		s.sites = slices.Insert(s.sites, at, site)
@@ -48,13 +49,14 @@ func (s *State) updateSiteList(site *Site) {
 	s.numberSites(at / sitesPerPage)
 }
 
-// numberSites works out the positions and pageChanged, from one block on.
-func (s *State) numberSites(block int) {
-	s.pageChanged = s.pageChanged[:block]
-	for sites := range slices.Chunk(s.sites[block*sitesPerPage:], sitesPerPage) {
+// numberSites works out the positions and pageChanged, from one page on.
+func (s *State) numberSites(page int) {
+	s.pageChanged = s.pageChanged[:page]
+	for sites := range slices.Chunk(s.sites[page*sitesPerPage:], sitesPerPage) {
 		var changed uint64
 		for i, site := range sites {
-			site.Position, changed = len(s.pageChanged)*sitesPerPage+i, max(changed, site.Changed)
+			site.Position = len(s.pageChanged)*sitesPerPage + i
+			changed = max(changed, site.Changed)
 		}
 		s.pageChanged = append(s.pageChanged, changed)
 	}

@@ -31,7 +31,8 @@ func (d Dependent) MarshalText() ([]byte, error) {
 func (d *Dependent) UnmarshalText(text []byte) error {
 	id, rest, _ := strings.Cut(string(text), " ")
 	kind, indices, _ := strings.Cut(rest, " ")
-	d.ID, d.Kind = id, cmp.Or(jobspec.DependencyKind(kind), jobspec.After)
+	d.ID = id
+	d.Kind = cmp.Or(jobspec.DependencyKind(kind), jobspec.After)
 	return d.Indices.UnmarshalText([]byte(indices))
 }
 
@@ -43,7 +44,8 @@ func cloneDependents(dependents []Dependent) []Dependent {
 	return dependents
 }
 
-// dependency is the end of another job that keeps one from ever running. It outlasts that job.
+// dependency is the end of a job or an array that others wait for. A job that it keeps from ever running
+// stores it, since the other may expire first.
 type dependency struct {
 	ID      string                 `json:"id"`
 	Name    string                 `json:"name"`
@@ -57,10 +59,12 @@ func (d *dependency) outcome() events.Outcome {
 	if d.State == events.Cancelled {
 		how = "was cancelled"
 	}
-	state, message := events.Failed, fmt.Sprintf("it was to run after job %s (%s), which %s", d.ID, d.Name, how)
+	state := events.Failed
+	message := fmt.Sprintf("it was to run after job %s (%s), which %s", d.ID, d.Name, how)
 	switch {
 	case d.Kind == jobspec.AfterFailure:
-		state, message = events.Cancelled, "it was to run after a failure, and none of the jobs in after_failure failed"
+		state = events.Cancelled
+		message = "it was to run after a failure, and none of the jobs in after_failure failed"
 	case d.Kind == jobspec.AfterEach:
 		message = fmt.Sprintf("it was to run after the same index of the array %s (%s), which %s", d.ID, d.Name, how)
 	case d.OfArray:
@@ -97,10 +101,12 @@ func (s *State) linkDependencies(job *Job, at time.Time) {
 	}
 }
 
-// linkDependent tells a dependent of what has ended already, and lists it if that does not settle it.
+// linkDependent applies to a dependent what has ended already. Unless that decides the dependency, it
+// lists the dependent on its target.
 func (s *State) linkDependent(dependent Dependent, target Target, at time.Time) {
 	if sub, index := s.submissionOf(target.Job); target.Array == nil && sub != nil && sub.Current.Has(index) {
-		target.Array, dependent.Indices = s.arrays[sub.Array], events.IndicesFrom(index, index)
+		target.Array = s.arrays[sub.Array]
+		dependent.Indices = events.IndicesFrom(index, index)
 	}
 	if array := target.Array; array != nil {
 		for _, end := range array.endings(dependent.Indices) {
@@ -125,22 +131,32 @@ func (s *State) linkDependent(dependent Dependent, target Target, at time.Time) 
 
 // endings says how the members with some indices, or all, have finished so far. Failures come first.
 func (a *Array) endings(only events.Indices) (ends []ending) {
-	sizes := map[events.State]int{events.Failed: a.failed, events.Cancelled: a.cancelled, events.Succeeded: a.Size - a.Unfinished - a.failed - a.cancelled}
+	sizes := map[events.State]int{
+		events.Failed:    a.failed,
+		events.Cancelled: a.cancelled,
+		events.Succeeded: a.Size - a.Unfinished - a.failed - a.cancelled,
+	}
 	var byState map[events.State]events.Indices
 	if only != nil {
 		byState, sizes = ByState(a.Picks(only))
 	}
 	for _, state := range []events.State{events.Failed, events.Cancelled, events.Succeeded} {
 		if sizes[state] > 0 {
-			ends = append(ends, ending{dependency{ID: a.ID, Name: a.Name, State: state, OfArray: true}, byState[state], a.Unfinished == 0})
+			ends = append(ends, a.ending(state, byState[state]))
 		}
 	}
 	return ends
 }
 
-// ByState sorts the indices of some picks by their states, and counts them.
+// ending says that some of the array's members have finished in a state.
+func (a *Array) ending(state events.State, indices events.Indices) ending {
+	return ending{dependency{ID: a.ID, Name: a.Name, State: state, OfArray: true}, indices, a.Unfinished == 0}
+}
+
+// ByState groups the indices of some picks by their states, and counts them.
 func ByState(picks []Pick) (map[events.State]events.Indices, map[events.State]int) {
-	byState, counts := map[events.State]events.Indices{}, map[events.State]int{}
+	byState := map[events.State]events.Indices{}
+	counts := map[events.State]int{}
 	for _, pick := range picks {
 		pick.EachState(func(state events.State, indices events.Indices) {
 			known := byState[state]

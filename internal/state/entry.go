@@ -12,7 +12,8 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Entry is what finds a kept job or a submission, and what is known of it without opening it.
+// Entry is the index record of a job or a submission: what finds it, and what is known of it without
+// opening it, which may mean reading an archive.
 type Entry struct {
 	ID          string   `json:"id"`
 	Key         string   `json:"key,omitzero"`
@@ -44,26 +45,47 @@ type Entry struct {
 	submission *Submission
 	Summary    *Summary `json:"summary,omitzero"`
 
-	Line           int `json:"line"` // on that shelf
+	Line           int `json:"line"` // in that archive
 	array          *Array
-	previousOfName *Entry // the one before it of its user's and its name
+	previousOfName *Entry // the one before it with the same user and name
 	replacedBy     string
 }
 
 func entryOf(job *Job) *Entry {
 	array := job.ArrayKey()
 	entry := &Entry{
-		ID: job.ID, Key: job.Key, Unkeyed: job.Unkeyed, Team: job.Team, User: job.User, Name: job.Name, Sequence: job.Accepted.Sequence,
-		Tags: job.Spec.Tags, Array: array.Name, ArrayLimit: array.Limit, Index: job.Index(), Replaces: job.Replaces,
-		Reservation: job.Reservation, Environment: job.Environment, SpecBytes: job.SpecBytes, job: job,
+		ID:          job.ID,
+		Key:         job.Key,
+		Unkeyed:     job.Unkeyed,
+		Team:        job.Team,
+		User:        job.User,
+		Name:        job.Name,
+		Sequence:    job.Accepted.Sequence,
+		Tags:        job.Spec.Tags,
+		Array:       array.Name,
+		ArrayLimit:  array.Limit,
+		Index:       job.Index(),
+		Replaces:    job.Replaces,
+		Reservation: job.Reservation,
+		Environment: job.Environment,
+		SpecBytes:   job.SpecBytes,
+		job:         job,
 	}
 	switch {
 	case job.submission != nil && job == job.submission.template:
-		entry.job, entry.submission = nil, job.submission
+		entry.job = nil
+		entry.submission = job.submission
 		entry.Tags = append(slices.Clip(entry.Tags), array.Name)
 	case job.Array != "":
 		// A member is found through its submission, and there may be a million.
-		entry = &Entry{ID: job.ID, Team: job.Team, Name: job.Name, Sequence: entry.Sequence, Index: entry.Index, job: job}
+		entry = &Entry{
+			ID:       job.ID,
+			Team:     job.Team,
+			Name:     job.Name,
+			Sequence: entry.Sequence,
+			Index:    entry.Index,
+			job:      job,
+		}
 	}
 	if job.State.Final() {
 		entry.noteEnd(job, job.LastSequence)
@@ -72,8 +94,12 @@ func entryOf(job *Job) *Entry {
 }
 
 func (e *Entry) noteEnd(job *Job, sequence uint64) {
-	e.Ended, e.FinishedAt, e.EndSequence = job.State, job.FinishedAt, sequence
-	e.Index, e.Sites, e.Shape = job.Index(), job.sites(), binary.BigEndian.Uint64(job.GangShape[:])
+	e.Ended = job.State
+	e.FinishedAt = job.FinishedAt
+	e.EndSequence = sequence
+	e.Index = job.Index()
+	e.Sites = job.sites()
+	e.Shape = binary.BigEndian.Uint64(job.GangShape[:])
 }
 
 // sites lists where the job is, or where it has ended.
@@ -115,7 +141,8 @@ func (e *Entry) currentIndices() events.Indices {
 
 // index lists an entry that is newer than all that are listed.
 func (s *State) index(entry *Entry) {
-	s.entries[entry.ID], s.ordered = entry, append(s.ordered, entry)
+	s.entries[entry.ID] = entry
+	s.ordered = append(s.ordered, entry)
 	if entry.Key != "" {
 		s.entriesByKey[entry.Key] = entry
 	}
@@ -130,10 +157,12 @@ func (s *State) index(entry *Entry) {
 	}
 }
 
-// reindex works out all that follows from the kept entries, which are in order of acceptance.
+// reindex works out all that follows from some entries, which are in order of acceptance.
 func (s *State) reindex(kept []*Entry) {
-	s.ordered, s.entries = make([]*Entry, 0, len(kept)), make(map[string]*Entry, len(kept))
-	s.entriesByKey, s.newestByName = make(map[string]*Entry, len(s.entriesByKey)), make(map[jobName]*Entry, len(s.newestByName))
+	s.ordered = make([]*Entry, 0, len(kept))
+	s.entries = make(map[string]*Entry, len(kept))
+	s.entriesByKey = make(map[string]*Entry, len(s.entriesByKey))
+	s.newestByName = make(map[jobName]*Entry, len(s.newestByName))
 	s.history, s.historyWeight = nil, Weight{}
 	clear(s.specBytes)
 	for _, array := range s.arrays {
@@ -151,10 +180,12 @@ func (s *State) reindex(kept []*Entry) {
 	maps.DeleteFunc(s.arrays, func(_ string, array *Array) bool { return len(array.Parts) == 0 })
 	for _, entry := range kept {
 		array := entry.array
+		hasEnded := array == nil && entry.Ended != ""
 		if array != nil && array.Parts[0] == entry {
 			array.recount()
+			hasEnded = array.Unfinished == 0
 		}
-		if (array == nil && entry.Ended != "") || (array != nil && array.Parts[0] == entry && array.Unfinished == 0) {
+		if hasEnded {
 			s.addToHistory(entry)
 		}
 	}
@@ -167,7 +198,8 @@ func (s *State) eachEntry() iter.Seq[*Entry] {
 		for _, entry := range s.ordered {
 			if !yield(entry) {
 				return
-			} else if entry.submission == nil {
+			}
+			if entry.submission == nil {
 				continue
 			}
 			for _, index := range slices.Sorted(maps.Keys(entry.submission.jobs)) {
@@ -179,7 +211,8 @@ func (s *State) eachEntry() iter.Seq[*Entry] {
 	}
 }
 
-// Entry returns that of the job or the submission with this ID, or nil. A member has one once it has a job of its own.
+// Entry returns that of the job or the submission with this ID, or nil. A member has one only once it
+// has a job of its own.
 func (s *State) Entry(id string) *Entry {
 	if entry := s.entries[id]; entry != nil {
 		return entry
@@ -190,7 +223,7 @@ func (s *State) Entry(id string) *Entry {
 	return nil
 }
 
-// Entries returns the entry of every separate job and every submission that is kept, in order of acceptance.
+// Entries returns that of every separate job and every submission, in order of acceptance.
 func (s *State) Entries() []*Entry { return s.ordered }
 
 // EntriesAfter returns those accepted after a sequence.
@@ -222,7 +255,7 @@ func (s *State) unfinished(id string) *Job {
 	return nil
 }
 
-// AllJobs opens every job that is kept, members too, in order of acceptance. It is for a state that shelves none.
+// AllJobs opens every job, members too, in order of acceptance. It is slow on a state with archives.
 func (s *State) AllJobs() (jobs []*Job) {
 	for _, entry := range s.ordered {
 		if entry.submission == nil {

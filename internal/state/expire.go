@@ -1,7 +1,6 @@
 package state
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -9,27 +8,11 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Ended is a job, or a whole array, that has ended. Its details expire first, and then its summary, if it leaves one.
-type Ended struct {
-	Team     string
-	Sequence uint64
-	At       time.Time
-	Weight
-}
-
-// Weight is what history costs.
-type Weight struct {
-	// Jobs and SpecBytes count what goes with the details, and SummaryBytes what stays after them.
-	Jobs, SpecBytes, SummaryBytes int64
-}
-
-// summaryBytes is about what the state spends on an entry.
-const summaryBytes = 512
-
-// maxFailuresKept is how many of an array's failed members keep their details for as long as its summary stays.
+// maxFailuresKept is how many of an array's failed members keep their details as long as its summary stays.
 const maxFailuresKept = 100
 
-// Summary is what is left of a job whose details have expired. It answers a repeated key, and whoever waits for the job.
+// Summary is what is left of a job whose details have expired. It answers a request that repeats the
+// job's key, and whoever waits for the job.
 type Summary struct {
 	SpecDigest  string         `json:"spec_digest"`
 	SubmittedAt time.Time      `json:"submitted_at"`
@@ -46,82 +29,42 @@ func (e *Entry) summaryJob() *Job {
 	if e.Array != "" {
 		accepted.Spec.Array = &events.ArrayMember{Name: e.Array, Index: e.Index, Limit: e.ArrayLimit}
 	}
-	fact := events.Event{ID: "expired-" + e.ID, Source: Source("intake"), Subject: e.ID, Time: e.Summary.SubmittedAt, Team: e.Team, Sequence: e.Sequence, Data: accepted}
+	fact := events.Event{
+		ID:       "expired-" + e.ID,
+		Source:   Source("intake"),
+		Subject:  e.ID,
+		Time:     e.Summary.SubmittedAt,
+		Team:     e.Team,
+		Sequence: e.Sequence,
+		Data:     accepted,
+	}
 	return &Job{
-		JobAccepted: accepted, Accepted: fact, Team: e.Team, AttemptSpec: &accepted.Spec,
-		Expired: true, State: e.Ended, Outcome: e.Summary.Outcome, FinishedAt: e.FinishedAt, LastSequence: e.EndSequence,
+		JobAccepted:  accepted,
+		Accepted:     fact,
+		Team:         e.Team,
+		AttemptSpec:  &accepted.Spec,
+		Expired:      true,
+		State:        e.Ended,
+		Outcome:      e.Summary.Outcome,
+		FinishedAt:   e.FinishedAt,
+		LastSequence: e.EndSequence,
 	}
 }
-
-// History returns the jobs and the arrays that have ended, in that order. An array is there as its first part.
-func (s *State) History() []*Entry { return s.history }
-
-// HistoryWeight is the sum over History.
-func (s *State) HistoryWeight() Weight { return s.historyWeight }
 
 // Expired is the number of entries that have expired, wholly or down to a summary.
 func (s *State) Expired() int { return s.expired }
 
-// SpecBytesOf is the size of the specs of a user's jobs that have not ended.
-func (s *State) SpecBytesOf(team, user string) int64 {
-	return s.specBytes[jobName{team: team, user: user}]
-}
-
-// countSpecBytes counts an entry's spec against its user, or with sign -1 no longer.
-func (s *State) countSpecBytes(entry *Entry, sign int64) {
-	s.specBytes[jobName{team: entry.Team, user: entry.User}] += sign * entry.SpecBytes
-}
-
-// AsEnded describes one of History.
-func (e *Entry) AsEnded() Ended {
-	a := e.array
-	if a == nil {
-		ended := Ended{Team: e.Team, Sequence: e.EndSequence, At: e.FinishedAt}
-		if e.Summary == nil {
-			ended.Jobs, ended.SpecBytes = 1, e.SpecBytes
-		}
-		if e.leavesSummary() {
-			ended.SummaryBytes = summaryBytes
-		}
-		return ended
-	}
-	ended := Ended{Team: e.Team, Sequence: a.endSequence, At: a.FinishedAt, Weight: a.weight}
-	if a.Summarised {
-		ended.Jobs, ended.SpecBytes = 0, 0
-	}
-	return ended
-}
-
-// leavesSummary is true of a job with a key of its user's, of a failure, which a wait for its tag or its name
-// must not miss, and of a rerun, which alone says that the job before it no longer counts.
+// leavesSummary is true of three kinds of job. One with a key that its user chose may be submitted again.
+// One that failed must not be missed by a wait for its tag or name. And only a rerun says that the job
+// before it no longer counts.
 func (e *Entry) leavesSummary() bool {
 	return !e.Unkeyed || e.Summary != nil || e.array != nil || e.Ended == events.Failed || e.Replaces != ""
 }
 
-func (w *Weight) add(other Weight, sign int64) {
-	w.Jobs += sign * other.Jobs
-	w.SpecBytes += sign * other.SpecBytes
-	w.SummaryBytes += sign * other.SummaryBytes
-}
-
-func byEnd(a, b *Entry) int {
-	return cmp.Or(cmp.Compare(a.AsEnded().Sequence, b.AsEnded().Sequence), cmp.Compare(a.Sequence, b.Sequence))
-}
-
-func (s *State) addToHistory(entry *Entry) {
-	s.history = append(s.history, entry)
-	s.historyWeight.add(entry.AsEnded().Weight, +1)
-}
-
-func (s *State) removeFromHistory(entry *Entry) {
-	at, _ := slices.BinarySearchFunc(s.history, entry, byEnd)
-	s.history = slices.Delete(s.history, at, at+1)
-	s.historyWeight.add(entry.AsEnded().Weight, -1)
-}
-
 func (s *State) expire(data *events.HistoryExpired) {
 	changed := map[*Entry]*Entry{} // into a summary, or into nil for one that goes
-	if data.Teams == nil {         // format level 1 has one border for all, and knows of neither summaries nor whole arrays
+	// Format level 1 has one border for all teams, and knows of neither summaries nor whole arrays.
+	if data.Teams == nil {
 		for _, entry := range s.ended {
 			if entry.EndSequence <= data.Through && s.entries[entry.ID] != nil {
 				changed[entry] = nil
@@ -129,7 +72,8 @@ func (s *State) expire(data *events.HistoryExpired) {
 		}
 	}
 	for _, head := range s.history {
-		switch border, end := data.Teams[head.Team], head.AsEnded(); {
+		border, end := data.Teams[head.Team], head.AsEnded()
+		switch {
 		case end.Sequence <= border.Summaries:
 			for _, part := range head.expiresWith() {
 				changed[part] = nil
@@ -196,7 +140,11 @@ func (s *State) guardsName(entry *Entry, changed map[*Entry]*Entry) bool {
 func (s *State) summaryOf(entry *Entry) *Entry {
 	job, summary := s.Open(entry), *entry
 	summary.Summary = &Summary{job.SpecDigest, job.Accepted.Time, job.Outcome}
-	summary.Reservation, summary.Environment, summary.job, summary.archive, summary.Line = "", "", nil, nil, 0
+	summary.Reservation = ""
+	summary.Environment = ""
+	summary.job = nil
+	summary.archive = nil
+	summary.Line = 0
 	return &summary
 }
 
@@ -208,14 +156,21 @@ func (s *State) summariseMembers(sub *Submission, keeps func(*Entry) bool) {
 			continue
 		}
 		block := sub.template.Only(events.IndicesFrom(index, index))
-		block.State, block.FinishedAt, block.LastSequence = entry.Ended, entry.FinishedAt, entry.EndSequence
-		block.Outcome = events.Outcome{State: entry.Ended, ExitCode: new(0), Reason: events.Reason{Code: events.CodeCompleted}}
+		block.State = entry.Ended
+		block.FinishedAt = entry.FinishedAt
+		block.LastSequence = entry.EndSequence
+		block.Outcome = events.Outcome{
+			State:    entry.Ended,
+			ExitCode: new(0),
+			Reason:   events.Reason{Code: events.CodeCompleted},
+		}
 		if entry.Ended != events.Succeeded {
 			block.Outcome = s.Open(entry).Outcome
 		}
 		block.Outcome.Reason = events.Reason{Code: block.Outcome.Reason.Code, Message: "its details have expired"}
 		sub.Serial++
-		block.Serial, block.Expired = sub.Serial, true
+		block.Serial = sub.Serial
+		block.Expired = true
 		sub.blocks = append(sub.blocks, block)
 		s.merge(block)
 		delete(sub.jobs, index)
@@ -223,7 +178,7 @@ func (s *State) summariseMembers(sub *Submission, keeps func(*Entry) bool) {
 	sub.jobs = maps.Collect(maps.All(sub.jobs)) // a map that is only deleted from never shrinks
 }
 
-// replaceEntries lists the kept jobs anew, since a map that is only deleted from never shrinks.
+// replaceEntries indexes all entries anew, since a map that is only deleted from never shrinks.
 func (s *State) replaceEntries(changed map[*Entry]*Entry) {
 	kept := make([]*Entry, 0, len(s.ordered))
 	for _, entry := range s.ordered {
@@ -255,7 +210,7 @@ func (s *State) expireReservations(before time.Time) {
 	}
 }
 
-// isOpen reports whether the state still has this very job, off the shelves.
+// isOpen reports whether the state still has this very job, and not in an archive.
 func (s *State) isOpen(job *Job) bool {
 	entry := s.Entry(job.ID)
 	return entry != nil && entry.job == job
@@ -265,7 +220,8 @@ func (s *State) isOpen(job *Job) bool {
 // else one past the newest fact. Jobs of a team that ended up to its border do not count.
 func (s *State) OldestDetails(borders map[string]events.TeamExpiry) uint64 {
 	for _, entry := range s.ended {
-		border, sequence := borders[entry.Team], entry.EndSequence
+		border := borders[entry.Team]
+		sequence := entry.EndSequence
 		if a := entry.array; a != nil {
 			sequence = a.endSequence
 			if a.Unfinished > 0 || (entry.Ended == events.Failed && sequence > border.Summaries) {
@@ -284,7 +240,9 @@ func (s *State) OldestDetails(borders map[string]events.TeamExpiry) uint64 {
 func (s *State) expireSites(through uint64) {
 	going := map[*Site]bool{}
 	for _, site := range s.siteByKey {
-		if site.Removed && max(site.Changed, site.LastFinish) <= through && !site.IsOffer && !site.Retired && !site.Drained && len(site.Quarantines) == 0 {
+		isUnused := site.Removed && max(site.Changed, site.LastFinish) <= through
+		isMarkedByAdmin := site.Retired || site.Drained || len(site.Quarantines) > 0
+		if isUnused && !site.IsOffer && !isMarkedByAdmin {
 			going[site] = true
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -16,7 +15,8 @@ type Target struct {
 	Job     string
 	Array   *Array
 	Indices events.Indices // nil for the whole array
-	// ByName says that a name was looked up, and Namesakes has the IDs of some other jobs of that name that ran beside this one.
+	// ByName says that a name was looked up. Namesakes has the IDs of some other jobs of that name
+	// that ran beside this one.
 	ByName    bool
 	Namesakes []string
 
@@ -34,7 +34,8 @@ func (t Target) Reference() string {
 	return fmt.Sprintf("%s[%s]", t.Array.ID, t.Indices)
 }
 
-// Exact reverses Reference. What it does not know is a job that has expired.
+// Exact turns the result of Target.Reference back into its target. An ID that it does not know is taken
+// for a job that has expired.
 func (s *State) Exact(reference string) Target {
 	id, text, _ := cutIndices(reference)
 	array := s.arrays[id]
@@ -56,7 +57,8 @@ func cutIndices(reference string) (base, indices string, found bool) {
 
 // NameAndState returns a target's name and state, which are empty if it has expired.
 func (s *State) NameAndState(t Target) (name string, state events.State) {
-	switch entry := s.Entry(t.Job); {
+	entry := s.Entry(t.Job)
+	switch {
 	case t.Array != nil && t.Indices == nil && t.Array.Unfinished == 0:
 		return t.Array.Name, t.Array.Ended()
 	case t.Array != nil:
@@ -98,7 +100,11 @@ func (s *State) Includes(t Target, id string) bool {
 
 // StateOfAll is the one state that stands for jobs in several.
 func StateOfAll(counts map[events.State]int) events.State {
-	for _, state := range []events.State{events.Running, events.Starting, events.Staging, events.Queued, events.Stopping, events.Failed, events.Cancelled} {
+	byPrecedence := []events.State{
+		events.Running, events.Starting, events.Staging, events.Queued, events.Stopping,
+		events.Failed, events.Cancelled,
+	}
+	for _, state := range byPrecedence {
 		if counts[state] > 0 {
 			return state
 		}
@@ -106,7 +112,8 @@ func StateOfAll(counts map[events.State]int) events.State {
 	return events.Succeeded
 }
 
-// Intent is what a caller wants with a job. It decides when other jobs of the same name make that name ambiguous.
+// Intent is what a caller wants with a job. It decides which other jobs of the same name make that name
+// ambiguous.
 type Intent int
 
 // The intents.
@@ -159,7 +166,8 @@ func (s *State) FindJob(caller Caller, reference string) (*Job, *events.Refusal)
 	target, refusal := s.Find(Lookup{Caller: caller}, reference)
 	if refusal == nil && target.Job == "" {
 		base, _, _ := cutIndices(reference)
-		refusal = caller.Refuse(events.CodeAmbiguous, "%.80s is an array; name one member, like '%.80s[%d]'", reference, base, target.members().First())
+		refusal = caller.Refuse(events.CodeAmbiguous, "%.80s is an array; name one member, like '%.80s[%d]'",
+			reference, base, target.members().First())
 	}
 	return s.Job(target.Job), refusal
 }
@@ -194,14 +202,16 @@ func (s *State) findMembers(l Lookup, base, text string) (Target, *events.Refusa
 	target, refusal := s.Find(l, base)
 	if refusal != nil {
 		return target, refusal
-	} else if target.Array == nil {
+	}
+	if target.Array == nil {
 		return Target{}, l.Refuse(events.CodeNotFound, "%.80s is not an array, so it has no members", base)
 	}
 	all := target.Array.Indices
 	target.cost += len(asked)
 	target.Indices = asked.Intersect(all)
 	if target.Indices == nil || asked[len(asked)-1].Last > all[len(all)-1].Last {
-		return Target{}, l.Refuse(events.CodeNotFound, "%.80s has no member %.80s; its indices are %.200s", base, asked.Minus(all), all)
+		return Target{}, l.Refuse(events.CodeNotFound, "%.80s has no member %.80s; its indices are %.200s",
+			base, asked.Minus(all), all)
 	}
 	if picks := target.Array.Picks(target.Indices); len(picks) == 1 && picks[0].Indices.Len() == 1 {
 		target.Job = s.JobOf(picks[0], target.Indices.First()).ID
@@ -212,7 +222,8 @@ func (s *State) findMembers(l Lookup, base, text string) (Target, *events.Refusa
 func (s *State) findPrefix(l Lookup, prefix string) (Target, *events.Refusal) {
 	var found []string
 	consider := func(id, team string) {
-		if prefix != "" && len(found) < 2 && strings.HasPrefix(id, prefix) && l.Sees(team) && !slices.Contains(found, id) {
+		matches := prefix != "" && strings.HasPrefix(id, prefix) && l.Sees(team)
+		if matches && len(found) < 2 && !slices.Contains(found, id) {
 			found = append(found, id)
 		}
 	}
@@ -229,169 +240,6 @@ func (s *State) findPrefix(l Lookup, prefix string) (Target, *events.Refusal) {
 		target, _ := s.findID(l.Caller, found[0])
 		return target, nil
 	}
-	return Target{}, l.Refuse(events.CodeAmbiguous, "%q could be job %s or %s; give more of the ID", prefix, found[0], found[1])
-}
-
-type jobName struct{ team, user, name string }
-
-// listName makes an entry the newest of its name. The parts of an array that follow each other are listed once.
-func (s *State) listName(entry *Entry) {
-	name := jobName{entry.Team, entry.User, entry.Name}
-	entry.previousOfName = s.newestByName[name]
-	if entry.previousOfName != nil && entry.array != nil && entry.previousOfName.array == entry.array && entry.array.Name != "" {
-		entry.previousOfName = entry.previousOfName.previousOfName
-	}
-	s.newestByName[name] = entry
-}
-
-// HasName reports whether one of the caller's jobs has a name.
-func (s *State) HasName(caller Caller, name string) bool {
-	return s.newestByName[jobName{caller.Team, caller.User, name}] != nil
-}
-
-// named returns the newest entry of a name, of each user that is asked for.
-func (s *State) named(l Lookup, name string) (newest []*Entry) {
-	consider := func(entry *Entry) {
-		for entry != nil && entry.array != nil && entry.array.ID == l.NotIn && entry.array.Name != "" {
-			entry = entry.previousOfName
-		}
-		if entry != nil {
-			newest = append(newest, entry)
-		}
-	}
-	if l.OfUser == "" && l.OfTeam == "" {
-		consider(s.newestByName[jobName{l.Team, l.User, name}])
-		return newest
-	}
-	for key, entry := range s.newestByName {
-		if key.name == name && l.owns(key.team, key.user) {
-			consider(entry)
-		}
-	}
-	slices.SortFunc(newest, func(a, b *Entry) int { return cmp.Compare(b.Sequence, a.Sequence) })
-	return newest
-}
-
-// target is what the entry's name stands for: its whole array, if all of that has the name.
-func (e *Entry) target() Target {
-	if e.array != nil && e.array.Name != "" {
-		return Target{Array: e.array}
-	}
-	return Target{Job: e.ID}
-}
-
-// chooseNamed takes the newest job of a name, unless the user may well mean another too.
-func (s *State) chooseNamed(l Lookup, named []*Entry) (Target, *events.Refusal) {
-	newest := named[0]
-	target := newest.target()
-	target.ByName = true
-	if target.Array != nil {
-		target.cost = len(target.Array.Parts)
-	}
-	if l.OfUser != "" || l.OfTeam != "" {
-		target.cost += len(s.newestByName)
-	}
-	beside := namesakesOf(newest)
-	if l.Intent != Change {
-		beside = s.withoutPredecessors(newest, beside)
-	}
-	rivals := named[1:]
-	for _, other := range beside {
-		ended, _ := other.end()
-		if ended == "" || (ended == events.Failed && l.Intent == Await) {
-			rivals = append(rivals, other)
-		} else if len(target.Namesakes) < maxListed {
-			target.Namesakes = append(target.Namesakes, other.target().Reference())
-		}
-	}
-	if len(rivals) == 0 {
-		return target, nil
-	}
-	var listed []string
-	for _, entry := range append([]*Entry{newest}, rivals[:min(len(rivals), maxListed-1)]...) {
-		_, state := s.NameAndState(entry.target())
-		listed = append(listed, fmt.Sprintf("%s (%s)", entry.target().Reference(), state))
-	}
-	if more := len(rivals) + 1 - len(listed); more > 0 {
-		listed = append(listed, fmt.Sprintf("%d more", more))
-	}
-	return Target{}, l.Refuse(events.CodeAmbiguous, "the name %s is ambiguous: it could mean %s; give IDs, or select all of them with %[3]s%[1]s",
-		newest.Name, strings.Join(listed, ", "), cmp.Or(l.ByNameAs, "--name "))
-}
-
-// maxListed bounds the jobs that a message names.
-const maxListed = 10
-
-// namesakesOf returns the other jobs and arrays of an entry's name that had not ended when it was accepted.
-// Those that have been cancelled or rerun are not what anybody means.
-func namesakesOf(newest *Entry) (beside []*Entry) {
-	seen := map[*Array]bool{newest.target().Array: true}
-	for other := newest.previousOfName; other != nil; other = other.previousOfName {
-		if array := other.target().Array; array != nil && seen[array] {
-			continue
-		} else if array != nil {
-			seen[array] = true
-		}
-		ended, sequence := other.end()
-		if ended == "" && !other.isCancelled() || (ended != events.Cancelled && sequence > newest.Sequence && other.replacedBy == "") {
-			beside = append(beside, other)
-		}
-	}
-	return beside
-}
-
-// end returns how and at which sequence all that the entry's name stands for has ended, if it has.
-func (e *Entry) end() (events.State, uint64) {
-	array := e.target().Array
-	if array == nil {
-		return e.Ended, e.EndSequence
-	} else if array.Unfinished > 0 {
-		return "", 0
-	}
-	return array.Ended(), array.endSequence
-}
-
-// isCancelled reports whether all that is left of what the entry's name stands for is being cancelled.
-func (e *Entry) isCancelled() bool {
-	array := e.target().Array
-	if array == nil {
-		return e.job.CancelledBy != ""
-	}
-	for _, part := range slices.Backward(array.Parts) {
-		if slices.ContainsFunc((Pick{part, part.currentIndices()}).Unfinished(), func(job *Job) bool { return job.CancelledBy == "" }) {
-			return false
-		}
-	}
-	return true
-}
-
-// withoutPredecessors drops the entries that one runs after, directly or through others.
-func (s *State) withoutPredecessors(last *Entry, others []*Entry) []*Entry {
-	if len(others) == 0 {
-		return nil
-	}
-	oldest := others[len(others)-1]
-	if oldest.array != nil {
-		oldest = oldest.array.Parts[0]
-	}
-	reached := map[string]bool{}
-	for next := []*Entry{last}; len(next) > 0; next = next[1:] {
-		if next[0] == nil || next[0].Sequence < oldest.Sequence {
-			continue
-		}
-		for _, list := range jobspec.DependenciesOf(&s.Open(next[0]).Spec) {
-			for _, reference := range *list.References {
-				if reached[reference] {
-					continue
-				}
-				reached[reference] = true
-				if array := s.arrays[reference]; array != nil {
-					next = append(next, array.Parts[0])
-				} else {
-					next = append(next, s.entries[reference])
-				}
-			}
-		}
-	}
-	return slices.DeleteFunc(others, func(other *Entry) bool { return reached[other.ID] || reached[other.target().Reference()] })
+	return Target{}, l.Refuse(events.CodeAmbiguous, "%q could be job %s or %s; give more of the ID",
+		prefix, found[0], found[1])
 }

@@ -9,19 +9,19 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// DeviceType is the devices that a spec cannot tell apart, and how much of them the nodes have,
-// in thousandths.
+// DeviceType is the devices that a spec cannot tell apart, and how much of them the nodes have, in thousandths.
 type DeviceType struct {
 	GPU events.GPU // one of them, without what sets it apart
 	// Installed counts them all, Usable those that are in service, and Free what of those is not booked.
 	Installed, Usable, Free int64
 }
 
-// DeviceTypes returns every sort of device that has been reported. The list only grows.
+// DeviceTypes returns every type of device that has been reported. The list only grows.
 func (s *State) DeviceTypes() []*DeviceType { return s.deviceTypes }
 
 func (s *State) applyToSite(data any) {
-	s.FleetVersion, s.LastFreed = s.Sequence, s.Sequence
+	s.FleetVersion = s.Sequence
+	s.LastFreed = s.Sequence
 	switch data := data.(type) {
 	case *events.NodeReported:
 		s.reportSite(siteKey{name: data.Name}, data.Node, 0)
@@ -35,9 +35,15 @@ func (s *State) applyToSite(data any) {
 		})
 	case *events.NodeRemoved:
 		// A node that its agent no longer offers is gone for good, whatever an admin did before.
-		s.changeNode(data.Name, func(site *Site) { site.Removed, site.Retired = true, data.By != "" })
+		s.changeNode(data.Name, func(site *Site) {
+			site.Removed = true
+			site.Retired = data.By != ""
+		})
 	case *events.NodeDrained:
-		s.changeNode(data.Name, func(site *Site) { site.Drained, site.DrainReason = true, data.Reason })
+		s.changeNode(data.Name, func(site *Site) {
+			site.Drained = true
+			site.DrainReason = data.Reason
+		})
 	case *events.GPUQuarantined:
 		s.setQuarantine(data.Node, data.GPU, cmp.Or(data.Reason, "no reason was given"))
 	case *events.GPUCleared:
@@ -45,7 +51,10 @@ func (s *State) applyToSite(data any) {
 	case *events.NodeResumed:
 		s.changeNode(data.Name, func(site *Site) {
 			site.Removed = site.Removed && !site.Retired
-			site.Drained, site.DrainReason, site.Retired, site.LaunchFailures = false, "", false, LaunchFailures{}
+			site.Drained = false
+			site.DrainReason = ""
+			site.Retired = false
+			site.LaunchFailures = LaunchFailures{}
 		})
 	}
 }
@@ -56,6 +65,7 @@ func (s *State) changeNode(name string, change func(*Site)) {
 	}
 }
 
+// changeMachine is changeSite for a change that also concerns the site's reservations.
 func (s *State) changeMachine(site *Site, change func()) {
 	s.changeSite(site, change)
 	for _, r := range site.Reservations {
@@ -74,7 +84,10 @@ func (s *State) reportSite(key siteKey, node events.Node, limit int) {
 		site.Retired = site.Retired && site.Agent == node.Agent
 		site.Removed = site.Retired || (key.isOffer && limit <= 0)
 		s.listQuota(site, -1)
-		site.Node, site.Limit, site.Health, site.Revision = node, limit, events.Ready, s.Sequence
+		site.Node = node
+		site.Limit = limit
+		site.Health = events.Ready
+		site.Revision = s.Sequence
 		site.FormerLost = 0
 		s.listQuota(site, +1)
 		site.markQuarantined()
@@ -84,7 +97,7 @@ func (s *State) reportSite(key siteKey, node events.Node, limit int) {
 	})
 }
 
-// changeSite keeps the list of sites and the totals of the sorts in step with a change to a site.
+// changeSite keeps the list of sites and the totals of the device types in step with a change to a site.
 func (s *State) changeSite(site *Site, change func()) {
 	wasRemoved := site.Removed
 	s.meterReservations(site)
@@ -102,30 +115,38 @@ func (s *State) countDevices(site *Site, sign int64) {
 		return
 	}
 	for i, at := range site.DeviceTypes {
-		sort := s.deviceTypes[at]
-		sort.Installed += sign * events.WholeGPU
+		deviceType := s.deviceTypes[at]
+		deviceType.Installed += sign * events.WholeGPU
 		if site.InService() && site.GPUs[i].InService() {
-			sort.Usable += sign * events.WholeGPU
-			sort.Free += sign * int64(events.WholeGPU-site.Use.Milli[i])
+			deviceType.Usable += sign * events.WholeGPU
+			deviceType.Free += sign * int64(events.WholeGPU-site.Use.Milli[i])
 		}
 	}
 }
 
 func (s *State) deviceTypesOf(gpus []events.GPU) []int {
-	sorts := make([]int, len(gpus))
+	deviceTypes := make([]int, len(gpus))
 	for i, gpu := range gpus {
-		key := events.GPU{Kind: gpu.Kind, Model: gpu.Model, MemoryGiB: gpu.MemoryGiB, VRAMMiB: gpu.VRAMMiB, Profile: gpu.Profile, Unified: gpu.Unified}
+		key := events.GPU{
+			Kind:      gpu.Kind,
+			Model:     gpu.Model,
+			MemoryGiB: gpu.MemoryGiB,
+			VRAMMiB:   gpu.VRAMMiB,
+			Profile:   gpu.Profile,
+			Unified:   gpu.Unified,
+		}
 		at, known := s.deviceTypeByKey[key]
 		if !known {
-			at, s.deviceTypes = len(s.deviceTypes), append(s.deviceTypes, &DeviceType{GPU: key})
+			at = len(s.deviceTypes)
+			s.deviceTypes = append(s.deviceTypes, &DeviceType{GPU: key})
 			s.deviceTypeByKey[key] = at
 		}
-		sorts[i] = at
+		deviceTypes[i] = at
 	}
-	return sorts
+	return deviceTypes
 }
 
-// updateFingerprint gives a site the volumes of its backend, and works out its Build.
+// updateFingerprint gives a site the volumes of its backend, and works out its fingerprints.
 func (s *State) updateFingerprint(site *Site) {
 	site.Volumes = map[string]events.Volume{}
 	for name, backends := range s.Policy.Volumes {
@@ -134,13 +155,40 @@ func (s *State) updateFingerprint(site *Site) {
 		}
 	}
 	machine := site.Machine
-	machine.Name, machine.Labels, machine.GPUs = "", nil, slices.Clone(machine.GPUs)
+	machine.Name = ""
+	machine.Labels = nil
+	machine.GPUs = slices.Clone(machine.GPUs)
 	for i := range machine.GPUs {
-		machine.GPUs[i].ID, machine.GPUs[i].Parent = "", ""
+		machine.GPUs[i].ID = ""
+		machine.GPUs[i].Parent = ""
 	}
 	hash := fnv.New64a()
 	_ = json.NewEncoder(hash).Encode([]any{machine, site.Volumes}) // neither these nor a hash can fail
 	site.Fingerprint = hash.Sum64()
 	_ = json.NewEncoder(hash).Encode(site.Labels)
 	site.LabelledFingerprint = hash.Sum64()
+}
+
+// InstalledGPUs counts the devices of a model, or of AnyModel, on the fleet's nodes.
+func (s *State) InstalledGPUs(model string) (gpus int) {
+	for _, deviceType := range s.DeviceTypes() {
+		if deviceType.GPU.Kind.HandedOut() && (model == events.AnyModel || model == deviceType.GPU.Model) {
+			gpus += int(deviceType.Installed / events.WholeGPU)
+		}
+	}
+	return gpus
+}
+
+// CountGPUs counts the devices that sites hand out, by model and under AnyModel.
+func CountGPUs(sites []*Site) map[string]int {
+	counts := map[string]int{}
+	for _, site := range sites {
+		for i := range site.GPUs {
+			if gpu := &site.GPUs[i]; gpu.Kind.HandedOut() && gpu.Model != "" {
+				counts[gpu.Model]++
+				counts[events.AnyModel]++
+			}
+		}
+	}
+	return counts
 }

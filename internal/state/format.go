@@ -19,7 +19,8 @@ type TooNewError struct {
 }
 
 func (e TooNewError) Error() string {
-	return fmt.Sprintf("%s is at format level %d, and this berth reads up to level %d; upgrade berth", e.What, e.Level, Format)
+	return fmt.Sprintf("%s is at format level %d, and this berth reads up to level %d; upgrade berth",
+		e.What, e.Level, Format)
 }
 
 // Raise returns the fact that must be stored before these, if they would mislead a reader of the

@@ -46,7 +46,7 @@ func (s *Site) markQuarantined() {
 
 // LaunchFailures is the launches that have failed on a host since a gang last started there.
 type LaunchFailures struct {
-	// Rounds counts launches that were under way together as one, since one mishap fails them all.
+	// Rounds counts the failures. Launches that were under way together count once, since one mishap fails all.
 	Rounds   int    `json:"rounds"`
 	Sequence uint64 `json:"sequence"` // of the end that began the newest round
 	User     string `json:"user"`     // of the first
@@ -54,8 +54,8 @@ type LaunchFailures struct {
 	OfNode bool `json:"of_node"`
 }
 
-// LaunchFailuresAfter returns the host that the end of a job's newest attempt is laid to, if
-// any, and what its failures then come to.
+// LaunchFailuresAfter returns the host that is to blame for the end of a job's newest attempt, if any,
+// and its failures with that one counted.
 func (s *State) LaunchFailuresAfter(job *Job, reason events.Reason) (*Site, LaunchFailures) {
 	site, attempt := s.Node(reason.Node), job.Last()
 	if reason.Code != events.CodeLaunchFailed || site == nil || site.BackendKind != events.HostsBackend {
@@ -63,10 +63,13 @@ func (s *State) LaunchFailuresAfter(job *Job, reason events.Reason) (*Site, Laun
 	}
 	failures := site.LaunchFailures
 	if attempt.Sequence > failures.Sequence {
-		failures.Rounds, failures.Sequence = failures.Rounds+1, s.Sequence
+		failures.Rounds++
+		failures.Sequence = s.Sequence
 	}
 	pools := job.AttemptSpec.Pools
-	plain := slices.ContainsFunc(pools, func(pool events.Pool) bool { return pool.Name == reason.Pool && pool.Image == "" })
+	plain := slices.ContainsFunc(pools, func(pool events.Pool) bool {
+		return pool.Name == reason.Pool && pool.Image == ""
+	})
 	failures.User = cmp.Or(failures.User, job.User)
 	failures.OfNode = failures.OfNode || plain || failures.User != job.User
 	return site, failures

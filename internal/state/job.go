@@ -2,7 +2,6 @@ package state
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -19,7 +18,8 @@ type Job struct {
 	Within *Reservation `json:"-"`
 	// StagedOn is the backend on which its stage has succeeded, and to which its gang is then tied.
 	StagedOn string `json:"staged_on,omitzero"`
-	// AttemptSpec is what its next attempt needs: the stage or the gang. Shape goes with that, and GangShape with Spec.
+	// AttemptSpec is what its next attempt needs: the stage or the gang. Shape is that of AttemptSpec,
+	// and GangShape that of Spec.
 	AttemptSpec      *events.JobSpec `json:"-"`
 	Shape, GangShape Shape           `json:"-"`
 
@@ -27,7 +27,7 @@ type Job struct {
 	CancelledBy  string        `json:"cancelled_by,omitzero"`
 	Forced       bool          `json:"forced,omitzero"`       // its cancellation allows no grace
 	Cancellation *events.Event `json:"cancellation,omitzero"` // kept whole, like Accepted
-	Waiting      events.Reason `json:"waiting,omitzero"`      // the last reason given in this spell in the queue
+	Waiting      events.Reason `json:"waiting,omitzero"`      // the last reason given since it was queued
 	NotBefore    time.Time     `json:"not_before,omitzero"`
 	Paused       bool          `json:"paused,omitzero"`
 	// Awaits counts the dependencies that have yet to be met, with all of after_failure as one.
@@ -35,10 +35,10 @@ type Job struct {
 	// MayFail counts those of after_failure that could still meet it.
 	MayFail    int         `json:"may_fail,omitzero"`
 	Dependents []Dependent `json:"dependents,omitzero"`
-	// Members makes it a block, which has its submission's ID and spec. Serial tells that submission's blocks apart.
+	// Members makes it a block, which has its submission's ID and spec. Serial tells the blocks apart.
 	Members events.Indices `json:"members,omitzero"`
 	Serial  int            `json:"serial,omitzero"`
-	// Hold is the nodes that are being kept for the job, and HeldSince the sequence from which some have been.
+	// Hold is the nodes that are kept for the job, and HeldSince the sequence from which some have been.
 	Hold      *events.JobHeld `json:"hold,omitzero"`
 	HeldSince uint64          `json:"held_since,omitzero"`
 	Attempts  []*Attempt      `json:"-"`
@@ -57,35 +57,6 @@ type Job struct {
 	submission       *Submission // of a member or a block
 }
 
-// Attempt is one placement of a job.
-type Attempt struct {
-	Number  int           `json:"number,omitzero"`
-	Backend string        `json:"backend,omitzero"`
-	Tasks   []events.Task `json:"tasks,omitzero"`
-	Stage   bool          `json:"stage,omitzero"`
-	// Reservation is the one that it runs in, and must end with.
-	Reservation *Reservation `json:"-"`
-	// ReservedUntil is that reservation's end as of the placement.
-	ReservedUntil time.Time       `json:"reserved_until,omitzero"`
-	State         events.State    `json:"state,omitzero"`
-	Sequence      uint64          `json:"sequence,omitzero"` // of the placement
-	Outcome       *events.Outcome `json:"outcome,omitzero"`  // from when it is stopping
-
-	Eviction *events.JobPreempted `json:"eviction,omitzero"`
-	// EvictionUnannounced says that a hold has evicted it, and that its job.preempted has yet to follow.
-	EvictionUnannounced bool `json:"untold,omitzero"`
-	// Signals is those that users have had sent to its tasks, in order.
-	Signals []*events.JobSignalled `json:"signals,omitzero"`
-	// RequeueKey is that of the request to requeue the job, which is an eviction too.
-	RequeueKey string `json:"requeue_key,omitzero"`
-	Doing      string `json:"doing,omitzero"` // what it waits for while it is starting
-
-	PlacedAt   time.Time `json:"placed_at,omitzero"`
-	StartedAt  time.Time `json:"started_at,omitzero"`
-	StoppingAt time.Time `json:"stopping_at,omitzero"`
-	EndedAt    time.Time `json:"ended_at,omitzero"`
-}
-
 // key is the job's ID, made unique for a block.
 func (j *Job) key() string {
 	if j.submission == nil || j.ID != j.submission.ID {
@@ -94,7 +65,8 @@ func (j *Job) key() string {
 	return j.ID + "/" + strconv.Itoa(j.Serial)
 }
 
-// IsGated reports whether the job waits for other jobs, for its user or for its not_before, and so not for nodes.
+// IsGated reports whether the job waits for other jobs, for its user or for its not_before, and so not
+// for nodes.
 func (j *Job) IsGated(now time.Time) bool {
 	return j.Awaits > 0 || j.Paused || (len(j.Attempts) == 0 && j.NotBefore.After(now))
 }
@@ -122,7 +94,8 @@ func (j *Job) Fact(data any) events.Event {
 
 // CancelledOutcome is how the job ends when its cancellation takes effect.
 func (j *Job) CancelledOutcome() events.Outcome {
-	return events.Outcome{State: events.Cancelled, Reason: events.Reason{Code: events.CodeCancelled, Message: "cancelled by " + j.CancelledBy}}
+	reason := events.Reason{Code: events.CodeCancelled, Message: "cancelled by " + j.CancelledBy}
+	return events.Outcome{State: events.Cancelled, Reason: reason}
 }
 
 // AbandonedOutcome is how a job of Abandoned ends.
@@ -132,7 +105,8 @@ func (j *Job) AbandonedOutcome() events.Outcome {
 		return j.failedDependency.outcome()
 	case j.CancelledBy == "" && j.Within != nil:
 		message := "its reservation " + j.Within.Name + " " + j.Within.HowItEnded()
-		return events.Outcome{State: events.Failed, Reason: events.Reason{Code: events.CodeReservationEnded, Message: message}}
+		reason := events.Reason{Code: events.CodeReservationEnded, Message: message}
+		return events.Outcome{State: events.Failed, Reason: reason}
 	}
 	return j.CancelledOutcome()
 }
@@ -165,22 +139,6 @@ func (j *Job) GoneBy(now time.Time) (gone time.Time) {
 		gone = Earliest(gone, attempt.Reservation.End)
 	}
 	return gone
-}
-
-// Caller is who sent a request or a query, as proved by its subject.
-type Caller struct {
-	Team, User string
-	Admin      bool
-}
-
-// Sees reports whether the caller may see a team's facts and act on its jobs.
-func (c Caller) Sees(team string) bool {
-	return c.Admin || team == c.Team || team == events.FleetTeam
-}
-
-// Refuse builds a refusal of the caller's request or query.
-func (c Caller) Refuse(code events.Code, format string, args ...any) *events.Refusal {
-	return &events.Refusal{User: c.User, Reason: events.Reason{Code: code, Message: fmt.Sprintf(format, args...)}}
 }
 
 // HasEvicted reports whether other jobs have been told to stop for this queued one.

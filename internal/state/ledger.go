@@ -17,7 +17,7 @@ const (
 	hourlyFor   = 62 * 24 * time.Hour
 )
 
-// Account is whose use a line of the ledger counts, and of what.
+// Account is whose use an entry of the usage ledger counts, and of what.
 type Account struct {
 	Team    string `json:"team"`
 	User    string `json:"user"`
@@ -27,10 +27,16 @@ type Account struct {
 }
 
 func (a Account) compare(b Account) int {
-	order := cmp.Or(strings.Compare(a.Team, b.Team), strings.Compare(a.User, b.User), strings.Compare(a.Model, b.Model), strings.Compare(a.Backend, b.Backend))
+	order := cmp.Or(
+		strings.Compare(a.Team, b.Team),
+		strings.Compare(a.User, b.User),
+		strings.Compare(a.Model, b.Model),
+		strings.Compare(a.Backend, b.Backend),
+	)
 	if order != 0 || a.Priced == b.Priced {
 		return order
-	} else if a.Priced {
+	}
+	if a.Priced {
 		return +1
 	}
 	return -1
@@ -121,11 +127,12 @@ func (s *State) ModelOf(task *events.Task) string {
 	return task.GPUs[0].Model
 }
 
-// over spreads the rate over the hours between two times, and from a third on over the minutes.
+// over spreads the rate over the time between from and to: by the hour, and from minutely on by the minute.
 func (r rate) over(from, to, minutely time.Time) iter.Seq[Spending] {
 	return func(yield func(Spending) bool) {
 		const minute, hour = int64(time.Minute), int64(time.Hour)
-		for at, end, fine := from.UnixNano(), to.UnixNano(), minutely.UnixNano(); at < end; {
+		end, fine := to.UnixNano(), minutely.UnixNano()
+		for at := from.UnixNano(); at < end; {
 			width := hour
 			if at >= fine {
 				width = minute
@@ -133,7 +140,13 @@ func (r rate) over(from, to, minutely time.Time) iter.Seq[Spending] {
 			start := at - at%width
 			next := min(end, start+width)
 			hours := float64(next-at) / float64(hour)
-			if !yield(Spending{start / hour, start % hour / minute, hours * float64(r.milli) / events.WholeGPU, hours * r.price}) {
+			spent := Spending{
+				Hour:     start / hour,
+				Minute:   start % hour / minute,
+				GPUHours: hours * float64(r.milli) / events.WholeGPU,
+				Cost:     hours * r.price,
+			}
+			if !yield(spent) {
 				return
 			}
 			at = next
@@ -143,22 +156,24 @@ func (r rate) over(from, to, minutely time.Time) iter.Seq[Spending] {
 
 // recordUsage enters the job's newest attempt, up to a time, in the ledger, which outlasts the job.
 func (s *State) recordUsage(job *Job, until time.Time) {
-	minutely := until.Add(-minutelyFor - time.Hour).Truncate(time.Hour) // an hour more, for a reader whose clock is behind
+	// Minutes are kept for an hour longer than is promised, for a reader whose clock is behind.
+	minutely := until.Add(-minutelyFor - time.Hour).Truncate(time.Hour)
 	for _, r := range s.ratesOf(job, make([]rate, 0, 2)) {
-		line, at := s.ledger[r.Account], -1
-		entries := len(line)
+		history, at := s.ledger[r.Account], -1
+		entries := len(history)
 		for spent := range r.over(s.unrecordedFrom(job), until, minutely) {
-			line, at = spend(line, spent, at+1)
+			history, at = spend(history, spent, at+1)
 		}
-		if len(line) > entries {
-			s.ledger[r.Account] = coarsen(coarsen(line, minutely, time.Hour), until.Add(-hourlyFor), 24*time.Hour)
+		if len(history) > entries {
+			history = coarsen(history, minutely, time.Hour)
+			s.ledger[r.Account] = coarsen(history, until.Add(-hourlyFor), 24*time.Hour)
 		}
 	}
 }
 
 func (s *State) unrecordedFrom(job *Job) time.Time { return Latest(job.Last().PlacedAt, s.ratedFrom) }
 
-// recordRunningUsage settles what runs before the rates change, so that the past keeps its cost.
+// recordRunningUsage records the running attempts before the rates change, so that the past keeps its cost.
 func (s *State) recordRunningUsage(at time.Time) {
 	for _, id := range slices.Sorted(maps.Keys(s.placed)) { // in one order, since sums of floats depend on it
 		if job := s.placed[id]; !job.Last().State.Final() {
@@ -168,48 +183,53 @@ func (s *State) recordRunningUsage(at time.Time) {
 	s.ratedFrom = Latest(s.ratedFrom, at)
 }
 
-func findMinute(line []Spending, minute int64) (int, bool) {
-	return slices.BinarySearchFunc(line, minute, func(s Spending, minute int64) int { return cmp.Compare(s.minutes(), minute) })
+func findMinute(history []Spending, minute int64) (int, bool) {
+	return slices.BinarySearchFunc(history, minute, func(s Spending, minute int64) int {
+		return cmp.Compare(s.minutes(), minute)
+	})
 }
 
-// spend returns the position that it has added to, and first tries the one that is likely.
-func spend(line []Spending, spent Spending, likely int) ([]Spending, int) {
-	at, found := likely, likely < len(line) && line[likely].minutes() == spent.minutes()
+// spend adds to an account's history, and returns the position that it has added to. It tries the likely one first.
+func spend(history []Spending, spent Spending, likely int) ([]Spending, int) {
+	at := likely
+	found := likely < len(history) && history[likely].minutes() == spent.minutes()
 	if !found {
-		at, found = findMinute(line, spent.minutes())
+		at, found = findMinute(history, spent.minutes())
 		if !found {
-			return slices.Insert(line, at, spent), at
+			return slices.Insert(history, at, spent), at
 		}
 	}
-	line[at].GPUHours += spent.GPUHours
-	line[at].Cost += spent.Cost
-	return line, at
+	history[at].GPUHours += spent.GPUHours
+	history[at].Cost += spent.Cost
+	return history, at
 }
 
 // coarsen merges the entries of each hour, or each day, that has ended by a given time.
-func coarsen(line []Spending, before time.Time, width time.Duration) []Spending {
-	old, _ := findMinute(line, minuteOf(before.Truncate(width)))
+func coarsen(history []Spending, before time.Time, width time.Duration) []Spending {
+	old, _ := findMinute(history, minuteOf(before.Truncate(width)))
 	minutes := int64(width / time.Minute)
-	merged := line[:0]
-	for _, spent := range line[:old] {
-		spent.Hour, spent.Minute = (spent.minutes()-spent.minutes()%minutes)/60, 0
+	merged := history[:0]
+	for _, spent := range history[:old] {
+		spent.Hour = (spent.minutes() - spent.minutes()%minutes) / 60
+		spent.Minute = 0
 		if at := len(merged) - 1; at >= 0 && merged[at].Hour == spent.Hour {
-			merged[at].GPUHours, merged[at].Cost = merged[at].GPUHours+spent.GPUHours, merged[at].Cost+spent.Cost
+			merged[at].GPUHours += spent.GPUHours
+			merged[at].Cost += spent.Cost
 		} else {
 			merged = append(merged, spent)
 		}
 	}
-	return append(merged, line[old:]...)
+	return append(merged, history[old:]...)
 }
 
 // Spent visits what was held in the entries that begin from one time and before another. Attempts
 // that have not ended count up to now.
 func (s *State) Spent(since, until, now time.Time, visit func(Account, Spending)) {
 	for _, account := range slices.SortedFunc(maps.Keys(s.ledger), Account.compare) {
-		line := s.ledger[account]
-		first, _ := findMinute(line, minuteOf(since))
-		for i := first; i < len(line) && line[i].minutes() < minuteOf(until); i++ {
-			visit(account, line[i])
+		history := s.ledger[account]
+		first, _ := findMinute(history, minuteOf(since))
+		for i := first; i < len(history) && history[i].minutes() < minuteOf(until); i++ {
+			visit(account, history[i])
 		}
 	}
 	s.spending(since, Earliest(until, now), visit)

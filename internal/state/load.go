@@ -20,7 +20,7 @@ func Load(r io.Reader) (*State, error) {
 }
 
 // Check reads a snapshot as Load does, and returns its sequence. It keeps to one core, lets each job go
-// once it has been read, and also opens each shelf.
+// once it has been read, and also opens each archive.
 func Check(r io.Reader) (uint64, error) {
 	st, err := load(records{Reader: bufio.NewReader(r)}, false)
 	if err != nil {
@@ -69,9 +69,11 @@ func readHead(from records) (head snapshotHead, err error) {
 	line, err := from.line()
 	if err := cmp.Or(err, json.Unmarshal(line, &level)); err != nil {
 		return head, err
-	} else if level.Format > Format {
+	}
+	if level.Format > Format {
 		return head, TooNewError{"the snapshot", level.Format}
-	} else if level.Format < 1 {
+	}
+	if level.Format < 1 {
 		return head, errors.New("it has no format level")
 	}
 	err = json.Unmarshal(line, &head)
@@ -81,30 +83,45 @@ func readHead(from records) (head snapshotHead, err error) {
 	return head, err
 }
 
+// loader builds a state from a snapshot's records. It has a method for each kind of record.
 type loader struct {
 	*State
-	keepJobs bool
-	indexed  bool
-	rated    bool
-	found    []*Entry
-	live     []*Job
+	keepJobs       bool
+	indexed, rated bool // as in the head
+	found          []*Entry
+	live           []*Job // with an attempt that has not ended
 }
 
 func (l *loader) head(head snapshotHead) {
-	l.level, l.Sequence, l.clock, l.Policy = head.Format, head.Sequence, head.Clock, config.FillPolicy(head.Policy)
-	l.FleetVersion, l.LastFreed, l.LongestGrace, l.expired = head.FleetVersion, head.LastFreed, head.LongestGrace, head.Expired
-	l.writers, l.NonPreemptible = orEmpty(head.Writers), orEmpty(head.NonPreemptible)
+	l.level = head.Format
+	l.Sequence = head.Sequence
+	l.clock = head.Clock
+	l.Policy = config.FillPolicy(head.Policy)
+	l.FleetVersion = head.FleetVersion
+	l.LastFreed = head.LastFreed
+	l.LongestGrace = head.LongestGrace
+	l.expired = head.Expired
+	l.writers = orEmpty(head.Writers)
+	l.NonPreemptible = orEmpty(head.NonPreemptible)
 	for _, secret := range head.Secrets {
 		l.secrets[KeyOfSecret(secret.Team, secret.Secret)] = secret.Secret
 	}
-	l.expansions, l.positionsFrom, l.unpublished, l.indexed = head.Expansions, head.PositionsFrom, orEmpty(head.Unpublished), head.Indexed
-	l.rated, l.ratedFrom, l.replaced, l.restored = head.Rated, head.RatedFrom, orEmpty(head.Replaced), head.Restored
+	l.expansions = head.Expansions
+	l.positionsFrom = head.PositionsFrom
+	l.unpublished = orEmpty(head.Unpublished)
+	l.indexed = head.Indexed
+	l.rated = head.Rated
+	l.ratedFrom = head.RatedFrom
+	l.replaced = orEmpty(head.Replaced)
+	l.restored = head.Restored
 	for _, array := range head.Arrays {
 		l.arrays[array.ID] = &array
 	}
 	l.deviceTypesOf(head.DeviceTypes)
 	for _, team := range head.Teams {
-		team.Users, team.InUse, team.NonPreemptible = orEmpty(team.Users), orEmpty(team.InUse), orEmpty(team.NonPreemptible)
+		team.Users = orEmpty(team.Users)
+		team.InUse = orEmpty(team.InUse)
+		team.NonPreemptible = orEmpty(team.NonPreemptible)
 		l.teams[team.Name] = team
 	}
 	l.listLimited()
@@ -119,7 +136,9 @@ func orEmpty[V any](m map[string]V) map[string]V {
 
 func (l *loader) site(stored *storedSite) error {
 	site := new(stored.Site)
-	site.meteredAt, site.milliByID, site.DeviceTypes = stored.MeteredAt, map[string]int{}, l.deviceTypesOf(site.GPUs)
+	site.meteredAt = stored.MeteredAt
+	site.milliByID = map[string]int{}
+	site.DeviceTypes = l.deviceTypesOf(site.GPUs)
 	l.siteByKey[siteKey{site.Name, site.IsOffer}] = site
 	l.updateFingerprint(site)
 	site.alignMilli()
@@ -136,13 +155,17 @@ func (l *loader) reservation(stored *storedReservation) error {
 	if r.ReservationRequested == nil {
 		return errors.New("a reservation lacks its request")
 	}
-	r.Team, r.hours, r.Extended, r.promised = r.Requested.Team, stored.Hours, orEmpty(r.Extended), map[*Site]*events.Machine{}
+	r.Team = r.Requested.Team
+	r.hours = stored.Hours
+	r.Extended = orEmpty(r.Extended)
+	r.promised = map[*Site]*events.Machine{}
 	for _, machine := range stored.Promised {
 		site := l.Node(machine.Name)
 		if site == nil {
 			return fmt.Errorf("reservation %s has the unknown node %q", r.ID, machine.Name)
 		}
-		r.Nodes, r.promised[site] = append(r.Nodes, site), &machine
+		r.Nodes = append(r.Nodes, site)
+		r.promised[site] = &machine
 	}
 	l.addReservation(r)
 	if r.Grant != nil && !r.Over() {
@@ -161,7 +184,9 @@ func (s *State) restoreJob(stored *storedJob) (*Job, error) {
 	if job.JobAccepted == nil {
 		return nil, errors.New("a job lacks its acceptance")
 	}
-	job.Team, job.Within, job.failedDependency = job.Accepted.Team, s.reservationByID[job.Reservation], stored.FailedDependency
+	job.Team = job.Accepted.Team
+	job.Within = s.reservationByID[job.Reservation]
+	job.failedDependency = stored.FailedDependency
 	if stored.Updated != nil {
 		job.update(stored.Updated)
 	}
@@ -201,7 +226,8 @@ func (l *loader) entry(entry *Entry) error {
 	sub, _ := l.submissionOf(entry.ID)
 	if sub == nil && entry.job != nil && entry.job.Array != "" {
 		return fmt.Errorf("job %s is of an unknown array", entry.ID)
-	} else if sub == nil {
+	}
+	if sub == nil {
 		l.found = append(l.found, entry)
 		return nil
 	}
@@ -225,21 +251,24 @@ func (l *loader) submission(stored *storedSubmission) error {
 		if err != nil || !block.IsBlock() {
 			return cmp.Or(err, errors.New("a block has no members"))
 		}
-		block.submission, sub.blocks = sub, append(sub.blocks, block)
+		block.submission = sub
+		sub.blocks = append(sub.blocks, block)
 		if block.State.Final() {
 			sub.noteEnded(block.Members, block.State)
 		}
 		l.relink(block, &stored.Blocks[i])
 	}
 	entry := entryOf(sub.template)
-	l.entries[entry.ID], l.found = entry, append(l.found, entry)
+	l.entries[entry.ID] = entry
+	l.found = append(l.found, entry)
 	return nil
 }
 
 func (l *loader) summary(entry *Entry) error {
 	if entry.Summary == nil || !entry.Ended.Final() {
 		return errors.New("a summary is of a job that has not finished")
-	} else if !l.keepJobs {
+	}
+	if !l.keepJobs {
 		return nil
 	}
 	return l.entry(new(*entry))
@@ -271,14 +300,14 @@ func (l *loader) archive(stored *storedArchive) error {
 	next := &archive{compressed: stored.Compressed}
 	for i, entry := range stored.Entries {
 		if entry == nil || !entry.Ended.Final() {
-			return errors.New("a job on a shelf has not finished")
+			return errors.New("an archived job has not finished")
 		}
 		entry.archive = next
 		// Opening one job tests the checksum of them all.
 		if (l.keepJobs && !l.indexed) || (!l.keepJobs && i == len(stored.Entries)-1) {
 			job, err := l.readArchived(entry)
 			if err != nil {
-				return fmt.Errorf("the shelf with job %s: %w", entry.ID, err)
+				return fmt.Errorf("the archive with job %s: %w", entry.ID, err)
 			}
 			entry.noteEnd(job, entry.EndSequence)
 		}
@@ -294,8 +323,10 @@ func (l *loader) archive(stored *storedArchive) error {
 }
 
 func (l *loader) account(stored *storedAccount) error {
-	for i := 0; i < len(stored.Spent) && !l.rated && !stored.Priced; i++ {
-		stored.Spent[i].Cost = stored.Spent[i].GPUHours * l.gpuRate(stored.Model)
+	if !l.rated && !stored.Priced { // format level 1 stored no cost for these
+		for i := range stored.Spent {
+			stored.Spent[i].Cost = stored.Spent[i].GPUHours * l.gpuRate(stored.Model)
+		}
 	}
 	l.ledger[stored.Account] = stored.Spent
 	return nil
@@ -311,7 +342,7 @@ func (l *loader) link(head snapshotHead) error {
 		return cmp.Or(cmp.Compare(a.EndSequence, b.EndSequence), cmp.Compare(a.Index, b.Index))
 	})
 	if slices.ContainsFunc(l.ended[:l.archived], func(entry *Entry) bool { return entry.archive == nil }) {
-		return errors.New("a job that is open has finished before one on a shelf")
+		return errors.New("a job that is open has finished before one in an archive")
 	}
 	slices.SortFunc(l.live, func(a, b *Job) int { return cmp.Compare(a.Last().Sequence, b.Last().Sequence) })
 	for _, job := range l.live {

@@ -3,7 +3,6 @@ package state
 import (
 	"cmp"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -111,7 +110,8 @@ func (s *State) Member(sub *Submission, index int) *Job {
 // submissionOf returns the submission and the index of a member's ID, or nil.
 func (s *State) submissionOf(id string) (*Submission, int) {
 	accepted, index, ok := events.SplitMemberID(id)
-	if entry := s.entries[accepted]; ok && entry != nil && entry.submission != nil && entry.submission.Indices.Has(index) {
+	entry := s.entries[accepted]
+	if ok && entry != nil && entry.submission != nil && entry.submission.Indices.Has(index) {
 		return entry.submission, index
 	}
 	return nil, 0
@@ -139,7 +139,9 @@ func (s *State) newSubmission(fact events.Event, data *events.ArrayAccepted) *Su
 }
 
 func (s *State) initSubmission(sub *Submission) {
-	sub.jobs, sub.live, sub.ended = map[int]*Entry{}, map[int]*Job{}, map[events.State]events.Indices{}
+	sub.jobs = map[int]*Entry{}
+	sub.live = map[int]*Job{}
+	sub.ended = map[events.State]events.Indices{}
 	sub.unfinished = sub.Indices.Len()
 	sub.template = s.newJob(sub.Accepted, &sub.JobAccepted)
 	sub.template.submission = sub
@@ -184,7 +186,8 @@ func (s *State) openMember(id string) *Job {
 }
 
 func (s *State) listMember(sub *Submission, entry *Entry) {
-	entry.array, sub.jobs[entry.Index] = s.arrays[sub.Array], entry
+	entry.array = s.arrays[sub.Array]
+	sub.jobs[entry.Index] = entry
 	if entry.job != nil {
 		entry.job.submission = sub
 		entry.job.Within.addJob(entry.job)
@@ -220,7 +223,8 @@ func (s *State) split(block *Job, indices events.Indices) *Job {
 	return part
 }
 
-// changeMembers calls change for each unfinished job among some members, and for a block of each kind of the others.
+// changeMembers calls change for each unfinished job among some members. For the members that are in
+// blocks, it splits those blocks as needed and calls it once for each.
 func (s *State) changeMembers(sub *Submission, indices events.Indices, change func(*Job)) {
 	for _, job := range sub.liveAmong(indices) {
 		change(job)
@@ -258,11 +262,25 @@ type blockState struct {
 
 func (j *Job) blockState() blockState {
 	if j.State.Final() {
-		return blockState{state: j.State, outcome: j.Outcome.Reason, exitCode: *cmp.Or(j.Outcome.ExitCode, new(-1)), time: j.Spec.Time, priority: j.Priority()}
+		return blockState{
+			state:    j.State,
+			outcome:  j.Outcome.Reason,
+			exitCode: *cmp.Or(j.Outcome.ExitCode, new(-1)),
+			time:     j.Spec.Time,
+			priority: j.Priority(),
+		}
 	}
 	return blockState{
-		class: j.class, state: j.State, cancelledBy: j.CancelledBy, paused: j.Paused, awaits: j.Awaits, mayFail: j.MayFail,
-		waiting: j.Waiting, failedDependency: *cmp.Or(j.failedDependency, &dependency{}), time: j.Spec.Time, priority: j.Priority(),
+		class:            j.class,
+		state:            j.State,
+		cancelledBy:      j.CancelledBy,
+		paused:           j.Paused,
+		awaits:           j.Awaits,
+		mayFail:          j.MayFail,
+		waiting:          j.Waiting,
+		failedDependency: *cmp.Or(j.failedDependency, &dependency{}),
+		time:             j.Spec.Time,
+		priority:         j.Priority(),
 	}
 }
 
@@ -274,7 +292,8 @@ func (s *State) merge(block *Job) {
 			continue
 		}
 		other.Members.Add(block.Members)
-		other.FinishedAt, other.LastSequence = Latest(other.FinishedAt, block.FinishedAt), max(other.LastSequence, block.LastSequence)
+		other.FinishedAt = Latest(other.FinishedAt, block.FinishedAt)
+		other.LastSequence = max(other.LastSequence, block.LastSequence)
 		s.dropBlock(block)
 		return
 	}
@@ -301,7 +320,8 @@ func (s *State) finishMembers(sub *Submission, job *Job, at time.Time) {
 		delete(sub.live, job.Index())
 	}
 	sub.noteEnded(job.indices(), job.State)
-	sub.FinishedAt, sub.EndSequence = at, s.Sequence
+	sub.FinishedAt = at
+	sub.EndSequence = s.Sequence
 	if sub.unfinished == 0 {
 		s.countSpecBytes(s.entries[sub.ID], -1)
 	}
@@ -315,97 +335,10 @@ func (sub *Submission) noteEnded(indices events.Indices, state events.State) {
 	sub.unfinished -= indices.Len()
 }
 
-// Pick is a job, or some of a submission's members. A separate job has its index in its array, or 0.
-type Pick struct {
-	Entry   *Entry
-	Indices events.Indices
-}
-
-// Unfinished returns the jobs and the blocks that have not finished. The blocks are copies with the picked members alone.
-func (p Pick) Unfinished() []*Job {
-	sub := p.Entry.submission
-	if sub == nil && p.Entry.Ended == "" {
-		return []*Job{p.Entry.job}
-	} else if sub == nil {
-		return nil
-	}
-	var jobs []*Job
-	for _, block := range sub.blocks {
-		if among := block.Members.Intersect(p.Indices); len(among) > 0 && !block.State.Final() {
-			jobs = append(jobs, block.Only(among))
-		}
-	}
-	return append(sub.liveAmong(p.Indices), jobs...)
-}
-
-// EachState visits all that is picked, each index once, with its state.
-func (p Pick) EachState(visit func(events.State, events.Indices)) {
-	for _, job := range p.Unfinished() {
-		visit(job.State, job.indices())
-	}
-	if p.Entry.Ended != "" {
-		visit(p.Entry.Ended, p.Indices)
-	}
-	if p.Entry.submission == nil {
-		return
-	}
-	for _, state := range []events.State{events.Failed, events.Cancelled, events.Succeeded} {
-		if among := p.Entry.submission.ended[state].Intersect(p.Indices); len(among) > 0 {
-			visit(state, among)
-		}
-	}
-}
-
 // indices is those of a block's members, or the job's own.
 func (j *Job) indices() events.Indices {
 	if j.IsBlock() {
 		return j.Members
 	}
 	return events.IndicesFrom(j.Index(), j.Index())
-}
-
-// JobOf returns the job of a pick with one of its indices.
-func (s *State) JobOf(p Pick, index int) *Job {
-	if p.Entry.submission != nil {
-		return s.Member(p.Entry.submission, index)
-	}
-	return s.Open(p.Entry)
-}
-
-// eachFinished visits the blocks, and then the entries, that a pick of finished jobs is made of.
-func (p Pick) eachFinished(visitBlock func(*Job, events.Indices), visitEntry func(*Entry)) {
-	sub := p.Entry.submission
-	if sub == nil {
-		visitEntry(p.Entry)
-		return
-	}
-	rest := p.Indices
-	for _, block := range sub.blocks {
-		if among := block.Members.Intersect(p.Indices); len(among) > 0 {
-			visitBlock(block, among)
-			rest = rest.Minus(among)
-		}
-	}
-	for index := range rest.All() {
-		visitEntry(sub.jobs[index])
-	}
-}
-
-// EachFinishedJob visits a pick of finished jobs, with each block once for all its members.
-func (s *State) EachFinishedJob(p Pick, visit func(*Job, events.Indices)) {
-	p.eachFinished(visit, func(entry *Entry) { visit(s.Open(entry), events.IndicesFrom(entry.Index, entry.Index)) })
-}
-
-// FirstToFinish returns the job or the block that did, among picks of finished jobs.
-func (s *State) FirstToFinish(picks []Pick) *Job {
-	first := &Entry{EndSequence: math.MaxUint64}
-	consider := func(entry *Entry) {
-		if entry.EndSequence < first.EndSequence {
-			first = entry
-		}
-	}
-	for _, pick := range picks {
-		pick.eachFinished(func(block *Job, _ events.Indices) { consider(&Entry{EndSequence: block.LastSequence, job: block}) }, consider)
-	}
-	return s.Open(first)
 }

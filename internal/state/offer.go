@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"time"
@@ -8,20 +9,21 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// An offer that has refused a job rests for so long, and twice as long each further time.
+// An offer that has refused a job gets no work for so long, and twice as long each further time.
 const (
 	firstBackoff   = 30 * time.Second
 	longestBackoff = 16 * time.Minute
 )
 
-// Backoff is a spell in which an offer gets no work, so that jobs try their next choice.
+// Backoff is a time in which an offer gets no work, so that jobs try their next choice.
 type Backoff struct {
 	Until    time.Time `json:"until,omitzero"`
 	Cause    string    `json:"cause,omitzero"`
 	Refusals int       `json:"refusals,omitzero"`
 }
 
-// backOff pauses the offer that an attempt could not start on. Out of quota, so do those that share it.
+// backOff pauses the offer that an attempt could not start on. If it is out of quota, the offers that
+// share that quota pause too.
 func (s *State) backOff(attempt *Attempt, reason events.Reason, at time.Time) {
 	blamed := s.siteByKey[siteKey{reason.Node, true}]
 	if blamed == nil || !attempt.StartedAt.IsZero() || !reason.Code.IsFault() {
@@ -34,7 +36,9 @@ func (s *State) backOff(attempt *Attempt, reason events.Reason, at time.Time) {
 	for _, offer := range offers {
 		// Jobs that were sent together are refused together, and count as one refusal.
 		if !offer.Backoff.Until.After(at) {
-			offer.Backoff = Backoff{at.Add(min(firstBackoff<<min(offer.Backoff.Refusals, 10), longestBackoff)), reason.Message, offer.Backoff.Refusals + 1}
+			refusals := offer.Backoff.Refusals
+			length := min(firstBackoff<<min(refusals, 10), longestBackoff)
+			offer.Backoff = Backoff{Until: at.Add(length), Cause: reason.Message, Refusals: refusals + 1}
 		}
 	}
 }
@@ -76,9 +80,11 @@ func (s *State) CloudReservation(name string, backends []string) *Site {
 		}
 	}
 	for _, backend := range backends {
-		if i := slices.IndexFunc(found, func(site *Site) bool { return backend == site.Backend || backend == site.BackendKind }); i >= 0 {
-			return found[i]
+		for _, site := range found {
+			if backend == site.Backend || backend == site.BackendKind {
+				return site
+			}
 		}
 	}
-	return append(found, nil)[0]
+	return cmp.Or(found...)
 }

@@ -11,7 +11,8 @@ import (
 // A tail has each stored fact, and after it those of the members that it stands for. A position
 // counts both kinds, so that a tail can resume anywhere. Users know positions as sequences.
 
-// expansion is a fact that stands for members: its sequence, and how many members' facts there are up to its last.
+// expansion is a stored fact that stands for one fact about each of some members. It has that fact's
+// sequence, and how many members' facts there are up to and including its own.
 type expansion [2]uint64
 
 // maxExpansions bounds the table, which by then reaches back beyond what a log keeps by default.

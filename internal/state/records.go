@@ -36,7 +36,8 @@ func (r records) chunk(most int) (lines [][]byte, err error) {
 		if err != nil {
 			return nil, err
 		}
-		lines, size = append(lines, line), size+len(line)
+		lines = append(lines, line)
+		size += len(line)
 	}
 	return lines, nil
 }
@@ -68,7 +69,8 @@ func decodeEach[T any](from records, count int, take func(*T) error) error {
 			if err != nil {
 				return err
 			}
-			underWay, count = append(underWay, startDecoding[T](lines)), count-len(lines)
+			underWay = append(underWay, startDecoding[T](lines))
+			count -= len(lines)
 			continue
 		}
 		err := <-underWay[0].done

@@ -9,10 +9,12 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// MayHaveStarted returns the jobs and blocks that may have started between this state and a later time, unseen by it.
+// MayHaveStarted returns the jobs and blocks that may have started between this state and a later time.
+// A restore from a backup pauses them, so that none runs twice unasked.
 func (s *State) MayHaveStarted(later time.Time) (jobs []*Job) {
-	for run := range s.Classes() {
-		jobs = append(append(jobs, run.Jobs...), run.Blocks...)
+	for class := range s.Classes() {
+		jobs = append(jobs, class.Jobs...)
+		jobs = append(jobs, class.Blocks...)
 	}
 	for job := range s.EachPlaced() {
 		if job.State == events.Stopping && job.CancelledBy == "" && !job.Last().State.Final() {

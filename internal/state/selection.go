@@ -51,7 +51,9 @@ func (s *State) Select(caller Caller, intent Intent, selector events.Selector) (
 
 // FindAll finds each reference. With a refusal, it returns the position of the one at fault.
 func (s *State) FindAll(l Lookup, references []string) (targets []Target, at int, refusal *events.Refusal) {
-	known, searches, cost := map[string]Target{}, 0, 0
+	known := map[string]Target{}
+	searches := 0
+	cost := 0
 	for at, reference := range references {
 		target, found := known[reference]
 		if !found {
@@ -66,12 +68,15 @@ func (s *State) FindAll(l Lookup, references []string) (targets []Target, at int
 		}
 		cost += target.cost
 		if cost > maxLookupCost {
-			return nil, at, l.Refuse(events.CodeTooLarge, "these references stand for too many separate members at once; give fewer, or whole arrays")
+			return nil, at, l.Refuse(events.CodeTooLarge,
+				"these references stand for too many separate members at once; give fewer, or whole arrays")
 		}
 		if searches > MostSearches {
-			return nil, at, l.Refuse(events.CodeTooLarge, "at most %d entries can be the start of an ID; give whole IDs or names", MostSearches)
+			return nil, at, l.Refuse(events.CodeTooLarge,
+				"at most %d entries can be the start of an ID; give whole IDs or names", MostSearches)
 		}
-		known[reference], targets = target, append(targets, target)
+		known[reference] = target
+		targets = append(targets, target)
 	}
 	return targets, 0, nil
 }
@@ -84,7 +89,8 @@ func (s *State) checkSelector(caller Caller, selector events.Selector) *events.R
 		}
 	}
 	if team := selector.Team; team != "" && !caller.Sees(team) {
-		return caller.Refuse(events.CodeForbidden, "only an admin sees another team, such as %.64q; yours is %s", team, caller.Team)
+		return caller.Refuse(events.CodeForbidden, "only an admin sees another team, such as %.64q; yours is %s",
+			team, caller.Team)
 	}
 	if node := selector.Node; node != "" && s.Node(node) == nil && s.SiteOf(events.Task{Offer: node}) == nil {
 		return caller.Refuse(events.CodeNotFound, "there is no node %.80q; berth nodes lists them", node)
@@ -133,7 +139,8 @@ func (s *Selection) Whole() (targets []Target) {
 		if pick.Entry.submission == nil {
 			targets = append(targets, Target{Job: pick.Entry.ID})
 		} else if !seen[array] {
-			seen[array], targets = true, append(targets, Target{Array: array})
+			seen[array] = true
+			targets = append(targets, Target{Array: array})
 		}
 	}
 	return targets
@@ -144,7 +151,8 @@ func (s *Selection) IsNamed(entry *Entry) bool { return s.named[entry] != nil }
 
 // Pick returns what is selected of an entry. It has no indices if nothing is.
 func (s *Selection) Pick(entry *Entry) Pick {
-	if l := s.lookup; cmp.Or(l.OfUser, entry.User) != entry.User || cmp.Or(l.OfTeam, entry.Team) != entry.Team {
+	l := s.lookup
+	if cmp.Or(l.OfUser, entry.User) != entry.User || cmp.Or(l.OfTeam, entry.Team) != entry.Team {
 		return Pick{Entry: entry}
 	}
 	pick := Pick{entry, s.named[entry]}
@@ -176,53 +184,51 @@ func (s *Selection) All() (picks []Pick) {
 
 func (s *Selection) matches(entry *Entry) bool {
 	l, selector := s.lookup, s.selector
-	whose := l.owns(entry.Team, entry.User) || (l.Intent == Read && l.OfUser == "" && l.OfTeam == "" && l.Sees(entry.Team))
-	return whose && cmp.Or(selector.Name, entry.Name) == entry.Name && (selector.Tag == "" || slices.Contains(entry.Tags, selector.Tag))
+	readsAll := l.Intent == Read && l.OfUser == "" && l.OfTeam == ""
+	if !l.owns(entry.Team, entry.User) && !(readsAll && l.Sees(entry.Team)) {
+		return false
+	}
+	hasName := selector.Name == "" || selector.Name == entry.Name
+	return hasName && (selector.Tag == "" || slices.Contains(entry.Tags, selector.Tag))
 }
 
 // Nothing is the refusal for a selection that has picked no job. It says whose jobs would have matched.
 func (s *Selection) Nothing() *events.Refusal {
 	l, selector := s.lookup, s.selector
 	var what string
-	for _, part := range [][2]string{{" with the name ", selector.Name}, {" with the tag ", selector.Tag}, {" on ", selector.Node}} {
-		if part[1] != "" {
-			what += part[0] + part[1]
-		}
+	if selector.Name != "" {
+		what += " with the name " + selector.Name
+	}
+	if selector.Tag != "" {
+		what += " with the tag " + selector.Tag
+	}
+	if selector.Node != "" {
+		what += " on " + selector.Node
 	}
 	if len(selector.States) > 0 {
 		what += " in the state " + strings.Trim(fmt.Sprint(selector.States), "[]")
 	}
 	if s.isOnlyNamed() {
 		return l.Refuse(events.CodeNotFound, "none of those is a job%.600s", what)
-	} else if l.OfUser != "" || l.OfTeam != "" {
+	}
+	if l.OfUser != "" || l.OfTeam != "" {
 		return l.Refuse(events.CodeNotFound, "%.200s has no job%.600s", cmp.Or(l.OfUser, "the team "+l.OfTeam), what)
 	}
 	wider := *s
 	wider.lookup.Intent = Read
 	if others := wider.All(); len(others) > 0 {
 		entry := others[len(others)-1].Entry
-		return l.Refuse(events.CodeNotFound, "you have no job%.600s, but %s of team %s has; add --user %[2]s or --team %[3]s to select theirs", what, entry.User, entry.Team)
+		return l.Refuse(events.CodeNotFound,
+			"you have no job%.600s, but %s of team %s has; add --user %[2]s or --team %[3]s to select theirs",
+			what, entry.User, entry.Team)
 	}
 	return l.Refuse(events.CodeNotFound, "you have no job%.600s", what)
 }
 
-// Current narrows a pick down to the jobs that have not been rerun.
-func (p Pick) Current() Pick { return Pick{p.Entry, p.Indices.Intersect(p.Entry.currentIndices())} }
-
-// InStates narrows a pick down to the jobs in some states.
-func (p Pick) InStates(wanted func(events.State) bool) Pick {
-	narrowed := Pick{Entry: p.Entry}
-	p.EachState(func(state events.State, indices events.Indices) {
-		if wanted(state) {
-			narrowed.Indices.Add(indices)
-		}
-	})
-	return narrowed
-}
-
 // onNode narrows a pick down to the jobs that are on the selector's node, or that ended there.
 func (s *Selection) onNode(pick Pick) Pick {
-	narrowed, entries := Pick{Entry: pick.Entry}, []*Entry{pick.Entry}
+	narrowed := Pick{Entry: pick.Entry}
+	entries := []*Entry{pick.Entry}
 	if sub := pick.Entry.submission; sub != nil {
 		entries = slices.Collect(maps.Values(sub.jobs))
 		slices.SortFunc(entries, func(a, b *Entry) int { return cmp.Compare(a.Index, b.Index) })

@@ -16,10 +16,10 @@ type Shape [sha256.Size]byte
 // NeedsStage reports whether the job has a stage that has yet to succeed.
 func (j *Job) NeedsStage() bool { return j.Spec.Stage != nil && j.StagedOn == "" }
 
-// UpdateShape works out Asks and the shapes from the rest.
+// UpdateShape works out AttemptSpec and the shapes from the rest.
 func (j *Job) UpdateShape() { j.updateShapeFrom(nil) }
 
-// updateShapeFrom takes the shape of another job if that is alike, as those of a sweep are.
+// updateShapeFrom copies the shape of another job if that is alike, as those of a sweep are, to spare the hashing.
 func (j *Job) updateShapeFrom(other *Job) {
 	context := j.shapeContext()
 	j.AttemptSpec = &j.Spec
@@ -58,11 +58,20 @@ func needsOf(job *events.JobSpec) *needs {
 	// Start from the whole spec, so that a new key counts until it is known not to matter.
 	n := &needs{jobspec.Ungated(*job), jobspec.Outline(job)}
 	job = &n.spec
-	job.Name, job.Tags, job.Command, job.Workdir, job.Env, job.Secrets = "", nil, events.Command{}, "", nil, nil
-	job.Retries, job.Stage, job.OnTimeLimit, job.Warn.Before = 0, nil, "", 0
+	job.Name = ""
+	job.Tags = nil
+	job.Command = events.Command{}
+	job.Workdir = ""
+	job.Env = nil
+	job.Secrets = nil
+	job.Retries = 0
+	job.Stage = nil
+	job.OnTimeLimit = ""
+	job.Warn.Before = 0
 	job.Pools = slices.Clone(job.Pools)
 	for i := range job.Pools {
-		job.Pools[i].Command, job.Pools[i].Env = events.Command{}, nil
+		job.Pools[i].Command = events.Command{}
+		job.Pools[i].Env = nil
 	}
 	return n
 }

@@ -9,7 +9,8 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Site is somewhere that tasks can go: a node, or an offer of like machines.
+// Site is somewhere that tasks can go: a node, which exists, or an offer of machines that a backend
+// provides on request.
 type Site struct {
 	events.Node `json:"node"`
 	IsOffer     bool    `json:"is_offer,omitzero"`
@@ -33,7 +34,8 @@ type Site struct {
 	// Quarantines has the reason for each quarantined device by its ID, even one that is no longer reported.
 	Quarantines    map[string]string `json:"quarantines,omitzero"`
 	LaunchFailures LaunchFailures    `json:"launch_failures,omitzero"`
-	// FormerLost is a longer timeouts.lost that was in force since its newest report, under which its lease may still run.
+	// FormerLost is a longer timeouts.lost that has been in force since its newest report. Its lease may
+	// still run under that.
 	FormerLost events.Duration `json:"former_lost,omitzero"`
 	// Retired says that an admin has removed it, so that its agent's reports do not bring it back.
 	Retired bool `json:"retired,omitzero"`
@@ -44,10 +46,10 @@ type Site struct {
 
 	// Volumes is those of the settings that its backend has, by name. The map is replaced, never changed.
 	Volumes map[string]events.Volume `json:"-"`
-	// Fingerprint is equal for sites that differ only in their names and labels, so that they can be judged
-	// as one. LabelledFingerprint is for where labels count; on Kubernetes, no two nodes have the same.
+	// Fingerprint is equal for sites that differ only in their names and labels, so that the scheduler
+	// can evaluate one for all. LabelledFingerprint covers the labels too; on Kubernetes it is unique.
 	Fingerprint, LabelledFingerprint uint64 `json:"-"`
-	// DeviceTypes has, for each GPU, its position in the state's Sorts.
+	// DeviceTypes has, for each GPU, its position in the state's DeviceTypes.
 	DeviceTypes []int `json:"-"`
 
 	// By ID, because a device can vanish from one report and be back in the next.
@@ -63,40 +65,6 @@ type PlacedTask struct {
 // InService reports whether the site takes new work.
 func (s *Site) InService() bool {
 	return !s.Removed && !s.Drained && s.Health == events.Ready && s.Excluded == ""
-}
-
-// Use is what is booked on a site. On an offer only Tasks counts, as each takes a whole machine.
-type Use struct {
-	events.Booking
-	Milli []int // for each of the site's GPUs
-	Tasks int
-}
-
-// With returns the use after a task is added, leaving u as it is.
-func (u Use) With(site *Site, task events.Task) Use {
-	u.Booking = u.Plus(task.Booked)
-	return u.withGPUs(site, task, +1)
-}
-
-// Without reverses With.
-func (u Use) Without(site *Site, task events.Task) Use {
-	u.Booking = u.Minus(task.Booked)
-	return u.withGPUs(site, task, -1)
-}
-
-func (u Use) withGPUs(site *Site, task events.Task, sign int) Use {
-	if site.IsOffer {
-		return Use{Tasks: u.Tasks + sign}
-	}
-	milli := make([]int, len(site.GPUs))
-	copy(milli, u.Milli)
-	for _, gpu := range task.GPUs {
-		if i := site.IndexOf(gpu.ID); i >= 0 {
-			milli[i] += sign * gpu.Milli
-		}
-	}
-	u.Milli, u.Tasks = milli, u.Tasks+sign
-	return u
 }
 
 // IndexOf returns the position of one of the site's GPUs, or -1.
@@ -119,7 +87,9 @@ func (s *Site) hasRoom(use Use, task events.Task) bool {
 	}
 	for n, gpu := range task.GPUs {
 		i := s.IndexOf(gpu.ID)
-		repeated := slices.ContainsFunc(task.GPUs[:n], func(earlier events.TaskGPU) bool { return earlier.ID == gpu.ID })
+		repeated := slices.ContainsFunc(task.GPUs[:n], func(earlier events.TaskGPU) bool {
+			return earlier.ID == gpu.ID
+		})
 		if i < 0 || repeated || !s.GPUs[i].InService() || gpu.Milli <= 0 || gpu.Milli > events.WholeGPU-use.Milli[i] {
 			return false
 		}
@@ -133,12 +103,12 @@ func (s *Site) hasRoom(use Use, task events.Task) bool {
 }
 
 // book adds a task to the site, or with sign -1 takes it off.
-func (s *Site) book(tenant PlacedTask, sign int) {
-	task := tenant.Task
+func (s *Site) book(placed PlacedTask, sign int) {
+	task := placed.Task
 	if sign > 0 {
-		s.Tasks = append(s.Tasks, tenant)
+		s.Tasks = append(s.Tasks, placed)
 	} else {
-		s.Tasks = slices.DeleteFunc(s.Tasks, func(other PlacedTask) bool { return other == tenant })
+		s.Tasks = slices.DeleteFunc(s.Tasks, func(other PlacedTask) bool { return other == placed })
 	}
 	s.Use.Tasks += sign
 	if s.IsOffer {
@@ -184,22 +154,14 @@ func (s *State) SiteOf(task events.Task) *Site {
 // CompareNames orders names by their stem and then their closing number, so that h100-2
 // comes before h100-10.
 func CompareNames(a, b string) int {
-	stemA, stemB := strings.TrimRight(a, "0123456789"), strings.TrimRight(b, "0123456789")
+	stemA := strings.TrimRight(a, "0123456789")
+	stemB := strings.TrimRight(b, "0123456789")
 	return cmp.Or(strings.Compare(stemA, stemB), cmp.Compare(len(a), len(b)), strings.Compare(a, b))
 }
 
 // compareSites also orders a node and an offer of one name.
 func compareSites(a, b *Site) int {
 	return cmp.Or(CompareNames(a.Name, b.Name), cmp.Compare(a.Since, b.Since))
-}
-
-// UnbookedMilli is the GPU thousandths of a site that the use leaves.
-func (u Use) UnbookedMilli(site *Site) int {
-	unbooked := len(site.GPUs) * events.WholeGPU
-	for _, milli := range u.Milli {
-		unbooked -= milli
-	}
-	return unbooked
 }
 
 // SitesNamed returns the nodes and offers that have these names, in the order of Sites. It never returns nil.

@@ -13,10 +13,10 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Snapshot is a copy of a state that later facts leave alone, so that it can be written
-// without holding the fold up. As stored, it is a line of JSON for the head, and then one for
-// each site, reservation, submission, open job, shelf, summary and account. The json tags of this package's types are that format.
-// What follows from the rest is left out, and Load works it out again.
+// Snapshot is a copy of a state that later facts leave alone, so that it can be written without holding
+// the fold up. As stored, it is a line of JSON for the head, and then one for each site, reservation,
+// submission, open job, archive, summary and account. The json tags of this package's types are that
+// format, so they must not change. What follows from the rest is left out, and Load works it out again.
 type Snapshot struct {
 	head         snapshotHead
 	sites        []storedSite
@@ -55,7 +55,7 @@ type snapshotHead struct {
 	Expansions    []expansion               `json:"expansions,omitzero"`
 	PositionsFrom uint64                    `json:"positions_from,omitzero"`
 	Unpublished   map[string][]events.Event `json:"unpublished,omitempty"`
-	// Indexed says that the entries on shelves have their indices, sites and shapes. Those of format level 1 may not.
+	// Indexed says that archived entries have their indices, sites and shapes. In format level 1 they may not.
 	Indexed bool `json:"indexed,omitzero"`
 	// Rated says that all accounts have their costs. In format level 1, those without a price of their own may not.
 	Rated     bool                     `json:"rated,omitzero"`
@@ -115,21 +115,41 @@ type storedAttempt struct {
 // Snapshot copies whatever Apply changes in place, and shares what it only ever replaces.
 func (s *State) Snapshot() *Snapshot {
 	snapshot := &Snapshot{head: snapshotHead{
-		Format: s.level, Sequence: s.Sequence, Clock: s.clock, Policy: s.Policy, FleetVersion: s.FleetVersion, LastFreed: s.LastFreed,
-		LongestGrace: s.LongestGrace, Expired: s.expired, Writers: s.Writers(), NonPreemptible: maps.Clone(s.NonPreemptible),
-		Sites: len(s.siteByKey), Reservations: len(s.reservations),
-		Expansions: s.expansions, PositionsFrom: s.positionsFrom, Unpublished: s.Unpublished(), Indexed: true,
-		Rated: true, RatedFrom: s.ratedFrom, Replaced: maps.Clone(s.replaced), Restored: s.restored,
+		Format:         s.level,
+		Sequence:       s.Sequence,
+		Clock:          s.clock,
+		Policy:         s.Policy,
+		FleetVersion:   s.FleetVersion,
+		LastFreed:      s.LastFreed,
+		LongestGrace:   s.LongestGrace,
+		Expired:        s.expired,
+		Writers:        s.Writers(),
+		NonPreemptible: maps.Clone(s.NonPreemptible),
+		Sites:          len(s.siteByKey),
+		Reservations:   len(s.reservations),
+		Expansions:     s.expansions,
+		PositionsFrom:  s.positionsFrom,
+		Unpublished:    s.Unpublished(),
+		Indexed:        true,
+		Rated:          true,
+		RatedFrom:      s.ratedFrom,
+		Replaced:       maps.Clone(s.replaced),
+		Restored:       s.restored,
 	}}
 	head := &snapshot.head
 	for key, secret := range s.secrets {
 		head.Secrets = append(head.Secrets, storedSecret{key.Team, secret})
 	}
 	slices.SortFunc(head.Secrets, func(a, b storedSecret) int {
-		return cmp.Or(strings.Compare(a.Team, b.Team), strings.Compare(a.Name, b.Name), strings.Compare(KeyOfSecret("", a.Secret).User, KeyOfSecret("", b.Secret).User))
+		keyA, keyB := KeyOfSecret(a.Team, a.Secret), KeyOfSecret(b.Team, b.Secret)
+		return cmp.Or(
+			strings.Compare(keyA.Team, keyB.Team),
+			strings.Compare(keyA.Name, keyB.Name),
+			strings.Compare(keyA.User, keyB.User),
+		)
 	})
-	for _, sort := range s.deviceTypes {
-		head.DeviceTypes = append(head.DeviceTypes, sort.GPU)
+	for _, deviceType := range s.deviceTypes {
+		head.DeviceTypes = append(head.DeviceTypes, deviceType.GPU)
 	}
 	for _, team := range s.Teams() {
 		head.Teams = append(head.Teams, team.clone())
@@ -137,7 +157,8 @@ func (s *State) Snapshot() *Snapshot {
 	for _, r := range s.undecided {
 		head.Undecided = append(head.Undecided, r.ID)
 	}
-	for _, site := range slices.SortedFunc(maps.Values(s.siteByKey), func(a, b *Site) int { return cmp.Compare(a.Revision, b.Revision) }) {
+	byRevision := func(a, b *Site) int { return cmp.Compare(a.Revision, b.Revision) }
+	for _, site := range slices.SortedFunc(maps.Values(s.siteByKey), byRevision) {
 		stored := storedSite{*site, site.meteredAt}
 		stored.Quarantines = maps.Clone(site.Quarantines)
 		snapshot.sites = append(snapshot.sites, stored)
@@ -149,8 +170,11 @@ func (s *State) Snapshot() *Snapshot {
 	for _, account := range slices.SortedFunc(maps.Keys(s.ledger), Account.compare) {
 		snapshot.accounts = append(snapshot.accounts, storedAccount{account, slices.Clone(s.ledger[account])})
 	}
-	head.Submissions, head.Jobs, head.Archives = len(snapshot.submissions), len(snapshot.jobs), len(snapshot.archives)
-	head.Summaries, head.Accounts = len(snapshot.summaries), len(snapshot.accounts)
+	head.Submissions = len(snapshot.submissions)
+	head.Jobs = len(snapshot.jobs)
+	head.Archives = len(snapshot.archives)
+	head.Summaries = len(snapshot.summaries)
+	head.Accounts = len(snapshot.accounts)
 	return snapshot
 }
 
@@ -158,7 +182,12 @@ func (s *State) snapshotJobs(snapshot *Snapshot) {
 	snapshot.jobs = make([]storedJob, 0, len(s.ended)-s.archived+len(s.placed))
 	for _, entry := range s.ordered {
 		if array := entry.array; array != nil && array.Parts[0] == entry {
-			stored := Array{ID: array.ID, StartedAt: array.StartedAt, Summarised: array.Summarised, Dependents: cloneDependents(array.Dependents)}
+			stored := Array{
+				ID:         array.ID,
+				StartedAt:  array.StartedAt,
+				Summarised: array.Summarised,
+				Dependents: cloneDependents(array.Dependents),
+			}
 			snapshot.head.Arrays = append(snapshot.head.Arrays, stored)
 		}
 		switch sub := entry.submission; {
@@ -190,7 +219,8 @@ func (s *State) storedSubmission(sub *Submission) storedSubmission {
 	stored.Current = slices.Clone(sub.Current)
 	for _, block := range sub.blocks {
 		copied := s.storedJobOf(block)
-		copied.Accepted, copied.Members = events.Event{}, slices.Clone(block.Members)
+		copied.Accepted = events.Event{}
+		copied.Members = slices.Clone(block.Members)
 		stored.Blocks = append(stored.Blocks, copied)
 	}
 	return stored
@@ -198,7 +228,9 @@ func (s *State) storedSubmission(sub *Submission) storedSubmission {
 
 func (t *Team) clone() *Team {
 	clone := *t
-	clone.Users, clone.InUse, clone.NonPreemptible = map[string]*Usage{}, maps.Clone(t.InUse), maps.Clone(t.NonPreemptible)
+	clone.Users = map[string]*Usage{}
+	clone.InUse = maps.Clone(t.InUse)
+	clone.NonPreemptible = maps.Clone(t.NonPreemptible)
 	for user, usage := range t.Users {
 		clone.Users[user] = new(*usage)
 	}
@@ -207,7 +239,8 @@ func (t *Team) clone() *Team {
 
 func (r *Reservation) stored() storedReservation {
 	stored := storedReservation{Reservation: *r, Hours: r.hours}
-	stored.Extending, stored.Extended = slices.Clone(r.Extending), maps.Clone(r.Extended)
+	stored.Extending = slices.Clone(r.Extending)
+	stored.Extended = maps.Clone(r.Extended)
 	for _, site := range r.Nodes {
 		stored.Promised = append(stored.Promised, r.Promised(site))
 	}
@@ -215,13 +248,19 @@ func (r *Reservation) stored() storedReservation {
 }
 
 func (s *State) storedJobOf(job *Job) storedJob {
-	stored := storedJob{Job: *job, FailedDependency: job.failedDependency, Placed: s.IsPlaced(job.ID), Abandoned: s.abandoned[job.key()] != nil}
+	stored := storedJob{
+		Job:              *job,
+		FailedDependency: job.failedDependency,
+		Placed:           s.IsPlaced(job.ID),
+		Abandoned:        s.abandoned[job.key()] != nil,
+	}
 	stored.Dependents = cloneDependents(job.Dependents)
 	if job.isUpdated() {
 		stored.Updated = job.updates()
 	}
 	if job.class != nil {
-		stored.ClassSince, stored.Early = job.class.Since, job.class.key.notBefore != 0
+		stored.ClassSince = job.class.Since
+		stored.Early = job.class.key.notBefore != 0
 	}
 	for _, attempt := range job.Attempts {
 		copied := storedAttempt{Attempt: *attempt}
@@ -236,11 +275,11 @@ func (s *State) storedJobOf(job *Job) storedJob {
 	return stored
 }
 
-// Records weighs what a snapshot would cost, in sites and open jobs.
+// Records estimates what a snapshot would cost, in sites and open jobs.
 func (s *State) Records() int {
-	const shelvedPerOpen = 8
+	const archivedPerOpen = 8
 	open := len(s.ended) - s.archived + len(s.placed) + s.queued - s.inBlocks
-	return len(s.siteByKey) + open + max(s.archived, len(s.history))/shelvedPerOpen
+	return len(s.siteByKey) + open + max(s.archived, len(s.history))/archivedPerOpen
 }
 
 // Sequence is that of the newest fact that the snapshot reflects.
@@ -249,8 +288,16 @@ func (s *Snapshot) Sequence() uint64 { return s.head.Sequence }
 // Write gives the same bytes for equal states.
 func (s *Snapshot) Write(w io.Writer) error {
 	encoder := json.NewEncoder(w)
-	return cmp.Or(encoder.Encode(&s.head), encodeEach(encoder, s.sites), encodeEach(encoder, s.reservations), encodeEach(encoder, s.submissions),
-		encodeEach(encoder, s.jobs), encodeEach(encoder, s.archives), encodeEach(encoder, s.summaries), encodeEach(encoder, s.accounts))
+	return cmp.Or(
+		encoder.Encode(&s.head),
+		encodeEach(encoder, s.sites),
+		encodeEach(encoder, s.reservations),
+		encodeEach(encoder, s.submissions),
+		encodeEach(encoder, s.jobs),
+		encodeEach(encoder, s.archives),
+		encodeEach(encoder, s.summaries),
+		encodeEach(encoder, s.accounts),
+	)
 }
 
 func encodeEach[T any](encoder *json.Encoder, records []T) error {

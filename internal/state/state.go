@@ -1,5 +1,3 @@
-// Package state is the fold: facts in, state out. Every service, query and replay uses
-// this one copy of it. It does no I/O and reads no clock.
 package state
 
 import (
@@ -15,7 +13,7 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// State is what the log says so far. Only Apply and Shelve change it; readers must change nothing
+// State is what the log says so far. Only Apply and Archive change it; readers must change nothing
 // that they get from it.
 type State struct {
 	Sequence uint64 // of the newest fact
@@ -23,9 +21,10 @@ type State struct {
 	// Rules are the checks of each kind of backend. They are an input for the cores, which whoever makes
 	// the state sets. The fold does not read them, and snapshots do not have them.
 	Rules jobspec.KindRules
-	// FleetVersion is the sequence of the last fact that changed what could ever run where, and
-	// Freed of the last that may have freed a node for a reservation.
-	FleetVersion, LastFreed uint64
+	// FleetVersion is the sequence of the last fact that changed what could ever run where.
+	FleetVersion uint64
+	// LastFreed is the sequence of the last fact that may have freed a node for a reservation.
+	LastFreed uint64
 	// LongestGrace is the longest grace period of any job that has been placed.
 	LongestGrace time.Duration
 
@@ -45,7 +44,7 @@ type State struct {
 	entriesByKey  map[string]*Entry // those whose ID is not their key
 	ordered       []*Entry          // in order of acceptance
 	ended         []*Entry          // of jobs with their details, members too, in the order in which they finished
-	archived      int               // how many of those, from the first, are on shelves
+	archived      int               // how many of those, from the first, are in archives
 	expired       int
 	history       []*Entry
 	historyWeight Weight
@@ -53,7 +52,7 @@ type State struct {
 	newestByName  map[jobName]*Entry
 	classes       map[classKey]*EquivalenceClass
 	queued        int
-	inBlocks      int // of those
+	inBlocks      int // how many of the queued jobs are in blocks
 	holding       map[string]*Job
 	arrays        map[string]*Array
 	placedByArray map[ArrayKey]int
@@ -66,7 +65,7 @@ type State struct {
 
 	siteByKey       map[siteKey]*Site // removed sites stay, since tasks may still hold their devices
 	sites           []*Site
-	pageChanged     []uint64 // the latest Changed in each block of sites
+	pageChanged     []uint64 // the latest Changed in each page of sites
 	byQuota         map[[2]string][]*Site
 	deviceTypes     []*DeviceType
 	deviceTypeByKey map[events.GPU]int
@@ -136,7 +135,7 @@ func (s *State) Writer(service string) Writer { return s.writers[service] }
 // Writers returns the writer of every service that has ever had one.
 func (s *State) Writers() map[string]Writer { return maps.Clone(s.writers) }
 
-// Placed returns the jobs that are a launcher's to see through, oldest first.
+// Placed returns the jobs that have been placed and have not finished or been queued again, oldest first.
 func (s *State) Placed() []*Job { return oldestFirst(s.placed) }
 
 // EachPlaced yields them in no order, which costs far less.
@@ -145,13 +144,17 @@ func (s *State) EachPlaced() iter.Seq[*Job] { return maps.Values(s.placed) }
 // IsPlaced reports whether the job is one of Placed.
 func (s *State) IsPlaced(id string) bool { return s.placed[id] != nil }
 
-// Abandoned returns the jobs and the blocks that will never run again and have nothing running, oldest first.
-// They can no longer be placed, so intake can finish them without a race.
+// Abandoned returns the jobs and the blocks that will never run again and have nothing running, oldest
+// first. They can no longer be placed, so intake can finish them without a race.
 func (s *State) Abandoned() []*Job { return oldestFirst(s.abandoned) }
 
 func oldestFirst(jobs map[string]*Job) []*Job { return slices.SortedFunc(maps.Values(jobs), byAge) }
 
 func byAge(a, b *Job) int {
-	return cmp.Or(cmp.Compare(a.Accepted.Sequence, b.Accepted.Sequence), cmp.Compare(a.Serial, b.Serial), cmp.Compare(a.Index(), b.Index()),
-		strings.Compare(a.ID, b.ID))
+	return cmp.Or(
+		cmp.Compare(a.Accepted.Sequence, b.Accepted.Sequence),
+		cmp.Compare(a.Serial, b.Serial),
+		cmp.Compare(a.Index(), b.Index()),
+		strings.Compare(a.ID, b.ID),
+	)
 }

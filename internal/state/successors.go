@@ -47,7 +47,8 @@ func (s *State) NamedSince(job *Job) time.Time {
 	return s.replacementBefore(job.User, s.Entry(job.ID).Sequence).At
 }
 
-// HasLeftAnything reports whether a user has secrets, or jobs that are still kept.
+// HasLeftAnything reports whether a user has secrets, or jobs that have not expired.
 func (s *State) HasLeftAnything(user string) bool {
-	return len(s.OwnSecrets(user)) > 0 || slices.ContainsFunc(s.EntriesAfter(s.Replaced(user)), func(entry *Entry) bool { return entry.User == user })
+	isOwn := func(entry *Entry) bool { return entry.User == user }
+	return len(s.OwnSecrets(user)) > 0 || slices.ContainsFunc(s.EntriesAfter(s.Replaced(user)), isOwn)
 }

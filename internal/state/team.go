@@ -17,8 +17,8 @@ type Team struct {
 	IsSet       bool              `json:"is_set,omitzero"` // an admin has set it; otherwise it is known only from its jobs
 	Usage       Usage             `json:"usage,omitzero"`
 	Users       map[string]*Usage `json:"users,omitzero"`
-	// InUse is the GPU thousandths that its jobs hold, by model and under AnyModel, and Firm
-	// the part of that which cannot be evicted.
+	// InUse is the GPU thousandths that its jobs hold, by model and under AnyModel.
+	// NonPreemptible is the part of that which cannot be evicted.
 	InUse          map[string]int64 `json:"in_use,omitzero"`
 	NonPreemptible map[string]int64 `json:"firm,omitzero"`
 }
@@ -53,7 +53,9 @@ func (s *State) LimitedTeams() []*Team { return s.limited }
 
 func (s *State) setTeam(settings events.Team, isSet bool) {
 	team := s.team(settings.Name)
-	team.Team, team.IsSet, s.FleetVersion = settings, isSet, s.Sequence
+	team.Team = settings
+	team.IsSet = isSet
+	s.FleetVersion = s.Sequence
 	s.listLimited()
 }
 
@@ -63,7 +65,12 @@ func (s *State) listLimited() {
 
 func (s *State) team(name string) *Team {
 	if s.teams[name] == nil {
-		s.teams[name] = &Team{Team: events.Team{Name: name}, Users: map[string]*Usage{}, InUse: map[string]int64{}, NonPreemptible: map[string]int64{}}
+		s.teams[name] = &Team{
+			Team:           events.Team{Name: name},
+			Users:          map[string]*Usage{},
+			InUse:          map[string]int64{},
+			NonPreemptible: map[string]int64{},
+		}
 	}
 	return s.teams[name]
 }
@@ -87,7 +94,8 @@ func (u *Usage) Mean(at time.Time, halfLife events.Duration) float64 {
 }
 
 func (u *Usage) add(milli int64, at time.Time, halfLife events.Duration) {
-	u.Past, u.Now = u.Mean(at, halfLife), u.Now+milli
+	u.Past = u.Mean(at, halfLife)
+	u.Now += milli
 	if at.After(u.At) {
 		u.At = at
 	}

@@ -1,4 +1,5 @@
-// Package matcher is the service that decides who gets which devices.
+// Package matcher is the service that decides who gets which devices. Its rules are in the packages
+// scheduler and booking; serve in matcher.go is the loop around them.
 package matcher
 
 import (
@@ -29,25 +30,27 @@ func serve(ctx context.Context, env service.Env, term *service.Term, members *pu
 	feed := env.Log.Watch()
 	defer feed.Close()
 	env.Ready()
-	var desk booking.Granter
-	var matcher scheduler.Scheduler
+	var granter booking.Granter
+	var jobs scheduler.Scheduler
 	for {
 		var facts []events.Event
 		var wake time.Time
 		var unpublished map[string][]events.Event
 		var sequence uint64
 		err := term.Read(func(st *state.State) {
-			wake = time.Now().UTC()
-			facts = desk.Round(st, wake)
+			// A decision on a reservation must be in the state before any job is placed.
+			now := time.Now().UTC()
+			facts, wake = granter.Round(st, now), now
 			if len(facts) == 0 {
-				facts, wake = matcher.Round(st, wake)
+				facts, wake = jobs.Round(st, now)
 			}
-			unpublished, sequence = st.Unpublished(), st.Sequence
+			unpublished = st.Unpublished()
+			sequence = st.Sequence
 		})
 		if err != nil {
 			return err
 		}
-		published, err := members.before(facts, unpublished, sequence)
+		published, err := members.prepare(facts, unpublished, sequence)
 		if err == nil {
 			err = term.Commit(ctx, append(facts, published...))
 		}

@@ -19,15 +19,15 @@ const (
 	turnBytes = 32 << 10
 )
 
-// publisher sends plain subscribers the facts of arrays' members, which the log does not store. It is the
-// matcher's, because the first stored fact about a member is too, and must come after those.
+// publisher sends plain subscribers the facts of arrays' members, which the log does not store. The matcher
+// runs it, because it writes the first stored fact about a member, which must come after those.
 type publisher struct {
 	conn *nats.Conn
 	// work receives when there is something to send, and news when there is something to record.
 	work, news chan struct{}
 
 	mu      sync.Mutex
-	taken   uint64 // the sequence up to which facts have been queued
+	queued  uint64 // the sequence up to which facts have been queued
 	pending map[string][]*pending
 	done    []events.Event
 }
@@ -39,31 +39,39 @@ type pending struct {
 }
 
 func newPublisher(conn *nats.Conn) *publisher {
-	return &publisher{conn: conn, work: make(chan struct{}, 1), news: make(chan struct{}, 1), pending: map[string][]*pending{}}
+	return &publisher{
+		conn:    conn,
+		work:    make(chan struct{}, 1),
+		news:    make(chan struct{}, 1),
+		pending: map[string][]*pending{},
+	}
 }
 
-func nudge(wake chan<- struct{}) {
+func signal(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:
 	default:
 	}
 }
 
-// before readies the writing of some facts. It queues what the state has as unpublished, and sends at once what is
-// pending for the members that the facts are about. It returns the facts that record the progress so far.
-func (p *publisher) before(facts []events.Event, unpublished map[string][]events.Event, sequence uint64) ([]events.Event, error) {
+// prepare must be called before some facts are written. It queues what the state has as unpublished, and
+// sends at once what is pending for the members that the facts are about. It returns the facts that
+// record its progress so far.
+func (p *publisher) prepare(
+	facts []events.Event, unpublished map[string][]events.Event, sequence uint64,
+) ([]events.Event, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for array, stored := range unpublished {
 		for _, fact := range stored {
-			if fact.Sequence > p.taken {
+			if fact.Sequence > p.queued {
 				p.pending[array] = append(p.pending[array], &pending{fact, slices.Clone(fact.Members())})
-				nudge(p.work)
+				signal(p.work)
 			}
 		}
 	}
-	p.taken = sequence
-	if err := p.overtake(facts); err != nil {
+	p.queued = sequence
+	if err := p.sendAheadOf(facts); err != nil {
 		return nil, err
 	}
 	done := p.done
@@ -71,7 +79,7 @@ func (p *publisher) before(facts []events.Event, unpublished map[string][]events
 	return done, nil
 }
 
-func (p *publisher) overtake(facts []events.Event) error {
+func (p *publisher) sendAheadOf(facts []events.Event) error {
 	if len(p.pending) == 0 {
 		return nil
 	}
@@ -139,9 +147,13 @@ func (p *publisher) takeTurn(array string) (bytes int, err error) {
 		delete(p.pending, array)
 	}
 	p.done = append(p.done, events.Event{
-		Team: next.fact.Team, Subject: array, CausationID: next.fact.ID, TraceParent: next.fact.TraceParent, Data: &events.ArrayPublished{Fact: next.fact.ID},
+		Team:        next.fact.Team,
+		Subject:     array,
+		CausationID: next.fact.ID,
+		TraceParent: next.fact.TraceParent,
+		Data:        &events.ArrayPublished{Fact: next.fact.ID},
 	})
-	nudge(p.news)
+	signal(p.news)
 	return bytes, nil
 }
 
@@ -155,5 +167,9 @@ func (p *publisher) send(from *pending, index int) (int, error) {
 	}
 	from.left.Remove(events.IndicesFrom(index, index))
 	subject := events.FactSubject(fact.Team, events.NounJob, fact.Subject)
-	return len(data), p.conn.PublishMsg(&nats.Msg{Subject: subject, Header: nats.Header{"Content-Type": {events.ContentType}}, Data: data})
+	return len(data), p.conn.PublishMsg(&nats.Msg{
+		Subject: subject,
+		Header:  nats.Header{"Content-Type": {events.ContentType}},
+		Data:    data,
+	})
 }

@@ -33,12 +33,17 @@ func keepMirror(ctx context.Context, env service.Env, term *service.Term, name s
 		}
 		if !slices.Equal(wanted, shown) || !time.Now().Before(renewAt) {
 			err := mirror.Reflect(ctx, wanted)
-			shown, renewAt = wanted, time.Now().Add(renewEvery)
+			shown = wanted
+			renewAt = time.Now().Add(renewEvery)
 			if err == nil {
 				lastFailure = ""
-			} else if renewAt = time.Now().Add(retryAfter); err.Error() != lastFailure && ctx.Err() == nil {
+			} else {
+				renewAt = time.Now().Add(retryAfter)
+			}
+			if err != nil && err.Error() != lastFailure && ctx.Err() == nil { // a repeat is not logged
 				lastFailure = err.Error()
-				env.Logger.Warn("reservations could not be mirrored, so others may use their nodes", "backend", name, "cause", err)
+				env.Logger.Warn("reservations could not be mirrored, so others may use their nodes",
+					"backend", name, "cause", err)
 			}
 		}
 		select {

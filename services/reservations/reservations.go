@@ -1,5 +1,6 @@
 // Package reservations is the service that opens and closes reservations, says when one is
-// degraded, and mirrors them on the backends that others use too.
+// degraded, and mirrors them on the backends that others use too. Its rules are in booking.Monitor;
+// read reservations.go first.
 package reservations
 
 import (

@@ -15,7 +15,7 @@ import (
 // placing times the matcher's and the reservations service's cores, and the fold, as a log's
 // jobs arrive so many at a time. What comes before the first job is not timed.
 func placing(b *testing.B, log []events.Event, now time.Time, atOnce int) (took time.Duration, left int) {
-	st, desk, keeper, matcher := state.New(), new(booking.Granter), new(booking.Monitor), new(scheduler.Scheduler)
+	st, granter, monitor, matcher := state.New(), new(booking.Granter), new(booking.Monitor), new(scheduler.Scheduler)
 	settle := func(facts []events.Event) {
 		for len(facts) > 0 {
 			for _, fact := range facts {
@@ -24,8 +24,8 @@ func placing(b *testing.B, log []events.Event, now time.Time, atOnce int) (took 
 					b.Fatal(err)
 				}
 			}
-			keeper.Step(st, now)
-			facts = desk.Round(st, now)
+			monitor.Step(st, now)
+			facts = granter.Round(st, now)
 			if len(facts) == 0 {
 				facts, _ = matcher.Round(st, now)
 			}

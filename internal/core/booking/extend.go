@@ -19,13 +19,15 @@ type extension struct {
 	moves []*move
 }
 
-// Extend decides a request that intake has logged. The verdict is the last fact; those before
-// it move reservations that have not begun to like nodes, to make way.
+// Extend decides a request that intake has logged. The verdict is the last fact. Those before it make
+// way, by moving reservations that have not begun to equivalent nodes.
 func Extend(st *state.State, r *state.Reservation, request events.Event, now time.Time) []events.Event {
 	asked := request.Data.(*events.ReservationExtending)
-	e := &extension{planner: newPlanner(st, now), r: r, more: window{r.End, cmp.Or(asked.Until, r.End.Add(time.Duration(asked.For)))}}
+	end := cmp.Or(asked.Until, r.End.Add(time.Duration(asked.For)))
+	e := &extension{planner: newPlanner(st, now), r: r, more: window{r.End, end}}
 	verdict := r.Fact(&events.ReservationExtended{ID: r.ID, Name: r.Name, Extension: asked.Extension, End: e.more.end})
-	verdict.CausationID, verdict.TraceParent = request.ID, request.TraceParent
+	verdict.CausationID = request.ID
+	verdict.TraceParent = request.TraceParent
 	if refusal := e.decide(asked.ByAdmin); refusal != nil {
 		refusal.User = asked.By
 		verdict.Data = &events.ReservationRefused{ID: r.ID, Name: r.Name, Extension: asked.Extension, Refusal: *refusal}
@@ -46,14 +48,25 @@ func (e *extension) decide(byAdmin bool) *events.Refusal {
 		return refuse(events.CodeAlreadyEnded, "%s %s; make a new reservation", r.Name, r.HowItEnded())
 	}
 	if e.more.length() <= 0 {
-		return refuse(events.CodeInvalid, "until: %s ends at %s already; give a later time, or release it", r.Name, events.FormatTime(r.End))
+		return refuse(events.CodeInvalid, "until: %s ends at %s already; give a later time, or release it",
+			r.Name, events.FormatTime(r.End))
 	}
 	if e.more.end.Sub(e.now) > jobspec.LongestAhead {
-		return refuse(events.CodeInvalid, "for: %s would end at %s, more than 10 years ahead; check the unit", r.Name, events.FormatTime(e.more.end))
+		return refuse(events.CodeInvalid, "for: %s would end at %s, more than 10 years ahead; check the unit",
+			r.Name, events.FormatTime(e.more.end))
 	}
-	if refusal := cmp.Or(e.checkHours(r, r.Nodes, e.more, byAdmin), e.checkShares(r, r.Nodes, e.more)); refusal != nil {
+	if refusal := e.checkHours(r, r.Nodes, e.more, byAdmin); refusal != nil {
 		return refusal
 	}
+	if refusal := e.checkTeamLimits(r, r.Nodes, e.more); refusal != nil {
+		return refusal
+	}
+	return e.makeWay()
+}
+
+// makeWay moves this reservation or the next ones off each node that they would share, or says why it cannot.
+func (e *extension) makeWay() *events.Refusal {
+	r, refuse := e.r, state.Caller{}.Refuse
 	var first *state.Reservation
 	var firstAt *state.Site
 	for _, site := range r.Nodes {
@@ -61,11 +74,11 @@ func (e *extension) decide(byAdmin bool) *events.Refusal {
 	}
 	for _, site := range r.Nodes {
 		others := conflicts(site, e.more)
-		if len(others) == 0 || e.shift(r, site, window{r.Start, e.more.end}) {
+		if len(others) == 0 || e.swapNode(r, site, window{r.Start, e.more.end}) {
 			continue
 		}
 		for _, other := range others {
-			if !e.shift(other, site, windowOf(other)) && (first == nil || other.Start.Before(first.Start)) {
+			if !e.swapNode(other, site, windowOf(other)) && (first == nil || other.Start.Before(first.Start)) {
 				first, firstAt = other, site
 			}
 		}
@@ -81,16 +94,20 @@ func (e *extension) decide(byAdmin bool) *events.Refusal {
 	return refusal
 }
 
-// shift gives a reservation a like node in place of one, unless it has begun or has named its nodes.
-func (e *extension) shift(r *state.Reservation, old *state.Site, w window) bool {
+// swapNode gives a reservation an equivalent node in place of one, and reports whether it could. It leaves
+// alone a reservation that has begun or has named its nodes.
+func (e *extension) swapNode(r *state.Reservation, old *state.Site, w window) bool {
 	if !r.Start.After(e.now) || len(r.Spec.NodeNames) > 0 {
 		return false
 	}
 	i := slices.IndexFunc(e.moves, func(m *move) bool { return m.r == r })
 	if i < 0 {
-		i, e.moves = len(e.moves), append(e.moves, e.moving(r))
+		i = len(e.moves)
+		e.moves = append(e.moves, e.newMove(r))
 	}
-	spares := slices.DeleteFunc(e.moves[i].spares(old, w), func(site *state.Site) bool { return e.occupancyOf(site).evicting.After(w.start) })
+	spares := slices.DeleteFunc(e.moves[i].spares(old, w), func(site *state.Site) bool {
+		return e.occupancyOf(site).evicted.After(w.start)
+	})
 	if len(spares) > 0 {
 		e.moves[i].replace(old, spares, w, "so that "+e.r.Name+" can be extended")
 	}

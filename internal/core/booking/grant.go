@@ -16,9 +16,9 @@ import (
 type request struct {
 	*planner
 	*state.Reservation
-	need    placement.Need
-	choices []placement.NodeSet
-	// usable is the nodes of the choices that are in service and well.
+	need placement.Need
+	sets []placement.NodeSet
+	// usable is the nodes of the sets that are in service and well.
 	usable map[*state.Site]occupancy
 }
 
@@ -37,19 +37,23 @@ func (q *request) refuse(code events.Code, format string, args ...any) *events.R
 }
 
 func (q *request) decide() (*events.ReservationGranted, *events.Refusal) {
-	if refusal := q.findChoices(); refusal != nil {
+	if refusal := q.findNodeSets(); refusal != nil {
 		return nil, refusal
 	}
 	w := q.startingAt(q.now)
 	if w.length() <= 0 {
-		return nil, q.refuse(events.CodeAlreadyEnded, "the window had passed by the time that the matcher saw the request")
+		return nil, q.refuse(events.CodeAlreadyEnded,
+			"the window had passed by the time that the matcher saw the request")
 	}
 	var warnings []string
 	nodes, refusal := q.try(w)
-	if later := q.afterEvictions(w); nodes == nil && later.length() > 0 {
+	later := q.afterEvictions(w)
+	if nodes == nil && later.length() > 0 {
 		nodes, _ = q.try(later)
 		if nodes != nil {
-			w, warnings = later, []string{"it starts at " + events.FormatTime(later.start) + ", once the preemptible jobs on its nodes have had their grace period"}
+			w = later
+			warnings = []string{"it starts at " + events.FormatTime(later.start) +
+				", once the preemptible jobs on its nodes have had their grace period"}
 		}
 	}
 	if nodes == nil {
@@ -61,13 +65,29 @@ func (q *request) decide() (*events.ReservationGranted, *events.Refusal) {
 	if refusal := q.checkHours(q.Reservation, nodes, w, q.ByAdmin); refusal != nil {
 		return nil, refusal
 	}
-	if gpus := state.CountGPUs(nodes); len(q.Spec.NodeNames) == 0 && len(q.Spec.Resources.GPU) == 0 && q.st.InstalledGPUs(events.AnyModel) > 0 &&
-		(len(gpus) > 2 || slices.ContainsFunc(nodes, func(site *state.Site) bool { return len(site.GPUs) == 0 })) {
-		warnings = append(warnings, "no GPU was asked for, so it has the smallest nodes, which lack GPUs or differ in them; choose with --gpu")
+	if q.gotArbitraryNodes(nodes) {
+		warnings = append(warnings,
+			"no GPU was asked for, so it has the smallest nodes, which lack GPUs or differ in them; choose with --gpu")
 	}
 	return &events.ReservationGranted{
-		ID: q.ID, Name: q.Name, Backend: nodes[0].Backend, Nodes: state.NamesOf(nodes), Start: w.start, End: w.end, Warnings: warnings,
+		ID:       q.ID,
+		Name:     q.Name,
+		Backend:  nodes[0].Backend,
+		Nodes:    state.NamesOf(nodes),
+		Start:    w.start,
+		End:      w.end,
+		Warnings: warnings,
 	}, nil
+}
+
+// gotArbitraryNodes reports whether a request that said nothing of GPUs has got nodes without any, or with
+// different models, on a fleet that has GPUs.
+func (q *request) gotArbitraryNodes(nodes []*state.Site) bool {
+	if len(q.Spec.NodeNames) > 0 || len(q.Spec.Resources.GPU) > 0 || q.st.InstalledGPUs(events.AnyModel) == 0 {
+		return false
+	}
+	models := len(state.CountGPUs(nodes)) - 1 // one count is of all models together
+	return models > 1 || slices.ContainsFunc(nodes, func(site *state.Site) bool { return len(site.GPUs) == 0 })
 }
 
 // startsAtOnce reports whether the request names no start, and so means as soon as can be.
@@ -84,32 +104,37 @@ func (q *request) startingAt(earliest time.Time) window {
 	return window{state.Latest(w.start, earliest), w.end}
 }
 
-func (q *request) findChoices() *events.Refusal {
+func (q *request) findNodeSets() *events.Refusal {
 	q.need = q.needOf(q.Reservation)
 	all, named := q.need.NodeSets(q.st), map[string]bool{}
 	for _, name := range q.Spec.NodeNames {
 		named[name] = true
 	}
 	suitable := map[string]bool{}
-	for _, choice := range all {
-		choice.Nodes = slices.DeleteFunc(choice.Nodes, func(site *state.Site) bool { return len(named) > 0 && !named[site.Name] })
-		for _, site := range choice.Nodes {
+	for _, set := range all {
+		set.Nodes = slices.DeleteFunc(set.Nodes, func(site *state.Site) bool {
+			return len(named) > 0 && !named[site.Name]
+		})
+		for _, site := range set.Nodes {
 			suitable[site.Name] = true
 			if site.InService() && q.need.Check(site) == "" {
 				q.usable[site] = q.occupancyOf(site)
 			}
 		}
-		if len(choice.Nodes) >= q.Spec.Size() {
-			q.choices = append(q.choices, choice)
+		if len(set.Nodes) >= q.Spec.Size() {
+			q.sets = append(q.sets, set)
 		}
 	}
-	switch unsuitable := slices.DeleteFunc(slices.Clone(q.Spec.NodeNames), func(name string) bool { return suitable[name] }); {
-	case len(q.choices) > 0:
+	unsuitable := slices.DeleteFunc(slices.Clone(q.Spec.NodeNames), func(name string) bool { return suitable[name] })
+	switch {
+	case len(q.sets) > 0:
 		return nil
 	case len(unsuitable) > 0:
-		return q.refuse(events.CodeNeverFits, "the reservation needs %s on one backend, which %s cannot be part of", q.need, list(unsuitable))
+		return q.refuse(events.CodeNeverFits, "the reservation needs %s on one backend, which %s cannot be part of",
+			q.need, list(unsuitable))
 	case len(named) > 0:
-		return q.refuse(events.CodeNeverFits, "the reservation needs %s, all of one model, and the named nodes differ", q.need)
+		return q.refuse(events.CodeNeverFits, "the reservation needs %s, all of one model, and the named nodes differ",
+			q.need)
 	}
 	reasons := explain.WhyNotReservable(q.st, q.need)
 	refusal := q.refuse(events.CodeNeverFits, "the reservation never fits: it %s", reasons[0].Message)
@@ -117,32 +142,33 @@ func (q *request) findChoices() *events.Refusal {
 	return refusal
 }
 
-// free returns the nodes of a choice that nobody has during a window, going by one measure of when their jobs are gone.
-func (q *request) free(choice placement.NodeSet, w window, goneBy func(occupancy) time.Time) (free []*state.Site) {
-	for _, site := range choice.Nodes {
-		if o, usable := q.usable[site]; usable && !goneBy(o).After(w.start) && q.isUnbooked(site, w) {
+// free returns the nodes of a set that nobody has during a window. goneBy says when a node's jobs count as gone.
+func (q *request) free(set placement.NodeSet, w window, goneBy func(occupancy) time.Time) (free []*state.Site) {
+	for _, site := range set.Nodes {
+		if o, usable := q.usable[site]; usable && !goneBy(o).After(w.start) && q.isUnreserved(site, w) {
 			free = append(free, site)
 		}
 	}
 	return free
 }
 
-func onceEvicted(o occupancy) time.Time { return o.evicting }
+func onceEvicted(o occupancy) time.Time { return o.evicted }
 
-// try returns the best nodes for a window. Without any, the refusal is set if only a team's limit is in the way.
+// try returns the best nodes for a window. If there are none, the refusal is set only if a team's limit is
+// all that is in the way.
 func (q *request) try(w window) (best []*state.Site, refusal *events.Refusal) {
 	var bestRank []int64
-	for _, choice := range q.choices {
-		free := q.free(choice, w, onceEvicted)
+	for _, set := range q.sets {
+		free := q.free(set, w, onceEvicted)
 		if len(free) < q.Spec.Size() {
 			continue
 		}
 		nodes, total := q.cheapest(free, q.Spec.Size(), w)
-		rank := append([]int64{int64(choice.Preference), int64(choice.Alternative)}, total[:]...)
+		rank := append([]int64{int64(set.Preference), int64(set.Alternative)}, total[:]...)
 		if best != nil && slices.Compare(rank, bestRank) >= 0 {
 			continue
 		}
-		if beyond := q.checkShares(q.Reservation, nodes, w); beyond != nil {
+		if beyond := q.checkTeamLimits(q.Reservation, nodes, w); beyond != nil {
 			refusal = beyond
 		} else {
 			best, bestRank = nodes, rank
@@ -153,13 +179,14 @@ func (q *request) try(w window) (best []*state.Site, refusal *events.Refusal) {
 
 // afterEvictions is the window of a request without a start, if it need wait only for preemptible jobs to stop.
 func (q *request) afterEvictions(w window) (later window) {
-	for _, choice := range q.choices {
-		free := q.free(choice, w, func(o occupancy) time.Time { return o.firm })
+	for _, set := range q.sets {
+		free := q.free(set, w, func(o occupancy) time.Time { return o.nonPreemptible })
 		if !q.startsAtOnce() || len(free) < q.Spec.Size() {
 			continue
 		}
-		slices.SortFunc(free, func(a, b *state.Site) int { return q.usable[a].evicting.Compare(q.usable[b].evicting) })
-		if start := q.usable[free[q.Spec.Size()-1]].evicting; later.start.IsZero() || start.Before(later.start) {
+		slices.SortFunc(free, func(a, b *state.Site) int { return q.usable[a].evicted.Compare(q.usable[b].evicted) })
+		start := q.usable[free[q.Spec.Size()-1]].evicted
+		if later.start.IsZero() || start.Before(later.start) {
 			later = q.startingAt(state.Latest(start, q.now))
 		}
 	}

@@ -34,8 +34,8 @@ func nodes(name string, count int, keys ...string) string {
 type stack struct {
 	*statetest.World
 	t       testing.TB
-	desk    booking.Granter
-	keeper  booking.Monitor
+	granter booking.Granter
+	monitor booking.Monitor
 	matcher scheduler.Scheduler
 	running map[*state.Attempt]*tasks
 	wake    time.Time
@@ -235,12 +235,12 @@ func (s *stack) settle() {
 		before := s.State.Sequence
 		s.Apply("intake", admission.FinishAbandoned(s.State)...)
 		var facts []events.Event
-		facts, s.wake = s.keeper.Step(s.State, s.Now)
+		facts, s.wake = s.monitor.Step(s.State, s.Now)
 		if len(facts) > 0 {
 			s.Apply("reservations", facts...)
 		}
 		var wake time.Time
-		facts = s.desk.Round(s.State, s.Now)
+		facts = s.granter.Round(s.State, s.Now)
 		if len(facts) == 0 {
 			facts, wake = s.matcher.Round(s.State, s.Now)
 		}

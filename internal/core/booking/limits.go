@@ -10,8 +10,8 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// checkHours holds more time on some nodes against the cap on what a team's reservations have to come.
-// The default cap binds only members.
+// checkHours checks more time on some nodes against the cap on a team's future reserved GPU-hours.
+// The default cap does not bind an admin.
 func (p *planner) checkHours(r *state.Reservation, nodes []*state.Site, more window, byAdmin bool) *events.Refusal {
 	limit := p.st.Team(r.Team).MaxReserved
 	if limit == nil && !byAdmin {
@@ -23,7 +23,8 @@ func (p *planner) checkHours(r *state.Reservation, nodes []*state.Site, more win
 	if limit == nil || *limit < 0 {
 		return nil
 	}
-	booked, asked := p.st.ReservedHours(p.now)[r.Team], float64(state.CountGPUs(nodes)[events.AnyModel])*more.length().Hours()
+	booked := p.st.ReservedHours(p.now)[r.Team]
+	asked := float64(state.CountGPUs(nodes)[events.AnyModel]) * more.length().Hours()
 	return beyondCap(r, "GPU-hours", booked, asked, *limit)
 }
 
@@ -43,7 +44,8 @@ func (p *planner) checkHoursWithoutGPUs(r *state.Reservation, nodes []*state.Sit
 			booked += float64(count(other.Nodes)) * max(0, other.End.Sub(state.Latest(other.Start, p.now)).Hours())
 		}
 	}
-	return beyondCap(r, "hours of nodes without GPUs", booked, float64(count(nodes))*more.length().Hours(), state.BookableHours*count(p.st.Sites()))
+	asked := float64(count(nodes)) * more.length().Hours()
+	return beyondCap(r, "hours of nodes without GPUs", booked, asked, state.BookableHours*count(p.st.Sites()))
 }
 
 func beyondCap(r *state.Reservation, unit string, booked, asked float64, limit int) *events.Refusal {
@@ -51,12 +53,13 @@ func beyondCap(r *state.Reservation, unit string, booked, asked float64, limit i
 		return nil
 	}
 	return state.Caller{User: r.User}.Refuse(events.CodeTeamLimit,
-		"team %s may have %d %s reserved; it has %.1f to come, and this asks for %.1f more; release some, or ask an admin for berth team set --max-reserved-gpu-hours",
+		"team %s may have %d %s reserved; it has %.1f to come, and this asks for %.1f more; "+
+			"release some, or ask an admin for berth team set --max-reserved-gpu-hours",
 		r.Team, limit, unit, booked, asked)
 }
 
-// checkShares keeps a team's reservations under its ceiling, and off what other teams are guaranteed.
-func (p *planner) checkShares(r *state.Reservation, nodes []*state.Site, w window) *events.Refusal {
+// checkTeamLimits keeps a team's reservations under its ceiling, and off what other teams are guaranteed.
+func (p *planner) checkTeamLimits(r *state.Reservation, nodes []*state.Site, w window) *events.Refusal {
 	if len(p.st.LimitedTeams()) == 0 {
 		return nil
 	}
@@ -71,23 +74,30 @@ func (p *planner) checkShares(r *state.Reservation, nodes []*state.Site, w windo
 	for _, other := range p.st.Calendar() {
 		if other != r && windowOf(other).overlaps(w) {
 			gpus := state.CountGPUs(other.Nodes)
-			changes = append(changes, change{state.Latest(other.Start, w.start), +1, other.Team, gpus}, change{other.End, -1, other.Team, gpus})
+			changes = append(changes, change{state.Latest(other.Start, w.start), +1, other.Team, gpus})
+			changes = append(changes, change{other.End, -1, other.Team, gpus})
 		}
 	}
 	for _, left := range p.st.ReleasedUses(p.now) {
 		if left.Until.After(w.start) {
-			changes = append(changes, change{w.start, +1, left.Team, left.GPUs}, change{left.Until, -1, left.Team, left.GPUs})
+			changes = append(changes, change{w.start, +1, left.Team, left.GPUs})
+			changes = append(changes, change{left.Until, -1, left.Team, left.GPUs})
 		}
 	}
-	slices.SortStableFunc(changes, func(a, b change) int { return cmp.Or(a.at.Compare(b.at), cmp.Compare(a.sign, b.sign)) })
+	slices.SortStableFunc(changes, func(a, b change) int {
+		return cmp.Or(a.at.Compare(b.at), cmp.Compare(a.sign, b.sign))
+	})
 	for _, model := range slices.Sorted(maps.Keys(asked)) {
-		byTeam, all, installed := map[string]int{}, 0, p.st.InstalledGPUs(model)
+		byTeam := map[string]int{}
+		all := 0
+		installed := p.st.InstalledGPUs(model)
 		for _, c := range changes {
-			byTeam[c.team], all = byTeam[c.team]+c.sign*c.gpus[model], all+c.sign*c.gpus[model]
+			byTeam[c.team] += c.sign * c.gpus[model]
+			all += c.sign * c.gpus[model]
 			if c.sign < 0 {
 				continue
 			}
-			if refusal := p.checkShare(r, model, byTeam, installed-all); refusal != nil {
+			if refusal := p.checkTeamLimitsAt(r, model, byTeam, installed-all); refusal != nil {
 				return refusal
 			}
 		}
@@ -95,14 +105,19 @@ func (p *planner) checkShares(r *state.Reservation, nodes []*state.Site, w windo
 	return nil
 }
 
-// checkShare looks at one moment, when each team has so many GPUs of a model reserved and so many are left.
-func (p *planner) checkShare(r *state.Reservation, model string, reserved map[string]int, left int) *events.Refusal {
-	caller, team, what := state.Caller{User: r.User}, p.st.Team(r.Team), model+" GPUs"
+// checkTeamLimitsAt looks at one moment, when each team has so many GPUs of a model reserved and so many are left.
+func (p *planner) checkTeamLimitsAt(
+	r *state.Reservation, model string, reserved map[string]int, left int,
+) *events.Refusal {
+	caller := state.Caller{User: r.User}
+	team := p.st.Team(r.Team)
+	what := model + " GPUs"
 	if model == events.AnyModel {
 		what = "GPUs"
 	}
 	if ceiling, isSet := team.Ceiling[model]; isSet && reserved[r.Team] > ceiling {
-		return caller.Refuse(events.CodeTeamLimit, "team %s would have %d %s reserved at once, and its ceiling is %d", r.Team, reserved[r.Team], what, ceiling)
+		return caller.Refuse(events.CodeTeamLimit, "team %s would have %d %s reserved at once, and its ceiling is %d",
+			r.Team, reserved[r.Team], what, ceiling)
 	}
 	guaranteed := 0
 	for _, other := range p.st.LimitedTeams() {
@@ -111,7 +126,9 @@ func (p *planner) checkShare(r *state.Reservation, model string, reserved map[st
 		}
 	}
 	if reserved[r.Team] > team.Quota[model] && guaranteed > max(0, left) {
-		return caller.Refuse(events.CodeQuota, "that would leave %d %s unreserved, and other teams' quotas guarantee them %d", max(0, left), what, guaranteed)
+		return caller.Refuse(events.CodeQuota,
+			"that would leave %d %s unreserved, and other teams' quotas guarantee them %d",
+			max(0, left), what, guaranteed)
 	}
 	return nil
 }

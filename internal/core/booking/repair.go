@@ -10,8 +10,8 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// ailment is why one of a reservation's nodes cannot be had.
-type ailment struct {
+// fault is why one of a reservation's nodes cannot be had.
+type fault struct {
 	site *state.Site
 	what string
 	// occupied says that the node is well and may come free, so only one that is free now is better.
@@ -19,60 +19,73 @@ type ailment struct {
 	outside  bool // by work that is not berth's
 }
 
-// ailments overlooks a node that is merely unreachable, since it is most likely back in a moment.
-func (p *planner) ailments(r *state.Reservation) (found []ailment) {
+// faults lists what is wrong with a reservation's nodes. It overlooks a node that is merely unreachable,
+// since that is most likely back in a moment.
+func (p *planner) faults(r *state.Reservation) (found []fault) {
 	need := p.needOf(r)
 	for _, site := range r.Nodes {
-		a := ailment{site: site}
-		switch code := need.Check(site); {
+		f := fault{site: site}
+		code := need.Check(site)
+		isFilledByTeam := code == events.CodeDisk && r.Opened // it may fill its own disks
+		switch {
 		case site.Removed:
-			a.what = "was removed"
+			f.what = "was removed"
 		case site.Health == events.Lost:
-			a.what = "is lost"
+			f.what = "is lost"
 		case site.Drained:
-			a.what = "is drained"
+			f.what = "is drained"
 		case site.Excluded != "":
-			a.what = "is left out (" + site.Excluded + ")"
+			f.what = "is left out (" + site.Excluded + ")"
 		case code == events.CodeGPUFault:
-			a.what = "has a faulty GPU"
-		case slices.Contains([]events.Code{events.CodeGPUsOutside, events.CodeCPUBusy, events.CodeMemoryBusy, events.CodeDiskBusy}, code):
-			a.what, a.occupied, a.outside = "is busy outside berth", true, true
-		case code != "" && code != events.CodeUnreachable && (code != events.CodeDisk || !r.Opened): // the team may fill its own disks
-			a.what = "no longer has what was asked for (" + string(code) + ")"
+			f.what = "has a faulty GPU"
+		case code == events.CodeGPUsOutside, code == events.CodeCPUBusy,
+			code == events.CodeMemoryBusy, code == events.CodeDiskBusy:
+			f.what = "is busy outside berth"
+			f.occupied = true
+			f.outside = true
+		case code != "" && code != events.CodeUnreachable && !isFilledByTeam:
+			f.what = "no longer has what was asked for (" + string(code) + ")"
 		case slices.Contains(r.Clearing, site.Name) && p.overstayed(r, site):
-			a.what, a.occupied = "runs an earlier job that is left to finish", true
+			f.what = "runs an earlier job that is left to finish"
+			f.occupied = true
 		default:
 			continue
 		}
-		found = append(found, a)
+		found = append(found, f)
 	}
 	return found
 }
 
+// overstayed reports whether a node has a job that cannot be evicted and will outlast a reservation's start.
 func (p *planner) overstayed(r *state.Reservation, site *state.Site) bool {
-	return slices.ContainsFunc(site.Tasks, func(tenant state.PlacedTask) bool {
-		job := tenant.Job
+	return slices.ContainsFunc(site.Tasks, func(placed state.PlacedTask) bool {
+		job := placed.Job
 		gone := job.GoneBy(p.now)
 		return job.Last().Reservation != r && !job.Spec.Preemptible && (gone.IsZero() || gone.After(r.Start))
 	})
 }
 
-// repair replaces each ailing node for which there is a like one, and touches no other. A node that
-// was asked for by name may have data that no other has, so it stays.
-func (p *planner) repair(r *state.Reservation, ailments []ailment) (fact events.Event, repaired bool) {
-	m, w := p.moving(r), window{state.Latest(r.Start, p.now), r.End}
-	for _, a := range ailments {
-		inUse := slices.ContainsFunc(a.site.Tasks, func(tenant state.PlacedTask) bool { return tenant.Job.Last().Reservation == r })
-		if w.length() <= 0 || (a.occupied && inUse) || len(r.Spec.NodeNames) > 0 {
+// repair replaces each faulty node for which there is an equivalent one, and touches no other. A node
+// that was asked for by name may have data that no other has, so it stays.
+func (p *planner) repair(r *state.Reservation, faults []fault) (fact events.Event, repaired bool) {
+	m := p.newMove(r)
+	w := window{state.Latest(r.Start, p.now), r.End}
+	for _, f := range faults {
+		inUse := slices.ContainsFunc(f.site.Tasks, func(placed state.PlacedTask) bool {
+			return placed.Job.Last().Reservation == r
+		})
+		if w.length() <= 0 || (f.occupied && inUse) || len(r.Spec.NodeNames) > 0 {
 			continue
 		}
-		spares := m.spares(a.site, w)
-		clear := slices.DeleteFunc(slices.Clone(spares), func(site *state.Site) bool { return p.occupancyOf(site).firm.After(w.start) })
-		if len(clear) > 0 {
-			m.replace(a.site, clear, w, "which "+a.what)
-		} else if soonest := p.soonest(spares, w); soonest != nil && !a.occupied {
+		spares := m.spares(f.site, w)
+		idle := slices.DeleteFunc(slices.Clone(spares), func(site *state.Site) bool {
+			return p.occupancyOf(site).nonPreemptible.After(w.start)
+		})
+		if len(idle) > 0 {
+			m.replace(f.site, idle, w, "which "+f.what)
+		} else if soonest := p.soonest(spares, w); soonest != nil && !f.occupied {
 			// On a busy fleet no node comes wholly free unless one is kept from new work.
-			m.replace(a.site, []*state.Site{soonest}, w, "which "+a.what)
+			m.replace(f.site, []*state.Site{soonest}, w, "which "+f.what)
 			m.clearing = append(m.clearing, soonest.Name)
 		}
 	}
@@ -84,7 +97,11 @@ func (p *planner) soonest(sites []*state.Site, w window) (best *state.Site) {
 	var bestAt time.Time
 	for _, site := range sites {
 		o := p.occupancyOf(site)
-		if at := o.firm; o.timed.Before(w.end) && (best == nil || at.Before(bestAt) || (at.Equal(bestAt) && len(site.Tasks) < len(best.Tasks))) {
+		if !o.timed.Before(w.end) {
+			continue
+		}
+		at := o.nonPreemptible
+		if best == nil || at.Before(bestAt) || (at.Equal(bestAt) && len(site.Tasks) < len(best.Tasks)) {
 			best, bestAt = site, at
 		}
 	}
@@ -101,7 +118,7 @@ type move struct {
 	suitable []*state.Site // found on first use
 }
 
-func (p *planner) moving(r *state.Reservation) *move {
+func (p *planner) newMove(r *state.Reservation) *move {
 	return &move{planner: p, r: r, nodes: slices.Clone(r.Nodes), clearing: slices.Clone(r.Clearing)}
 }
 
@@ -109,22 +126,24 @@ func (p *planner) moving(r *state.Reservation) *move {
 func (m *move) spares(old *state.Site, w window) (spares []*state.Site) {
 	if m.suitable == nil {
 		need := m.needOf(m.r)
-		for _, choice := range need.NodeSets(m.st) {
-			m.suitable = append(m.suitable, slices.DeleteFunc(choice.Nodes, func(site *state.Site) bool {
+		for _, set := range need.NodeSets(m.st) {
+			m.suitable = append(m.suitable, slices.DeleteFunc(set.Nodes, func(site *state.Site) bool {
 				return !site.InService() || need.Check(site) != ""
 			})...)
 		}
 	}
 	// A node that has lost sight of its GPUs must not be replaced by one that never had any.
-	devices, alike := devicesOf(m.r.Promised(old)), map[uint64]bool{}
+	devices := devicesOf(m.r.Promised(old))
+	alike := map[uint64]bool{}
 	for _, site := range m.suitable {
 		like, known := alike[site.LabelledFingerprint]
 		if !known {
-			like = site.Backend == m.r.Backend && site.Labels[m.r.Spec.Same] == m.r.Promised(old).Labels[m.r.Spec.Same] &&
+			same := m.r.Spec.Same
+			like = site.Backend == m.r.Backend && site.Labels[same] == m.r.Promised(old).Labels[same] &&
 				maps.EqualFunc(devices, devicesOf(site.Machine), func(had, has int) bool { return has >= had })
 			alike[site.LabelledFingerprint] = like
 		}
-		if like && !slices.Contains(m.nodes, site) && m.isUnbooked(site, w) {
+		if like && !slices.Contains(m.nodes, site) && m.isUnreserved(site, w) {
 			spares = append(spares, site)
 		}
 	}
@@ -144,7 +163,8 @@ func devicesOf(machine events.Machine) map[events.GPU]int {
 func (m *move) replace(old *state.Site, spares []*state.Site, w window, why string) {
 	chosen, _ := m.cheapest(spares, 1, w)
 	spare := chosen[0]
-	m.nodes[slices.Index(m.nodes, old)], m.given[spare] = spare, append(m.given[spare], w)
+	m.nodes[slices.Index(m.nodes, old)] = spare
+	m.given[spare] = append(m.given[spare], w)
 	m.clearing = slices.DeleteFunc(m.clearing, func(name string) bool { return name == old.Name })
 	m.messages = append(m.messages, spare.Name+" replaces "+old.Name+", "+why)
 }

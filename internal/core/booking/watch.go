@@ -7,38 +7,40 @@ import (
 	"github.com/berth/berth/internal/state"
 )
 
-// watch remembers which reservations have been looked at, so that a long calendar costs a round little.
+// watch remembers which reservations have been checked, so that a long calendar costs a round little.
 type watch struct {
-	settled uint64 // the state's Freed when none was left to look at
-	looks   map[*state.Reservation]look
+	settled uint64 // the state's LastFreed when none was left to check
+	checks  map[*state.Reservation]check
 }
 
-type look struct {
+type check struct {
 	sequence uint64
-	ailing   bool
+	faulty   bool
 }
 
-// due yields the reservations that have changed, and the ailing ones if a node may have come free.
+// due yields the reservations that have changed, and the faulty ones if a node may have come free.
 func (w *watch) due(st *state.State) iter.Seq[*state.Reservation] {
 	return func(yield func(*state.Reservation) bool) {
 		if w.settled == st.LastFreed {
 			return
 		}
 		for _, r := range st.Calendar() {
-			if last := w.looks[r]; (last.sequence < r.Changed || (last.ailing && last.sequence < st.LastFreed)) && !yield(r) {
+			last := w.checks[r]
+			isDue := last.sequence < r.Changed || (last.faulty && last.sequence < st.LastFreed)
+			if isDue && !yield(r) {
 				return
 			}
 		}
 		w.settled = st.LastFreed
-		if len(w.looks) > len(st.Calendar()) {
-			maps.DeleteFunc(w.looks, func(r *state.Reservation, _ look) bool { return r.Over() })
+		if len(w.checks) > len(st.Calendar()) {
+			maps.DeleteFunc(w.checks, func(r *state.Reservation, _ check) bool { return r.Over() })
 		}
 	}
 }
 
-func (w *watch) checked(st *state.State, r *state.Reservation, ailing bool) {
-	if w.looks == nil {
-		w.looks = map[*state.Reservation]look{}
+func (w *watch) checked(st *state.State, r *state.Reservation, faulty bool) {
+	if w.checks == nil {
+		w.checks = map[*state.Reservation]check{}
 	}
-	w.looks[r] = look{st.Sequence, ailing || len(r.Clearing) > 0}
+	w.checks[r] = check{st.Sequence, faulty || len(r.Clearing) > 0}
 }

@@ -44,7 +44,8 @@ func notYet(job *state.Job) events.Reason {
 		message := "waits until " + events.FormatTime(job.NotBefore.UTC())
 		return events.Reason{Code: events.CodeNotBefore, Message: message}
 	}
-	message := fmt.Sprintf("pausing before it is placed again; in attempt %d, %s", last.Number, last.Outcome.Reason.Message)
+	message := fmt.Sprintf("pausing before it is placed again; in attempt %d, %s",
+		last.Number, last.Outcome.Reason.Message)
 	return events.Reason{Code: events.CodeBackoff, Message: message}
 }
 
@@ -148,7 +149,10 @@ var lastingReasons = []events.Code{
 // that lasts, or a sweep would write ten thousand facts each time that its first job's reason flips.
 func (r *Round) recordWaitingBehind(first queue.Position, reason events.Reason) {
 	if !slices.Contains(lastingReasons, reason.Code) {
-		reason = events.Reason{Code: events.CodeInLine, Message: "waits behind its user's earlier jobs of the same kind"}
+		reason = events.Reason{
+			Code:    events.CodeInLine,
+			Message: "waits behind its user's earlier jobs of the same kind",
+		}
 	}
 	for _, block := range first.Class.BlocksAfter(first.Index) {
 		if block.Waiting.Code != reason.Code {

@@ -49,7 +49,11 @@ func resolveReservation(st *state.State, caller state.Caller, job *state.Job) {
 // CouldEverFit reports whether a caller's normalized spec would fit if the fleet were empty and healthy.
 func CouldEverFit(st *state.State, caller state.Caller, spec *events.JobSpec) bool {
 	// Most specs need none of what Imagined works out, and every submission comes through here.
-	job := &state.Job{JobAccepted: &events.JobAccepted{User: caller.User, Spec: *spec}, Team: caller.Team, AttemptSpec: spec}
+	job := &state.Job{
+		JobAccepted: &events.JobAccepted{User: caller.User, Spec: *spec},
+		Team:        caller.Team,
+		AttemptSpec: spec,
+	}
 	if spec.Reservation != "" || spec.Stage != nil {
 		job = Imagined(st, state.Caller{Team: caller.Team, User: caller.User}, *spec)
 	}

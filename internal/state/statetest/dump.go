@@ -106,7 +106,8 @@ func (d *dumper) walk(path string, v reflect.Value) {
 		addressable.Set(v)
 		for i := range v.NumField() {
 			field := addressable.Field(i)
-			d.walk(path+"."+v.Type().Field(i).Name, reflect.NewAt(field.Type(), unsafe.Pointer(field.UnsafeAddr())).Elem())
+			readable := reflect.NewAt(field.Type(), unsafe.Pointer(field.UnsafeAddr())).Elem()
+			d.walk(path+"."+v.Type().Field(i).Name, readable)
 		}
 	case reflect.Slice:
 		for i := range v.Len() {
@@ -116,8 +117,12 @@ func (d *dumper) walk(path string, v reflect.Value) {
 		for key, value := range v.Seq2() {
 			named := &dumper{listed: d.listed}
 			named.walk("", key)
-			own := slices.DeleteFunc(slices.Clone(named.lines), func(line string) bool { return line[0] != '.' && line[0] != ' ' })
-			d.lines = append(d.lines, slices.DeleteFunc(named.lines, func(line string) bool { return slices.Contains(own, line) })...)
+			own := slices.DeleteFunc(slices.Clone(named.lines), func(line string) bool {
+				return line[0] != '.' && line[0] != ' '
+			})
+			d.lines = append(d.lines, slices.DeleteFunc(named.lines, func(line string) bool {
+				return slices.Contains(own, line)
+			})...)
 			d.walk(path+"["+strings.Join(own, "")+"]", value)
 		}
 	default:

@@ -35,7 +35,13 @@ type World struct {
 // New returns a world with the nodes of a fleet file, or with none if it is empty.
 func New(t testing.TB, fleetYAML string) *World {
 	t.Helper()
-	w := &World{State: state.New(), Now: time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC), Team: "team-a", User: "user-a", t: t}
+	w := &World{
+		State: state.New(),
+		Now:   time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC),
+		Team:  "team-a",
+		User:  "user-a",
+		t:     t,
+	}
 	// So every state that a test of a core ends in also tests the snapshot.
 	t.Cleanup(func() {
 		if _, isTest := t.(*testing.T); isTest && w.State.Apply(events.Event{}) == nil {
@@ -64,7 +70,9 @@ func (w *World) Apply(service string, facts ...events.Event) []events.Event {
 	w.t.Helper()
 	start := len(w.Log)
 	for _, fact := range facts {
-		fact.Sequence, fact.Source, fact.Time = w.State.Sequence+1, state.Source(service), w.Now
+		fact.Sequence = w.State.Sequence + 1
+		fact.Source = state.Source(service)
+		fact.Time = w.Now
 		fact.ID = fmt.Sprintf("fact-%d", fact.Sequence)
 		var logged events.Event
 		encoded, err := json.Marshal(fact)
@@ -109,7 +117,11 @@ func (w *World) Report(agent string, nodes ...events.Node) {
 func (w *World) Offer(offer events.Offer) {
 	w.t.Helper()
 	offer.Machine = capacity.Describe(offer.Machine)
-	w.Apply("probe", events.Event{Team: events.FleetTeam, Subject: offer.Name, Data: &events.OfferReported{Offer: offer}})
+	w.Apply("probe", events.Event{
+		Team:    events.FleetTeam,
+		Subject: offer.Name,
+		Data:    &events.OfferReported{Offer: offer},
+	})
 }
 
 // SetHealth makes a node unreachable or lost.
@@ -125,7 +137,8 @@ func (w *World) Spec(specYAML string) *events.JobSpec {
 	w.t.Helper()
 	job, _, err := jobspec.ReadJob("job.yaml", []byte(specYAML), nil)
 	if err != nil && job.Command.IsZero() {
-		job, _, err = jobspec.ReadJob("job.yaml", []byte(specYAML), []document.Override{{Path: []string{"command"}, Values: []string{"true"}}})
+		command := []document.Override{{Path: []string{"command"}, Values: []string{"true"}}}
+		job, _, err = jobspec.ReadJob("job.yaml", []byte(specYAML), command)
 	}
 	if err != nil {
 		w.t.Fatalf("reading the spec:\n%v", err)
@@ -137,7 +150,12 @@ func (w *World) Spec(specYAML string) *events.JobSpec {
 func (w *World) Submit(specYAML string) *state.Job {
 	w.t.Helper()
 	w.jobs++
-	accepted := &events.JobAccepted{ID: fmt.Sprintf("job-%04d", w.jobs), User: w.User, Spec: *w.Spec(specYAML), Unkeyed: true}
+	accepted := &events.JobAccepted{
+		ID:      fmt.Sprintf("job-%04d", w.jobs),
+		User:    w.User,
+		Spec:    *w.Spec(specYAML),
+		Unkeyed: true,
+	}
 	accepted.Name = accepted.Spec.Name
 	w.Apply("intake", events.Event{Team: w.Team, Subject: accepted.ID, Data: accepted})
 	return w.State.Job(accepted.ID)
@@ -158,7 +176,11 @@ func (w *World) Start(job *state.Job) {
 // Succeed ends a job's newest attempt with exit code 0, and finishes the job.
 func (w *World) Succeed(job *state.Job) {
 	w.t.Helper()
-	outcome := events.Outcome{State: events.Succeeded, ExitCode: new(0), Reason: events.Reason{Code: events.CodeCompleted}}
+	outcome := events.Outcome{
+		State:    events.Succeeded,
+		ExitCode: new(0),
+		Reason:   events.Reason{Code: events.CodeCompleted},
+	}
 	w.Apply("launcher",
 		job.Fact(&events.AttemptEnded{Name: job.Name, Attempt: len(job.Attempts), Outcome: outcome}),
 		job.Fact(&events.JobFinished{Name: job.Name, Outcome: outcome}))

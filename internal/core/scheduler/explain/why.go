@@ -30,7 +30,8 @@ func Why(st *state.State, job *state.Job, now time.Time) events.Plan {
 		plan = explainAttempt(st, job, now)
 	}
 	own := job.Within
-	if own != nil && !job.Spec.Spill && plan.Verdict == events.Later && plan.Start != nil && !plan.Start.Before(own.End) {
+	isConfined := own != nil && !job.Spec.Spill
+	if isConfined && plan.Verdict == events.Later && plan.Start != nil && !plan.Start.Before(own.End) {
 		plan.Start, plan.Expected = nil, nil
 		message := fmt.Sprintf("its reservation %s ends at %s, which may be before its turn; extend that, or use spill",
 			own.Name, events.FormatTime(own.End))
@@ -51,7 +52,10 @@ func WhyNotReservable(st *state.State, need placement.Need) []events.Reason {
 	g.Job = scheduler.Imagined(st, state.Caller{}, *g.Spec)
 	report := newReport(placement.IdealFleet(st), &g, false)
 	report.forReservation = true
-	summary := events.Reason{Code: events.CodeNeverFits, Message: "needs " + g.String() + ", which the fleet cannot provide"}
+	summary := events.Reason{
+		Code:    events.CodeNeverFits,
+		Message: "needs " + g.String() + ", which the fleet cannot provide",
+	}
 	return append([]events.Reason{summary}, report.reasons()...)
 }
 

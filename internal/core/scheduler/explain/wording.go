@@ -107,7 +107,8 @@ func describeReserved(t *tally) string {
 	text := fmt.Sprintf("reserved before the job would end; %s goes to %s at %s",
 		t.nearest.Name, whose, events.FormatTime(reservation.Start))
 	if window := time.Duration(t.Have).Truncate(time.Second); window > 0 {
-		text += fmt.Sprintf(", so it takes a job with a time limit within %s, or a preemptible one", events.Duration(window))
+		text += fmt.Sprintf(", so it takes a job with a time limit within %s, or a preemptible one",
+			events.Duration(window))
 	}
 	return text
 }
@@ -128,11 +129,14 @@ func (r *report) describeBackend(t *tally) string {
 		return describeRequirement(g, t.Detail)
 	case events.CodePrice:
 		if t.Need == 0 {
-			return "without a known price, so max_price cannot be kept; prices in the settings gives one (" + nearest.Name + ")"
+			return "without a known price, so max_price cannot be kept; prices in the settings gives one (" +
+				nearest.Name + ")"
 		}
-		return fmt.Sprintf("dearer than max_price; the cheapest, %s, costs %s an hour", nearest.Name, events.Price(t.Need))
+		return fmt.Sprintf("dearer than max_price; the cheapest, %s, costs %s an hour",
+			nearest.Name, events.Price(t.Need))
 	case events.CodeResting:
-		return fmt.Sprintf("not tried again before %s, since %s", events.FormatTime(nearest.Backoff.Until), nearest.Backoff.Cause)
+		return fmt.Sprintf("not tried again before %s, since %s",
+			events.FormatTime(nearest.Backoff.Until), nearest.Backoff.Cause)
 	case events.CodeOfferLimit:
 		if terms := nearest.Terms; terms.Uniform || terms.Quota != nil || terms.Taken > 0 {
 			return fmt.Sprintf("at the limit; needs %s, and the nearest, %s, has %d to give",

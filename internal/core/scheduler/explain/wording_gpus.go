@@ -61,7 +61,8 @@ func describeQuarantine(site *state.Site) string {
 // describeSuitable counts the nearest node's devices, and lists them all if some do not count.
 func describeSuitable(t *tally) string {
 	if int(t.Have) < len(t.nearest.GPUs) {
-		return fmt.Sprintf("%d that would do (its devices: %s)", t.Have, deviceNames([]*state.Site{t.nearest}, anyDevice))
+		return fmt.Sprintf("%d that would do (its devices: %s)",
+			t.Have, deviceNames([]*state.Site{t.nearest}, anyDevice))
 	}
 	return fmt.Sprintf("%d %s", t.Have, t.Detail)
 }
@@ -89,7 +90,8 @@ func describeVRAM(t *tally) string {
 	case t.OfShare:
 		return fmt.Sprintf("%s in that share of one %s", size(t.Have), best.Model)
 	case best.VRAMMiB == 0 && t.pool.Resources.MinVRAM.Measured:
-		return fmt.Sprintf("%dGB (%s, not measured, so counted as %dMB)", best.MemoryGiB, best.Model, t.Have/int64(events.MB))
+		return fmt.Sprintf("%dGB (%s, not measured, so counted as %dMB)",
+			best.MemoryGiB, best.Model, t.Have/int64(events.MB))
 	case best.VRAMMiB == 0:
 		return fmt.Sprintf("%dGB (%s, not measured)", best.MemoryGiB, best.Model)
 	}
@@ -131,7 +133,13 @@ func deviceNames(sites []*state.Site, wanted func(events.GPU) bool) string {
 	for _, site := range sites {
 		for _, gpu := range site.GPUs {
 			// Naming is slow, and a fleet has thousands of devices but few types.
-			key := events.GPU{Name: gpu.Name, Kind: gpu.Kind, Model: gpu.Model, MemoryGiB: gpu.MemoryGiB, Profile: gpu.Profile}
+			key := events.GPU{
+				Name:      gpu.Name,
+				Kind:      gpu.Kind,
+				Model:     gpu.Model,
+				MemoryGiB: gpu.MemoryGiB,
+				Profile:   gpu.Profile,
+			}
 			if wanted(gpu) && !seen[key] {
 				seen[key] = true
 				names[deviceName(key)] = true

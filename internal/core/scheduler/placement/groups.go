@@ -18,8 +18,9 @@ type layout struct {
 	// These two are filled on first use.
 	models  map[string][]string // by backend
 	grouped map[groupsKey][]group
-	// heapBuffer is memory that each search uses again.
+	// These two are memory that each search uses again.
 	heapBuffer siteHeap
+	trial      Trial
 }
 
 func newLayout(st *state.State, exhaustive bool) *layout {

@@ -65,10 +65,6 @@ type freeCapacity struct {
 	milli       []int // of each device, or 0 if it is out of service
 	deviceTypes []int
 	totalMilli  int
-
-	// waste caches the result of packing.waste, for the packing in wasteBy.
-	waste   int64
-	wasteBy *packing
 }
 
 func freeIn(r *room) freeCapacity {
@@ -87,22 +83,23 @@ func freeIn(r *room) freeCapacity {
 	return free
 }
 
-// lossOf returns the loss of a fit on a node. For a share of a GPU it tries each device that
-// differs from the others, and puts the best in the fit.
+// lossOf returns how much a fit adds to its node's waste. For a share of a GPU it tries each device
+// that differs from the others, and puts the best in the fit.
 func (k *packing) lossOf(pool *Pool, f *fit, free *freeCapacity) (least int64) {
 	if k.override != nil {
 		return k.override(free.CPUMilli-f.booked.CPUMilli, int64(free.totalMilli-f.milli))
 	}
+	before := k.waste(free)
 	buffer := make([]int, 0, usualGPUs)
 	if !pool.HasGPUs() || pool.choices[f.choice].Count > 0 {
-		return k.lossOn(pool, f, free, pool.pickDevices(f, buffer))
+		return k.wasteAfter(pool, f, free, pool.pickDevices(f, buffer)) - before
 	}
 	devices := pool.usableDevices(f, buffer)
 	for i, at := range devices {
 		if i > 0 && free.areAlike(at, devices[i-1]) {
 			continue
 		}
-		loss := k.lossOn(pool, f, free, devices[i:i+1])
+		loss := k.wasteAfter(pool, f, free, devices[i:i+1]) - before
 		if i == 0 || loss < least {
 			least = loss
 			f.device = at + 1
@@ -117,11 +114,8 @@ func (c *freeCapacity) areAlike(a, b int) bool {
 	return c.milli[a] == c.milli[b] && c.deviceTypes[a] == c.deviceTypes[b]
 }
 
-// lossOn is how much a node's waste grows if a fit takes these devices.
-func (k *packing) lossOn(pool *Pool, f *fit, before *freeCapacity, devices []int) int64 {
-	if before.wasteBy != k {
-		before.waste, before.wasteBy = k.waste(before), k
-	}
+// wasteAfter is a node's waste once a fit has taken these devices.
+func (k *packing) wasteAfter(pool *Pool, f *fit, before *freeCapacity, devices []int) int64 {
 	after := freeCapacity{
 		Booking:     before.Minus(f.booked),
 		milli:       append(make([]int, 0, usualGPUs), before.milli...),
@@ -133,7 +127,7 @@ func (k *packing) lossOn(pool *Pool, f *fit, before *freeCapacity, devices []int
 		after.milli[at] -= milli
 		after.totalMilli -= milli
 	}
-	return k.waste(&after) - before.waste
+	return k.waste(&after)
 }
 
 // waste is how much of a node's free GPU capacity the next jobs are expected to be unable to use, in units.

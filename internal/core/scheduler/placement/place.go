@@ -14,7 +14,7 @@ type Placement struct {
 	Price   events.Price // per hour, of all the tasks
 	// Within is the reservation that the gang would run in, if any.
 	Within *state.Reservation
-	// Waits has the Vacancy.Wait of each task, if a Search found the placement.
+	// Waits has the Search.LastWait of each task, if a Search found the placement.
 	Waits []any
 
 	score score

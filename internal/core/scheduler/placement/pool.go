@@ -99,7 +99,8 @@ func newChoice(asked events.GPUChoice) choice {
 		c.kind = events.KindMIG
 	}
 	// A size that the model only implies was not asked for, and must not rule out an odd card.
-	if c.kind != events.KindCard || c.named.MemoryGiB == gpumodel.Identify(gpumodel.SourceUser, c.named.Model).MemoryGiB {
+	implied := gpumodel.Identify(gpumodel.SourceUser, c.named.Model).MemoryGiB
+	if c.kind != events.KindCard || c.named.MemoryGiB == implied {
 		c.named.MemoryGiB = 0
 	}
 	return c

@@ -18,17 +18,13 @@ type Search interface {
 	// better there. It may leave out a site only if it cannot be among the gang's best.
 	Bounds(f *Fleet, g *Gang, pool *Pool, sites []*state.Site) iter.Seq2[*state.Site, Delay]
 	// Vacate takes other tasks out of a trial until its own fits, and reports whether it does.
-	Vacate(t *Trial) (Vacancy, bool)
+	Vacate(t *Trial) (Delay, bool)
+	// LastWait returns the search's own record of who must leave, as of the last Vacate. It comes
+	// back in Placement.Waits.
+	LastWait() any
 	// Repeatable reports whether a site's own tasks alone decide its delay, whatever the time and
 	// the job. If so, it also returns the sites for which that does not hold.
 	Repeatable() (exceptions []*state.Site, ok bool)
-}
-
-// Vacancy is how a Search would make room for one task.
-type Vacancy struct {
-	Delay Delay
-	// Wait is the search's own record of who must leave. It comes back in Placement.Waits.
-	Wait any
 }
 
 // Delay is what must happen on a site before a task can start there. Delays are compared in the
@@ -74,31 +70,32 @@ func (f *Fleet) PlaceLater(g *Gang, search Search) *Placement {
 	return later.Place(g)
 }
 
+// fitLater uses the same memory for each site, so c is good only until the next call.
 func (f *Fleet) fitLater(g *Gang, pool *Pool, site *state.Site, bound binding, c *candidate) bool {
 	if !site.InService() {
 		return false
 	}
-	t := &Trial{room: f.roomFor(g, site), pool: pool, bound: bound}
+	t := &f.trial
+	buffer := t.room.used.Milli[:0]
+	*t = Trial{room: f.roomFor(g, site), pool: pool, bound: bound}
 	if !site.IsOffer {
 		t.footprints = pool.footprintsOn(site)
 	}
 	used := t.room.used
 	t.room.used = state.Use{}
-	if !t.Fits() {
-		return false // even if all left
-	}
-	used.Milli = slices.Clone(used.Milli)
+	fitsIfAllLeave := t.Fits()
+	used.Milli = append(buffer, used.Milli...)
 	t.room.used = used
-	vacancy, found := f.search.Vacate(t)
+	if !fitsIfAllLeave {
+		return false
+	}
+	delay, found := f.search.Vacate(t)
 	if !found {
 		return false
 	}
 	c.fit, _ = pool.tryFit(&t.room, bound)
 	c.score = g.scoreFit(&c.fit)
-	c.wait = vacancy.Wait
-
-	delay := &vacancy.Delay
-	parts := boundOf(delay)
+	parts := boundOf(&delay)
 	copy(c.score[byUntimed:], parts[:])
 	c.score[byGoneAt] = delay.GoneAt
 	c.score[byDisruption] = delay.Disruption

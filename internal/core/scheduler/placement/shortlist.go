@@ -35,6 +35,7 @@ func (f *Fleet) candidates(g *Gang, pool *Pool, among group, bound binding) []*c
 	switch {
 	case f.exhaustive: // the other cases give the same list sooner
 		l.addEach(among.sites)
+	case l.isBarred():
 	case f.search != nil:
 		l.addSearched(among.sites)
 	case l.canUseClasses():
@@ -49,12 +50,27 @@ func (f *Fleet) candidates(g *Gang, pool *Pool, among group, bound binding) []*c
 	}
 	candidates := make([]*candidate, len(l.best))
 	for i := range l.best {
-		candidates[i] = new(candidate)
-		f.evaluate(g, pool, l.best[i].site, bound, candidates[i])
+		c := new(candidate)
+		f.evaluate(g, pool, l.best[i].site, bound, c)
+		if f.search != nil {
+			c.room.used.Milli = slices.Clone(c.room.used.Milli)
+			c.wait = f.search.LastWait()
+		}
+		candidates[i] = c
 	}
 	return candidates
 }
 
+// isBarred reports whether the gang may have none of the models that the task could use.
+func (l *shortlist) isBarred() bool {
+	if l.gang.Barred == nil || !l.pool.HasGPUs() {
+		return false
+	}
+	return !slices.ContainsFunc(l.st.DeviceTypes(), func(deviceType *state.DeviceType) bool {
+		model := deviceType.GPU.Model
+		return l.pool.accepts(model) && (l.bound.model == "" || l.bound.model == model) && l.gang.Barred[model] == ""
+	})
+}
 
 // worst is the site that another must beat, or nil while the list has room.
 func (l *shortlist) worst() *scoredSite {
@@ -92,9 +108,19 @@ func (l *shortlist) withinLimits(site *state.Site) bool {
 // addEach evaluates sites one by one.
 func (l *shortlist) addEach(sites []*state.Site) {
 	g := l.gang
+	// On the ideal fleet, a node that is like the last one to be refused is refused too.
+	skipAlike := l.ideal && len(l.changed) == 0 && l.Calendar == nil && !l.exhaustive &&
+		g.Within == nil && g.faulted == nil
+	var lastRefused uint64
 	var c candidate
 	for _, site := range sites {
+		if skipAlike && !site.IsOffer && l.pool.fingerprintOf(site) == lastRefused {
+			continue
+		}
 		if !l.evaluate(g, l.pool, site, l.bound, &c) || !l.add(site, &c.score) {
+			if !site.IsOffer && g.names.allows(site) {
+				lastRefused = l.pool.fingerprintOf(site)
+			}
 			continue
 		}
 		// On the ideal fleet the only question is whether there is room, and at what price.

@@ -147,7 +147,9 @@ func (g *taskGroup) fewest(milli int) int {
 
 // lowerBound returns a delay that a task on a node cannot better, or false if it cannot go there.
 // It goes by GPUs alone, and gives the node the benefit of every doubt.
-func (s *search) lowerBound(pool *placement.Pool, site *state.Site, sum *summary) (least placement.Delay, possible bool) {
+func (s *search) lowerBound(
+	pool *placement.Pool, site *state.Site, sum *summary,
+) (least placement.Delay, possible bool) {
 	horizon, now := s.horizon.UnixMilli(), s.now.UnixMilli()
 	short := pool.LeastMilli - sum.unbooked // the thousandths that are still to be freed
 	var victims, timed, untimed taskGroup

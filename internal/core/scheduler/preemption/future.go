@@ -115,7 +115,9 @@ func (p *Planner) occupantsOf(site *state.Site, occupants []occupant) []occupant
 	if change == nil {
 		return occupants
 	}
-	occupants = slices.DeleteFunc(occupants, func(o occupant) bool { return slices.Contains(change.gone, o.PlacedTask) })
+	occupants = slices.DeleteFunc(occupants, func(o occupant) bool {
+		return slices.Contains(change.gone, o.PlacedTask)
+	})
 	occupants = append(occupants, change.added...)
 	for i := range occupants {
 		if o := &occupants[i]; p.evicted[o.Job] {
@@ -209,7 +211,7 @@ func (p *Planner) addHold(h *Hold, mayEnd bool) {
 		site := p.st.SiteOf(h.Tasks[i])
 		change := p.change(site)
 		for _, gone := range h.Wait(i).leaving {
-			if change.remove(&gone) {
+			if change.remove(gone) {
 				p.fleet.Release(*gone.Task)
 			}
 		}

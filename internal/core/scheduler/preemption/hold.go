@@ -138,7 +138,10 @@ func (p *Planner) plan(g *placement.Gang, mayWait bool) *Hold {
 		}
 	}
 	h := p.planOn(nil, g, mayWait)
-	if h == nil || logged == nil || h.Start.IsZero() || h.Start.Before(logged.Start) || slices.Equal(h.Nodes, logged.Nodes) {
+	if h == nil || logged == nil || slices.Equal(h.Nodes, logged.Nodes) {
+		return h
+	}
+	if h.Start.IsZero() || h.Start.Before(logged.Start) {
 		return h
 	}
 	// Whom it may evict depends on what it holds, so between equal nodes it could go back and forth for ever.
@@ -201,7 +204,9 @@ func (s *search) dropNeedlessVictims(h *Hold) *Hold {
 		if len(h.victims) == 1 || !slices.Contains(h.victims, victim) {
 			continue
 		}
-		s.onlyVictims = slices.DeleteFunc(slices.Clone(h.victims), func(other *state.Job) bool { return other == victim })
+		s.onlyVictims = slices.DeleteFunc(slices.Clone(h.victims), func(other *state.Job) bool {
+			return other == victim
+		})
 		if fewer := s.find(); fewer.startsBy(h.Start) {
 			h = fewer
 		}
@@ -313,7 +318,13 @@ func (p *Planner) write(h *Hold) {
 			evictions = append(evictions, victim.Fact(state.Eviction(victim, h.Job)))
 		}
 	}
-	held := &events.JobHeld{Name: h.Job.Name, Nodes: h.Nodes, Start: h.Start, Victims: h.Evicted, Evicts: len(evictions)}
+	held := &events.JobHeld{
+		Name:    h.Job.Name,
+		Nodes:   h.Nodes,
+		Start:   h.Start,
+		Victims: h.Evicted,
+		Evicts:  len(evictions),
+	}
 	if p.hasChanged(h.Job.Hold, held) {
 		p.out.Write(h.Job.Fact(held))
 	}

@@ -24,6 +24,8 @@ type search struct {
 	graceBelow  time.Duration // if set, only jobs with a shorter grace period may be evicted
 	// notBefore is when the gang's other nodes are free. Each node must be clear of reservations from then on.
 	notBefore time.Time
+	// wait is that of the last site. Its memory is used again for the next.
+	wait Wait
 }
 
 // Wait is what must leave a site before one task can go there.
@@ -35,7 +37,7 @@ type Wait struct {
 	// Running says that one of the jobs has not been told to stop.
 	Running bool
 
-	leaving []occupant
+	leaving []*occupant
 	victims []*state.Job
 }
 
@@ -96,14 +98,15 @@ func (s *search) Repeatable() ([]*state.Site, bool) {
 }
 
 // Vacate finds the soonest and cheapest way to make room for a task on a site.
-func (s *search) Vacate(t *placement.Trial) (v placement.Vacancy, found bool) {
+func (s *search) Vacate(t *placement.Trial) (delay placement.Delay, found bool) {
 	site := t.Site()
 	reserved := len(site.Reservations) > 0
 	if s.calendar.BacksOff(site) || (reserved && !s.forecasting && s.earliestStart(site, s.now).After(s.now)) {
-		return v, false
+		return delay, false
 	}
-	// It also waits for all that the earlier holds on the site wait for.
-	w := &Wait{}
+	w := &s.wait
+	*w = Wait{leaving: w.leaving[:0], victims: w.victims[:0]}
+	// The task also waits for all that the earlier holds on the site wait for.
 	if ahead := s.changes[site]; ahead != nil {
 		w.Until, w.Running = ahead.from, ahead.running
 		if ahead.untimed {
@@ -111,32 +114,40 @@ func (s *search) Vacate(t *placement.Trial) (v placement.Vacancy, found bool) {
 		}
 	}
 	if w.Running && !s.mayWait {
-		return v, false
+		return delay, false
 	}
-	if !t.Fits() {
-		w.leaving = s.chooseLeaving(t)
-		if w.leaving == nil {
-			return v, false
-		}
+	if !t.Fits() && !s.chooseLeaving(clearing{t, w}) {
+		return delay, false
 	}
 
-	v = placement.Vacancy{Delay: s.addUp(w), Wait: w}
-	if reserved && !s.postpone(site, w, &v.Delay) {
-		return v, false
+	delay = s.addUp(w)
+	if reserved && !s.postpone(site, w, &delay) {
+		return delay, false
 	}
-	if job := s.gang.Job; (w.Untimed > 0 || job.HasEvicted()) && !job.Holds(site) {
-		v.Delay.Disruption = 1
+	job := s.gang.Job
+	if (w.Untimed > 0 || job.HasEvicted()) && !job.Holds(site) {
+		delay.Disruption = 1
 		if w.Untimed > 0 {
-			v.Delay.NotHeld = 1
+			delay.NotHeld = 1
 		}
 	}
-	return v, true
+	return delay, true
+}
+
+// LastWait returns a *Wait that later calls of Vacate leave alone.
+func (s *search) LastWait() any {
+	w := s.wait
+	w.victims = slices.Clone(w.victims)
+	w.leaving = slices.Clone(w.leaving)
+	for i, o := range w.leaving {
+		w.leaving[i] = new(*o)
+	}
+	return &w
 }
 
 // addUp fills in a wait from the tasks that must leave, and returns its delay.
 func (s *search) addUp(w *Wait) (delay placement.Delay) {
-	for i := range w.leaving {
-		o := &w.leaving[i]
+	for _, o := range w.leaving {
 		switch {
 		case o.exit == byEviction && slices.Contains(w.victims, o.Job):
 		case o.exit == byEviction:

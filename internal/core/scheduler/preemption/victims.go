@@ -75,12 +75,10 @@ func (s *search) lostWork(o *occupant) int64 {
 }
 
 // chooseLeaving takes occupants out of a trial until its task fits: first those that are leaving anyway,
-// then victims, and only if those are not enough the jobs that end soonest. It returns them, or nil
-// if the task cannot be made to fit.
-func (s *search) chooseLeaving(t *placement.Trial) []occupant {
-	c := clearing{Trial: t, removed: make([]*occupant, 0, usualOccupants)}
+// then victims, and only if those are not enough the jobs that end soonest. It reports whether it fits.
+func (s *search) chooseLeaving(c clearing) bool {
 	victims := make([]*occupant, 0, usualOccupants)
-	for _, o := range s.inOrderOfExit(t.Site(), make([]*occupant, 0, usualOccupants)) {
+	for _, o := range s.inOrderOfExit(c.Site(), make([]*occupant, 0, usualOccupants)) {
 		if o.exit == byEviction {
 			victims = append(victims, o)
 			continue
@@ -90,11 +88,12 @@ func (s *search) chooseLeaving(t *placement.Trial) []occupant {
 		}
 		c.remove(o)
 		if c.Fits() {
-			return c.finish()
+			c.spareNeedless()
+			return true
 		}
 	}
 	if len(victims) == 0 || !c.fitsWithout(victims...) {
-		return nil
+		return false
 	}
 
 	// For the fewest victims, take the largest until one more will do, and then the cheapest that does.
@@ -110,7 +109,8 @@ func (s *search) chooseLeaving(t *placement.Trial) []occupant {
 		c.remove(victims[i])
 		victims = slices.Delete(victims, i, i+1)
 	}
-	return c.finish()
+	c.spareNeedless()
+	return true
 }
 
 // usualOccupants is the size of a buffer for a node's tasks that will seldom have to grow.
@@ -137,18 +137,18 @@ func (s *search) inOrderOfExit(site *state.Site, order []*occupant) []*occupant 
 	return order
 }
 
-// clearing is a trial, and the occupants that have been taken out of it.
+// clearing is a trial, and the wait that lists the occupants which have been taken out of it.
 type clearing struct {
 	*placement.Trial
-	removed []*occupant
+	*Wait
 }
 
-func (c *clearing) remove(o *occupant) {
+func (c clearing) remove(o *occupant) {
 	o.addTo(c.Use(), -1)
-	c.removed = append(c.removed, o)
+	c.leaving = append(c.leaving, o)
 }
 
-func (c *clearing) fitsWithout(occupants ...*occupant) bool {
+func (c clearing) fitsWithout(occupants ...*occupant) bool {
 	for _, o := range occupants {
 		o.addTo(c.Use(), -1)
 	}
@@ -159,20 +159,15 @@ func (c *clearing) fitsWithout(occupants ...*occupant) bool {
 	return fits
 }
 
-// finish puts back whoever need not leave after all, the last removed first, and returns copies of the rest.
-func (c *clearing) finish() []occupant {
-	for i := len(c.removed) - 2; i >= 0; i-- {
-		o := c.removed[i]
+// spareNeedless puts back whoever need not leave after all, the last removed first.
+func (c clearing) spareNeedless() {
+	for i := len(c.leaving) - 2; i >= 0; i-- {
+		o := c.leaving[i]
 		o.addTo(c.Use(), +1)
 		if c.Fits() {
-			c.removed = slices.Delete(c.removed, i, i+1)
+			c.leaving = slices.Delete(c.leaving, i, i+1)
 		} else {
 			o.addTo(c.Use(), -1)
 		}
 	}
-	leaving := make([]occupant, len(c.removed))
-	for i, o := range c.removed {
-		leaving[i] = *o
-	}
-	return leaving
 }

@@ -243,7 +243,8 @@ func (a *Accounts) reclaimable(u *usage, model string) int64 {
 	if u.ideal {
 		return installed
 	}
-	return usable - a.st.NonPreemptible[model] + a.nonPreemptibleElsewhere(model) - u.nonPreemptible[account{model: model}]
+	taken := a.st.NonPreemptible[model] - a.nonPreemptibleElsewhere(model) + u.nonPreemptible[account{model: model}]
+	return usable - taken
 }
 
 // nonPreemptibleElsewhere is such work on offers and on nodes out of service. It takes nothing from the usable GPUs.

@@ -23,17 +23,19 @@ func (r *Reservation) addHours(hours *events.GPUHours, site *Site, now time.Time
 	if length <= 0 {
 		return
 	}
-	for _, tenant := range site.Tasks {
+	for _, placed := range site.Tasks {
 		kind := &hours.Lent
-		if tenant.Job.Last().Reservation == r {
+		if placed.Job.Last().Reservation == r {
 			kind = &hours.Used
 		}
-		for _, gpu := range tenant.Task.GPUs {
+		for _, gpu := range placed.Task.GPUs {
 			*kind += length * float64(gpu.Milli)
 		}
 	}
 	for i := range site.GPUs {
-		if gpu, free := &site.GPUs[i], length*float64(events.WholeGPU-site.Use.Milli[i]); gpu.InService() && site.InService() {
+		gpu := &site.GPUs[i]
+		free := length * float64(events.WholeGPU-site.Use.Milli[i])
+		if gpu.InService() && site.InService() {
 			hours.Idle += free
 		} else if gpu.Kind.HandedOut() {
 			hours.Unavailable += free
@@ -48,7 +50,8 @@ func (r *Reservation) Hours(now time.Time) events.GPUHours {
 		for _, site := range r.Nodes {
 			r.addHours(&hours, site, now)
 		}
-		hours.Remaining = float64(CountGPUs(r.Nodes)[events.AnyModel]) * max(0, r.End.Sub(Latest(now, r.Start)).Hours())
+		left := max(0, r.End.Sub(Latest(now, r.Start)).Hours())
+		hours.Remaining = float64(CountGPUs(r.Nodes)[events.AnyModel]) * left
 	}
 	return hours
 }
@@ -71,17 +74,7 @@ const BookableHours = 72
 // BookableGPUHours is the default cap on what a team's members can have reserved.
 func (s *State) BookableGPUHours() int { return BookableHours * s.InstalledGPUs(events.AnyModel) }
 
-// InstalledGPUs counts the devices of a model, or of AnyModel, on the fleet's nodes.
-func (s *State) InstalledGPUs(model string) (gpus int) {
-	for _, sort := range s.DeviceTypes() {
-		if sort.GPU.Kind.HandedOut() && (model == events.AnyModel || model == sort.GPU.Model) {
-			gpus += int(sort.Installed / events.WholeGPU)
-		}
-	}
-	return gpus
-}
-
-// ReleasedUse is what a job still has of a reservation that was released under it.
+// ReleasedUse is what a running job still holds of a reservation that has been released.
 type ReleasedUse struct {
 	Team  string
 	GPUs  map[string]int
@@ -109,34 +102,4 @@ func (s *State) ReleasedUses(now time.Time) (remnants []ReleasedUse) {
 		}
 	}
 	return remnants
-}
-
-// CountGPUs counts the devices that sites hand out, by model and under AnyModel.
-func CountGPUs(sites []*Site) map[string]int {
-	counts := map[string]int{}
-	for _, site := range sites {
-		for i := range site.GPUs {
-			if gpu := &site.GPUs[i]; gpu.Kind.HandedOut() && gpu.Model != "" {
-				counts[gpu.Model]++
-				counts[events.AnyModel]++
-			}
-		}
-	}
-	return counts
-}
-
-// Earliest returns the earlier of two times, of which a zero one means never.
-func Earliest(a, b time.Time) time.Time {
-	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
-		return b
-	}
-	return a
-}
-
-// Latest returns the later of two times.
-func Latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }

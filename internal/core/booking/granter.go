@@ -1,5 +1,8 @@
-// Package booking is the core of reservations. A Desk gives them nodes, and is run by the matcher
-// so that bookings and placements cannot race. A Keeper opens and closes them.
+// Package booking is the core of reservations. Read granter.go first, and then grant.go.
+//
+// A Granter gives reservations their nodes: it grants, extends and repairs them. The matcher runs it,
+// so that reservations and placements cannot race. A Monitor, which the reservations service runs,
+// opens and closes them and says when one is degraded.
 package booking
 
 import (
@@ -14,14 +17,15 @@ type Granter struct{ watch watch }
 
 // Round makes one decision, repairs first, or returns nothing if none is due. Its facts must
 // be in the state before the next round, and before any job is placed.
-func (d *Granter) Round(st *state.State, now time.Time) []events.Event {
-	for r := range d.watch.due(st) {
+func (g *Granter) Round(st *state.State, now time.Time) []events.Event {
+	for r := range g.watch.due(st) {
 		p := newPlanner(st, now)
-		ailments := p.ailments(r)
-		if fact, repaired := p.repair(r, ailments); repaired {
+		faults := p.faults(r)
+		fact, repaired := p.repair(r, faults)
+		if repaired {
 			return []events.Event{fact}
 		}
-		d.watch.checked(st, r, len(ailments) > 0)
+		g.watch.checked(st, r, len(faults) > 0)
 	}
 	if len(st.Undecided()) == 0 {
 		return nil

@@ -1,0 +1,15 @@
+// Package state is the fold: facts in, state out. Every service, query and replay uses this one
+// copy of it. It does no I/O and reads no clock. Read job.go and site.go for the main types, and
+// then State.Apply in apply.go.
+//
+//	apply.go, lifecycle.go, attempt.go    what each fact does to a job
+//	queue.go, class.go, shape.go          the queued jobs, in equivalence classes
+//	dependencies.go                       jobs that run after others
+//	array.go, members.go, pick.go         arrays, whose unplaced members are blocks of indices
+//	site.go, fleet.go, offer.go           nodes and offers
+//	reservation.go, calendar.go           reservations
+//	team.go, ledger.go                    fair share, and the usage ledger
+//	entry.go, find.go, names.go           finding jobs
+//	archive.go, history.go, expire.go     finished jobs
+//	snapshot.go, load.go, format.go       the stored forms
+package state
