@@ -241,7 +241,7 @@ func TestChangesOfAccountsAreFactsForAdminsWithoutCredentials(t *testing.T) {
 	equal(t, "the facts", got, want)
 	lacks(t, "the log", admin.OK("events", "--all", "--json"), login.NATSPassword, login.Token, "$2a$", "hash", "digest")
 
-	last := member.Submit("--", "true")
+	last := member.Submit("--gpu", "1", "--", "true")
 	heard := func(messages []*nats.Msg) bool {
 		return slices.ContainsFunc(messages, func(m *nats.Msg) bool { return strings.Contains(m.Subject, ".account.") })
 	}
