@@ -97,7 +97,7 @@ func (s *Server) pass(_ context.Context, caller state.Caller, own events.Token) 
 		return events.Token{}, caller.Refuse(events.CodeForbidden,
 			"BERTH_TOKEN is not %s's; berth env prints the right one", caller.User)
 	}
-	return events.Token{Token: s.Vault.Pass(own.Token, time.Now())}, nil
+	return events.Token{Token: s.Vault.SealSignInToken(own.Token, time.Now())}, nil
 }
 
 func (s *Server) secrets(_ context.Context, caller state.Caller, _ struct{}) (secrets []events.Secret, _ error) {

@@ -46,7 +46,8 @@ func eachOnce(facts []events.Event) iter.Seq[events.Event] {
 
 var idEncoding = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz")
 
-// arrayID is the one that a member came with, or else the one by which dependencies name separate jobs.
+// arrayID is the ID that a member came with. The first release submits an array as separate jobs, whose
+// dependents name them by a hash of what they share.
 func arrayID(team string, j *job) string {
 	if j.Array != "" {
 		return j.Array
@@ -55,27 +56,32 @@ func arrayID(team string, j *job) string {
 	return idEncoding.EncodeToString(sum[:10])[:14]
 }
 
-// join puts a new job in its array, in place of the member that it reruns.
-func (a *auditor) join(team string, j *job) {
-	id, index := arrayID(team, j), j.Spec.Array.Index
+// addToArray puts a new job in its array, in place of the member that it reruns.
+func (a *auditor) addToArray(team string, j *job) {
+	id := arrayID(team, j)
+	index := j.Spec.Array.Index
 	if a.arrays[id] == nil {
 		a.arrays[id] = &array{byIndex: map[int][]*job{}}
 	}
 	in := a.arrays[id]
 	if j.Array == "" && in.unfinished == 0 && in.endedAt < a.expiredAt {
 		for _, old := range in.jobs {
-			old.doubtfulFrom = min(old.doubtfulFrom, a.position)
+			old.maybeExpiredAt = min(old.maybeExpiredAt, a.position)
 		}
 	}
-	if accepted, _, _ := events.SplitMemberID(j.ID); j.Array != "" && accepted != j.Array {
+	submission, _, _ := events.SplitMemberID(j.ID)
+	isRerun := j.Array != "" && submission != j.Array
+	if isRerun {
 		var old *job
-		if earlier := in.byIndex[index]; len(earlier) > 0 {
+		earlier := in.byIndex[index]
+		if len(earlier) > 0 {
 			old = earlier[len(earlier)-1]
 		}
 		a.replace(old, j)
 	}
 	j.array = in
-	in.jobs, in.byIndex[index] = append(in.jobs, j), append(in.byIndex[index], j)
+	in.jobs = append(in.jobs, j)
+	in.byIndex[index] = append(in.byIndex[index], j)
 	in.unfinished++
 }
 
@@ -92,15 +98,16 @@ func (a *auditor) replace(old, rerun *job) {
 	}
 }
 
-// hold counts an attempt that takes its bookings, or with sign -1 gives them up.
-func (a *auditor) hold(j *job, sign int) {
+// countLive counts an attempt that takes its bookings, or with sign -1 gives them up.
+func (a *auditor) countLive(j *job, sign int) {
 	a.live += sign
 	a.PeakAttempts = max(a.PeakAttempts, a.live)
 	if j.array == nil {
 		return
 	}
 	j.array.live += sign
-	if limit := j.Spec.Array.Limit; sign > 0 && limit > 0 && j.array.live > limit {
+	limit := j.Spec.Array.Limit
+	if sign > 0 && limit > 0 && j.array.live > limit {
 		a.fault(PastLimit, j.ID, "%d of its array are placed, and the limit is %d", j.array.live, limit)
 	}
 }

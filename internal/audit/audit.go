@@ -1,11 +1,10 @@
 // Package audit checks a stream of facts from outside. It shares no code with the fold or
-// the matcher, so that a mistake of theirs cannot hide itself.
+// the matcher, so that a mistake of theirs cannot hide itself. Read audit.go first.
 package audit
 
 import (
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/berth/berth/pkg/events"
@@ -52,19 +51,21 @@ type Report struct {
 
 type job struct {
 	*events.JobAccepted
-	attempts  int // that took effect
-	live      bool
+	attempts  int  // that took effect
+	live      bool // an attempt holds its bookings
 	held      []claim
-	staged    bool
-	staging   bool
+	staged    bool // its stage has succeeded
+	staging   bool // its last attempt is its stage
 	cancelled bool
 	paused    bool
 	finishes  int
 	outcome   events.State
 	array     *array
 
-	// These are positions in the stream. From doubtfulFrom on, its array may have gone on without it.
-	acceptedAt, replacedAt, doubtfulFrom int
+	// These are positions in the stream.
+	acceptedAt     int
+	replacedAt     int // by a rerun
+	maybeExpiredAt int // from then on, its array may have gone on without it
 }
 
 // never is the position of what has not happened.
@@ -79,7 +80,7 @@ type auditor struct {
 	// position counts the facts so far, and expiredAt is that of the newest expiry.
 	position, expiredAt int
 
-	bookings []*booking
+	reservations []*reservation
 }
 
 // Check audits a whole stream, from its first fact until every job should have finished.
@@ -90,28 +91,6 @@ func Check(facts []events.Event) Report {
 	for fact := range eachOnce(facts) {
 		a.position++
 		switch data := fact.Data.(type) {
-		case *events.NodeReported:
-			n := a.node(data.Name)
-			n.reports, n.revision, n.silence = append(n.reports, data.Machine), fact.Sequence, ""
-			n.excluded = data.Excluded != ""
-			n.withdrawn, n.retired, n.agent = false, n.retired && n.agent == data.Agent, data.Agent
-		case *events.NodeSilent:
-			// A plain subscriber gets no sequences, and takes the silence at its word.
-			if n := a.node(data.Name); n.revision == 0 || n.revision == data.Revision {
-				n.silence = data.Health
-			}
-		case *events.NodeRemoved:
-			n := a.node(data.Name)
-			n.withdrawn, n.retired = data.By == "", data.By != ""
-		case *events.NodeDrained:
-			a.node(data.Name).drained = true
-		case *events.NodeResumed:
-			n := a.node(data.Name)
-			n.drained, n.retired = false, false
-		case *events.GPUQuarantined:
-			a.node(data.Node).quarantined[data.GPU] = true
-		case *events.GPUCleared:
-			delete(a.node(data.Node).quarantined, data.GPU)
 		case *events.HistoryExpired:
 			a.expiredAt = a.position
 		case *events.JobAccepted:
@@ -122,13 +101,15 @@ func Check(facts []events.Event) Report {
 			accepted = append(accepted, a.accept(fact.Team, data))
 		case *events.JobPlaced, *events.JobStarted, *events.JobCancelling, *events.AttemptEnded, *events.JobFinished,
 			*events.JobPaused, *events.JobResumed:
-			if j := a.jobs[fact.Subject]; j != nil {
+			j := a.jobs[fact.Subject]
+			if j != nil {
 				a.follow(j, fact)
 			} else {
 				a.fault(OutOfTurn, fact.Subject, "it has %s but was never accepted", fact.Type())
 			}
 		default:
-			a.followBooking(fact)
+			a.followNode(fact)
+			a.followReservation(fact)
 		}
 	}
 	for _, j := range accepted {
@@ -141,17 +122,24 @@ func Check(facts []events.Event) Report {
 }
 
 func (a *auditor) accept(team string, data *events.JobAccepted) *job {
-	j := &job{JobAccepted: data, paused: data.Spec.Paused, acceptedAt: a.position, replacedAt: never, doubtfulFrom: never}
+	j := &job{
+		JobAccepted:    data,
+		paused:         data.Spec.Paused,
+		acceptedAt:     a.position,
+		replacedAt:     never,
+		maybeExpiredAt: never,
+	}
 	if data.Replaces != "" {
 		a.replace(a.jobs[data.Replaces], j)
 	}
 	if data.Spec.Array != nil {
-		a.join(team, j)
+		a.addToArray(team, j)
 	}
 	a.jobs[data.ID] = j
 	return j
 }
 
+// follow takes in a fact about a job that has been accepted.
 func (a *auditor) follow(j *job, fact events.Event) {
 	switch data := fact.Data.(type) {
 	case *events.JobCancelling:
@@ -173,8 +161,9 @@ func (a *auditor) follow(j *job, fact events.Event) {
 		}
 		book(j.held, -1)
 		j.staged = j.staged || (j.staging && data.State == events.Succeeded)
-		j.live, j.held = false, nil
-		a.hold(j, -1)
+		j.live = false
+		j.held = nil
+		a.countLive(j, -1)
 	case *events.JobFinished:
 		j.finishes++
 		if j.finishes > 1 {
@@ -185,7 +174,7 @@ func (a *auditor) follow(j *job, fact events.Event) {
 			a.fault(OutOfTurn, j.ID, "it finished while attempt %d held its devices", j.attempts)
 		}
 		if data.Reason.Code == events.CodeDependencyFailed {
-			a.checkDoomed(j)
+			a.checkDependencyFailed(j)
 		}
 		j.outcome = data.State
 		if j.array != nil {
@@ -195,17 +184,9 @@ func (a *auditor) follow(j *job, fact events.Event) {
 	}
 }
 
+// place checks a placement, and books it unless another fact has overtaken it.
 func (a *auditor) place(j *job, placed *events.JobPlaced, at time.Time) {
-	spec := &j.Spec
-	if placed.Stage && spec.Stage != nil {
-		spec = &events.JobSpec{Pools: []events.Pool{{Name: "stage", Role: events.Stager, Resources: spec.Stage.Resources}}}
-	}
-	if reducers := spec.Reducers; reducers.Auto || reducers.Count > 0 {
-		if reducers.Auto {
-			reducers.Count = len(slices.DeleteFunc(slices.Clone(placed.Tasks), func(task events.Task) bool { return task.Role != events.Reducer }))
-		}
-		spec = &events.JobSpec{Pools: append(slices.Clip(spec.Pools), events.Pool{Name: "reducer", Role: events.Reducer, Nodes: &reducers.Count, Resources: reducers.Resources})}
-	}
+	spec := gangOf(&j.Spec, placed)
 	for _, shortfall := range shortfalls(spec, placed.Tasks) {
 		a.fault(HalfPlaced, j.ID, "%s", shortfall)
 	}
@@ -218,13 +199,13 @@ func (a *auditor) place(j *job, placed *events.JobPlaced, at time.Time) {
 		return
 	}
 	// The end of its reservation also finishes a job that cannot spill, even one whose stage is next.
-	over := j.Reservation != "" && a.booking(j.Reservation) == nil
+	over := j.Reservation != "" && a.reservation(j.Reservation) == nil
 	stranded := over && !j.Spec.Spill && (placed.Stage || placed.Reservation != "")
 	if j.live || (j.finishes > 0 && !stranded) || placed.Attempt != j.attempts+1 {
 		a.fault(OutOfTurn, j.ID, "attempt %d was placed while the job did not wait for it", placed.Attempt)
 		return
 	}
-	if stranded || (placed.Reservation != "" && a.booking(placed.Reservation) == nil) {
+	if stranded || (placed.Reservation != "" && a.reservation(placed.Reservation) == nil) {
 		a.Voided = append(a.Voided, Finding{Void, j.ID, "its reservation was over"})
 		return
 	}
@@ -235,10 +216,11 @@ func (a *auditor) place(j *job, placed *events.JobPlaced, at time.Time) {
 	if placed.Stage != (j.Spec.Stage != nil && !j.staged) {
 		a.fault(OutOfTurn, j.ID, "attempt %d does not follow from how its stage stands", placed.Attempt)
 	}
-	a.checkBookings(j, placed, at)
+	a.checkReservations(j, placed, at)
 	claims := a.claims(spec, placed.Tasks)
 	book(claims, +1)
-	if finding := judge(claims); finding.Kind != "" {
+	finding := checkClaims(claims)
+	if finding.Kind != "" {
 		book(claims, -1)
 		finding.Job = j.ID
 		if finding.Kind == Void {
@@ -248,9 +230,12 @@ func (a *auditor) place(j *job, placed *events.JobPlaced, at time.Time) {
 		}
 		return
 	}
-	j.attempts, j.live, j.held, j.staging = placed.Attempt, true, claims, placed.Stage
+	j.attempts = placed.Attempt
+	j.live = true
+	j.held = claims
+	j.staging = placed.Stage
 	a.Placements++
-	a.hold(j, +1)
+	a.countLive(j, +1)
 }
 
 func (a *auditor) fault(kind Kind, job, format string, args ...any) {

@@ -23,8 +23,8 @@ type node struct {
 	milli  map[string]int
 }
 
-// away says why the node takes no work, if it does not.
-func (n *node) away() string {
+// unavailability says why the node takes no work, if it does not.
+func (n *node) unavailability() string {
 	switch {
 	case n.withdrawn || n.retired:
 		return "removed"
@@ -85,9 +85,9 @@ func book(claims []claim, sign int) {
 	}
 }
 
-// judge looks at claims that have just been booked. A node that can no longer hold one
+// checkClaims looks at claims that have just been booked. A node that can no longer hold one
 // voids the placement; a node that never could is overbooked.
-func judge(claims []claim) (finding Finding) {
+func checkClaims(claims []claim) (finding Finding) {
 	for _, c := range claims {
 		n := c.node
 		if len(n.reports) == 0 {
@@ -99,8 +99,8 @@ func judge(claims []claim) (finding Finding) {
 			return Finding{Kind: Overbooked, Message: excess}
 		case excess != "":
 			finding = Finding{Kind: Void, Message: "the node had changed: " + excess}
-		case n.away() != "":
-			finding = Finding{Kind: Void, Message: fmt.Sprintf("%s was %s", n.name, n.away())}
+		case n.unavailability() != "":
+			finding = Finding{Kind: Void, Message: fmt.Sprintf("%s was %s", n.name, n.unavailability())}
 		case slices.ContainsFunc(c.gpus, n.isQuarantined):
 			finding = Finding{Kind: Void, Message: fmt.Sprintf("a GPU of %s was quarantined", n.name)}
 		}
@@ -139,4 +139,39 @@ func (c claim) excess(machine events.Machine) string {
 		}
 	}
 	return ""
+}
+
+// followNode ignores a fact that is about no node.
+func (a *auditor) followNode(fact events.Event) {
+	switch data := fact.Data.(type) {
+	case *events.NodeReported:
+		n := a.node(data.Name)
+		n.reports = append(n.reports, data.Machine)
+		n.revision = fact.Sequence
+		n.silence = ""
+		n.excluded = data.Excluded != ""
+		n.withdrawn = false
+		n.retired = n.retired && n.agent == data.Agent
+		n.agent = data.Agent
+	case *events.NodeSilent:
+		// A plain subscriber gets no sequences, and so cannot tell that a report has overtaken this.
+		n := a.node(data.Name)
+		if n.revision == 0 || n.revision == data.Revision {
+			n.silence = data.Health
+		}
+	case *events.NodeRemoved:
+		n := a.node(data.Name)
+		n.withdrawn = data.By == ""
+		n.retired = data.By != ""
+	case *events.NodeDrained:
+		a.node(data.Name).drained = true
+	case *events.NodeResumed:
+		n := a.node(data.Name)
+		n.drained = false
+		n.retired = false
+	case *events.GPUQuarantined:
+		a.node(data.Node).quarantined[data.GPU] = true
+	case *events.GPUCleared:
+		delete(a.node(data.Node).quarantined, data.GPU)
+	}
 }

@@ -17,8 +17,10 @@ func Deposed(facts []events.Event) (findings []Finding) {
 		case *events.ServiceCheckpointed, *events.AccountUpdated, *events.UserReplaced, *events.LogRestored:
 			// No active instance writes these.
 		default:
-			if instance := active[fact.Source]; !strings.HasPrefix(fact.ID, instance+"-") {
-				findings = append(findings, Finding{Unfenced, fact.Subject, fact.Type() + " " + fact.ID + " was written after " + instance + " had taken over"})
+			instance := active[fact.Source]
+			if !strings.HasPrefix(fact.ID, instance+"-") {
+				message := fact.Type() + " " + fact.ID + " was written after " + instance + " had taken over"
+				findings = append(findings, Finding{Unfenced, fact.Subject, message})
 			}
 		}
 	}

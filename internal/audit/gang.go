@@ -8,6 +8,24 @@ import (
 	"github.com/berth/berth/pkg/gpumodel"
 )
 
+// gangOf returns a spec with just the pools that a placement should have: those of the job's stage, or the job's
+// own with its reducers.
+func gangOf(spec *events.JobSpec, placed *events.JobPlaced) *events.JobSpec {
+	if placed.Stage && spec.Stage != nil {
+		stage := events.Pool{Name: "stage", Role: events.Stager, Resources: spec.Stage.Resources}
+		return &events.JobSpec{Pools: []events.Pool{stage}}
+	}
+	count := spec.Reducers.Count
+	if spec.Reducers.Auto {
+		isOther := func(task events.Task) bool { return task.Role != events.Reducer }
+		count = len(slices.DeleteFunc(slices.Clone(placed.Tasks), isOther))
+	} else if count <= 0 {
+		return spec
+	}
+	reducers := events.Pool{Name: "reducer", Role: events.Reducer, Nodes: &count, Resources: spec.Reducers.Resources}
+	return &events.JobSpec{Pools: append(slices.Clip(spec.Pools), reducers)}
+}
+
 func poolOf(spec *events.JobSpec, task events.Task) (events.Pool, bool) {
 	i := slices.IndexFunc(spec.Pools, func(pool events.Pool) bool { return pool.Name == task.Pool })
 	if i < 0 {
@@ -22,13 +40,18 @@ func askedFor(spec *events.JobSpec, task events.Task) events.Booking {
 	if pool.Resources.CPU != nil {
 		cpu = *pool.Resources.CPU
 	}
-	return events.Booking{CPUMilli: int64(cpu), MemoryBytes: int64(pool.Resources.Memory), DiskBytes: int64(pool.Resources.Disk)}
+	return events.Booking{
+		CPUMilli:    int64(cpu),
+		MemoryBytes: int64(pool.Resources.Memory),
+		DiskBytes:   int64(pool.Resources.Disk),
+	}
 }
 
 // shortfalls lists how a placement differs from the whole gang of a spec.
 func shortfalls(spec *events.JobSpec, tasks []events.Task) (found []string) {
 	add := func(format string, args ...any) { found = append(found, fmt.Sprintf(format, args...)) }
-	sizes, workerNodes := map[string]int{}, map[string]bool{}
+	sizes := map[string]int{}
+	workerNodes := map[string]bool{}
 	var ranks []int
 	for i, task := range tasks {
 		pool, known := poolOf(spec, task)
@@ -38,7 +61,8 @@ func shortfalls(spec *events.JobSpec, tasks []events.Task) (found []string) {
 		}
 		sizes[pool.Name]++
 		choices := pool.Resources.GPU
-		if len(choices)+len(task.GPUs) > 0 && !slices.ContainsFunc(choices, func(choice events.GPUChoice) bool { return satisfies(task.GPUs, choice) }) {
+		isMet := func(choice events.GPUChoice) bool { return satisfies(task.GPUs, choice) }
+		if len(choices)+len(task.GPUs) > 0 && !slices.ContainsFunc(choices, isMet) {
 			add("task %d asks for the GPUs %q and has %v", i, choices, task.GPUs)
 		}
 		if pool.Role != events.Worker {
@@ -48,7 +72,8 @@ func shortfalls(spec *events.JobSpec, tasks []events.Task) (found []string) {
 			add("task %d is a worker without a rank or a node of its own", i)
 			continue
 		}
-		ranks, workerNodes[task.Node] = append(ranks, *task.Rank), task.Offer == ""
+		ranks = append(ranks, *task.Rank)
+		workerNodes[task.Node] = task.Offer == ""
 	}
 	for _, pool := range spec.Pools {
 		if sizes[pool.Name] != pool.Size() {
@@ -71,6 +96,7 @@ func satisfies(gpus []events.TaskGPU, choice events.GPUChoice) bool {
 		least = max(1, choice.Milli)
 	}
 	return len(gpus) == choice.Devices() && !slices.ContainsFunc(gpus, func(gpu events.TaskGPU) bool {
-		return gpu.Milli < least || (choice.Model != "" && gpumodel.Identify(gpumodel.SourceUser, choice.Model).Model != gpu.Model)
+		wrongModel := choice.Model != "" && gpumodel.Identify(gpumodel.SourceUser, choice.Model).Model != gpu.Model
+		return gpu.Milli < least || wrongModel
 	})
 }

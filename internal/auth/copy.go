@@ -37,7 +37,8 @@ func ReadCopy(home string) (Copy, error) {
 
 // saveCopy leaves alone a file that is up to date, since its time stands for that of the last change.
 func saveCopy(home string, current *Directory) error {
-	if copied, err := ReadCopy(home); err == nil && reflect.DeepEqual(copied.Directory, current) {
+	copied, err := ReadCopy(home)
+	if err == nil && reflect.DeepEqual(copied.Directory, current) {
 		return nil
 	}
 	return disk.Write(copyPath(home), current)

@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/support/retry"
+	"github.com/berth/berth/internal/telemetry"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -107,14 +108,16 @@ func (s *Store) appendOutbox(ctx context.Context) (newestID string, err error) {
 	}
 	var facts []events.Event
 	for _, entry := range r.entriesAfter(writer.NewestID()) {
-		facts = append(facts, events.Event{
+		fact := events.Event{
 			ID:          entry.ID,
 			CausationID: entry.ID,
 			Time:        entry.Time,
 			Team:        events.AdminsTeam,
 			Subject:     entry.Data.Name,
 			Data:        &entry.Data,
-		})
+		}
+		_, fact.TraceParent = telemetry.StartFact(telemetry.IDsOnly{}, factSource, &fact, "") // a trace of its own
+		facts = append(facts, fact)
 	}
 	err = writer.Append(ctx, facts)
 	return writer.NewestID(), err

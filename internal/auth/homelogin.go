@@ -50,7 +50,8 @@ func (s *Store) HomeLogin(keys *Keys, previous client.Config) (login UserLogin, 
 		return user != nil && (!s.Managed || user.hasPassword(password))
 	}
 	login = keys.FirstUser()
-	if caller, known := s.ByToken(previous.Token); known && admits(caller.User, previous.NATSPassword) {
+	caller, known := s.ByToken(previous.Token)
+	if known && admits(caller.User, previous.NATSPassword) {
 		login = UserLogin{Name: caller.User, Team: caller.Team, Password: previous.NATSPassword, Token: previous.Token}
 		return login, true
 	}

@@ -67,7 +67,13 @@ func OpenKeys(home, firstUser string) (*Keys, error) {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return keys, err
 	}
-	admin := UserLogin{Name: firstUser, Team: client.DefaultTeam, Admin: true, Password: rand.Text(), Token: rand.Text()}
+	admin := UserLogin{
+		Name:     firstUser,
+		Team:     client.DefaultTeam,
+		Admin:    true,
+		Password: rand.Text(),
+		Token:    rand.Text(),
+	}
 	keys = &Keys{
 		Version:         disk.Version,
 		ServicePassword: rand.Text(),
@@ -117,7 +123,8 @@ func (k *Keys) Agent(id string) *AgentLogin {
 
 // AddAgent returns an agent's login, which it generates if there is none. The caller has locked the home.
 func (k *Keys) AddAgent(home, name, id string) (AgentLogin, error) {
-	if known := k.Agent(id); known != nil {
+	known := k.Agent(id)
+	if known != nil {
 		return *known, nil
 	}
 	login := AgentLogin{Name: name, ID: id, Password: rand.Text()}

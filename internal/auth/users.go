@@ -51,7 +51,8 @@ func checkNames(change events.AccountChange) error {
 	setsTeam := change.Team != "" || change.Action == events.AccountAdd
 	if setsTeam && !isValidTeam(change.Team) {
 		return refuse(events.CodeInvalid,
-			"%.80q cannot name a team; use up to 64 of a-z, 0-9, _ and -, but not fleet, which is reserved", change.Team)
+			"%.80q cannot name a team; use up to 64 of a-z, 0-9, _ and -, "+
+				"but not fleet, which is reserved", change.Team)
 	}
 	return nil
 }

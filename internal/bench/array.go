@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os/exec"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -17,8 +16,8 @@ import (
 
 // array times the command line on an array whose members wait, since each takes a whole node. A plain
 // subscriber listens throughout, so that the memory includes what sending it every member's facts costs.
-func (s *session) array(ctx context.Context) error {
-	job, err := s.site.sleeper()
+func (s *runner) array(ctx context.Context) error {
+	job, err := s.stack.sleeper()
 	if err != nil {
 		return err
 	}
@@ -36,9 +35,13 @@ func (s *session) array(ctx context.Context) error {
 
 	s.add("members", float64(s.Jobs))
 	began := time.Now()
-	submit := []string{"submit", "--name", "sweep", "--array", fmt.Sprintf("1-%d", s.Jobs), "--gpu", fmt.Sprint(gpusPerNode), "--workdir", "/", "--"}
+	submit := []string{
+		"submit", "--name", "sweep", "--array", fmt.Sprintf("1-%d", s.Jobs),
+		"--gpu", fmt.Sprint(gpusPerNode), "--workdir", "/", "--",
+	}
 	ids, err := s.timeCommand(ctx, "submit", append(submit, job.Command.Args...)...)
-	if printed := bytes.Count(ids, []byte("\n")); err == nil && printed != s.Jobs {
+	printed := bytes.Count(ids, []byte("\n"))
+	if err == nil && printed != s.Jobs {
 		err = fmt.Errorf("submit has printed %d IDs, not %d", printed, s.Jobs)
 	}
 	if err != nil {
@@ -49,9 +52,12 @@ func (s *session) array(ctx context.Context) error {
 			return err
 		}
 	}
-	for heard, since := int64(0), time.Now(); finished.Load() < int64(s.Jobs); {
-		if now := facts.Load(); now > heard {
-			heard, since = now, time.Now()
+	var heard int64
+	since := time.Now()
+	for finished.Load() < int64(s.Jobs) {
+		if facts.Load() > heard {
+			heard = facts.Load()
+			since = time.Now()
 		} else if time.Since(since) > stallAfter {
 			return fmt.Errorf("a subscriber has heard %d facts, and no more for %s", heard, stallAfter)
 		}
@@ -65,11 +71,12 @@ func (s *session) array(ctx context.Context) error {
 }
 
 // timeCommand runs the stack's own binary as a user would, and returns what it prints.
-func (s *session) timeCommand(ctx context.Context, figure string, args ...string) ([]byte, error) {
+func (s *runner) timeCommand(ctx context.Context, figure string, args ...string) ([]byte, error) {
 	s.Progress("berth %s", args[0])
-	command := exec.CommandContext(ctx, s.site.Executable, args...)
+	command := exec.CommandContext(ctx, s.stack.Executable, args...)
 	var complaints strings.Builder
-	command.Env, command.Stderr = s.site.environment(), &complaints
+	command.Env = s.stack.environment()
+	command.Stderr = &complaints
 	began := time.Now()
 	output, err := command.Output()
 	if err != nil {
@@ -77,24 +84,4 @@ func (s *session) timeCommand(ctx context.Context, figure string, args ...string
 	}
 	s.add(figure+"_seconds", time.Since(began).Seconds())
 	return output, nil
-}
-
-// Compare runs a scenario with another berth binary too, and adds that one's figures, and how many times this one's they are.
-func Compare(ctx context.Context, options Options, other string) (Report, error) {
-	report, err := Run(ctx, options)
-	if err != nil {
-		return report, err
-	}
-	local := *options.Local
-	local.Executable, options.Local = other, &local
-	others, err := Run(ctx, options)
-	for _, own := range slices.Clone(report.Figures) {
-		at := slices.IndexFunc(others.Figures, func(figure Figure) bool { return figure.Name == own.Name })
-		isCost := slices.ContainsFunc([]string{"seconds", "_mib", "_p50_ms", "_per_job"}, func(unit string) bool { return strings.HasSuffix(own.Name, unit) })
-		if at >= 0 && own.Value > 0 && isCost {
-			report.add("other_"+own.Name, others.Figures[at].Value)
-			report.add("other_over_own_"+own.Name, others.Figures[at].Value/own.Value)
-		}
-	}
-	return report, err
 }

@@ -12,9 +12,10 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// backlog fills the fleet with real processes: one on each node, but for some nodes with one on each GPU, which are freed in turn.
-func (s *session) backlog(ctx context.Context) error {
-	sleeper, err := s.site.sleeper()
+// backlog fills the fleet with real processes, and queues many jobs behind them. Most nodes get one process.
+// A few get one on each GPU, and those are freed in turn.
+func (s *runner) backlog(ctx context.Context) error {
+	sleeper, err := s.stack.sleeper()
 	if err != nil {
 		return err
 	}
@@ -40,7 +41,7 @@ func (s *session) backlog(ctx context.Context) error {
 	for i := range min(s.Singles, splitNodes*gpusPerNode, s.Jobs) {
 		s.Progress("freeing GPU %d", i+1)
 		began := time.Now()
-		// From the back of the line to its front.
+		// From the back of the queue to its front.
 		if _, err := s.berth.Why(ctx, s.load.nameOf(s.load.sent-1-i*(s.load.sent-firstWaiting)/s.Singles)); err != nil {
 			return err
 		}
@@ -56,7 +57,7 @@ func (s *session) backlog(ctx context.Context) error {
 	return nil
 }
 
-func (s *session) awaitRunning(ctx context.Context) error {
+func (s *runner) awaitRunning(ctx context.Context) error {
 	for {
 		jobs, err := s.berth.Jobs(ctx, events.JobsQuery{})
 		starting := slices.DeleteFunc(jobs, func(job events.Job) bool { return job.State == events.Running })
@@ -70,8 +71,9 @@ func (s *session) awaitRunning(ctx context.Context) error {
 	}
 }
 
-// timeToReuse cancels a job. It counts from when the launcher knows that its process is gone, to when the next placement is on disk and here.
-func (s *session) timeToReuse(ctx context.Context, job string) (time.Duration, error) {
+// timeToReuse cancels a job. It counts from when the launcher knows that its process is gone,
+// to when the next placement is on disk and here.
+func (s *runner) timeToReuse(ctx context.Context, job string) (time.Duration, error) {
 	stop, err := s.load.listen()
 	if err != nil {
 		return 0, err
@@ -82,7 +84,8 @@ func (s *session) timeToReuse(ctx context.Context, job string) (time.Duration, e
 		_, err = s.berth.Cancel(ctx, job)
 	}
 	var freed time.Time
-	for stalled := time.After(stallAfter); err == nil; {
+	stalled := time.After(stallAfter)
+	for err == nil {
 		var fact events.Event
 		select {
 		case message := <-s.load.heard:
@@ -101,8 +104,8 @@ func (s *session) timeToReuse(ctx context.Context, job string) (time.Duration, e
 	return 0, err
 }
 
-// sleeper returns a job that runs until the site is closed or this process is gone, since tasks outlive their stack.
-func (s *site) sleeper() (job events.JobSpec, err error) {
+// sleeper returns a job that runs until the stack is closed or this process is gone, since tasks outlive their stack.
+func (s *localStack) sleeper() (job events.JobSpec, err error) {
 	path := filepath.Join(s.folder, "running")
 	err = syscall.Mkfifo(path, 0o600)
 	if err == nil {

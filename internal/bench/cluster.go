@@ -12,7 +12,7 @@ import (
 )
 
 // startCluster runs three NATS servers, one process with the services, and an agent.
-func (s *site) startCluster(ctx context.Context, without string, offer []string) error {
+func (s *localStack) startCluster(ctx context.Context, without string, offer []string) error {
 	ports, err := loopback.FreePorts(6)
 	if err != nil {
 		return err
@@ -26,12 +26,19 @@ func (s *site) startCluster(ctx context.Context, without string, offer []string)
 		return err
 	}
 	const agent = "fleet"
-	err = stack.Init(stack.InitOptions{Home: s.home, FirstUser: "bench", NATSURL: natsserver.URLs(servers), Cluster: servers, AgentHomes: map[string]string{agent: s.home}})
+	err = stack.Init(stack.InitOptions{
+		Home:       s.home,
+		FirstUser:  "bench",
+		NATSURL:    natsserver.URLs(servers),
+		Cluster:    servers,
+		AgentHomes: map[string]string{agent: s.home},
+	})
 	if err != nil {
 		return err
 	}
 	for _, server := range servers {
-		if err := s.launch(s.command("nats-server", "--config", server.ConfigFile, "--store_dir", filepath.Join(s.folder, server.Name))); err != nil {
+		store := filepath.Join(s.folder, server.Name)
+		if err := s.launch(s.command("nats-server", "--config", server.ConfigFile, "--store_dir", store)); err != nil {
 			return fmt.Errorf("a cluster needs nats-server 2.12 or newer: %w", err)
 		}
 	}

@@ -20,7 +20,7 @@ type filler func(from, to int) (lastJob string, err error)
 
 // history fills the log while one berth up folds, expires, takes snapshots and trims. It then times the start of
 // the stack, after a kill and after a stop.
-func (s *session) history(ctx context.Context) error {
+func (s *runner) history(ctx context.Context) error {
 	fill, err := s.newFiller(ctx)
 	if err != nil {
 		return err
@@ -35,7 +35,7 @@ func (s *session) history(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if used, known := usageOf(s.site.pids()); known {
+		if used, known := usageOf(s.stack.pids()); known {
 			s.add(fmt.Sprintf("peak_memory_mib_after_%d_jobs", to), mebibytes(used.peak))
 		}
 	}
@@ -44,7 +44,7 @@ func (s *session) history(ctx context.Context) error {
 	step := min(jobsPerRestart, s.Jobs)
 	for done := s.Jobs; ; done += step {
 		for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
-			ready, err := s.site.restart(ctx, signal, "")
+			ready, err := s.stack.restart(ctx, signal, "")
 			if err != nil {
 				return err
 			}
@@ -64,14 +64,14 @@ func (s *session) history(ctx context.Context) error {
 			return err
 		}
 	}
-	s.pids = s.site.pids()
+	s.pids = s.stack.pids()
 	s.addTimes("ready_after_a_stop", took[syscall.SIGTERM])
 	s.addTimes("ready_after_a_kill", took[syscall.SIGKILL])
 	return nil
 }
 
-func (s *session) restartToFill(ctx context.Context) error {
-	if _, err := s.site.restart(ctx, syscall.SIGTERM, fillWithout); err != nil {
+func (s *runner) restartToFill(ctx context.Context) error {
+	if _, err := s.stack.restart(ctx, syscall.SIGTERM, fillWithout); err != nil {
 		return err
 	}
 	return s.load.reconnect()

@@ -19,7 +19,7 @@ const fillWithout = "matcher,launcher"
 
 // newFiller runs one real job, and fills the log with copies of its facts. That is many times faster than running
 // the jobs, but it forges facts, so only a build with the tag unfenced can do it.
-func (s *session) newFiller(ctx context.Context) (filler, error) {
+func (s *runner) newFiller(ctx context.Context) (filler, error) {
 	model, err := s.factsOfOneJob(ctx)
 	return func(from, to int) (string, error) {
 		return nameOfCopy(to - 1), s.appendCopies(ctx, model, from, to)
@@ -29,7 +29,7 @@ func (s *session) newFiller(ctx context.Context) (filler, error) {
 // copiesPerBatch keeps their facts within one atomic batch.
 const copiesPerBatch = 150
 
-func (s *session) factsOfOneJob(ctx context.Context) (facts []events.Event, err error) {
+func (s *runner) factsOfOneJob(ctx context.Context) (facts []events.Event, err error) {
 	if _, err := s.load.one(ctx, withGPUs(command("true"), 1), finished); err != nil {
 		return nil, err
 	}
@@ -42,12 +42,12 @@ func (s *session) factsOfOneJob(ctx context.Context) (facts []events.Event, err 
 
 func nameOfCopy(number int) string { return fmt.Sprintf("copy-%d", number) }
 
-func (s *session) appendCopies(ctx context.Context, model []events.Event, from, to int) error {
-	keys, err := auth.ReadKeys(s.site.home)
+func (s *runner) appendCopies(ctx context.Context, model []events.Event, from, to int) error {
+	keys, err := auth.ReadKeys(s.stack.home)
 	if err != nil {
 		return err
 	}
-	login := keys.ServiceLogin(s.site.home, s.Config)
+	login := keys.ServiceLogin(s.stack.home, s.Config)
 	conn, err := login.Dial()
 	if err != nil {
 		return err

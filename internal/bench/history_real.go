@@ -14,7 +14,7 @@ const fillWithout = ""
 
 // newFiller fills the log by running no-op jobs, which takes about an hour for a million.
 // history_forged.go has a faster way.
-func (s *session) newFiller(ctx context.Context) (filler, error) {
+func (s *runner) newFiller(ctx context.Context) (filler, error) {
 	const jobsPerBurst = 1000 // so that the queue stays short
 	job := withGPUs(command("true"), 1)
 	return func(from, to int) (string, error) {

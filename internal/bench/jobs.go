@@ -21,11 +21,15 @@ func command(args ...string) events.JobSpec {
 }
 
 func withGPUs(job events.JobSpec, count int) events.JobSpec {
-	job.Resources = events.Resources{GPU: events.GPUChoices{{Count: count}}, CPU: new(events.Cores(4000 * count)), Memory: events.Size(count) * 16 * events.GB}
+	job.Resources = events.Resources{
+		GPU:    events.GPUChoices{{Count: count}},
+		CPU:    new(events.Cores(4000 * count)),
+		Memory: events.Size(count) * 16 * events.GB,
+	}
 	return job
 }
 
-func (s *session) placeJobs(ctx context.Context) error {
+func (s *runner) placeJobs(ctx context.Context) error {
 	job := withGPUs(command("true"), 1)
 	singles, err := s.oneByOne(func() (time.Duration, error) { return s.load.one(ctx, job, placed) })
 	if err == nil {
@@ -35,7 +39,7 @@ func (s *session) placeJobs(ctx context.Context) error {
 	return err
 }
 
-func (s *session) runJobs(ctx context.Context) error {
+func (s *runner) runJobs(ctx context.Context) error {
 	singles, err := s.oneByOne(func() (time.Duration, error) { return s.timeToProcess(ctx) })
 	if err == nil {
 		err = s.measureBurst(ctx, s.workload(command("true")), finished)
@@ -44,7 +48,7 @@ func (s *session) runJobs(ctx context.Context) error {
 	return err
 }
 
-func (s *session) oneByOne(measure func() (time.Duration, error)) (times []time.Duration, err error) {
+func (s *runner) oneByOne(measure func() (time.Duration, error)) (times []time.Duration, err error) {
 	s.Progress("timing %d jobs, one at a time", s.Singles)
 	times = make([]time.Duration, s.Singles)
 	for i := 0; i < len(times) && err == nil; i++ {
@@ -56,8 +60,8 @@ func (s *session) oneByOne(measure func() (time.Duration, error)) (times []time.
 // idleBefore lets the stack and its threads come to rest.
 const idleBefore = 100 * time.Millisecond
 
-// timeToProcess goes by the process's own word, so a node's clock must agree with this one.
-func (s *session) timeToProcess(ctx context.Context) (time.Duration, error) {
+// timeToProcess goes by the time that the process prints, so a node's clock must agree with this one.
+func (s *runner) timeToProcess(ctx context.Context) (time.Duration, error) {
 	if err := pause(ctx, idleBefore); err != nil {
 		return 0, err
 	}
@@ -66,7 +70,8 @@ func (s *session) timeToProcess(ctx context.Context) (time.Duration, error) {
 		return 0, err
 	}
 	var printed strings.Builder
-	err := s.berth.Output(ctx, s.load.nameOf(s.load.sent-1), client.OutputOptions{Follow: true}, func(output client.Printed) error {
+	job := s.load.nameOf(s.load.sent - 1)
+	err := s.berth.Output(ctx, job, client.OutputOptions{Follow: true}, func(output client.Printed) error {
 		printed.Write(output.Data)
 		return nil
 	})
@@ -80,16 +85,16 @@ func (s *session) timeToProcess(ctx context.Context) (time.Duration, error) {
 	return time.Unix(0, started).Sub(submitted), nil
 }
 
-func (s *session) measureBurst(ctx context.Context, specs []events.JobSpec, goal goal) error {
+func (s *runner) measureBurst(ctx context.Context, specs []events.JobSpec, goal goal) error {
 	used := s.meter()
 	b, err := s.load.send(ctx, specs, goal)
 	if err != nil {
 		return err
 	}
 	s.add("jobs", float64(len(b.took)))
-	if b.neverFit+b.haveWait > 0 {
+	if b.neverFit+b.toldToWait > 0 {
 		s.add("jobs_that_never_fit", float64(b.neverFit))
-		s.add("jobs_told_to_wait", float64(b.haveWait))
+		s.add("jobs_told_to_wait", float64(b.toldToWait))
 	}
 	s.add("seconds", b.elapsed.Seconds())
 	s.add("jobs_per_second", float64(len(b.took))/b.elapsed.Seconds())
@@ -101,7 +106,7 @@ func (s *session) measureBurst(ctx context.Context, specs []events.JobSpec, goal
 }
 
 // cancelLeftovers ends those of the run's jobs that have not ended.
-func (s *session) cancelLeftovers(ctx context.Context) error {
+func (s *runner) cancelLeftovers(ctx context.Context) error {
 	s.load.awaitVerdicts()
 	jobs, err := s.berth.Jobs(ctx, events.JobsQuery{Tag: s.load.tag})
 	if err != nil {
@@ -128,7 +133,7 @@ func isRefusal(err error, code events.Code) bool {
 var errTrimmed = errors.New("the log has been trimmed or is too long, so there is no audit")
 
 // audit checks by the facts alone that nothing was overbooked or run twice.
-func (s *session) audit(ctx context.Context) error {
+func (s *runner) audit(ctx context.Context) error {
 	s.Progress("auditing the facts")
 	var facts []events.Event
 	err := s.berth.Events(ctx, events.EventsQuery{}, func(fact events.Event) error {
@@ -141,7 +146,8 @@ func (s *session) audit(ctx context.Context) error {
 	if errors.Is(err, errTrimmed) || isRefusal(err, events.CodeTrimmed) {
 		s.Progress("%v", errTrimmed)
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	for _, fault := range audit.Check(facts).Faults {

@@ -87,14 +87,15 @@ type burst struct {
 	goal  goal
 	first int // its first job's position
 	// began has the time of each job's request, until the job has come as far as it will.
-	began              []time.Time
-	settled            int
-	took               []time.Duration // for each job that has reached the goal
-	elapsed            time.Duration
-	neverFit, haveWait int
+	began                []time.Time
+	settled              int
+	took                 []time.Duration // for each job that has reached the goal
+	elapsed              time.Duration
+	neverFit, toldToWait int
 }
 
-// send returns once each job has reached the goal. A job that fits nowhere is counted, and any other failure is an error.
+// send returns once each job has reached the goal.
+// A job that fits nowhere is counted, and any other failure is an error.
 func (l *load) send(ctx context.Context, specs []events.JobSpec, goal goal) (*burst, error) {
 	b := &burst{load: l, goal: goal, first: l.sent, began: make([]time.Time, 0, len(specs))}
 	if goal != accepted {
@@ -104,7 +105,9 @@ func (l *load) send(ctx context.Context, specs []events.JobSpec, goal goal) (*bu
 		}
 		defer stop()
 	}
-	start, news, ticks := time.Now(), time.Now(), time.Tick(time.Second)
+	start := time.Now()
+	lastHeard := start
+	ticks := time.Tick(time.Second)
 	for b.settled < len(specs) || l.answered < l.sent {
 		for len(b.began) < len(specs) && l.sent-l.answered < l.window {
 			b.began = append(b.began, time.Now())
@@ -114,14 +117,15 @@ func (l *load) send(ctx context.Context, specs []events.JobSpec, goal goal) (*bu
 		}
 		select {
 		case message := <-l.heard:
-			if err := b.hear(message); err != nil {
+			if err := b.receive(message); err != nil {
 				return nil, err
 			}
-			news = time.Now()
+			lastHeard = time.Now()
 		case <-ticks:
 			l.progress("%d of %d jobs %s", b.settled, len(specs), goal)
-			if time.Since(news) > stallAfter {
-				return nil, fmt.Errorf("the stack has said nothing for %s, and %d jobs are not %s; berth why %s may tell why", stallAfter, len(specs)-b.settled, goal, l.nameOf(l.sent-1))
+			if time.Since(lastHeard) > stallAfter {
+				return nil, fmt.Errorf("the stack has said nothing for %s, and %d jobs are not %s; "+
+					"berth why %s may tell why", stallAfter, len(specs)-b.settled, goal, l.nameOf(l.sent-1))
 			}
 		case <-ctx.Done():
 			return nil, ctx.Err()
@@ -132,24 +136,26 @@ func (l *load) send(ctx context.Context, specs []events.JobSpec, goal goal) (*bu
 }
 
 func (l *load) submit(job events.JobSpec) error {
-	job.Name, job.Tags = l.nameOf(l.sent), []string{l.tag}
+	job.Name = l.nameOf(l.sent)
+	job.Tags = []string{l.tag}
 	data, err := events.Event{ID: job.Name, Source: client.Source, Data: &job}.MarshalJSON()
 	if err != nil {
 		return err
 	}
 	l.sent++
-	return l.conn.PublishRequest(events.RequestSubject(l.config.Team, l.config.User), l.inbox+strconv.Itoa(l.sent-1), data)
+	reply := l.inbox + strconv.Itoa(l.sent-1)
+	return l.conn.PublishRequest(events.RequestSubject(l.config.Team, l.config.User), reply, data)
 }
 
-// mentions spares the bench from decoding what it does not need, since it may share the stack's cores.
+// mentions reports whether an event has a type, without decoding it, since the bench may share the stack's cores.
 func mentions(message *nats.Msg, eventType string) bool {
 	attributes, _, _ := bytes.Cut(message.Data, []byte(`"data":`))
 	return bytes.Contains(attributes, []byte(eventType))
 }
 
-func (b *burst) hear(message *nats.Msg) error {
+func (b *burst) receive(message *nats.Msg) error {
 	if position, isVerdict := strings.CutPrefix(message.Subject, b.inbox); isVerdict {
-		return b.hearVerdict(message, position)
+		return b.receiveVerdict(message, position)
 	}
 	_, rest, _ := bytes.Cut(message.Data, []byte(`"data":{"name":"`))
 	name, _, _ := bytes.Cut(rest, []byte(`"`))
@@ -157,19 +163,20 @@ func (b *burst) hear(message *nats.Msg) error {
 	case b.goal == placed && mentions(message, events.TypeJobPlaced):
 		b.settle(string(name), true)
 	case b.goal == placed && mentions(message, events.TypeJobWaiting) && b.settle(string(name), false):
-		b.haveWait++
+		b.toldToWait++
 	case b.goal == finished && mentions(message, events.TypeJobFinished) && b.settle(string(name), true):
 		var fact events.Event
 		if err := fact.UnmarshalJSON(message.Data); err != nil {
 			return err
-		} else if data, ok := fact.Data.(*events.JobFinished); ok && data.State != events.Succeeded {
+		}
+		if data, ok := fact.Data.(*events.JobFinished); ok && data.State != events.Succeeded {
 			return fmt.Errorf("the job %s has %s: %s", data.Name, data.State, data.Reason.Message)
 		}
 	}
 	return nil
 }
 
-func (b *burst) hearVerdict(message *nats.Msg, position string) error {
+func (b *burst) receiveVerdict(message *nats.Msg, position string) error {
 	name := b.tag + "-" + position
 	b.answered++
 	if mentions(message, events.TypeJobAccepted) {
@@ -181,7 +188,9 @@ func (b *burst) hearVerdict(message *nats.Msg, position string) error {
 	var verdict events.Event
 	if verdict.UnmarshalJSON(message.Data) != nil || verdict.Refusal() == nil {
 		return errors.New("intake does not answer; is it running?")
-	} else if refusal := verdict.Refusal(); refusal.Reason.Code != events.CodeNeverFits || len(b.began) == 1 {
+	}
+	refusal := verdict.Refusal()
+	if refusal.Reason.Code != events.CodeNeverFits || len(b.began) == 1 {
 		return fmt.Errorf("a job was refused: %w", refusal)
 	}
 	b.neverFit++
@@ -206,7 +215,8 @@ func (b *burst) settle(name string, reached bool) bool {
 
 // awaitVerdicts gives the requests of a burst that has been cut short a moment to become jobs.
 func (l *load) awaitVerdicts() {
-	for late := time.After(10 * time.Second); l.answered < l.sent; {
+	late := time.After(10 * time.Second)
+	for l.answered < l.sent {
 		select {
 		case message := <-l.heard:
 			if strings.HasPrefix(message.Subject, l.inbox) {
@@ -223,8 +233,10 @@ func (l *load) one(ctx context.Context, job events.JobSpec, goal goal) (time.Dur
 	b, err := l.send(ctx, []events.JobSpec{job}, goal)
 	if err != nil {
 		return 0, err
-	} else if len(b.took) == 0 {
-		return 0, errors.New("a job that was sent alone has to wait; the fleet is too small or too busy for this measure")
+	}
+	if len(b.took) == 0 {
+		return 0, errors.New("a job that was sent alone has to wait; " +
+			"the fleet is too small or too busy for this measure")
 	}
 	return b.took[0], nil
 }

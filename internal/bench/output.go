@@ -14,7 +14,7 @@ import (
 )
 
 // output times placements before and while a job prints, and then checks each line that it printed.
-func (s *session) output(ctx context.Context) error {
+func (s *runner) output(ctx context.Context) error {
 	single := func() (time.Duration, error) {
 		took, err := s.load.one(ctx, command("true"), placed)
 		if err == nil {
@@ -27,7 +27,8 @@ func (s *session) output(ctx context.Context) error {
 		return err
 	}
 	s.Progress("printing %d lines", s.Jobs)
-	began, printer := time.Now(), s.load.nameOf(s.load.sent)
+	began := time.Now()
+	printer := s.load.nameOf(s.load.sent)
 	if _, err := s.load.one(ctx, command("seq", strconv.Itoa(s.Jobs)), placed); err != nil {
 		return err
 	}
@@ -49,9 +50,10 @@ func (s *session) output(ctx context.Context) error {
 }
 
 // isStored asks for what follows the end of a job's output. The job itself ends before that is stored.
-func (s *session) isStored(ctx context.Context, job string) (bool, error) {
+func (s *runner) isStored(ctx context.Context, job string) (bool, error) {
 	q, _ := json.Marshal(events.OutputQuery{Job: job, After: math.MaxInt64}) // strings and numbers always encode
-	answer, err := s.load.conn.RequestWithContext(ctx, events.QuerySubject(s.Config.Team, s.Config.User, events.QueryOutput), q)
+	subject := events.QuerySubject(s.Config.Team, s.Config.User, events.QueryOutput)
+	answer, err := s.load.conn.RequestWithContext(ctx, subject, q)
 	if err != nil {
 		return false, err
 	}
@@ -61,13 +63,14 @@ func (s *session) isStored(ctx context.Context, job string) (bool, error) {
 	}
 	if err := json.Unmarshal(answer.Data, &reply); err != nil {
 		return false, err
-	} else if reply.Error != nil {
+	}
+	if reply.Error != nil {
 		return false, reply.Error
 	}
 	return reply.Result.Done, nil
 }
 
-func (s *session) checkLines(ctx context.Context, job string) error {
+func (s *runner) checkLines(ctx context.Context, job string) error {
 	s.Progress("reading the lines back")
 	var due []byte
 	var lines int
@@ -81,7 +84,8 @@ func (s *session) checkLines(ctx context.Context, job string) error {
 		if !bytes.HasPrefix(due, output.Data) {
 			return fmt.Errorf("the output is wrong or has a gap after %d bytes", size)
 		}
-		due, size = due[len(output.Data):], size+int64(len(output.Data))
+		due = due[len(output.Data):]
+		size += int64(len(output.Data))
 		return nil
 	})
 	if err == nil && (lines != s.Jobs || len(due) > 0) {

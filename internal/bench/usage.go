@@ -1,11 +1,9 @@
 package bench
 
 import (
-	"bytes"
-	"fmt"
-	"os"
-	"strings"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 // usage is what some processes have used so far.
@@ -16,33 +14,25 @@ type usage struct {
 
 // usageOf knows nothing where there is no /proc, or no process to look at.
 func usageOf(pids []int) (total usage, known bool) {
-	const tick, userTimeField = 10 * time.Millisecond, 11 // counted after the name
 	for _, pid := range pids {
-		stat, statErr := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+		process, err := procfs.NewProc(pid)
+		if err != nil {
+			return usage{}, false
+		}
+		stat, statErr := process.Stat()
+		status, err := process.NewStatus()
 		if statErr != nil || err != nil {
 			return usage{}, false
 		}
-		var user, system time.Duration
-		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-		if _, err := fmt.Sscan(strings.Join(fields[userTimeField:], " "), &user, &system); err != nil {
-			return usage{}, false
-		}
-		total.cpu += (user + system) * tick
-		total.resident += bytesOf(status, "VmRSS")
-		total.peak += bytesOf(status, "VmHWM")
+		total.cpu += time.Duration(stat.CPUTime() * float64(time.Second))
+		total.resident += int64(status.VmRSS)
+		total.peak += int64(status.VmHWM)
 	}
 	return total, len(pids) > 0
 }
 
-func bytesOf(status []byte, field string) (kib int64) {
-	_, rest, _ := bytes.Cut(status, []byte("\n"+field+":"))
-	_, _ = fmt.Sscan(string(rest), &kib) // a process that is ending has none
-	return kib << 10
-}
-
-// meter returns what gives the processor time that the stack has used since.
-func (s *session) meter() func() (time.Duration, bool) {
+// meter returns a function that gives the processor time which the stack has used since this call.
+func (s *runner) meter() func() (time.Duration, bool) {
 	before, known := usageOf(s.pids)
 	return func() (time.Duration, bool) {
 		after, stillKnown := usageOf(s.pids)

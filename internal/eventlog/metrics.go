@@ -16,7 +16,8 @@ func (l *Log) Lag(ctx context.Context) (uint64, error) {
 func (l *Log) StreamBytes(ctx context.Context) map[string]uint64 {
 	sizes := map[string]uint64{}
 	for _, name := range []string{streams.Log, streams.Output, streams.Snapshots} {
-		if stream, err := l.js.Stream(ctx, name); err == nil {
+		stream, err := l.js.Stream(ctx, name)
+		if err == nil {
 			sizes[name] = stream.CachedInfo().State.Bytes
 		}
 	}

@@ -20,7 +20,8 @@ func SplitFrames(data []byte) (output []events.Output, whole bool) {
 		if size == 0 {
 			return nil, false
 		}
-		output, data = append(output, events.Output{Stderr: stderr, Data: text}), data[size:]
+		output = append(output, events.Output{Stderr: stderr, Data: text})
+		data = data[size:]
 	}
 	return output, true
 }

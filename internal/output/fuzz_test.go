@@ -13,11 +13,11 @@ func FuzzOutputMessages(f *testing.F) {
 	f.Add("berth.output.job.1.0", []byte(header+"\x01\x00\x00\x00\x02a\n\x02\x00\x00\x00\x01b"))
 	f.Add("berth.output.job.1.x", []byte(header+"\x01\xff\xff\xff\xff"))
 	f.Fuzz(func(t *testing.T, subject string, data []byte) {
-		end, output, err := decodeOutput(&jetstream.RawStreamMsg{Subject: subject, Data: data})
+		end, output, err := decodeMessage(&jetstream.RawStreamMsg{Subject: subject, Data: data})
 		if err != nil {
 			return
 		}
-		size, offset := outputHeaderBytes, end.Bytes
+		size, offset := headerBytes, end.Bytes
 		for i := len(output) - 1; i >= 0; i-- {
 			size, offset = size+frame.HeaderBytes+len(output[i].Data), offset-int64(len(output[i].Data))
 			if output[i].Offset != offset {

@@ -21,9 +21,9 @@ type span struct {
 	stored      int64 // in the stream
 }
 
-// holding is what the stream has of one task. Its middle is cut between head and tail, so that
+// taskIndex is what the stream has of one task. Its middle is cut between head and tail, so that
 // there is one gap however often that happens.
-type holding struct {
+type taskIndex struct {
 	id          TaskID
 	head, tail  []span
 	headPrinted int64
@@ -33,49 +33,55 @@ type holding struct {
 	newest      uint64
 }
 
-func (h *holding) add(sequence uint64, subject string, size int64) {
-	printed := max(0, size-outputHeaderBytes-frame.HeaderBytes)
+func (index *taskIndex) add(sequence uint64, subject string, size int64) {
+	printed := max(0, size-headerBytes-frame.HeaderBytes)
 	stored := size + int64(len(subject)) + recordBytes
-	h.printed += printed
-	h.stored += stored
-	h.newest = sequence
-	if len(h.tail) == 0 || h.tail[len(h.tail)-1].stored >= spanBytes {
-		h.tail = append(h.tail, span{first: sequence})
+	index.printed += printed
+	index.stored += stored
+	index.newest = sequence
+	if len(index.tail) == 0 || index.tail[len(index.tail)-1].stored >= spanBytes {
+		index.tail = append(index.tail, span{first: sequence})
 	}
-	last := &h.tail[len(h.tail)-1]
+	last := &index.tail[len(index.tail)-1]
 	last.last = sequence
 	last.printed += printed
 	last.stored += stored
 }
 
 // middle returns the span to drop next, from the longer of the two ends.
-func (h *holding) middle() (next span, found bool) {
-	for !h.isCut && len(h.tail) > 1 && (h.headPrinted < edgeBytes || h.headPrinted+h.tail[0].printed <= h.printed/2) {
-		h.headPrinted += h.tail[0].printed
-		h.head, h.tail = append(h.head, h.tail[0]), h.tail[1:]
+func (index *taskIndex) middle() (next span, found bool) {
+	// Until the first cut, the head grows to half of the output.
+	for !index.isCut && len(index.tail) > 1 {
+		if index.headPrinted >= edgeBytes && index.headPrinted+index.tail[0].printed > index.printed/2 {
+			break
+		}
+		index.headPrinted += index.tail[0].printed
+		index.head = append(index.head, index.tail[0])
+		index.tail = index.tail[1:]
 	}
-	if len(h.head) == 0 {
+	if len(index.head) == 0 {
 		return span{}, false
 	}
-	ofHead, ofTail := h.head[len(h.head)-1], h.tail[0]
-	tailPrinted := h.printed - h.headPrinted
-	headHasMore := h.headPrinted-ofHead.printed >= edgeBytes
+	ofHead := index.head[len(index.head)-1]
+	ofTail := index.tail[0]
+	tailPrinted := index.printed - index.headPrinted
+	headHasMore := index.headPrinted-ofHead.printed >= edgeBytes
 	tailHasMore := tailPrinted-ofTail.printed >= edgeBytes
-	if tailHasMore && (tailPrinted >= h.headPrinted || !headHasMore) {
+	if tailHasMore && (tailPrinted >= index.headPrinted || !headHasMore) {
 		return ofTail, true
 	}
 	return ofHead, headHasMore
 }
 
 // cut forgets the span that middle has returned.
-func (h *holding) cut(dropped span) {
-	if dropped == h.tail[0] {
-		h.tail = h.tail[1:]
+func (index *taskIndex) cut(dropped span) {
+	if dropped == index.tail[0] {
+		index.tail = index.tail[1:]
 	} else {
-		h.head = h.head[:len(h.head)-1]
-		h.headPrinted -= dropped.printed
+		index.head = index.head[:len(index.head)-1]
+		index.headPrinted -= dropped.printed
 	}
-	h.isCut = true
-	h.printed -= dropped.printed
-	h.stored -= dropped.stored
+	index.isCut = true
+	index.printed -= dropped.printed
+	index.stored -= dropped.stored
 }

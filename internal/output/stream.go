@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
 	"net/url"
 	"strconv"
 	"strings"
@@ -23,13 +22,13 @@ import (
 // DefaultBytes is the room for all tasks' output unless the settings give another.
 const DefaultBytes = 4 * events.GB
 
-const outputDescription = "What tasks print"
+const description = "What tasks print"
 
-// A message of the output stream is outputVersion, the cursor after it as two big-endian
+// A message of the output stream is messageVersion, the cursor after it as two big-endian
 // 64-bit numbers (file, bytes), and then frames.
 const (
-	outputVersion     = 1
-	outputHeaderBytes = 17
+	messageVersion = 1
+	headerBytes    = 17
 )
 
 // TaskID names one task of one attempt.
@@ -75,8 +74,9 @@ type Stream struct {
 	js     jetstream.JetStream
 	stream jetstream.Stream
 	size   int64 // as in the settings, or 0 to leave the stream's own
-	// appended wakes Trim, and heldBack is its word on whose output must wait for the disk.
+	// appended wakes Trim.
 	appended chan struct{}
+	// heldBack, if Trim has set it, says whose output must wait until the server has freed the disk.
 	heldBack atomic.Pointer[func(TaskID) bool]
 }
 
@@ -89,7 +89,7 @@ func Open(ctx context.Context, conn *nats.Conn, maxBytes events.Size) (*Stream, 
 	}
 	config := jetstream.StreamConfig{
 		Name:        streams.Output,
-		Description: outputDescription,
+		Description: description,
 		Subjects:    []string{"berth.output.>"},
 		Storage:     jetstream.FileStorage,
 		MaxBytes:    int64(cmp.Or(maxBytes, DefaultBytes)),
@@ -112,30 +112,38 @@ func Open(ctx context.Context, conn *nats.Conn, maxBytes events.Size) (*Stream, 
 	return &Stream{conn: conn, js: js, stream: stream, size: int64(maxBytes), appended: make(chan struct{}, 1)}, err
 }
 
-// Append stores output that follows from and ends at a file offset, exactly once. It returns
-// where the sender should go on, which after a restart or a lost reply may be further.
+// Append stores, exactly once, the output that follows a cursor and ends at an offset in the task's file. It returns
+// where the sender should go on, which after a restart or a lost reply may be further than it thought.
 // A sender that has lost some output adds its size to from.Bytes.
-func (o *Stream) Append(ctx context.Context, task TaskID, from Cursor, fileEnd int64, output []events.Output) (Cursor, error) {
+func (s *Stream) Append(
+	ctx context.Context,
+	task TaskID,
+	from Cursor,
+	fileEnd int64,
+	output []events.Output,
+) (Cursor, error) {
 	defer func() {
 		select {
-		case o.appended <- struct{}{}:
+		case s.appended <- struct{}{}:
 		default:
 		}
 	}()
-	if err := o.admit(task); err != nil {
+	if err := s.admit(task); err != nil {
 		return from, err
 	}
 	to := Cursor{File: fileEnd, Bytes: from.Bytes + bytesIn(output)}
-	subject, data := task.subject(), encodeOutput(to, output)
+	subject := task.subject()
+	data := encodeMessage(to, output)
 
-	ack, err := o.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(from.Sequence))
+	ack, err := s.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(from.Sequence))
 	if streams.IsConflict(err) {
 		var stored Cursor
-		stored, err = o.Stored(ctx, task)
+		stored, err = s.Stored(ctx, task)
 		if err == nil && stored.Sequence > 0 {
 			return stored, nil
-		} else if err == nil { // all that came before has been dropped
-			ack, err = o.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(0))
+		}
+		if err == nil { // all that came before has been dropped
+			ack, err = s.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(0))
 		}
 	}
 	if err != nil {
@@ -146,38 +154,41 @@ func (o *Stream) Append(ctx context.Context, task TaskID, from Cursor, fileEnd i
 }
 
 // Stored returns how much of a task's output the stream has. It is zero if none.
-func (o *Stream) Stored(ctx context.Context, task TaskID) (Cursor, error) {
-	stored, _, err := o.Newest(ctx, task)
+func (s *Stream) Stored(ctx context.Context, task TaskID) (Cursor, error) {
+	stored, _, err := s.Newest(ctx, task)
 	return stored, err
 }
 
 // Newest is Stored with the time at which the last of it came.
-func (o *Stream) Newest(ctx context.Context, task TaskID) (Cursor, time.Time, error) {
-	newest, err := o.stream.GetLastMsgForSubject(ctx, task.subject())
+func (s *Stream) Newest(ctx context.Context, task TaskID) (Cursor, time.Time, error) {
+	newest, err := s.stream.GetLastMsgForSubject(ctx, task.subject())
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return Cursor{}, time.Time{}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return Cursor{}, time.Time{}, err
 	}
-	stored, _, err := decodeOutput(newest)
+	stored, _, err := decodeMessage(newest)
 	return stored, newest.Time, err
 }
 
 // Read returns a page of an attempt's output after a sequence: of one task, or with a
 // negative Task of all.
-func (o *Stream) Read(ctx context.Context, of TaskID, after uint64) (page events.OutputPage, err error) {
+func (s *Stream) Read(ctx context.Context, of TaskID, after uint64) (page events.OutputPage, err error) {
 	page.Output = []events.Output{}
-	page.Next, page.More, err = streams.ReadPage(ctx, o.stream, "berth.output."+filterOf(of), after, math.MaxUint64, func(message *jetstream.RawStreamMsg) error {
-		_, output, err := decodeOutput(message)
+	collect := func(message *jetstream.RawStreamMsg) error {
+		_, output, err := decodeMessage(message)
 		page.Output = append(page.Output, output...)
 		return err
-	})
+	}
+	filter := "berth.output." + filterOf(of)
+	page.Next, page.More, err = streams.ReadPage(ctx, s.stream, filter, after, streams.End, collect)
 	return page, err
 }
 
 // Notify calls stored each time that more of this output can be read, until stop is called.
-func (o *Stream) Notify(of TaskID, stored func()) (stop func(), err error) {
-	subscription, err := o.conn.Subscribe("berth.printed."+filterOf(of), func(*nats.Msg) { stored() })
+func (s *Stream) Notify(of TaskID, stored func()) (stop func(), err error) {
+	subscription, err := s.conn.Subscribe("berth.printed."+filterOf(of), func(*nats.Msg) { stored() })
 	if err != nil {
 		return nil, err
 	}
@@ -191,30 +202,35 @@ func filterOf(id TaskID) string {
 	return id.String()
 }
 
-// encodeOutput gives a message without output one empty frame, whose offset shows a reader the gap before it.
-func encodeOutput(end Cursor, output []events.Output) []byte {
+// encodeMessage gives a message without output one empty frame, whose offset shows a reader the gap before it.
+func encodeMessage(end Cursor, output []events.Output) []byte {
 	if len(output) == 0 {
 		output = []events.Output{{}}
 	}
-	header := binary.BigEndian.AppendUint64([]byte{outputVersion}, uint64(end.File))
+	header := binary.BigEndian.AppendUint64([]byte{messageVersion}, uint64(end.File))
 	return AppendFrames(binary.BigEndian.AppendUint64(header, uint64(end.Bytes)), output)
 }
 
-func decodeOutput(message *jetstream.RawStreamMsg) (Cursor, []events.Output, error) {
+func decodeMessage(message *jetstream.RawStreamMsg) (Cursor, []events.Output, error) {
 	damaged := fmt.Errorf("message %d of the output stream is damaged, or a newer berth wrote it", message.Sequence)
 	data := message.Data
 	id, named := taskOfSubject(message.Subject)
-	if !named || len(data) < outputHeaderBytes || data[0] != outputVersion {
+	if !named || len(data) < headerBytes || data[0] != messageVersion {
 		return Cursor{}, nil, damaged
 	}
-	end := Cursor{File: int64(binary.BigEndian.Uint64(data[1:])), Bytes: int64(binary.BigEndian.Uint64(data[9:])), Sequence: message.Sequence}
-	output, whole := SplitFrames(data[outputHeaderBytes:])
+	end := Cursor{
+		File:     int64(binary.BigEndian.Uint64(data[1:])),
+		Bytes:    int64(binary.BigEndian.Uint64(data[9:])),
+		Sequence: message.Sequence,
+	}
+	output, whole := SplitFrames(data[headerBytes:])
 	if !whole {
 		return Cursor{}, nil, damaged
 	}
 	offset := end.Bytes - bytesIn(output)
 	for i := range output {
-		output[i].Task, output[i].Offset = id.Task, offset
+		output[i].Task = id.Task
+		output[i].Offset = offset
 		offset += int64(len(output[i].Data))
 	}
 	return end, output, nil

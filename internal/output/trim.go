@@ -15,16 +15,17 @@ import (
 
 	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/retry"
 	"github.com/berth/berth/pkg/events"
 )
 
 const (
-	// Trim looks at the stream after an append, but rests between two looks, and otherwise at intervals.
-	trimRest     = 50 * time.Millisecond
+	// Trim looks at the stream after each append, but at most every trimPause, and at least every trimInterval.
+	trimPause    = 50 * time.Millisecond
 	trimInterval = time.Second
 )
 
-// Jobs says whose output is whose. A Log is one.
+// Jobs gives the state, which says whose output is whose. An *eventlog.Log implements it.
 type Jobs interface {
 	Read(func(*state.State))
 	CatchUp(context.Context) error
@@ -44,36 +45,37 @@ func TaskIn(st *state.State, id TaskID) *events.Task {
 }
 
 // Trim keeps each task's output within limits.output, and all of it within the stream and the
-// disk, until ctx ends. One process at a time should run it.
-func (o *Stream) Trim(ctx context.Context, jobs Jobs, warn func(error)) {
-	for failures := 0; ; failures++ {
+// disk, until ctx ends. One process at a time should run it. It warns only of failures that keep coming.
+func (s *Stream) Trim(ctx context.Context, jobs Jobs, warn func(error)) {
+	const warnAfter = 3
+	failures := 0
+	run := func() error {
 		began := time.Now()
-		t := &trimmer{Stream: o, jobs: jobs, holdings: map[TaskID]*holding{}, grown: map[TaskID]bool{}}
+		t := &trimmer{Stream: s, jobs: jobs, tasks: map[TaskID]*taskIndex{}, grown: map[TaskID]bool{}}
 		err := t.run(ctx)
 		if time.Since(began) > time.Minute {
 			failures = 0
 		}
-		if failures == 3 && ctx.Err() == nil {
+		if failures == warnAfter && ctx.Err() == nil {
 			warn(err)
 		}
-		select {
-		case <-time.After(trimInterval):
-		case <-ctx.Done():
-			return
-		}
+		failures++
+		return err
 	}
+	_ = retry.Do(ctx, retry.Always, trimInterval, run) // only ctx ends it
 }
 
-// trimmer has an index of the stream. After any error, a new one reads that again.
+// trimmer keeps an index of the stream. After any error, a new trimmer builds that again.
 type trimmer struct {
 	*Stream
-	jobs     Jobs
-	own      jetstream.Stream // Info is not safe beside a handle's other calls
-	since    uint64           // the stream's end when this began
-	granted  int64            // the most that the disk has had room for
-	largest  string           // the team that room was last taken from
-	holdings map[TaskID]*holding
-	grown    map[TaskID]bool // since limits.output was last applied
+	jobs Jobs
+	// handle is one of its own, since Info is not safe beside a handle's other calls.
+	handle      jetstream.Stream
+	startedAt   uint64 // the stream's last sequence then
+	diskGrant   int64  // the most output that the disk has had room for
+	largestTeam string // the one that room was last taken from
+	tasks       map[TaskID]*taskIndex
+	grown       map[TaskID]bool // since limits.output was last applied
 
 	indexing jetstream.ConsumeContext // nil until the stream is large enough to need an index
 	mu       sync.Mutex
@@ -89,11 +91,12 @@ type arrival struct {
 }
 
 func (t *trimmer) run(ctx context.Context) (err error) {
-	t.own, err = t.js.Stream(ctx, streams.Output)
+	t.handle, err = t.js.Stream(ctx, streams.Output)
 	if err != nil {
 		return err
 	}
-	t.since, t.granted = t.own.CachedInfo().State.LastSeq, int64(t.own.CachedInfo().State.Bytes)
+	t.startedAt = t.handle.CachedInfo().State.LastSeq
+	t.diskGrant = int64(t.handle.CachedInfo().State.Bytes)
 	defer func() {
 		t.heldBack.Store(nil)
 		if t.indexing != nil {
@@ -101,10 +104,10 @@ func (t *trimmer) run(ctx context.Context) (err error) {
 		}
 	}()
 	for {
-		if err := t.look(ctx); err != nil {
+		if err := t.trimOnce(ctx); err != nil {
 			return err
 		}
-		time.Sleep(trimRest)
+		time.Sleep(trimPause)
 		if t.indexing != nil && !t.takeArrivals() {
 			continue
 		}
@@ -117,16 +120,19 @@ func (t *trimmer) run(ctx context.Context) (err error) {
 	}
 }
 
-func (t *trimmer) look(ctx context.Context) error {
-	info, err := t.own.Info(ctx)
+// trimOnce works out how much output there is room for, and deletes what is over.
+func (t *trimmer) trimOnce(ctx context.Context) error {
+	info, err := t.handle.Info(ctx)
 	if err != nil {
 		return err
 	}
 	held := int64(info.State.Bytes)
 	budget, behind := t.diskBudget(held)
-	if size := cmp.Or(t.size, info.Config.MaxBytes); size > 0 {
-		// The rest takes what comes while room is being made.
-		budget = min(budget, size-min(size/2, max(size/16, int64(events.MB))))
+	size := cmp.Or(t.size, info.Config.MaxBytes)
+	if size > 0 {
+		// The headroom takes what comes while room is being made.
+		headroom := min(size/2, max(size/16, int64(events.MB)))
+		budget = min(budget, size-headroom)
 	}
 	t.holdBack(behind)
 	if err := t.configure(ctx, info.Config, held <= budget); err != nil {
@@ -148,8 +154,9 @@ func (t *trimmer) look(ctx context.Context) error {
 	return t.makeRoom(ctx, held-freed-budget+budget/32)
 }
 
-// configure makes the changes that need a trimmer: until there is one, a stream of the first
-// release must go on dropping its oldest messages, and a smaller size would do the same.
+// configure makes the changes to the stream that are safe only beside a trimmer. A stream of the first release
+// drops its oldest messages, and may stop that only now. A smaller size is set only once the output fits, since
+// the server would otherwise drop the oldest.
 func (t *trimmer) configure(ctx context.Context, config jetstream.StreamConfig, fits bool) error {
 	size := config.MaxBytes
 	if fits {
@@ -158,18 +165,20 @@ func (t *trimmer) configure(ctx context.Context, config jetstream.StreamConfig, 
 	if config.MaxBytes == size && config.Discard == jetstream.DiscardNew {
 		return nil
 	}
-	config.MaxBytes, config.Discard, config.Description = size, jetstream.DiscardNew, outputDescription
+	config.MaxBytes = size
+	config.Discard = jetstream.DiscardNew
+	config.Description = description
 	_, err := t.js.UpdateStream(ctx, config)
 	return err
 }
 
 // holdBack has the largest team's output wait while the server frees the disk.
 func (t *trimmer) holdBack(behind bool) {
-	if !behind || t.largest == "" {
+	if !behind || t.largestTeam == "" {
 		t.heldBack.Store(nil)
 		return
 	}
-	largest := t.largest
+	largest := t.largestTeam
 	t.heldBack.Store(new(func(id TaskID) bool {
 		team, _ := t.ownerOf(id)
 		return team == largest
@@ -179,8 +188,10 @@ func (t *trimmer) holdBack(behind bool) {
 // ownerOf returns no team for a job whose details have expired.
 func (t *trimmer) ownerOf(id TaskID) (team string, ended bool) {
 	t.jobs.Read(func(st *state.State) {
-		if entry := st.Entry(id.Job); entry != nil && entry.Summary == nil {
-			team, ended = entry.Team, entry.Ended != ""
+		entry := st.Entry(id.Job)
+		if entry != nil && entry.Summary == nil {
+			team = entry.Team
+			ended = entry.Ended != ""
 		}
 	})
 	return team, ended
@@ -208,7 +219,8 @@ func (t *trimmer) startIndexing(ctx context.Context) error {
 // takeArrivals reports whether the index has reached the stream's end. Before that it cannot tell who holds most.
 func (t *trimmer) takeArrivals() bool {
 	t.mu.Lock()
-	arrivals, caughtUp := t.arrivals, t.caughtUp
+	arrivals := t.arrivals
+	caughtUp := t.caughtUp
 	t.arrivals = nil
 	t.mu.Unlock()
 	for _, message := range arrivals {
@@ -216,25 +228,27 @@ func (t *trimmer) takeArrivals() bool {
 		if !ok {
 			continue
 		}
-		if t.holdings[id] == nil {
-			t.holdings[id] = &holding{id: id}
+		if t.tasks[id] == nil {
+			t.tasks[id] = &taskIndex{id: id}
 		}
-		t.holdings[id].add(message.sequence, message.subject, message.size)
-		if message.sequence > t.since { // a lower limit leaves old output alone
+		t.tasks[id].add(message.sequence, message.subject, message.size)
+		if message.sequence > t.startedAt { // a lower limit leaves old output alone
 			t.grown[id] = true
 		}
 	}
 	return caughtUp
 }
 
+// applyLimit cuts the middle out of each output that has grown past limits.output.
 func (t *trimmer) applyLimit(ctx context.Context, limit int64) (freed int64, err error) {
 	for id := range t.grown {
-		for h := t.holdings[id]; h.printed > limit; {
-			next, found := h.middle()
-			if !found || h.printed-next.printed < limit {
+		index := t.tasks[id]
+		for index.printed > limit {
+			next, found := index.middle()
+			if !found || index.printed-next.printed < limit {
 				break
 			}
-			if err := t.cut(ctx, h, next); err != nil {
+			if err := t.cut(ctx, index, next); err != nil {
 				return freed, err
 			}
 			freed += next.stored
@@ -244,12 +258,14 @@ func (t *trimmer) applyLimit(ctx context.Context, limit int64) (freed int64, err
 	return freed, nil
 }
 
-// share is a team's part of the stream.
-type share struct {
+// teamOutput is a team's part of the stream.
+type teamOutput struct {
 	team   string
 	stored int64
-	// long is the outputs that may have a middle, and queue all of them in the order in which they go whole.
-	long, queue []*holding
+	// long is the outputs that may have a middle to cut.
+	long []*taskIndex
+	// queue is all of them, in the order in which they are dropped whole.
+	queue []*taskIndex
 }
 
 // makeRoom takes the output of expired jobs first, and then always from the team that holds most.
@@ -258,14 +274,14 @@ func (t *trimmer) makeRoom(ctx context.Context, needed int64) error {
 	if err := t.jobs.CatchUp(ctx); err != nil {
 		return err
 	}
-	shares := t.shares()
-	for needed > 0 && len(shares) > 0 {
-		from := shares[""]
+	teams := t.byTeam()
+	for needed > 0 && len(teams) > 0 {
+		from := teams[""]
 		if from == nil {
-			from = slices.MaxFunc(slices.Collect(maps.Values(shares)), func(a, b *share) int {
+			from = slices.MaxFunc(slices.Collect(maps.Values(teams)), func(a, b *teamOutput) int {
 				return cmp.Compare(a.stored, b.stored)
 			})
-			t.largest = from.team
+			t.largestTeam = from.team
 		}
 		freed, err := t.takeFrom(ctx, from)
 		if err != nil {
@@ -274,68 +290,75 @@ func (t *trimmer) makeRoom(ctx context.Context, needed int64) error {
 		needed -= freed
 		from.stored -= freed
 		if len(from.queue) == 0 {
-			delete(shares, from.team)
+			delete(teams, from.team)
 		}
 	}
 	return nil
 }
 
-func (t *trimmer) shares() map[string]*share {
-	const ofEndedJob, ofLiveJob, onlyItsSize = 0, 1, 2
-	shares, turns := map[string]*share{}, map[*holding]int{}
-	for id, h := range t.holdings {
+func (t *trimmer) byTeam() map[string]*teamOutput {
+	// The order in which outputs are dropped.
+	const (
+		ofEndedJob = iota
+		ofLiveJob
+		onlyItsSize // the empty message that drop leaves
+	)
+	teams := map[string]*teamOutput{}
+	turns := map[*taskIndex]int{}
+	for id, index := range t.tasks {
 		team, ended := t.ownerOf(id)
-		if shares[team] == nil {
-			shares[team] = &share{team: team}
+		if teams[team] == nil {
+			teams[team] = &teamOutput{team: team}
 		}
-		s := shares[team]
-		s.stored += h.stored
-		s.queue = append(s.queue, h)
-		if _, found := h.middle(); found && team != "" {
-			s.long = append(s.long, h)
+		s := teams[team]
+		s.stored += index.stored
+		s.queue = append(s.queue, index)
+		if _, found := index.middle(); found && team != "" {
+			s.long = append(s.long, index)
 		}
 		switch {
-		case h.printed == 0:
-			turns[h] = onlyItsSize
+		case index.printed == 0:
+			turns[index] = onlyItsSize
 		case ended:
-			turns[h] = ofEndedJob
+			turns[index] = ofEndedJob
 		default:
-			turns[h] = ofLiveJob
+			turns[index] = ofLiveJob
 		}
 	}
-	for _, s := range shares {
-		slices.SortFunc(s.queue, func(a, b *holding) int {
+	for _, s := range teams {
+		slices.SortFunc(s.queue, func(a, b *taskIndex) int {
 			return cmp.Or(cmp.Compare(turns[a], turns[b]), cmp.Compare(a.newest, b.newest))
 		})
 	}
-	return shares
+	return teams
 }
 
 // takeFrom drops some of the middle of a team's largest output, or if none has a middle, its oldest.
-func (t *trimmer) takeFrom(ctx context.Context, s *share) (freed int64, err error) {
+func (t *trimmer) takeFrom(ctx context.Context, s *teamOutput) (freed int64, err error) {
 	for len(s.long) > 0 {
-		h := slices.MaxFunc(s.long, func(a, b *holding) int { return cmp.Compare(a.stored, b.stored) })
-		if next, found := h.middle(); found {
-			return next.stored, t.cut(ctx, h, next)
+		index := slices.MaxFunc(s.long, func(a, b *taskIndex) int { return cmp.Compare(a.stored, b.stored) })
+		if next, found := index.middle(); found {
+			return next.stored, t.cut(ctx, index, next)
 		}
-		s.long = slices.DeleteFunc(s.long, func(other *holding) bool { return other == h })
+		s.long = slices.DeleteFunc(s.long, func(other *taskIndex) bool { return other == index })
 	}
-	h := s.queue[0]
+	index := s.queue[0]
 	s.queue = s.queue[1:]
-	return h.stored, t.drop(ctx, h)
+	return index.stored, t.drop(ctx, index)
 }
 
 // cut deletes a span of the middle.
-func (t *trimmer) cut(ctx context.Context, h *holding, middle span) error {
-	for sequence := middle.first; ; {
+func (t *trimmer) cut(ctx context.Context, index *taskIndex, middle span) error {
+	sequence := middle.first
+	for {
 		if err := t.stream.DeleteMsg(ctx, sequence); err != nil {
 			return err
 		}
 		if sequence >= middle.last {
-			h.cut(middle)
+			index.cut(middle)
 			return nil
 		}
-		next, err := t.stream.GetMsg(ctx, sequence+1, jetstream.WithGetMsgSubject(h.id.subject()))
+		next, err := t.stream.GetMsg(ctx, sequence+1, jetstream.WithGetMsgSubject(index.id.subject()))
 		if err != nil {
 			return err
 		}
@@ -346,27 +369,28 @@ func (t *trimmer) cut(ctx context.Context, h *holding, middle span) error {
 	}
 }
 
-// drop deletes all of a task's output. Unless the log says how much that was, an empty message stays to say so.
-func (t *trimmer) drop(ctx context.Context, h *holding) (err error) {
+// drop deletes all of a task's output. Unless the log says how much that was, it leaves an empty message that does.
+func (t *trimmer) drop(ctx context.Context, index *taskIndex) (err error) {
 	var end Cursor
-	var marked bool
+	var needsMarker bool
 	t.jobs.Read(func(st *state.State) {
-		task := TaskIn(st, h.id)
-		marked = task != nil && h.printed > 0 && (task.Written.Bytes == 0 || task.Written.Unsent)
+		task := TaskIn(st, index.id)
+		needsMarker = task != nil && index.printed > 0 && (task.Written.Bytes == 0 || task.Written.Unsent)
 	})
-	if marked {
-		end, err = t.Stored(ctx, h.id)
+	if needsMarker {
+		end, err = t.Stored(ctx, index.id)
 		if err != nil {
 			return err
 		}
 	}
-	delete(t.holdings, h.id)
+	delete(t.tasks, index.id)
 	// This comes first, since a full stream would refuse the message.
-	err = t.stream.Purge(ctx, jetstream.WithPurgeSubject(h.id.subject()), jetstream.WithPurgeSequence(h.newest+1))
-	if err != nil || !marked {
+	subject := index.id.subject()
+	err = t.stream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(index.newest+1))
+	if err != nil || !needsMarker {
 		return err
 	}
-	_, err = t.js.Publish(ctx, h.id.subject(), encodeOutput(end, nil), jetstream.WithExpectLastSequencePerSubject(0))
+	_, err = t.js.Publish(ctx, subject, encodeMessage(end, nil), jetstream.WithExpectLastSequencePerSubject(0))
 	if streams.IsConflict(err) {
 		return nil // the task has printed more, which shows the gap as well
 	}

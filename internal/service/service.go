@@ -1,5 +1,6 @@
 // Package service is the shell that every service shares: standing by, taking over,
 // writing facts with their IDs, causes and spans, and starting again after a failed write.
+// Read service.go first, and then term.go.
 package service
 
 import (
@@ -10,8 +11,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/cenkalti/backoff/v7"
 	"github.com/nats-io/nats.go"
-	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/berth/berth/internal/config"
@@ -33,18 +34,20 @@ type Env struct {
 	Monitor *telemetry.Monitor
 	// Ready is called, perhaps more than once, when the service is at work or stands by.
 	Ready func()
-	// Room, if set, returns an error that wraps bus.ErrFull while too little is left for new work.
+	// Room, if set, returns an error that wraps streams.ErrFull while too little is left for new work.
 	Room func() error
 	// Failed, if set, is told why a term has ended or could not begin.
 	Failed func(error)
 }
 
+// The pause before a new term doubles with each failure. It stays short, since it adds to a failover.
 const (
 	firstPause   = 50 * time.Millisecond
-	longestPause = 400 * time.Millisecond // it adds to a failover
-	// steadyAfter is how long a term must last for its end to be news.
-	steadyAfter = 10 * time.Second
+	longestPause = 400 * time.Millisecond
 )
+
+// steadyAfter is how long a term must last for its end to count as a first failure.
+const steadyAfter = 10 * time.Second
 
 // Lead runs work whenever this instance is the active one of a service, until ctx ends or
 // the log cannot be read. Work keeps its memory in local variables and returns on any error;
@@ -52,10 +55,15 @@ const (
 func (e Env) Lead(ctx context.Context, service string, work func(context.Context, *Term) error) error {
 	recorder := e.Monitor.Recorder(service, e.Tracer, e.Logger)
 	defer recorder.Close()
-	var told string
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	pauses := &backoff.ExponentialBackOff{InitialInterval: firstPause, MaxInterval: longestPause, Multiplier: 2}
+	var lastLogged string // so that a failure which repeats is logged once
+	for {
 		began := time.Now()
 		err := e.serveTerm(ctx, service, recorder, work)
+		if time.Since(began) > steadyAfter {
+			pauses.Reset()
+			lastLogged = ""
+		}
 		switch {
 		case ctx.Err() != nil:
 			return nil // being stopped is no failure
@@ -63,24 +71,27 @@ func (e Env) Lead(ctx context.Context, service string, work func(context.Context
 			return e.Log.Err()
 		case errors.Is(err, eventlog.ErrDeposed):
 			e.Logger.Info("standing by: another instance has taken over")
-		case fmt.Sprint(err) != told || time.Since(began) > steadyAfter:
+		case fmt.Sprint(err) != lastLogged:
 			e.Logger.Warn("starting again", "cause", err)
 		}
-		told = fmt.Sprint(err)
-		if time.Since(began) > steadyAfter {
-			pause = firstPause
-		}
+		lastLogged = fmt.Sprint(err)
 		if e.Failed != nil {
 			e.Failed(err)
 		}
 		select {
-		case <-time.After(pause):
+		case <-time.After(pauses.NextBackOff()):
 		case <-ctx.Done():
 		}
 	}
 }
 
-func (e Env) serveTerm(ctx context.Context, service string, recorder *telemetry.Recorder, work func(context.Context, *Term) error) error {
+// serveTerm stands by, takes over, and runs work until it fails or another instance takes over.
+func (e Env) serveTerm(
+	ctx context.Context,
+	service string,
+	recorder *telemetry.Recorder,
+	work func(context.Context, *Term) error,
+) error {
 	writer, err := e.Log.Candidate(ctx, service, e.Ready)
 	if err != nil {
 		return err
@@ -111,114 +122,12 @@ func (e Env) serveTerm(ctx context.Context, service string, recorder *telemetry.
 	return cmp.Or(context.Cause(ctx), err)
 }
 
-// Term is one spell as the active instance.
-type Term struct {
-	// Takeover is the sequence at which the term began. Later terms have higher ones.
-	Takeover uint64
-
-	env      Env
-	service  string
-	writer   *eventlog.Writer
-	recorder *telemetry.Recorder
-	cause    string // of facts that no request and no job's fact has led to
-}
-
-// Read calls read with the state, unless the state shows that the term is over.
-func (t *Term) Read(read func(*state.State)) (err error) {
-	t.env.Log.Read(func(st *state.State) {
-		if _, active := t.writer.Active(st); !active {
-			err = eventlog.ErrDeposed
-			return
-		}
-		read(st)
-	})
-	return err
-}
-
-// Decide commits the facts that a core draws from the state.
-func (t *Term) Decide(ctx context.Context, core func(*state.State) []events.Event) error {
-	var facts []events.Event
-	if err := t.Read(func(st *state.State) { facts = core(st) }); err != nil {
-		return err
-	}
-	return t.Commit(ctx, facts)
-}
-
-// Commit writes facts as one group, and returns once they are on disk and in the state. It
-// fills in their IDs, times, causes and trace context. After an error, work must return.
-// It is for one goroutine at a time.
-func (t *Term) Commit(ctx context.Context, facts []events.Event) error {
-	if len(facts) == 0 {
-		return nil
-	}
-	var raise []events.Event
-	t.env.Log.Read(func(st *state.State) { raise = st.Raise(facts) })
-	if err := t.Commit(ctx, raise); err != nil {
-		return err
-	}
-	began := time.Now()
-	spans, jobs := t.stamp(facts)
-	err := t.writer.Append(ctx, facts)
-	for _, span := range spans {
-		if err != nil {
-			span.SetStatus(codes.Error, err.Error())
-		}
-		span.End()
-	}
-	if err != nil {
-		t.recorder.CommitFailed()
-		return err
-	}
-	took := time.Since(began)
-	phases := make([]telemetry.Phase, 0, len(facts))
-	t.env.Log.Read(func(st *state.State) {
-		for i, job := range jobs {
-			if job != nil && job.Array != "" {
-				job = st.Job(job.ID) // it may have had no job of its own before
-			}
-			if job != nil {
-				phases = telemetry.AppendPhases(phases, &facts[i], job)
-			}
-		}
-	})
-	t.recorder.Committed(facts, phases, took)
-	return nil
-}
-
-// stamp chains each fact about a job to the one before it, so that one trace follows the job.
-// It returns the span of each, and its job if the state has that.
-func (t *Term) stamp(facts []events.Event) ([]trace.Span, []*state.Job) {
-	type link struct{ id, traceParent string }
-	previous := make(map[string]link, len(facts))
-	jobs := make([]*state.Job, len(facts))
-	t.env.Log.Read(func(st *state.State) {
-		for i := range facts {
-			if job := st.Job(facts[i].Subject); job != nil {
-				jobs[i], previous[job.ID] = job, link{job.LastEventID, job.TraceParent}
-			}
-		}
-	})
-	now := time.Now().UTC()
-	spans := make([]trace.Span, len(facts))
-	for i := range facts {
-		fact := &facts[i]
-		aboutJob := fact.Noun() == events.NounJob
-		var before link
-		if aboutJob {
-			before = previous[fact.Subject]
-		}
-		fact.ID, fact.Time = t.writer.NewID(), now
-		fact.CausationID = cmp.Or(fact.CausationID, before.id, t.cause, fact.ID)
-		spans[i], fact.TraceParent = telemetry.StartFact(t.env.Tracer, t.service, fact, cmp.Or(before.traceParent, fact.TraceParent))
-		if aboutJob {
-			previous[fact.Subject] = link{fact.ID, fact.TraceParent}
-		}
-	}
-	return spans, jobs
-}
-
 // Follow runs a core whenever the state changes or the time that it has asked for comes, until ctx ends.
-func (e Env) Follow(ctx context.Context, term *Term, core func(*state.State, time.Time) ([]events.Event, time.Time)) error {
+func (e Env) Follow(
+	ctx context.Context,
+	term *Term,
+	core func(*state.State, time.Time) ([]events.Event, time.Time),
+) error {
 	feed := e.Log.Watch()
 	defer feed.Close()
 	e.Ready()

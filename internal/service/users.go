@@ -18,14 +18,19 @@ type Users interface {
 // proof, since each user's account can publish only on its own.
 func CallerOf(users Users, subject string) (state.Caller, bool) {
 	tokens := strings.Split(subject, ".")
-	if len(tokens) < 4 || !events.ValidName(tokens[2]) || !events.ValidName(tokens[3]) || tokens[2] == events.FleetTeam || !users.Admits(tokens[2], tokens[3]) {
+	if len(tokens) < 4 {
 		return state.Caller{}, false
 	}
-	return state.Caller{Team: tokens[2], User: tokens[3], Admin: users.IsAdmin(tokens[2], tokens[3])}, true
+	team, user := tokens[2], tokens[3]
+	if !events.ValidName(team) || !events.ValidName(user) || team == events.FleetTeam || !users.Admits(team, user) {
+		return state.Caller{}, false
+	}
+	return state.Caller{Team: team, User: user, Admin: users.IsAdmin(team, user)}, true
 }
 
 // BadCaller is the refusal for a subject in which CallerOf finds no caller.
 func BadCaller(subject string) *events.Refusal {
 	return state.Caller{}.Refuse(events.CodeForbidden,
-		"%.200q does not name a team and a user of this stack; names are made of a-z, 0-9, _ and -, and the team fleet is reserved", subject)
+		"%.200q does not name a team and a user of this stack; "+
+			"names are made of a-z, 0-9, _ and -, and the team fleet is reserved", subject)
 }

@@ -66,7 +66,8 @@ func (p Process) connectAsServices(ctx context.Context) (conn *nats.Conn, discon
 	_, lockErr := os.Stat(upLock(p.Home))
 	hasRunUp := lockErr == nil
 	if !isExternal && (hasRunUp || isNewHome) {
-		if unlock, err := disk.Lock(upLock(p.Home), false); err == nil {
+		unlock, err := disk.Lock(upLock(p.Home), false)
+		if err == nil {
 			return w.connectToOwnServer(ctx, unlock)
 		}
 	}

@@ -38,7 +38,8 @@ var (
 func (w wiring) measureLog(scrape telemetry.Scrape) {
 	ctx, cancel := context.WithTimeout(context.Background(), telemetry.CheckTimeout)
 	defer cancel()
-	if lag, err := w.log.Lag(ctx); err == nil { // otherwise berth_ready tells
+	lag, err := w.log.Lag(ctx)
+	if err == nil { // otherwise berth_ready tells
 		scrape.Add(lagGauge, float64(lag))
 	}
 	scrape.Add(sequenceGauge, float64(w.log.Sequence()))

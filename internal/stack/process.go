@@ -84,7 +84,8 @@ func (p Process) connect(
 ) (*nats.Conn, error) {
 	options = append(p.connectionOptions(ctx, name), options...)
 	dial := func() (*nats.Conn, error) { return config.Dial(options...) }
-	conn, err := retry.While(ctx, isUnreachable, waitPause, dial, p.warnOnce("waiting for NATS", "at", config.Servers()))
+	warning := p.warnOnce("waiting for NATS", "at", config.Servers())
+	conn, err := retry.While(ctx, isUnreachable, waitPause, dial, warning)
 	if err != nil && !errors.Is(err, ctx.Err()) {
 		err = fmt.Errorf("connect to NATS at %s: %w", config.Servers(), err)
 	}

@@ -172,7 +172,8 @@ func (u *up) open(ctx context.Context) (err error) {
 	if err := u.openListener(previous); err != nil {
 		return err
 	}
-	if external, isExternal := u.external(); isExternal {
+	external, isExternal := u.external()
+	if isExternal {
 		err = u.joinExternal(ctx, external)
 	} else {
 		err = u.startEmbedded(ctx, previous.NATSURL)

@@ -28,7 +28,8 @@ func (w *wiring) openOwnHome() (login client.Config, err error) {
 		return login, fmt.Errorf("this needs the BERTH_HOME of berth up or berth init: %w", err)
 	}
 	target, err := w.target()
-	if recorded, _ := client.ReadConfig(w.Home); recorded.OwnServer {
+	recorded, _ := client.ReadConfig(w.Home)
+	if recorded.OwnServer {
 		target.NATSPassword = recorded.NATSPassword // the environment may have a login that is out of date
 	}
 	return w.keys.ServiceLogin(w.Home, target), err

@@ -41,7 +41,8 @@ func OpenTracing(logger *slog.Logger) (*Tracing, error) {
 		return nil, err
 	}
 	ctx := context.Background()
-	given, err := resource.New(ctx, resource.WithTelemetrySDK(), resource.WithHost(), resource.WithProcessPID(), resource.WithFromEnv())
+	given, err := resource.New(ctx,
+		resource.WithTelemetrySDK(), resource.WithHost(), resource.WithProcessPID(), resource.WithFromEnv())
 	if err != nil {
 		return nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES is not a list of KEY=VALUE: %w", err)
 	}
@@ -55,19 +56,25 @@ func OpenTracing(logger *slog.Logger) (*Tracing, error) {
 		return nil, fmt.Errorf("OTEL_EXPORTER_OTLP_*: %w", err)
 	}
 	t := &Tracing{given: given, logger: logger}
-	t.spans = prometheus.NewCounterVec(prometheus.CounterOpts{Name: "berth_spans_total", Help: "Spans that this process has tried to export."}, []string{"outcome"})
+	t.spans = prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "berth_spans_total",
+		Help: "Spans that this process has tried to export.",
+	}, []string{"outcome"})
 	var options []sdk.BatchSpanProcessorOption
 	if lookup("OTEL_BSP_MAX_QUEUE_SIZE").value == "" {
 		options = append(options, sdk.WithMaxQueueSize(queuedSpans))
 	}
-	t.processor = sdk.NewBatchSpanProcessor(countingExporter{exporter, t.spans.WithLabelValues("exported"), t.spans.WithLabelValues("failed")}, options...)
+	counting := countingExporter{exporter, t.spans.WithLabelValues("exported"), t.spans.WithLabelValues("failed")}
+	t.processor = sdk.NewBatchSpanProcessor(counting, options...)
 	return t, nil
 }
 
 func newExporter(ctx context.Context) (sdk.SpanExporter, error) {
 	// The standard's default endpoint is in the clear on localhost, and Go's has TLS.
-	plain := exporterSetting("ENDPOINT").value+exporterSetting("INSECURE").value+exporterSetting("CERTIFICATE").value == ""
-	switch grpc := exporterSetting("PROTOCOL").is(protocolGRPC); {
+	isSet := func(suffix string) bool { return exporterSetting(suffix).value != "" }
+	plain := !isSet("ENDPOINT") && !isSet("INSECURE") && !isSet("CERTIFICATE")
+	grpc := exporterSetting("PROTOCOL").is(protocolGRPC)
+	switch {
 	case grpc && plain:
 		return otlptracegrpc.New(ctx, otlptracegrpc.WithInsecure())
 	case grpc:
@@ -78,12 +85,15 @@ func newExporter(ctx context.Context) (sdk.SpanExporter, error) {
 	return otlptracehttp.New(ctx)
 }
 
-// Tracer returns that of a service, which has a name of its own unless the settings give one.
+// Tracer returns a service's tracer, which has a name of its own unless the settings give one.
 func (t *Tracing) Tracer(service string) trace.Tracer {
 	if t == nil {
 		return IDsOnly{}
 	}
-	own := resource.NewSchemaless(attribute.String("service.name", "berth-"+service), attribute.String("service.version", version.Current().Version))
+	own := resource.NewSchemaless(
+		attribute.String("service.name", "berth-"+service),
+		attribute.String("service.version", version.Current().Version),
+	)
 	merged, _ := resource.Merge(own, t.given) // only two schemas can conflict
 	return sdk.NewTracerProvider(sdk.WithResource(merged), sdk.WithSpanProcessor(t.processor)).Tracer("berth")
 }
@@ -106,7 +116,8 @@ type countingExporter struct {
 }
 
 func (e countingExporter) ExportSpans(ctx context.Context, spans []sdk.ReadOnlySpan) error {
-	err, outcome := e.SpanExporter.ExportSpans(ctx, spans), e.exported
+	err := e.SpanExporter.ExportSpans(ctx, spans)
+	outcome := e.exported
 	if err != nil {
 		outcome = e.failed
 	}

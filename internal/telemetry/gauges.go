@@ -15,17 +15,18 @@ type Gauge struct {
 // Scrape collects the values of gauges.
 type Scrape struct{ values map[*Gauge]map[string]float64 }
 
-// between is in no label, since those are valid UTF-8.
-const between = "\xff"
+// labelSeparator is in no label, since those are valid UTF-8.
+const labelSeparator = "\xff"
 
 // Add adds to the value that a gauge has for these labels. Adding 0 makes the series exist.
 func (s Scrape) Add(gauge *Gauge, value float64, labels ...string) {
-	s.series(gauge)[strings.Join(labels, between)] += value
+	s.series(gauge)[strings.Join(labels, labelSeparator)] += value
 }
 
 // Raise makes the value at least this.
 func (s Scrape) Raise(gauge *Gauge, value float64, labels ...string) {
-	series, key := s.series(gauge), strings.Join(labels, between)
+	series := s.series(gauge)
+	key := strings.Join(labels, labelSeparator)
 	series[key] = max(series[key], value)
 }
 
@@ -49,7 +50,8 @@ func (measure measurer) Collect(metrics chan<- prometheus.Metric) {
 	for gauge, series := range scrape.values {
 		description := prometheus.NewDesc(gauge.Name, gauge.Help, gauge.Labels, nil)
 		for key, value := range series {
-			metric, err := prometheus.NewConstMetric(description, prometheus.GaugeValue, value, strings.Split(key, between)[:len(gauge.Labels)]...)
+			labels := strings.Split(key, labelSeparator)[:len(gauge.Labels)]
+			metric, err := prometheus.NewConstMetric(description, prometheus.GaugeValue, value, labels...)
 			if err != nil {
 				metric = prometheus.NewInvalidMetric(description, err)
 			}

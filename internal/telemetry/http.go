@@ -25,7 +25,8 @@ type exchange struct {
 
 type exchangeKey struct{}
 
-// Observe counts the requests that a ServeMux answers. One that is forwarded, or comes with a traceparent, also gets a span.
+// Observe counts the requests that a ServeMux answers.
+// One that is forwarded, or comes with a traceparent, also gets a span.
 func (m *Monitor) Observe(tracer trace.Tracer, mux http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		e := &exchange{ResponseWriter: w, tracer: tracer, began: time.Now()}
@@ -43,7 +44,10 @@ func (m *Monitor) Observe(tracer trace.Tracer, mux http.Handler) http.Handler {
 		}
 		if e.span != nil {
 			e.span.SetName(route)
-			e.span.SetAttributes(attribute.String("http.request.method", r.Method), attribute.Int("http.response.status_code", e.status))
+			e.span.SetAttributes(
+				attribute.String("http.request.method", r.Method),
+				attribute.Int("http.response.status_code", e.status),
+			)
 			if e.status >= http.StatusInternalServerError {
 				e.span.SetStatus(codes.Error, http.StatusText(e.status))
 			}
@@ -52,23 +56,27 @@ func (m *Monitor) Observe(tracer trace.Tracer, mux http.Handler) http.Handler {
 	})
 }
 
-// Forwarding opens the span of an observed request under a parent, which may be empty, and returns the traceparent to send on.
+// Forwarding opens the span of an observed request under a parent, which may be empty,
+// and returns the traceparent to send on.
 func Forwarding(ctx context.Context, parent string) string {
 	// A span that nobody exports would be a hole in the trace.
-	if e, observed := ctx.Value(exchangeKey{}).(*exchange); observed && exports(e.tracer) {
+	e, observed := ctx.Value(exchangeKey{}).(*exchange)
+	if observed && exports(e.tracer) {
 		return inject(e.start(parent))
 	}
 	return parent
 }
 
 func (e *exchange) start(parent string) (ctx context.Context) {
-	ctx, e.span = e.tracer.Start(extract(parent), "HTTP", trace.WithSpanKind(trace.SpanKindServer), trace.WithTimestamp(e.began))
+	kind := trace.WithSpanKind(trace.SpanKindServer)
+	ctx, e.span = e.tracer.Start(extract(parent), "HTTP", kind, trace.WithTimestamp(e.began))
 	return ctx
 }
 
 func (e *exchange) note(status int) {
 	if e.status == 0 {
-		e.status, e.answered = status, time.Now()
+		e.status = status
+		e.answered = time.Now()
 	}
 }
 

@@ -42,7 +42,7 @@ type Monitor struct {
 	queueWait                       prometheus.Histogram
 }
 
-// NewMonitor returns that of a process which is still starting.
+// NewMonitor returns the monitor of a process which is still starting.
 func NewMonitor(tracing *Tracing) *Monitor {
 	m := &Monitor{registry: prometheus.NewRegistry()}
 	made := promauto.With(m.registry)
@@ -53,28 +53,42 @@ func NewMonitor(tracing *Tracing) *Monitor {
 		buckets := []float64{.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10}
 		return made.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, []string{label})
 	}
-	m.active = made.NewGaugeVec(prometheus.GaugeOpts{Name: "berth_service_active", Help: "1 if this process writes for the component, 0 if it stands by."}, []string{"component"})
-	m.takeovers = counter("berth_service_takeovers_total", "Times that this process has taken over.", "component")
-	m.failedCommits = counter("berth_commit_failures_total", "Writes to the log that failed.", "component")
-	m.commitTime = latency("berth_commit_duration_seconds", "Time for a group of facts to be on disk and in the state.", "component")
-	m.facts = counter("berth_facts_total", "Facts that this process has written.", "type")
-	m.jobsFinished = counter("berth_jobs_finished_total", "Jobs whose end this process has written.", "team", "state")
-	m.attemptsEnded = counter("berth_attempts_ended_total", "Attempts whose end this process has written.", "state", "reason")
-	m.requests = counter("berth_http_requests_total", "HTTP requests that the gateway has answered.", "route", "code")
-	m.requestTime = latency("berth_http_request_duration_seconds", "Time to the first byte of the gateway's answer.", "route")
+	m.active = made.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "berth_service_active",
+		Help: "1 if this process writes for the component, 0 if it stands by.",
+	}, []string{"component"})
+	m.takeovers = counter("berth_service_takeovers_total",
+		"Times that this process has taken over.", "component")
+	m.failedCommits = counter("berth_commit_failures_total",
+		"Writes to the log that failed.", "component")
+	m.commitTime = latency("berth_commit_duration_seconds",
+		"Time for a group of facts to be on disk and in the state.", "component")
+	m.facts = counter("berth_facts_total",
+		"Facts that this process has written.", "type")
+	m.jobsFinished = counter("berth_jobs_finished_total",
+		"Jobs whose end this process has written.", "team", "state")
+	m.attemptsEnded = counter("berth_attempts_ended_total",
+		"Attempts whose end this process has written.", "state", "reason")
+	m.requests = counter("berth_http_requests_total",
+		"HTTP requests that the gateway has answered.", "route", "code")
+	m.requestTime = latency("berth_http_request_duration_seconds",
+		"Time to the first byte of the gateway's answer.", "route")
 	m.queueWait = made.NewHistogram(prometheus.HistogramOpts{
-		Name: "berth_queue_wait_seconds", Help: "Time from joining the queue to a placement by this process.",
+		Name:    "berth_queue_wait_seconds",
+		Help:    "Time from joining the queue to a placement by this process.",
 		Buckets: []float64{.01, .1, 1, 10, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 24 * 3600, 72 * 3600},
 	})
 
 	build := version.Current()
 	made.NewGauge(prometheus.GaugeOpts{
-		Name: "berth_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": build.Version, "commit": build.Commit, "go_version": build.Go},
+		Name:        "berth_build_info",
+		Help:        "Always 1.",
+		ConstLabels: prometheus.Labels{"version": build.Version, "commit": build.Commit, "go_version": build.Go},
 	}).Set(1)
-	made.NewGaugeFunc(prometheus.GaugeOpts{Name: "berth_ready", Help: "1 if the process can work, as " + ReadyPath + " says."}, func() float64 {
-		return Flag(m.readiness() == nil)
-	})
-	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	ready := prometheus.GaugeOpts{Name: "berth_ready", Help: "1 if the process can work, as " + ReadyPath + " says."}
+	made.NewGaugeFunc(ready, func() float64 { return Flag(m.readiness() == nil) })
+	m.registry.MustRegister(collectors.NewGoCollector())
+	m.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if tracing != nil {
 		m.registry.MustRegister(tracing.spans)
 	}
@@ -89,7 +103,7 @@ func Flag(set bool) float64 {
 	return 0
 }
 
-// Ready says how to tell from now on that the process can work.
+// Ready ends the start. From then on, check tells whether the process can work.
 func (m *Monitor) Ready(check func(context.Context) error) { m.check.Store(&check) }
 
 // readiness makes one check for all who ask at once, since anyone may ask.
@@ -109,7 +123,7 @@ func (m *Monitor) readiness() error {
 	return nil
 }
 
-// Routes adds the three paths. Guard stands before the metrics, which name teams.
+// Routes adds the three paths. Guard wraps the handler of the metrics, which name teams.
 func (m *Monitor) Routes(mux *http.ServeMux, guard func(http.Handler) http.Handler) {
 	mux.HandleFunc("GET "+AlivePath, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET "+ReadyPath, func(w http.ResponseWriter, _ *http.Request) {
@@ -119,5 +133,6 @@ func (m *Monitor) Routes(mux *http.ServeMux, guard func(http.Handler) http.Handl
 		}
 		_, _ = io.WriteString(w, "ok\n") // it fails only if the caller has gone
 	})
-	mux.Handle("GET "+MetricsPath, guard(promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 8})))
+	options := promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 8}
+	mux.Handle("GET "+MetricsPath, guard(promhttp.HandlerFor(m.registry, options)))
 }

@@ -37,12 +37,21 @@ func QueuedSince(job *state.Job, attempt int) time.Time {
 	return job.Accepted.Time
 }
 
-// AppendPhases adds the phases that a fact has ended, given its job with the fact folded in. An overtaken fact ends none.
+// AppendPhases adds the phases that a fact has ended, given its job with the fact folded in.
+// An overtaken fact ends none.
 func AppendPhases(phases []Phase, fact *events.Event, job *state.Job) []Phase {
 	add := func(name string, from, to time.Time) {
 		if to.Equal(fact.Time) {
 			// Writers' clocks differ, so a fact may seem to come before the last.
-			phases = append(phases, Phase{name, state.Earliest(from, to), to, job.JobAccepted, job.Team, job.Accepted.TraceParent, fact})
+			phases = append(phases, Phase{
+				name:   name,
+				from:   state.Earliest(from, to),
+				to:     to,
+				job:    job.JobAccepted,
+				team:   job.Team,
+				parent: job.Accepted.TraceParent,
+				fact:   fact,
+			})
 		}
 	}
 	attempt := func(number int) *state.Attempt {
@@ -59,7 +68,8 @@ func AppendPhases(phases []Phase, fact *events.Event, job *state.Job) []Phase {
 		started := attempt(data.Attempt)
 		add(phaseStarting, started.PlacedAt, started.StartedAt)
 	case *events.AttemptEnded:
-		if ended := attempt(data.Attempt); ended.StartedAt.IsZero() {
+		ended := attempt(data.Attempt)
+		if ended.StartedAt.IsZero() {
 			add(phaseStarting, ended.PlacedAt, ended.EndedAt)
 		} else {
 			add(phaseRunning, ended.StartedAt, ended.EndedAt)
@@ -77,8 +87,10 @@ func (p Phase) record(tracer trace.Tracer) {
 	_, span := tracer.Start(extract(p.parent), p.name, trace.WithTimestamp(p.from))
 	if span.IsRecording() {
 		span.SetAttributes(
-			attribute.String("berth.job.id", p.job.ID), attribute.String("berth.name", p.job.Name),
-			attribute.String("berth.team", p.team), attribute.String("berth.user", p.job.User),
+			attribute.String("berth.job.id", p.job.ID),
+			attribute.String("berth.name", p.job.Name),
+			attribute.String("berth.team", p.team),
+			attribute.String("berth.user", p.job.User),
 		)
 		summarize(p.fact).describe(span)
 	}

@@ -9,17 +9,18 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Recorder tells of what one instance of a service writes. It is for one goroutine at a time.
+// Recorder turns what one instance of a service writes into metrics, spans and log lines.
+// It is for one goroutine at a time.
 type Recorder struct {
-	monitor   *Monitor
-	component string
-	tracer    trace.Tracer
-	journal   *journal
+	monitor    *Monitor
+	component  string
+	tracer     trace.Tracer
+	factLogger *factLogger
 }
 
-// Recorder opens one for an instance that stands by. The caller closes it.
+// Recorder opens a recorder for an instance that stands by. The caller closes it.
 func (m *Monitor) Recorder(component string, tracer trace.Tracer, logger *slog.Logger) *Recorder {
-	r := &Recorder{monitor: m, component: component, tracer: tracer, journal: openJournal(logger)}
+	r := &Recorder{monitor: m, component: component, tracer: tracer, factLogger: openFactLogger(logger)}
 	// An increase can be seen only in a series that was there before.
 	m.takeovers.WithLabelValues(component)
 	m.failedCommits.WithLabelValues(component)
@@ -28,7 +29,7 @@ func (m *Monitor) Recorder(component string, tracer trace.Tracer, logger *slog.L
 }
 
 // Close writes the last lines.
-func (r *Recorder) Close() { r.journal.close() }
+func (r *Recorder) Close() { r.factLogger.close() }
 
 // TookOver notes that the instance is the active one.
 func (r *Recorder) TookOver() {
@@ -36,7 +37,7 @@ func (r *Recorder) TookOver() {
 	r.monitor.takeovers.WithLabelValues(r.component).Inc()
 }
 
-// StoodDown notes that it is not.
+// StoodDown notes that the instance is not the active one.
 func (r *Recorder) StoodDown() { r.monitor.active.WithLabelValues(r.component).Set(0) }
 
 // CommitFailed notes a write whose outcome is unknown.
@@ -47,7 +48,7 @@ func (r *Recorder) Committed(facts []events.Event, phases []Phase, took time.Dur
 	r.monitor.commitTime.WithLabelValues(r.component).Observe(took.Seconds())
 	for i := range facts {
 		r.monitor.facts.WithLabelValues(facts[i].Type()).Inc()
-		r.journal.add(&facts[i])
+		r.factLogger.add(&facts[i])
 		r.countMembers(&facts[i])
 	}
 	for _, phase := range phases {

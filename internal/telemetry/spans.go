@@ -1,5 +1,3 @@
-// Package telemetry is what berth tells an operator's tools: traces by OTLP, metrics and health
-// over HTTP, and a log of what happens to jobs.
 package telemetry
 
 import (

@@ -7,10 +7,11 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// summary is what a log line and a span say of a fact. It has nothing of a spec, which may hold what the log's readers must not see.
+// summary is what a log line and a span say of a fact.
+// It has nothing of a spec, which may hold what the log's readers must not see.
 type summary struct {
 	details []any  // names and values by turns
-	failure string // why it is bad news for its job or its request
+	failure string // why its job has failed or its request was refused, if so
 }
 
 func summarize(fact *events.Event) (s summary) {
@@ -71,7 +72,8 @@ func (s *summary) addReason(reason events.Reason) {
 
 // addRefusal leaves out the message, which can quote the request.
 func (s *summary) addRefusal(refusal events.Refusal) {
-	s.details, s.failure = append(s.details, "user", refusal.User, "reason", string(refusal.Reason.Code)), string(refusal.Reason.Code)
+	s.failure = string(refusal.Reason.Code)
+	s.details = append(s.details, "user", refusal.User, "reason", s.failure)
 }
 
 func (s *summary) addOutcome(outcome events.Outcome) {
@@ -85,12 +87,13 @@ func (s *summary) addOutcome(outcome events.Outcome) {
 	}
 }
 
-// levelOf ranks a fact for the log. A job that fails is its owner's trouble, and no warning to the operator.
+// levelOf ranks a fact for the log. A job that fails concerns its owner, and is no warning to the operator.
 func levelOf(fact *events.Event) slog.Level {
 	switch data := fact.Data.(type) {
 	case *events.NodeSilent, *events.GPUQuarantined, *events.ReservationDegraded:
 		return slog.LevelWarn
-	case *events.JobAccepted, *events.ArrayAccepted, *events.JobRejected, *events.JobPlaced, *events.JobPreempted, *events.JobFinished, *events.NodeDrained:
+	case *events.JobAccepted, *events.ArrayAccepted, *events.JobRejected, *events.JobPlaced,
+		*events.JobPreempted, *events.JobFinished, *events.NodeDrained:
 		return slog.LevelInfo
 	case *events.AttemptEnded:
 		if data.Requeued {

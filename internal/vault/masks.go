@@ -10,36 +10,39 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// mostPrints bounds what is remembered of the former values of one user's secrets, or of a team's shared ones.
-const mostPrints = 1000
+// mostFingerprints bounds those of one user's secrets, or of a team's shared ones.
+const mostFingerprints = 1000
 
-func printsKey(key state.SecretKey) string {
+func fingerprintsKey(key state.SecretKey) string {
 	return "prints." + secretKey(state.SecretKey{Team: key.Team, User: key.User, Name: "all"})
 }
 
-// keepPrints comes before a secret is replaced or erased, since jobs may have printed the value that it had.
-func (v *Vault) keepPrints(ctx context.Context, key state.SecretKey, next string) error {
+// keepFingerprints is called before a secret is replaced or erased. Jobs may have printed the value that it
+// had, which must stay masked.
+func (v *Vault) keepFingerprints(ctx context.Context, key state.SecretKey, next string) error {
 	former, found, err := v.find(ctx, secretKey(key), "the secret "+key.Name)
 	if errors.Is(err, ErrUnreadable) || (err == nil && (!found || former == next)) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	prints, err := v.prints(ctx, key)
+	fingerprints, err := v.fingerprints(ctx, key)
 	if err != nil && !errors.Is(err, ErrUnreadable) {
 		return err
 	}
-	prints = append(prints, mask.PrintsOf(former)...)
-	encoded, _ := json.Marshal(prints[max(0, len(prints)-mostPrints):]) // bytes and numbers always encode
-	return v.put(ctx, printsKey(key), string(encoded))
+	fingerprints = append(fingerprints, mask.FingerprintsOf(former)...)
+	newest := fingerprints[max(0, len(fingerprints)-mostFingerprints):]
+	encoded, _ := json.Marshal(newest) // bytes and numbers always encode
+	return v.put(ctx, fingerprintsKey(key), string(encoded))
 }
 
-func (v *Vault) prints(ctx context.Context, of state.SecretKey) (prints []mask.Print, err error) {
-	encoded, found, err := v.find(ctx, printsKey(of), "what is kept of former secrets")
+func (v *Vault) fingerprints(ctx context.Context, of state.SecretKey) (fingerprints []mask.Fingerprint, err error) {
+	encoded, found, err := v.find(ctx, fingerprintsKey(of), "what is kept of former secrets")
 	if found {
-		err = json.Unmarshal([]byte(encoded), &prints)
+		err = json.Unmarshal([]byte(encoded), &fingerprints)
 	}
-	return prints, err
+	return fingerprints, err
 }
 
 // Mask returns what hides the inherited environment of a job, and every value that its secrets may have had.
@@ -66,11 +69,11 @@ func (v *Vault) Mask(ctx context.Context, team string, job *events.JobAccepted) 
 			}
 			m.AddSecret(key.Name, value)
 		}
-		prints, err := v.prints(ctx, key)
+		fingerprints, err := v.fingerprints(ctx, key)
 		if err != nil {
 			return nil, err
 		}
-		m.AddPrints(prints)
+		m.AddFingerprints(fingerprints)
 	}
 	return m, nil
 }

@@ -1,5 +1,5 @@
 // Package vault keeps secrets and inherited environments, encrypted, in a key-value bucket.
-// The log has only their names.
+// The log has only their names. Read vault.go first.
 package vault
 
 import (
@@ -16,11 +16,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v7"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/retry"
 )
 
 // Bucket is the name of the key-value bucket.
@@ -92,7 +94,7 @@ func (v *Vault) Guarded(guard func(context.Context) error) *Vault {
 func (v *Vault) PutSecret(ctx context.Context, key state.SecretKey, value string) error {
 	revision, err := v.revisionOf(ctx, key)
 	if err == nil && revision > 0 {
-		err = v.keepPrints(ctx, key, value)
+		err = v.keepFingerprints(ctx, key, value)
 	}
 	if err == nil {
 		_, err = v.bucket.Update(ctx, secretKey(key), v.seal(secretKey(key), value), revision)
@@ -105,22 +107,25 @@ func (v *Vault) DeleteSecret(ctx context.Context, key state.SecretKey) error {
 	revision, err := v.revisionOf(ctx, key)
 	if err != nil || revision == 0 {
 		return err
-	} else if err := v.keepPrints(ctx, key, ""); err != nil {
+	}
+	if err := v.keepFingerprints(ctx, key, ""); err != nil {
 		return err
 	}
 	return v.bucket.Purge(ctx, secretKey(key), jetstream.LastRevision(revision))
 }
 
+// revisionOf returns 0 for a secret that has never been stored. It then asks the guard.
 func (v *Vault) revisionOf(ctx context.Context, key state.SecretKey) (revision uint64, err error) {
-	if stored, err := v.stream.GetLastMsgForSubject(ctx, subjectPrefix+secretKey(key)); err == nil {
+	stored, err := v.stream.GetLastMsgForSubject(ctx, subjectPrefix+secretKey(key))
+	if err == nil {
 		revision = stored.Sequence
 	} else if !errors.Is(err, jetstream.ErrMsgNotFound) {
 		return 0, fmt.Errorf("read the bucket %s: %w", Bucket, err)
 	}
-	if v.guard != nil {
-		err = v.guard(ctx)
+	if v.guard == nil {
+		return revision, nil
 	}
-	return revision, err
+	return revision, v.guard(ctx)
 }
 
 func (v *Vault) seal(key, value string) []byte {
@@ -151,10 +156,10 @@ func (v *Vault) Environment(ctx context.Context, name string) ([]string, error) 
 	return strings.Split(packed, "\x00"), err
 }
 
-// Environments returns the names of the stored environments, and a mark of how far the bucket then went.
+// Environments returns the names of the stored environments, and as a mark the bucket's last sequence.
 func (v *Vault) Environments(ctx context.Context) (names []string, mark uint64, err error) {
 	const prefix = subjectPrefix + "environment."
-	stream, err := v.js.Stream(ctx, "KV_"+Bucket) // Info writes to its handle
+	stream, err := v.js.Stream(ctx, streams.BucketPrefix+Bucket) // Info writes to its handle
 	if err != nil {
 		return nil, 0, err
 	}
@@ -170,7 +175,8 @@ func (v *Vault) Environments(ctx context.Context) (names []string, mark uint64, 
 
 // DeleteEnvironment erases an environment, unless it has been stored again since a mark.
 func (v *Vault) DeleteEnvironment(ctx context.Context, name string, mark uint64) error {
-	return v.stream.Purge(ctx, jetstream.WithPurgeSubject(subjectPrefix+"environment."+name), jetstream.WithPurgeSequence(mark+1))
+	subject := subjectPrefix + "environment." + name
+	return v.stream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(mark+1))
 }
 
 func (v *Vault) put(ctx context.Context, key, value string) error {
@@ -180,23 +186,29 @@ func (v *Vault) put(ctx context.Context, key, value string) error {
 	return nil
 }
 
+// get is find for a value that should be there.
 func (v *Vault) get(ctx context.Context, key, what string) (string, error) {
-	value, found, err := v.find(ctx, key, what)
-	if err == nil && !found && streams.Replicas(v.js.Conn()) > 1 {
-		time.Sleep(time.Second) // a server that is just back from a partition may still take itself for the leader
-		value, found, err = v.find(ctx, key, what)
+	missing := fmt.Errorf("%s %w: it is no longer stored", what, ErrUnreadable)
+	read := func() (string, error) {
+		value, found, err := v.find(ctx, key, what)
+		if err == nil && !found {
+			err = missing
+		}
+		return value, err
 	}
-	if err == nil && !found {
-		err = fmt.Errorf("%s %w: it is no longer stored", what, ErrUnreadable)
+	if streams.Replicas(v.js.Conn()) == 1 {
+		return read()
 	}
-	return value, err
+	// A server that is just back from a partition may still take itself for the leader, and lack the value.
+	return retry.While(ctx, retry.On(missing), time.Second, read, backoff.WithMaxTries(2))
 }
 
 func (v *Vault) find(ctx context.Context, key, what string) (_ string, found bool, _ error) {
 	entry, err := v.stream.GetLastMsgForSubject(ctx, subjectPrefix+key)
 	if errors.Is(err, jetstream.ErrMsgNotFound) || (err == nil && len(entry.Data) == 0) {
 		return "", false, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", false, fmt.Errorf("read %s: %w", what, err)
 	}
 	sealed := entry.Data
@@ -205,7 +217,8 @@ func (v *Vault) find(ctx context.Context, key, what string) (_ string, found boo
 	}
 	value, err := v.cipher.Open(nil, nil, sealed[1:], []byte(key))
 	if err != nil {
-		return "", false, fmt.Errorf("%s %w: it was stored under another key; intake, the launcher and the gateway need the same BERTH_SECRET_KEY", what, ErrUnreadable)
+		return "", false, fmt.Errorf("%s %w: it was stored under another key; "+
+			"intake, the launcher and the gateway need the same BERTH_SECRET_KEY", what, ErrUnreadable)
 	}
 	return string(value), true, nil
 }

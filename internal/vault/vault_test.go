@@ -125,13 +125,13 @@ func TestAWriterThatWasPausedOverwritesNoSuccessor(t *testing.T) {
 func TestAPassOpensOnlyUnderItsKeyAndForAWhile(t *testing.T) {
 	server, now := natstest.Start(t), time.Now()
 	v := open(t, server, "key")
-	pass := v.Pass("the-token", now)
-	if opened, valid := v.OpenPass(pass, now.Add(4*time.Minute)); !valid || opened != "the-token" {
+	pass := v.SealSignInToken("the-token", now)
+	if opened, valid := v.OpenSignInToken(pass, now.Add(4*time.Minute)); !valid || opened != "the-token" {
 		t.Errorf("it opens as %q", opened)
 	}
-	_, late := v.OpenPass(pass, now.Add(6*time.Minute))
-	_, foreign := open(t, server, "other").OpenPass(pass, now)
-	_, cut := v.OpenPass(pass[:len(pass)-4], now)
+	_, late := v.OpenSignInToken(pass, now.Add(6*time.Minute))
+	_, foreign := open(t, server, "other").OpenSignInToken(pass, now)
+	_, cut := v.OpenSignInToken(pass[:len(pass)-4], now)
 	if late || foreign || cut {
 		t.Errorf("it opens late: %t, under another key: %t, cut short: %t", late, foreign, cut)
 	}

@@ -10,7 +10,7 @@ import (
 // redeemPass gives the page the token that a link stands for.
 func (g *gateway) redeemPass(w http.ResponseWriter, r *http.Request) {
 	pass, _, _ := g.bearerOf(r)
-	token, valid := g.Vault.OpenPass(pass, time.Now())
+	token, valid := g.Vault.OpenSignInToken(pass, time.Now())
 	w.Header().Set("Cache-Control", "no-store")
 	if valid {
 		writeJSON(w, http.StatusOK, events.Token{Token: token})

@@ -45,7 +45,7 @@ func pause(d *daemon) fault {
 }
 
 // partition drops all that a machine sends and is sent. Its link stays up, so nothing tells it so.
-func (s *site) partition(m *machine) fault {
+func (s *testbed) partition(m *machine) fault {
 	berthtest.IP(s.t, "link set %s master %s-void", m.port, m.port)
 	// A port that is closed would be refused.
 	if _, err := net.DialTimeout("tcp", m.address+":1", 100*time.Millisecond); errors.Is(err, syscall.ECONNREFUSED) {
@@ -54,14 +54,14 @@ func (s *site) partition(m *machine) fault {
 	return fault{"partition", m.name, func() { berthtest.IP(s.t, "link set %s master %s", m.port, s.bridge) }}
 }
 
-// torment has two faults going on at most, some for longer than a lease or an election.
+// injectFaults has two faults going on at most, some for longer than a lease or an election.
 // Two may well take a cluster's majority, which must stop it but harm nothing.
-func (l *load) torment(random *rand.Rand) (counts map[string]int) {
-	type spell struct {
+func (l *load) injectFaults(random *rand.Rand) (counts map[string]int) {
+	type openFault struct {
 		fault
 		until time.Time
 	}
-	var open []spell
+	var open []openFault
 	counts = map[string]int{}
 	for injected := 0; !l.t.Failed() && (injected < *leastFaults || l.acknowledged() < *leastJobs); {
 		d := l.daemons[random.IntN(len(l.daemons))]
@@ -69,7 +69,7 @@ func (l *load) torment(random *rand.Rand) (counts map[string]int) {
 			d = servers[random.IntN(len(servers))]
 		}
 		kind, length := random.IntN(10), time.Duration(random.Float64()*random.Float64()*float64(*longest))
-		if slices.ContainsFunc(open, func(other spell) bool { return other.target == d.name || other.target == d.machine.name }) {
+		if slices.ContainsFunc(open, func(other openFault) bool { return other.target == d.name || other.target == d.machine.name }) {
 			continue
 		}
 		var f fault
@@ -82,9 +82,9 @@ func (l *load) torment(random *rand.Rand) (counts map[string]int) {
 			f, length = l.partition(d.machine), length+time.Duration(random.IntN(2))*4*time.Second
 		}
 		l.t.Logf("%s %s: %s for %s", time.Now().Format(time.TimeOnly), f.target, f.kind, length.Round(time.Millisecond))
-		open, injected = append(open, spell{f, time.Now().Add(length)}), injected+1
+		open, injected = append(open, openFault{f, time.Now().Add(length)}), injected+1
 		counts[f.kind]++
-		slices.SortFunc(open, func(a, b spell) int { return a.until.Compare(b.until) })
+		slices.SortFunc(open, func(a, b openFault) int { return a.until.Compare(b.until) })
 		// Half the time the stack must show that it works before the next fault comes.
 		for whole := random.IntN(2) == 0; len(open) > 1 || (whole && len(open) > 0); open = open[1:] {
 			time.Sleep(time.Until(open[0].until))
@@ -100,18 +100,18 @@ func (l *load) torment(random *rand.Rand) (counts map[string]int) {
 	return counts
 }
 
-func (s *site) withRole(role string) []*daemon {
+func (s *testbed) withRole(role string) []*daemon {
 	return slices.DeleteFunc(slices.Clone(s.daemons), func(d *daemon) bool { return d.role != role })
 }
 
 func TestNothingIsLostAndNothingRunsTwice(t *testing.T) {
-	for name, layOut := range map[string]func(*site){"R1": (*site).single, "R3": (*site).cluster} {
+	for name, layOut := range map[string]func(*testbed){"R1": (*testbed).single, "R3": (*testbed).cluster} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := newSite(t)
+			s := newTestbed(t)
 			layOut(s)
 			l := s.startLoad(*seed, *perSecond)
-			counts := l.torment(rand.New(rand.NewPCG(*seed, 2)))
+			counts := l.injectFaults(rand.New(rand.NewPCG(*seed, 2)))
 			facts := l.drain()
 			if t.Failed() {
 				return
@@ -124,7 +124,7 @@ func TestNothingIsLostAndNothingRunsTwice(t *testing.T) {
 			for _, kind := range slices.SortedFunc(maps.Keys(counts), cmp.Compare) {
 				total, kinds = total+counts[kind], kinds+fmt.Sprintf(", %s %d", kind, counts[kind])
 			}
-			t.Logf("%d jobs, %d facts, %d findings; %d faults%s", len(l.orders), len(facts), len(faults), total, kinds)
+			t.Logf("%d jobs, %d facts, %d findings; %d faults%s", len(l.submitted), len(facts), len(faults), total, kinds)
 		})
 	}
 }

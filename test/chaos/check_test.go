@@ -14,22 +14,22 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// check returns what is wrong with a drained run: in the log, in the tasks' own ledger, and in
+// check returns what is wrong with a drained run: in the log, in the tasks' own log, and in
 // what berth now says of each job that it has acknowledged.
 func (l *load) check(facts []events.Event) (faults []string) {
 	report := audit.Check(facts)
 	for _, finding := range append(report.Faults, audit.Deposed(facts)...) {
 		faults = append(faults, finding.String())
 	}
-	if report.Jobs != len(l.orders) {
-		faults = append(faults, fmt.Sprintf("%d jobs were acknowledged, and the log has %d", len(l.orders), report.Jobs))
+	if report.Jobs != len(l.submitted) {
+		faults = append(faults, fmt.Sprintf("%d jobs were acknowledged, and the log has %d", len(l.submitted), report.Jobs))
 	}
-	starts, overlaps := readLedger(l.home.Read("ledger"))
+	starts, overlaps := readTaskLog(l.home.Read("tasklog"))
 	faults = append(faults, overlaps...)
 	var mu sync.Mutex
 	var group errgroup.Group
 	group.SetLimit(8)
-	for id, asked := range l.orders {
+	for id, asked := range l.submitted {
 		group.Go(func() error {
 			if err := l.checkJob(id, asked, starts); err != nil {
 				mu.Lock()
@@ -43,10 +43,10 @@ func (l *load) check(facts []events.Event) (faults []string) {
 	return faults
 }
 
-// readLedger counts the starts of each "JOB RANK", and finds the GPUs that two tasks had at once.
-func readLedger(ledger string) (starts map[string]int, overlaps []string) {
+// readTaskLog counts the starts of each "JOB RANK", and finds the GPUs that two tasks had at once.
+func readTaskLog(taskLog string) (starts map[string]int, overlaps []string) {
 	starts, holders := map[string]int{}, map[string]string{}
-	for line := range strings.Lines(ledger) {
+	for line := range strings.Lines(taskLog) {
 		fields := strings.Fields(line)
 		task, taking := fields[1]+" "+fields[2], fields[0] == "start"
 		if taking {
@@ -65,7 +65,7 @@ func readLedger(ledger string) (starts map[string]int, overlaps []string) {
 	return starts, overlaps
 }
 
-func (l *load) checkJob(id string, asked order, starts map[string]int) error {
+func (l *load) checkJob(id string, asked submission, starts map[string]int) error {
 	job, err := l.berth.Job(l.t.Context(), id)
 	if err != nil {
 		return err

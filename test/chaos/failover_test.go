@@ -20,7 +20,7 @@ import (
 // BenchmarkFailover measures from a fault to the placement of a job that was submitted after it.
 // The fault lasts until then. A server's is always that of the log's leader, which is the worst case.
 func BenchmarkFailover(b *testing.B) {
-	s := newSite(b)
+	s := newTestbed(b)
 	s.cluster()
 	l, leader := s.startLoad(*seed, 4), s.leaderFinder()
 	round := 0
@@ -55,7 +55,7 @@ func BenchmarkFailover(b *testing.B) {
 }
 
 // leaderFinder returns what finds the server that leads the log, once the others have caught up with it.
-func (s *site) leaderFinder() func() *daemon {
+func (s *testbed) leaderFinder() func() *daemon {
 	login := s.home.Config()
 	login.NATSUser, login.NATSPassword = "berth.services", berthtest.Decode[auth.Keys](s.t, s.home.Read(filepath.Join(s.home.Path, "accounts.json"))).ServicePassword
 	conn, err := login.Dial()

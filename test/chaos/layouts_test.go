@@ -16,12 +16,12 @@ import (
 // settings trim the log many times in a run. No node may be lost, since its jobs would rightly run again.
 const settings = "storage: {facts: 1000}\ntimeouts: {lost: 1h, start: 1h}\n"
 
-func (s *site) fleet(name string) string {
+func (s *testbed) fleet(name string) string {
 	return s.home.Write(name+".yaml", fmt.Sprintf("nodes: [{name: %s, count: 2, gpus: [{name: NVIDIA L4, count: 4}], cpu: 64, memory: 64GB}]\n", name))
 }
 
 // single is berth up on one machine, with standbys for all its services and a second agent on the others.
-func (s *site) single() {
+func (s *testbed) single() {
 	s.home.Settings(cmp.Or(s.settings, settings))
 	first := s.machines[0]
 	s.run("up", first, s.home, s.binary, "up", "--tls", "--listen", first.address+":4222", "--http", "127.0.0.1:0", "--fleet", s.fleet("near")).awaitReady()
@@ -31,7 +31,7 @@ func (s *site) single() {
 }
 
 // cluster is a NATS server on each machine, each service on two of them, and two agents.
-func (s *site) cluster() {
+func (s *testbed) cluster() {
 	s.home.Settings(cmp.Or(s.settings, settings))
 	args := []string{"init", "--tls", "--server-config", "nats", "--agent", "m1=" + s.home.Path, "--agent", "m2=" + s.home.Path}
 	for _, m := range s.machines {
@@ -58,7 +58,7 @@ func (s *site) cluster() {
 	s.awaitReady()
 }
 
-func (s *site) awaitReady() {
+func (s *testbed) awaitReady() {
 	for _, d := range s.daemons {
 		d.awaitReady()
 	}

@@ -16,14 +16,14 @@ import (
 
 var outage = flag.Duration("outage", 0, "how long berth is stopped, if longer than timeouts.lost")
 
-// writingScript notes its attempt in the ledger for as long as it runs, and once more on SIGTERM.
-const writingScript = `note() { echo $BERTH_ATTEMPT >>ledger; }
+// writingScript notes its attempt in the task log for as long as it runs, and once more on SIGTERM.
+const writingScript = `note() { echo $BERTH_ATTEMPT >>tasklog; }
 trap 'note; exit' TERM
 until [ -e release ]; do note; sleep 0.05; done`
 
-// writers is one job at a time on a site whose nodes can be lost.
+// writers is one job at a time on a testbed whose nodes can be lost.
 type writers struct {
-	*site
+	*testbed
 	job string
 }
 
@@ -47,18 +47,18 @@ func (w *writers) rejoin(agent *daemon) {
 
 func (w *writers) awaitWriting(attempt string) {
 	w.t.Helper()
-	before := len(w.home.Read("ledger"))
-	berthtest.Await(w.t, "attempt "+attempt+" to write", func() bool { return strings.Count(w.home.Read("ledger")[before:], attempt) >= 10 })
+	before := len(w.home.Read("tasklog"))
+	berthtest.Await(w.t, "attempt "+attempt+" to write", func() bool { return strings.Count(w.home.Read("tasklog")[before:], attempt) >= 10 })
 }
 
-// finish checks that the ledger never goes back to an earlier attempt.
+// finish checks that the task log never goes back to an earlier attempt.
 func (w *writers) finish(attempts int) {
 	w.t.Helper()
 	w.home.Write("release", "")
 	job := w.home.AwaitState(w.job, events.Succeeded)
 	berthtest.Await(w.t, "every attempt to end", func() bool { return len(w.home.TaskProcesses()) == 0 })
-	if !slices.IsSorted(strings.Fields(w.home.Read("ledger"))) {
-		w.t.Errorf("attempts have overlapped: %v", slices.Compact(strings.Fields(w.home.Read("ledger"))))
+	if !slices.IsSorted(strings.Fields(w.home.Read("tasklog"))) {
+		w.t.Errorf("attempts have overlapped: %v", slices.Compact(strings.Fields(w.home.Read("tasklog"))))
 	}
 	if len(job.Attempts) != attempts {
 		w.t.Errorf("want %d attempts, got %+v", attempts, job.Attempts)
@@ -68,16 +68,16 @@ func (w *writers) finish(attempts int) {
 func TestAttemptsNeverOverlapAndAnOutageStopsNone(t *testing.T) {
 	layouts := []struct {
 		name, spare string
-		layOut      func(*site)
+		layOut      func(*testbed)
 		lost        time.Duration
-	}{{"R1", "near", (*site).single, 8 * time.Second}, {"R3", "m2", (*site).cluster, 30 * time.Second}}
+	}{{"R1", "near", (*testbed).single, 8 * time.Second}, {"R3", "m2", (*testbed).cluster, 30 * time.Second}}
 	for _, layout := range layouts {
 		run := func(name string, test func(*writers, *daemon)) {
 			t.Run(layout.name+"/"+name, func(t *testing.T) {
 				t.Parallel()
-				w := &writers{site: newSite(t)}
+				w := &writers{testbed: newTestbed(t)}
 				w.settings = fmt.Sprintf("timeouts: {unreachable: 5s, lost: %s}\n", layout.lost)
-				layout.layOut(w.site)
+				layout.layOut(w.testbed)
 				w.startOn(layout.spare)
 				agent := w.withRole("agent")[0]
 				w.rejoin(agent) // it may have joined before the settings were in the log, and have the default's lease

@@ -18,17 +18,17 @@ import (
 // window bounds the jobs whose end the tail has yet to see, so that the log is never trimmed past it.
 const window = 48
 
-// script notes in the ledger, which berth knows nothing of, when it takes its GPUs and gives them up.
+// script notes in the task log, which berth knows nothing of, when it takes its GPUs and gives them up.
 const script = `me="$BERTH_JOB_ID $NODE_RANK $BERTH_GPU_IDS"
-trap 'echo "end $me" >>ledger' EXIT
-echo "start $me" >>ledger
+trap 'echo "end $me" >>tasklog' EXIT
+echo "start $me" >>tasklog
 echo "before $BERTH_JOB_ID"
 [ $SLEEP = 0 ] || sleep $SLEEP
 echo "after $NODE_RANK"
 exit $CODE`
 
-// order is a job as it was asked for.
-type order struct {
+// submission is a job as it was asked for.
+type submission struct {
 	nodes, code int
 	cancelled   bool
 	submitted   time.Time
@@ -36,21 +36,21 @@ type order struct {
 
 // load submits jobs and tails the log, as users do.
 type load struct {
-	*site
+	*testbed
 	berth *client.Client
 	room  chan struct{}
 
-	mu     sync.Mutex
-	orders map[string]order // those that were acknowledged
-	facts  []events.Event
-	placed map[string]time.Time
+	mu        sync.Mutex
+	submitted map[string]submission // those that were acknowledged
+	facts     []events.Event
+	placed    map[string]time.Time
 
 	stopSubmitting context.CancelFunc
 	submitting     sync.WaitGroup
 }
 
-func (s *site) startLoad(seed uint64, perSecond int) *load {
-	l := &load{site: s, berth: s.home.Client(), room: make(chan struct{}, window), orders: map[string]order{}, placed: map[string]time.Time{}}
+func (s *testbed) startLoad(seed uint64, perSecond int) *load {
+	l := &load{testbed: s, berth: s.home.Client(), room: make(chan struct{}, window), submitted: map[string]submission{}, placed: map[string]time.Time{}}
 	l.berth.Patience = berthtest.Deadline
 	ctx, cancel := context.WithCancel(context.Background())
 	var tail sync.WaitGroup
@@ -84,16 +84,16 @@ func (s *site) startLoad(seed uint64, perSecond int) *load {
 	return l
 }
 
-func (l *load) draw(random *rand.Rand) (events.JobSpec, order) {
+func (l *load) draw(random *rand.Rand) (events.JobSpec, submission) {
 	pick := func(choices ...int) int { return choices[random.IntN(len(choices))] }
-	asked := order{nodes: pick(1, 1, 1, 1, 1, 1, 1, 2), cancelled: random.IntN(25) == 0, submitted: time.Now()}
+	asked := submission{nodes: pick(1, 1, 1, 1, 1, 1, 1, 2), cancelled: random.IntN(25) == 0, submitted: time.Now()}
 	if asked.nodes == 1 { // a rank that fails would have the other stopped
 		asked.code = pick(0, 0, 0, 3, 42)
 	}
 	return l.specOf(asked, pick(1, 1, 1, 2), float64(pick(0, 0, 0, 0, 0, 0, 1, 1, 2, 10))/10), asked
 }
 
-func (l *load) specOf(asked order, gpus int, seconds float64) events.JobSpec {
+func (l *load) specOf(asked submission, gpus int, seconds float64) events.JobSpec {
 	job, err := jobspec.DecodeJob(fmt.Appendf(nil, `{"command": %q, "workdir": %q, "nodes": %d, "resources": {"gpu": %d}, "env": {"CODE": "%d", "SLEEP": "%g"}}`,
 		script, l.home.Work, asked.nodes, gpus, asked.code, seconds))
 	if err != nil {
@@ -110,7 +110,7 @@ const members = 8
 // submitArrays submits an array and one that follows it, and cancels the second half of that.
 func (l *load) submitArrays(ctx context.Context) {
 	submitted := time.Now()
-	job := l.specOf(order{nodes: 1}, 1, 1)
+	job := l.specOf(submission{nodes: 1}, 1, 1)
 	job.Array = &events.ArrayMember{Range: fmt.Sprintf("0-%d%%1", members-1)}
 	for _, firstCancelled := range []int{members, members / 2} {
 		array, err := l.berth.SubmitArray(ctx, job, inheriting)
@@ -122,8 +122,8 @@ func (l *load) submitArrays(ctx context.Context) {
 		}
 		l.mu.Lock()
 		for index := range members {
-			asked := order{nodes: 1, cancelled: index >= firstCancelled, submitted: submitted}
-			l.orders[events.MemberID(array.ID, index)] = asked
+			asked := submission{nodes: 1, cancelled: index >= firstCancelled, submitted: submitted}
+			l.submitted[events.MemberID(array.ID, index)] = asked
 		}
 		l.mu.Unlock()
 		job.AfterEach = []string{array.ID}
@@ -134,7 +134,7 @@ func (l *load) submitArrays(ctx context.Context) {
 	}
 }
 
-func (l *load) submit(ctx context.Context, job events.JobSpec, asked order) {
+func (l *load) submit(ctx context.Context, job events.JobSpec, asked submission) {
 	accepted, err := l.berth.Submit(ctx, job, inheriting)
 	if err != nil {
 		if ctx.Err() == nil {
@@ -143,7 +143,7 @@ func (l *load) submit(ctx context.Context, job events.JobSpec, asked order) {
 		return
 	}
 	l.mu.Lock()
-	l.orders[accepted.ID] = asked
+	l.submitted[accepted.ID] = asked
 	l.mu.Unlock()
 	if asked.cancelled {
 		_, _ = l.berth.Cancel(ctx, accepted.ID) // it may have ended
@@ -171,7 +171,7 @@ func (l *load) see(fact events.Event) error {
 func (l *load) acknowledged() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.orders)
+	return len(l.submitted)
 }
 
 // awaitPlacement returns the time of the first placement of a job that was submitted after a time.
@@ -180,7 +180,7 @@ func (l *load) awaitPlacement(since time.Time) (first time.Time) {
 	berthtest.Await(l.t, "placements to resume", func() bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		for id, asked := range l.orders {
+		for id, asked := range l.submitted {
 			if at := l.placed[id]; asked.submitted.After(since) && !at.IsZero() && (first.IsZero() || at.Before(first)) {
 				first = at
 			}

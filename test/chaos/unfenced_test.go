@@ -16,7 +16,7 @@ import (
 )
 
 // buildUnfenced builds a berth whose writes expect nothing of the log. The product has no such switch.
-func (s *site) buildUnfenced() string {
+func (s *testbed) buildUnfenced() string {
 	writer := filepath.Join(berthtest.Repository, "internal", "eventlog", "writer.go")
 	fence, source := regexp.MustCompile(`(?m)^.*jetstream\.ExpectedLastSubjSeq.*\n`), s.home.Read(writer)
 	if lines := len(fence.FindAllString(source, -1)); lines != 2 {
@@ -34,7 +34,7 @@ func (s *site) buildUnfenced() string {
 }
 
 func TestTheCheckerFailsWithoutTheFence(t *testing.T) {
-	s := newSite(t)
+	s := newTestbed(t)
 	s.binary = s.buildUnfenced()
 	s.cluster()
 	l := s.startLoad(*seed, *perSecond)

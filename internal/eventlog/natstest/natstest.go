@@ -52,7 +52,8 @@ func (s *Server) start() {
 	if !running.ReadyForConnections(Patience) {
 		s.t.Fatal("the NATS server did not start")
 	}
-	s.running, s.port = running, running.Addr().(*net.TCPAddr).Port
+	s.running = running
+	s.port = running.Addr().(*net.TCPAddr).Port
 }
 
 func (s *Server) stop() {
@@ -60,19 +61,22 @@ func (s *Server) stop() {
 	s.running.WaitForShutdown()
 }
 
-// Restart stops the server, and starts it again with the same port and streams. It returns once the connections are back.
+// Restart stops the server, and starts it again with the same port and streams.
+// It returns once the connections are back.
 func (s *Server) Restart() {
 	s.t.Helper()
 	reconnects := map[*nats.Conn]uint64{}
 	for key := range s.conns.Range {
-		if conn := key.(*nats.Conn); conn.IsConnected() {
+		conn := key.(*nats.Conn)
+		if conn.IsConnected() {
 			reconnects[conn] = conn.Stats().Reconnects
 		}
 	}
 	s.stop()
 	s.start()
 	for conn, before := range reconnects {
-		Eventually(s.t, "a connection to come back", func() bool { return conn.Stats().Reconnects > before && conn.IsConnected() })
+		isBack := func() bool { return conn.Stats().Reconnects > before && conn.IsConnected() }
+		Eventually(s.t, "a connection to come back", isBack)
 	}
 }
 

@@ -14,7 +14,8 @@ import (
 
 const (
 	// A shorter value would be found all over ordinary text, so it is hidden only after its name.
-	shortestSecret, shortestVariable = 4, 8
+	shortestSecret   = 4
+	shortestVariable = 8
 	// shortestPart is the least of a value that is hidden where a piece of output begins or ends in it.
 	shortestPart = 6
 )
@@ -23,26 +24,26 @@ const (
 type Mask struct {
 	values [][]byte
 	// named is NAME=VALUE of the short ones, with how much of each is the name.
-	named  map[string]int
-	prints []Print
+	named        map[string]int
+	fingerprints []Fingerprint
 }
 
-// Print finds a value that is no longer kept.
-type Print struct {
+// Fingerprint recognises a value that is no longer kept, by its first bytes, its length and its digest.
+type Fingerprint struct {
 	Start  []byte `json:"start"`
 	Length int    `json:"length"`
 	Digest []byte `json:"digest"`
 }
 
-// PrintsOf returns what will find a secret once it has been erased.
-func PrintsOf(secret string) (prints []Print) {
+// FingerprintsOf returns what will find a secret once it has been erased.
+func FingerprintsOf(secret string) (fingerprints []Fingerprint) {
 	const longest = 4 << 10 // a longer piece would cost too much to look for
 	for _, piece := range piecesOf(secret, shortestSecret) {
 		piece = piece[:min(len(piece), longest)]
 		digest := sha256.Sum256(piece)
-		prints = append(prints, Print{piece[:3], len(piece), digest[:16]})
+		fingerprints = append(fingerprints, Fingerprint{piece[:3], len(piece), digest[:16]})
 	}
-	return prints
+	return fingerprints
 }
 
 // piecesOf has each line of a key on its own too, since a program may indent them or change their ends.
@@ -61,8 +62,10 @@ func piecesOf(value string, shortest int) (pieces [][]byte) {
 	return pieces
 }
 
-// AddPrints hides the values that had these prints.
-func (m *Mask) AddPrints(prints []Print) { m.prints = append(m.prints, prints...) }
+// AddFingerprints hides the values that had these fingerprints.
+func (m *Mask) AddFingerprints(fingerprints []Fingerprint) {
+	m.fingerprints = append(m.fingerprints, fingerprints...)
+}
 
 // AddSecret hides a secret's value.
 func (m *Mask) AddSecret(name, value string) {
@@ -87,8 +90,9 @@ var (
 	isSetting = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`(?i)^(\w+=(true|false|none|null)|\w*TOKENS\w*=\d{1,7})$`)
 	})
-	saysWhoOrHow = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`^(USER|LOGNAME|LANG|LANGUAGE|LC_\w+|TZ|TERM|COLORTERM|EDITOR|CONDA_DEFAULT_ENV|BERTH_(TEAM|USER)|\w*PATH)$`)
+	isHarmlessName = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^(USER|LOGNAME|LANG|LANGUAGE|LC_\w+|TZ|TERM|COLORTERM|EDITOR|` +
+			`CONDA_DEFAULT_ENV|BERTH_(TEAM|USER)|\w*PATH)$`)
 	})
 )
 
@@ -101,7 +105,7 @@ func (m *Mask) AddVariable(entry string) {
 		m.hideAfterName(name, value)
 	case soundsSecret().MatchString(name):
 		m.AddSecret(name, value)
-	case !strings.HasPrefix(value, "/") && !saysWhoOrHow().MatchString(name):
+	case !strings.HasPrefix(value, "/") && !isHarmlessName().MatchString(name):
 		m.values = append(m.values, piecesOf(value, shortestVariable)...)
 	}
 }
@@ -137,12 +141,15 @@ func (m *Mask) Apply(text []byte, continues bool) []byte {
 			hide(at+nameLength, at+len(entry))
 		}
 	}
-	for _, former := range m.prints {
+	for _, former := range m.fingerprints {
 		for at := range occurrences(text, former.Start, 1) {
-			if end := at + former.Length; end <= len(text) {
-				if digest := sha256.Sum256(text[at:end]); bytes.HasPrefix(digest[:], former.Digest) {
-					hide(at, end)
-				}
+			end := at + former.Length
+			if end > len(text) {
+				break
+			}
+			digest := sha256.Sum256(text[at:end])
+			if bytes.HasPrefix(digest[:], former.Digest) {
+				hide(at, end)
 			}
 		}
 	}

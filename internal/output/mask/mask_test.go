@@ -11,7 +11,7 @@ func TestWhatIsHiddenAndWhatStays(t *testing.T) {
 	var m mask.Mask
 	m.AddSecret("PIN", "42")
 	m.AddSecret("SSH", "-----BEGIN-----\nAAAABBBBCCCC\n-----END-----\n")
-	m.AddPrints(mask.PrintsOf("former-value"))
+	m.AddFingerprints(mask.FingerprintsOf("former-value"))
 	for _, entry := range []string{
 		"AWS_SECRET_ACCESS_KEY=/wJalrXUtnFEMI", "DATABASE_URL=postgres://u:p@db", "DB_PASS=abcd", "HOME=/home/user-a", "PATH=.:/usr/bin", "USER=user-long-name",
 		"SEED=1234", "TOKENIZERS_PARALLELISM=no",

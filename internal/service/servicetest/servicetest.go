@@ -34,7 +34,9 @@ func New(t testing.TB, server *natstest.Server) *Process {
 func (p *Process) Run(run func(context.Context, service.Env) error) (stop func()) {
 	p.t.Helper()
 	ctx, cancel := context.WithCancel(context.Background())
-	env, ready, ended := p.Env, make(chan struct{}), make(chan error, 1)
+	env := p.Env
+	ready := make(chan struct{})
+	ended := make(chan error, 1)
 	env.Ready = sync.OnceFunc(func() { close(ready) })
 	go func() { ended <- run(ctx, env) }()
 	stop = sync.OnceFunc(func() {
@@ -80,7 +82,8 @@ func (p *Process) Facts(job string) (facts []events.Event) {
 	for after := uint64(0); after < head; {
 		page, next, err := p.Log.History(ctx, after, head, events.NounJob, job)
 		natstest.Must(p.t, err)
-		facts, after = append(facts, page...), next
+		facts = append(facts, page...)
+		after = next
 	}
 	return facts
 }

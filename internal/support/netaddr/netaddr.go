@@ -34,8 +34,10 @@ func Listen(flag, address, previousURL string) (net.Listener, error) {
 		return nil, err
 	}
 	address = net.JoinHostPort(host, port)
-	if previous, err := url.Parse(previousURL); err == nil && port == "0" && previous.Port() != "" {
-		if listener, err := net.Listen("tcp", net.JoinHostPort(host, previous.Port())); err == nil {
+	previous, err := url.Parse(previousURL)
+	if err == nil && port == "0" && previous.Port() != "" {
+		listener, err := net.Listen("tcp", net.JoinHostPort(host, previous.Port()))
+		if err == nil {
 			return listener, nil
 		}
 	}
@@ -75,7 +77,8 @@ func Advertised(local net.Addr) string {
 	if !tcp.IP.IsUnspecified() {
 		return tcp.IP.String()
 	}
-	if ip := firstOuterIP(); ip != nil {
+	ip := firstOuterIP()
+	if ip != nil {
 		return ip.String()
 	}
 	return "127.0.0.1"

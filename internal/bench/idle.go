@@ -17,8 +17,8 @@ import (
 // joining is how many agents ask for their account at once.
 const joining = 100
 
-// rest first lets the stack finish with what has come before.
-func (s *session) rest(ctx context.Context) error {
+// idle first lets the stack finish with what has come before.
+func (s *runner) idle(ctx context.Context) error {
 	s.Progress("watching the stack at rest for %s", s.Rest)
 	if err := pause(ctx, s.Rest/4); err != nil {
 		return err
@@ -29,19 +29,26 @@ func (s *session) rest(ctx context.Context) error {
 	}
 	cpu, known := used()
 	if !known {
-		return errors.New("the stack's processor time is not known; that needs berth up on this machine, and Linux")
+		return errors.New("the stack's processor time is not known; " +
+			"that needs berth up on this machine, and Linux")
 	}
 	s.add("cpu_percent_of_a_core", 100*cpu.Seconds()/s.Rest.Seconds())
 	return nil
 }
 
 // agents runs real agents in this process. Each has a folder, an account, a connection and one simulated node.
-func (s *session) agents(ctx context.Context) error {
+func (s *runner) agents(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
-	process := stack.Process{Home: s.site.home, Getenv: func(name string) string { return map[string]string{"BERTH_HOME": s.site.home}[name] }, Logger: slog.New(slog.DiscardHandler)}
+	environment := map[string]string{"BERTH_HOME": s.stack.home}
+	process := stack.Process{
+		Home:   s.stack.home,
+		Getenv: func(name string) string { return environment[name] },
+		Logger: slog.New(slog.DiscardHandler),
+	}
 	joined := make(chan struct{}, s.Nodes)
+	noteJoined := func() { joined <- struct{}{} }
 	group.Go(func() error {
 		defer stop()
 		began := time.Now()
@@ -49,7 +56,7 @@ func (s *session) agents(ctx context.Context) error {
 			for ; started < min(s.Nodes, ready+joining); started++ {
 				name := "node-" + strconv.Itoa(started+1)
 				offer := stack.Offer{Name: name, Fleet: []events.Node{new(gpuNodes(1)).Node(name)}}
-				group.Go(func() error { return stack.RunAgent(ctx, process, offer, "", func() { joined <- struct{}{} }) })
+				group.Go(func() error { return stack.RunAgent(ctx, process, offer, "", noteJoined) })
 			}
 			select {
 			case <-joined:
@@ -59,7 +66,7 @@ func (s *session) agents(ctx context.Context) error {
 			}
 		}
 		s.add("joining_seconds", time.Since(began).Seconds())
-		if err := s.rest(ctx); err != nil {
+		if err := s.idle(ctx); err != nil {
 			return err
 		}
 		return s.countReady(ctx)
@@ -67,7 +74,7 @@ func (s *session) agents(ctx context.Context) error {
 	return group.Wait()
 }
 
-func (s *session) countReady(ctx context.Context) error {
+func (s *runner) countReady(ctx context.Context) error {
 	nodes, err := s.berth.Nodes(ctx)
 	ready := 0
 	for _, node := range nodes {

@@ -15,7 +15,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cenkalti/backoff/v7"
+
 	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/support/retry"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -23,7 +26,13 @@ import (
 const gpusPerNode = 8
 
 func gpuNodes(count int) config.FleetNode {
-	return config.FleetNode{Name: "gpu", Count: &count, GPUs: []config.FleetGPU{{Name: "H100", Count: new(gpusPerNode)}}, CPU: 96_000, Memory: 768 * events.GB}
+	return config.FleetNode{
+		Name:   "gpu",
+		Count:  &count,
+		GPUs:   []config.FleetGPU{{Name: "H100", Count: new(gpusPerNode)}},
+		CPU:    96_000,
+		Memory: 768 * events.GB,
+	}
 }
 
 func cpuNodes(count int) config.FleetNode {
@@ -41,24 +50,25 @@ type Local struct {
 	Cluster bool
 	// SyncDelay is added to each sync of any process of the stack, by strace.
 	SyncDelay time.Duration
-	// Profile is a folder for the profiles of the process with the services. With one there is no audit, which would show in them.
+	// Profile is a folder for the profiles of the process with the services.
+	// With one there is no audit, which would show in them.
 	Profile string
 	// Logs gets what the stack's processes report.
 	Logs io.Writer
 }
 
-// site is a throwaway stack that is running.
-type site struct {
+// localStack is a throwaway stack that is running.
+type localStack struct {
 	*Local
 	folder, home string
 	config       client.Config
 	processes    []*exec.Cmd
-	up           []string
+	up           []string // the arguments of berth up
 	running      *os.File // see sleeper
 }
 
-func (l *Local) start(ctx context.Context, scenario Scenario, nodes int) (_ *site, err error) {
-	s := &site{Local: l}
+func (l *Local) start(ctx context.Context, scenario Scenario, nodes int) (_ *localStack, err error) {
+	s := &localStack{Local: l}
 	s.folder, err = os.MkdirTemp("", "berth-bench-")
 	if err != nil {
 		return nil, err
@@ -69,14 +79,16 @@ func (l *Local) start(ctx context.Context, scenario Scenario, nodes int) (_ *sit
 		}
 	}()
 	s.home = filepath.Join(s.folder, "home")
-	offer := []string{"--docker", "off", "--fleet", l.Fleet}
+	fleetFile := l.Fleet
 	if l.Fleet == "" && nodes > 0 && scenario.node != nil {
-		offer[3] = filepath.Join(s.folder, "fleet.json")
-		fleet, _ := json.Marshal(config.Fleet{Nodes: []config.FleetNode{scenario.node(nodes)}}) // it has nothing that can fail
-		if err := os.WriteFile(offer[3], fleet, 0o600); err != nil {
+		fleetFile = filepath.Join(s.folder, "fleet.json")
+		fleet := config.Fleet{Nodes: []config.FleetNode{scenario.node(nodes)}}
+		text, _ := json.Marshal(fleet) // it has nothing that can fail
+		if err := os.WriteFile(fleetFile, text, 0o600); err != nil {
 			return nil, err
 		}
 	}
+	offer := []string{"--docker", "off", "--fleet", fleetFile}
 	if l.Cluster {
 		err = s.startCluster(ctx, scenario.without, offer)
 	} else {
@@ -90,7 +102,7 @@ func (l *Local) start(ctx context.Context, scenario Scenario, nodes int) (_ *sit
 }
 
 // restart stops berth up if it is running, and returns how long the next takes to be ready. It has the same ports.
-func (s *site) restart(ctx context.Context, signal syscall.Signal, without string) (time.Duration, error) {
+func (s *localStack) restart(ctx context.Context, signal syscall.Signal, without string) (time.Duration, error) {
 	s.stop(signal)
 	began := time.Now()
 	err := s.berth(ctx, slices.Concat(s.up, []string{"--without", without})...)
@@ -99,23 +111,28 @@ func (s *site) restart(ctx context.Context, signal syscall.Signal, without strin
 
 const anyPort = "127.0.0.1:0"
 
-// environment is the site's own, so that no command can find another stack.
-func (s *site) environment() []string {
+// environment is the stack's own, so that no command can find another stack.
+func (s *localStack) environment() []string {
 	return []string{"PATH=" + s.Path, "HOME=" + s.folder, "BERTH_HOME=" + s.home}
 }
 
-func (s *site) command(program string, args ...string) *exec.Cmd {
+func (s *localStack) command(program string, args ...string) *exec.Cmd {
 	if s.SyncDelay > 0 {
 		// With -D the process stays this one's child.
 		inject := fmt.Sprintf("inject=fsync,fdatasync:delay_exit=%d", s.SyncDelay.Microseconds())
-		program, args = "strace", slices.Concat([]string{"-D", "-f", "-qq", "--seccomp-bpf", "-o", os.DevNull, "-e", "trace=fsync,fdatasync", "-e", "signal=none", "-e", inject, program}, args)
+		args = append([]string{
+			"-D", "-f", "-qq", "--seccomp-bpf", "-o", os.DevNull,
+			"-e", "trace=fsync,fdatasync", "-e", "signal=none", "-e", inject, program,
+		}, args...)
+		program = "strace"
 	}
 	command := exec.Command(program, args...) //nolint:noctx // close stops the processes in order
-	command.Env, command.WaitDelay = s.environment(), time.Second
+	command.Env = s.environment()
+	command.WaitDelay = time.Second
 	return command
 }
 
-func (s *site) launch(command *exec.Cmd) error {
+func (s *localStack) launch(command *exec.Cmd) error {
 	err := command.Start()
 	if err == nil {
 		s.processes = append(s.processes, command)
@@ -124,7 +141,7 @@ func (s *site) launch(command *exec.Cmd) error {
 }
 
 // berth returns once the command says that it is ready.
-func (s *site) berth(ctx context.Context, args ...string) error {
+func (s *localStack) berth(ctx context.Context, args ...string) error {
 	command := s.command(s.Executable, append(args, "--log-level", "warn")...)
 	command.Stderr = s.Logs
 	stdout, err := command.StdoutPipe()
@@ -143,14 +160,14 @@ func (s *site) berth(ctx context.Context, args ...string) error {
 	return errors.Join(ctx.Err(), fmt.Errorf("berth %s did not get ready", args[0]))
 }
 
-func (s *site) pids() (pids []int) {
+func (s *localStack) pids() (pids []int) {
 	for _, process := range s.processes {
 		pids = append(pids, process.Process.Pid)
 	}
 	return pids
 }
 
-func (s *site) stop(signal syscall.Signal) {
+func (s *localStack) stop(signal syscall.Signal) {
 	for _, process := range slices.Backward(s.processes) {
 		_ = process.Process.Signal(signal) // it may have ended
 		_ = process.Wait()
@@ -158,16 +175,13 @@ func (s *site) stop(signal syscall.Signal) {
 	s.processes = nil
 }
 
-func (s *site) close() (err error) {
+func (s *localStack) close() error {
 	s.stop(syscall.SIGTERM)
 	if s.running != nil {
 		_ = s.running.Close()
 	}
 	// Supervisors go on writing there until their tasks have ended.
-	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
-		err = os.RemoveAll(s.folder)
-		if err == nil || time.Since(began) > stallAfter {
-			return err
-		}
-	}
+	remove := func() error { return os.RemoveAll(s.folder) }
+	patience := backoff.WithMaxElapsedTime(stallAfter)
+	return retry.Do(context.Background(), retry.Always, 100*time.Millisecond, remove, patience)
 }

@@ -2,6 +2,7 @@
 
 // Package chaos runs real stacks through kills, pauses and partitions, and checks from outside
 // that nothing is lost and nothing runs twice. It needs Linux, root, iproute2 and nats-server.
+// Read chaos_test.go first.
 package chaos
 
 import (
@@ -37,8 +38,8 @@ func TestMain(m *testing.M) {
 	}
 }
 
-// site is three machines on a bridge, and the processes on them. They share this machine's files.
-type site struct {
+// testbed is three machines on a bridge, and the processes on them. They share this machine's files.
+type testbed struct {
 	t              testing.TB
 	home           *berthtest.Home
 	machines       []*machine
@@ -50,10 +51,10 @@ type site struct {
 // machine is a network namespace.
 type machine struct{ name, namespace, address, port string }
 
-var sites atomic.Int32
+var testbeds atomic.Int32
 
-func newSite(t testing.TB) *site {
-	s, number := &site{t: t, home: berthtest.New(t), binary: berthtest.Binary}, sites.Add(1)
+func newTestbed(t testing.TB) *testbed {
+	s, number := &testbed{t: t, home: berthtest.New(t), binary: berthtest.Binary}, testbeds.Add(1)
 	s.bridge = fmt.Sprint("lan", number)
 	// With an address of its own, since it would otherwise take that of whichever port is in it.
 	berthtest.IP(t, "link add lan%d address 02:00:00:00:00:%02x type bridge", number, number)
@@ -86,7 +87,7 @@ type daemon struct {
 	killed  atomic.Bool
 }
 
-func (s *site) run(role string, on *machine, home *berthtest.Home, argv ...string) *daemon {
+func (s *testbed) run(role string, on *machine, home *berthtest.Home, argv ...string) *daemon {
 	d := &daemon{t: s.t, name: role + "@" + on.name, role: role, machine: on, home: home, argv: slices.Concat([]string{"netns", "exec", on.namespace}, argv)}
 	d.log = filepath.Join(s.home.Work, d.name+".log")
 	d.start()

@@ -11,7 +11,7 @@ import (
 // checkNodeNames keeps a job on the nodes that its spec allows.
 func (a *auditor) checkNodeNames(j *job, placed *events.JobPlaced) {
 	for _, task := range placed.Tasks {
-		if only := j.Spec.NodeNames; len(only) > 0 && !slices.Contains(only, task.Site()) {
+		if len(j.Spec.NodeNames) > 0 && !slices.Contains(j.Spec.NodeNames, task.Site()) {
 			a.fault(WrongNode, j.ID, "it is on %s, which node_names lacks", task.Site())
 		}
 		if slices.Contains(j.Spec.ExcludeNodes, task.Site()) {
@@ -20,9 +20,10 @@ func (a *auditor) checkNodeNames(j *job, placed *events.JobPlaced) {
 	}
 }
 
-// checkDue holds a job's first placement against all that it was to wait for.
+// checkDue checks that a job's first placement comes after all that it was to wait for.
 func (a *auditor) checkDue(j *job, at time.Time) {
-	if due, _ := j.Spec.NotBefore.Resolve(at, nil); at.Before(due) {
+	due, _ := j.Spec.NotBefore.Resolve(at, nil)
+	if at.Before(due) {
 		a.fault(TooEarly, j.ID, "it was placed %s ahead of not_before", due.Sub(at))
 	}
 	succeeded := func(first *job) bool { return first.outcome == events.Succeeded }
@@ -30,7 +31,7 @@ func (a *auditor) checkDue(j *job, at time.Time) {
 	a.checkAll(j, "after_any", j.Spec.AfterAny, func(first *job) bool { return first.finishes > 0 })
 	a.checkAll(j, "after_each", j.Spec.AfterEach, succeeded)
 	hasFailure := func(reference string) bool {
-		jobs := a.meant(j, "after_failure", reference)
+		jobs := a.resolve(j, "after_failure", reference)
 		return slices.ContainsFunc(jobs, func(first *job) bool { return first.outcome == events.Failed })
 	}
 	if len(j.Spec.AfterFailure) > 0 && !slices.ContainsFunc(j.Spec.AfterFailure, hasFailure) {
@@ -38,15 +39,16 @@ func (a *auditor) checkDue(j *job, at time.Time) {
 	}
 }
 
-// checkAll passes over jobs that joined an array later, since the dependency may have been met by then.
+// checkAll checks that each job of a dependency meets it. It passes over jobs that joined an array later,
+// since the dependency may have been met by then.
 func (a *auditor) checkAll(j *job, key string, references []string, meets func(*job) bool) {
 	for _, reference := range references {
-		jobs := a.meant(j, key, reference)
+		jobs := a.resolve(j, key, reference)
 		if len(jobs) == 0 {
 			a.fault(TooEarly, j.ID, "%s in %s was never accepted", reference, key)
 		}
 		for _, first := range jobs {
-			if first.acceptedAt < j.acceptedAt && first.doubtfulFrom > j.acceptedAt && !meets(first) {
+			if first.acceptedAt < j.acceptedAt && first.maybeExpiredAt > j.acceptedAt && !meets(first) {
 				a.fault(TooEarly, j.ID, "%s did not meet its %s", first.ID, key)
 				break
 			}
@@ -54,11 +56,11 @@ func (a *auditor) checkAll(j *job, key string, references []string, meets func(*
 	}
 }
 
-// checkDoomed looks for the cause of a job's dependency_failed.
-func (a *auditor) checkDoomed(j *job) {
+// checkDependencyFailed looks for the cause of a job's dependency_failed.
+func (a *auditor) checkDependencyFailed(j *job) {
 	anyOf := func(key string, references []string, is func(*job) bool) bool {
 		return slices.ContainsFunc(references, func(reference string) bool {
-			return slices.ContainsFunc(a.meant(j, key, reference), is)
+			return slices.ContainsFunc(a.resolve(j, key, reference), is)
 		})
 	}
 	fellShort := func(first *job) bool { return first.finishes > 0 && first.outcome != events.Succeeded }
@@ -71,9 +73,9 @@ func (a *auditor) checkDoomed(j *job) {
 	}
 }
 
-// meant returns the jobs that a dependency stands for: a job, an array, or members like ID[3-7].
+// resolve returns the jobs that a dependency stands for: a job, an array, or members like ID[3-7].
 // A member that had been rerun by the dependent's acceptance is not among them.
-func (a *auditor) meant(j *job, key, reference string) (jobs []*job) {
+func (a *auditor) resolve(j *job, key, reference string) (jobs []*job) {
 	id, text, _ := strings.Cut(strings.TrimSuffix(reference, "]"), "[")
 	in := a.arrays[id]
 	switch {

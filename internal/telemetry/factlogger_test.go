@@ -15,14 +15,14 @@ import (
 func TestABurstWaitsForNoReaderAndItsLinesAreAllAccountedFor(t *testing.T) {
 	const burst = 10_000
 	reader, writer := io.Pipe()
-	j := openJournal(slog.New(slog.NewTextHandler(writer, nil)))
+	l := openFactLogger(slog.New(slog.NewTextHandler(writer, nil)))
 	fact := events.Event{Subject: "job-1", Time: time.Now(), Data: &events.JobAccepted{Name: "two\nlines"}}
 	for range burst {
-		j.add(&fact)
+		l.add(&fact)
 	}
 	go func() {
-		j.close()
-		<-j.written
+		l.close()
+		<-l.written
 		_ = writer.Close()
 	}()
 	text, err := io.ReadAll(reader)
