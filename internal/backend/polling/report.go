@@ -138,9 +138,10 @@ func (r *run) resultOf(task int, end *exitLine, peerFailed bool) attempts.Observ
 	}
 	if end != nil {
 		seen.ExitCode = &end.code
-		if end.how == "exited" {
+		switch end.how {
+		case "exited":
 			return attempts.Observation{ExitCode: &end.code, ExitedAt: end.at}
-		} else if end.how == "timeout" {
+		case "timeout":
 			return attempts.Observation{ExitCode: &end.code, ExitedAt: end.at, Failure: events.CodeTimeLimit}
 		}
 	}
