@@ -58,8 +58,8 @@ func TestCeilingsArrayLimitsAndDependenciesAreKept(t *testing.T) {
 	})
 }
 
-// Firm work beyond a quota leaves enough that is free, or can be evicted, for what the others are guaranteed.
-func TestFirmWorkKeepsOffOtherTeamsQuotas(t *testing.T) {
+// Non-preemptible work beyond a quota leaves enough that is free, or can be evicted, for what the others are guaranteed.
+func TestNonPreemptibleWorkKeepsOffOtherTeamsQuotas(t *testing.T) {
 	eachScene(t, 30, everything, func(t *testing.T, s scene) {
 		s.play(t, func(st *state.State, fact events.Event) {
 			placed, ok := fact.Data.(*events.JobPlaced)
@@ -99,9 +99,9 @@ func TestSameInputGivesTheSameFacts(t *testing.T) {
 }
 
 func TestLongLivedMatcherDecidesAsAFreshOne(t *testing.T) {
-	firm := everything
-	firm.preemptible, firm.limits = false, false // which is when most is remembered
-	for _, m := range []mix{everything, firm} {
+	plain := everything
+	plain.preemptible, plain.limits = false, false // which is when most is remembered
+	for _, m := range []mix{everything, plain} {
 		eachScene(t, 8, m, func(t *testing.T, s scene) {
 			var old scheduler.Scheduler
 			s.play(t, func(st *state.State, fact events.Event) {
@@ -241,7 +241,7 @@ func TestEvictorStartsWithinTheGracePeriodAndVictimsLoseNoRetries(t *testing.T) 
 			case *events.JobHeld:
 				for _, id := range state.NewVictims(data) {
 					if victim := st.Job(id); !victim.Spec.Preemptible || victim.State == events.Stopping {
-						t.Errorf("%s is evicted while it is firm or stopping", id)
+						t.Errorf("%s is evicted while it is not preemptible or is stopping", id)
 					}
 				}
 			case *events.JobPreempted:
@@ -282,11 +282,11 @@ func TestEveryVictimIsNeeded(t *testing.T) {
 			victim, by := st.Job(fact.Subject), st.Job(evicted.By)
 			isShort := func(name string) bool {
 				left := len(st.Node(name).GPUs)
-				for _, tenant := range st.Node(name).Tasks {
-					job := tenant.Job
+				for _, placed := range st.Node(name).Tasks {
+					job := placed.Job
 					ends := job.Spec.Time > 0 && !job.Last().PlacedAt.Add(time.Duration(job.Spec.Time)).After(by.Hold.Start)
 					if job == victim || (job.State != events.Stopping && !ends && !slices.Contains(by.Hold.Victims, job.ID)) {
-						left -= len(tenant.Task.GPUs)
+						left -= len(placed.Task.GPUs)
 					}
 				}
 				return left < by.Spec.Pools[0].Resources.GPU[0].Count

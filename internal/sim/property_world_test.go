@@ -16,7 +16,7 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// mix says what a random scene may have besides firm gangs of whole GPUs with time limits.
+// mix says what a random scene may have besides non-preemptible gangs of whole GPUs with time limits.
 type mix struct {
 	untimed, preemptible, priorities, limits, shares, chains bool
 	exact                                                    bool // jobs run to their time limits

@@ -12,7 +12,7 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-func TestShelvingChangesNoAnswer(t *testing.T) {
+func TestArchivingChangesNoAnswer(t *testing.T) {
 	w := statetest.New(t, "nodes: [{name: a, cpu: 8, memory: 8GB}]")
 	var ended []*state.Job
 	for i := range 150 {
@@ -31,24 +31,24 @@ func TestShelvingChangesNoAnswer(t *testing.T) {
 	w.Apply("intake", ended[31].Accepted, ended[31].Fact(&events.JobCancelling{By: "late"}))
 
 	for _, leaveOpen := range []int{0, 3, 70} {
-		shelving := state.New()
+		archiving := state.New()
 		for _, fact := range w.Log {
-			if err := shelving.Apply(fact); err != nil {
+			if err := archiving.Apply(fact); err != nil {
 				t.Fatal(err)
-			} else if err := shelving.Archive(leaveOpen); err != nil {
+			} else if err := archiving.Archive(leaveOpen); err != nil {
 				t.Fatal(err)
 			}
 		}
-		if old := shelving.Job(ended[30].ID); (old == shelving.Job(old.ID)) != (leaveOpen == 70) {
-			t.Errorf("with %d left open, an old job is on a shelf when it should not be, or the reverse", leaveOpen)
+		if old := archiving.Job(ended[30].ID); (old == archiving.Job(old.ID)) != (leaveOpen == 70) {
+			t.Errorf("with %d left open, an old job is in an archive when it should not be, or the reverse", leaveOpen)
 		}
-		loaded, err := statetest.Reload(shelving)
+		loaded, err := statetest.Reload(archiving)
 		if err != nil {
 			t.Fatal(err)
-		} else if difference := statetest.Difference(shelving, loaded); difference != "" {
+		} else if difference := statetest.Difference(archiving, loaded); difference != "" {
 			t.Errorf("with %d left open, a snapshot gives another state; %s", leaveOpen, difference)
 		}
-		for _, st := range []*state.State{shelving, loaded} {
+		for _, st := range []*state.State{archiving, loaded} {
 			if got, want := answersOf(t, st), answersOf(t, w.State); got != want {
 				t.Errorf("with %d left open, got\n%.2000s\nwant\n%.2000s", leaveOpen, got, want)
 			}

@@ -41,7 +41,7 @@ func TestResumeDoesNotBringBackANodeThatItsAgentWithdrew(t *testing.T) {
 	}
 }
 
-func TestUpdateMovesAJobToTheRunOfItsNewKindAndKeepsItsHold(t *testing.T) {
+func TestUpdateMovesAJobToItsNewClassAndKeepsItsHold(t *testing.T) {
 	w := statetest.New(t, twoNodes)
 	peer, plain, job := w.Submit("priority: 60\ntime: 1h"), w.Submit(""), w.Submit("")
 	before := job.JobAccepted
@@ -56,14 +56,14 @@ func TestUpdateMovesAJobToTheRunOfItsNewKindAndKeepsItsHold(t *testing.T) {
 	wantJobs(t, "the run without holds", peer.Class().Jobs, peer, job)
 }
 
-func TestEvictionIsVoidForAFirmJobOrOnceItsCauseHasLeftTheQueue(t *testing.T) {
+func TestEvictionIsVoidForANonPreemptibleJobOrOnceItsCauseHasLeftTheQueue(t *testing.T) {
 	w := statetest.New(t, twoNodes)
-	firm, victim, urgent, gone := w.Submit(""), w.Submit("preemptible: true"), w.Submit(""), w.Submit("")
-	place(w, firm, taskOn("n-1", "0"))
+	fixed, victim, urgent, gone := w.Submit(""), w.Submit("preemptible: true"), w.Submit(""), w.Submit("")
+	place(w, fixed, taskOn("n-1", "0"))
 	place(w, victim, taskOn("n-1", "1"))
 	w.Cancel(gone)
-	w.Apply("matcher", firm.Fact(&events.JobPreempted{Attempt: 1, By: urgent.ID}), victim.Fact(&events.JobPreempted{Attempt: 1, By: gone.ID}))
-	wantState(t, firm, events.Starting)
+	w.Apply("matcher", fixed.Fact(&events.JobPreempted{Attempt: 1, By: urgent.ID}), victim.Fact(&events.JobPreempted{Attempt: 1, By: gone.ID}))
+	wantState(t, fixed, events.Starting)
 	wantState(t, victim, events.Starting)
 	w.Apply("matcher", victim.Fact(&events.JobPreempted{Attempt: 1, By: urgent.ID}))
 	wantState(t, victim, events.Stopping)

@@ -184,8 +184,8 @@ func (s *Selection) All() (picks []Pick) {
 
 func (s *Selection) matches(entry *Entry) bool {
 	l, selector := s.lookup, s.selector
-	readsAll := l.Intent == Read && l.OfUser == "" && l.OfTeam == ""
-	if !l.owns(entry.Team, entry.User) && !(readsAll && l.Sees(entry.Team)) {
+	readsAll := l.Intent == Read && l.OfUser == "" && l.OfTeam == "" && l.Sees(entry.Team)
+	if !l.owns(entry.Team, entry.User) && !readsAll {
 		return false
 	}
 	hasName := selector.Name == "" || selector.Name == entry.Name

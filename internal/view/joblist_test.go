@@ -47,7 +47,7 @@ func TestTheQueueIsInTheOrderOfTurnsAndFoldsASweep(t *testing.T) {
 	}
 }
 
-func TestJobsArePagedNewestFirstAlsoFromShelves(t *testing.T) {
+func TestJobsArePagedNewestFirstAlsoFromArchives(t *testing.T) {
 	w, member := statetest.New(t, ""), state.Caller{Team: "team-a"}
 	for i := range 70 {
 		if job := w.Submit(fmt.Sprintf("{name: n%d, nodes: 2, resources: {gpu: 4}}", i)); i >= 3 {
@@ -58,8 +58,8 @@ func TestJobsArePagedNewestFirstAlsoFromShelves(t *testing.T) {
 	if err := w.State.Archive(0); err != nil {
 		t.Fatal(err)
 	}
-	if oldest := w.State.Entries()[3]; w.State.Open(oldest) == w.State.Open(oldest) { //nolint:staticcheck // a shelf gives a new copy each time
-		t.Fatal("no job is on a shelf")
+	if oldest := w.State.Entries()[3]; w.State.Open(oldest) == w.State.Open(oldest) { //nolint:staticcheck // an archive gives a new copy each time
+		t.Fatal("no job is in an archive")
 	}
 	if list := view.ListJobs(readerOf(w), member, view.JobFilter{}); len(list.Rows) != list.PerPage || list.Rows[0].Name != "n69" || list.Rows[0].Needs != "2 × 4 GPUs" {
 		t.Errorf("the first page has %d rows, from %+v", len(list.Rows), list.Rows[0])

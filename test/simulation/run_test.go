@@ -32,7 +32,7 @@ const fleetFile = `nodes:
 var readFleet = sync.OnceValues(func() ([]events.Node, error) { return config.ReadFleet("fleet.yaml", []byte(fleetFile)) })
 
 func newWorld(seed uint64, trace io.Writer) *world {
-	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), faulty: true, shelving: seed%4 == 0, counts: map[string]int{}, trace: trace}
+	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), faulty: true, archiving: seed%4 == 0, counts: map[string]int{}, trace: trace}
 	w.drawMix()
 	w.log = &factLog{world: w, fences: map[string]uint64{}}
 	w.checker = &checker{
@@ -165,7 +165,7 @@ func (w *world) checkRest(st *state.State) {
 
 func (w *world) apply(st *state.State, fact events.Event) {
 	w.must(st.Apply(fact))
-	if w.shelving {
+	if w.archiving {
 		w.must(st.Archive(1))
 	}
 }

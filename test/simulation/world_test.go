@@ -19,7 +19,7 @@ type world struct {
 
 	mix       mix
 	faulty    bool
-	shelving  bool
+	archiving bool
 	outage    bool // every service is stopped, and every task has work for as long
 	unleased  bool // for the test that the checker can fail
 	log       *factLog

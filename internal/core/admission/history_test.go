@@ -9,7 +9,7 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Allocations stand for the work, since each job that comes off a shelf takes many.
+// Allocations stand for the work, since each job that comes out of an archive takes many.
 func TestAnAnswerCostsNoMoreAfterManyJobsHaveEnded(t *testing.T) {
 	d := newDesk(t)
 	request := admission.Read(userA, nil, []byte(submission("1", `{"command": "true", "resources": {"gpu": "T4"}, "wait_for_capacity": true}`)))

@@ -204,7 +204,7 @@ func TestAReleaseFailsWhatWaitsAndLetsWhatRunsRunOn(t *testing.T) {
 	s.wantEnd(running, events.CodeReservationEnded, "14:00:00")
 }
 
-func TestABusyLikeNodeIsClearedForAReservationWithoutEvictingFirmWork(t *testing.T) {
+func TestABusyLikeNodeIsClearedForAReservationWithoutEvictingNonPreemptibleWork(t *testing.T) {
 	s := newStack(t, nodes("n", 3, h100))
 	r := s.reserve("name: run, for: 1d", "n-1")
 	long := s.submit("resources: {gpu: 6}, time: 5h", "n-2")

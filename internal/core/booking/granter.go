@@ -20,12 +20,12 @@ type Granter struct{ watch watch }
 func (g *Granter) Round(st *state.State, now time.Time) []events.Event {
 	for r := range g.watch.due(st) {
 		p := newPlanner(st, now)
-		faults := p.faults(r)
-		fact, repaired := p.repair(r, faults)
+		defects := p.defects(r)
+		fact, repaired := p.repair(r, defects)
 		if repaired {
 			return []events.Event{fact}
 		}
-		g.watch.checked(st, r, len(faults) > 0)
+		g.watch.checked(st, r, len(defects) > 0)
 	}
 	if len(st.Undecided()) == 0 {
 		return nil

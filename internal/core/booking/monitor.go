@@ -30,25 +30,25 @@ func (m *Monitor) Step(st *state.State, now time.Time) (facts []events.Event, wa
 	}
 	for r := range m.watch.due(st) {
 		p := newPlanner(st, now)
-		faults := p.faults(r)
-		m.watch.checked(st, r, len(faults) > 0)
+		defects := p.defects(r)
+		m.watch.checked(st, r, len(defects) > 0)
 		// The matcher is about to make the same repair, and the reservation is judged after that.
-		_, repairable := p.repair(r, faults)
+		_, repairable := p.repair(r, defects)
 		if !repairable && r.End.After(now) {
-			facts = append(facts, healthFacts(r, faults)...)
+			facts = append(facts, healthFacts(r, defects)...)
 		}
 	}
 	return facts, wake
 }
 
 // healthFacts says that a reservation is degraded or restored, if that is news.
-func healthFacts(r *state.Reservation, faults []fault) []events.Event {
+func healthFacts(r *state.Reservation, defects []defect) []events.Event {
 	var missing, causes []string
-	for _, f := range faults {
+	for _, d := range defects {
 		// Other people's work may well be done by the start.
-		if !f.outside || r.Opened {
-			missing = append(missing, f.site.Name)
-			causes = append(causes, f.site.Name+" "+f.what)
+		if !d.outside || r.Opened {
+			missing = append(missing, d.site.Name)
+			causes = append(causes, d.site.Name+" "+d.what)
 		}
 	}
 	message := list(causes) + ", and no like node is free"

@@ -106,10 +106,10 @@ func (c *crowd) check() {
 		whole := true
 		for _, site := range r.Nodes {
 			whole = whole && site.InService()
-			for _, tenant := range site.Tasks {
-				job := tenant.Job
+			for _, placed := range site.Tasks {
+				job := placed.Job
 				if r.Opened && job.Last().Reservation != r && (!r.Spec.LendIdle || !job.Spec.Preemptible || job.Last().Stage) {
-					// A borrower of a replacement has its grace period, and firm work there may finish.
+					// A borrower of a replacement has its grace period, and non-preemptible work there may finish.
 					whole = whole && job.Spec.Preemptible
 					if !c.failures || (job.State != events.Stopping && !slices.Contains(r.Clearing, site.Name)) {
 						c.t.Fatalf("at %s, %s is not whole: %s has %+v, which is %s", c.Now, r.Name, site.Name, job.Spec, job.State)

@@ -10,8 +10,8 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// fault is why one of a reservation's nodes cannot be had.
-type fault struct {
+// defect is why one of a reservation's nodes cannot be had.
+type defect struct {
 	site *state.Site
 	what string
 	// occupied says that the node is well and may come free, so only one that is free now is better.
@@ -19,39 +19,39 @@ type fault struct {
 	outside  bool // by work that is not berth's
 }
 
-// faults lists what is wrong with a reservation's nodes. It overlooks a node that is merely unreachable,
+// defects lists what is wrong with a reservation's nodes. It overlooks a node that is merely unreachable,
 // since that is most likely back in a moment.
-func (p *planner) faults(r *state.Reservation) (found []fault) {
+func (p *planner) defects(r *state.Reservation) (found []defect) {
 	need := p.needOf(r)
 	for _, site := range r.Nodes {
-		f := fault{site: site}
+		d := defect{site: site}
 		code := need.Check(site)
 		isFilledByTeam := code == events.CodeDisk && r.Opened // it may fill its own disks
 		switch {
 		case site.Removed:
-			f.what = "was removed"
+			d.what = "was removed"
 		case site.Health == events.Lost:
-			f.what = "is lost"
+			d.what = "is lost"
 		case site.Drained:
-			f.what = "is drained"
+			d.what = "is drained"
 		case site.Excluded != "":
-			f.what = "is left out (" + site.Excluded + ")"
+			d.what = "is left out (" + site.Excluded + ")"
 		case code == events.CodeGPUFault:
-			f.what = "has a faulty GPU"
+			d.what = "has a faulty GPU"
 		case code == events.CodeGPUsOutside, code == events.CodeCPUBusy,
 			code == events.CodeMemoryBusy, code == events.CodeDiskBusy:
-			f.what = "is busy outside berth"
-			f.occupied = true
-			f.outside = true
+			d.what = "is busy outside berth"
+			d.occupied = true
+			d.outside = true
 		case code != "" && code != events.CodeUnreachable && !isFilledByTeam:
-			f.what = "no longer has what was asked for (" + string(code) + ")"
+			d.what = "no longer has what was asked for (" + string(code) + ")"
 		case slices.Contains(r.Clearing, site.Name) && p.overstayed(r, site):
-			f.what = "runs an earlier job that is left to finish"
-			f.occupied = true
+			d.what = "runs an earlier job that is left to finish"
+			d.occupied = true
 		default:
 			continue
 		}
-		found = append(found, f)
+		found = append(found, d)
 	}
 	return found
 }
@@ -65,27 +65,27 @@ func (p *planner) overstayed(r *state.Reservation, site *state.Site) bool {
 	})
 }
 
-// repair replaces each faulty node for which there is an equivalent one, and touches no other. A node
+// repair replaces each defective node for which there is an equivalent one, and touches no other. A node
 // that was asked for by name may have data that no other has, so it stays.
-func (p *planner) repair(r *state.Reservation, faults []fault) (fact events.Event, repaired bool) {
+func (p *planner) repair(r *state.Reservation, defects []defect) (fact events.Event, repaired bool) {
 	m := p.newMove(r)
 	w := window{state.Latest(r.Start, p.now), r.End}
-	for _, f := range faults {
-		inUse := slices.ContainsFunc(f.site.Tasks, func(placed state.PlacedTask) bool {
+	for _, d := range defects {
+		inUse := slices.ContainsFunc(d.site.Tasks, func(placed state.PlacedTask) bool {
 			return placed.Job.Last().Reservation == r
 		})
-		if w.length() <= 0 || (f.occupied && inUse) || len(r.Spec.NodeNames) > 0 {
+		if w.length() <= 0 || (d.occupied && inUse) || len(r.Spec.NodeNames) > 0 {
 			continue
 		}
-		spares := m.spares(f.site, w)
+		spares := m.spares(d.site, w)
 		idle := slices.DeleteFunc(slices.Clone(spares), func(site *state.Site) bool {
 			return p.occupancyOf(site).nonPreemptible.After(w.start)
 		})
 		if len(idle) > 0 {
-			m.replace(f.site, idle, w, "which "+f.what)
-		} else if soonest := p.soonest(spares, w); soonest != nil && !f.occupied {
+			m.replace(d.site, idle, w, "which "+d.what)
+		} else if soonest := p.soonest(spares, w); soonest != nil && !d.occupied {
 			// On a busy fleet no node comes wholly free unless one is kept from new work.
-			m.replace(f.site, []*state.Site{soonest}, w, "which "+f.what)
+			m.replace(d.site, []*state.Site{soonest}, w, "which "+d.what)
 			m.clearing = append(m.clearing, soonest.Name)
 		}
 	}

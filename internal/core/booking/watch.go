@@ -14,11 +14,11 @@ type watch struct {
 }
 
 type check struct {
-	sequence uint64
-	faulty   bool
+	sequence  uint64
+	defective bool
 }
 
-// due yields the reservations that have changed, and the faulty ones if a node may have come free.
+// due yields the reservations that have changed, and the defective ones if a node may have come free.
 func (w *watch) due(st *state.State) iter.Seq[*state.Reservation] {
 	return func(yield func(*state.Reservation) bool) {
 		if w.settled == st.LastFreed {
@@ -26,7 +26,7 @@ func (w *watch) due(st *state.State) iter.Seq[*state.Reservation] {
 		}
 		for _, r := range st.Calendar() {
 			last := w.checks[r]
-			isDue := last.sequence < r.Changed || (last.faulty && last.sequence < st.LastFreed)
+			isDue := last.sequence < r.Changed || (last.defective && last.sequence < st.LastFreed)
 			if isDue && !yield(r) {
 				return
 			}
@@ -38,9 +38,9 @@ func (w *watch) due(st *state.State) iter.Seq[*state.Reservation] {
 	}
 }
 
-func (w *watch) checked(st *state.State, r *state.Reservation, faulty bool) {
+func (w *watch) checked(st *state.State, r *state.Reservation, defective bool) {
 	if w.checks == nil {
 		w.checks = map[*state.Reservation]check{}
 	}
-	w.checks[r] = check{st.Sequence, faulty || len(r.Clearing) > 0}
+	w.checks[r] = check{st.Sequence, defective || len(r.Clearing) > 0}
 }

@@ -193,9 +193,10 @@ func (p *Pool) usableDevices(f *fit, devices []int) []int {
 		switch {
 		case r.bookedMilli(a) != r.bookedMilli(b):
 			return r.bookedMilli(a) > r.bookedMilli(b)
-		case r.Site.Use.Milli[a] != r.Site.Use.Milli[b]:
-			// A hold takes the devices that it must wait for anyway, and leaves the idle ones to others.
-			return r.Site.Use.Milli[a] > r.Site.Use.Milli[b]
+		case r.Use.Milli[a] != r.Use.Milli[b]:
+			// Use is the state's. A hold takes the devices that it must wait for anyway,
+			// and leaves the idle ones to others.
+			return r.Use.Milli[a] > r.Use.Milli[b]
 		}
 		return r.DeviceTypes[a] != r.DeviceTypes[b] && r.GPUs[a].MemoryGiB < r.GPUs[b].MemoryGiB
 	}

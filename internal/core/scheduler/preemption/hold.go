@@ -75,7 +75,7 @@ func (p *Planner) choose(g *placement.Gang) *Hold {
 			return h
 		}
 	}
-	if p.st.Evictable == 0 || len(p.claims) == 0 || !(g.Job.HasEvicted() || p.mayFindVictim(g)) {
+	if p.st.Evictable == 0 || len(p.claims) == 0 || (!g.Job.HasEvicted() && !p.mayFindVictim(g)) {
 		return nil
 	}
 	h := p.plan(g, false)
