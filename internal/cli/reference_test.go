@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -14,7 +16,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/cli/console"
+	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/stack"
 	"github.com/berth/berth/internal/support/json"
+	"github.com/berth/berth/pkg/events"
 )
 
 var update = flag.Bool("update", false, "write the manual's generated pages anew")
@@ -28,7 +33,7 @@ func TestTheReferenceIsThatOfTheCode(t *testing.T) {
 			"[Running jobs](../guides/jobs.md) explains how to write the values.\n\n" + keysOf(t, "job") +
 			"\n## A reservation\n\n" + keysOf(t, "berth.reservation.create.v1"),
 		"settings.md": "# Settings\n\n" + generatedNote +
-			"[Running berth](../operating/running.md#settings) says where the file is.\n\n" + keysOf(t, "settings") +
+			"[Running berth](../operating/running.md#settings) says where the file is.\n\n" + settingsKeys(t) +
 			"\n## A fleet file\n\n" + keysOf(t, "fleet"),
 	} {
 		path := filepath.Join("..", "..", "docs", "reference", name)
@@ -76,16 +81,44 @@ func describeCommand(to *strings.Builder, command *cobra.Command) {
 	fmt.Fprintf(to, "\n```\n%s\n```\n", strings.TrimSpace(text))
 }
 
-// keysOf makes a table of what berth schema prints.
-func keysOf(t *testing.T, name string) string {
+// settingsKeys lists the keys of each kind of backend apart, which the schema of the whole file has in one object.
+func settingsKeys(t *testing.T) string {
+	settings, common := schemaNamed(t, "settings"), schemaOf(t, &config.Common{})
+	settings.Properties["backends"].Items = common
+	text := tableOf(t, settings)
+	for _, kind := range stack.Kinds {
+		own := schemaOf(t, kind.NewSettings())
+		maps.DeleteFunc(own.Properties, func(key string, _ *jsonschema.Schema) bool { return common.Properties[key] != nil })
+		if len(own.Properties) > 0 {
+			text += "\n## Kind " + kind.Name + "\n\nAn entry of `backends` of this kind also takes these keys.\n\n" + tableOf(t, own)
+		}
+	}
+	return text
+}
+
+func schemaOf(t *testing.T, pointer any) (schema *jsonschema.Schema) {
+	data, err := events.StrictSchema(reflect.TypeOf(pointer).Elem(), "")
+	if err := errors.Join(err, json.Unmarshal(data, &schema)); err != nil {
+		t.Fatal(err)
+	}
+	return schema
+}
+
+func keysOf(t *testing.T, name string) string { return tableOf(t, schemaNamed(t, name)) }
+
+func schemaNamed(t *testing.T, name string) *jsonschema.Schema {
 	var printed strings.Builder
 	var schema jsonschema.Schema
 	code := Main(t.Context(), []string{"schema", name}, console.System{Out: &printed, Err: &printed})
 	if err := json.Unmarshal([]byte(printed.String()), &schema); err != nil || code != 0 {
 		t.Fatalf("berth schema %s: %v: %s", name, err, &printed)
 	}
+	return &schema
+}
+
+func tableOf(t *testing.T, schema *jsonschema.Schema) string {
 	table := &keyTable{t: t, listed: map[string]string{}}
-	table.add("", &schema)
+	table.add("", schema)
 	return "| Key | Meaning |\n|---|---|\n" + table.rows
 }
 

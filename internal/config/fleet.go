@@ -14,27 +14,27 @@ import (
 
 // Fleet is a fleet file: simulated nodes for trying and testing.
 type Fleet struct {
-	Version int         `json:"version,omitempty" jsonschema:"1"`
-	Nodes   []FleetNode `json:"nodes"`
+	Version int         `json:"version,omitempty" jsonschema:"the version of the file's format, which is 1"`
+	Nodes   []FleetNode `json:"nodes" jsonschema:"the simulated nodes"`
 }
 
 // FleetNode is one node, or several alike.
 type FleetNode struct {
-	Name    string            `json:"name"`
+	Name    string            `json:"name" jsonschema:"the node's name; required"`
 	Count   *int              `json:"count,omitempty" jsonschema:"with a count, the nodes are NAME-1, NAME-2 and so on"`
-	GPUs    []FleetGPU        `json:"gpus,omitempty"`
-	CPU     events.Cores      `json:"cpu"`
-	Memory  events.Size       `json:"memory"`
+	GPUs    []FleetGPU        `json:"gpus,omitempty" jsonschema:"its GPUs"`
+	CPU     events.Cores      `json:"cpu" jsonschema:"its cores; required"`
+	Memory  events.Size       `json:"memory" jsonschema:"its memory; required"`
 	Disk    events.Size       `json:"disk,omitempty" jsonschema:"absent: no job that asks for disk fits"`
-	CUDA    events.Version    `json:"cuda,omitempty"`
+	CUDA    events.Version    `json:"cuda,omitempty" jsonschema:"the CUDA version of its driver; absent: no job with min_cuda fits"`
 	Network string            `json:"network,omitempty" jsonschema:"like 400Gbps"`
-	Labels  map[string]string `json:"labels,omitempty"`
+	Labels  map[string]string `json:"labels,omitempty" jsonschema:"its labels, for node_labels and same"`
 }
 
 // FleetGPU is one device, or several alike.
 type FleetGPU struct {
 	Name   string      `json:"name" jsonschema:"as the driver or a spec would give it"`
-	Count  *int        `json:"count,omitempty"`
+	Count  *int        `json:"count,omitempty" jsonschema:"how many such devices; the default is 1"`
 	VRAM   events.Size `json:"vram,omitempty" jsonschema:"the measured size; absent: the size that the name implies, if any"`
 	Linked int         `json:"linked,omitempty" jsonschema:"NVLink joins the cards in groups of this many"`
 }
