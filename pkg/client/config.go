@@ -79,10 +79,7 @@ func (c *Config) Variables() []Variable {
 		{"NATS_PASSWORD", &c.NATSPassword},
 		{"NATS_CREDS", &c.NATSCreds},
 		{"NATS_CA", &c.NATSCA},
-		{
-			"BERTH_TEAM",
-			&c.Team,
-		},
+		{"BERTH_TEAM", &c.Team},
 		{"BERTH_USER", &c.User},
 		{"BERTH_HTTP_URL", &c.HTTPURL},
 		{"BERTH_HTTP_CA", &c.HTTPCA},
