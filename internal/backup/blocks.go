@@ -2,15 +2,18 @@ package backup
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/minio/highwayhash"
 	"github.com/nats-io/nats-server/v2/server"
@@ -49,18 +52,27 @@ func verifyStream(folder string) (last uint64, err error) {
 		return 0, errUnknownForm
 	}
 	blocks := listBlocks(folder)
-	var buffer bytes.Buffer
-	var unknown error
-	for i, block := range blocks {
-		highest, err := verifyBlock(&buffer, folder, block, i == len(blocks)-1)
-		if errors.Is(err, errUnknownForm) {
-			unknown = err // the other blocks may still show damage
-		} else if err != nil {
-			return 0, err
-		}
-		last = max(last, highest)
+	ends := make([]uint64, len(blocks))
+	faults := make([]error, len(blocks))
+	// A full log is hundreds of megabytes, which each start has to read.
+	workers := min(runtime.GOMAXPROCS(0), 8)
+	var running sync.WaitGroup
+	for first := range workers {
+		running.Go(func() {
+			var buffer bytes.Buffer
+			for i := first; i < len(blocks); i += workers {
+				ends[i], faults[i] = verifyBlock(&buffer, folder, blocks[i], i == len(blocks)-1)
+			}
+		})
 	}
-	return last, unknown
+	running.Wait()
+	for i, fault := range faults {
+		if fault != nil && !errors.Is(fault, errUnknownForm) {
+			return 0, fault // damage counts even beside a block that cannot be judged
+		}
+		last = max(last, ends[i])
+	}
+	return last, cmp.Or(faults...)
 }
 
 // listBlocks returns the numbers of a stream's blocks in order.
