@@ -73,7 +73,7 @@ func (s oldestFirst) round(st *state.State, now time.Time) (facts []events.Event
 		entries = entries[1:]
 		decision := r.Decide(entry)
 		if s.strict && decision.Waits.Code == events.CodeBusy {
-			break
+			return r.Result()
 		}
 		if decision.Proceeds() && entry.Index+1 < entry.Class.Len() {
 			next := &queue.Entry{Position: queue.Position{Class: entry.Class, Index: entry.Index + 1}}

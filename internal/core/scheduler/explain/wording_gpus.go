@@ -117,7 +117,8 @@ func describeOtherModels(t *tally) string {
 			continue
 		}
 		named := gpumodel.Identify(gpumodel.SourceUser, choice.Model)
-		if near := document.Nearest(named.Model, models); !named.Known && near != "" && near != named.Model {
+		near := document.Nearest(named.Model, models)
+		if !named.Known && near != "" && near != named.Model {
 			return fmt.Sprintf("%s; %s is not a model that berth knows, so did you mean %s?", text, named.Model, near)
 		}
 	}

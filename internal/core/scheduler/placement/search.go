@@ -177,7 +177,8 @@ func (l *shortlist) addByBounds(sites []*state.Site) {
 	var least score
 	for len(heap) > 0 {
 		copy(least[byUntimed:], heap[0].least[:])
-		if worst := l.worst(); worst != nil && slices.Compare(least[:byGoneAt], worst.score[:byGoneAt]) > 0 {
+		worst := l.worst()
+		if worst != nil && slices.Compare(least[:byGoneAt], worst.score[:byGoneAt]) > 0 {
 			return
 		}
 		site := l.st.Sites()[heap[0].position]

@@ -194,7 +194,8 @@ func (s *search) lowerBound(
 			short -= int(task.milli)
 		}
 	}
-	if count := int64(victims.fewest(short + victims.milli)); count > 0 && least.FreeAt == 0 && !victimInGang {
+	count := int64(victims.fewest(short + victims.milli))
+	if count > 0 && least.FreeAt == 0 && !victimInGang {
 		least.Victims = oneVictim * count
 		least.Priorities = lowestPriority * count
 		least.LostWork += leastWork * count
