@@ -43,9 +43,6 @@ func (s *State) Apply(fact events.Event) error {
 		s.setTeam(data.Team, true)
 	case *events.TeamRemoved:
 		s.setTeam(events.Team{Name: data.Name}, false)
-	case *events.NodeReported, *events.NodeSilent, *events.NodeRemoved, *events.NodeDrained, *events.NodeResumed,
-		*events.OfferReported, *events.GPUQuarantined, *events.GPUCleared:
-		s.applyToSite(data)
 	case *events.HistoryExpired:
 		s.expire(data)
 	case *events.JobAccepted:
@@ -57,7 +54,10 @@ func (s *State) Apply(fact events.Event) error {
 	case *events.ArrayPublished:
 		s.notePublished(fact.Subject, data)
 	default:
-		if fact.Noun() == events.NounReservation {
+		noun := fact.Noun()
+		if noun == events.NounNode || noun == events.NounOffer {
+			s.applyToSite(data)
+		} else if noun == events.NounReservation {
 			s.applyToReservation(fact)
 		} else if job := s.unfinished(fact.Subject); job != nil {
 			s.applyToJob(job, fact)

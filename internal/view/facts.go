@@ -63,14 +63,11 @@ func concerns(st *state.State, fact events.Event, node string) bool {
 		return slices.Contains(data.Nodes, node)
 	case *events.ReservationReassigned:
 		return slices.Contains(data.Nodes, node)
-	case *events.JobAccepted,
-		*events.ArrayAccepted,
-		*events.ArrayChanged,
-		*events.JobWaiting,
+	case *events.JobAccepted, *events.ArrayAccepted, *events.ArrayChanged, *events.JobWaiting,
 		*events.ReservationRequested:
 		return false
-	case *events.NodeReported, *events.NodeSilent, *events.NodeRemoved, *events.NodeDrained, *events.NodeResumed,
-		*events.GPUQuarantined, *events.GPUCleared, *events.OfferReported:
+	}
+	if noun := fact.Noun(); noun == events.NounNode || noun == events.NounOffer {
 		return fact.Subject == node
 	}
 	if job := st.Job(fact.Subject); job != nil {

@@ -11,6 +11,12 @@ const AdminsTeam = "ADMINS"
 // NounJob is the noun of every fact about a job, its attempts and its tasks.
 const NounJob = "job"
 
+// The nouns of the facts about a node or its GPUs, and about an offer.
+const (
+	NounNode  = "node"
+	NounOffer = "offer"
+)
+
 // RequestSubject is where a user sends requests.
 func RequestSubject(team, user string) string { return "berth.request." + team + "." + user }
 
