@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/berth/berth/internal/api"
 	"github.com/berth/berth/internal/state"
@@ -54,6 +55,10 @@ func (g *gateway) streamTail(w http.ResponseWriter, r *http.Request, caller stat
 			return
 		}
 		t.After, t.Wait = new(page.Next), true
+	}
+	if !t.Follow {
+		// An orderly end would pass for the whole range, so the response is broken off.
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Unix(1, 0))
 	}
 }
 
