@@ -63,6 +63,12 @@ tasks:
       - PATH=$(.ci/tools e2e) bin/berth bench place --local --against berth-release
       - PATH=$(.ci/tools e2e) bin/berth bench run --local --against berth-release
 
+  bench-history:
+    desc: Time a restart after a million jobs, with a build that copies one job's facts rather than running them all
+    cmds:
+      - go build -tags unfenced -o bin/berth-unfenced ./cmd/berth
+      - bin/berth-unfenced bench history --local {{.CLI_ARGS}}
+
   bench-failover:
     desc: Measure how soon a cluster places jobs again after each kind of loss (Linux, as root)
     cmds:

@@ -100,4 +100,11 @@ func TestRestoreAndRevocationOnAClusterWithTLS(t *testing.T) {
 	expectCutOff(t, member, func() { changeUser(t, admin, "remove", "user-b") })
 	changeUser(t, admin, "remove", "--agent", "gpu-7")
 	contains(t, "the agent's end", agent.Wait().Stderr, "refuses this agent's credentials")
+
+	// Three doorkeepers and two other processes have raced to store each of these.
+	by := " by " + berthtest.User
+	expectAccountFacts(t, admin, []string{
+		"add user " + berthtest.User + " by ", "add agent _up by ", "add agent gpu-7" + by, "join agent gpu-7 by ",
+		"add user user-b" + by, "remove user user-b" + by, "remove agent gpu-7" + by,
+	})
 }

@@ -211,6 +211,22 @@ func TestOnlyTheDirectorySaysWhoMayLogIn(t *testing.T) {
 	contains(t, "a user who is still in the file", home.Exits(1, "jobs").Stderr, "refused the credentials")
 }
 
+// expectAccountFacts waits for the log to have so many facts about accounts, and compares them.
+func expectAccountFacts(t *testing.T, admin *berthtest.Home, want []string) {
+	t.Helper()
+	var got []string
+	berthtest.Await(t, "the facts about accounts", func() bool {
+		got = nil
+		for _, fact := range admin.Facts("--all") {
+			if update, ok := fact.Data.(*events.AccountUpdated); ok {
+				got = append(got, update.Action+" "+update.Kind+" "+update.Name+" by "+update.By)
+			}
+		}
+		return len(got) >= len(want)
+	})
+	equal(t, "the facts about accounts", got, want)
+}
+
 func TestChangesOfAccountsAreFactsForAdminsWithoutCredentials(t *testing.T) {
 	admin, member := newTeams(t)
 	heardByMember, heardByAdmin := dial(t, member).subscribe("berth.event.>"), dial(t, admin).subscribe("berth.event.>")
@@ -228,17 +244,7 @@ func TestChangesOfAccountsAreFactsForAdminsWithoutCredentials(t *testing.T) {
 		"add user user-c" + by, "set user user-c" + by, "rotate user user-c" + by, "remove user user-c" + by,
 		"add agent gpu-7" + by, "join agent gpu-7 by ", "rotate agent gpu-7" + by, "remove agent gpu-7" + by,
 	}
-	var got []string
-	berthtest.Await(t, "the facts", func() bool {
-		got = nil
-		for _, fact := range admin.Facts("--all") {
-			if update, ok := fact.Data.(*events.AccountUpdated); ok {
-				got = append(got, update.Action+" "+update.Kind+" "+update.Name+" by "+update.By)
-			}
-		}
-		return len(got) >= len(want)
-	})
-	equal(t, "the facts", got, want)
+	expectAccountFacts(t, admin, want)
 	lacks(t, "the log", admin.OK("events", "--all", "--json"), login.NATSPassword, login.Token, "$2a$", "hash", "digest")
 
 	last := member.Submit("--gpu", "1", "--", "true")

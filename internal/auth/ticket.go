@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net"
 	"net/url"
 	"path/filepath"
@@ -90,8 +91,8 @@ func (t Ticket) String() string {
 func ParseTicket(text string) (ticket Ticket, err error) {
 	encoded, found := strings.CutPrefix(strings.TrimSpace(text), ticketPrefix)
 	if !found {
-		return ticket, errors.New("that is no token of berth user, or one from a newer berth; " +
-			"a token starts with " + ticketPrefix)
+		return ticket, fmt.Errorf("that is no token of berth user, or one from a newer berth; "+
+			"a token starts with %s", ticketPrefix)
 	}
 	data, err := base64.RawURLEncoding.DecodeString(encoded)
 	if err == nil {

@@ -18,19 +18,19 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// spell is a term that the test holds. It lasts until its context ends or it is sent an error.
-type spell struct {
+// heldTerm is a term that the test holds. It lasts until its context ends or it is sent an error.
+type heldTerm struct {
 	*service.Term
 	ended <-chan struct{}
 	fail  chan error
 }
 
-func lead(p *servicetest.Process) (spells chan spell, stop func()) {
-	spells = make(chan spell, 10)
-	return spells, p.Run(func(ctx context.Context, env service.Env) error {
+func lead(p *servicetest.Process) (heldTerms chan heldTerm, stop func()) {
+	heldTerms = make(chan heldTerm, 10)
+	return heldTerms, p.Run(func(ctx context.Context, env service.Env) error {
 		return env.Lead(ctx, "matcher", func(ctx context.Context, term *service.Term) error {
-			s := spell{term, ctx.Done(), make(chan error, 1)}
-			spells <- s
+			s := heldTerm{term, ctx.Done(), make(chan error, 1)}
+			heldTerms <- s
 			env.Ready()
 			select {
 			case err := <-s.fail:
@@ -69,8 +69,8 @@ func TestStandbyTakesOverWhenTheActiveInstanceStops(t *testing.T) {
 
 func TestTermEndsWhenARivalHasWritten(t *testing.T) {
 	p := servicetest.New(t, natstest.Start(t))
-	spells, _ := lead(p)
-	old := natstest.Receive(t, spells)
+	heldTerms, _ := lead(p)
+	old := natstest.Receive(t, heldTerms)
 
 	// What an instance writes once it has found this one stalled.
 	data, err := events.Event{ID: "takeover", Source: state.Source("matcher"), Data: &events.ServiceStarted{Instance: "rival"}}.MarshalJSON()
@@ -84,19 +84,19 @@ func TestTermEndsWhenARivalHasWritten(t *testing.T) {
 		t.Errorf("writing gave %v, want %v", err, eventlog.ErrDeposed)
 	}
 	// The rival does not answer, so this instance takes over again.
-	natstest.Must(t, natstest.Receive(t, spells).Commit(t.Context(), []events.Event{accept("job")}))
+	natstest.Must(t, natstest.Receive(t, heldTerms).Commit(t.Context(), []events.Event{accept("job")}))
 }
 
 func TestWorkStartsAfreshAfterAFailureAndANATSRestart(t *testing.T) {
 	server := natstest.Start(t)
 	p := servicetest.New(t, server)
-	spells, _ := lead(p)
-	first := natstest.Receive(t, spells)
+	heldTerms, _ := lead(p)
+	first := natstest.Receive(t, heldTerms)
 	natstest.Must(t, first.Commit(t.Context(), []events.Event{accept("before")}))
 	first.fail <- errors.New("a write failed")
 	server.Restart()
 	for {
-		next := natstest.Receive(t, spells)
+		next := natstest.Receive(t, heldTerms)
 		err := next.Commit(natstest.Context(t), []events.Event{accept("after")})
 		if err == nil {
 			break

@@ -353,7 +353,7 @@ func (u *up) hasOrphanedNodes() (orphaned bool) {
 // restartAfterWriteFailure returns errWriteFailed once a write has failed and the disk has room again.
 func (u *up) restartAfterWriteFailure(ctx context.Context) error {
 	cause := u.server.AwaitWriteFailure(ctx)
-	if ctx.Err() != nil {
+	if cause == "" {
 		return nil
 	}
 	u.Logger.Error("a write to the disk has failed; berth starts again once there is room, and tasks run on",
