@@ -46,6 +46,7 @@ const benchJobs = 2000
 // jobs of four kinds, with these numbers of GPUs.
 func logOf(b *testing.B, bookings int, gpus [4]int) *stack {
 	s := newStack(b, nodes("n", 1200, h100))
+	s.setTeam(events.Team{Name: s.Team, MaxReserved: new(-1)}) // the default cap would refuse most
 	for n := range bookings {
 		s.send(fmt.Sprint(n), s.reservationSpec(fmt.Sprintf("name: r%d, nodes: %d, %s start: +%dh, for: %dh", n, 1<<(n%7), wholeNode, 24+n*37%720, 1+n%48)))
 		s.Apply("matcher", booking.Grant(s.State, s.State.Undecided()[0], s.Now))

@@ -65,6 +65,10 @@ type freeCapacity struct {
 	milli       []int // of each device, or 0 if it is out of service
 	deviceTypes []int
 	totalMilli  int
+
+	// waste caches the result of packing.waste, for the packing in wasteBy.
+	waste   int64
+	wasteBy *packing
 }
 
 func freeIn(r *room) freeCapacity {
@@ -89,17 +93,19 @@ func (k *packing) lossOf(pool *Pool, f *fit, free *freeCapacity) (least int64) {
 	if k.override != nil {
 		return k.override(free.CPUMilli-f.booked.CPUMilli, int64(free.totalMilli-f.milli))
 	}
-	before := k.waste(free)
+	if free.wasteBy != k {
+		free.waste, free.wasteBy = k.waste(free), k
+	}
 	buffer := make([]int, 0, usualGPUs)
 	if !pool.HasGPUs() || pool.choices[f.choice].Count > 0 {
-		return k.wasteAfter(pool, f, free, pool.pickDevices(f, buffer)) - before
+		return k.wasteAfter(pool, f, free, pool.pickDevices(f, buffer)) - free.waste
 	}
 	devices := pool.usableDevices(f, buffer)
 	for i, at := range devices {
 		if i > 0 && free.areAlike(at, devices[i-1]) {
 			continue
 		}
-		loss := k.wasteAfter(pool, f, free, devices[i:i+1]) - before
+		loss := k.wasteAfter(pool, f, free, devices[i:i+1]) - free.waste
 		if i == 0 || loss < least {
 			least = loss
 			f.device = at + 1
