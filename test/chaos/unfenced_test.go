@@ -18,11 +18,12 @@ import (
 // buildUnfenced builds a berth whose writes expect nothing of the log. The product has no such switch.
 func (s *testbed) buildUnfenced() string {
 	writer := filepath.Join(berthtest.Repository, "internal", "eventlog", "writer.go")
-	fence, source := regexp.MustCompile(`(?m)^.*jetstream\.ExpectedLastSubjSeq.*\n`), s.home.Read(writer)
+	fence, source := regexp.MustCompile(`messages\[0\]\.Header(\.Set\(jetstream\.ExpectedLastSubjSeq)`), s.home.Read(writer)
 	if lines := len(fence.FindAllString(source, -1)); lines != 2 {
 		s.t.Fatalf("%s sets the fence in %d lines, and this test knows of two", writer, lines)
 	}
-	overlay, err := json.Marshal(map[string]any{"Replace": map[string]string{writer: s.home.Write("writer.go", fence.ReplaceAllString(source, ""))}})
+	unfenced := fence.ReplaceAllString(source, "nats.Header{}$1") // the fence goes into a header that is not sent
+	overlay, err := json.Marshal(map[string]any{"Replace": map[string]string{writer: s.home.Write("writer.go", unfenced)}})
 	natstest.Must(s.t, err)
 	binary := filepath.Join(s.home.Temp, "berth-unfenced")
 	build := exec.Command("go", "build", "-buildvcs=false", "-overlay", s.home.Write("overlay.json", string(overlay)), "-o", binary, "./cmd/berth")
