@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// inquestTimeout bounds how long a hung driver holds back a task's result.
-	inquestTimeout = 15 * time.Second
-	faultsEvery    = 500 * time.Millisecond
+	// gpuCheckTimeout bounds how long a hung driver holds back a task's result.
+	gpuCheckTimeout = 15 * time.Second
+	faultsEvery     = 500 * time.Millisecond
 )
 
 // recentErrors leaves out the XIDs from before this agent's first start, since the card may have been reset since.
@@ -53,7 +53,7 @@ func (a *agent) findGPUFault(ctx context.Context, t *task) (fault string) {
 	if a.Fleet != nil {
 		now = a.simulatedErrors()
 	} else {
-		ctx, cancel := context.WithTimeout(ctx, inquestTimeout)
+		ctx, cancel := context.WithTimeout(ctx, gpuCheckTimeout)
 		defer cancel()
 		gpus, _ := a.Host.GPUs.ReadGPUs(ctx) // a reading that fails may still have errors
 		now = a.recentErrors(gpus)

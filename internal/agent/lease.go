@@ -35,7 +35,7 @@ func (a *agent) openLease() (err error) {
 	return err
 }
 
-// confirmLease takes the probe's answer, and asks the launcher about the tasks that lack its word.
+// confirmLease takes the probe's answer, and asks the launcher to confirm the tasks under the new lease.
 func (a *agent) confirmLease(grant lease.Grant, sent time.Duration) {
 	servers := a.knownServers()
 	a.mu.Lock()

@@ -19,8 +19,8 @@ type orderCursor struct {
 	Sequence uint64 `json:"sequence"`
 }
 
-// obeyedBytes is the file's fixed size, so that each write replaces it in place, also on a full disk.
-const obeyedBytes = 256
+// cursorBytes is the file's fixed size, so that each write replaces it in place, also on a full disk.
+const cursorBytes = 256
 
 func (f *Folder) openOrderCursor() (err error) {
 	path := filepath.Join(f.path, "obeyed.json")
@@ -44,6 +44,6 @@ func (f *Folder) noteOrder(order wire.Order) {
 	}
 	f.orderCursor = noted
 	text, _ := json.Marshal(noted) // strings and numbers always encode
-	_, _ = f.cursorFile.WriteAt(append(text, bytes.Repeat([]byte{' '}, max(0, obeyedBytes-len(text)))...),
+	_, _ = f.cursorFile.WriteAt(append(text, bytes.Repeat([]byte{' '}, max(0, cursorBytes-len(text)))...),
 		0) // the order is obeyed in any case
 }

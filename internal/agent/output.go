@@ -24,8 +24,8 @@ const (
 	restFactor     = 2
 	longestRest    = 50 * time.Millisecond
 	requestTimeout = 5 * time.Second
-	// lastWordsWait lets most tasks end with their output stored, so that no reader has to wait for it.
-	lastWordsWait = 50 * time.Millisecond
+	// finalOutputWait lets most tasks end with their output stored, so that no reader has to wait for it.
+	finalOutputWait = 50 * time.Millisecond
 	// mostDraining bounds the tasks that are gone and still have output here. Any more keep their
 	// devices meanwhile, or a long queue could fill the disk while the stream takes nothing.
 	mostDraining = 32
@@ -52,7 +52,7 @@ func (a *agent) startShipping(ctx context.Context, t *task, process *supervisor.
 	return s
 }
 
-// run takes every error for a passing one.
+// run tries again after any error, since output must not be lost.
 func (s *shipper) run(ctx context.Context) {
 	for {
 		ended := s.process.Status().Phase == supervisor.Ended
@@ -149,7 +149,7 @@ func (s *shipper) written(ctx context.Context) events.Written {
 	// Without the size, as from a supervisor that has died, a reader could not tell when it has all.
 	var brief <-chan time.Time
 	if written.Bytes > 0 {
-		brief = time.After(lastWordsWait)
+		brief = time.After(finalOutputWait)
 	}
 	for {
 		select {

@@ -7,13 +7,13 @@ import (
 	"github.com/berth/berth/internal/agent/supervisor"
 )
 
-// rouseEvery is the time between two looks at whether a supervisor has been stopped.
-const rouseEvery = 2 * time.Second
+// stoppedCheckEvery is the time between two looks at whether a supervisor has been stopped.
+const stoppedCheckEvery = 2 * time.Second
 
 // watchSupervisor continues a supervisor that has had SIGSTOP. Its task can stop it again at once,
 // so from then on the agent itself kills the task when the grace period is over.
 func (a *agent) watchSupervisor(ctx context.Context, t *task, process *supervisor.Task) {
-	ticker := time.NewTicker(rouseEvery)
+	ticker := time.NewTicker(stoppedCheckEvery)
 	defer ticker.Stop()
 	var killAt time.Time
 	for distrusted := false; ; {

@@ -43,8 +43,8 @@ func FactTypes(names []string) (map[string]bool, error) {
 
 // FactsOfNode keeps the facts that are about a node, or about a job or a reservation that is given it.
 func FactsOfNode(read Reader, facts []events.Event, node string) (kept []events.Event) {
-	const perTurn = 10 // each may take a job out of the archive
-	inBatches(read, facts, perTurn, func(st *state.State, fact events.Event) {
+	const perBatch = 10 // each may take a job out of the archive
+	inBatches(read, facts, perBatch, func(st *state.State, fact events.Event) {
 		if concerns(st, fact, node) {
 			kept = append(kept, fact)
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// FleetMap is every GPU in few words, for the dashboard.
+// FleetMap has a short entry for every GPU, for the dashboard.
 type FleetMap struct {
 	Nodes  []MapNode `json:"nodes"`
 	Owners []Owner   `json:"owners"`

@@ -59,7 +59,7 @@ func DetailOfJob(read Reader, caller state.Caller, reference string, filter JobF
 		}
 	})
 	if detail.Grid != nil {
-		detail.Grid.turnTo(filter.Offset, detail.Job.Spec.Sweep) // the fold need not wait for this
+		detail.Grid.keepPage(filter.Offset, detail.Job.Spec.Sweep) // the fold need not wait for this
 	}
 	return detail, err
 }
@@ -100,8 +100,8 @@ func gridOf(picks []state.Pick, group events.State) *MemberGrid {
 	return grid
 }
 
-// turnTo keeps the page after so many members. That of a table has whole rows.
-func (g *MemberGrid) turnTo(offset int, sweep events.Sweep) {
+// keepPage keeps the page that begins after so many members. A table's page has whole rows.
+func (g *MemberGrid) keepPage(offset int, sweep events.Sweep) {
 	g.PerPage = cellsPerPage
 	if len(sweep) > 1 && len(sweep[len(sweep)-1].Values) <= mostColumns {
 		g.Columns = len(sweep[len(sweep)-1].Values)

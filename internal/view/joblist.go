@@ -14,10 +14,10 @@ import (
 
 const (
 	rowsPerPage = 50
-	// rowsPerRun keeps like jobs from burying the rest of the queue.
-	rowsPerRun = 3
-	// jobsPerTurn is how many jobs a list looks through before the fold gets its turn.
-	jobsPerTurn = 1000
+	// rowsPerClass keeps like jobs from burying the rest of the queue.
+	rowsPerClass = 3
+	// jobsPerBatch is how many jobs a list looks through before it lets the fold go on.
+	jobsPerBatch = 1000
 )
 
 // JobFilter selects a page of the dashboard's lists of jobs.
@@ -28,7 +28,7 @@ type JobFilter struct {
 	Team, User string
 	// State is queued, running (which stands for all that are placed) or a final state.
 	State events.State
-	// Like is the ID of a queued job, and selects those that wait in one run with it.
+	// Like is the ID of a queued job, and selects those that are in its equivalence class.
 	Like   string
 	Offset int
 }
@@ -71,17 +71,17 @@ func ListJobs(read Reader, caller state.Caller, filter JobFilter) JobList {
 	read(func(st *state.State) { kept = slices.Clone(st.Entries()) })
 	slices.Reverse(kept)
 	list := newListing(read, caller, filter)
-	inBatches(read, kept, jobsPerTurn, func(st *state.State, entry *state.Entry) { list.add(st, place{entry: entry}) })
+	inBatches(read, kept, jobsPerBatch, func(st *state.State, entry *state.Entry) { list.add(st, place{entry: entry}) })
 	return list.JobList
 }
 
-// ListQueue lists the queued jobs in the order of their turns, with a few rows for each run of like ones.
+// ListQueue lists the queued jobs in the order of their turns, with a few rows for each equivalence class.
 // An array has one row, at the turn of its next member.
 func ListQueue(read Reader, caller state.Caller, filter JobFilter, now time.Time) JobList {
 	var line []place
 	read(func(st *state.State) {
 		listed := map[*state.Array]bool{}
-		for job, at := range scheduler.Order(st, now, rowsPerRun) {
+		for job, at := range scheduler.Order(st, now, rowsPerClass) {
 			entry := partOf(st, job)
 			array := entry.InArray()
 			switch {
@@ -91,12 +91,12 @@ func ListQueue(read Reader, caller state.Caller, filter JobFilter, now time.Time
 				for _, part := range slices.Backward(array.Parts) {
 					line = append(line, place{entry: part, next: job})
 				}
-			case at+1 < rowsPerRun:
+			case at+1 < rowsPerClass:
 				line = append(line, place{entry: entry})
 			case filter.Search == "":
-				line = append(line, place{entry: entry, alike: job.Class().Len() - rowsPerRun})
+				line = append(line, place{entry: entry, alike: job.Class().Len() - rowsPerClass})
 			default:
-				// A job far back in its run must be found too. Working out its turn would take too long.
+				// A job far back in its class must be found too. Working out its turn would take too long.
 				for _, later := range job.Class().Jobs[at:] {
 					line = append(line, place{entry: st.Entry(later.ID)})
 				}
@@ -105,7 +105,7 @@ func ListQueue(read Reader, caller state.Caller, filter JobFilter, now time.Time
 	})
 	filter.State = events.Queued
 	list := newListing(read, caller, filter)
-	inBatches(read, line, jobsPerTurn, list.add)
+	inBatches(read, line, jobsPerBatch, list.add)
 	return list.JobList
 }
 
@@ -253,7 +253,7 @@ func rowOf(st *state.State, job *state.Job) JobRow {
 	return row
 }
 
-// needsOf words a gang like 4 × H100:8.
+// needsOf describes a gang, like 4 × H100:8.
 func needsOf(pools []events.Pool) string {
 	parts := make([]string, len(pools))
 	for i, pool := range pools {

@@ -10,8 +10,8 @@ import (
 type Reader func(func(*state.State))
 
 // inBatches visits the items so many at a time, and lets the state move on in between.
-func inBatches[T any](read Reader, items []T, perTurn int, visit func(*state.State, T)) {
-	for turn := range slices.Chunk(items, perTurn) {
+func inBatches[T any](read Reader, items []T, perBatch int, visit func(*state.State, T)) {
+	for turn := range slices.Chunk(items, perBatch) {
 		read(func(st *state.State) {
 			for _, item := range turn {
 				visit(st, item)

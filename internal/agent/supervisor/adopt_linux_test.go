@@ -169,7 +169,7 @@ func TestAdoptSparesStrangersWithReusedPids(t *testing.T) {
 			file, err := os.Create(filepath.Join(f.dir, statusName))
 			must(t, err)
 			test.stored.Mark = "other"
-			must(t, errors.Join(writeLine(file, openingAt, test.stored.Mark, test.stored), file.Close()))
+			must(t, errors.Join(writeLine(file, firstRecordAt, test.stored.Mark, test.stored), file.Close()))
 			f.adopt()
 			if status := f.expectEnd("none lost error"); !strings.Contains(status.Error, test.says) {
 				t.Errorf("error %q, want %q", status.Error, test.says)
@@ -188,7 +188,7 @@ func TestOnlyThisBootCanShowThatATaskWasNeverLaunched(t *testing.T) {
 		f := newFixture(t)
 		file, err := os.Create(filepath.Join(f.dir, statusName))
 		must(t, err)
-		must(t, errors.Join(writeLine(file, openingAt, "m", record{Mark: "m", BootID: stored, Unlaunched: true}), file.Close()))
+		must(t, errors.Join(writeLine(file, firstRecordAt, "m", record{Mark: "m", BootID: stored, Unlaunched: true}), file.Close()))
 		f.adopt()
 		if f.NeverLaunched(t.Context()) != want {
 			t.Errorf("a record of the boot %q did not give %v", stored, want)
@@ -210,7 +210,7 @@ func TestAdoptRefuses(t *testing.T) {
 	if _, err := Adopt(filepath.Join(dir, "missing")); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("a missing folder gave %v", err)
 	}
-	must(t, os.WriteFile(filepath.Join(dir, statusName), append(make([]byte, openingAt), "berth-status 2 whatever comes next\n"...), 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, statusName), append(make([]byte, firstRecordAt), "berth-status 2 whatever comes next\n"...), 0o600))
 	if _, err := Adopt(dir); err == nil || !strings.Contains(err.Error(), "newer berth (format 2") {
 		t.Errorf("a newer format gave %v", err)
 	}

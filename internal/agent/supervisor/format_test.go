@@ -109,14 +109,14 @@ func TestTornRecordLeavesTheOneBefore(t *testing.T) {
 }
 
 func TestABrokenOpeningIsRefusedOnceItsTaskHasBeenLaunched(t *testing.T) {
-	for progressOf, want := range map[string]error{"earlier": nil, "this": errBadOpening} {
+	for progressOf, want := range map[string]error{"earlier": nil, "this": errBadFirstRecord} {
 		file, err := os.Create(filepath.Join(t.TempDir(), statusName))
 		if err != nil {
 			t.Fatal(err)
 		}
 		defer release(file)
 		progress := record{Mark: progressOf, Final: true}
-		if err := errors.Join(progress.append(file), writeLine(file, openingAt, "this", record{Mark: "this", Unlaunched: true})); err != nil {
+		if err := errors.Join(progress.append(file), writeLine(file, firstRecordAt, "this", record{Mark: "this", Unlaunched: true})); err != nil {
 			t.Fatal(err)
 		}
 		if got, err := readStatus(file); err != nil || got.Mark != "this" || got.Final != (progressOf == "this") {
@@ -125,8 +125,8 @@ func TestABrokenOpeningIsRefusedOnceItsTaskHasBeenLaunched(t *testing.T) {
 		for _, test := range []struct {
 			at   int64
 			want error
-		}{{40, want}, {0, errBadOpening}} {
-			if _, err := file.WriteAt([]byte("?"), openingAt+test.at); err != nil {
+		}{{40, want}, {0, errBadFirstRecord}} {
+			if _, err := file.WriteAt([]byte("?"), firstRecordAt+test.at); err != nil {
 				t.Fatal(err)
 			}
 			if got, err := readStatus(file); !errors.Is(err, test.want) || got.Mark != "" {

@@ -24,8 +24,8 @@ func FuzzRecordsAndLaunches(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		summed := fmt.Appendf(nil, "%s %d m %s %s\n", statusMagic, formatVersion, checksumText(data), data)
 		for _, file := range [][]byte{data, summed} {
-			file = slices.Concat(file, make([]byte, max(0, openingAt-len(file))), file) // as progress, and as the opening
-			if found, err := readStatus(bytes.NewReader(file)); (err != nil && !errors.Is(err, errNewerFormat) && !errors.Is(err, errBadOpening)) || found.nextSlot > slotCount {
+			file = slices.Concat(file, make([]byte, max(0, firstRecordAt-len(file))), file) // as progress, and as the first record
+			if found, err := readStatus(bytes.NewReader(file)); (err != nil && !errors.Is(err, errNewerFormat) && !errors.Is(err, errBadFirstRecord)) || found.nextSlot > slotCount {
 				t.Errorf("got %+v, %v", found, err)
 			}
 		}

@@ -40,8 +40,8 @@ func (s *Supervisor) vacate() bool {
 	}
 	known, _ := s.task.snapshot()
 	s.task = nil
-	// Without the sync, a power failure could leave the next opening torn under this task's mark.
-	_, err := s.status.WriteAt([]byte{0}, openingAt)
+	// Without the sync, a power failure could leave the next first record torn under this task's mark.
+	_, err := s.status.WriteAt([]byte{0}, firstRecordAt)
 	return err == nil && syncData(s.status) == nil &&
 		(known.OutputEnd.File == 0 || removeLaterSegments(s.Dir) == nil) &&
 		emptyForGood(filepath.Join(s.Dir, outputName)) == nil

@@ -89,7 +89,7 @@ func (s *supervision) keepLease() {
 		s.killFrozen()
 	}
 	if s.refusals == nil && s.lease.Held.WantsEvidence(lease.Now()) {
-		s.seekRefusals()
+		s.checkWhetherBerthIsDown()
 	}
 	s.setAlarm()
 }
@@ -103,8 +103,8 @@ func (s *supervision) setAlarm() {
 	}
 }
 
-// seekRefusals finds out whether berth is down, for an agent that was stopped along with it.
-func (s *supervision) seekRefusals() {
+// checkWhetherBerthIsDown finds out whether berth is down, for an agent that was stopped along with it.
+func (s *supervision) checkWhetherBerthIsDown() {
 	found, held := make(chan time.Duration, 1), s.lease.Held
 	s.refusals = found
 	go func() {

@@ -58,7 +58,7 @@ func Spawn(executable, dir string) (_ *Supervisor, err error) {
 		s.exit = reapChild(pid)
 		close(s.exited)
 	}()
-	// After a power failure, a task's opening must be found again.
+	// After a power failure, a task's first record must be found again.
 	if err := errors.Join(disk.SyncFolder(s.Dir), disk.SyncFolder(filepath.Dir(s.Dir))); err != nil {
 		return nil, err
 	}
@@ -106,7 +106,7 @@ func (s *Supervisor) Start(launch Launch) (*Task, error) {
 
 // open makes the folder the task's. It overwrites what is there, which takes the cheapest of syncs.
 func (s *Supervisor) open(launch Launch) (err error) {
-	first := opening{record: record{Mark: launch.mark, Unlaunched: true}}
+	first := firstRecord{record: record{Mark: launch.mark, Unlaunched: true}}
 	first.BootID, err = bootID()
 	if err != nil {
 		return err
@@ -119,7 +119,7 @@ func (s *Supervisor) open(launch Launch) (err error) {
 	if err := s.task.openFIFOs(); err != nil {
 		return err
 	}
-	if err := writeLine(s.status, openingAt, first.Mark, first); err != nil {
+	if err := writeLine(s.status, firstRecordAt, first.Mark, first); err != nil {
 		return err
 	}
 	return syncData(s.status)
@@ -183,10 +183,10 @@ func (s *Supervisor) createFiles() (files [inheritedFDs]*os.File, err error) {
 }
 
 func reserveSlots(file *os.File) error {
-	if unix.Fallocate(int(file.Fd()), 0, 0, openingAt+slotBytes) == nil {
+	if unix.Fallocate(int(file.Fd()), 0, 0, firstRecordAt+slotBytes) == nil {
 		return nil
 	}
-	_, err := file.WriteAt(make([]byte, openingAt+slotBytes), 0)
+	_, err := file.WriteAt(make([]byte, firstRecordAt+slotBytes), 0)
 	return err
 }
 

@@ -15,29 +15,29 @@ import (
 	"github.com/berth/berth/internal/support/json"
 )
 
-// The status file is a row of slots for the task's progress, and then its opening, which
+// The status file is a row of slots for the task's progress, and then its first record, which
 // has no fixed length. Each holds one line
 //
 //	berth-status VERSION MARK CRC32 JSON
 //
-// The opening names the folder's task, and the last intact slot with its mark counts. The
+// The first record names the folder's task, and the last intact slot with its mark counts. The
 // slots are allocated beforehand and a task writes each once, so a full disk cannot refuse a
 // record and a torn write cannot harm an earlier one.
 const (
 	statusMagic = "berth-status"
 	slotBytes   = 4096
 	// A task can be launched, running, timed out, stopped, exited and ended.
-	slotCount = 6
-	openingAt = slotCount * slotBytes
+	slotCount     = 6
+	firstRecordAt = slotCount * slotBytes
 )
 
 var (
-	errNewerFormat = errors.New("written by a newer berth")
-	errBadOpening  = errors.New("the record of its task is damaged")
+	errNewerFormat    = errors.New("written by a newer berth")
+	errBadFirstRecord = errors.New("the record of its task is damaged")
 )
 
-// opening is the first record of a task. It is on disk before the task is handed over.
-type opening struct {
+// firstRecord names a folder's task. It is on disk before the task is handed over.
+type firstRecord struct {
 	record
 	Label json.RawMessage `json:"label,omitempty"`
 }
@@ -109,42 +109,42 @@ func (r record) latest(file io.ReaderAt) (record, error) {
 	return r, nil
 }
 
-// readStatus returns the opening with the task's latest record, or zero if the folder is vacant.
-func readStatus(file io.ReaderAt) (found opening, err error) {
-	text, err := bufio.NewReader(io.NewSectionReader(file, openingAt, math.MaxInt32)).ReadBytes('\n')
+// readStatus returns the first record with the task's latest record, or zero if the folder is vacant.
+func readStatus(file io.ReaderAt) (found firstRecord, err error) {
+	text, err := bufio.NewReader(io.NewSectionReader(file, firstRecordAt, math.MaxInt32)).ReadBytes('\n')
 	if err != nil && !errors.Is(err, io.EOF) {
-		return opening{}, err
+		return firstRecord{}, err
 	} else if len(text) == 0 || text[0] == 0 {
-		return opening{}, nil
+		return firstRecord{}, nil
 	}
 	stored, err := splitLine(text)
 	if err != nil {
-		return opening{}, err
+		return firstRecord{}, err
 	}
 	if stored.decode(&found) {
 		found.record, err = found.latest(file)
 		return found, err
 	}
-	// A power failure can tear an opening only before its sync, and so before any progress.
+	// A power failure can tear an first record only before its sync, and so before any progress.
 	progress, err := record{Mark: string(stored.mark)}.latest(file)
 	if err == nil && (progress.Mark == "" || progress.nextSlot > 0) {
-		err = errBadOpening
+		err = errBadFirstRecord
 	}
-	return opening{}, err
+	return firstRecord{}, err
 }
 
 // loadStatus is readStatus for a folder. One without the file is vacant.
-func loadStatus(dir string) (opening, error) {
+func loadStatus(dir string) (firstRecord, error) {
 	file, err := os.Open(filepath.Join(dir, statusName))
 	if errors.Is(err, os.ErrNotExist) {
-		return opening{}, nil
+		return firstRecord{}, nil
 	} else if err != nil {
-		return opening{}, err
+		return firstRecord{}, err
 	}
 	defer release(file)
 	found, err := readStatus(file)
 	if err != nil {
-		return opening{}, fmt.Errorf("read %s: %w", file.Name(), err)
+		return firstRecord{}, fmt.Errorf("read %s: %w", file.Name(), err)
 	}
 	return found, nil
 }
