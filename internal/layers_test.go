@@ -68,6 +68,8 @@ func objection(from, imported string) string {
 		return "gpumodel needs the standard library only"
 	case pure && (within(imported, "os", "syscall", "io/ioutil", "github.com/nats-io") || imported == "net"):
 		return "the fold and the cores do no I/O"
+	case within(imported, "encoding/json", "github.com/go-json-experiment") && from != "internal/support/json":
+		return "berth has one JSON library, in internal/support/json"
 	case !own, to == "internal/support/json":
 	case within(from, "pkg", "internal/audit", "internal/document") && !within(to, "pkg"):
 		return "it stands on pkg alone"

@@ -4,10 +4,11 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"os/exec"
 	"strconv"
+
+	"github.com/berth/berth/internal/support/json"
 )
 
 // The shapes of berth bench's nodes.

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +17,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/berth/berth/internal/support/json"
 )
 
 const slurmDoes = `Slurm gets the whole burst as one job array, and munge signs each message. For each job, slurmctld picks
@@ -106,7 +107,7 @@ func reportIsolatedSlurm(ctx context.Context, o options, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	return json.NewEncoder(out).Encode(found)
+	return json.Write(out, found)
 }
 
 func furnishNamespaces(ctx context.Context) error {

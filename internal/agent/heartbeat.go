@@ -8,11 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth/berth/internal/support/retry"
-
 	"github.com/berth/berth/internal/agent/lease"
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/support/json"
+	"github.com/berth/berth/internal/support/retry"
 	"github.com/berth/berth/pkg/events"
 )
 

@@ -2,7 +2,6 @@ package auth
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -13,6 +12,7 @@ import (
 	"github.com/cenkalti/backoff/v7"
 	"github.com/nats-io/nats.go"
 
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/internal/support/retry"
 )
 

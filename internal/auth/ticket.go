@@ -2,7 +2,6 @@ package auth
 
 import (
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/berth/berth/internal/auth/certs"
 	"github.com/berth/berth/internal/support/disk"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/internal/support/netaddr"
 	"github.com/berth/berth/pkg/client"
 )

@@ -3,7 +3,6 @@ package backup
 import (
 	"compress/gzip"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +18,7 @@ import (
 	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/json"
 )
 
 // A backup is gzip over lines of JSON: its head, then for each stream its settings and its messages, and last a
@@ -72,7 +72,7 @@ func read(r io.Reader, visit func(line) error) (h head, err error) {
 		return h, errors.New("it is no backup of berth's")
 	}
 	lines := json.NewDecoder(text)
-	err = lines.Decode(&h)
+	err = json.Decode(lines, &h)
 	switch {
 	case h.Version > formatVersion:
 		return h, fmt.Errorf("it has version %d, and this berth reads version %d; upgrade berth",
@@ -84,7 +84,7 @@ func read(r io.Reader, visit func(line) error) (h head, err error) {
 	}
 	for first := true; ; first = false {
 		var next line
-		err := lines.Decode(&next)
+		err := json.Decode(lines, &next)
 		if err == nil && next.End {
 			_, err = io.Copy(io.Discard, text) // which checks gzip's sum
 		} else if err == nil && first && (next.Stream == nil || next.Stream.Name != streams.Log) {

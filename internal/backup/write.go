@@ -3,7 +3,6 @@ package backup
 import (
 	"compress/gzip"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -21,6 +20,7 @@ import (
 	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/support/disk"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/internal/support/retry"
 )
 
@@ -95,8 +95,8 @@ func Write(
 		Jobs:     export.Jobs,
 	}
 	zip, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // the level is valid
-	c := copier{js: js, lines: json.NewEncoder(zip)}
-	if err := c.lines.Encode(head{summary, files, export.Snapshot}); err != nil {
+	c := copier{js: js, lines: zip}
+	if err := json.Write(c.lines, head{summary, files, export.Snapshot}); err != nil {
 		return summary, err
 	}
 	if err := c.copyLog(ctx, export.First, export.Last); err != nil {
@@ -114,13 +114,13 @@ func Write(
 			return summary, fmt.Errorf("copy %s: %w", name, err)
 		}
 	}
-	return summary, errors.Join(c.lines.Encode(line{End: true}), zip.Close())
+	return summary, errors.Join(json.Write(c.lines, line{End: true}), zip.Close())
 }
 
 // copier writes streams as lines.
 type copier struct {
 	js    jetstream.JetStream
-	lines *json.Encoder
+	lines io.Writer
 }
 
 func (c copier) copyLog(ctx context.Context, first, last uint64) error {
@@ -164,13 +164,13 @@ func (c copier) beginStream(ctx context.Context, name string, firstSequence uint
 	config := stream.CachedInfo().Config
 	config.FirstSeq = firstSequence
 	config.AllowDirect = isBucket(name) // FromLeader has cleared it
-	return stream, c.lines.Encode(line{Stream: &config})
+	return stream, json.Write(c.lines, line{Stream: &config})
 }
 
 // writeMessage leaves out the server's own headers, such as a fence, which would not hold in a restore.
 func (c copier) writeMessage(message *jetstream.RawStreamMsg) error {
 	maps.DeleteFunc(message.Header, func(key string, _ []string) bool { return strings.HasPrefix(key, "Nats-") })
-	return c.lines.Encode(line{Subject: message.Subject, Header: message.Header, Data: message.Data})
+	return json.Write(c.lines, line{Subject: message.Subject, Header: message.Header, Data: message.Data})
 }
 
 func isBucket(stream string) bool { return strings.HasPrefix(stream, streams.BucketPrefix) }

@@ -3,7 +3,6 @@ package bench
 import (
 	"bufio"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +17,7 @@ import (
 	"github.com/cenkalti/backoff/v7"
 
 	"github.com/berth/berth/internal/config"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/internal/support/retry"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"

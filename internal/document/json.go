@@ -2,27 +2,23 @@ package document
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 
-	"github.com/go-json-experiment/json/jsontext"
+	"github.com/berth/berth/internal/support/json"
 )
 
 type jsonParser struct {
-	decoder *jsontext.Decoder
+	decoder *json.Decoder
 	data    []byte
 	at      Position
 	counted int64 // lines have been counted up to this offset
 }
 
-// tokenOptions lets repeated keys through, because the decoder has a better message for those.
-var tokenOptions = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
-
 func parseJSON(name string, data []byte) (*Value, error) {
 	parser := jsonParser{
-		decoder: jsontext.NewDecoder(bytes.NewBuffer(data), tokenOptions...),
+		decoder: json.NewDecoder(bytes.NewBuffer(data)),
 		data:    data,
 		at:      Position{name, 1},
 	}
@@ -38,13 +34,8 @@ func parseJSON(name string, data []byte) (*Value, error) {
 
 // syntaxProblem words the error that the tokenizer has met, and adds a hint for the common mistakes.
 func (p *jsonParser) syntaxProblem(cause error) error {
-	// Unmarshal has plainer words than the tokenizer, and the offset of the byte at fault.
-	err := json.Unmarshal(p.data, new(json.RawMessage))
-	syntax, ok := errors.AsType[*json.SyntaxError](err)
-	if !ok {
-		return problemAt(p.at, "this is not valid JSON: %v", err)
-	}
-	offset := max(0, min(int(syntax.Offset), len(p.data))-1)
+	read, err := json.FirstFault(p.data)
+	offset := max(0, min(read, len(p.data))-1)
 	before := bytes.TrimRight(p.data[:offset], " \t\n")
 	rest := p.data[offset:]
 	hint := "check the commas, quotes and brackets here"
@@ -71,7 +62,7 @@ func (p *jsonParser) advance(offset int64) Position {
 	return p.at
 }
 
-func (p *jsonParser) token() (jsontext.Token, Position, error) {
+func (p *jsonParser) token() (json.Token, Position, error) {
 	token, err := p.decoder.ReadToken()
 	if err != nil {
 		return token, p.at, p.syntaxProblem(err)

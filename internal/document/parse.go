@@ -2,10 +2,11 @@ package document
 
 import (
 	"bytes"
-	"encoding/json"
 	"path/filepath"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"

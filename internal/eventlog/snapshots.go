@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/json"
 )
 
 // A snapshot is stored as gzip, in parts under a subject of its own. Its manifest is stored once it has been read

@@ -1,11 +1,11 @@
 package jobspec
 
 import (
-	"encoding/json"
 	"reflect"
 	"slices"
 
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 

@@ -2,8 +2,8 @@ package natsserver
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"net"
@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/internal/auth/certs"
 	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/support/disk"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -166,12 +167,10 @@ func accountsConfig(keys *auth.Keys, accounts []account) string {
 // configText writes each key on a line of its own, with no braces around them, so that an include can follow.
 func configText(settings object) string {
 	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false) // the server's parser does not read \u003e
-	encoder.SetIndent("", " ")
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
-		text.WriteString(key + ": ")
-		_ = encoder.Encode(settings[key]) // strings, numbers and lists of them always encode
+		// The server's parser does not read \u003e. Strings, numbers and lists of them always encode.
+		value, _ := json.Display(settings[key], "", " ")
+		fmt.Fprintf(&text, "%s: %s\n", key, value)
 	}
 	return text.String()
 }

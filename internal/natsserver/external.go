@@ -3,7 +3,6 @@ package natsserver
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -18,6 +17,7 @@ import (
 	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/support/disk"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )

@@ -3,13 +3,13 @@ package sim
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 

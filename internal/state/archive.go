@@ -7,8 +7,8 @@ import (
 	"sync"
 	"weak"
 
-	jsonv2 "github.com/go-json-experiment/json"
-	json "github.com/go-json-experiment/json/v1"
+	"github.com/berth/berth/internal/support/json"
+
 	"github.com/klauspost/compress/zstd"
 )
 
@@ -59,9 +59,8 @@ func (s *State) Archive(leaveOpen int) error {
 // archiveFirst makes one archive from as many of some entries as it has room for, and returns their number.
 func (s *State) archiveFirst(entries []*Entry) (count int, err error) {
 	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
 	for ; count < len(entries) && text.Len() < archiveBytes; count++ {
-		if err := encoder.Encode(new(s.storedJobOf(entries[count].job))); err != nil {
+		if err := json.Write(&text, new(s.storedJobOf(entries[count].job))); err != nil {
 			return 0, fmt.Errorf("archive job %s: %w", entries[count].ID, err)
 		}
 	}
@@ -110,7 +109,7 @@ func (s *State) readArchived(entry *Entry) (*Job, error) {
 		return nil, fmt.Errorf("the archive has no line %d", entry.Line)
 	}
 	var stored storedJob
-	if err := jsonv2.Unmarshal(lines[entry.Line], &stored, lenient); err != nil {
+	if err := json.Unmarshal(lines[entry.Line], &stored); err != nil {
 		return nil, err
 	}
 	return s.restoreJob(&stored)

@@ -2,10 +2,10 @@ package state
 
 import (
 	"cmp"
-	"encoding/json"
 	"hash/fnv"
 	"slices"
 
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -163,9 +163,9 @@ func (s *State) updateFingerprint(site *Site) {
 		machine.GPUs[i].Parent = ""
 	}
 	hash := fnv.New64a()
-	_ = json.NewEncoder(hash).Encode([]any{machine, site.Volumes}) // neither these nor a hash can fail
+	_ = json.Write(hash, []any{machine, site.Volumes}) // neither these nor a hash can fail
 	site.Fingerprint = hash.Sum64()
-	_ = json.NewEncoder(hash).Encode(site.Labels)
+	_ = json.Write(hash, site.Labels)
 	site.LabelledFingerprint = hash.Sum64()
 }
 

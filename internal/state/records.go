@@ -5,12 +5,8 @@ import (
 	"errors"
 	"io"
 
-	jsonv2 "github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
+	"github.com/berth/berth/internal/support/json"
 )
-
-// lenient has the faster decoder read what encoding/json would.
-var lenient = jsonv2.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
 // records is the lines of a snapshot.
 type records struct {
@@ -53,7 +49,7 @@ func startDecoding[T any](lines [][]byte) decoding[T] {
 	go func() {
 		var err error
 		for i := 0; i < len(lines) && err == nil; i++ {
-			err = jsonv2.Unmarshal(lines[i], &d.records[i], lenient)
+			err = json.Unmarshal(lines[i], &d.records[i])
 		}
 		d.done <- err
 	}()

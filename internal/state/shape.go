@@ -2,11 +2,11 @@ package state
 
 import (
 	"crypto/sha256"
-	"encoding/json"
 	"reflect"
 	"slices"
 
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 

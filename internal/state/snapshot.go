@@ -8,8 +8,7 @@ import (
 	"strings"
 	"time"
 
-	json "github.com/go-json-experiment/json/v1" // it takes nested events faster than encoding/json
-
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -287,22 +286,21 @@ func (s *Snapshot) Sequence() uint64 { return s.head.Sequence }
 
 // Write gives the same bytes for equal states.
 func (s *Snapshot) Write(w io.Writer) error {
-	encoder := json.NewEncoder(w)
 	return cmp.Or(
-		encoder.Encode(&s.head),
-		encodeEach(encoder, s.sites),
-		encodeEach(encoder, s.reservations),
-		encodeEach(encoder, s.submissions),
-		encodeEach(encoder, s.jobs),
-		encodeEach(encoder, s.archives),
-		encodeEach(encoder, s.summaries),
-		encodeEach(encoder, s.accounts),
+		json.Write(w, &s.head),
+		encodeEach(w, s.sites),
+		encodeEach(w, s.reservations),
+		encodeEach(w, s.submissions),
+		encodeEach(w, s.jobs),
+		encodeEach(w, s.archives),
+		encodeEach(w, s.summaries),
+		encodeEach(w, s.accounts),
 	)
 }
 
-func encodeEach[T any](encoder *json.Encoder, records []T) error {
+func encodeEach[T any](w io.Writer, records []T) error {
 	for i := range records {
-		if err := encoder.Encode(&records[i]); err != nil {
+		if err := json.Write(w, &records[i]); err != nil {
 			return err
 		}
 	}

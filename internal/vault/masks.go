@@ -2,11 +2,11 @@ package vault
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 
 	"github.com/berth/berth/internal/output/mask"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 

@@ -8,14 +8,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth/berth/internal/support/retry"
-
 	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/internal/api"
 	"github.com/berth/berth/internal/core/admission"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/support/json"
+	"github.com/berth/berth/internal/support/retry"
 	"github.com/berth/berth/pkg/events"
 )
 

@@ -3,7 +3,6 @@ package enrolment
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/auth"
 	"github.com/berth/berth/internal/auth/certs"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/internal/support/retry"
 	"github.com/berth/berth/pkg/client"
 )

@@ -2,13 +2,14 @@ package kubernetes
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/berth/berth/internal/support/json"
 
 	"github.com/cenkalti/backoff/v7"
 	authorizationv1 "k8s.io/api/authorization/v1"

@@ -2,7 +2,8 @@ package lepton
 
 import (
 	"bytes"
-	"encoding/json"
+
+	"github.com/berth/berth/internal/support/json"
 )
 
 // These are the parts of Lepton's objects that berth writes or reads.

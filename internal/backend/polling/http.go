@@ -3,7 +3,6 @@ package polling
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/document"
+	"github.com/berth/berth/internal/support/json"
 )
 
 const (

@@ -2,7 +2,6 @@ package vertex
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/oauth2/google"
 
 	"github.com/berth/berth/internal/backend/polling"
+	"github.com/berth/berth/internal/support/json"
 )
 
 const (

@@ -3,7 +3,6 @@ package vertex
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/berth/berth/internal/backend/polling"
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/json"
 )
 
 const (

@@ -130,7 +130,8 @@ func readObject(body []byte, into *map[string]any) error {
 		return document.ErrTooDeep
 	}
 	if err != nil {
-		return fmt.Errorf("it is not JSON (%s), and it has no ce-specversion header", json.Cause(err))
+		_, fault := json.FirstFault(body)
+		return fmt.Errorf("it is not JSON (%w), and it has no ce-specversion header", fault)
 	}
 	if json.Unmarshal(body, into) != nil {
 		return errors.New("it is not a JSON object; send one event in each request")

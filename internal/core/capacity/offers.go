@@ -2,10 +2,10 @@ package capacity
 
 import (
 	"bytes"
-	"encoding/json"
 	"slices"
 
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/pkg/events"
 )
 

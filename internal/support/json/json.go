@@ -5,7 +5,6 @@ package json
 import (
 	standard "encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"strings"
 
@@ -22,9 +21,8 @@ type RawMessage = standard.RawMessage
 
 // The types that read JSON token by token.
 type (
-	Decoder     = jsontext.Decoder
-	Token       = jsontext.Token
-	SyntaxError = jsontext.SyntacticError
+	Decoder = jsontext.Decoder
+	Token   = jsontext.Token
 )
 
 // Marshal encodes a value.
@@ -74,17 +72,19 @@ func Compact(data []byte) ([]byte, error) {
 	return value, err
 }
 
-// Cause words an error for a user. It leaves out the library's name and any keys, which may be misplaced secrets.
-func Cause(err error) string {
-	if syntax, ok := errors.AsType[*SyntaxError](err); ok {
-		return fmt.Sprintf("%v, after %d bytes", syntax.Err, syntax.ByteOffset)
+// FirstFault finds what keeps data from being JSON, and how many bytes it took to tell. Unlike the
+// other errors here, its words suit a user, and quote no key, which may be a misplaced secret.
+func FirstFault(data []byte) (offset int, _ error) {
+	err := v1.Unmarshal(data, new(RawMessage))
+	if syntax, ok := errors.AsType[*v1.SyntaxError](err); ok {
+		offset = int(syntax.Offset)
 	}
-	return err.Error()
+	return offset, err
 }
 
 // DepthOf is how many objects and lists are open where a syntax error lies.
 func DepthOf(err error) int {
-	if syntax, ok := errors.AsType[*SyntaxError](err); ok {
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		return strings.Count(string(syntax.JSONPointer), "/")
 	}
 	return 0
