@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/internal/berthtest"
 	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/pkg/events"
+	"github.com/berth/berth/pkg/files"
 )
 
 // document is an OpenAPI or AsyncAPI document, with its objects closed, so that a field which it lacks is a fault.
@@ -110,11 +111,18 @@ func requestOf(number int, eventType, data string) string {
 func newStackWithAPast(t *testing.T) *berthtest.Home {
 	t.Helper()
 	home := newStack(t, 2)
-	home.OK("run", "--name", "done", "--gpu", "1", "--", "echo", "printed")
+	home.OK("run", "--name", "done", "--gpu", "1", "--outputs", "out", "--command", "echo printed | tee out")
 	home.OK("reserve", "create", "autumn", "--nodes", "2", "--start", "+9d", "--for", "1h")
 	home.Reading("x").OK("secret", "set", "KEPT")
 	return home
 }
+
+const emptyManifest = `{"entries": []}`
+
+var (
+	manifestPiece = files.PieceOf([]byte(emptyManifest))
+	manifestList  = fmt.Sprintf(`[{"sha256": %q, "size": %d}]`, manifestPiece.SHA256, manifestPiece.Size)
+)
 
 const clashingBooking = `{"name": "clash", "nodes": 2, "start": "+9d", "for": "30m"}`
 
@@ -133,7 +141,7 @@ func TestTheOpenAPIDocumentDescribesRealTraffic(t *testing.T) {
 		for mediaType := range d.at(operation...)["responses"].(object)["200"].(object)["content"].(object) {
 			equal(t, "the media type of "+path, answer.header.Get("Content-Type"), mediaType)
 			schema := slices.Concat(operation, []string{"responses", "200", "content", mediaType, "schema"})
-			if body != "" {
+			if body != "" && body != emptyManifest {
 				d.check(body, slices.Concat(operation, []string{"requestBody", "content", mediaType, "schema"})...)
 			}
 			if mediaType != "text/event-stream" {
@@ -157,10 +165,16 @@ func TestTheOpenAPIDocumentDescribesRealTraffic(t *testing.T) {
 	call(http.StatusUnprocessableEntity, "post", "/v1/events", "/v1/events", requestOf(101, events.TypeJobSubmit, `{"command": "x", "resources": {"gpu": "T4"}}`))
 	call(http.StatusOK, "post", "/v1/plan", "/v1/plan", `{"command": "x", "resources": {"gpu": 1}}`)
 	call(http.StatusOK, "post", "/v1/reservations/plan", "/v1/reservations/plan", `{"create": {"name": "later", "start": "+20d", "for": "1h"}}`)
+	call(http.StatusOK, "post", "/v1/files/missing", "/v1/files/missing", `{"pieces": `+manifestList+`}`)
+	call(http.StatusNotFound, "post", "/v1/files/snapshots", "/v1/files/snapshots", `{"manifest": `+manifestList+`}`)
+	call(http.StatusBadRequest, "post", "/v1/files/pieces", "/v1/files/pieces", strings.Repeat("x", files.MaxPieceBytes+1))
+	call(http.StatusOK, "post", "/v1/files/pieces", "/v1/files/pieces", emptyManifest)
+	call(http.StatusOK, "post", "/v1/files/snapshots", "/v1/files/snapshots", `{"manifest": `+manifestList+`}`)
 	call(http.StatusNotFound, "get", "/v1/jobs/{job}", "/v1/jobs/none", "")
 	for route, parameters := range map[string]string{
 		"/v1/jobs": "?all", "/v1/jobs/{job}": "", "/v1/jobs/{job}/output": "?rank=0", "/v1/offers": "", "/v1/teams": "", "/v1/secrets": "", "/v1/accounts": "",
 		"/v1/reservations": "?all", "/v1/reservations/{reservation}": "", "/v1/usage": "?step=day&by=team,model&idle_for=1s&since=2d",
+		"/v1/jobs/{job}/outputs": "", "/v1/jobs/{job}/outputs/piece": fmt.Sprint("?sha256=", manifestPiece.SHA256, "&size=", manifestPiece.Size),
 		"/v1/events": "?follow=false", "/v1/schemas/{name}.json": "",
 	} {
 		call(http.StatusOK, "get", route, strings.NewReplacer("{job}", "done", "{reservation}", "autumn", "{name}", "job").Replace(route)+parameters, "")
@@ -200,8 +214,12 @@ func TestTheAsyncAPIDocumentDescribesRealTraffic(t *testing.T) {
 		d.check(reply, "channels", "verdicts", "messages", verdict.Type(), "payload")
 		delete(unchecked, request[0])
 	}
+	d.check(ask("query.put-piece", emptyManifest), "channels", "answer.put-piece", "messages", "answer.put-piece", "payload")
+	delete(unchecked, "query.put-piece")
 	for name, query := range map[string]string{
-		"jobs": `{"all": true}`, "job": `{"job": "done"}`, "why": `{"job": "done"}`, "output": `{"job": "done", "attempt": 1}`, "plan": `{"command": "x"}`,
+		"missing-pieces": `{"pieces": ` + manifestList + `}`, "snapshot": `{"manifest": ` + manifestList + `}`, "outputs": `{"job": "done"}`,
+		"output-piece": fmt.Sprintf(`{"job": "done", "sha256": %q, "size": %d}`, manifestPiece.SHA256, manifestPiece.Size),
+		"jobs":         `{"all": true}`, "job": `{"job": "done"}`, "why": `{"job": "done"}`, "output": `{"job": "done", "attempt": 1}`, "plan": `{"command": "x"}`,
 		"nodes": `{}`, "offers": `{}`, "teams": `{}`, "secrets": `{}`, "accounts": `{}`, "usage": `{}`, "events": `{"job": "done"}`,
 		"reservations": `{}`, "reservation": `{"reservation": "autumn"}`, "reservation-plan": `{"release": {"id": "autumn"}}`,
 		"account-change": fmt.Sprintf(`{"action": "add", "name": "user-b", "team": "vision", "password": %q, "token": %q}`, rand.Text(), rand.Text()),

@@ -17,6 +17,7 @@ func (a *agent) adopt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	a.removeUnstarted(records)
 	deciding, cancel := context.WithTimeout(ctx, 10*time.Second) // a supervisor may be frozen
 	defer cancel()
 	a.mu.Lock()
@@ -29,7 +30,7 @@ func (a *agent) adopt(ctx context.Context) error {
 		if process.NeverLaunched(deciding) &&
 			errors.Join(r.Cgroup.Remove(), RemoveTree(r.Scratch), os.RemoveAll(dir)) == nil {
 			process.Close()
-			_ = os.Remove(r.Results) // it is empty, if there is one
+			_ = RemoveTree(r.Results) // if there is one, it has only what the agent has put there
 			continue
 		}
 		t := a.addTask(r)

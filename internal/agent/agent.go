@@ -54,18 +54,20 @@ type Config struct {
 
 type agent struct {
 	Config
-	id           string
-	spares       spares
-	lifecycles   sync.WaitGroup
-	supervisors  *supervisor.Pool
-	reportsDue   chan struct{}
-	outputSlots  chan struct{}
-	drainSlots   chan struct{}
-	sweepsDue    chan struct{}
-	inventoryDue chan struct{}
-	since        time.Time // its first start
-	owner        string
-	invitedFor   string
+	id            string
+	spares        spares
+	lifecycles    sync.WaitGroup
+	supervisors   *supervisor.Pool
+	reportsDue    chan struct{}
+	outputSlots   chan struct{}
+	drainSlots    chan struct{}
+	transferSlots chan struct{}
+	pieces        pieceCache
+	sweepsDue     chan struct{}
+	inventoryDue  chan struct{}
+	since         time.Time // its first start
+	owner         string
+	invitedFor    string
 	// keptBytes is what kept results can free of the scratch disk, and unwrittenBytes what bookings may yet take.
 	keptBytes, unwrittenBytes atomic.Int64
 	openFiles                 atomic.Pointer[uint64] // what Docker may grant, once that is known
@@ -113,6 +115,8 @@ func Run(ctx context.Context, config Config) (err error) {
 		sweepsDue:      make(chan struct{}, 1),
 		outputSlots:    make(chan struct{}, outputInFlight),
 		drainSlots:     make(chan struct{}, mostDraining),
+		transferSlots:  make(chan struct{}, transfersInFlight),
+		pieces:         pieceCache{folder: filepath.Join(config.Folder.path, "pieces")},
 		nodes:          map[string]*node{},
 		ports:          map[int]bool{},
 		unreported:     map[*task]bool{},

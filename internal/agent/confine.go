@@ -47,7 +47,7 @@ func (a *agent) planConfinement(t *task) error {
 			a.mu.Unlock()
 		}
 	}
-	if t.Needs.Workdir == "" || !hasHome(t) {
+	if !t.Needs.OwnFolder && (t.Needs.Workdir == "" || !hasHome(t)) {
 		a.planResults(t, filepath.Dir(t.Scratch))
 	}
 	if a.cgroups == nil {

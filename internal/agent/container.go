@@ -79,9 +79,17 @@ func (a *agent) createContainer(ctx context.Context, t *task, how *wire.Launch) 
 		}
 		container.Env = append(accountVariables(t.account, containerHome), container.Env...)
 		container.Mounts = append(container.Mounts, docker.Mount{Path: home, Target: containerHome})
-	} else {
+	} else if !t.Needs.OwnFolder {
 		a.planResults(t, a.Scratch)
 		t.CopiesOut = true
+	}
+	if t.Needs.OwnFolder {
+		container.Workdir = containerWork
+		container.Mounts = append(container.Mounts, docker.Mount{Path: workFolder(t), Target: containerWork})
+	}
+	if t.cache != "" {
+		container.Env = append(container.Env, "BERTH_CACHE="+containerCache)
+		container.Mounts = append(container.Mounts, docker.Mount{Path: t.cache, Target: containerCache})
 	}
 	container.Mounts = append(container.Mounts, docker.Mount{Path: inner, Target: containerScratch})
 	return a.create(ctx, t, container)

@@ -26,7 +26,6 @@ func (a *agent) finish(ctx context.Context, t *task, result attempts.Observation
 			a.Logger.Warn("scratch space could not be freed", "task", t.ID, "cause", err)
 		}
 	}
-	result.Kept = a.keepResults(t)
 	a.mu.Lock()
 	delete(a.ports, t.Port)
 	for _, gpu := range t.Needs.GPUs {
@@ -34,6 +33,14 @@ func (a *agent) finish(ctx context.Context, t *task, result attempts.Observation
 	}
 	a.mu.Unlock()
 	close(t.gone)
+	var unstored string
+	if t.Needs.OwnFolder {
+		if unstored = a.settleWorkFolder(ctx, t, result); ctx.Err() != nil {
+			return // the next agent stores the outputs
+		}
+	}
+	result.Kept = a.keepResults(t)
+	result.Kept.Unstored = unstored
 	if t.shipper != nil {
 		result.Written = t.shipper.written(ctx)
 	}

@@ -28,6 +28,8 @@ import (
 //	tasks/NAME/         a supervisor's files: the record of its task, the output and the exit code
 //	scratch/ID/         the task's scratch space, unless that is elsewhere
 //	kept/NAME.json      where an ended task's results are
+//	unstarted/NAME      a link to the working folder of a task that has no record yet
+//	pieces/             the cache of jobs' files
 type Folder struct {
 	path     string
 	unlock   func()
@@ -67,6 +69,10 @@ type record struct {
 	Scratch string        `json:"scratch"`
 	// Results is its home or working folder, if it needs one from the agent. It is kept after the task.
 	Results string `json:"results,omitempty"`
+	// Work is the path of its own working folder within Results, unless that is Results itself.
+	Work string `json:"work,omitempty"`
+	// SentAt is the time that the job's files were given there, in Unix nanoseconds. It tells the unchanged ones.
+	SentAt int64 `json:"sent_at,omitempty"`
 	// CopiesOut says that Results is filled from its container, once that has ended.
 	CopiesOut bool `json:"salvages,omitempty"`
 	// Docker is the daemon that has its container, which a later agent may not be told of.

@@ -48,6 +48,9 @@ func (a *agent) describeProcess(t *task, how *wire.Launch) (supervisor.Launch, e
 		set("HOME", t.Results)
 	}
 	process.Env = append(process.Env, a.environment(t, how, t.Scratch)...)
+	if t.cache != "" {
+		set("BERTH_CACHE", t.cache)
+	}
 	set("PWD", process.Dir)
 	set("CUDA_VISIBLE_DEVICES", devices)
 	return process, nil

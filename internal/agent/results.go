@@ -64,10 +64,8 @@ func (a *agent) makeResults(t *task) error {
 
 // makeContainerHome returns the folder to mount, which is where its user can get at it afterwards.
 func (a *agent) makeContainerHome(t *task) (string, error) {
-	if isRoot() && !a.scratchIsGiven && t.account.CheckFolder(a.Scratch) != nil {
-		a.planResults(t, openScratch)
-	} else {
-		a.planResults(t, a.Scratch)
+	if !t.Needs.OwnFolder {
+		a.planResults(t, a.reachableScratch(t))
 	}
 	if err := a.makeResults(t); err != nil || isRoot() {
 		return t.Results, err

@@ -34,6 +34,7 @@ type task struct {
 	shipper      *shipper               // nil unless it was spawned
 	account      *supervisor.Account    // nil for the agent's own, or the image's
 	mounts       []wire.Mount           // as checked
+	cache        string                 // its user's lasting folder, if it gets one
 	hasContainer bool                   // one may exist
 	memlockStays bool                   // the daemon may not lift that limit
 
@@ -125,6 +126,7 @@ func (a *agent) runTask(
 		if t.stopped.Err() != nil {
 			return stoppedUnstarted
 		}
+		how = withSetup(how)
 		if t.Needs.Container != nil {
 			if failed := a.createContainer(starting, t, how); starting.Err() != nil {
 				return stoppedUnstarted
@@ -163,6 +165,17 @@ func (a *agent) prepare(ctx context.Context, t *task) attempts.Observation {
 	} else if t.Needs.Workdir != "" {
 		if err := checkWorkdir(t); err != nil {
 			return failure(events.CodeStartFailed, err.Error())
+		}
+	}
+	if t.Needs.OwnFolder {
+		if failed := a.fillWorkFolder(ctx, t); failed.Failure != "" {
+			return failed
+		}
+	}
+	if t.Needs.Cache {
+		var err error
+		if t.cache, err = a.makeCache(t); err != nil {
+			return failure(events.CodeLaunchFailed, err.Error())
 		}
 	}
 	if _, err := a.visibleDevices(t); err != nil {

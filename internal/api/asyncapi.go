@@ -53,6 +53,9 @@ func asyncAPI(s *schemas) object {
 		}, object{
 			"payload": object{"oneOf": []object{result, s.failure()}},
 		}
+		if q.Name == events.QueryPutPiece {
+			d.messages[asks] = object{"contentType": bytesType, "payload": object{"type": "string", "format": "binary"}}
+		}
 		d.channel(asks, events.QuerySubject("{team}", "{user}", q.Name), []string{asks}, caller)
 		d.channel(answers, nil, []string{answers}, nil)
 		d.operations[asks] = object{

@@ -6,7 +6,10 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-const jsonType = "application/json"
+const (
+	jsonType  = "application/json"
+	bytesType = "application/octet-stream"
+)
 
 func openAPI(s *schemas) object {
 	paths := object{DocumentsPath + "{name}.json": object{"get": object{
@@ -86,7 +89,9 @@ func (s *schemas) operation(q Query) object {
 		responses["200"] = response("The answer", jsonType, s.of(q.Answers))
 	}
 	operation := object{"operationId": q.Name, "summary": q.Summary, "parameters": parameters, "responses": responses}
-	if q.hasBody() {
+	if q.Name == events.QueryPutPiece {
+		operation["requestBody"] = object{"required": true, "content": object{bytesType: object{}}}
+	} else if q.hasBody() {
 		operation["requestBody"] = object{"required": true, "content": object{jsonType: object{"schema": s.of(q.Asks)}}}
 	}
 	return operation

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/auth"
+	"github.com/berth/berth/internal/filestore"
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
@@ -26,6 +27,7 @@ type Server struct {
 	Output *output.Stream
 	Users  *auth.Store
 	Vault  *vault.Vault
+	Files  *filestore.Store
 	Loads  Loads
 	// Started is when the process began to listen. Agents need a while to find it again.
 	Started time.Time

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/berth/berth/internal/agent"
 	"github.com/berth/berth/internal/agent/cgroup"
 	"github.com/berth/berth/internal/agent/supervisor"
 )
@@ -61,6 +62,12 @@ func (h *Home) endLeftovers() {
 
 // removeTaskRemains clears what an agent that was killed has left outside the home.
 func (h *Home) removeTaskRemains() {
+	folders, _ := filepath.Glob(filepath.Join(h.Path, "agents", "*")) // the pattern is valid
+	for _, folder := range folders {
+		if identity, err := agent.ReadIdentity(folder); err == nil {
+			_ = os.RemoveAll("/var/tmp/berth-cache-" + identity.ID) // it is in a temporary folder in any case
+		}
+	}
 	dirs, _ := filepath.Glob(filepath.Join(h.Path, "agents", "*", "tasks", "*")) // the pattern is valid
 	for _, dir := range dirs {
 		var record struct {

@@ -165,6 +165,8 @@ func (n *FleetNode) Node(name string) events.Node {
 		Supports: []string{
 			events.FeatureProcess,
 			events.FeatureSignals,
+			events.FeatureFiles,
+			events.FeatureSetup,
 			events.FeatureImage,
 			events.FeatureMounts,
 			events.FeatureSHM,

@@ -31,6 +31,7 @@ type NATSSettings struct {
 // StorageSettings say how much the streams keep.
 type StorageSettings struct {
 	Output  events.Size `json:"output,omitempty" jsonschema:"the room for all tasks' output, after which the team that holds most loses some; the default is 4GB"`
+	Files   events.Size `json:"files,omitempty" jsonschema:"each team's room for jobs' files and outputs; the default is 200GB, or a quarter of the embedded server's disk if that is less"`
 	Facts   int         `json:"facts,omitempty" jsonschema:"how many of the newest facts the log keeps at least; the default is 500000"`
 	Reserve events.Size `json:"reserve,omitempty" jsonschema:"with less than this free on the embedded server's disk, new work is refused; the default is 128MB"`
 }

@@ -159,6 +159,10 @@ interface JobSpec {
   image?: string;
   command?: string | string[];
   workdir?: string;
+  files?: string[];
+  snapshot?: string;
+  setup?: string;
+  outputs?: string[];
   env?: Record<string, string>;
   secrets?: string[];
   mounts?: Mount[];
@@ -196,6 +200,11 @@ interface JobSpec {
   vertex?: VertexOptions;
   lepton?: LeptonOptions;
   kubernetes?: KubernetesOptions;
+}
+interface Kept {
+  path: string;
+  until: string;
+  unstored?: string;
 }
 interface KubernetesOptions {
   annotations?: Record<string, string>;
@@ -263,6 +272,7 @@ interface Node {
   whole_gpus?: boolean;
   start_within?: string;
   terms?: Terms;
+  process_users?: string[];
   address?: string;
   agent?: string;
   simulated?: boolean;
@@ -450,6 +460,7 @@ interface Task {
   ended?: boolean;
   exit_code: number | null;
   written?: Written;
+  kept?: Kept;
 }
 interface TaskGPU {
   id: string;

@@ -89,7 +89,9 @@ func synonymOf(key string) string {
 		return "retries"
 	case "use_spot", "spot", "spot_policy":
 		return "preemptible"
-	case "volumes", "file_mounts":
+	case "file_mounts":
+		return "files"
+	case "volumes":
 		return "mounts"
 	case "infra", "cloud":
 		return "backends"
@@ -108,9 +110,6 @@ func suggestKey(key string, names []string, structType reflect.Type) string {
 	}
 	if key == "model" && slices.Contains(names, "vram") && slices.Contains(names, "name") {
 		return "did you mean name?"
-	}
-	if key == "setup" && slices.Contains(names, "stage") {
-		return "put it at the start of command, or in the image"
 	}
 	resources := reflect.TypeFor[events.Resources]()
 	here := KeyMeant(key, names)

@@ -40,6 +40,9 @@ func Change(job events.JobSpec, changes []byte) (events.JobSpec, error) {
 			problems.Add(key, "a rerun stays within its array, or outside of any, so this cannot change")
 		}
 	}
+	if changed.Has("files") && !changed.Has("snapshot") {
+		problems.Add("files", "a rerun has the files that the job was submitted with; submit it anew to send others")
+	}
 	if len(problems) > 0 {
 		return job, problems
 	}

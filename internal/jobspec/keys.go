@@ -27,6 +27,7 @@ func Validate(job *events.JobSpec) document.Problems {
 	if job.Workdir != "" {
 		CheckPath(&ps, "workdir", job.Workdir)
 	}
+	checkFiles(&ps, job)
 	checkSecrets(&ps, job)
 	checkMounts(&ps, job.Mounts)
 	checkGang(&ps, job)

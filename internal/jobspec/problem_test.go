@@ -35,7 +35,7 @@ func TestBadKeys(t *testing.T) {
 		{"Max-Price: 2", "did you mean max_price?"},
 		{"num_nodes: 2", "did you mean nodes?"},
 		{"max_duration: 2h", "did you mean time?"},
-		{"setup: pip install torch", "at the start of command"},
+		{"file_mounts: x", "did you mean files?"},
 		{"resources:\n  use_spot: true", "did you mean preemptible, beside resources"},
 		{"gpus: 2", "did you mean gpu, indented under resources?"},
 		{"resources:\n  cpu: 1\n  vram: 2GB", "resources.vram: unknown key; did you mean min_vram?"},

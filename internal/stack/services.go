@@ -13,6 +13,7 @@ import (
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/eventlog"
+	"github.com/berth/berth/internal/filestore"
 	"github.com/berth/berth/internal/natsserver"
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/service"
@@ -37,7 +38,7 @@ const (
 	Agent        = "agent"
 )
 
-// compactor is the part of intake that takes snapshots and trims the log.
+// compactor is the part of intake that takes snapshots of the state, trims the log and deletes old files.
 const compactor = "compactor"
 
 // Services lists the services.
@@ -56,12 +57,14 @@ type wiring struct {
 	// These open what only some services need, when the first asks.
 	vault  func() (*vault.Vault, error)
 	output func() (*output.Stream, error)
+	files  func() (*filestore.Store, error)
 }
 
 // startServices starts those that are named. The probe and the launcher run once for each backend.
 func (w wiring) startServices(g *group, names []string) error {
 	w.vault = sync.OnceValues(func() (*vault.Vault, error) { return w.openVault(g.ctx) })
 	w.output = sync.OnceValues(func() (*output.Stream, error) { return w.openOutput(g.ctx) })
+	w.files = sync.OnceValues(w.openFiles)
 	backends, err := w.backends()
 	if err != nil {
 		return err
@@ -116,15 +119,26 @@ func (w wiring) runIntake(ctx context.Context, env service.Env) error {
 	if err != nil {
 		return err
 	}
+	files, err := w.files()
+	if err != nil {
+		return err
+	}
 	policy := config.FillPolicy(w.Settings.Policy)
 	// A placement that the server cannot carry would hold up every job behind it.
 	policy.Limits.GangSize = min(policy.Limits.GangSize, eventlog.LargestGang(w.conn))
-	return intake.Run(ctx, env, secrets, w.users, policy)
+	return intake.Run(ctx, env, secrets, files, w.users, policy)
 }
 
 func (w wiring) runCompactor(ctx context.Context, env service.Env) error {
+	files, err := w.files()
+	if err != nil {
+		return err
+	}
 	return env.Lead(ctx, compactor, func(ctx context.Context, _ *service.Term) error {
 		env.Ready()
+		go files.KeepSweeping(ctx, w.log, func(err error) {
+			env.Logger.Warn("old files could not be deleted; that will be tried again", "cause", err)
+		})
 		w.log.KeepCompact(ctx, cmp.Or(w.Settings.Storage.Facts, eventlog.DefaultFacts), func(err error) {
 			env.Logger.Warn("the log grows until a snapshot can be taken", "cause", err)
 		})
@@ -141,7 +155,11 @@ func (w wiring) runGateway(ctx context.Context, env service.Env) error {
 	if err != nil {
 		return err
 	}
-	return gateway.Run(ctx, env, stream, w.users, secrets, w.http)
+	files, err := w.files()
+	if err != nil {
+		return err
+	}
+	return gateway.Run(ctx, env, stream, w.users, secrets, files, w.http)
 }
 
 func (w wiring) runLauncher(ctx context.Context, env service.Env, b backendParts) error {
@@ -168,4 +186,16 @@ func (w wiring) openOutput(ctx context.Context) (*output.Stream, error) {
 		stream.Disk = func() (output.Disk, bool) { return natsserver.FolderOf(w.Home).Disk(w.reserve()) }
 	}
 	return stream, err
+}
+
+func (w wiring) openFiles() (*filestore.Store, error) {
+	secrets, err := w.vault()
+	if err != nil {
+		return nil, err
+	}
+	return filestore.New(w.conn, secrets, filestore.Limits{
+		Share:   w.Settings.Storage.Files,
+		Reserve: w.reserve(),
+		Space:   natsserver.FolderOf(w.Home).Space,
+	})
 }

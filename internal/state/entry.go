@@ -29,6 +29,7 @@ type Entry struct {
 	Replaces    string   `json:"replaces,omitzero"`
 	Reservation string   `json:"reservation,omitzero"`
 	Environment string   `json:"environment,omitzero"`
+	Snapshot    string   `json:"snapshot,omitzero"`
 	SpecBytes   int64    `json:"spec_bytes,omitzero"`
 
 	// These are zero until the job has finished, and always for a submission.
@@ -68,6 +69,7 @@ func entryOf(job *Job) *Entry {
 		Replaces:    job.Replaces,
 		Reservation: job.Reservation,
 		Environment: job.Environment,
+		Snapshot:    job.Spec.Snapshot,
 		SpecBytes:   job.SpecBytes,
 		job:         job,
 	}

@@ -142,6 +142,7 @@ func (s *State) summaryOf(entry *Entry) *Entry {
 	summary.Summary = &Summary{job.SpecDigest, job.Accepted.Time, job.Outcome}
 	summary.Reservation = ""
 	summary.Environment = ""
+	summary.Snapshot = ""
 	summary.job = nil
 	summary.archive = nil
 	summary.Line = 0

@@ -62,6 +62,13 @@ func needsOf(job *events.JobSpec) *needs {
 	job.Tags = nil
 	job.Command = events.Command{}
 	job.Workdir = ""
+	// Only whether it has these matters.
+	if job.HasOwnFolder() {
+		job.Files, job.Outputs, job.Snapshot = nil, nil, "any"
+	}
+	if job.Setup != "" {
+		job.Setup = "any"
+	}
 	job.Env = nil
 	job.Secrets = nil
 	job.Retries = 0

@@ -7,9 +7,7 @@ import (
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/hkdf"
-	"crypto/hmac"
 	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -129,7 +127,7 @@ func (v *Vault) revisionOf(ctx context.Context, key state.SecretKey) (revision u
 }
 
 func (v *Vault) seal(key, value string) []byte {
-	return v.cipher.Seal([]byte{sealVersion}, nil, []byte(value), []byte(key))
+	return v.Seal(key, []byte(value))
 }
 
 // Secret returns a secret's value.
@@ -140,9 +138,7 @@ func (v *Vault) Secret(ctx context.Context, key state.SecretKey) (string, error)
 // EnvironmentName is the same for equal environments, and tells nothing of their content
 // to anyone without the key.
 func (v *Vault) EnvironmentName(entries []string) string {
-	mac := hmac.New(sha256.New, v.namingKey)
-	mac.Write([]byte(strings.Join(slices.Sorted(slices.Values(entries)), "\x00")))
-	return hex.EncodeToString(mac.Sum(nil)[:16])
+	return v.Name(strings.Join(slices.Sorted(slices.Values(entries)), "\x00"))
 }
 
 // PutEnvironment stores NAME=VALUE entries under their EnvironmentName.
@@ -211,14 +207,6 @@ func (v *Vault) find(ctx context.Context, key, what string) (_ string, found boo
 	if err != nil {
 		return "", false, fmt.Errorf("read %s: %w", what, err)
 	}
-	sealed := entry.Data
-	if sealed[0] != sealVersion {
-		return "", false, fmt.Errorf("%s %w: a newer berth stored it", what, ErrUnreadable)
-	}
-	value, err := v.cipher.Open(nil, nil, sealed[1:], []byte(key))
-	if err != nil {
-		return "", false, fmt.Errorf("%s %w: it was stored under another key; "+
-			"intake, the launcher and the gateway need the same BERTH_SECRET_KEY", what, ErrUnreadable)
-	}
-	return string(value), true, nil
+	value, err := v.Unseal(key, entry.Data, what)
+	return string(value), err == nil, err
 }

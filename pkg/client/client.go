@@ -193,22 +193,22 @@ func query[Result any](ctx context.Context, c *Client, name string, q any, forev
 	if err != nil {
 		return result, err
 	}
-	err = c.ask(ctx, call{
-		service: "the gateway",
-		message: &nats.Msg{Data: data},
-		query:   name,
-		try:     queryTry,
-		forever: forever,
-		take: func(data []byte) error {
-			var reply events.QueryReply
-			if err := json.Unmarshal(data, &reply); err != nil {
-				return fmt.Errorf("the gateway's answer cannot be read: %w", err)
-			}
-			if reply.Error != nil {
-				return reply.Error
-			}
-			return json.Unmarshal(reply.Result, &result)
-		},
-	})
+	return askGateway[Result](ctx, c, call{query: name, try: queryTry, forever: forever}, data)
+}
+
+func askGateway[Result any](ctx context.Context, c *Client, call call, data []byte) (result Result, err error) {
+	call.service = "the gateway"
+	call.message = &nats.Msg{Data: data}
+	call.take = func(data []byte) error {
+		var reply events.QueryReply
+		if err := json.Unmarshal(data, &reply); err != nil {
+			return fmt.Errorf("the gateway's answer cannot be read: %w", err)
+		}
+		if reply.Error != nil {
+			return reply.Error
+		}
+		return json.Unmarshal(reply.Result, &result)
+	}
+	err = c.ask(ctx, call)
 	return result, err
 }

@@ -35,6 +35,8 @@ type Config struct {
 	HTTPURL      string `json:"http_url,omitempty"`
 	Token        string `json:"token,omitempty"`
 	HTTPCA       string `json:"http_ca,omitempty"`
+	// Remote says that this machine shares no folder with the nodes, so the command line sends the current one.
+	Remote bool `json:"remote,omitempty"`
 
 	// The rest is set only in the home of a stack. OwnServer says that berth sets the server's
 	// accounts. The hosts are those at which other machines reach NATS and HTTP.

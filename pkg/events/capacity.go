@@ -70,6 +70,9 @@ const (
 	FeatureSHM     = "shm"
 	// FeatureSignals marks a machine that delivers signals to tasks, which warn needs too.
 	FeatureSignals = "signals"
+	// FeatureFiles marks a machine that honours files and outputs, and FeatureSetup one that runs setup.
+	FeatureFiles = "files"
+	FeatureSetup = "setup"
 	// FeatureReducers marks a machine on which the backend runs a reduction server of its own.
 	FeatureReducers = "reducers"
 	// FeatureImageGPU goes with FeatureImage, unless a machine names it in Lacks.

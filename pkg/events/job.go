@@ -48,8 +48,9 @@ type Task struct {
 
 // Kept is a folder on a task's node that outlasts the task.
 type Kept struct {
-	Path  string    `json:"path"`
-	Until time.Time `json:"until" jsonschema:"it goes sooner if the disk runs short"`
+	Path     string    `json:"path"`
+	Until    time.Time `json:"until" jsonschema:"it goes sooner if the disk runs short"`
+	Unstored string    `json:"unstored,omitempty" jsonschema:"why the job's outputs could not be stored, and so are only here"`
 }
 
 // Written is how a task's output stood when its processes were gone.

@@ -17,6 +17,10 @@ type JobSpec struct {
 	Image           string            `json:"image,omitempty" jsonschema:"a container image to run in; without one, the command is a plain process on a host"`
 	Command         Command           `json:"command,omitzero" jsonschema:"a string runs in bash (else sh), a list as it is"`
 	Workdir         string            `json:"workdir,omitempty" jsonschema:"an absolute path on the node; the default is the folder of the command line, for an event a folder that is kept, and for a container the image's"`
+	Files           []string          `json:"files,omitempty" jsonschema:"a folder, or a list of PATH[:TARGET], copied as it is at submit; it becomes the working folder"`
+	Snapshot        string            `json:"snapshot,omitempty" jsonschema:"the ID of the files as they were sent; the command line fills it in"`
+	Setup           string            `json:"setup,omitempty" jsonschema:"a script that runs before the command on each node, in the working folder"`
+	Outputs         []string          `json:"outputs,omitempty" jsonschema:"paths in the working folder that are stored when an attempt ends, and put back for the next"`
 	Env             map[string]string `json:"env,omitempty" jsonschema:"environment variables; they are in the log, where the team can read them"`
 	Secrets         []string          `json:"secrets,omitempty" jsonschema:"names of secrets to set as environment variables"`
 	Mounts          []Mount           `json:"mounts,omitempty" jsonschema:"volumes from the settings, or paths of the host, to mount in a container"`

@@ -21,6 +21,7 @@ import (
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/api"
 	"github.com/berth/berth/internal/auth"
+	"github.com/berth/berth/internal/filestore"
 	"github.com/berth/berth/internal/output"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
@@ -28,6 +29,7 @@ import (
 	"github.com/berth/berth/internal/support/throttle"
 	"github.com/berth/berth/internal/vault"
 	"github.com/berth/berth/pkg/events"
+	"github.com/berth/berth/pkg/files"
 )
 
 type gateway struct {
@@ -46,9 +48,11 @@ func Run(
 	output *output.Stream,
 	users *auth.Store,
 	secrets *vault.Vault,
+	stored *filestore.Store,
 	listener net.Listener,
 ) error {
 	g := &gateway{Server: &api.Server{Env: env, Output: output, Users: users, Vault: secrets, Started: time.Now()}}
+	g.Files = stored
 	env.Log.Read(g.noteLimits)
 	env.Monitor.OnScrape(g.measure)
 	ctx, fail := context.WithCancelCause(ctx)
@@ -66,6 +70,11 @@ func Run(
 		return err
 	}
 	defer func() { _ = readings.Unsubscribe() }()
+	transfers, err := g.serveFiles(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = transfers.Unsubscribe() }()
 	if err := env.Conn.FlushTimeout(5 * time.Second); err != nil {
 		return err
 	}
@@ -92,14 +101,17 @@ func (g *gateway) takeMessage(ctx context.Context, message *nats.Msg) {
 		respondTo(message, events.QueryReply{Error: service.BadCaller(message.Subject)})
 		return
 	}
-	call, refusal := g.open(caller, len(message.Data))
+	name, size := message.Subject[strings.LastIndexByte(message.Subject, '.')+1:], len(message.Data)
+	if name == events.QueryPutPiece && size <= files.MaxPieceBytes {
+		size = 0 // a piece has a limit of its own
+	}
+	call, refusal := g.open(caller, size)
 	if refusal != nil {
 		respondTo(message, events.QueryReply{Error: refusal})
 		return
 	}
 	go func() { // a query may wait for news
 		defer call.Close()
-		name := message.Subject[strings.LastIndexByte(message.Subject, '.')+1:]
 		respondTo(message, g.Answer(call.Context(ctx), caller, name, message.Data))
 	}()
 }

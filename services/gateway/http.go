@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/internal/support/json"
 	"github.com/berth/berth/internal/support/retry"
 	"github.com/berth/berth/pkg/events"
+	"github.com/berth/berth/pkg/files"
 )
 
 // A request waits this long for intake, which may be restarting.
@@ -54,7 +55,9 @@ func (g *gateway) serveDocument(w http.ResponseWriter, r *http.Request) {
 func (g *gateway) query(query api.Query) handler {
 	return func(w http.ResponseWriter, r *http.Request, caller state.Caller) {
 		data, err := query.Read(r)
-		if r.Method == http.MethodPost {
+		if query.Name == events.QueryPutPiece {
+			data, err = io.ReadAll(io.LimitReader(r.Body, files.MaxPieceBytes+1)) // one more is enough to refuse it
+		} else if r.Method == http.MethodPost {
 			data, err = io.ReadAll(http.MaxBytesReader(w, r.Body, int64(g.limits().RequestSize)))
 		}
 		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {

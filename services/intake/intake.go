@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/core/admission"
+	"github.com/berth/berth/internal/filestore"
 	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/support/throttle"
@@ -25,7 +26,14 @@ import (
 const maxBatch = 500
 
 // Run answers requests until ctx ends. Whenever it takes over, it puts the policy in force.
-func Run(ctx context.Context, env service.Env, secrets *vault.Vault, users service.Users, policy events.Policy) error {
+func Run(
+	ctx context.Context,
+	env service.Env,
+	secrets *vault.Vault,
+	files *filestore.Store,
+	users service.Users,
+	policy events.Policy,
+) error {
 	whenFull := newFullLogResponder(&env, (&intake{users: users}).read)
 	defer whenFull.close()
 	var rejections throttle.Rates
@@ -37,6 +45,7 @@ func Run(ctx context.Context, env service.Env, secrets *vault.Vault, users servi
 			env:                env,
 			term:               term,
 			vault:              secrets,
+			files:              files,
 			users:              users,
 			storedEnvironments: map[string]bool{},
 			awaiting:           map[admission.Answer]*awaited{},
@@ -55,6 +64,7 @@ type intake struct {
 	env                service.Env
 	term               *service.Term
 	vault              *vault.Vault
+	files              *filestore.Store
 	users              service.Users
 	limits             events.Limits
 	rejections         *throttle.Rates
@@ -161,6 +171,7 @@ func (in *intake) answer(ctx context.Context, batch []received) error {
 		return err
 	}
 	in.refuseIfFull(batch, verdicts)
+	in.requireSnapshots(ctx, batch, verdicts)
 	in.limitRejections(batch, verdicts)
 	var facts []events.Event
 	for i, verdict := range verdicts {

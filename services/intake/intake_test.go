@@ -41,7 +41,7 @@ func open(t *testing.T, server *natstest.Server) *desk {
 	d.vault, err = vault.Open(t.Context(), d.Conn, "key")
 	natstest.Must(t, err)
 	d.stop = d.Run(func(ctx context.Context, env service.Env) error {
-		return intake.Run(ctx, env, d.vault, members{}, events.Policy{})
+		return intake.Run(ctx, env, d.vault, nil, members{}, events.Policy{})
 	})
 	return d
 }

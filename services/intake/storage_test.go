@@ -17,7 +17,7 @@ func TestAnEnvironmentGoesWithItsLastJob(t *testing.T) {
 	d := open(t, natstest.Start(t))
 	d.stop()
 	d.Run(func(ctx context.Context, env service.Env) error {
-		return intake.Run(ctx, env, d.vault, members{}, events.Policy{Retention: events.Retention{Jobs: 1}})
+		return intake.Run(ctx, env, d.vault, nil, members{}, events.Policy{Retention: events.Retention{Jobs: 1}})
 	})
 	keys := 0
 	submit := func(environment string) *events.JobAccepted {

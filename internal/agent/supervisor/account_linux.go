@@ -12,7 +12,7 @@ import (
 
 // CheckFolder says why the account cannot work in a folder.
 func (a *Account) CheckFolder(dir string) error {
-	return a.looking(func() error {
+	return a.Act(func() error {
 		_, err := os.Stat(dir + "/.") // which takes a folder, and the right to enter it
 		return errors.Unwrap(err)
 	})
@@ -20,11 +20,12 @@ func (a *Account) CheckFolder(dir string) error {
 
 // CanWrite reports whether the account may write to a file or a folder.
 func (a *Account) CanWrite(path string) bool {
-	return a.looking(func() error { return unix.Faccessat(unix.AT_FDCWD, path, unix.W_OK, unix.AT_EACCESS) }) == nil
+	return a.Act(func() error { return unix.Faccessat(unix.AT_FDCWD, path, unix.W_OK, unix.AT_EACCESS) }) == nil
 }
 
-// looking calls look with the account's rights to files. The kernel keeps those for each thread.
-func (a *Account) looking(look func() error) error {
+// Act calls look with the account's rights to files. The kernel keeps those for each thread,
+// so other goroutines do not get them.
+func (a *Account) Act(look func() error) error {
 	if a == nil {
 		return look()
 	}

@@ -45,7 +45,7 @@ func startTask(launch Launch, mark string, stdout, stderr int) (pid int, err err
 	env := lastValues(append(launch.Env, markVariable+"="+mark))
 	var path string
 	var argv []string
-	err = launch.Account.looking(func() (err error) {
+	err = launch.Account.Act(func() (err error) {
 		path, argv, err = resolve(launch, searchPath(env))
 		return err
 	})

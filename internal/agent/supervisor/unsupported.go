@@ -33,6 +33,9 @@ func (*Account) CanWrite(string) bool { return false }
 // CheckFolder finds no fault, and leaves the refusal to Spawn.
 func (*Account) CheckFolder(string) error { return nil }
 
+// Act fails, as Spawn does.
+func (*Account) Act(func() error) error { return unsupported() }
+
 // Adopt fails, as Spawn does.
 func Adopt(string) (*Task, error) { return nil, unsupported() }
 

@@ -159,6 +159,12 @@ type Needs struct {
 	// OutputBytes is how much of its output is kept. 0 means all.
 	OutputBytes int64   `json:"output_bytes,omitempty"`
 	Process     Process `json:"process,omitzero"`
+	// OwnFolder asks for a working folder with the job's files and earlier outputs, which the gateway has.
+	OwnFolder bool `json:"own_folder,omitempty"`
+	// Outputs is the paths to store at the end. Only rank 0 has them.
+	Outputs []string `json:"outputs,omitempty"`
+	// Cache asks for BERTH_CACHE.
+	Cache bool `json:"cache,omitempty"`
 	// Container is set for a task with an image. Then Workdir is inside it.
 	Container *Container `json:"container,omitempty"`
 }
@@ -195,6 +201,8 @@ type Mount struct {
 // Launch is how to start a task. It holds secrets, so it is never stored.
 type Launch struct {
 	Command events.Command `json:"command"`
+	// Setup is a script to run before the command.
+	Setup string `json:"setup,omitempty"`
 	// Env is NAME=VALUE in bytes, which need not be UTF-8. Of two with one name, the later counts.
 	Env [][]byte `json:"env"`
 	// Inherited counts the first entries of Env, which are the caller's own environment.

@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/internal/core/attempts"
 	"github.com/berth/berth/internal/output"
+	"github.com/berth/berth/pkg/events"
 )
 
 // launchBytes bounds the launches in one order, so that a node with many tasks and large
@@ -83,6 +84,11 @@ func (t *task) order(id output.TaskID, goal attempts.Goal) wire.TaskOrder {
 		DiskBytes:   placed.Booked.DiskBytes,
 	}
 	needs.UserSince = t.attempt.UserSince
+	needs.OwnFolder = t.attempt.Spec.HasOwnFolder()
+	needs.Cache = needs.OwnFolder || t.attempt.Spec.Setup != ""
+	if placed.Rank != nil && *placed.Rank == 0 {
+		needs.Outputs = t.attempt.Spec.Outputs
+	}
 	pool := t.attempt.Pool(id.Task)
 	if pool.Image != "" {
 		needs.Container = &wire.Container{
@@ -127,6 +133,9 @@ func (t *task) launch(index int) *wire.Launch {
 		TimeLimit: time.Duration(a.Spec.Time), Grace: time.Duration(*a.Spec.Grace),
 		WarnSignal: string(a.Spec.Warn.Signal), WarnBefore: time.Duration(a.Spec.Warn.Before),
 		Leased: attempts.NeedsLease(a.Spec),
+	}
+	if a.Pool(index).Role != events.Reducer {
+		l.Setup = a.Spec.Setup
 	}
 	inherited := a.Inherited
 	if a.Pool(index).Image != "" {

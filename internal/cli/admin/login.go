@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"runtime"
 	"slices"
 	"time"
 
@@ -70,10 +71,8 @@ func (a *app) keepOwnLogin(used client.Config, change events.AccountChange, resu
 
 func (a *app) noteStaleVariables() {
 	if a.Getenv("NATS_PASSWORD") != "" || a.Getenv("BERTH_TEAM") != "" {
-		a.Notef(
-			`this shell's variables win over BERTH_HOME, and may be out of date now; ` +
-				`renew them with: eval "$(berth env)"`,
-		)
+		a.Notef(`this shell's variables win over BERTH_HOME, and may be out of date now; ` +
+			`renew them with: eval "$(berth env)"`)
 	}
 }
 
@@ -110,7 +109,8 @@ It needs the home of the stack, which must be running, and no login. NAME defaul
 const maxLoginBytes = 1 << 20
 
 func (a *app) login() *cobra.Command {
-	return &cobra.Command{
+	var remote bool
+	command := &cobra.Command{
 		Use:     "login TOKEN",
 		Short:   "Log in to a stack with the token that berth user add has printed",
 		Long:    "Keep in BERTH_HOME the login that berth user add has printed. With - it is read from standard input.",
@@ -130,6 +130,7 @@ func (a *app) login() *cobra.Command {
 			} else if ticket.IsForAgent() {
 				return console.Usagef("that token is for berth agent --join")
 			}
+			ticket.Config.Remote = remote
 			if err := auth.LogIn(client.Home(a.Getenv), ticket); err != nil {
 				return err
 			}
@@ -137,7 +138,14 @@ func (a *app) login() *cobra.Command {
 			login := ticket.Config
 			return a.Result(map[string]string{"user": login.User, "team": login.Team, "nats": login.Servers()}, func() {
 				a.Printf("logged in to %s as %s of the team %s", login.Servers(), login.User, login.Team)
+				if remote {
+					a.Printf("jobs from this home take the current folder along, as with --files .")
+				}
 			})
 		},
 	}
+	command.Flags().BoolVar(&remote, "remote", runtime.GOOS == "darwin",
+		"this machine shares no folder with the nodes, so make --files . the default; "+
+			"on macOS it is on unless given =false")
+	return command
 }

@@ -14,7 +14,7 @@ type app struct{ *console.App }
 func Commands(shared *console.App) []*cobra.Command {
 	a := &app{shared}
 	return []*cobra.Command{
-		a.run(), a.submit(), a.plan(), a.render(), a.jobs(), a.status(), a.why(), a.logs(),
+		a.run(), a.submit(), a.plan(), a.render(), a.jobs(), a.status(), a.why(), a.logs(), a.cp(),
 		a.wait(), a.cancel(), a.update(), a.pause(), a.resume(), a.requeue(), a.signal(), a.rerun(),
 	}
 }

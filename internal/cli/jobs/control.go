@@ -208,7 +208,9 @@ what the flags change. Members stay within their array, and take their index's p
 	selected := selectJobs(command)
 	failed := command.Flags().Bool("failed", false, "only those that have failed")
 	table := slices.DeleteFunc(specflags.SpecFlagTable(),
-		func(f specflags.Flag) bool { return slices.Contains([]string{"name", "tags", "array", "sweep"}, f.Key) })
+		func(f specflags.Flag) bool {
+			return slices.Contains([]string{"name", "tags", "array", "sweep", "files"}, f.Key)
+		})
 	changes := specflags.ForTable(a.App, command, table, "a `file` of keys that replace the spec's own")
 	command.RunE = a.Connected(func(ctx context.Context, berth *client.Client, _ []string) error {
 		request := events.JobRerun{Target: events.Target{Select: selected.Selector}, Failed: *failed}

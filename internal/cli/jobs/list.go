@@ -212,5 +212,8 @@ func (a *app) printStatus(job events.Job) {
 					fmt.Sprintf("  files kept until %s in %s:%s", console.LocalTime(kept.Until), task.Node, kept.Path))
 			}
 		}
+		for _, line := range unstoredLines(attempt) {
+			console.PrintLines(a.Out, "  "+line)
+		}
 	}
 }

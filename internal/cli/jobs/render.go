@@ -43,6 +43,7 @@ have backends of this kind, it uses the first that the job allows.`,
 		Example: "  berth render " + kind.Name + " -f train.yaml --json",
 	}
 	source := specflags.ForJob(a.App, command)
+	source.Offline = true
 	readSettings := a.SettingsFlag(command)
 	command.RunE = func(_ *cobra.Command, args []string) error {
 		job, positions, err := source.Read(args)
@@ -108,6 +109,9 @@ func unrenderable(job events.JobSpec, kind backend.Kind, policy events.Policy) (
 	}
 	if specflags.RunsOnHost(job) {
 		problems.Add("image", "a backend of kind %s runs only images; give one", kind.Name)
+	}
+	if job.HasOwnFolder() || job.Setup != "" {
+		problems.Add("", "a backend of kind %s cannot honour files, setup or outputs; remove them", kind.Name)
 	}
 	if tasks > policy.Limits.GangSize {
 		problems.Add("nodes", "the gang has %d tasks, and limits.gang_size in the settings allows %d",

@@ -45,6 +45,9 @@ the job's output goes to standard error and its final status to standard output.
 			return console.Usagef(
 				"run follows one job, so use berth submit for an array or a sweep, and then berth wait")
 		}
+		if *local && len(s.job.Outputs) > 0 {
+			return console.Usagef("outputs: they would go with the throwaway stack; remove them, or use berth up")
+		}
 		signals := make(chan os.Signal, 4)
 		signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 		defer signal.Stop(signals)
@@ -75,6 +78,9 @@ type attachedRun struct {
 
 // follow submits the job and sees it through.
 func (r *attachedRun) follow(ctx context.Context, berth *client.Client) error {
+	if err := r.sendFilesUntilSignal(ctx, berth); err != nil {
+		return err
+	}
 	id, interrupted, err := r.submit(ctx, berth)
 	if err != nil {
 		return err
@@ -184,6 +190,9 @@ func (r *attachedRun) conclude(ctx context.Context, berth *client.Client, id str
 	}
 	if err != nil {
 		return err
+	}
+	for _, line := range unstoredLines(job.Attempts...) {
+		r.Notef("warning: %s", line)
 	}
 	return jobResult(job)
 }

@@ -48,7 +48,7 @@ func (s *submission) prepare(args []string) (err error) {
 
 func (s *submission) options() client.SubmitOptions {
 	options := client.SubmitOptions{Key: s.key, TraceParent: s.Getenv("TRACEPARENT")}
-	if !specflags.RunsOnHost(s.job) {
+	if !specflags.RunsOnHost(s.job) || s.job.HasFiles() || s.IsRemote() {
 		return options
 	}
 	if !s.cleanEnv {
@@ -107,6 +107,9 @@ func (a *app) submit() *cobra.Command {
 	}
 	s := a.submissionFlags(command)
 	send := a.Connected(func(ctx context.Context, berth *client.Client, _ []string) error {
+		if err := s.sendFiles(ctx, berth); err != nil {
+			return err
+		}
 		if s.job.IsArray() {
 			return s.sendArray(ctx, berth)
 		}

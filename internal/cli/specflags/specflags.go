@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/support/json"
+	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -76,6 +77,8 @@ type Source struct {
 	file  string
 	// RunsNothing lets flags alone describe a job, since the command has no bearing on its fit.
 	RunsNothing bool
+	// Offline says that the command reaches no stack, so that the home's login has no bearing on the job.
+	Offline bool
 }
 
 func ForJob(a *console.App, command *cobra.Command) *Source {
@@ -132,7 +135,15 @@ func (s *Source) Read(args []string) (job events.JobSpec, positions document.Pos
 	}
 	s.WarnOfEmptyFlags()
 	job.NotBefore = s.inOwnZone(job.NotBefore)
-	if job.Workdir == "" && RunsOnHost(job) {
+	_, saysFiles := positions["files"]
+	saysFiles = saysFiles || s.Flags.Changed("files") || job.HasFiles()
+	if !saysFiles && job.Workdir == "" && s.IsRemote() {
+		job.Files = []string{"."}
+	}
+	if len(job.Outputs) > 0 && !job.HasFiles() {
+		s.Notef("with outputs and no files, the job starts in an empty folder; --files . sends this one")
+	}
+	if job.Workdir == "" && RunsOnHost(job) && !job.HasOwnFolder() && !s.IsRemote() {
 		job.Workdir, err = os.Getwd()
 		if err != nil {
 			err = console.Usagef("the current folder cannot be the job's (%v); change to another, or give --workdir",
@@ -140,6 +151,13 @@ func (s *Source) Read(args []string) (job events.JobSpec, positions document.Pos
 		}
 	}
 	return job, positions, err
+}
+
+// IsRemote is true in a home that berth login --remote has set up.
+func (s *Source) IsRemote() bool {
+	config, _ := client.ReadConfig(client.Home(s.Getenv)) // whoever connects tells of any trouble
+	local, _ := s.Flags.GetBool("local")                  // only run has that
+	return config.Remote && !local && !s.Offline
 }
 
 // WarnOfEmptyFlags catches a script's variable that was not set. Beside a file, an empty flag takes its key out.

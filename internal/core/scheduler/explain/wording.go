@@ -221,6 +221,10 @@ func missingFeature(feature string) string {
 		return "bring no reduction server; give reducers a count and a command, like {count: 2, command: ./reduce}"
 	case events.FeatureSignals:
 		return "cannot deliver the signal of warn"
+	case events.FeatureFiles:
+		return "cannot take files or outputs, which need a host with an up-to-date agent"
+	case events.FeatureSetup:
+		return "cannot run setup, which needs a host with an up-to-date agent"
 	case events.FeatureImageGPU:
 		return "cannot give GPUs to a container"
 	}

@@ -78,6 +78,12 @@ func featuresOf(job *events.JobSpec, pool *events.Pool) []string {
 	if pool.Resources.SHM > 0 {
 		features = append(features, events.FeatureSHM)
 	}
+	if job.HasOwnFolder() {
+		features = append(features, events.FeatureFiles)
+	}
+	if job.Setup != "" && pool.Role != events.Reducer {
+		features = append(features, events.FeatureSetup)
+	}
 	if job.Warn.Signal != "" {
 		features = append(features, events.FeatureSignals)
 	}

@@ -1,0 +1,127 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berth/berth/internal/agent/supervisor"
+	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/pkg/events"
+	"github.com/berth/berth/pkg/files"
+)
+
+// settleWorkFolder stores the outputs of a task whose processes are gone, and leaves in its folder what is new.
+// It returns why the outputs could not be stored, or "".
+func (a *agent) settleWorkFolder(ctx context.Context, t *task, result attempts.Observation) (unstored string) {
+	if t.Results == "" {
+		return ""
+	}
+	// If the note stays, the next agent removes it.
+	defer func() { _ = os.Remove(a.unstartedNote(t.Results)) }()
+	if wasSpawned := t.shipper != nil; !wasSpawned {
+		if err := RemoveTree(t.Results); err != nil {
+			a.Logger.Warn("a task's files could not be removed", "task", t.ID, "cause", err)
+		}
+		return ""
+	}
+	a.observe(t, result) // so that the rest of its gang is stopped meanwhile
+	err := a.inWorkFolder(t, func(folder *os.Root) error {
+		err := transfer{a, t.ID}.storeOutputs(ctx, folder, t.Needs.Outputs)
+		if err == nil {
+			removeUnchanged(folder, t)
+		}
+		return err
+	})
+	if err == nil || ctx.Err() != nil || len(t.Needs.Outputs) == 0 {
+		return ""
+	}
+	a.Logger.Warn("outputs could not be stored, so they stay here", "task", t.ID, "path", t.Results, "cause", err)
+	return fmt.Sprintf("%.1000s", err)
+}
+
+// inWorkFolder calls use with the rights of the task's account, which controls all that is in the folder.
+func (a *agent) inWorkFolder(t *task, use func(*os.Root) error) (err error) {
+	var account *supervisor.Account
+	if isRoot() {
+		if account, err = a.accountOf(t.Needs); err != nil { // an adopted task does not know it
+			return err
+		}
+	}
+	parent, err := os.OpenRoot(filepath.Dir(t.Results))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = parent.Close() }()
+	folder, err := parent.OpenRoot(filepath.Join(filepath.Base(t.Results), t.Work) + "/.")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = folder.Close() }()
+	return account.Act(func() error { return use(folder) })
+}
+
+// storeOutputs sends each one, even if another fails.
+func (x transfer) storeOutputs(ctx context.Context, folder *os.Root, outputs []string) error {
+	var failures []string
+	for index, name := range outputs {
+		err := x.storeOutput(ctx, folder, index, path.Clean(name))
+		// A piece that was there may have been deleted meanwhile.
+		if refusal, ok := errors.AsType[*events.Refusal](err); ok && refusal.Reason.Code == events.CodeNotFound {
+			err = x.storeOutput(ctx, folder, index, path.Clean(name))
+		}
+		if err != nil {
+			failures = append(failures, fmt.Sprintf("%s: %v", name, err))
+		}
+	}
+	if len(failures) > 0 {
+		return errors.New(strings.Join(failures, "; "))
+	}
+	return nil
+}
+
+func (x transfer) storeOutput(ctx context.Context, folder *os.Root, index int, name string) error {
+	if _, err := folder.Lstat(name); errors.Is(err, fs.ErrNotExist) {
+		return nil // what an earlier attempt has stored stays
+	}
+	tree, err := files.ScanOutput(folder, name)
+	if err != nil {
+		return err
+	}
+	manifest, err := tree.Send(ctx, x, nil)
+	if err == nil {
+		_, _, err = x.ask(ctx, wire.FilesRequest{Action: wire.PutOutput, Output: index, Pieces: manifest}, nil)
+	}
+	return err
+}
+
+// removeUnchanged keeps an array from filling the disk with copies of its files. What resists is kept with the rest.
+// The outputs stay whole, since a later agent may send them again.
+func removeUnchanged(folder *os.Root, t *task) {
+	var folders []string
+	_ = fs.WalkDir(folder.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
+		isOutput := slices.ContainsFunc(t.Needs.Outputs, func(output string) bool { return path.Clean(output) == name })
+		switch {
+		case err != nil, isOutput && !entry.IsDir():
+		case isOutput:
+			return fs.SkipDir
+		case entry.IsDir():
+			folders = append(folders, name)
+		default:
+			if info, err := entry.Info(); err == nil && info.ModTime().UnixNano() == t.SentAt {
+				_ = folder.Remove(name)
+			}
+		}
+		return nil
+	})
+	for _, name := range slices.Backward(folders) {
+		_ = folder.Remove(name) // it goes only if it is empty
+	}
+}

@@ -1,0 +1,135 @@
+package jobs
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"path"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/berth/berth/pkg/client"
+	"github.com/berth/berth/pkg/events"
+	"github.com/berth/berth/pkg/files"
+)
+
+// copied is what berth cp --json prints.
+type copied struct {
+	Job   string `json:"job"`
+	Files int    `json:"files"`
+	Bytes int64  `json:"bytes"`
+}
+
+// copyOutputs copies what a job has stored at a path of its working folder.
+func (a *app) copyOutputs(ctx context.Context, berth *client.Client, job events.Job, from, to string) error {
+	// An interrupt must leave no half file.
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	from = path.Clean(from)
+	manifest, err := a.outputsAt(ctx, berth, job, from)
+	if err != nil {
+		return err
+	}
+	folder, name := destination(from, to)
+	result := copied{Job: job.ID}
+	found := false
+	for _, entry := range manifest.Entries {
+		_, within := files.Within(entry.Path, from)
+		found = found || within
+	}
+	if !found {
+		return noSuchOutput(job, from)
+	}
+	if err := os.MkdirAll(folder, 0o777); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(folder)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = root.Close() }()
+	move := func(entry *files.Entry) bool {
+		rest, within := files.Within(entry.Path, from)
+		entry.Path = path.Join(name, rest)
+		entry.Mode &^= 0o022 // a container's files are open to all
+		if within && entry.Type == files.File {
+			result.Files++
+			result.Bytes += entry.Size
+		}
+		return within
+	}
+	progress, erase := a.ProgressBar("copying")
+	err = manifest.Extract(ctx, root, berth.OutputPieces(job.ID),
+		files.ExtractOptions{Change: move, Progress: progress})
+	erase()
+	if err != nil {
+		return err
+	}
+	return a.Result(result, func() {})
+}
+
+// destination returns the only folder that a copy may write to, and the copy's name in it.
+func destination(from, to string) (folder, name string) {
+	info, err := os.Stat(to)
+	if from == "." || strings.HasSuffix(to, "/") || (err == nil && info.IsDir()) {
+		return to, path.Base(from)
+	}
+	return filepath.Dir(to), filepath.Base(to)
+}
+
+// outputsAt joins the manifests of the outputs that have a path in them, or are beneath it.
+func (a *app) outputsAt(ctx context.Context, berth *client.Client, job events.Job, at string) (*files.Manifest, error) {
+	stored, err := berth.Outputs(ctx, job.Reference())
+	if err != nil {
+		return nil, err
+	}
+	for _, line := range unstoredLines(job.Attempts[max(0, len(job.Attempts)-1):]...) {
+		a.Notef("warning: %s", line)
+	}
+	joined := &files.Manifest{}
+	for _, output := range stored.Outputs {
+		_, inside := files.Within(at, output.Path)
+		_, beneath := files.Within(output.Path, at)
+		if !inside && !beneath {
+			continue
+		}
+		if output.Attempt != len(job.Attempts) {
+			a.Notef("%s is as attempt %d left it, and the job has had %d", output.Path, output.Attempt,
+				len(job.Attempts))
+		}
+		manifest, err := files.ReadManifest(ctx, berth.OutputPieces(job.ID), output.Manifest)
+		if err != nil {
+			return nil, err
+		}
+		joined.Entries = append(joined.Entries, manifest.Entries...)
+		joined.Pieces = append(joined.Pieces, manifest.Pieces...)
+	}
+	return joined, nil
+}
+
+func noSuchOutput(job events.Job, name string) error {
+	switch {
+	case len(job.Spec.Outputs) == 0:
+		return fmt.Errorf("job %s has no outputs; name them with --outputs when you submit", job.ID)
+	case !job.State.Final():
+		return fmt.Errorf("job %s is %s and has stored nothing at %s; outputs are stored when an attempt ends",
+			job.ID, job.State, name)
+	}
+	return fmt.Errorf("job %s has stored nothing at %s; its outputs are %s",
+		job.ID, name, strings.Join(job.Spec.Outputs, ", "))
+}
+
+// unstoredLines says which attempts' outputs have stayed on their nodes, and why.
+func unstoredLines(attempts ...events.Attempt) (lines []string) {
+	for _, attempt := range attempts {
+		for _, task := range attempt.Tasks {
+			if task.Kept.Unstored != "" {
+				lines = append(lines, fmt.Sprintf("outputs of attempt %d were not stored, and are in %s:%s (%s)",
+					attempt.Number, task.Node, task.Kept.Path, task.Kept.Unstored))
+			}
+		}
+	}
+	return lines
+}

@@ -1,0 +1,207 @@
+package files
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"unicode/utf8"
+)
+
+// Tree is files that have been found on disk, and have yet to be read.
+type Tree struct {
+	// Manifest has the entries, in order of their paths. Send adds the pieces.
+	Manifest
+
+	found    map[string]source // by their paths in the manifest
+	opened   []*os.Root
+	isOutput bool
+}
+
+// source is where an entry is on disk.
+type source struct {
+	Entry
+	root *os.Root
+	name string
+}
+
+// Scan finds the files that a job's key "files" names, each as PATH[:TARGET]. The tree is to be closed.
+func Scan(paths []string) (*Tree, error) {
+	t := &Tree{found: map[string]source{}}
+	for _, given := range paths {
+		if err := t.addGiven(given, len(paths) == 1); err != nil {
+			t.Close()
+			return nil, fmt.Errorf("%s: %w", given, err)
+		}
+	}
+	if err := t.finish(); err != nil {
+		t.Close()
+		return nil, err
+	}
+	return t, nil
+}
+
+// ScanOutput finds all that is at one path of a working folder. Nothing is ignored.
+func ScanOutput(folder *os.Root, name string) (*Tree, error) {
+	t := &Tree{found: map[string]source{}, isOutput: true}
+	if err := t.addNamed(folder, name, name); err != nil {
+		return nil, err
+	}
+	return t, t.finish()
+}
+
+// Close lets go of the folders that Scan has opened.
+func (t *Tree) Close() {
+	for _, root := range t.opened {
+		_ = root.Close() // it was only read
+	}
+}
+
+// SplitTarget reads PATH[:TARGET]. The target is empty if there is none.
+func SplitTarget(given string) (from, target string, err error) {
+	from = given
+	if colon := strings.LastIndexByte(given, ':'); colon >= 0 {
+		from, target = given[:colon], path.Clean(given[colon+1:])
+	}
+	if from == "" || (target != "" && !fs.ValidPath(target)) {
+		return "", "", errors.New("write PATH or PATH:TARGET, with a relative TARGET within the working folder")
+	}
+	return from, target, nil
+}
+
+func (t *Tree) addGiven(given string, isAlone bool) error {
+	from, target, err := SplitTarget(given)
+	if err != nil {
+		return err
+	}
+	// The user has named it, so it may be a link to anywhere.
+	resolved, err := filepath.EvalSymlinks(from)
+	if err != nil {
+		return err
+	}
+	info, err := os.Stat(resolved)
+	if err != nil {
+		return err
+	}
+	switch {
+	case target == "." && !info.IsDir():
+		target = filepath.Base(from)
+	case target != "":
+	case isAlone && info.IsDir():
+		target = "."
+	case filepath.IsLocal(from):
+		target = filepath.Clean(from)
+	default:
+		target = filepath.Base(from)
+	}
+	folder, name := resolved, "."
+	if !info.IsDir() {
+		folder, name = filepath.Dir(resolved), filepath.Base(resolved)
+	}
+	root, err := os.OpenRoot(folder)
+	if err != nil {
+		return err
+	}
+	t.opened = append(t.opened, root)
+	return t.addNamed(root, name, target)
+}
+
+// addNamed follows a link, as far as that stays within the root.
+func (t *Tree) addNamed(root *os.Root, name, target string) error {
+	info, err := root.Stat(name)
+	switch {
+	case err != nil:
+		return err
+	case !info.IsDir() && !info.Mode().IsRegular():
+		return errors.New("it is neither a file nor a folder")
+	}
+	return t.add(source{Entry{Path: target}, root, name}, info, nil)
+}
+
+func (t *Tree) add(s source, info fs.FileInfo, ignored rules) (err error) {
+	switch {
+	case info.IsDir():
+		s.Type, s.Mode = Folder, info.Mode().Perm()
+	case info.Mode().IsRegular():
+		s.Type, s.Mode, s.Size = File, info.Mode().Perm(), info.Size()
+		if t.isOutput {
+			s.Modified = info.ModTime().UnixNano()
+		}
+	case info.Mode()&fs.ModeSymlink != 0:
+		s.Type = Link
+		if s.Link, err = s.root.Readlink(s.name); err != nil {
+			return err
+		}
+	default:
+		return nil // a socket, a pipe or a device means nothing elsewhere
+	}
+	if !utf8.ValidString(s.Path) || !utf8.ValidString(s.Link) {
+		return fmt.Errorf("the name or the link of %q is not UTF-8; rename it", s.Path)
+	}
+	if s.Path != "." {
+		t.found[s.Path] = s
+	}
+	// One entry too many is enough for a refusal, which should be quick.
+	if s.Type != Folder || len(t.found) > MaxEntries {
+		return nil
+	}
+	return t.addChildren(s, ignored)
+}
+
+func (t *Tree) addChildren(parent source, ignored rules) error {
+	folder, err := parent.root.OpenRoot(parent.name + "/.") // a pipe in its place would never open
+	if err != nil {
+		return err
+	}
+	defer func() { _ = folder.Close() }()
+	children, err := fs.ReadDir(folder.FS(), ".")
+	if err == nil && !t.isOutput {
+		ignored, err = ignored.with(folder, parent.Path)
+	}
+	if err != nil {
+		return fmt.Errorf("in %s: %w", parent.name, err)
+	}
+	for _, child := range children {
+		s := source{
+			Entry{Path: path.Join(parent.Path, child.Name())},
+			parent.root,
+			path.Join(parent.name, child.Name()),
+		}
+		if !t.isOutput && (ignored.ignore(s.Path, child.IsDir()) || staysBehind(folder, child)) {
+			continue
+		}
+		info, err := child.Info()
+		if err == nil {
+			err = t.add(s, info, ignored)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *Tree) finish() error {
+	for _, name := range slices.Sorted(maps.Keys(t.found)) {
+		t.Entries = append(t.Entries, t.found[name].Entry)
+	}
+	limit := MaxFilesBytes
+	if t.isOutput {
+		limit = MaxOutputBytes
+	}
+	if err := t.CheckLimits(limit); err != nil {
+		return err
+	}
+	return checkEntries(t.Entries)
+}
+
+// open does not wait for a pipe that has taken a file's place.
+func (s source) open() (*os.File, error) {
+	return s.root.OpenFile(s.name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+}

@@ -1,0 +1,41 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/berth/berth/internal/agent/docker/dockertest"
+	"github.com/berth/berth/pkg/events"
+)
+
+func TestAContainerHasFilesSetupAndOutputs(t *testing.T) {
+	t.Parallel()
+	daemon := dockertest.Start(t)
+	for name, settings := range map[string]string{
+		"as the image's user": "{}",
+		"as an account":       "hosts: {accounts: {user-a: '4242:4242'}}",
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newDockerHost(t, daemon)
+			h.Settings(settings)
+			h.up()
+			h.Write("project/src/a.txt", "sent\n")
+			const script = `echo "$PWD" >>src/a.txt; cat src/a.txt "$BERTH_CACHE/count" >>out; [ $BERTH_ATTEMPT = 2 ]`
+			id := h.Submit("--image", dockertest.Image, "--files", "project", "--outputs", "out", "--retries", "1",
+				"--setup", `printf + >>"$BERTH_CACHE/count"`, "--", "sh", "-c", script)
+			for _, attempt := range h.expectEnd(id, events.CodeCompleted).Attempts {
+				if kept := attempt.Tasks[0].Kept.Path; strings.HasPrefix(filepath.Base(kept), "berth-results-") {
+					t.Cleanup(func() { _ = os.RemoveAll(kept) })
+				}
+			}
+			h.OK("cp", id+":out", ".")
+			if got, want := h.Read("out"), "sent\n/berth/work\n+sent\n/berth/work\n++"; got != want {
+				t.Errorf("the output is %q, want %q", got, want)
+			}
+		})
+	}
+}

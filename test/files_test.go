@@ -1,0 +1,166 @@
+package test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/berth/berth/internal/berthtest"
+	"github.com/berth/berth/pkg/events"
+)
+
+// train counts in ckpt/step, and waits in its first attempt.
+const train = `#!/bin/sh
+set -e
+mkdir -p ckpt
+echo "$(cat ckpt/step 2>/dev/null)+$BERTH_NODE" >ckpt/step
+[ "$BERTH_ATTEMPT" = 1 ] && echo saved && exec sleep 600
+echo "$(cat 'data/größe 大.txt' prepared) ${LEAKED:-clean}" >model.txt
+ls -A . data empty
+`
+
+func TestAProjectIsSentResumesOnAnotherNodeAndItsResultComesBack(t *testing.T) {
+	t.Parallel()
+	server := berthtest.New(t)
+	server.Settings(berthtest.SharedAccount)
+	up := server.Up("--without", "agent")
+	for _, node := range []string{"node-a", "node-b"} {
+		host := berthtest.New(t)
+		host.Settings(berthtest.SharedAccount)
+		join(host, changeUser(t, server, "add", "--agent", node), node).AwaitReady()
+	}
+	laptop := berthtest.New(t).With("LEAKED=leaked")
+	laptop.OK(append(strings.Fields(changeUser(t, server, "add", "user-b").Command)[1:], "--remote")...)
+	laptop.Write("data/größe 大.txt", "42 ")
+	laptop.Write("data/huge.bin", "ignored")
+	laptop.Write(".gitignore", "*.bin\n")
+	laptop.Write(".env", "TOKEN=secret")
+	err := errors.Join(os.Chmod(laptop.Write("train.sh", train), 0o755),
+		os.Mkdir(filepath.Join(laptop.Work, "empty"), 0o755), os.Symlink("train.sh", filepath.Join(laptop.Work, "run")))
+	if err != nil {
+		t.Fatal(err)
+	}
+
+	id := laptop.Submit("--setup", "echo setting up\nprintf ready >prepared", "--outputs", "ckpt,model.txt", "--", "./run")
+	laptop.Write("train.sh", "changed after the submit")
+	berthtest.Await(t, "a checkpoint", func() bool { return strings.Contains(laptop.OK("logs", id), "saved") })
+	up.Kill(syscall.SIGKILL)
+	up = server.Up("--without", "agent")
+	first := laptop.Job(id).Attempts[0].Tasks[0].Node
+	server.OK("node", "drain", first)
+	laptop.OK("requeue", id)
+	job := berthtest.JSON[events.Job](laptop, "wait", id)
+	endedAs(t, job, events.Succeeded, events.CodeCompleted, 2)
+	for _, attempt := range job.Attempts {
+		t.Cleanup(func() { _ = os.RemoveAll(attempt.Tasks[0].Kept.Path) })
+	}
+	logs := laptop.OK("logs", id)
+	contains(t, "the logs", logs, "setting up\n", "größe 大.txt", "empty:")
+	lacks(t, "the logs", logs, "huge.bin", ".env")
+
+	laptop.OK("cp", id+":model.txt", ".")
+	equal(t, "the model", laptop.Read("model.txt"), "42 ready clean\n")
+	steps := "+" + first + "+" + job.Attempts[1].Tasks[0].Node + "\n"
+	lacks(t, "the second node", job.Attempts[1].Tasks[0].Node, first)
+	laptop.OK("cp", id+":ckpt/", "saved")
+	equal(t, "the checkpoint", laptop.Read("saved/step"), steps)
+	contains(t, "a wrong path", laptop.Exits(1, "cp", id+":nothing", ".").Stderr, "its outputs are ckpt, model.txt")
+
+	teammate := logIn(t, changeUser(t, server, "add", "user-c"))
+	contains(t, "a teammate's copy", teammate.Exits(1, "cp", id+":", ".").Stderr, "only its user and admins")
+	teammate.Write("job.yaml", "{command: cat train.sh, snapshot: '"+job.Spec.Snapshot+"'}")
+	contains(t, "a teammate's job", teammate.Run("submit", "-f", "job.yaml").Stderr, "user-c has no snapshot")
+
+	backup := filepath.Join(server.Work, "backup")
+	server.OK("backup", backup)
+	up.Kill(syscall.SIGTERM)
+	restored := berthtest.New(t)
+	restored.OK("restore", backup)
+	restored.Up("--without", "agent")
+	restored.OK("cp", id+":", "all")
+	equal(t, "the checkpoint after a restore", restored.Read("all/ckpt/step"), steps)
+}
+
+func TestFilesSetupAndOutputs(t *testing.T) {
+	home := newHome(t, 2)
+	home.Settings("storage: {files: 2MB}")
+	home.Up("--fleet", "fleet.yaml")
+	home.Write("project/a.txt", "sent\n")
+	step := func(name string, run func(t *testing.T, home *berthtest.Home)) {
+		t.Run(name, func(t *testing.T) { run(t, home.For(t)) })
+	}
+
+	step("an array gets the files, and leaves only what is new", func(t *testing.T, home *berthtest.Home) {
+		home.OK("submit", "--name", "grid", "--array", "0-2", "--files", "project", "--outputs", "out",
+			"--command", `echo $(cat a.txt) $BERTH_ARRAY_INDEX >out`)
+		home.OK("wait", "grid")
+		home.OK("cp", "grid[2]:out", "out-2")
+		equal(t, "the output", home.Read("out-2"), "sent 2\n")
+		kept, _ := os.ReadDir(home.Job("grid[2]").Attempts[0].Tasks[0].Kept.Path)
+		equal(t, "the files that are kept", len(kept), 1)
+		contains(t, "a copy of all", home.Run("cp", "grid:out", ".").Stderr, "several jobs")
+	})
+	step("a key repeats only with the same files", func(t *testing.T, home *berthtest.Home) {
+		submit := []string{"--key", "once", "--files", "project/a.txt:b.txt", "--", "cat", "b.txt"}
+		id := home.Submit(submit...)
+		equal(t, "the repeat", home.Submit(submit...), id)
+		home.OK("wait", id)
+		home.Write("project/a.txt", "changed\n")
+		contains(t, "other files", home.Run(append([]string{"submit"}, submit...)...).Stderr, "another spec")
+		again := strings.TrimSpace(home.OK("rerun", id))
+		home.OK("wait", again)
+		equal(t, "a rerun's files", home.OK("logs", again), "sent\n")
+	})
+	step("every rank gets rank 0's outputs, which nothing empty replaces", func(t *testing.T, home *berthtest.Home) {
+		id := home.Submit("--files", "project", "--outputs", "ckpt", "--nodes", "2", "--retries", "3", "--command", `
+			case $BERTH_ATTEMPT.$NODE_RANK in
+			[123].1) exec sleep 600;;
+			1.0) mkdir ckpt; echo good >ckpt/model; exit 1;;
+			2.0) rm -r ckpt; exit 1;;
+			3.0) : >ckpt/model; exit 1;;
+			*) grep good ckpt/model;;
+			esac`)
+		endedAs(t, berthtest.JSON[events.Job](home, "wait", id), events.Succeeded, events.CodeCompleted, 4)
+	})
+	step("a setup shares a cache, and its failure is the task's", func(t *testing.T, home *berthtest.Home) {
+		run := func(setup string) berthtest.Result {
+			return home.Run("run", "--node", "node-1", "--setup", setup, "--", "echo", "it's $HOME")
+		}
+		equal(t, "the first job", run(`echo wheel >"$BERTH_CACHE/x"`).Stdout, "it's $HOME\n")
+		failed := run(`cat "$BERTH_CACHE/x"; (exit 7); echo on`)
+		equal(t, "the exit code", failed.Code, 7)
+		equal(t, "the output", failed.Stdout, "wheel\n")
+		contains(t, "the errors", failed.Stderr, "setup exited with code 7")
+	})
+	step("bad input makes no job", func(t *testing.T, home *berthtest.Home) {
+		if err := os.Truncate(home.Write("big/data.bin", ""), 5<<30); err != nil {
+			t.Fatal(err)
+		}
+		for flags, want := range map[string]string{
+			"--files big":                    `largest paths are "data.bin"`,
+			"--files absent":                 "no such file",
+			"--files project:../up":          "within the working folder",
+			"--files project --workdir /tmp": "remove workdir",
+			"--outputs /etc":                 "not within the working folder",
+			"--outputs a,a/b":                "overlaps",
+		} {
+			result := home.Run(append(append([]string{"submit", "--name", "bad"}, strings.Fields(flags)...), "true")...)
+			contains(t, flags, result.Stderr, want)
+		}
+		verdict := dial(t, home).request(nil, submitEvent("unsent", object{"command": "true", "files": "."}))
+		contains(t, "files that were not sent", verdict.Refusal().Reason.Message, "have not been sent")
+		lacks(t, "the jobs", home.OK("jobs", "--all"), "bad")
+	})
+	step("an output that cannot be stored stays on its node", func(t *testing.T, home *berthtest.Home) {
+		id := home.Submit("--files", "project", "--outputs", "small,link,large",
+			"--command", "echo ok >small; ln -s "+home.Write("outside", "private")+" link; head -c 3M /dev/urandom >large")
+		kept := berthtest.JSON[events.Job](home, "wait", id).Attempts[0].Tasks[0].Kept
+		contains(t, "the status", home.OK("status", id), "not stored", "link: ", "escapes", "large: ", "storage.files")
+		equal(t, "what is kept", len(home.Read(filepath.Join(kept.Path, "large"))), 3<<20)
+		contains(t, "the copy's warning", home.Exits(0, "cp", id+":", "some").Stderr, "not stored")
+		equal(t, "what is copied", bash(home, "ls some"), "small\n")
+	})
+}
