@@ -60,6 +60,7 @@ func (f *Fleet) Place(g *Gang) *Placement {
 		return f.placeOneTask(g)
 	}
 	// A gang stays within one group of sites, and each of its pools gets one GPU model.
+	// A binding is such a choice of model. An ideal fleet is one that is empty and healthy.
 	var best *Placement
 	for _, among := range f.groups(g) {
 		for _, bound := range g.bindings(f.modelsOn(among.backend)) {
@@ -170,6 +171,7 @@ func newPlacement(g *Gang, chosen [][]*candidate) *Placement {
 }
 
 // evaluate finds the best way for one task to go on a site. If there is one, it fills in c.
+// Place reaches it through candidates, in shortlist.go, which skips only sites that cannot win.
 func (f *Fleet) evaluate(g *Gang, pool *Pool, site *state.Site, bound binding, c *candidate) bool {
 	if !g.names.allows(site) {
 		return false

@@ -10,7 +10,7 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// Hold is a placement that lies ahead.
+// Hold is where a waiting job will start, once the jobs that are there have left.
 type Hold struct {
 	*placement.Placement
 	Job   *state.Job
@@ -67,7 +67,8 @@ func (p *Planner) Hold(g *placement.Gang) *Hold {
 	return h
 }
 
-// choose lets only the first job for each model wait for running jobs to end. Any job may evict.
+// choose plans a gang's hold. For each GPU model, only the first job in the queue may hold nodes until running
+// jobs end. Those behind it get a hold only if they can evict.
 func (p *Planner) choose(g *placement.Gang) *Hold {
 	p.catchUp()
 	if unclaimed := p.withoutClaimedModels(g); unclaimed != nil {

@@ -47,7 +47,7 @@ func (s *search) mayEvict(site *state.Site, o *occupant) bool {
 	// It is within the quota of another team.
 	case victim.Team != job.Team && s.accounts.Protects(victim):
 		return false
-	// It ranks lower.
+	// It has a lower priority, or the same while the gang is not preemptible itself.
 	case o.priority < job.Priority() || (o.priority == job.Priority() && !job.Spec.Preemptible):
 		return true
 	}

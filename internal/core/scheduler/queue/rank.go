@@ -18,7 +18,7 @@ type rank struct {
 type tier int8
 
 const (
-	// hasEvicted goes first, or its victims would have been evicted in vain.
+	// hasEvicted is a job for which others are being stopped. It goes first, or they would be stopped in vain.
 	hasEvicted tier = iota
 	// inReservation is a job that cannot leave its reservation. Otherwise a borrower would get its nodes first.
 	inReservation
@@ -45,7 +45,7 @@ func (r rank) compare(other rank) int {
 	)
 }
 
-// rankOf leaves the quota to promote.
+// rankOf never gives the tier withinQuota. Only promote does.
 func (q *Queue) rankOf(e *Entry) rank {
 	job := e.Sample()
 	if job.HasEvicted() {
