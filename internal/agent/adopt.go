@@ -35,6 +35,9 @@ func (a *agent) adopt(ctx context.Context) error {
 		}
 		t := a.addTask(r)
 		a.ports[r.Port] = true
+		if r.OwnPort != 0 {
+			a.ports[r.OwnPort] = true
+		}
 		t.dir = dir
 		t.hasContainer = r.Needs.Container != nil
 		a.lifecycles.Go(func() { a.finish(ctx, t, a.follow(ctx, t, process)) })

@@ -28,6 +28,7 @@ func (a *agent) finish(ctx context.Context, t *task, result attempts.Observation
 	}
 	a.mu.Lock()
 	delete(a.ports, t.Port)
+	delete(a.ports, t.OwnPort)
 	for _, gpu := range t.Needs.GPUs {
 		a.lastUsed[gpu] = time.Now()
 	}

@@ -67,6 +67,8 @@ type record struct {
 	Needs   wire.Needs    `json:"needs"`
 	Port    int           `json:"port"`
 	Scratch string        `json:"scratch"`
+	// OwnPort is the chief's BERTH_PORT.
+	OwnPort int `json:"own_port,omitempty"`
 	// Results is its home or working folder, if it needs one from the agent. It is kept after the task.
 	Results string `json:"results,omitempty"`
 	// Work is the path of its own working folder within Results, unless that is Results itself.

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"hash/fnv"
 	"syscall"
+
+	"github.com/berth/berth/internal/agent/wire"
 )
 
 // Tasks' ports lie below the range from which Linux picks ports for outgoing connections,
@@ -13,21 +15,41 @@ const (
 	portCount = 12000
 )
 
-// reservePort starts from a hash of the task, so that a restarted agent finds the same port
-// again, and two agents on one host rarely try the same.
-func (a *agent) reservePort(t *task) error {
-	hash := fnv.New32a()
-	hash.Write([]byte(t.ID.String()))
+// reservePort finds the port that the task's gang is told of.
+func (a *agent) reservePort(t *task) (err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	t.Port, err = a.takePort(t)
+	return err
+}
+
+// settlePorts takes the port on which the gang has agreed, perhaps with the agent that ran here before.
+// The chief's is MASTER_PORT, so it gets another as BERTH_PORT, which no other task needs to know.
+func (a *agent) settlePorts(t *task, how *wire.Launch) (err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.ports, t.Port)
+	a.ports[how.Port] = true
+	t.Port = how.Port
+	if how.Chief {
+		t.OwnPort, err = a.takePort(t)
+	}
+	return err
+}
+
+// takePort starts from a hash of the task, so that a restarted agent finds the same port
+// again, and two agents on one host rarely try the same. The agent's lock is held.
+func (a *agent) takePort(t *task) (int, error) {
+	hash := fnv.New32a()
+	hash.Write([]byte(t.ID.String()))
 	for offset := range uint32(portCount) {
 		port := firstPort + int((hash.Sum32()%portCount+offset)%portCount)
 		if !a.ports[port] && portIsFree(port) {
-			a.ports[port], t.Port = true, port
-			return nil
+			a.ports[port] = true
+			return port, nil
 		}
 	}
-	return fmt.Errorf("no port from %d to %d is free", firstPort, firstPort+portCount-1)
+	return 0, fmt.Errorf("no port from %d to %d is free", firstPort, firstPort+portCount-1)
 }
 
 // portIsFree binds the port without listening on it.

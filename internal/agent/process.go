@@ -71,6 +71,9 @@ func (a *agent) environment(t *task, how *wire.Launch, scratch string) []string 
 			env = append(env, string(entry))
 		}
 	}
+	if t.OwnPort != 0 {
+		env = append(env, "BERTH_PORT="+strconv.Itoa(t.OwnPort))
+	}
 	return append(env, "BERTH_SCRATCH="+scratch, "CUDA_DEVICE_ORDER=PCI_BUS_ID")
 }
 

@@ -91,7 +91,7 @@ func (a *agent) makeFolder(t *task, path string) error {
 // spareFolder is only for a busy agent, so that a lone task leaves nothing behind.
 func (a *agent) spareFolder(t *task, path string) bool {
 	a.mu.Lock()
-	isBusy := len(a.ports) > 4
+	isBusy := len(a.ports) > 8 // most tasks have two
 	a.mu.Unlock()
 	return isBusy && t.Needs.Container == nil && a.spares.keep(path, userKey(t.Needs))
 }

@@ -126,6 +126,9 @@ func (a *agent) runTask(
 		if t.stopped.Err() != nil {
 			return stoppedUnstarted
 		}
+		if err := a.settlePorts(t, how); err != nil {
+			return launchFailure(err)
+		}
 		how = withSetup(how)
 		if t.Needs.Container != nil {
 			if failed := a.createContainer(starting, t, how); starting.Err() != nil {
@@ -187,7 +190,8 @@ func (a *agent) prepare(ctx context.Context, t *task) attempts.Observation {
 	return attempts.Observation{}
 }
 
-// spawn syncs the record first, so that whatever crashes, the task is never started again.
+// spawn hands a task to a supervisor. The task's record goes along as its label, which is on disk before
+// the command runs, so that whatever crashes, the task is never started again.
 func (a *agent) spawn(t *task, how *wire.Launch) (_ *supervisor.Task, err error) {
 	t.supervisor, err = a.supervisors.Take()
 	if err != nil {
@@ -204,11 +208,7 @@ func (a *agent) spawn(t *task, how *wire.Launch) (_ *supervisor.Task, err error)
 	}
 	process.OutputBytes, process.Warning = t.Needs.OutputBytes, a.warningOf(t, how)
 	process.DiskReserve = int64(a.DiskReserve)
-	// The gang has agreed on this port, perhaps with the agent that ran here before.
 	a.mu.Lock()
-	delete(a.ports, t.Port)
-	a.ports[how.Port] = true
-	t.Port = how.Port
 	t.limitTold = &how.TimeLimit
 	a.mu.Unlock()
 	t.OldErrors = a.nodeOf(t).GPUErrors

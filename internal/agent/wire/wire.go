@@ -211,6 +211,8 @@ type Launch struct {
 	InGang    bool          `json:"in_gang,omitempty"`
 	TimeLimit time.Duration `json:"time_limit,omitempty"`
 	Grace     time.Duration `json:"grace"`
+	// Chief says that Port is the gang's MASTER_PORT, so that the agent should find another for BERTH_PORT.
+	Chief bool `json:"chief,omitempty"`
 	// Leased says that the job could be placed elsewhere, so that the task may run only under its host's lease.
 	Leased bool `json:"leased,omitempty"`
 	// WarnSignal, if set, names the signal that comes WarnBefore the time limit.

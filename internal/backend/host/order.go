@@ -132,7 +132,7 @@ func (t *task) launch(index int) *wire.Launch {
 		Command: a.Pool(index).Command, Port: a.Ports[index], InGang: len(a.Tasks) > 1,
 		TimeLimit: time.Duration(a.Spec.Time), Grace: time.Duration(*a.Spec.Grace),
 		WarnSignal: string(a.Spec.Warn.Signal), WarnBefore: time.Duration(a.Spec.Warn.Before),
-		Leased: attempts.NeedsLease(a.Spec),
+		Leased: attempts.NeedsLease(a.Spec), Chief: a.IsChief(index),
 	}
 	if a.Pool(index).Role != events.Reducer {
 		l.Setup = a.Spec.Setup

@@ -5,6 +5,7 @@ import (
 	"hash/fnv"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,10 +21,11 @@ import (
 const firstPort, portCount = 20000, 10000
 
 // ports derives the tasks' ports from the pod's name, so every launcher gets the same.
+// One more follows them, for the chief's BERTH_PORT.
 func (b podBuilder) ports() []int {
 	hash := fnv.New32a()
 	hash.Write([]byte(b.podName(0)))
-	ports := make([]int, len(b.Tasks))
+	ports := make([]int, len(b.Tasks)+1)
 	for i := range ports {
 		ports[i] = firstPort + (int(hash.Sum32()%portCount)+i)%portCount
 	}
@@ -47,6 +49,9 @@ func (b podBuilder) variables(task int, locations []location) map[string]string 
 	for _, entry := range slices.Concat(b.Threads(task), gang.Environment(task)) {
 		name, value, _ := strings.Cut(entry, "=")
 		variables[name] = value
+	}
+	if gang.IsChief(task) {
+		variables["BERTH_PORT"] = strconv.Itoa(gang.Ports[len(gang.Tasks)])
 	}
 	variables["BERTH_SCRATCH"] = scratchPath
 	if len(b.Tasks[task].GPUs) == 0 {

@@ -12,7 +12,8 @@ import (
 )
 
 // workerPort is every task's port, since each has a machine's network to itself.
-const workerPort = 29400
+// For workers it is MASTER_PORT, and ownPort is their BERTH_PORT.
+const workerPort, ownPort = 29400, 29401
 
 // Discovered lists the variables that only a running task can know, and that a prelude sets.
 // The first three are for workers.
@@ -33,6 +34,9 @@ func Environment(attempt *backend.Attempt, task int) (env []string) {
 		seen["PET_LOCAL_ADDR"] = false
 	}
 	all := slices.Concat([]string{"PYTHONUNBUFFERED=1"}, attempt.Threads(task), gang.Environment(task))
+	if gang.Tasks[task].Rank != nil {
+		all = append(all, fmt.Sprint("BERTH_PORT=", ownPort))
+	}
 	for _, entry := range slices.Backward(all) {
 		name, _, _ := strings.Cut(entry, "=")
 		if !seen[name] && entry != "TRACEPARENT=" && entry != "BERTH_REDUCER_PORTS=" {

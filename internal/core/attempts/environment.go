@@ -29,6 +29,10 @@ func (g *Gang) Pool(task int) *events.Pool {
 	})]
 }
 
+// IsChief reports whether a task is rank 0. Its port is the gang's MASTER_PORT, so each backend gives it
+// another as BERTH_PORT.
+func (g *Gang) IsChief(task int) bool { return g.Tasks[task].Rank != nil && *g.Tasks[task].Rank == 0 }
+
 // Threads returns the variables that fit a task's thread pools to its booking. Any other source of variables wins.
 func (g *Gang) Threads(index int) (env []string) {
 	task := g.Tasks[index]
@@ -59,7 +63,7 @@ func (g *Gang) Environment(index int) []string {
 	for i, other := range g.Tasks {
 		if other.Rank != nil {
 			workers = append(workers, other.Address)
-			if *other.Rank == 0 {
+			if g.IsChief(i) {
 				chief = i
 			}
 		} else if other.Role == events.Reducer {
