@@ -50,6 +50,9 @@ func TestAWorkerKnowsItsPlaceInTheGang(t *testing.T) {
 	if _, err := net.LookupPort("tcp", port); err != nil || port == "" {
 		t.Errorf("MASTER_PORT is %q", port)
 	}
+	if own := variables(home.OK("logs", id, "--rank", "0"))["BERTH_PORT"]; own == port || len(own) != len(port) {
+		t.Errorf("the chief's BERTH_PORT is %q, and MASTER_PORT is %q", own, port)
+	}
 	for _, task := range job.Attempts[0].Tasks {
 		rank, ids := fmt.Sprint(*task.Rank), task.GPUs[0].ID+","+task.GPUs[1].ID
 		want := map[string]string{
@@ -90,6 +93,13 @@ func TestATaskInheritsTheCallersEnvironmentButNoCredentials(t *testing.T) {
 	hasVariables(t, "--clean-env", variables(caller.OK("run", "--clean-env", "--", "env", "-0")), nothing)
 	verdict := dial(t, home).request(nil, submitEvent("by-event", object{"command": []string{"env", "-0"}}))
 	hasVariables(t, "sent as an event", variables(home.OK("logs", "--follow", verdict.Subject)), nothing)
+}
+
+func TestAVariablesNameAlonePassesTheCallersValue(t *testing.T) {
+	home := newStack(t, 1).With("COLOUR=a=b c", "EMPTY=")
+	dump := home.OK("run", "--clean-env", "--env", "COLOUR", "--env", "EMPTY", "--", "env", "-0")
+	hasVariables(t, "passed", variables(dump), map[string]string{"COLOUR": "a=b c", "EMPTY": ""})
+	contains(t, "unset", home.Exits(2, "submit", "--env", "ABSENT", "--", "true").Stderr, `"ABSENT" is not set here`)
 }
 
 func TestSecretsReachTheTaskAndNothingElse(t *testing.T) {

@@ -68,6 +68,36 @@ func TestLogsPickAnAttempt(t *testing.T) {
 	equal(t, "the first, followed", home.OK("logs", "twice", "--attempt", "1", "--follow"), "attempt 1\n")
 	contains(t, "one too many", home.Exits(1, "logs", "twice", "--attempt", "3").Stderr, "no attempt 3")
 	home.Exits(2, "logs", "twice", "--attempt", "0")
+	home.Exits(2, "logs", "twice", "--attempt", "every")
+	for _, flag := range []string{"--follow=false", "--follow", "--tail=1"} {
+		all := home.Exits(0, "logs", "twice", "--attempt", "all", flag)
+		equal(t, "all with "+flag, all.Stdout, "attempt 1\nattempt 2\n")
+		contains(t, "the headings", all.Stderr, "attempt 1", "attempt 2")
+	}
+}
+
+func TestLogsGiveTheLastLines(t *testing.T) {
+	home := newStack(t, 2)
+	home.OK("run", "--name", "long", "--command", "seq -f %0100.0f 50000; printf unended")
+	lines := strings.SplitAfter(home.OK("logs", "long"), "\n")
+	for _, count := range []int{0, 1, 2, 10000} {
+		got := home.Exits(0, "logs", "long", "--tail", fmt.Sprint(count))
+		sameBytes(t, fmt.Sprint("--tail ", count), got.Stdout, strings.Join(lines[len(lines)-count:], ""))
+		equal(t, "standard error", got.Stderr, "")
+	}
+	contains(t, "too many", home.Exits(2, "logs", "long", "--tail", "10001").Stderr, "0 to 10000")
+
+	home.OK("run", "--name", "gang", "--nodes", "2", "--command", "seq 3")
+	equal(t, "more than there is", home.OK("logs", "gang", "--rank", "1", "--tail", "9"), "1\n2\n3\n")
+	last := home.Exits(0, "logs", "gang", "--tail", "1")
+	equal(t, "of a gang", strings.TrimLeft(last.Stdout, "[01]")+last.Stderr, " 3\n")
+
+	id := home.Submit("--command", "seq 3; "+untilFile("release")+"; seq 4 6")
+	berthtest.Await(t, "three lines", func() bool { return home.OK("logs", id) == "1\n2\n3\n" })
+	following := home.Start("logs", id, "--follow", "--tail", "1")
+	berthtest.Await(t, "the last line", func() bool { return following.Stdout() == "3\n" })
+	home.Write("release", "")
+	equal(t, "followed", following.Wait().Stdout, "3\n4\n5\n6\n")
 }
 
 func TestFollowingGoesFromTheQueueToTheEnd(t *testing.T) {

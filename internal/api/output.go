@@ -21,6 +21,10 @@ func (s *Server) readOutput(
 	if err != nil {
 		return page, err
 	}
+	if q.Tail != nil && (*q.Tail < 0 || *q.Tail > events.MaxTailLines || q.After > 0) {
+		return page, caller.Refuse(events.CodeInvalid, "tail is from 0 to %d, and goes without after",
+			events.MaxTailLines)
+	}
 	ended := func(st *state.State) bool {
 		job := st.Job(of.Job)
 		return job == nil || len(job.Attempts) < of.Attempt || job.Attempts[of.Attempt-1].State.Final()
@@ -37,7 +41,14 @@ func (s *Server) readOutput(
 				return
 			}
 		}
-		page, err = s.Output.Read(ctx, of, q.After)
+		if q.Tail == nil {
+			page, err = s.Output.Read(ctx, of, q.After)
+		} else {
+			page, err = s.Output.ReadTail(ctx, of, *q.Tail)
+		}
+		if err == nil && q.Tail != nil && len(page.Output) == 0 {
+			q.Tail, q.After = nil, page.Next // all that comes while this waits is wanted
+		}
 		page.More = page.More || arriving
 		page.Done = complete && !page.More
 		if page.Done {

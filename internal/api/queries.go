@@ -42,6 +42,7 @@ var Queries = []Query{
 	query(events.QueryOutput, "GET /v1/jobs/{job}/output", "Read a page of a job's output", (*Server).maskedOutput,
 		Parameter{Name: "attempt", Description: "the default is the newest"},
 		Parameter{Name: "rank", Description: "only this worker's"},
+		Parameter{Name: "tail", Description: "in place of after: begin with the last so many lines"},
 		nextPage, wait),
 	query(events.QueryOutputs, "GET /v1/jobs/{job}/outputs", "List a job's stored outputs", (*Server).outputs),
 	query(events.QueryOutputPiece, "GET /v1/jobs/{job}/outputs/piece", "Read a piece of a job's outputs",

@@ -174,7 +174,11 @@ func (s *Stream) Newest(ctx context.Context, task TaskID) (Cursor, time.Time, er
 
 // Read returns a page of an attempt's output after a sequence: of one task, or with a
 // negative Task of all.
-func (s *Stream) Read(ctx context.Context, of TaskID, after uint64) (page events.OutputPage, err error) {
+func (s *Stream) Read(ctx context.Context, of TaskID, after uint64) (events.OutputPage, error) {
+	return s.readBetween(ctx, of, after, streams.End)
+}
+
+func (s *Stream) readBetween(ctx context.Context, of TaskID, after, upTo uint64) (page events.OutputPage, err error) {
 	page.Output = []events.Output{}
 	collect := func(message *jetstream.RawStreamMsg) error {
 		_, output, err := decodeMessage(message)
@@ -182,7 +186,7 @@ func (s *Stream) Read(ctx context.Context, of TaskID, after uint64) (page events
 		return err
 	}
 	filter := "berth.output." + filterOf(of)
-	page.Next, page.More, err = streams.ReadPage(ctx, s.stream, filter, after, streams.End, collect)
+	page.Next, page.More, err = streams.ReadPage(ctx, s.stream, filter, after, upTo, collect)
 	return page, err
 }
 

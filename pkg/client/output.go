@@ -13,6 +13,10 @@ import (
 type OutputOptions struct {
 	// Attempt is the attempt to begin with. The default is the newest.
 	Attempt int
+	// All begins with the first attempt, and goes on through the others.
+	All bool
+	// Tail, if set, leaves out all but the last so many lines of what each attempt has printed so far.
+	Tail *int
 	// Rank, if set, picks one worker.
 	Rank *int
 	// Follow waits for more until the attempt has ended.
@@ -49,9 +53,12 @@ func (c *Client) Output(ctx context.Context, job string, options OutputOptions, 
 		options.Queued(status)
 	}
 	number := options.Attempt
-	if number == 0 {
+	if number == 0 && options.All {
+		number = 1
+	} else if number == 0 {
 		number = max(1, len(status.Attempts))
 	}
+	earlier := len(status.Attempts)
 	for first := true; err == nil; first, number = false, number+1 {
 		for err == nil && options.Follow && len(status.Attempts) < number && !status.State.Final() {
 			status, err = c.status(ctx, events.JobQuery{Job: status.ID, Wait: true, Attempt: number}, true)
@@ -63,8 +70,11 @@ func (c *Client) Output(ctx context.Context, job string, options OutputOptions, 
 		if err != nil || (len(status.Attempts) < number && (!first || options.Attempt == 0 || options.Later)) {
 			break
 		}
+		if number > earlier {
+			options.Tail = nil
+		}
 		err = c.attemptOutput(ctx, &status, number, options, visit)
-		if !options.Follow || !options.Later {
+		if !options.All && (!options.Follow || !options.Later) {
 			break
 		}
 	}
@@ -78,7 +88,7 @@ func (c *Client) attemptOutput(
 	options OutputOptions,
 	visit func(Printed) error,
 ) error {
-	q := events.OutputQuery{Job: job.ID, Attempt: number, Rank: options.Rank, Wait: options.Follow}
+	q := events.OutputQuery{Job: job.ID, Attempt: number, Rank: options.Rank, Tail: options.Tail, Wait: options.Follow}
 	seen := map[int]int64{} // bytes, by task
 	ends := map[int]events.OutputEnd{}
 	for {
@@ -88,6 +98,9 @@ func (c *Client) attemptOutput(
 		}
 		attempt := &job.Attempts[number-1]
 		for _, output := range page.Output {
+			if _, known := seen[output.Task]; !known && options.Tail != nil {
+				seen[output.Task] = output.Offset // what comes before is not missing
+			}
 			// An agent sends output again if the stream has meanwhile dropped all of it.
 			repeated := min(max(0, seen[output.Task]-output.Offset), int64(len(output.Data)))
 			output.Data = output.Data[repeated:]
@@ -106,10 +119,14 @@ func (c *Client) attemptOutput(
 			for _, end := range page.Ends {
 				end.Bytes = max(end.Bytes, ends[end.Task].Bytes)
 				ends[end.Task] = end
+				// A task may have no line in the tail. Next is 0 only if no output is stored at all.
+				if _, known := seen[end.Task]; !known && options.Tail != nil && page.Next > 0 && !end.Unsent {
+					seen[end.Task] = end.Bytes
+				}
 			}
 			return visitEnds(attempt, ends, seen, visit)
 		}
-		q.After = page.Next
+		q.After, q.Tail = page.Next, nil
 	}
 }
 

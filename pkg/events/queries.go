@@ -282,9 +282,14 @@ type OutputQuery struct {
 	Attempt int    `json:"attempt"`
 	Rank    *int   `json:"rank,omitempty"`
 	After   uint64 `json:"after,omitempty"` // the Next of the page before
+	// Tail, in place of After, begins with the last so many lines, up to MaxTailLines.
+	Tail *int `json:"tail,omitempty"`
 	// Wait holds the answer back for a few seconds at most while there is nothing new.
 	Wait bool `json:"wait,omitempty"`
 }
+
+// MaxTailLines is the most that OutputQuery.Tail may be.
+const MaxTailLines = 10_000
 
 // OutputPage is part of an attempt's output.
 type OutputPage struct {

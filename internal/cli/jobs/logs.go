@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,6 +28,7 @@ What a task wrote to standard error goes to standard error. An array's members, 
 jobs, come one after another, each under a heading.`,
 		Example: `  berth logs --follow llama-sft
   berth logs llama-sft --rank 2 --attempt 1
+  berth logs llama-sft --attempt all --tail 20
   berth logs 'grid[4]'
   berth logs grid --state failed`,
 	}
@@ -34,11 +36,20 @@ jobs, come one after another, each under a heading.`,
 	var options client.OutputOptions
 	flags := command.Flags()
 	flags.BoolVarP(&options.Follow, "follow", "f", false, "go on until the job has ended")
-	flags.IntVar(&options.Attempt, "attempt", 0, "the `number` of the attempt (default: the newest)")
+	attempt := flags.String("attempt", "", "the `number` of the attempt, or all (default: the newest)")
+	tail := flags.Int("tail", 0, "only the last so many `lines` of each attempt, of all ranks together")
 	rank := flags.Int("rank", 0, "only the worker with this `rank`")
 	command.RunE = a.Connected(func(ctx context.Context, berth *client.Client, _ []string) error {
-		if *rank < 0 || (flags.Changed("attempt") && options.Attempt < 1) {
-			return console.Usagef("ranks count from 0, and attempts from 1")
+		options.All = *attempt == "all"
+		options.Attempt, _ = strconv.Atoi(*attempt) // any other word counts as 0
+		if *rank < 0 || (flags.Changed("attempt") && options.Attempt < 1 && !options.All) {
+			return console.Usagef("ranks count from 0, and attempts from 1; --attempt also takes all")
+		}
+		if *tail < 0 || *tail > events.MaxTailLines {
+			return console.Usagef("--tail takes 0 to %d lines", events.MaxTailLines)
+		}
+		if flags.Changed("tail") {
+			options.Tail = tail
 		}
 		if flags.Changed("rank") {
 			options.Rank = rank
@@ -54,6 +65,7 @@ jobs, come one after another, each under a heading.`,
 		print := func(job events.Job) error {
 			printer := a.newPrinter(options.Rank != nil)
 			printer.asJSON = a.JSON
+			printer.namesFirst = options.All
 			defer printer.flush()
 			if job.Expired {
 				expired++
@@ -101,9 +113,11 @@ type printer struct {
 	stdout  io.Writer
 	oneTask bool
 	asJSON  bool
-	job     string // its ID, where several jobs' lines are printed
-	attempt *events.Attempt
-	partial map[outputStream][]byte
+	// namesFirst has the first attempt announced, as the later ones always are.
+	namesFirst bool
+	job        string // its ID, where several jobs' lines are printed
+	attempt    *events.Attempt
+	partial    map[outputStream][]byte
 }
 
 type outputStream struct {
@@ -120,7 +134,9 @@ func (a *app) newPrinter(oneTask bool) *printer {
 }
 
 func (p *printer) print(printed client.Printed) error {
-	if p.attempt != nil && p.attempt.Number != printed.Attempt.Number {
+	if p.attempt == nil && p.namesFirst {
+		p.Notef("attempt %d", printed.Attempt.Number)
+	} else if p.attempt != nil && p.attempt.Number != printed.Attempt.Number {
 		p.flush()
 		if p.attempt.Stage && !printed.Attempt.Stage {
 			p.Notef("the stage is done")

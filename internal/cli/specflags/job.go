@@ -9,7 +9,7 @@ func SpecFlagTable() []Flag {
 		{"files", Several, "a `folder` to send as the working folder, like .; or repeat it, each as PATH[:TARGET]"},
 		{"setup", Single, "a `script` that runs first on each node"},
 		{"outputs", Several, "`paths` to store when an attempt ends, and to put back for the next"},
-		{"env", Pairs, "set a variable: `NAME=VALUE`"},
+		{"env", Pairs, "set a variable: `NAME=VALUE`, or NAME alone for the value that it has here"},
 		{"secrets", Several, "`names` of secrets to set as variables"},
 		{"nodes", Single, "the `number` of nodes in the gang"},
 		{"resources.gpu", Several, "`GPUs` per node, like 2, H100:8 or 0.25; repeat it for alternatives"},

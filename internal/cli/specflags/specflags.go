@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -218,9 +219,9 @@ func (s *Source) FlagOverrides() (overrides []document.Override, _ error) {
 		switch f.Kind {
 		case Pairs:
 			for _, pair := range values.GetSlice() {
-				key, value, found := strings.Cut(pair, "=")
-				if !found {
-					return nil, console.Usagef("%s %q has no value; write it as KEY=VALUE", override.Flag, pair)
+				key, value, err := s.readPair(f, pair)
+				if err != nil {
+					return nil, err
 				}
 				overrides = append(overrides,
 					document.Override{Flag: override.Flag, Path: []string{f.Key, key}, Values: []string{value}})
@@ -252,6 +253,25 @@ func (s *Source) FlagOverrides() (overrides []document.Override, _ error) {
 		overrides = append(overrides, override)
 	}
 	return overrides, nil
+}
+
+// readPair reads KEY=VALUE. A variable's name alone stands for the caller's value.
+func (s *Source) readPair(f Flag, pair string) (key, value string, _ error) {
+	key, value, found := strings.Cut(pair, "=")
+	if found {
+		return key, value, nil
+	}
+	if f.Key != "env" {
+		return "", "", console.Usagef("--%s %q has no value; write it as KEY=VALUE", f.name(), pair)
+	}
+	value = s.Getenv(key)
+	if value == "" && !slices.Contains(s.Environ, key+"=") {
+		return "", "", console.Usagef("--env %q is not set here; export it, or write it as NAME=VALUE", key)
+	}
+	if !utf8.ValidString(value) {
+		return "", "", console.Usagef("--env %s has a value that is not text; encode it, as with base64", key)
+	}
+	return key, value, nil
 }
 
 // absolute also reads the ~ that a shell leaves alone in quotes and after --workdir=.
