@@ -52,12 +52,15 @@ func serve(w http.ResponseWriter, r *http.Request, name string) {
 		return
 	}
 	for name, value := range map[string]string{
-		"Content-Type":            contentTypes[path.Ext(name)],
-		"Content-Security-Policy": policy,
-		"X-Content-Type-Options":  "nosniff",
-		"X-Frame-Options":         "DENY", "Referrer-Policy": "no-referrer", "Cross-Origin-Opener-Policy": "same-origin",
+		"Content-Type":               contentTypes[path.Ext(name)],
+		"Content-Security-Policy":    policy,
+		"X-Content-Type-Options":     "nosniff",
+		"X-Frame-Options":            "DENY",
+		"Referrer-Policy":            "no-referrer",
+		"Cross-Origin-Opener-Policy": "same-origin",
 		// A browser asks each time, so that it never mixes the files of two releases.
-		"Cache-Control": "no-cache", "ETag": fmt.Sprintf(`"%.12x"`, sha256.Sum256(content)),
+		"Cache-Control": "no-cache",
+		"ETag":          fmt.Sprintf(`"%.12x"`, sha256.Sum256(content)),
 	} {
 		w.Header().Set(name, value)
 	}

@@ -1,9 +1,14 @@
 """Runs against the stack of BERTH_HOME, which test/manual starts with the example fleet."""
 
 import itertools
+import os
+import subprocess
+import tempfile
 import unittest
+from pathlib import Path
 
 import berth
+from berth import outputs, snapshot
 
 
 class ClientTest(unittest.TestCase):
@@ -59,3 +64,41 @@ class ClientTest(unittest.TestCase):
     def test_a_tail_ends_unless_it_follows(self):
         self.assertEqual(len(list(self.client.events(follow=False, type="node.reported"))), 9)
         self.assertEqual(len(list(itertools.islice(self.client.events(after=0), 3))), 3)
+
+    def test_files_go_in_and_outputs_come_back(self):
+        big = os.urandom(1_300_000)
+        project = self.tree({"run.sh": "#!/bin/sh\nmkdir out; cp -a 'd é' big link out; ls -A".encode(), "big": big, "d é/a": b"a",
+                             ".env": b"KEY=1", "v/pyvenv.cfg": b"", "x.log": b"", ".gitignore": b"*.log\r\n"})
+        (project / "run.sh").chmod(0o755)
+        (project / "link").symlink_to("big")
+        job = self.client.submit(["./run.sh"], files=project, outputs=["out"])
+        job.wait().check()
+        self.assertEqual(set(job.logs().splitlines()), {".gitignore", "big", "d é", "link", "out", "run.sh"})
+        [out] = job.download(self.tree({}))
+        self.assertTrue((out / "link").read_bytes() == big)
+        self.assertEqual((os.readlink(out / "link"), (out / "d é/a").read_text()), ("big", "a"))
+
+    def test_it_ignores_what_git_does(self):
+        rules = "# c\n*.o\n!keep.o\n/top\nbuild/\na/**/z\n**/deep/x\nq?[a-c]\n[!k]n\nlogs/**\n\\#h\nsp\\ \ntrail  \n"
+        names = "m.o keep.o s/m.o s/own.o top s/top build/f s/build a/z a/b/c/z s/deep/x q1b q1d kn an logs/1 #h trail s/mine mine"
+        project = self.tree({**dict.fromkeys(names.split() + ["sp "], b""), ".gitignore": rules.encode(),
+                             "s/.gitignore": b"!own.o\n/mine"})
+        subprocess.run(["git", "init", "-q"], cwd=project, check=True)
+        by_git = subprocess.check_output(["git", "ls-files", "-oz", "--exclude-standard"], cwd=project, text=True)
+        ours = [name for name, path in snapshot.sources_of([str(project)]).items() if path.is_file()]
+        self.assertEqual(sorted(ours), sorted(by_git.split("\0")[:-1]))
+
+    def test_no_output_is_written_outside_its_folder(self):
+        outside = self.tree({})
+        link = {"path": "l", "type": "link", "link": str(outside)}
+        for name in ("l/f", "../f", str(outside / "f"), "a/../.."):
+            with self.assertRaises(berth.BerthError):
+                outputs.unpack(self.tree({}), [link, {"path": name, "type": "file"}], iter([]))
+        self.assertEqual(list(outside.iterdir()), [])
+
+    def tree(self, files):
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory())).resolve()
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+        return folder

@@ -85,7 +85,7 @@ func (s *session) open(ctx context.Context, address string) (*moby.Client, error
 		moby.WithScheme("http"),
 		moby.WithDialContext(s.dial),
 		moby.WithTraceProvider(noop.NewTracerProvider()),
-		moby.WithResponseHook(func(response *http.Response) { s.status = response.StatusCode }),
+		moby.WithHTTPResponseHook(func(response *http.Response) { s.status = response.StatusCode }),
 	)
 	if err != nil {
 		return nil, unreachable(address, err)

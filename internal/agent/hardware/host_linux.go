@@ -85,8 +85,6 @@ func positive(text string) int64 {
 	return n
 }
 
-func blockBytes(
-	stat *unix.Statfs_t,
-) int64 {
-	return int64(stat.Frsize)
-} //nolint:unconvert // it is narrower on 32-bit systems
+func blockBytes(stat *unix.Statfs_t) int64 {
+	return int64(stat.Frsize) //nolint:unconvert // it is narrower on 32-bit systems
+}

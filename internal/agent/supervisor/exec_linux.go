@@ -85,16 +85,10 @@ func fork(path string, argv []string, attributes *syscall.ProcAttr, group cgroup
 		return 0, fmt.Errorf("enter its cgroup: %w", err)
 	}
 	pid, err = syscall.ForkExec(path, argv, attributes)
-	switch err {
+	switch err { //nolint:errorlint // ForkExec returns a bare errno
 	case nil:
 		return pid, nil
-	case unix.EAGAIN,
-		unix.ENOMEM,
-		unix.EMFILE,
-		unix.ENFILE,
-		unix.ENOSYS,
-		unix.EBUSY,
-		unix.EOPNOTSUPP: //nolint:errorlint // ForkExec returns a bare errno
+	case unix.EAGAIN, unix.ENOMEM, unix.EMFILE, unix.ENFILE, unix.ENOSYS, unix.EBUSY, unix.EOPNOTSUPP:
 		return 0, os.NewSyscallError("fork", err)
 	case unix.ENOENT:
 		return 0, commandError(exitNotFound, argv[0], "its interpreter was not found")

@@ -41,9 +41,10 @@ func (a *app) gpus() *cobra.Command {
 			}
 			for _, gpu := range node.GPUs {
 				total++
-				if gpu.State == events.GPUFree {
+				switch gpu.State {
+				case events.GPUFree:
 					free++
-				} else if gpu.State == events.GPUReserved {
+				case events.GPUReserved:
 					reserved++
 				}
 				if gpu.State == events.GPUFree || !*onlyFree {

@@ -63,7 +63,7 @@ func readJob(r *Request, in event.Event) error {
 	job, err := jobspec.DecodeJob(in.Data())
 	if err != nil {
 		r.Refusal = Refuse(r.Caller, events.CodeInvalidSpec, err)
-		return nil //nolint:nilerr // a bad spec has a code of its own
+		return nil // a bad spec has a code of its own
 	}
 	r.Data = &job
 	r.digest = digest(jobspec.Normalize(job))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from . import snapshot
 from .connection import Connection
 from .job import Job
 from .tail import tail
@@ -38,6 +39,10 @@ class Client:
             if name in spec:
                 jobs = [spec[name]] if isinstance(spec[name], (Job, str)) else spec[name]
                 spec[name] = [job.id if isinstance(job, Job) else job for job in jobs]
+        if "files" in spec:
+            files = [spec["files"]] if isinstance(spec["files"], (str, os.PathLike)) else spec["files"]
+            spec["files"] = [os.fspath(path) for path in files]
+            spec["snapshot"] = snapshot.send(self._connection, spec["files"])
         accepted = self._connection.request("berth.job.submit.v1", spec, key)
         return Job(self._connection, accepted["id"], accepted.get("warnings"))
 

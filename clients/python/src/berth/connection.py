@@ -103,6 +103,9 @@ class Connection:
     def get(self, path: str, **query: Any) -> Any:
         return json.loads(self.call("GET", path, query))
 
+    def post(self, path: str, body: Mapping[str, Any]) -> Any:
+        return json.loads(self.call("POST", path, {}, json.dumps(body).encode()))
+
     def request(self, event_type: str, data: Mapping[str, Any], key: str | None = None) -> dict[str, Any]:
         """Returns the data of the verdict. Each try has the same ID, so the request counts once."""
         event = {

@@ -2,14 +2,17 @@
 
 import base64
 import codecs
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from .connection import Connection
 from .errors import BerthError, JobFailed
+from .outputs import download
 from .tail import tail
 
 POLL_SECONDS = 0.25
@@ -85,6 +88,10 @@ class Job:
     def cancel(self, force: bool = False) -> None:
         """Stops the job with its grace period, or with force at once."""
         self._connection.request("berth.job.cancel.v1", {"id": self.id, "force": force})
+
+    def download(self, folder: str | os.PathLike[str] = ".") -> list[Path]:
+        """Copies the job's stored outputs into a folder, and returns their paths there."""
+        return download(self._connection, self._path, Path(folder))
 
     def events(self) -> Iterator[dict[str, Any]]:
         """Yields the job's facts as CloudEvents, from its first to its last."""
