@@ -60,12 +60,15 @@ func (a *agent) inWorkFolder(t *task, use func(*os.Root) error) (err error) {
 		return err
 	}
 	defer func() { _ = parent.Close() }()
-	folder, err := parent.OpenRoot(filepath.Join(filepath.Base(t.Results), t.Work) + "/.")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = folder.Close() }()
-	return account.Act(func() error { return use(folder) })
+	return account.Act(func() error {
+		// The account may have put a link in its folder's place, so even this is opened with its rights.
+		folder, err := parent.OpenRoot(filepath.Join(filepath.Base(t.Results), t.Work) + "/.")
+		if err != nil {
+			return err
+		}
+		defer func() { _ = folder.Close() }()
+		return use(folder)
+	})
 }
 
 // storeOutputs sends each one, even if another fails.
