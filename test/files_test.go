@@ -86,7 +86,7 @@ func TestAProjectIsSentResumesOnAnotherNodeAndItsResultComesBack(t *testing.T) {
 
 func TestFilesSetupAndOutputs(t *testing.T) {
 	home := newHome(t, 2)
-	home.Settings("storage: {files: 2MB}")
+	home.Settings(berthtest.SharedAccount + "storage: {files: 2MB}")
 	home.Up("--fleet", "fleet.yaml")
 	home.Write("project/a.txt", "sent\n")
 	step := func(name string, run func(t *testing.T, home *berthtest.Home)) {
@@ -135,6 +135,12 @@ func TestFilesSetupAndOutputs(t *testing.T) {
 		equal(t, "the output", failed.Stdout, "wheel\n")
 		contains(t, "the errors", failed.Stderr, "setup exited with code 7")
 	})
+	step("a remote home can send nothing, and inherits nothing", func(t *testing.T, home *berthtest.Home) {
+		laptop := berthtest.New(t).With("LEAKED=leaked")
+		laptop.OK(append(strings.Fields(changeUser(t, home, "add", "user-b").Command)[1:], "--remote")...)
+		laptop.Write("here", "")
+		equal(t, "the output", laptop.OK("run", "--files", "", "--command", "ls; echo ${LEAKED:-clean}"), "clean\n")
+	})
 	step("bad input makes no job", func(t *testing.T, home *berthtest.Home) {
 		if err := os.Truncate(home.Write("big/data.bin", ""), 5<<30); err != nil {
 			t.Fatal(err)
@@ -163,4 +169,23 @@ func TestFilesSetupAndOutputs(t *testing.T) {
 		contains(t, "the copy's warning", home.Exits(0, "cp", id+":", "some").Stderr, "not stored")
 		equal(t, "what is copied", bash(home, "ls some"), "small\n")
 	})
+}
+
+func TestOutputsWaitForTheGatewayAndOutlastTheirAgent(t *testing.T) {
+	home := newHome(t, 1)
+	home.Up("--without", "agent,gateway")
+	gateway, agent := home.Serve("gateway"), home.Agent("--fleet", "fleet.yaml")
+	release := filepath.Join(home.Work, "release")
+	id := home.Submit("--outputs", "model", "--command", "echo weights >model; "+untilFile(release))
+	home.AwaitState(id, events.Running)
+	facts := dial(t, home).subscribe("berth.event.>")
+	gateway.Kill(syscall.SIGKILL)
+	home.Write("release", "")
+	facts(func(fact events.Event) bool { return fact.Type() == events.TypeAttemptStopping })
+	agent.Kill(syscall.SIGKILL)
+	home.Agent("--fleet", "fleet.yaml")
+	home.Serve("gateway")
+	home.OK("wait", id)
+	home.OK("cp", id+":model", ".")
+	equal(t, "the output", home.Read("model"), "weights\n")
 }

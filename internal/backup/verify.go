@@ -54,7 +54,9 @@ func (e *Expected) verifyStreams() (logEnd uint64, err error) {
 	paths, _ := fs.Glob(os.DirFS(e.folder), "jetstream/*/streams/*") // the pattern is valid
 	for _, path := range paths {
 		name := filepath.Base(path)
-		if name == streams.Output || strings.HasPrefix(name, ".") { // the server hides those that it is deleting
+		// To read all of these would hold a start up for minutes, and each file is checked when it is fetched.
+		isBulky := name == streams.Output || name == streams.Files
+		if isBulky || strings.HasPrefix(name, ".") { // the server hides those that it is deleting
 			continue
 		}
 		last, err := verifyStream(filepath.Join(e.folder, path))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -32,6 +33,25 @@ type record struct {
 	storedAt time.Time
 }
 
+func (r record) eachTag() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		tags := r.Tags
+		for len(tags) >= tagLength && yield(tags[:tagLength]) {
+			tags = tags[tagLength:]
+		}
+	}
+}
+
+func (r record) sharesTagWith(other record) bool {
+	others := slices.Sorted(other.eachTag())
+	for tag := range r.eachTag() {
+		if _, found := slices.BinarySearch(others, tag); found {
+			return true
+		}
+	}
+	return false
+}
+
 func snapshotKey(owner state.Owner, id string) string {
 	return owner.String() + ".record.snapshot." + id
 }
@@ -54,19 +74,19 @@ func (s *Store) readRecord(ctx context.Context, key string) (r record, _ error) 
 	return r, json.Unmarshal(text, &r)
 }
 
-func (s *Store) writeRecord(ctx context.Context, key string, r record, options ...jetstream.PublishOpt) error {
+func (s *Store) writeRecord(ctx context.Context, key string, r record, with ...jetstream.PublishOpt) (uint64, error) {
 	text, err := json.Marshal(r)
-	if err == nil {
-		_, err = s.write(ctx, key, text, options...)
+	if err != nil {
+		return 0, err
 	}
-	return err
+	return s.write(ctx, key, text, with...)
 }
 
 func (s *Store) idOf(owner state.Owner, manifest []events.Piece) string {
 	return s.vault.Name(fmt.Sprint("manifest ", owner, manifest))
 }
 
-var errSweeping = errors.New("old files are being deleted just now")
+var errSweeping = errors.New("some of the pieces are being deleted just now")
 
 // secure makes sure that all of a manifest's pieces are stored, and that they stay so for the grace period.
 func (s *Store) secure(
@@ -92,15 +112,15 @@ func (s *Store) secure(
 	r.Manifest = pieces
 	r.Files, r.Bytes = manifest.Totals()
 
-	// A sweep announces itself and then reads the records, and this writes a record and then looks for a sweep.
-	// So at least one sees the other.
-	if err := s.writeRecord(ctx, owner.String()+".record.pending."+s.idOf(owner, pieces), r); err != nil {
+	// A sweep announces its pieces and then reads the records, and this writes a record and then reads the
+	// announcement. So at least one sees the other.
+	if _, err := s.writeRecord(ctx, owner.String()+".record.pending."+s.idOf(owner, pieces), r); err != nil {
 		return r, err
 	}
-	sweep, err := s.read(ctx, owner.String()+".sweeping")
+	sweep, err := s.readRecord(ctx, owner.String()+".sweeping")
 	if err != nil {
 		return r, err
-	} else if sweep != nil && time.Since(sweep.Time) < sweepAbandoned {
+	} else if time.Since(sweep.storedAt) < sweepAbandoned && r.sharesTagWith(sweep) {
 		return r, errSweeping
 	}
 	missing, err := s.missing(ctx, owner, all)
@@ -117,7 +137,8 @@ func (s *Store) PutSnapshot(ctx context.Context, owner state.Owner, manifest []e
 		return events.Snapshot{}, err
 	}
 	id := s.idOf(owner, manifest)
-	return events.Snapshot{ID: id, Files: r.Files, Bytes: r.Bytes}, s.writeRecord(ctx, snapshotKey(owner, id), r)
+	_, err = s.writeRecord(ctx, snapshotKey(owner, id), r)
+	return events.Snapshot{ID: id, Files: r.Files, Bytes: r.Bytes}, err
 }
 
 // Snapshot returns the pieces of a snapshot's manifest, and whether it is so new that it is sure to be there for
@@ -155,7 +176,8 @@ func (s *Store) PutOutput(ctx context.Context, output Output) error {
 	}
 	r.Job, r.Placed = output.Job, output.Placed
 	r.Path, r.Attempt = output.Path, output.Attempt
-	return s.writeRecord(ctx, key, r, jetstream.WithExpectLastSequencePerSubject(earlier.sequence))
+	_, err = s.writeRecord(ctx, key, r, jetstream.WithExpectLastSequencePerSubject(earlier.sequence))
+	return err
 }
 
 // Outputs returns what is stored of a job whose spec has so many paths.

@@ -4,7 +4,7 @@
 //	OWNER.record.snapshot.ID        a job's files
 //	OWNER.record.output.JOB.INDEX   one path of a job's outputs
 //	OWNER.record.pending.ID         either of these, while its pieces are being checked
-//	OWNER.sweeping                  there while pieces are being deleted
+//	OWNER.sweeping                  the pieces that are being deleted
 //
 // Each owner has pieces of their own, so whether one is stored tells nothing about anyone else.
 // Read store.go first, then records.go and sweep.go.
@@ -33,7 +33,7 @@ import (
 const Bucket = "BERTH_FILES"
 
 const (
-	streamName = streams.BucketPrefix + Bucket
+	streamName = streams.Files
 	prefix     = "$KV." + Bucket + "."
 	// mostAsked bounds a question about pieces. Up to fewPieces, it is quicker to ask for each than to list all.
 	mostAsked, fewPieces = 256, 64

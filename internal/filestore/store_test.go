@@ -102,6 +102,8 @@ func TestFilesGoWithTheLastJobThatNamesThem(t *testing.T) {
 		output := Output{Owner: ada, Job: "job", Placed: time.Unix(int64(attempt), 0), Manifest: sendFile(t, s, content)}
 		natstest.Must(t, s.PutOutput(ctx, output))
 	}
+	halfway := time.Now()
+	sendFile(t, s, "new")
 	jobs := fixedJobs{state.New()}
 	spec := events.JobSpec{Snapshot: snapshot.ID, Pools: []events.Pool{{Name: "worker"}}}
 	jobs.st.Apply(events.Event{Team: ada.Team, Subject: "job", Sequence: 1, Data: &events.JobAccepted{ID: "job", Spec: spec}})
@@ -109,7 +111,7 @@ func TestFilesGoWithTheLastJobThatNamesThem(t *testing.T) {
 		t.Helper()
 		natstest.Must(t, s.Sweep(ctx, jobs, before))
 		var left []string
-		for _, content := range []string{"named", "never submitted", "interrupted", "replaced", "checkpoint"} {
+		for _, content := range []string{"named", "never submitted", "interrupted", "replaced", "checkpoint", "new"} {
 			if has(t, s, ada, content) {
 				left = append(left, content)
 			}
@@ -118,8 +120,8 @@ func TestFilesGoWithTheLastJobThatNamesThem(t *testing.T) {
 			t.Errorf("the sweep has left %q, want %q", got, want)
 		}
 	}
-	expectLeft(time.Now().Add(-Grace), "named, never submitted, interrupted, replaced, checkpoint")
-	expectLeft(time.Now(), "named, checkpoint")
+	expectLeft(time.Now().Add(-Grace), "named, never submitted, interrupted, replaced, checkpoint, new")
+	expectLeft(halfway, "named, checkpoint, new")
 	_, err = s.PutSnapshot(ctx, ada, interrupted)
 	expectCode(t, err, events.CodeNotFound)
 	jobs.st = state.New()
@@ -129,11 +131,14 @@ func TestFilesGoWithTheLastJobThatNamesThem(t *testing.T) {
 	}
 }
 
-func TestNoSnapshotIsMadeDuringASweep(t *testing.T) {
+func TestNoSnapshotIsMadeOfPiecesThatAreBeingDeleted(t *testing.T) {
 	s := newStore(t, Limits{})
-	_, err := s.write(t.Context(), ada.String()+".sweeping", nil)
+	announcement := record{Tags: s.pieceName(ada, files.PieceOf([]byte("doomed")))[:tagLength]}
+	_, err := s.writeRecord(t.Context(), ada.String()+".sweeping", announcement)
 	natstest.Must(t, err)
-	if _, err := s.PutSnapshot(t.Context(), ada, sendFile(t, s, "text")); !errors.Is(err, errSweeping) {
+	if _, err := s.PutSnapshot(t.Context(), ada, sendFile(t, s, "doomed")); !errors.Is(err, errSweeping) {
 		t.Errorf("got %v", err)
 	}
+	_, err = s.PutSnapshot(t.Context(), ada, sendFile(t, s, "another"))
+	natstest.Must(t, err)
 }

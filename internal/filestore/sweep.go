@@ -7,6 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/state"
 )
 
@@ -14,9 +17,9 @@ const (
 	// Grace is how long files stay that no job names, so that a transfer can end and its job be submitted.
 	Grace      = time.Hour
 	sweepEvery = 10 * time.Minute
-	// A sweep holds an owner's new snapshots up for sweepTurn at a time. One that has crashed is known by its age.
-	sweepTurn, sweepAbandoned = 5 * time.Second, time.Minute
-	ownerTokens               = 3
+	// A sweep announces so many pieces at a time. An announcement that a crash has left is known by its age.
+	sweepBatch, sweepAbandoned = 100, 2 * time.Minute
+	ownerTokens                = 3
 )
 
 // Jobs is the log, for asking which jobs exist.
@@ -45,6 +48,10 @@ func (s *Store) Sweep(ctx context.Context, jobs Jobs, before time.Time) error {
 	if err != nil || len(keys) == 0 {
 		return err
 	}
+	old, err := s.lastBefore(ctx, before)
+	if err != nil || old == 0 {
+		return err
+	}
 	if err := jobs.CatchUp(ctx); err != nil {
 		return err
 	}
@@ -55,7 +62,7 @@ func (s *Store) Sweep(ctx context.Context, jobs Jobs, before time.Time) error {
 		tokens := strings.Split(key, ".")
 		owner := strings.Join(tokens[:ownerTokens], ".")
 		if sweeps[owner] == nil {
-			sweeps[owner] = &sweep{Store: s, jobs: jobs, named: named, before: before, owner: owner}
+			sweeps[owner] = &sweep{Store: s, jobs: jobs, named: named, old: old, owner: owner}
 		}
 		if tokens[ownerTokens] == "piece" {
 			sweeps[owner].unused = append(sweeps[owner].unused, key)
@@ -67,12 +74,34 @@ func (s *Store) Sweep(ctx context.Context, jobs Jobs, before time.Time) error {
 	return err
 }
 
+// lastBefore returns the last sequence that was stored before a time, or 0. It searches, since a piece tells its
+// time only along with its bytes.
+func (s *Store) lastBefore(ctx context.Context, before time.Time) (last uint64, _ error) {
+	stream, err := streams.FromLeader(ctx, s.js, streamName)
+	if err != nil {
+		return 0, err
+	}
+	for high := stream.CachedInfo().State.LastSeq; last < high; {
+		middle := (last + high + 1) / 2
+		next, err := stream.GetMsg(ctx, middle, jetstream.WithGetMsgSubject(prefix+">"))
+		switch {
+		case err == nil && next.Time.Before(before):
+			last = next.Sequence
+		case err == nil || errors.Is(err, jetstream.ErrMsgNotFound):
+			high = middle - 1
+		default:
+			return 0, err
+		}
+	}
+	return last, nil
+}
+
 // sweep is that of one owner's files.
 type sweep struct {
 	*Store
 	jobs   Jobs
 	named  map[string]bool // the snapshots of jobs
-	before time.Time
+	old    uint64          // the last sequence that is old enough to go
 	owner  string
 	unused []string        // the keys of pieces that no record has yet been found to use
 	seen   map[string]bool // the keys of the records that have been read
@@ -86,9 +115,6 @@ func (w *sweep) run(ctx context.Context) error {
 	for len(w.unused) > 0 {
 		if err := w.deleteSome(ctx); err != nil {
 			return err
-		}
-		if len(w.unused) > 0 {
-			time.Sleep(time.Second) // those who were held up ask again meanwhile
 		}
 	}
 	return nil
@@ -110,19 +136,18 @@ func (w *sweep) readRecords(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if r.storedAt.Before(w.before) && !w.isNeeded(key, r) {
+		if r.sequence <= w.old && !w.isNeeded(key, r) {
 			if err := w.remove(ctx, key, r.sequence); err != nil {
 				return err
 			}
 			continue
 		}
 		w.seen[key] = true
-		for tags := r.Tags; len(tags) >= tagLength; tags = tags[tagLength:] {
-			used[tags[:tagLength]] = true
+		for tag := range r.eachTag() {
+			used[tag] = true
 		}
 	}
-	nameAt := len(w.owner + ".piece.")
-	w.unused = slices.DeleteFunc(w.unused, func(key string) bool { return used[key[nameAt:nameAt+tagLength]] })
+	w.unused = slices.DeleteFunc(w.unused, func(key string) bool { return used[w.tagOf(key)] })
 	return nil
 }
 
@@ -136,11 +161,18 @@ func (w *sweep) isNeeded(key string, r record) (needed bool) {
 	return needed
 }
 
-// deleteSome deletes unused pieces for one turn. See secure for the other side.
+func (w *sweep) tagOf(pieceKey string) string { return pieceKey[len(w.owner+".piece."):][:tagLength] }
+
+// deleteSome deletes a batch of unused pieces. See secure for the other side.
 func (w *sweep) deleteSome(ctx context.Context) (err error) {
 	turn, cancel := context.WithTimeout(ctx, sweepAbandoned/2)
 	defer cancel()
-	announced, err := w.write(turn, w.owner+".sweeping", nil)
+	batch := slices.Clone(w.unused[:min(len(w.unused), sweepBatch)])
+	var announcement record
+	for _, key := range batch {
+		announcement.Tags += w.tagOf(key)
+	}
+	announced, err := w.writeRecord(turn, w.owner+".sweeping", announcement)
 	if err != nil {
 		return err
 	}
@@ -148,12 +180,8 @@ func (w *sweep) deleteSome(ctx context.Context) (err error) {
 	if err := w.readRecords(turn); err != nil {
 		return err
 	}
-	for began := time.Now(); len(w.unused) > 0 && time.Since(began) < sweepTurn; w.unused = w.unused[1:] {
-		piece, err := w.read(turn, w.unused[0])
-		if piece != nil && piece.Time.Before(w.before) {
-			err = w.remove(turn, w.unused[0], piece.Sequence)
-		}
-		if err != nil {
+	for ; len(w.unused) > 0 && slices.Contains(batch, w.unused[0]); w.unused = w.unused[1:] {
+		if err := w.remove(turn, w.unused[0], w.old); err != nil {
 			return err
 		}
 	}

@@ -5,25 +5,39 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/berth/berth/internal/agent/docker/dockertest"
+	"github.com/berth/berth/internal/berthtest"
 	"github.com/berth/berth/pkg/events"
 )
 
 func TestAContainerHasFilesSetupAndOutputs(t *testing.T) {
 	t.Parallel()
+	const withoutRoot = "under an agent without root"
 	daemon := dockertest.Start(t)
 	for name, settings := range map[string]string{
 		"as the image's user": "{}",
 		"as an account":       "hosts: {accounts: {user-a: '4242:4242'}}",
+		withoutRoot:           "{}",
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newDockerHost(t, daemon)
 			h.Settings(settings)
-			h.up()
 			h.Write("project/src/a.txt", "sent\n")
+			if name == withoutRoot {
+				const nobody = "65534"
+				h.Under("chown", "-R", nobody, filepath.Dir(h.Work)).OK()
+				if err := os.Chmod(filepath.Dir(berthtest.Binary), 0o755); err != nil {
+					t.Fatal(err)
+				}
+				// The group is that of Docker's socket.
+				asNobody := []string{need(t, "setpriv"), "--reuid=" + nobody, "--regid=0", "--clear-groups", "--pdeathsig=keep"}
+				h.Home = h.Under(slices.Concat(daemon.OnItsNetwork(), asNobody)...)
+			}
+			h.up()
 			const script = `echo "$PWD" >>src/a.txt; cat src/a.txt "$BERTH_CACHE/count" >>out; [ $BERTH_ATTEMPT = 2 ]`
 			id := h.Submit("--image", dockertest.Image, "--files", "project", "--outputs", "out", "--retries", "1",
 				"--setup", `printf + >>"$BERTH_CACHE/count"`, "--", "sh", "-c", script)

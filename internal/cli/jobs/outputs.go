@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/berth/berth/internal/cli/console"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 	"github.com/berth/berth/pkg/files"
@@ -64,7 +65,9 @@ func (a *app) copyOutputs(ctx context.Context, berth *client.Client, job events.
 	err = manifest.Extract(ctx, root, berth.OutputPieces(job.ID),
 		files.ExtractOptions{Change: move, Progress: progress})
 	erase()
-	if err != nil {
+	if err != nil && ctx.Err() != nil {
+		return &console.ExitError{Message: "interrupted; the files that have been copied are whole"}
+	} else if err != nil {
 		return err
 	}
 	return a.Result(result, func() {})

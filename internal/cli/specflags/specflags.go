@@ -239,6 +239,9 @@ func (s *Source) FlagOverrides() (overrides []document.Override, _ error) {
 			for _, value := range values.GetSlice() {
 				override.Values = append(override.Values, f.split(value)...)
 			}
+			if f.Key == "files" && slices.Equal(override.Values, []string{""}) {
+				override.Values, override.List = nil, true
+			}
 		}
 		if f.Key == "not_before" {
 			override.Values[0] = string(s.inOwnZone(events.When(override.Values[0])))

@@ -22,6 +22,7 @@ const (
 	Log       = "BERTH_LOG"
 	Output    = "BERTH_OUTPUT"
 	Snapshots = "BERTH_SNAPSHOTS"
+	Files     = BucketPrefix + "BERTH_FILES"
 )
 
 // BucketPrefix begins the name of the stream behind a key-value bucket.
