@@ -40,8 +40,7 @@ func (a *agent) finish(ctx context.Context, t *task, result attempts.Observation
 			return // the next agent stores the outputs
 		}
 	}
-	result.Kept = a.keepResults(t)
-	result.Kept.Unstored = unstored
+	result.Kept = a.keepResults(t, unstored)
 	if t.shipper != nil {
 		result.Written = t.shipper.written(ctx)
 	}

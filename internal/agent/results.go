@@ -36,6 +36,8 @@ type keptResults struct {
 	Version int `json:"version"`
 	taskFolder
 	Since time.Time `json:"since"`
+	// HasOutputs says that it has the only copy of a job's outputs, and so stays its full time.
+	HasOutputs bool `json:"has_outputs,omitempty"`
 
 	bytes   int64
 	retryAt time.Time
@@ -93,9 +95,9 @@ func (a *agent) copyOutResults(ctx context.Context, t *task) {
 }
 
 // keepResults removes a task's folder if that is empty, and else enters it in the index.
-func (a *agent) keepResults(t *task) events.Kept {
+func (a *agent) keepResults(t *task, unstored string) events.Kept {
 	if t.Results == "" || a.spareFolder(t, t.Results) {
-		return events.Kept{}
+		return events.Kept{Unstored: unstored}
 	}
 	path := t.Results
 	if t.hasContainer && !isRoot() {
@@ -104,9 +106,10 @@ func (a *agent) keepResults(t *task) events.Kept {
 	}
 	err := os.Remove(t.Results)
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
-		return events.Kept{}
+		return events.Kept{Unstored: unstored}
 	}
 	entry := keptResults{Version: disk.Version, taskFolder: a.folderOf(t, t.Results), Since: time.Now().UTC()}
+	entry.HasOutputs = unstored != ""
 	// An archive that is unpacked there may have opened it. The task's account owns it, and may have put a link there.
 	if folder, err := os.OpenFile(t.Results, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_DIRECTORY, 0); err == nil {
 		_, _ = folder.Chmod(0o700), folder.Close()
@@ -118,7 +121,7 @@ func (a *agent) keepResults(t *task) events.Kept {
 	if err := disk.Write(a.indexPath(filepath.Base(t.Results)+".json"), entry); err != nil {
 		a.Logger.Warn("results could not be noted on disk, so after a restart they stay", "path", path, "cause", err)
 	}
-	return events.Kept{Path: path, Until: entry.Since.Add(a.keptFor())}
+	return events.Kept{Path: path, Until: entry.Since.Add(a.keptFor()), Unstored: unstored}
 }
 
 // readKept returns what earlier agents have kept, oldest first.
@@ -199,8 +202,8 @@ func (a *agent) removeDue(ctx context.Context, kept []*keptResults) (left []*kep
 			rooms[parent] = room
 		}
 		expired := now.Sub(entry.Since) > a.keptFor()
-		large := entry.bytes >= worthRemoving
-		if (expired || (room.short && large)) && now.After(entry.retryAt) {
+		mayGoEarly := entry.bytes >= worthRemoving && !entry.HasOutputs
+		if (expired || (room.short && mayGoEarly)) && now.After(entry.retryAt) {
 			clear(rooms)
 			if a.removeResults(ctx, entry, expired) {
 				continue
@@ -208,7 +211,7 @@ func (a *agent) removeDue(ctx context.Context, kept []*keptResults) (left []*kep
 			entry.retryAt = now.Add(removeRetry)
 		}
 		left = append(left, entry)
-		if room.hasScratch && large {
+		if room.hasScratch && mayGoEarly {
 			freeable += entry.bytes
 		}
 	}

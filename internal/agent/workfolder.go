@@ -143,13 +143,12 @@ func extract(
 
 // reportFetching restarts the gang's time to start with each step, and says nothing of a fetch that is soon over.
 func (a *agent) reportFetching(t *task, what string) files.Progress {
-	const step = int64(16 * events.MB)
-	var told int64
+	began, told := time.Now(), time.Duration(0)
 	return func(done, total int64) {
-		if done >= told+step {
-			told = done
-			doing := fmt.Sprintf("fetching %s, %s of %s", what, events.Size(done).Rounded(),
-				events.Size(total).Rounded())
+		if took := time.Since(began).Truncate(time.Second); took > told {
+			told = took
+			doing := fmt.Sprintf("fetching %s, %s of %s in %s",
+				what, events.Size(done).Rounded(), events.Size(total).Rounded(), took)
 			a.observe(t, attempts.Observation{Doing: doing})
 		}
 	}

@@ -136,7 +136,7 @@ func (w *sweep) readRecords(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if r.sequence <= w.old && !w.isNeeded(key, r) {
+		if r.sequence > 0 && r.sequence <= w.old && !w.isNeeded(key, r) {
 			if err := w.remove(ctx, key, r.sequence); err != nil {
 				return err
 			}

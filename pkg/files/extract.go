@@ -46,6 +46,7 @@ func (m *Manifest) Extract(ctx context.Context, into *os.Root, get Getter, optio
 		if err := errors.Join(ctx.Err(), x.write(entry)); err != nil {
 			return fmt.Errorf("write %s: %w", entry.Path, err)
 		}
+		options.Progress.tell(x.contents.done, x.contents.total) // many empty files take their time too
 	}
 	return nil
 }
