@@ -196,6 +196,6 @@ func checkWorkdir(t *task) error {
 			t.Needs.Workdir)
 	}
 	return fmt.Errorf(
-		"the workdir %s is not a folder there; give one that exists on the node, or send yours with --files .",
+		"the workdir %s is not a folder there; give one that exists on the node, or send yours with --files",
 		t.Needs.Workdir)
 }

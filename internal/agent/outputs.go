@@ -122,7 +122,7 @@ func removeUnchanged(folder *os.Root, t *task) {
 				_ = folder.Remove(name)
 			}
 		}
-		return nil
+		return nil //nolint:nilerr // what cannot be read is kept
 	})
 	for _, name := range slices.Backward(folders) {
 		_ = folder.Remove(name) // it goes only if it is empty

@@ -106,7 +106,8 @@ func TestFilesGoWithTheLastJobThatNamesThem(t *testing.T) {
 	sendFile(t, s, "new")
 	jobs := fixedJobs{state.New()}
 	spec := events.JobSpec{Snapshot: snapshot.ID, Pools: []events.Pool{{Name: "worker"}}}
-	jobs.st.Apply(events.Event{Team: ada.Team, Subject: "job", Sequence: 1, Data: &events.JobAccepted{ID: "job", Spec: spec}})
+	accepted := &events.JobAccepted{ID: "job", Spec: spec}
+	natstest.Must(t, jobs.st.Apply(events.Event{Team: ada.Team, Subject: "job", Sequence: 1, Data: accepted}))
 	expectLeft := func(before time.Time, want string) {
 		t.Helper()
 		natstest.Must(t, s.Sweep(ctx, jobs, before))
