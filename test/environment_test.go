@@ -193,7 +193,7 @@ func TestEachTaskHasAScratchFolderForAsLongAsItRuns(t *testing.T) {
 	home.Up("--fleet", "fleet.yaml", "--scratch", "fast-disk")
 	folders := sortedLines(strings.NewReplacer("[0] ", "", "[1] ", "").Replace(home.Exits(0, "run", "--nodes", "2", "--command", `
 		set -e; cd "$BERTH_SCRATCH"; [ -z "$(ls -A)" ]
-		mkdir locked; touch locked/file; chmod 500 locked; ln -s "$OLDPWD/fleet.yaml" link; pwd`).Stdout))
+		mkdir locked; touch locked/file; chmod 500 locked; ln -s "$OLDPWD/fleet.yaml" link; pwd -P`).Stdout))
 	if len(folders) != 2 || folders[0] == folders[1] {
 		t.Fatalf("want a folder for each rank, got %q", folders)
 	}

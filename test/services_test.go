@@ -122,5 +122,5 @@ func TestAnAgentOffersItsMachine(t *testing.T) {
 	// From then on it has an account of its own, and needs no admin's credentials.
 	agent.Kill(syscall.SIGKILL)
 	machine.Agent("--name", "gpu-7", "--label", "rack=r2")
-	contains(t, "the task's scratch folder", home.OK("run", "--node-label", "rack=r2", "--command", "echo $BERTH_SCRATCH"), machine.Path)
+	contains(t, "the task's scratch folder", home.OK("run", "--node-label", "rack=r2", "--command", "realpath $BERTH_SCRATCH"), machine.Path)
 }

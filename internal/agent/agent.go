@@ -152,6 +152,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err := a.adopt(ctx); err != nil {
 		return err
 	}
+	defer a.dropScratchLink()
 	inventories := make(chan []events.Node, 1)
 	a.probeDocker(ctx)
 	if err := a.readInventory(ctx, inventories); err != nil {

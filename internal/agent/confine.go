@@ -2,7 +2,6 @@ package agent
 
 import (
 	"cmp"
-	"crypto/rand"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -41,9 +40,8 @@ func (a *agent) planConfinement(t *task) error {
 		if err != nil && a.scratchIsGiven {
 			return fmt.Errorf("user ID %d cannot enter the agent's --scratch %s: %w", t.account.UID, a.Scratch, err)
 		} else if err != nil {
-			// Anyone may write there, so nobody must be able to guess the name.
 			a.mu.Lock()
-			t.Scratch = filepath.Join(openScratch, "berth-"+t.ID.String()+"-"+strings.ToLower(rand.Text()))
+			t.Scratch = openScratchPath()
 			a.mu.Unlock()
 		}
 	}

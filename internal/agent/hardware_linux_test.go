@@ -58,10 +58,13 @@ func TestDevicesAreLookedUpAtLaunch(t *testing.T) {
 	}
 }
 
-func TestBesideAFaultyCardDevicesGoByUUID(t *testing.T) {
-	gpus := cards("GPU-a", "GPU-b")
-	gpus[0].Fault = "it has fallen off the bus"
+func TestAfterAFaultyCardDevicesGoByUUID(t *testing.T) {
+	gpus := cards("GPU-first", "GPU-a", "GPU-b")
+	gpus[1].Fault = "it has fallen off the bus"
 	r := newRig(t, gpus...)
+	if got := r.run(r.starting("before", printDevices, "GPU-first")); got != "PCI_BUS_ID 0" {
+		t.Errorf("the task on the card before it sees %q", got)
+	}
 	if got := r.run(r.starting("good", printDevices, "GPU-b")); got != "PCI_BUS_ID GPU-b" {
 		t.Errorf("the task sees %q", got)
 	}
@@ -162,7 +165,7 @@ func TestDiskThatIsFreedDuringAReadingIsNotCountedTwice(t *testing.T) {
 func TestTaskGetsItsOwnEnvironmentAndNotTheAgents(t *testing.T) {
 	t.Setenv("NATS_PASSWORD", "the agent's")
 	r := newRig(t)
-	task := r.starting("job", `printf '%s|' "${NATS_PASSWORD-unset}" "$RAW" "$LANG" "$GLOO_SOCKET_IFNAME" "${PWD%/*}" "$BERTH_SCRATCH"`)
+	task := r.starting("job", `printf '%s|' "${NATS_PASSWORD-unset}" "$RAW" "$LANG" "$GLOO_SOCKET_IFNAME" "${PWD%/*}" "$(realpath "$BERTH_SCRATCH")"`)
 	task.Needs.Workdir, task.Launch.InGang = "", true
 	task.Launch.Env = [][]byte{[]byte("RAW=\xff"), []byte("LANG=first"), []byte("LANG=C")}
 	scratch := filepath.Join(r.scratch, idOf("job").String())

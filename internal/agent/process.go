@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"slices"
@@ -47,7 +48,7 @@ func (a *agent) describeProcess(t *task, how *wire.Launch) (supervisor.Launch, e
 	if !hasHome(t) {
 		set("HOME", t.Results)
 	}
-	process.Env = append(process.Env, a.environment(t, how, t.Scratch)...)
+	process.Env = append(process.Env, a.environment(t, how, a.shortScratch(t))...)
 	if t.cache != "" {
 		set("BERTH_CACHE", t.cache)
 	}
@@ -100,22 +101,33 @@ func (a *agent) visibleDevices(t *task) (string, error) {
 	if node.Name == "" {
 		return "", errors.New("its agent no longer offers that node")
 	}
-	// CUDA may not count a card that has failed, and then only UUIDs are sure to be right.
-	byUUID := len(node.GPUErrors) > 0 && !node.Simulated ||
-		slices.ContainsFunc(node.GPUs, func(gpu events.GPU) bool { return gpu.Fault != "" })
+	byUUID := false
 	var indices []string
 	for _, id := range t.Needs.GPUs {
 		i := slices.IndexFunc(node.GPUs, func(gpu events.GPU) bool { return gpu.ID == id })
 		if i < 0 || node.GPUs[i].Fault != "" {
 			return "", fmt.Errorf("%w: %s", errBadGPU, id)
 		}
-		byUUID = byUUID || node.GPUs[i].Parent != ""
+		byUUID = byUUID || node.GPUs[i].Parent != "" || node.GPUs[i].Index > firstFailed(node)
 		indices = append(indices, strconv.Itoa(node.GPUs[i].Index))
 	}
 	if byUUID {
 		return strings.Join(t.Needs.GPUs, ","), nil
 	}
 	return strings.Join(indices, ","), nil
+}
+
+// firstFailed returns the lowest index of a card that has failed. CUDA may not count that card, and then
+// only UUIDs are sure to be right for those after it.
+func firstFailed(node events.Node) int {
+	first := math.MaxInt
+	for _, gpu := range node.GPUs {
+		hasError := slices.ContainsFunc(node.GPUErrors, func(e events.GPUError) bool { return e.GPU == gpu.ID })
+		if gpu.Fault != "" || (hasError && !node.Simulated) {
+			first = min(first, gpu.Index)
+		}
+	}
+	return first
 }
 
 func interfaceWith(address string) string {

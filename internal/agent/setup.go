@@ -7,10 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 
 	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -29,10 +29,7 @@ func withSetup(how *wire.Launch) *wire.Launch {
 	}
 	script := how.Command.Script
 	if len(how.Command.Args) > 0 {
-		script = "exec"
-		for _, arg := range how.Command.Args {
-			script += " '" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
-		}
+		script = "exec " + jobspec.ShellQuote(how.Command.Args...)
 	}
 	changed := *how
 	changed.Command = events.Command{Script: runSetup + script}

@@ -62,7 +62,7 @@ func (t *task) setLimit(limit *time.Duration) {
 
 func (a *agent) addTask(r record) *task {
 	if r.Scratch == "" {
-		r.Scratch = filepath.Join(a.Scratch, r.ID.String())
+		r.Scratch = filepath.Join(a.Scratch, scratchName(r.ID))
 	}
 	t := &task{record: r, launch: make(chan *wire.Launch, 1), gone: make(chan struct{})}
 	t.signalsDue = make(chan struct{}, 1)

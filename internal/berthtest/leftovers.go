@@ -68,6 +68,12 @@ func (h *Home) removeTaskRemains() {
 			_ = os.RemoveAll("/var/tmp/berth-cache-" + identity.ID) // it is in a temporary folder in any case
 		}
 	}
+	links, _ := filepath.Glob("/var/tmp/berth-????????") // the pattern is valid
+	for _, link := range links {
+		if target, _ := os.Readlink(link); strings.HasPrefix(target, h.root+"/") {
+			_ = os.Remove(link) // as above
+		}
+	}
 	dirs, _ := filepath.Glob(filepath.Join(h.Path, "agents", "*", "tasks", "*")) // the pattern is valid
 	for _, dir := range dirs {
 		var record struct {

@@ -167,6 +167,7 @@ interface JobSpec {
   secrets?: string[];
   mounts?: Mount[];
   nodes?: number;
+  processes?: number;
   resources?: Resources;
   pools?: Pool[];
   node_labels?: Record<string, string>;

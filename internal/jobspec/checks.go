@@ -18,6 +18,7 @@ const (
 	maxPools       = 32
 	maxChoices     = 32
 	maxRetries     = 1000
+	maxProcesses   = 256
 	// MaxArgumentBytes is the most that Linux passes to a program in one argument or variable.
 	MaxArgumentBytes = 128<<10 - 1
 )

@@ -83,3 +83,28 @@ func checkReducers(ps *document.Problems, job *events.JobSpec) {
 	checkImage(ps, "reducers.image", reducers.Image)
 	checkCommand(ps, "reducers.command", reducers.Command)
 }
+
+func checkProcesses(ps *document.Problems, job *events.JobSpec) {
+	if job.Processes == 0 {
+		return
+	}
+	if job.Processes != events.PerGPU {
+		CheckRange(ps, "processes", int(job.Processes), 1, maxProcesses)
+	}
+	for _, pool := range Normalize(*job).Pools {
+		if pool.Role != events.Worker {
+			continue
+		}
+		if pool.Command.IsZero() && pool.Image != "" {
+			ps.Add("processes", "an image's own command can be started only once; give the pool %s a command",
+				pool.Name)
+			return
+		}
+		for _, name := range []string{"RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "NPROC_PER_NODE"} {
+			if job.Env[name]+pool.Env[name] != "" {
+				ps.Add("processes", "this sets %s, and so does env; keep one", name)
+				return
+			}
+		}
+	}
+}

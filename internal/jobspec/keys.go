@@ -31,6 +31,7 @@ func Validate(job *events.JobSpec) document.Problems {
 	checkSecrets(&ps, job)
 	checkMounts(&ps, job.Mounts)
 	checkGang(&ps, job)
+	checkProcesses(&ps, job)
 	CheckLabels(&ps, "node_labels", job.NodeLabels)
 	CheckLabel(&ps, "same", job.Same)
 	CheckLabel(&ps, "reservation", job.Reservation)

@@ -72,6 +72,7 @@ func needsOf(job *events.JobSpec) *needs {
 	job.Env = nil
 	job.Secrets = nil
 	job.Retries = 0
+	job.Processes = 0
 	job.Stage = nil
 	job.OnTimeLimit = ""
 	job.Warn.Before = 0

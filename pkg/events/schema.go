@@ -172,6 +172,7 @@ func valueSchemas() map[reflect.Type]*jsonschema.Schema {
 		reflect.TypeFor[Event]():             {Type: "object"},
 		reflect.TypeFor[Role]():              {Enum: []any{Worker, Reducer, Evaluator}},
 		reflect.TypeFor[OnTimeLimit]():       {Enum: []any{FailOnTimeLimit, RequeueOnTimeLimit}},
+		reflect.TypeFor[Processes]():         {Types: []string{"string", "integer"}, Minimum: new(1.0)},
 		reflect.TypeFor[Warn]():              {Type: "string"},
 		reflect.TypeFor[Indices]():           {Type: "string"},
 		reflect.TypeFor[Sweep](): {

@@ -25,6 +25,7 @@ type JobSpec struct {
 	Secrets         []string          `json:"secrets,omitempty" jsonschema:"names of secrets to set as environment variables"`
 	Mounts          []Mount           `json:"mounts,omitempty" jsonschema:"volumes from the settings, or paths of the host, to mount in a container"`
 	Nodes           *int              `json:"nodes,omitempty" jsonschema:"the size of the gang: all start, or none does; the default is 1"`
+	Processes       Processes         `json:"processes,omitempty" jsonschema:"per-gpu or a number: start the command so many times on each worker's node, with RANK, LOCAL_RANK, WORLD_SIZE and LOCAL_WORLD_SIZE"`
 	Resources       Resources         `json:"resources,omitzero" jsonschema:"what each node needs"`
 	Pools           []Pool            `json:"pools,omitempty" jsonschema:"replaces nodes and resources for a mixed gang"`
 	NodeLabels      map[string]string `json:"node_labels,omitempty" jsonschema:"labels that every node must have"`

@@ -88,6 +88,13 @@ host_mounts: [{path: %q}]
 		expectOutput(t, result.Stdout, "rank 1 of 2 calls", "welcome to h100-")
 	})
 
+	h.step("one process's failure stops the others", func(t *testing.T, h dockerHost) {
+		result := h.run(7, h.job(`if [ $RANK = 1 ]; then until [ -e trapped ]; do sleep 0.05; done; exit 7; fi
+			trap 'sleep 0.3; echo saved by $RANK of $WORLD_SIZE; exit' TERM; sleep 600 & touch trapped; wait`,
+			"--gpu", "H100:2", "--processes", "per-gpu")...)
+		expectOutput(t, result.Stdout, "saved by 0 of 2")
+	})
+
 	h.step("the example runs", func(t *testing.T, h dockerHost) {
 		result := h.run(0, "-f", berthtest.Example("containers/gang.yaml"), "--image", dockertest.Image)
 		expectOutput(t, result.Stdout, "rank 0 of 2", "rank 1 of 2")

@@ -27,6 +27,7 @@ var cases = []testCase{
 	{"preparing starts nothing", prepareStartsNothing},
 	{"start told again runs nothing again", repeatedStart},
 	{"a gang gets the rank environment", gangEnvironment},
+	{"a command starts several times on each node", severalProcesses},
 	{"secrets reach the task", secrets},
 	{"a stopped task is no success", politeStop},
 	{"SIGKILL follows SIGTERM after the grace", stubbornStop},
@@ -125,6 +126,21 @@ func gangEnvironment(l *launcher) {
 		l.t.Errorf("the ranks were told to meet at %q and at %q", first, second)
 	}
 	l.expectStarts(2)
+}
+
+func severalProcesses(l *launcher) {
+	twice := func(job *events.JobSpec) { job.Processes = 2 }
+	a := l.start(l.place(2, `echo "$LOCAL_RANK/$LOCAL_WORLD_SIZE $WORLD_SIZE $PL_TRAINER_NUM_NODES" >"$SHARED/rank-$RANK"
+		[ "$JAX_COORDINATOR_ADDRESS" = "$MASTER_ADDR:$MASTER_PORT" ] && [ "$BERTH_PORT" != "$MASTER_PORT" ]`, twice))
+	for i := range a.Tasks {
+		l.expectExit(a, i, 0)
+	}
+	for rank := range 4 {
+		if got, want := l.read(fmt.Sprint("rank-", rank)), fmt.Sprintf("%d/2 4 2\n", rank%2); got != want {
+			l.t.Errorf("rank %d was told %q, want %q", rank, got, want)
+		}
+	}
+	l.expectExit(l.start(l.place(1, `[ $RANK = 0 ] || exit 7; sleep 600`, twice)), 0, 7)
 }
 
 func secrets(l *launcher) {

@@ -129,7 +129,7 @@ func (t *task) mounts() (mounts []wire.Mount) {
 func (t *task) launch(index int) *wire.Launch {
 	a := &t.attempt
 	l := &wire.Launch{
-		Command: a.Pool(index).Command, Port: a.Ports[index], InGang: len(a.Tasks) > 1,
+		Command: a.Command(index), Port: a.Ports[index], InGang: len(a.Tasks) > 1,
 		TimeLimit: time.Duration(a.Spec.Time), Grace: time.Duration(*a.Spec.Grace),
 		WarnSignal: string(a.Spec.Warn.Signal), WarnBefore: time.Duration(a.Spec.Warn.Before),
 		Leased: attempts.NeedsLease(a.Spec), Chief: a.IsChief(index),
@@ -146,7 +146,8 @@ func (t *task) launch(index int) *wire.Launch {
 		name := entry[:strings.Index(entry, "=")+1]
 		return slices.ContainsFunc(inherited, func(own string) bool { return strings.HasPrefix(own, name) })
 	})
-	for _, entry := range slices.Concat(inherited, threads, a.Secrets, a.Environment(index), a.DeadlineVariable()) {
+	own := slices.Concat(a.Environment(index), a.DeadlineVariable(), a.ShareVariable(index))
+	for _, entry := range slices.Concat(inherited, threads, a.Secrets, own) {
 		l.Env = append(l.Env, []byte(entry))
 	}
 	return l

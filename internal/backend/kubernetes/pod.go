@@ -135,9 +135,10 @@ func (b podBuilder) setCommand(container *corev1.Container, task int) {
 	pool := b.Pool(task)
 	container.Image = pool.Image
 	container.WorkingDir = cmp.Or(b.Spec.Workdir, container.WorkingDir)
-	words := pool.Command.Args
-	if pool.Command.Script != "" {
-		words = []string{"sh", "-c", scriptRunner, "sh", pool.Command.Script}
+	command := b.Command(task)
+	words := command.Args
+	if command.Script != "" {
+		words = []string{"sh", "-c", scriptRunner, "sh", command.Script}
 	}
 	for _, word := range words {
 		container.Command = append(container.Command, literal(word))

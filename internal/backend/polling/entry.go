@@ -30,8 +30,10 @@ func Environment(attempt *backend.Attempt, task int) (env []string) {
 	for _, name := range Discovered() {
 		seen[name] = true
 	}
-	if _, chosen := attempt.Spec.Env["PET_LOCAL_ADDR"]; chosen || attempt.Pool(task).Env["PET_LOCAL_ADDR"] != "" {
-		seen["PET_LOCAL_ADDR"] = false
+	// entryScript sets the last three, since Vertex AI has no room for more variables.
+	for _, name := range []string{"PET_LOCAL_ADDR", "JAX_COORDINATOR_ADDRESS", "PL_TRAINER_NUM_NODES", "LT_NUM_NODES"} {
+		_, chosen := attempt.Spec.Env[name]
+		seen[name] = !chosen && attempt.Pool(task).Env[name] == ""
 	}
 	all := slices.Concat([]string{"PYTHONUNBUFFERED=1"}, attempt.Threads(task), gang.Environment(task))
 	if gang.Tasks[task].Rank != nil {
@@ -55,6 +57,9 @@ func Environment(attempt *backend.Attempt, task int) (env []string) {
 // with the job's, and Literal leaves it unchanged.
 const entryScript = backend.StopScript + `[ "$(ulimit -n)" != 1024 ] || ulimit -Sn "$(ulimit -Hn)"
 [ -z "${NODE_RANK-}" ] || export PET_NODE_RANK="$NODE_RANK" PET_MASTER_ADDR="$MASTER_ADDR"
+[ -z "${NODE_RANK-}" ] || export JAX_COORDINATOR_ADDRESS="${JAX_COORDINATOR_ADDRESS-$MASTER_ADDR:$MASTER_PORT}"
+[ "${NNODES-1}" = 1 ] ||
+  export PL_TRAINER_NUM_NODES="${PL_TRAINER_NUM_NODES-$NNODES}" LT_NUM_NODES="${LT_NUM_NODES-$NNODES}"
 export BERTH_SCRATCH="${BERTH_SCRATCH:-${TMPDIR:-/tmp}/berth-$BERTH_JOB_ID-$BERTH_ATTEMPT-${$}}"
 mkdir -p "$BERTH_SCRATCH" 2>/dev/null
 berth_mark=$1 berth_limit=$2 berth_grace=$3 berth_how=exited
@@ -100,7 +105,7 @@ exit $code`
 // variables of Discovered; users' text is only ever an argument. It is nil if the pool has no
 // command, since an image's own cannot be wrapped.
 func Entry(attempt *backend.Attempt, task int, prelude string) []string {
-	command := attempt.Pool(task).Command
+	command := attempt.Command(task)
 	job := attempt.Spec
 	if command.IsZero() {
 		return nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth/berth/internal/backend"
 	"github.com/berth/berth/internal/backend/polling"
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -116,7 +117,7 @@ func preludeOf(attempt *backend.Attempt, task int) []string {
 	for i, mount := range job.Mounts {
 		target := path.Clean(mount.Target)
 		link := fmt.Sprintf(`mkdir -p %s && { [ ! -e %[2]s ] || rmdir %[2]s; } && ln -s /mnt/nfs/%s %[2]s`,
-			quote(path.Dir(target)), quote(target), mountPoint(i))
+			jobspec.ShellQuote(path.Dir(target)), jobspec.ShellQuote(target), mountPoint(i))
 		lines = append(lines, orFail(link, "the volume "+mount.Volume+" cannot be linked at "+target))
 	}
 	wait := chiefWait(attempt)
@@ -146,7 +147,5 @@ func chiefWait(attempt *backend.Attempt) time.Duration {
 func mountPoint(index int) string { return fmt.Sprint("berth", index) }
 
 func orFail(condition, cause string) string {
-	return fmt.Sprintf(`%s || { printf '%%s\n' %s >&2; exit 1; }`, condition, quote("berth: "+cause))
+	return fmt.Sprintf(`%s || { printf '%%s\n' %s >&2; exit 1; }`, condition, jobspec.ShellQuote("berth: "+cause))
 }
-
-func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

@@ -12,6 +12,7 @@ func SpecFlagTable() []Flag {
 		{"env", Pairs, "set a variable: `NAME=VALUE`, or NAME alone for the value that it has here"},
 		{"secrets", Several, "`names` of secrets to set as variables"},
 		{"nodes", Single, "the `number` of nodes in the gang"},
+		{"processes", Single, "start the command this `number` of times on each node, each with a RANK; or per-gpu"},
 		{"resources.gpu", Several, "`GPUs` per node, like 2, H100:8 or 0.25; repeat it for alternatives"},
 		{"resources.min_vram", Single, "the least `size` of each GPU, like 40GB"},
 		{"resources.min_cuda", Single, "the oldest CUDA `version`, like 12.4"},

@@ -1,6 +1,7 @@
 package attempts
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -49,6 +50,21 @@ func (a *Attempt) DeadlineVariable() []string {
 		return nil
 	}
 	return []string{fmt.Sprint("BERTH_DEADLINE=", a.Deadline.Unix())}
+}
+
+// ShareVariable returns BERTH_VRAM_MIB as NAME=VALUE, for a task with a share of a card of known size.
+func (a *Attempt) ShareVariable(task int) []string {
+	booked := a.Tasks[task].GPUs
+	if len(booked) != 1 || booked[0].Milli >= events.WholeGPU || task >= len(a.Machines) {
+		return nil
+	}
+	for _, gpu := range a.Machines[task].GPUs {
+		size := cmp.Or(gpu.VRAMMiB, int64(gpu.MemoryGiB)<<10)
+		if gpu.ID == booked[0].ID && size > 0 {
+			return []string{fmt.Sprint("BERTH_VRAM_MIB=", size*int64(booked[0].Milli)/events.WholeGPU)}
+		}
+	}
+	return nil
 }
 
 // Update is what a backend reports of one task.

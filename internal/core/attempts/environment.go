@@ -41,10 +41,10 @@ func (g *Gang) Threads(index int) (env []string) {
 	if task.Booked.CPUMilli == 0 || (task.Offer != "" && pool.Resources.CPU == nil) {
 		return nil
 	}
-	// Each process that torchrun starts has pools of this size.
+	// Each process that berth or torchrun starts has pools of this size.
 	processes, err := strconv.Atoi(cmp.Or(pool.Env["NPROC_PER_NODE"], g.Spec.Env["NPROC_PER_NODE"]))
 	if err != nil {
-		processes = len(task.GPUs)
+		processes = g.processesOf(index)
 	}
 	cores := int((task.Booked.CPUMilli + 999) / 1000)
 	threads := strconv.Itoa(max(1, cores/max(1, processes)))
@@ -88,7 +88,7 @@ func (g *Gang) Environment(index int) []string {
 	if task.Rank != nil {
 		processes, chosen := own["NPROC_PER_NODE"]
 		if !chosen {
-			processes = strconv.Itoa(max(1, len(gpus)))
+			processes = strconv.Itoa(g.processesOf(index))
 		}
 		setWithTorchrun("NPROC_PER_NODE", processes)
 		// Without this, torchrun announces the host's name, which the others may not resolve.
@@ -96,6 +96,12 @@ func (g *Gang) Environment(index int) []string {
 		grace := (time.Duration(*g.Spec.Grace) + time.Second - 1) / time.Second
 		set("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", strconv.Itoa(int(grace)))
 		set("PET_SHUTDOWN_TIMEOUT", strconv.Itoa(int(grace)))
+		set("JAX_COORDINATOR_ADDRESS", hostAndPort(g.Tasks[chief].Address, g.Ports[chief]))
+	}
+	if task.Rank != nil && len(workers) > 1 {
+		// Lightning's Trainer and Fabric find all else themselves.
+		set("PL_TRAINER_NUM_NODES", strconv.Itoa(len(workers)))
+		set("LT_NUM_NODES", strconv.Itoa(len(workers)))
 	}
 	for _, name := range slices.Sorted(maps.Keys(own)) {
 		set(name, own[name])
@@ -120,4 +126,12 @@ func (g *Gang) Environment(index int) []string {
 		setWithTorchrun("MASTER_PORT", strconv.Itoa(g.Ports[chief]))
 	}
 	return env
+}
+
+// hostAndPort is net.JoinHostPort, which a core may not import.
+func hostAndPort(host string, port int) string {
+	if strings.Contains(host, ":") {
+		host = "[" + host + "]"
+	}
+	return host + ":" + strconv.Itoa(port)
 }

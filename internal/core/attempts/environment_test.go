@@ -39,6 +39,7 @@ func TestWorkerEnvironment(t *testing.T) {
 		"BERTH_REDUCER_ADDRS": "192.0.2.1", "BERTH_REDUCER_PORTS": "20000",
 		"NODE_RANK": "1", "NNODES": "2", "NPROC_PER_NODE": "2", "MASTER_ADDR": "192.0.2.2", "MASTER_PORT": "20001",
 		"PET_NODE_RANK": "1", "PET_NNODES": "2", "PET_NPROC_PER_NODE": "2", "PET_MASTER_ADDR": "192.0.2.2", "PET_MASTER_PORT": "20001",
+		"JAX_COORDINATOR_ADDRESS": "192.0.2.2:20001", "PL_TRAINER_NUM_NODES": "2", "LT_NUM_NODES": "2",
 		"PET_LOCAL_ADDR": "192.0.2.3", "PET_SHUTDOWN_TIMEOUT": "45", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "45",
 	}
 	if diff := cmp.Diff(want, environmentOf(t, mixedGang, 2)); diff != "" {
