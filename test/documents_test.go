@@ -216,6 +216,7 @@ func TestTheAsyncAPIDocumentDescribesRealTraffic(t *testing.T) {
 	}
 	d.check(ask("query.put-piece", emptyManifest), "channels", "answer.put-piece", "messages", "answer.put-piece", "payload")
 	delete(unchecked, "query.put-piece")
+	home.AwaitState(home.Submit("--name", "entered", "--cpu", "0", "--", "sleep", "600"), events.Running)
 	for name, query := range map[string]string{
 		"missing-pieces": `{"pieces": ` + manifestList + `}`, "snapshot": `{"manifest": ` + manifestList + `}`, "outputs": `{"job": "done"}`,
 		"output-piece": fmt.Sprintf(`{"job": "done", "sha256": %q, "size": %d}`, manifestPiece.SHA256, manifestPiece.Size),
@@ -223,6 +224,7 @@ func TestTheAsyncAPIDocumentDescribesRealTraffic(t *testing.T) {
 		"nodes": `{}`, "offers": `{}`, "teams": `{}`, "secrets": `{}`, "accounts": `{}`, "usage": `{}`, "events": `{"job": "done"}`,
 		"reservations": `{}`, "reservation": `{"reservation": "autumn"}`, "reservation-plan": `{"release": {"id": "autumn"}}`,
 		"account-change": fmt.Sprintf(`{"action": "add", "name": "user-b", "team": "vision", "password": %q, "token": %q}`, rand.Text(), rand.Text()),
+		"session":        `{"job": "entered"}`,
 		"pass":           fmt.Sprintf(`{"token": %q}`, home.Config().Token),
 	} {
 		d.check(query, "channels", "query."+name, "messages", "query."+name, "payload")

@@ -9,15 +9,18 @@ import (
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/cli"
 	"github.com/berth/berth/internal/cli/console"
+	"github.com/berth/berth/internal/session"
 )
 
 func main() {
-	// An agent starts this same binary as each task's supervisor, and as each container's keeper.
+	// An agent starts this same binary as each task's supervisor, each container's keeper, and an SFTP server.
 	switch {
 	case len(os.Args) > 1 && os.Args[1] == supervisor.Command:
 		os.Exit(supervisor.Main())
 	case len(os.Args) > 1 && os.Args[1] == docker.Command:
 		os.Exit(docker.Main(os.Args[2:]))
+	case len(os.Args) > 1 && os.Args[1] == session.SFTPCommand:
+		os.Exit(session.SFTPMain())
 	}
 	system := console.System{In: os.Stdin, Out: os.Stdout, Err: os.Stderr, Environ: os.Environ()}
 	os.Exit(cli.Main(context.Background(), os.Args[1:], system))

@@ -38,6 +38,9 @@ func (a *agent) adopt(ctx context.Context) error {
 		if r.OwnPort != 0 {
 			a.ports[r.OwnPort] = true
 		}
+		for _, port := range r.Ports {
+			a.ports[port] = true
+		}
 		t.dir = dir
 		t.hasContainer = r.Needs.Container != nil
 		a.lifecycles.Go(func() { a.finish(ctx, t, a.follow(ctx, t, process)) })

@@ -165,6 +165,12 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	defer func() { _ = orders.Unsubscribe() }()
 
+	sessions, err := a.takeSessions(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = sessions.Unsubscribe() }()
+
 	group, working := errgroup.WithContext(ctx)
 	group.Go(func() error { return a.takeOrders(working, orders) })
 	group.Go(func() error { return a.sendReports(working) })

@@ -72,6 +72,7 @@ func (a *agent) createContainer(ctx context.Context, t *task, how *wire.Launch) 
 	}
 	container := a.describeContainer(t)
 	container.Command, container.Env = how.Command, a.environment(t, how, containerScratch)
+	container.Stdin, container.Terminal = how.Stdin || how.Terminal != nil, how.Terminal != nil
 	if t.account != nil {
 		home, err := a.makeContainerHome(t)
 		if err != nil {

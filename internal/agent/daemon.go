@@ -65,7 +65,13 @@ func (a *agent) probeDocker(ctx context.Context) (changed bool) {
 
 // features says what a node can honour, and why it cannot honour the rest.
 func (d daemonState) features(node *events.Node) (supports []string, lacks map[string]string) {
-	supports = []string{events.FeatureProcess, events.FeatureSignals, events.FeatureFiles, events.FeatureSetup}
+	supports = []string{
+		events.FeatureProcess,
+		events.FeatureSignals,
+		events.FeatureSessions,
+		events.FeatureFiles,
+		events.FeatureSetup,
+	}
 	if d.trouble != "" {
 		return supports, map[string]string{events.FeatureImage: d.trouble}
 	}

@@ -29,6 +29,9 @@ func (a *agent) finish(ctx context.Context, t *task, result attempts.Observation
 	a.mu.Lock()
 	delete(a.ports, t.Port)
 	delete(a.ports, t.OwnPort)
+	for _, port := range t.Ports {
+		delete(a.ports, port)
+	}
 	for _, gpu := range t.Needs.GPUs {
 		a.lastUsed[gpu] = time.Now()
 	}

@@ -69,6 +69,8 @@ type record struct {
 	Scratch string        `json:"scratch"`
 	// OwnPort is the chief's BERTH_PORT.
 	OwnPort int `json:"own_port,omitempty"`
+	// Ports has the number of each of Needs.Ports.
+	Ports map[string]int `json:"ports,omitempty"`
 	// Results is its home or working folder, if it needs one from the agent. It is kept after the task.
 	Results string `json:"results,omitempty"`
 	// Work is the path of its own working folder within Results, unless that is Results itself.

@@ -1,11 +1,16 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
 	"hash/fnv"
+	"net"
+	"strings"
 	"syscall"
 
 	"github.com/berth/berth/internal/agent/wire"
+	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/pkg/events"
 )
 
 // Tasks' ports lie below the range from which Linux picks ports for outgoing connections,
@@ -50,6 +55,51 @@ func (a *agent) takePort(t *task) (int, error) {
 		}
 	}
 	return 0, fmt.Errorf("no port from %d to %d is free", firstPort, firstPort+portCount-1)
+}
+
+// reserveSpecPorts finds the ports that the job's spec asks for.
+func (a *agent) reserveSpecPorts(t *task) attempts.Observation {
+	if len(t.Needs.Ports) == 0 {
+		return attempts.Observation{}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	t.Ports = map[string]int{}
+	for _, name := range t.Needs.Ports {
+		port, isFixed := events.PortNumber(name)
+		if isFixed && (a.ports[port] || isListenedOn(port)) {
+			return failure(events.CodeStartFailed,
+				fmt.Sprintf("port %d is in use there; give ports a name, which gets any free port", port))
+		} else if !isFixed {
+			var err error
+			if port, err = a.takePort(t); err != nil {
+				return failure(events.CodeLaunchFailed, err.Error())
+			}
+		}
+		a.ports[port], t.Ports[name] = true, port
+	}
+	return attempts.Observation{}
+}
+
+// isListenedOn, unlike portIsFree, takes no notice of what remains of an earlier server's connections.
+func isListenedOn(port int) bool {
+	syscall.ForkLock.RLock() // as in portIsFree
+	defer syscall.ForkLock.RUnlock()
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{Port: port})
+	if err == nil {
+		_ = listener.Close()
+	}
+	return errors.Is(err, syscall.EADDRINUSE)
+}
+
+// portVariables names each port that has a name.
+func portVariables(t *task) (env []string) {
+	for name, port := range t.Ports {
+		if _, isFixed := events.PortNumber(name); !isFixed {
+			env = append(env, fmt.Sprintf("BERTH_PORT_%s=%d", strings.ToUpper(name), port))
+		}
+	}
+	return env
 }
 
 // portIsFree binds the port without listening on it.

@@ -75,6 +75,10 @@ func (a *agent) environment(t *task, how *wire.Launch, scratch string) []string 
 	if t.OwnPort != 0 {
 		env = append(env, "BERTH_PORT="+strconv.Itoa(t.OwnPort))
 	}
+	if how.Terminal != nil && how.Terminal.Type != "" {
+		env = append(env, "TERM="+how.Terminal.Type)
+	}
+	env = append(env, portVariables(t)...)
 	return append(env, "BERTH_SCRATCH="+scratch, "CUDA_DEVICE_ORDER=PCI_BUS_ID")
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/internal/agent/supervisor"
 	"github.com/berth/berth/internal/agent/wire"
 	"github.com/berth/berth/internal/core/attempts"
+	"github.com/berth/berth/internal/session"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -80,7 +81,7 @@ func (a *agent) observe(t *task, seen attempts.Observation) {
 		seen.Failure = events.CodeTaskLost
 		seen.Detail = "it had started on other GPUs before a restore"
 	}
-	seen.Port = t.Port
+	seen.Port, seen.Ports = t.Port, t.Ports
 	if seen.Supersedes(t.seen) {
 		t.seen = seen
 		a.reportSoon(t)
@@ -187,7 +188,7 @@ func (a *agent) prepare(ctx context.Context, t *task) attempts.Observation {
 	if err := a.reservePort(t); err != nil {
 		return failure(events.CodeLaunchFailed, err.Error())
 	}
-	return attempts.Observation{}
+	return a.reserveSpecPorts(t)
 }
 
 // spawn hands a task to a supervisor. The task's record goes along as its label, which is on disk before
@@ -208,6 +209,10 @@ func (a *agent) spawn(t *task, how *wire.Launch) (_ *supervisor.Task, err error)
 	}
 	process.OutputBytes, process.Warning = t.Needs.OutputBytes, a.warningOf(t, how)
 	process.DiskReserve = int64(a.DiskReserve)
+	process.Stdin = how.Stdin
+	if terminal := how.Terminal; terminal != nil {
+		process.Terminal = &session.Size{Columns: uint32(terminal.Columns), Rows: uint32(terminal.Rows)}
+	}
 	a.mu.Lock()
 	t.limitTold = &how.TimeLimit
 	a.mu.Unlock()

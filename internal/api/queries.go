@@ -78,6 +78,7 @@ var Queries = []Query{
 	query(events.QueryAccounts, "GET /v1/accounts", "List the users and agents, for an admin", (*Server).accounts),
 	query(events.QueryAccountChange, "", "Add, change or remove a user or an agent", (*Server).changeAccount),
 	query(events.QueryPass, "", "Get a pass that signs a browser in to the dashboard", (*Server).pass),
+	query(events.QuerySession, "", "Open a stream to a running task, for SSH", (*Server).session),
 	Events,
 }
 

@@ -24,11 +24,12 @@ const longestWait = 3 * time.Second
 // Server answers queries from the state. The gateway brings them to it, over NATS and HTTP.
 type Server struct {
 	service.Env
-	Output *output.Stream
-	Users  *auth.Store
-	Vault  *vault.Vault
-	Files  *filestore.Store
-	Loads  Loads
+	Output   *output.Stream
+	Users    *auth.Store
+	Vault    *vault.Vault
+	Files    *filestore.Store
+	Loads    Loads
+	Sessions Sessions
 	// Started is when the process began to listen. Agents need a while to find it again.
 	Started time.Time
 }

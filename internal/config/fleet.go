@@ -165,6 +165,7 @@ func (n *FleetNode) Node(name string) events.Node {
 		Supports: []string{
 			events.FeatureProcess,
 			events.FeatureSignals,
+			events.FeatureSessions,
 			events.FeatureFiles,
 			events.FeatureSetup,
 			events.FeatureImage,

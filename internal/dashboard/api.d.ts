@@ -166,6 +166,9 @@ interface JobSpec {
   env?: Record<string, string>;
   secrets?: string[];
   mounts?: Mount[];
+  ports?: string[];
+  stdin?: boolean;
+  terminal?: Terminal;
   nodes?: number;
   processes?: number;
   resources?: Resources;
@@ -458,6 +461,7 @@ interface Task {
   gpus: TaskGPU[];
   booked: Booking;
   price?: number;
+  ports?: Record<string, number>;
   ended?: boolean;
   exit_code: number | null;
   written?: Written;
@@ -467,6 +471,11 @@ interface TaskGPU {
   id: string;
   model: string;
   milli: number;
+}
+interface Terminal {
+  type?: string;
+  columns: number;
+  rows: number;
 }
 interface Terms {
   teams?: string[];

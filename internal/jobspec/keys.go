@@ -30,6 +30,8 @@ func Validate(job *events.JobSpec) document.Problems {
 	checkFiles(&ps, job)
 	checkSecrets(&ps, job)
 	checkMounts(&ps, job.Mounts)
+	checkPorts(&ps, job.Ports)
+	checkInput(&ps, job)
 	checkGang(&ps, job)
 	checkProcesses(&ps, job)
 	CheckLabels(&ps, "node_labels", job.NodeLabels)

@@ -103,6 +103,9 @@ func StageOf(job events.JobSpec) events.JobSpec {
 		Image: cmp.Or(stage.Image, job.Image, job.Pools[0].Image), Command: stage.Command, Env: maps.Clone(stage.Env),
 	}}
 	job.Stage = nil
+	job.Ports = nil
+	job.Stdin = false
+	job.Terminal = nil
 	job.Setup = ""
 	job.Reducers = events.Reducers{}
 	job.Reservation = ""

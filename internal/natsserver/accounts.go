@@ -42,6 +42,7 @@ func userAccount(user auth.User) account {
 			events.RequestSubject(user.Team, user.Name),
 			events.QuerySubject(user.Team, user.Name, "*"),
 			events.TeamSubject(user.Name),
+			events.SessionSubject(user.Team, user.Name, "*"),
 			wire.EnrolSubject(user.Team, user.Name),
 		},
 		hears: []string{"berth.event." + user.Team + ".>", "berth.event." + events.FleetTeam + ".>"},
@@ -50,6 +51,7 @@ func userAccount(user auth.User) account {
 		a.name = "ADMIN_" + user.Name + "_OF_" + user.Team
 		a.hears = []string{"berth.event.>"}
 	}
+	a.hears = append(a.hears, events.SessionReplySubject(user.Team, user.Name, "*"))
 	return a
 }
 

@@ -144,6 +144,8 @@ func accountsConfig(keys *auth.Keys, accounts []account) string {
 				{"stream": "berth.event.>"},
 				{"service": "berth.request.>"},
 				{"service": "berth.query.>"},
+				{"service": "berth.session.>"},
+				{"stream": "berth.session-reply.>"},
 				{"service": "berth.enrol.>"},
 				{"stream": "berth.order.>"},
 				{"service": "berth.agent.>"},

@@ -131,6 +131,9 @@ func (s *State) startAttempt(job *Job, data *events.JobStarted, at time.Time) bo
 		return false
 	}
 	attempt.StartedAt = at
+	for i := range min(len(data.Ports), len(attempt.Tasks)) {
+		attempt.Tasks[i].Ports = data.Ports[i]
+	}
 	s.Entry(job.ID).array.noteStart(at)
 	for _, task := range attempt.Tasks {
 		site := s.SiteOf(task)

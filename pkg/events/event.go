@@ -96,6 +96,7 @@ var eventKinds = []eventKind{
 	kind[TeamRemoved](TypeTeamRemoved, "team"),
 	kind[UserReplaced](TypeUserReplaced, "user"),
 	kind[AccountUpdated](TypeAccountUpdated, "account"),
+	kind[SessionOpened](TypeSessionOpened, "session"),
 	kind[LogRestored](TypeLogRestored, "log"),
 	kind[ReservationRequested](TypeReservationRequested, NounReservation),
 	kind[ReservationGranted](TypeReservationGranted, NounReservation),

@@ -67,6 +67,7 @@ func sampleData() []any {
 		&events.JobRerun{Target: events.Target{ID: "j"}, Failed: true, Changes: []byte(`{"time":"1h"}`)},
 		&events.JobPaused{ID: "j"},
 		&events.JobResumed{ID: "j"},
+		&events.SessionOpened{Job: "j", Attempt: 1, By: "ada"},
 		&events.JobRequeueing{ID: "j", Attempt: 1},
 		&events.JobSignalled{ID: "j", Attempt: 1, Signal: "USR1"},
 		&events.RequestApplied{Request: events.TypeJobRerun, Changed: 1, Jobs: []string{"k"}},

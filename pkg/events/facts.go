@@ -140,9 +140,10 @@ type JobUpdated struct {
 
 // JobStarted says that every task of an attempt has started.
 type JobStarted struct {
-	Name    string `json:"name"`
-	Attempt int    `json:"attempt"`
-	Stage   bool   `json:"stage,omitempty" jsonschema:"the attempt runs the job's stage"`
+	Name    string           `json:"name"`
+	Attempt int              `json:"attempt"`
+	Stage   bool             `json:"stage,omitempty" jsonschema:"the attempt runs the job's stage"`
+	Ports   []map[string]int `json:"ports,omitempty" jsonschema:"for each task, the number of each of the spec's ports"`
 }
 
 // JobCancelling is the verdict on a valid cancel request.

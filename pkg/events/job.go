@@ -30,20 +30,21 @@ func (s State) Final() bool {
 
 // Task is one process of a gang, on one node.
 type Task struct {
-	Pool      string    `json:"pool"`
-	Role      Role      `json:"role"`
-	Rank      *int      `json:"rank" jsonschema:"null for a task that is not a worker"`
-	Node      string    `json:"node" jsonschema:"empty for a task on an offer"`
-	Offer     string    `json:"offer,omitempty"`
-	Address   string    `json:"address"`
-	Simulated bool      `json:"simulated,omitempty" jsonschema:"its node comes from a fleet file"`
-	GPUs      []TaskGPU `json:"gpus"`
-	Booked    Booking   `json:"booked"`
-	Price     Price     `json:"price,omitempty" jsonschema:"per hour, on a machine that has one"`
-	Ended     bool      `json:"ended,omitempty" jsonschema:"its processes are gone"`
-	ExitCode  *int      `json:"exit_code" jsonschema:"128+N for signal N; null while it runs, or if it has none"`
-	Written   Written   `json:"written,omitzero" jsonschema:"its output, once it has ended"`
-	Kept      Kept      `json:"kept,omitzero" jsonschema:"its own home or working folder, if it left something there"`
+	Pool      string         `json:"pool"`
+	Role      Role           `json:"role"`
+	Rank      *int           `json:"rank" jsonschema:"null for a task that is not a worker"`
+	Node      string         `json:"node" jsonschema:"empty for a task on an offer"`
+	Offer     string         `json:"offer,omitempty"`
+	Address   string         `json:"address"`
+	Simulated bool           `json:"simulated,omitempty" jsonschema:"its node comes from a fleet file"`
+	GPUs      []TaskGPU      `json:"gpus"`
+	Booked    Booking        `json:"booked"`
+	Price     Price          `json:"price,omitempty" jsonschema:"per hour, on a machine that has one"`
+	Ports     map[string]int `json:"ports,omitempty" jsonschema:"the number of each of the spec's ports, once it has started"`
+	Ended     bool           `json:"ended,omitempty" jsonschema:"its processes are gone"`
+	ExitCode  *int           `json:"exit_code" jsonschema:"128+N for signal N; null while it runs, or if it has none"`
+	Written   Written        `json:"written,omitzero" jsonschema:"its output, once it has ended"`
+	Kept      Kept           `json:"kept,omitzero" jsonschema:"its own home or working folder, if it left something there"`
 }
 
 // Kept is a folder on a task's node that outlasts the task.

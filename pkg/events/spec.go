@@ -24,6 +24,9 @@ type JobSpec struct {
 	Env             map[string]string `json:"env,omitempty" jsonschema:"environment variables; they are in the log, where the team can read them"`
 	Secrets         []string          `json:"secrets,omitempty" jsonschema:"names of secrets to set as environment variables"`
 	Mounts          []Mount           `json:"mounts,omitempty" jsonschema:"volumes from the settings, or paths of the host, to mount in a container"`
+	Ports           []string          `json:"ports,omitempty" jsonschema:"names like web, each of which gets a free port in BERTH_PORT_WEB; or fixed numbers, which must be free"`
+	Stdin           bool              `json:"stdin,omitempty" jsonschema:"rank 0 reads what berth run or berth attach passes on, and waits for that; berth run sets it by itself"`
+	Terminal        *Terminal         `json:"terminal,omitempty" jsonschema:"like stdin, on a terminal; berth run -t sets it"`
 	Nodes           *int              `json:"nodes,omitempty" jsonschema:"the size of the gang: all start, or none does; the default is 1"`
 	Processes       Processes         `json:"processes,omitempty" jsonschema:"per-gpu or a number: start the command so many times on each worker's node, with RANK, LOCAL_RANK, WORLD_SIZE and LOCAL_WORLD_SIZE"`
 	Resources       Resources         `json:"resources,omitzero" jsonschema:"what each node needs"`

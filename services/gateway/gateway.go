@@ -57,6 +57,7 @@ func Run(
 	env.Monitor.OnScrape(g.measure)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
+	g.Sessions.Until = ctx
 	subscription, err := env.Conn.QueueSubscribe(events.QuerySubject("*", "*", "*"), "gateway",
 		func(message *nats.Msg) {
 			g.takeMessage(ctx, message)

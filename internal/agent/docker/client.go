@@ -45,13 +45,13 @@ func call[Options, Result any](
 	method func(*moby.Client, context.Context, string, Options) (Result, error),
 	name string, options Options,
 ) (result Result, err error) {
-	var session session
-	api, err := session.open(ctx, c.address)
+	var exchange exchange
+	api, err := exchange.open(ctx, c.address)
 	if err != nil {
 		return result, err
 	}
 	result, err = method(api, ctx, name, options)
-	return result, session.classify(err)
+	return result, exchange.classify(err)
 }
 
 // callDaemon is call for a method that names no container, image or volume.
@@ -66,14 +66,14 @@ func callDaemon[Options, Result any](
 	return call(ctx, c, unnamed, "", options)
 }
 
-// session remembers what Docker's client does not pass on: the daemon's last status, and why a dial failed.
-type session struct {
+// exchange remembers what Docker's client does not pass on: the daemon's last status, and why a dial failed.
+type exchange struct {
 	address   string
 	status    int
 	dialError atomic.Pointer[error]
 }
 
-func (s *session) open(ctx context.Context, address string) (*moby.Client, error) {
+func (s *exchange) open(ctx context.Context, address string) (*moby.Client, error) {
 	s.address = address
 	if err := CheckAddress(address); err != nil {
 		return nil, unreachable(address, err)
@@ -101,7 +101,7 @@ func (s *session) open(ctx context.Context, address string) (*moby.Client, error
 	return api, s.classify(err)
 }
 
-func (s *session) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+func (s *exchange) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	conn, err := (&net.Dialer{}).DialContext(ctx, "unix", strings.TrimPrefix(s.address, "unix://"))
 	if err != nil {
 		s.dialError.Store(&err)
@@ -109,7 +109,7 @@ func (s *session) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	return conn, err
 }
 
-func (s *session) classify(err error) error {
+func (s *exchange) classify(err error) error {
 	switch {
 	case err == nil:
 		return nil

@@ -48,6 +48,8 @@ type Container struct {
 	UnlimitedMemlock bool
 	// OpenFiles, unless 0, is its limit on those.
 	OpenFiles uint64
+	// Stdin has it read what its keeper reads, and Terminal on a terminal.
+	Stdin, Terminal bool
 }
 
 // Mount puts a Path of the host, or else a Volume of Docker's, at Target.
@@ -88,6 +90,9 @@ func (c *Client) Create(ctx context.Context, spec Container) error {
 		WorkingDir:  spec.Workdir,
 		User:        spec.User,
 		Entrypoint:  spec.Command.Args,
+		OpenStdin:   spec.Stdin,
+		StdinOnce:   spec.Stdin && !spec.Terminal,
+		Tty:         spec.Terminal,
 		StopSignal:  "SIGTERM",
 		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
 	}

@@ -23,7 +23,7 @@ type Daemon struct {
 
 // Ping is the cheapest way to tell whether the daemon answers.
 func (c *Client) Ping(ctx context.Context) error {
-	_, err := new(session).open(ctx, c.address)
+	_, err := new(exchange).open(ctx, c.address)
 	return err
 }
 

@@ -87,6 +87,9 @@ type keeper struct {
 	stdout, stderr relay
 	stopping       atomic.Bool
 
+	takesInput, onTerminal bool
+	midInput               atomic.Bool // the container has had some of its input, and not the end
+
 	mayRun bool // a start has been sent
 	away   bool // the daemon has been away since it last answered, and the output says so
 }
@@ -136,7 +139,12 @@ func (k *keeper) follow(ctx context.Context, id string) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	k.takesInput, k.onTerminal = found.Config.OpenStdin, found.Config.Tty
 	fresh := found.State.Status == container.StateCreated
+	if !fresh && k.midInput.Load() { // it must not succeed on half of its input
+		detail := "Docker at " + k.client.address + " restarted, which cut its standard input short"
+		return Result{Failure: events.CodeTaskLost, Detail: detail}, nil
+	}
 	if !fresh && !found.State.Running {
 		return k.endedUnseen(ctx, found)
 	}
@@ -154,6 +162,7 @@ func (k *keeper) follow(ctx context.Context, id string) (Result, error) {
 	}
 	defer func() { stopCopying(); _ = copied() }() // the relays serve one source at a time
 	k.away = false
+	started := k.followTerminal(ctx)
 	if fresh {
 		k.mayRun = true
 		if err := k.client.start(ctx, k.name); errors.Is(err, ErrUnreachable) {
@@ -162,6 +171,7 @@ func (k *keeper) follow(ctx context.Context, id string) (Result, error) {
 			return refusedStart(err), nil
 		}
 	}
+	started()
 	result, err := k.awaitDeath(happenings)
 	if err != nil {
 		return Result{}, unreachable(k.client.address, err)

@@ -78,9 +78,15 @@ func split(frames io.Reader, stdout, stderr io.Writer) error {
 
 func (k *keeper) attach(ctx context.Context) (io.ReadCloser, error) {
 	options := moby.ContainerAttachOptions{Stream: true, Stdout: true, Stderr: true}
+	if k.takesInput {
+		options.Stdin, options.DetachKeys = true, unlikelyKeys
+	}
 	attached, err := call(ctx, k.client, (*moby.Client).ContainerAttach, k.name, options)
 	if err == nil {
 		context.AfterFunc(ctx, attached.Close)
+	}
+	if err == nil && k.takesInput {
+		go k.passInput(attached)
 	}
 	return attached.Conn, err
 }
@@ -109,6 +115,11 @@ func (k *keeper) startCopying(
 	done := make(chan error, 1)
 	go func() {
 		defer func() { _ = frames.Close() }()
+		if k.onTerminal { // a terminal's output has no frames
+			_, err := io.Copy(&k.stdout, frames)
+			done <- err
+			return
+		}
 		done <- split(frames, &k.stdout, &k.stderr)
 	}()
 	return sync.OnceValue(func() error { return <-done }), nil

@@ -1,8 +1,11 @@
 package supervisor
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
 	"os"
 	"runtime"
 	"syscall"
@@ -64,4 +67,13 @@ func (a *Account) adopt(attributes *syscall.SysProcAttr, pipes ...int) error {
 		}
 	}
 	return nil
+}
+
+// Dial connects as the account, which is what a firewall or a server that asks for its peer then sees.
+func (a *Account) Dial(ctx context.Context, address netip.AddrPort) (conn net.Conn, err error) {
+	err = a.Act(func() error {
+		conn, err = new(net.Dialer).DialContext(ctx, "tcp", address.String())
+		return err
+	})
+	return conn, err
 }

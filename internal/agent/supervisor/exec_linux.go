@@ -37,7 +37,7 @@ func commandError(exitCode int, name string, cause any) error {
 	return &launchError{exitCode: &exitCode, message: fmt.Sprintf("%s: %v", name, cause)}
 }
 
-// startTask starts the main process in a process group of its own.
+// startTask starts a process in a process group of its own.
 func startTask(launch Launch, mark string, stdout, stderr int) (pid int, err error) {
 	if err := launch.Account.CheckFolder(launch.Dir); err != nil {
 		return 0, &launchError{message: fmt.Sprintf("working directory %s: %v", launch.Dir, err)}
@@ -52,11 +52,16 @@ func startTask(launch Launch, mark string, stdout, stderr int) (pid int, err err
 	if err != nil {
 		return 0, err
 	}
-	stdin, err := os.Open(os.DevNull)
-	if err != nil {
-		return 0, err
+	stdin, pipes := launch.stdin, []int{stdout, stderr}
+	if stdin != nil {
+		pipes = append(pipes, int(stdin.Fd()))
+	} else {
+		stdin, err = os.Open(os.DevNull)
+		if err != nil {
+			return 0, err
+		}
+		defer release(stdin)
 	}
-	defer release(stdin)
 
 	attributes := &syscall.ProcAttr{
 		Dir:   launch.Dir,
@@ -64,7 +69,10 @@ func startTask(launch Launch, mark string, stdout, stderr int) (pid int, err err
 		Files: []uintptr{stdin.Fd(), uintptr(stdout), uintptr(stderr)},
 		Sys:   &syscall.SysProcAttr{Setpgid: true},
 	}
-	if err := launch.Account.adopt(attributes.Sys, stdout, stderr); err != nil {
+	if launch.onTerminal || launch.isGuest {
+		attributes.Sys = &syscall.SysProcAttr{Setsid: true, Setctty: launch.onTerminal}
+	}
+	if err := launch.Account.adopt(attributes.Sys, pipes...); err != nil {
 		return 0, err
 	}
 	// A child can only inherit these.

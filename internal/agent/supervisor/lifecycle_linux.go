@@ -31,6 +31,7 @@ type supervision struct {
 	cgroup cgroup.Group
 	warner
 	freezer
+	host
 
 	grace       time.Duration
 	exited      bool      // the main process has been reaped
@@ -69,6 +70,8 @@ func (s *supervision) supervise(timeLimit, grace time.Duration) {
 		case asked := <-s.requests:
 			switch {
 			case asked.mark != s.record.Mark:
+			case asked.kind == controlVisit:
+				s.call(asked.limit)
 			case asked.kind == controlLimit:
 				setLimit(asked.limit)
 			case asked.kind == controlLease && s.lease != nil:
@@ -79,6 +82,7 @@ func (s *supervision) supervise(timeLimit, grace time.Duration) {
 			default:
 				act = func() { s.stop(&s.record.Stopped) }
 			}
+		case act = <-s.errands:
 		case <-s.alarm.rings:
 			act = s.keepLease
 		case sought := <-s.refusals:
@@ -122,9 +126,11 @@ func (s *supervision) reap() (alive bool) {
 		if pid == s.record.Group && !s.exited {
 			s.recordExit(status)
 		}
+		s.reapGuest(pid, status)
 	}
 	// Without leftovers, the final record comes next.
 	if wasRunning && s.exited && alive {
+		s.hangUpGuests()
 		s.terminate(min(s.grace, leftoverGrace))
 		s.scheduleScan()
 		s.save()
@@ -140,10 +146,7 @@ func (s *supervision) recordExit(status unix.WaitStatus) {
 	default:
 	}
 	s.exited = true
-	code := status.ExitStatus()
-	if status.Signaled() {
-		code = 128 + int(status.Signal())
-	}
+	code := exitCodeOf(status)
 	if s.interrupted != nil {
 		s.record.lose(fmt.Sprintf(
 			"the task's supervisor got %s, as when the host shuts down, and stopped the task (exit code %d)",
@@ -151,6 +154,13 @@ func (s *supervision) recordExit(status unix.WaitStatus) {
 		return
 	}
 	s.record.EndedAt, s.record.ExitCode = time.Now().UTC(), &code
+}
+
+func exitCodeOf(status unix.WaitStatus) int {
+	if status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return status.ExitStatus()
 }
 
 // stop ends a running task early, and sets the flag that says why.

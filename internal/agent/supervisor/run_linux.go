@@ -22,7 +22,15 @@ func (s *supervision) run(launch Launch) error {
 	if s.lapsed() {
 		return errLapsed
 	}
-	pid, err := startTask(launch, s.record.Mark, pipes.stdout, pipes.stderr)
+	s.launch = launch
+	defer s.endVisits()
+	defer func() { s.input.close() }()
+	stdout, stderr, err := s.openInput(&launch, pipes)
+	var pid int
+	if err == nil {
+		pid, err = startTask(launch, s.record.Mark, stdout, stderr)
+	}
+	release(launch.stdin)
 	if refusal, ok := errors.AsType[*launchError](err); ok {
 		s.record.EndedAt, s.record.Error, s.record.ExitCode = time.Now().
 			UTC(),
@@ -39,6 +47,7 @@ func (s *supervision) run(launch Launch) error {
 	s.save()
 	pipes.start()
 	s.supervise(launch.TimeLimit, launch.Grace)
+	s.input.close()
 	pipes.finish()
 	return nil
 }

@@ -146,7 +146,7 @@ func childrenOf(pid int) (children []int) {
 // List implements signals.Table.
 func (d descendants) List(context.Context) (task []signals.Process, err error) {
 	all, err := d.walk()
-	for _, found := range all {
+	for _, found := range withoutGuests(all, d.pid) {
 		// Either fails only if the process has gone.
 		command, _ := os.ReadFile(procPath(found.pid, "cmdline"))
 		status, _ := os.ReadFile(procPath(found.pid, "status"))

@@ -11,6 +11,7 @@
 //	wake            a FIFO: the supervisor writes a byte after each change, and
 //	                the end of file means that the supervisor is gone
 //	control         a FIFO: the agent writes a line to stop the task, or to change its time limit or its lease
+//	visit-*         a socket, for a moment: the agent waits there for the supervisor to serve a session
 //	signalled       the agent's own count of the signals that it has delivered, if any
 //	supervisor.log  the supervisor's own stderr, empty unless it had trouble
 //
@@ -18,11 +19,13 @@
 package supervisor
 
 import (
+	"os"
 	"time"
 
 	"github.com/berth/berth/internal/agent/cgroup"
 	"github.com/berth/berth/internal/agent/docker"
 	"github.com/berth/berth/internal/agent/lease"
+	"github.com/berth/berth/internal/session"
 )
 
 // Command is the hidden first argument that makes the berth binary a supervisor.
@@ -51,7 +54,7 @@ const (
 type request struct {
 	mark string
 	kind byte
-	// limit is the new time limit, or when the new lease began, or for a stop 0 or warnFirst.
+	// limit is the new time limit, or when the new lease began, or a visit's number, or for a stop 0 or warnFirst.
 	limit time.Duration
 }
 
@@ -60,6 +63,7 @@ const (
 	controlStop   = 'T'
 	controlLimit  = 'L'
 	controlLease  = 'R'
+	controlVisit  = 'V'
 	// warnFirst is no kind of its own, so that a supervisor of the first release still stops its task.
 	warnFirst = 1
 )
@@ -87,6 +91,10 @@ type Launch struct {
 	Labelled func() error
 
 	mark string
+	// stdin is nil for /dev/null. With onTerminal it becomes the controlling terminal.
+	stdin      *os.File
+	onTerminal bool
+	isGuest    bool // it is a session's process, and not the task's own command
 }
 
 // Confinement is what a task is held to. The supervisor itself stays outside of it.
@@ -106,6 +114,9 @@ type Confinement struct {
 	Warning *Warning `json:"warning,omitempty"`
 	// Lease is nil if the task runs whether or not its host is heard.
 	Lease *Lease `json:"lease,omitempty"`
+	// Stdin gives the task a pipe, and Terminal a terminal, which OpenInput writes to.
+	Stdin    bool          `json:"stdin,omitempty"`
+	Terminal *session.Size `json:"terminal,omitempty"`
 }
 
 // Lease has a task frozen while its host may have been given up for lost.

@@ -5,6 +5,8 @@ package supervisor
 import (
 	"context"
 	"fmt"
+	"net"
+	"net/netip"
 	"os"
 	"runtime"
 
@@ -35,6 +37,9 @@ func (*Account) CheckFolder(string) error { return nil }
 
 // Act fails, as Spawn does.
 func (*Account) Act(func() error) error { return unsupported() }
+
+// Dial fails, as Spawn does.
+func (*Account) Dial(context.Context, netip.AddrPort) (net.Conn, error) { return nil, unsupported() }
 
 // Adopt fails, as Spawn does.
 func Adopt(string) (*Task, error) { return nil, unsupported() }

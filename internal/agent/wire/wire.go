@@ -165,6 +165,8 @@ type Needs struct {
 	Outputs []string `json:"outputs,omitempty"`
 	// Cache asks for BERTH_CACHE.
 	Cache bool `json:"cache,omitempty"`
+	// Ports is as in a spec.
+	Ports []string `json:"ports,omitempty"`
 	// Container is set for a task with an image. Then Workdir is inside it.
 	Container *Container `json:"container,omitempty"`
 }
@@ -215,6 +217,9 @@ type Launch struct {
 	Chief bool `json:"chief,omitempty"`
 	// Leased says that the job could be placed elsewhere, so that the task may run only under its host's lease.
 	Leased bool `json:"leased,omitempty"`
+	// Stdin and Terminal are as in a spec, and are set only for rank 0.
+	Stdin    bool             `json:"stdin,omitempty"`
+	Terminal *events.Terminal `json:"terminal,omitempty"`
 	// WarnSignal, if set, names the signal that comes WarnBefore the time limit.
 	WarnSignal string        `json:"warn_signal,omitempty"`
 	WarnBefore time.Duration `json:"warn_before,omitempty"`

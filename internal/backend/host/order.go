@@ -81,6 +81,7 @@ func (t *task) order(id output.TaskID, goal attempts.Goal) wire.TaskOrder {
 		User:        t.attempt.User,
 		OutputBytes: int64(t.attempt.OutputLimit),
 		Workdir:     t.attempt.Spec.Workdir,
+		Ports:       t.attempt.Spec.Ports,
 		DiskBytes:   placed.Booked.DiskBytes,
 	}
 	needs.UserSince = t.attempt.UserSince
@@ -136,6 +137,9 @@ func (t *task) launch(index int) *wire.Launch {
 	}
 	if a.Pool(index).Role != events.Reducer {
 		l.Setup = a.Spec.Setup
+	}
+	if rank := a.Tasks[index].Rank; rank != nil && *rank == 0 {
+		l.Stdin, l.Terminal = a.Spec.Stdin, a.Spec.Terminal
 	}
 	inherited := a.Inherited
 	if a.Pool(index).Image != "" {

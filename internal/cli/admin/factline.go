@@ -53,6 +53,8 @@ func describeFact(fact events.Event) (name string, details []string) {
 		return about(d.Name, by(d.By))
 	case *events.JobRequeueing:
 		return about(d.Name, by(d.By))
+	case *events.SessionOpened:
+		return about(d.Name, d.Purpose, d.Node, by(d.By))
 	case *events.JobSignalled:
 		return about(d.Name, string(d.Signal), by(d.By))
 	case *events.JobRejected:

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/internal/cli/console"
 	"github.com/berth/berth/pkg/client"
+	"github.com/berth/berth/pkg/events"
 )
 
 // location is one side of a copy. Without a job, the path is on this machine.
@@ -24,21 +25,32 @@ func parseLocation(text string) location {
 
 func (a *app) cp() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "cp JOB:PATH DEST",
-		Short: "Copy a job's outputs to this machine",
-		Long: `Copy a file or a folder from a job's stored outputs. PATH is within the working folder, and without
-one all outputs are copied. If DEST is a folder or ends with a slash, the copy goes into it.`,
-		Example: "  berth cp llama:ckpt .\n  berth cp 'grid[3]:' results/3",
+		Use:   "cp JOB:PATH DEST | SOURCE JOB:PATH",
+		Short: "Copy files from or to a running job, or from a job's stored outputs",
+		Long: `Copy a file or a folder from or to a job that runs. Once it does not, copy from its stored outputs.
+PATH is within the working folder, and without one all of that, or all outputs, are copied. If the
+destination is a folder or ends with a slash, the copy goes into it.`,
+		Example: "  berth cp llama:ckpt .\n  berth cp 'grid[3]:' results/3\n  berth cp train.py lab:",
 		Args:    console.Arguments(2, 2, "a source and a destination"),
 	}
+	rank := rankFlag(command)
+	stored := command.Flags().Bool("stored", false, "copy from the stored outputs even if the job runs")
 	command.RunE = a.Connected(func(ctx context.Context, berth *client.Client, args []string) error {
 		from, to := parseLocation(args[0]), parseLocation(args[1])
-		if from.job == "" || to.job != "" || to.path == "" {
-			return console.Usagef("write the source as JOB:PATH, and the destination as a path on this machine")
+		if (from.job == "") == (to.job == "") || args[0] == "" || args[1] == "" {
+			return console.Usagef("write one of the two as JOB:PATH, and the other as a path on this machine")
+		}
+		if to.job != "" && *stored {
+			return console.Usagef("only a job itself writes to its stored outputs")
+		} else if to.job != "" {
+			return a.copyLive(ctx, berth, *rank, from, to)
 		}
 		job, err := berth.Job(ctx, from.job)
 		if err != nil {
 			return err
+		}
+		if *rank != 0 || (job.State == events.Running && !*stored) {
+			return a.copyLive(ctx, berth, *rank, location{job.ID, from.path}, to)
 		}
 		return a.copyOutputs(ctx, berth, job, from.path, to.path)
 	})

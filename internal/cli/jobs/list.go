@@ -207,6 +207,9 @@ func (a *app) printStatus(job events.Job) {
 		console.PrintLines(a.Out, "", heading)
 		a.PrintTasks(attempt.Tasks, true)
 		for _, task := range attempt.Tasks {
+			if len(task.Ports) > 0 && !attempt.State.Final() {
+				console.PrintLines(a.Out, fmt.Sprintf("  ports on %s: %s", task.Node, describePorts(task)))
+			}
 			if kept := task.Kept; kept.Path != "" {
 				console.PrintLines(a.Out,
 					fmt.Sprintf("  files kept until %s in %s:%s", console.LocalTime(kept.Until), task.Node, kept.Path))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 	"time"
 
@@ -22,12 +23,17 @@ func (a *app) run() *cobra.Command {
 		Short: "Run a job, stream its output, and return its exit code",
 		Long: `Run a job, stream its output, and return the exit code of the task that failed first, or 125
 for any other failure. Ctrl-C cancels the job, and a hang-up leaves it running. With --json,
-the job's output goes to standard error and its final status to standard output.`,
+the job's output goes to standard error and its final status to standard output.
+
+A pipe or a file on standard input is passed on to rank 0, unless -n is given. With -it, rank 0 runs
+on a terminal, and Ctrl-C goes to it.`,
 		Example: `  berth run --min-vram 40GB --disk 200GB -- python train.py
+  berth run -it --gpu L4 -- bash
   berth run --local --fleet examples/fleet.yaml -f examples/gang.yaml`,
 		Annotations: map[string]string{console.MirrorsJob: "yes"},
 	}
 	s := a.submissionFlags(command)
+	input := a.inputFlags(command)
 	local := s.Flags.Bool("local", false, "start a throwaway stack for this one job")
 	fleet := s.Flags.String("fleet", "", "with --local: a `file` of simulated nodes to use instead of this machine")
 	docker := s.Flags.String("docker", "", "with --local: "+servers.DockerUsage)
@@ -48,16 +54,12 @@ the job's output goes to standard error and its final status to standard output.
 		if *local && len(s.job.Outputs) > 0 {
 			return console.Usagef("outputs: they would go with the throwaway stack; remove them, or use berth up")
 		}
-		signals := make(chan os.Signal, 4)
-		signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-		defer signal.Stop(signals)
-		// Under nohup, a hang-up should not even end the stream.
-		if !signal.Ignored(syscall.SIGHUP) {
-			signal.Notify(signals, syscall.SIGHUP)
+		if err := input.prepare(&s.job); err != nil {
+			return err
 		}
-		// A closed pipe becomes a failed write, so that a throwaway stack is still cleared away.
-		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-		r := &attachedRun{submission: s, signals: signals, throwaway: *local}
+		signals, stop := catchSignals()
+		defer stop()
+		r := &attachedRun{submission: s, input: input, signals: signals, throwaway: *local}
 		if *local {
 			offered := &servers.OfferFlags{App: a.App, Fleet: *fleet, Docker: *docker}
 			return offered.WithLocalStack(command.Context(), s.job, r.follow)
@@ -69,9 +71,22 @@ the job's output goes to standard error and its final status to standard output.
 	return command
 }
 
+func catchSignals() (_ <-chan os.Signal, stop func()) {
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	// Under nohup, a hang-up should not even end the stream.
+	if !signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	// A closed pipe becomes a failed write, so that a throwaway stack is still cleared away.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	return signals, func() { signal.Stop(signals) }
+}
+
 // attachedRun is a job that the user watches.
 type attachedRun struct {
 	*submission
+	input     *jobInput
 	signals   <-chan os.Signal
 	throwaway bool // no stack will be left to look after the job
 }
@@ -85,8 +100,19 @@ func (r *attachedRun) follow(ctx context.Context, berth *client.Client) error {
 	if err != nil {
 		return err
 	}
+	return r.watch(ctx, berth, id, interrupted)
+}
+
+// watch passes a job's input and output on until it has ended.
+func (r *attachedRun) watch(ctx context.Context, berth *client.Client, id string, interrupted bool) error {
+	var feeding sync.WaitGroup
+	defer feeding.Wait() // it gives the terminal back
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
+	fed := make(chan error, 1)
+	if r.input.source != nil {
+		feeding.Go(func() { fed <- r.input.feed(ctx, berth, id, r.job.Terminal != nil) })
+	}
 	streamed, ended := make(chan error, 1), make(chan error, 1)
 	go func() { streamed <- r.stream(ctx, berth, id) }()
 	cancelled, acknowledged := false, make(chan struct{})
@@ -115,11 +141,16 @@ func (r *attachedRun) follow(ctx context.Context, berth *client.Client) error {
 			case cancelled:
 				return leave(id, acknowledged)
 			default:
-				return &console.ExitError{Message: "job " + id + " runs on; follow it with: berth logs --follow " + id}
+				return &console.ExitError{Message: r.runsOn(id)}
+			}
+		case err := <-fed:
+			if err != nil && !cancelled {
+				r.Notef("job %s: %v", id, err)
+				cancel()
 			}
 		case err := <-streamed:
 			if err != nil && !r.throwaway {
-				r.Notef("job %s runs on; follow it with: berth logs --follow %[1]s", id)
+				r.Notef("%s", r.runsOn(id))
 				return err
 			}
 			if err != nil && !cancelled {
@@ -130,6 +161,13 @@ func (r *attachedRun) follow(ctx context.Context, berth *client.Client) error {
 			return err
 		}
 	}
+}
+
+func (r *attachedRun) runsOn(id string) string {
+	if r.job.TakesInput() {
+		return "job " + id + " runs on, and its standard input stays open; go back to it with: berth attach " + id
+	}
+	return "job " + id + " runs on; follow it with: berth logs --follow " + id
 }
 
 // leave answers a second signal, which may come before the cancellation has gone out.
@@ -150,6 +188,7 @@ func (r *attachedRun) submit(ctx context.Context, berth *client.Client) (id stri
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
+		r.input.dropIfInTheWay(ctx, berth, &r.job)
 		accepted, err = r.send(ctx, berth)
 	}()
 	for {
@@ -174,13 +213,16 @@ func (r *attachedRun) submit(ctx context.Context, berth *client.Client) (id stri
 }
 
 func (r *attachedRun) stream(ctx context.Context, berth *client.Client, id string) error {
-	printer := r.app.newPrinter(false)
+	options := client.OutputOptions{Attempt: 1, Follow: true, Later: true, Queued: r.app.sayQueued()}
+	if r.job.Terminal != nil && r.job.Stage == nil { // other ranks would cut into what rank 0 draws
+		options.Rank = new(0)
+	}
+	printer := r.app.newPrinter(options.Rank != nil)
 	if r.JSON {
 		printer.stdout = r.Err
 	}
 	defer printer.flush()
-	return berth.Output(ctx, id, client.OutputOptions{Attempt: 1, Follow: true, Later: true, Queued: r.app.sayQueued()},
-		printer.print)
+	return berth.Output(ctx, id, options, printer.print)
 }
 
 func (r *attachedRun) conclude(ctx context.Context, berth *client.Client, id string) error {

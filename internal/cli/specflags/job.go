@@ -11,6 +11,11 @@ func SpecFlagTable() []Flag {
 		{"outputs", Several, "`paths` to store when an attempt ends, and to put back for the next"},
 		{"env", Pairs, "set a variable: `NAME=VALUE`, or NAME alone for the value that it has here"},
 		{"secrets", Several, "`names` of secrets to set as variables"},
+		{
+			"ports",
+			Several,
+			"`ports` for berth forward: names, each of which gets a free one in BERTH_PORT_NAME, or numbers",
+		},
 		{"nodes", Single, "the `number` of nodes in the gang"},
 		{"processes", Single, "start the command this `number` of times on each node, each with a RANK; or per-gpu"},
 		{"resources.gpu", Several, "`GPUs` per node, like 2, H100:8 or 0.25; repeat it for alternatives"},

@@ -46,6 +46,8 @@ type Observation struct {
 	Started  bool      `json:"started,omitempty"`
 	ExitCode *int      `json:"exit_code,omitempty"`
 	ExitedAt time.Time `json:"exited_at,omitzero"`
+	// Ports has the number of each of the spec's ports.
+	Ports map[string]int `json:"ports,omitempty"`
 	// Warned says that it had got the warning signal for its time limit before it exited.
 	Warned bool `json:"warned,omitempty"`
 	// Failure, if set, says why the task ended other than by its own exit.

@@ -45,3 +45,14 @@ func (p *Progress) Ports() []int {
 	}
 	return ports
 }
+
+// specPorts returns the ports of each task that the spec has asked for, or nil if it has asked for none.
+func (p *Progress) specPorts() (ports []map[string]int) {
+	if len(p.seen[0].Ports) == 0 {
+		return nil
+	}
+	for _, seen := range p.seen {
+		ports = append(ports, seen.Ports)
+	}
+	return ports
+}

@@ -44,7 +44,12 @@ func Step(st *state.State, job *state.Job, progress *Progress, now time.Time) De
 		progress.advanced = false
 	}
 	if attempt.StartedAt.IsZero() && s.all(anyRole, hasStarted) {
-		s.write(&events.JobStarted{Name: job.Name, Attempt: attempt.Number, Stage: attempt.Stage})
+		s.write(&events.JobStarted{
+			Name:    job.Name,
+			Attempt: attempt.Number,
+			Stage:   attempt.Stage,
+			Ports:   progress.specPorts(),
+		})
 	}
 
 	// 2. Decide whether the attempt is over, unless the log says so already.

@@ -219,6 +219,9 @@ func missingFeature(feature string) string {
 		return "cannot run images"
 	case events.FeatureReducers:
 		return "bring no reduction server; give reducers a count and a command, like {count: 2, command: ./reduce}"
+	case events.FeatureSessions:
+		return "cannot give ports or standard input, which take a host with a current agent; " +
+			"berth run -n passes no input"
 	case events.FeatureSignals:
 		return "cannot deliver the signal of warn"
 	case events.FeatureFiles:

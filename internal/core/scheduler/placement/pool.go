@@ -84,6 +84,9 @@ func featuresOf(job *events.JobSpec, pool *events.Pool) []string {
 	if job.Setup != "" && pool.Role != events.Reducer {
 		features = append(features, events.FeatureSetup)
 	}
+	if len(job.Ports) > 0 || job.TakesInput() {
+		features = append(features, events.FeatureSessions)
+	}
 	if job.Warn.Signal != "" {
 		features = append(features, events.FeatureSignals)
 	}
