@@ -71,6 +71,7 @@ func (d daemonState) features(node *events.Node) (supports []string, lacks map[s
 		events.FeatureSessions,
 		events.FeatureFiles,
 		events.FeatureSetup,
+		events.FeatureLogFile,
 	}
 	if d.trouble != "" {
 		return supports, map[string]string{events.FeatureImage: d.trouble}

@@ -162,6 +162,9 @@ func (a *agent) prepare(ctx context.Context, t *task) attempts.Observation {
 		// The job was placed before the node said so, or by a matcher that does not heed it.
 		return failure(events.CodeStartFailed, "it has no image, and "+whyNoProcesses)
 	}
+	if t.Needs.LogFile != "" && !isRoot() && !a.servesWithoutRoot(t.Needs) {
+		return failure(events.CodeStartFailed, "its agent is not root, so it writes a log_file only for its owner")
+	}
 	if t.Needs.Container != nil {
 		if failed := a.prepareContainer(ctx, t); failed.Failure != "" {
 			return failed
@@ -212,6 +215,12 @@ func (a *agent) spawn(t *task, how *wire.Launch) (_ *supervisor.Task, err error)
 	process.Stdin = how.Stdin
 	if terminal := how.Terminal; terminal != nil {
 		process.Terminal = &session.Size{Columns: uint32(terminal.Columns), Rows: uint32(terminal.Rows)}
+	}
+	if t.Needs.LogFile != "" {
+		process.LogFile = &supervisor.LogFile{Path: t.Needs.LogFile}
+		if isRoot() { // any other agent has only its own account, whoever a container runs as
+			process.LogFile.Account = t.account
+		}
 	}
 	a.mu.Lock()
 	t.limitTold = &how.TimeLimit

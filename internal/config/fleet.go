@@ -168,6 +168,7 @@ func (n *FleetNode) Node(name string) events.Node {
 			events.FeatureSessions,
 			events.FeatureFiles,
 			events.FeatureSetup,
+			events.FeatureLogFile,
 			events.FeatureImage,
 			events.FeatureMounts,
 			events.FeatureSHM,

@@ -164,6 +164,7 @@ interface JobSpec {
   setup?: string;
   outputs?: string[];
   env?: Record<string, string>;
+  log_file?: string;
   secrets?: string[];
   mounts?: Mount[];
   ports?: string[];

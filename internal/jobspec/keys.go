@@ -28,6 +28,7 @@ func Validate(job *events.JobSpec) document.Problems {
 		CheckPath(&ps, "workdir", job.Workdir)
 	}
 	checkFiles(&ps, job)
+	checkLogFile(&ps, job)
 	checkSecrets(&ps, job)
 	checkMounts(&ps, job.Mounts)
 	checkPorts(&ps, job.Ports)

@@ -73,6 +73,9 @@ func needsOf(job *events.JobSpec) *needs {
 	job.Secrets = nil
 	job.Retries = 0
 	job.Processes = 0
+	if job.LogFile != "" {
+		job.LogFile = "any"
+	}
 	job.Stage = nil
 	job.OnTimeLimit = ""
 	job.Warn.Before = 0

@@ -22,6 +22,7 @@ type JobSpec struct {
 	Setup           string            `json:"setup,omitempty" jsonschema:"a script that runs before the command on each node, in the working folder"`
 	Outputs         []string          `json:"outputs,omitempty" jsonschema:"paths in the working folder that are stored when an attempt ends, and put back for the next"`
 	Env             map[string]string `json:"env,omitempty" jsonschema:"environment variables; they are in the log, where the team can read them"`
+	LogFile         string            `json:"log_file,omitempty" jsonschema:"a file on each node to append the output to as well, in which %j is the job's ID, %x its name, %a its index in an array and %n the node's rank"`
 	Secrets         []string          `json:"secrets,omitempty" jsonschema:"names of secrets to set as environment variables"`
 	Mounts          []Mount           `json:"mounts,omitempty" jsonschema:"volumes from the settings, or paths of the host, to mount in a container"`
 	Ports           []string          `json:"ports,omitempty" jsonschema:"names like web, each of which gets a free port in BERTH_PORT_WEB; or fixed numbers, which must be free"`

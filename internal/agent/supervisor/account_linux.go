@@ -38,11 +38,7 @@ func (a *Account) Act(look func() error) error {
 	if err != nil {
 		return err
 	}
-	groups := make([]int, len(a.Groups))
-	for i, group := range a.Groups {
-		groups[i] = int(group)
-	}
-	if err := unix.Setgroups(groups); err != nil {
+	if err := unix.Setgroups(a.groupIDs()); err != nil {
 		return fmt.Errorf("act as %s: %w", a.Name, err)
 	}
 	// These two report no failure, but the fork that follows does. What was given up can be had back.
@@ -53,6 +49,14 @@ func (a *Account) Act(look func() error) error {
 		_ = unix.Setgroups(own)
 	}()
 	return look()
+}
+
+func (a *Account) groupIDs() []int {
+	groups := make([]int, len(a.Groups))
+	for i, group := range a.Groups {
+		groups[i] = int(group)
+	}
+	return groups
 }
 
 // adopt gives the account its output pipes, or it could not open /dev/stdout.

@@ -15,6 +15,7 @@ type capture struct {
 	stdout, stderr int // the task's ends
 
 	log     *outputLog
+	logFile *logWriter
 	epollFD int
 	epoll   *os.File
 	buffer  []byte
@@ -44,6 +45,7 @@ func (c *capture) close() {
 		_ = unix.Close(fd)
 	}
 	release(c.epoll)
+	c.logFile.close()
 }
 
 // addPipe returns the end to write to.
@@ -122,6 +124,7 @@ func (c *capture) copyPipe(pipe unix.EpollEvent) error {
 			break
 		}
 		c.log.write(Stream(pipe.Pad), c.buffer[:n])
+		c.logFile.write(c.buffer[:n], c.log)
 		left -= n
 	}
 	return errors.Join(err, c.arm(unix.EPOLL_CTL_MOD, pipe))

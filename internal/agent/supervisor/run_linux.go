@@ -19,24 +19,17 @@ func (s *supervision) run(launch Launch) error {
 	if err := s.record.append(s.status); err != nil {
 		return err
 	}
-	if s.lapsed() {
-		return errLapsed
-	}
 	s.launch = launch
 	defer s.endVisits()
 	defer func() { s.input.close() }()
-	stdout, stderr, err := s.openInput(&launch, pipes)
-	var pid int
-	if err == nil {
-		pid, err = startTask(launch, s.record.Mark, stdout, stderr)
-	}
-	release(launch.stdin)
+	pid, err := s.start(launch, pipes)
 	if refusal, ok := errors.AsType[*launchError](err); ok {
-		s.record.EndedAt, s.record.Error, s.record.ExitCode = time.Now().
-			UTC(),
-			shorten(refusal.message), refusal.exitCode
+		s.record.EndedAt = time.Now().UTC()
+		s.record.Error, s.record.ExitCode = shorten(refusal.message), refusal.exitCode
 		if refusal.exitCode != nil {
-			s.output.write(Stderr, []byte("berth: "+s.record.Error+"\n"))
+			notice := []byte("berth: " + s.record.Error + "\n")
+			s.output.write(Stderr, notice)
+			pipes.logFile.write(notice, s.output)
 		}
 		return nil
 	}
@@ -50,6 +43,23 @@ func (s *supervision) run(launch Launch) error {
 	s.input.close()
 	pipes.finish()
 	return nil
+}
+
+// start looks at the lease last, since a log file can be slow to open.
+func (s *supervision) start(launch Launch, pipes *capture) (pid int, err error) {
+	pipes.logFile, err = openLogFile(launch)
+	if err != nil {
+		return 0, err
+	}
+	if s.lapsed() {
+		return 0, errLapsed
+	}
+	stdout, stderr, err := s.openInput(&launch, pipes)
+	defer release(launch.stdin)
+	if err != nil {
+		return 0, err
+	}
+	return startTask(launch, s.record.Mark, stdout, stderr)
 }
 
 // save stores progress. Each record is whole, so the next makes up for a failure.

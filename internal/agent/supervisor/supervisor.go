@@ -110,6 +110,8 @@ type Confinement struct {
 	// OutputDir is the supervisor's folder, which Start fills in. Output leaves DiskReserve free there.
 	OutputDir   string `json:"output_dir,omitempty"`
 	DiskReserve int64  `json:"disk_reserve,omitempty"`
+	// LogFile is nil if the output is copied to none.
+	LogFile *LogFile `json:"log_file,omitempty"`
 	// Warning is nil if the task gets none.
 	Warning *Warning `json:"warning,omitempty"`
 	// Lease is nil if the task runs whether or not its host is heard.
@@ -117,6 +119,14 @@ type Confinement struct {
 	// Stdin gives the task a pipe, and Terminal a terminal, which OpenInput writes to.
 	Stdin    bool          `json:"stdin,omitempty"`
 	Terminal *session.Size `json:"terminal,omitempty"`
+}
+
+// LogFile is a file of the user's, to which both streams are appended.
+type LogFile struct {
+	// Path may be relative to the task's Dir.
+	Path string
+	// Account writes it. It is nil for the caller's own.
+	Account *Account
 }
 
 // Lease has a task frozen while its host may have been given up for lost.

@@ -156,6 +156,8 @@ type Needs struct {
 	User string `json:"user,omitempty"`
 	// UserSince is when they got that name, if another had it before.
 	UserSince time.Time `json:"user_since,omitzero"`
+	// LogFile is a path on the host to which its output is copied. It may be relative to its working folder.
+	LogFile string `json:"log_file,omitempty"`
 	// OutputBytes is how much of its output is kept. 0 means all.
 	OutputBytes int64   `json:"output_bytes,omitempty"`
 	Process     Process `json:"process,omitzero"`

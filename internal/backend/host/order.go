@@ -85,6 +85,7 @@ func (t *task) order(id output.TaskID, goal attempts.Goal) wire.TaskOrder {
 		DiskBytes:   placed.Booked.DiskBytes,
 	}
 	needs.UserSince = t.attempt.UserSince
+	needs.LogFile = t.attempt.LogFile(id.Task)
 	needs.OwnFolder = t.attempt.Spec.HasOwnFolder()
 	needs.Cache = needs.OwnFolder || t.attempt.Spec.Setup != ""
 	if placed.Rank != nil && *placed.Rank == 0 {

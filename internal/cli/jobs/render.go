@@ -113,6 +113,9 @@ func unrenderable(job events.JobSpec, kind backend.Kind, policy events.Policy) (
 	if job.HasOwnFolder() || job.Setup != "" {
 		problems.Add("", "a backend of kind %s cannot honour files, setup or outputs; remove them", kind.Name)
 	}
+	if job.LogFile != "" {
+		problems.Add("log_file", "a backend of kind %s cannot write it; remove it", kind.Name)
+	}
 	if tasks > policy.Limits.GangSize {
 		problems.Add("nodes", "the gang has %d tasks, and limits.gang_size in the settings allows %d",
 			tasks, policy.Limits.GangSize)

@@ -9,6 +9,7 @@ func SpecFlagTable() []Flag {
 		{"files", Several, "a `folder` to send as the working folder, like .; or repeat it, each as PATH[:TARGET]"},
 		{"setup", Single, "a `script` that runs first on each node"},
 		{"outputs", Several, "`paths` to store when an attempt ends, and to put back for the next"},
+		{"log_file", Single, "also append the output to this `path` on the node, like logs/%x-%j.out"},
 		{"env", Pairs, "set a variable: `NAME=VALUE`, or NAME alone for the value that it has here"},
 		{"secrets", Several, "`names` of secrets to set as variables"},
 		{

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -65,6 +66,22 @@ func (a *Attempt) ShareVariable(task int) []string {
 		}
 	}
 	return nil
+}
+
+// LogFile returns the path to which a task's output is copied, or "".
+func (a *Attempt) LogFile(task int) string {
+	if a.Spec.LogFile == "" {
+		return ""
+	}
+	index := ""
+	if a.Spec.Array != nil {
+		index = fmt.Sprint(a.Spec.Array.Index)
+	}
+	node := strings.ReplaceAll(NameInPool(a.Tasks, task), " ", "-")
+	if rank := a.Tasks[task].Rank; rank != nil {
+		node = fmt.Sprint(*rank)
+	}
+	return jobspec.ExpandLogFile(a.Spec.LogFile, a.Job, a.Name, index, node)
 }
 
 // Update is what a backend reports of one task.
