@@ -48,7 +48,7 @@ func (a *agent) prepareContainer(ctx context.Context, t *task) attempts.Observat
 		return a.images.Ensure(ctx, t.Needs.Container.Image,
 			func(doing string) { a.observe(t, attempts.Observation{Doing: doing}) })
 	})
-	if err != nil && docker.IsNodesFault(err) {
+	if err != nil && docker.IsDiskFull(err) {
 		return failure(events.CodeLaunchFailed, err.Error()) // another node may have room
 	} else if err != nil {
 		return failure(events.CodeImagePull, err.Error())

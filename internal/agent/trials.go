@@ -16,7 +16,9 @@ func (a *agent) findOpenFiles(ctx context.Context, t *task) {
 		Name: a.containerName(t), Labels: map[string]string{agentLabel: a.id}, Image: t.Needs.Container.Image,
 		User: "0", Command: events.Command{Args: []string{"/berth/nothing"}},
 	}
-	for _, trial.OpenFiles = range []uint64{ulimit.MostOpenFiles, ulimit.OpenFiles(), 0} {
+	// Each is tried twice, so that a passing error does not lower the limit for good.
+	most, own := uint64(ulimit.MostOpenFiles), ulimit.OpenFiles()
+	for _, trial.OpenFiles = range []uint64{most, most, own, own, 0} {
 		if a.create(ctx, t, trial).Failure != "" {
 			return // the trouble shows again at the real start
 		}

@@ -57,6 +57,8 @@ func (s *State) needsLevel2(fact events.Event) bool {
 		*events.SecretStored, *events.SecretRemoved, *events.RequestRejected, *events.SettingsChanged,
 		*events.ServiceStarted, *events.ServiceCheckpointed, *events.FormatRaised:
 		return false
+	case *events.AccountUpdated: // it has no effect on the state
+		return false
 	}
 	return true
 }

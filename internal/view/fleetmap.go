@@ -75,8 +75,8 @@ func PageOfNode(st *state.State, caller state.Caller, name string, loads Loads, 
 	}
 	page.Node.GPUs = slices.Clone(site.GPUs)
 	hideUsers(&page.Node, caller)
-	for _, tenant := range site.Tasks {
-		job := tenant.Job
+	for _, placed := range site.Tasks {
+		job := placed.Job
 		if caller.Sees(job.Team) && !slices.ContainsFunc(page.Jobs, func(row JobRow) bool { return row.ID == job.ID }) {
 			page.Jobs = append(page.Jobs, rowOf(st, job))
 		}

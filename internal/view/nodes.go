@@ -78,10 +78,10 @@ func Nodes(st *state.State, caller state.Caller, after string, loads Loads, now 
 // holders yields the jobs that hold a node's GPUs, each with the position of one.
 func holders(site *state.Site) iter.Seq2[int, *state.Job] {
 	return func(yield func(int, *state.Job) bool) {
-		for _, tenant := range site.Tasks {
-			for _, gpu := range tenant.Task.GPUs {
+		for _, placed := range site.Tasks {
+			for _, gpu := range placed.Task.GPUs {
 				i := site.IndexOf(gpu.ID)
-				if i >= 0 && !yield(i, tenant.Job) {
+				if i >= 0 && !yield(i, placed.Job) {
 					return
 				}
 			}

@@ -174,9 +174,9 @@ func idleGPUs(
 			continue
 		}
 		loadOf := loads(site)
-		for _, tenant := range site.Tasks {
-			job := tenant.Job
-			for _, gpu := range tenant.Task.GPUs {
+		for _, placed := range site.Tasks {
+			job := placed.Job
+			for _, gpu := range placed.Task.GPUs {
 				load := loadOf[gpu.ID]
 				switch {
 				case !wanted(job.Team, job.User):

@@ -7,6 +7,7 @@ package docker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -50,7 +51,11 @@ func call[Options, Result any](
 	if err != nil {
 		return result, err
 	}
+	exchange.status = 0
 	result, err = method(api, ctx, name, options)
+	if err == nil && (exchange.status == 0 || exchange.status >= http.StatusBadRequest) {
+		err = errors.New("it has not opened the stream") // a subscription would tell of that only later
+	}
 	return result, exchange.classify(err)
 }
 

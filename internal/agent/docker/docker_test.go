@@ -42,6 +42,9 @@ func TestTheVersionIsAgreedOn(t *testing.T) {
 		if _, err := NewClient("unix://" + socket).Describe(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("with the version %q, got %v, want %s", version, err, want)
 		}
+		if _, err := callDaemon(t.Context(), NewClient("unix://"+socket), subscribe, moby.EventsListOptions{}); err == nil {
+			t.Errorf("with the version %q, a subscription that was refused counts as open", version)
+		}
 	}
 }
 
@@ -69,7 +72,7 @@ echo '{"Username": "<token>", "Secret": "stored"}'`), 0o700))
 		"train:1.5":            onHub,
 		"team/train":           onHub,
 		"docker.io/team/train": onHub,
-		"a.example:5000/train": {IdentityToken: "token", ServerAddress: "https://a.example:5000"},
+		"a.example:5000/train": {IdentityToken: "token", ServerAddress: "a.example:5000"},
 		"b.example/team/train": {IdentityToken: "stored", ServerAddress: "b.example"},
 		"a.example/train":      {},
 		"localhost/train":      {},

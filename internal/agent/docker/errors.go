@@ -42,9 +42,13 @@ func statusOf(err error) int {
 // IsRefusal reports whether the daemon has answered with an error.
 func IsRefusal(err error) bool { return statusOf(err) != 0 }
 
-// IsNodesFault reports whether a pull or a start has failed for the node's disk or GPUs, so that another
-// node may do. The daemon gives such failures the same status as a job's own, so only its words can tell.
-func IsNodesFault(err error) bool {
-	signs := []string{syscall.ENOSPC.Error(), "nvidia-container", "device driver", "CDI"}
+// The daemon gives the next two failures the same status as a job's own, so only its words can tell.
+
+// IsDiskFull reports whether a pull has failed for lack of room.
+func IsDiskFull(err error) bool { return strings.Contains(err.Error(), syscall.ENOSPC.Error()) }
+
+// isGPUFault reports whether a start has failed because the GPUs could not be handed over.
+func isGPUFault(err error) bool {
+	signs := []string{"nvidia-container", "device driver", "CDI"}
 	return slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(err.Error(), sign) })
 }

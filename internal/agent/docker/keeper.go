@@ -190,10 +190,10 @@ func (k *keeper) follow(ctx context.Context, id string) (Result, error) {
 	return result, nil
 }
 
-// refusedStart tells trouble with a node, which another node may not have, from the job's own.
+// refusedStart tells trouble with a node's GPUs, which another node may not have, from the job's own.
 func refusedStart(err error) Result {
 	result := Result{Failure: events.CodeStartFailed, Detail: err.Error(), Unstarted: true}
-	if IsNodesFault(err) {
+	if isGPUFault(err) {
 		result.Failure = events.CodeLaunchFailed
 	}
 	return result
@@ -232,7 +232,7 @@ func (k *keeper) awaitDeath(happenings moby.EventsResult) (result Result, err er
 }
 
 func subscribe(api *moby.Client, ctx context.Context, filter moby.EventsListOptions) (moby.EventsResult, error) {
-	return api.Events(ctx, filter), nil // a failure comes through its channel
+	return api.Events(ctx, filter), nil
 }
 
 // endedUnseen gives the result of a container that ended while the daemon was away.

@@ -132,7 +132,8 @@ func (i *Images) pull(ctx context.Context, image string, tell func(string)) erro
 // mayPass is true of an error of the daemon or the registry, and false of a fault in the request.
 func mayPass(err error) bool {
 	status := statusOf(err)
-	return !errors.Is(err, ErrUnreachable) && (status == 0 || status >= http.StatusInternalServerError)
+	isRequestsFault := status != 0 && status < http.StatusInternalServerError && status != http.StatusTooManyRequests
+	return !errors.Is(err, ErrUnreachable) && !isRequestsFault
 }
 
 func (i *Images) pullOnce(ctx context.Context, image string, login registry.AuthConfig, tell func(string)) error {

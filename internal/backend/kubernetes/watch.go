@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"strconv"
 	"sync"
@@ -65,14 +66,18 @@ func (q query[O, T]) page(ctx context.Context, options metav1.ListOptions) (runt
 	const pageSize = 500
 	full := q.newList()
 	request := q.request().Param("limit", strconv.Itoa(pageSize)).Param("continue", options.Continue)
-	if err := q.api.send(ctx, request, full); err != nil {
+	err := q.api.send(ctx, request, full)
+	if apierrors.IsResourceExpired(err) {
+		// client-go would ask for all in one answer, and take the first page for that.
+		return nil, fmt.Errorf("the list of %s has expired between two pages", q.resource.name)
+	} else if err != nil {
 		return nil, err
 	}
 	page := &internalversion.List{}
 	page.ResourceVersion = full.(metav1.ListInterface).GetResourceVersion()
 	page.Continue = full.(metav1.ListInterface).GetContinue()
 	// Each item is copied, so that what is kept of one does not keep the whole page in memory.
-	err := meta.EachListItemWithAlloc(full, func(item runtime.Object) error {
+	err = meta.EachListItemWithAlloc(full, func(item runtime.Object) error {
 		page.Items = append(page.Items, &reduced[T]{nameOf(item.(O)), q.reduce(item.(O))})
 		return nil
 	})

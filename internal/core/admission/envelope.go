@@ -45,7 +45,8 @@ func binaryAttributes(header http.Header) http.Header {
 	}
 	attributes := http.Header{}
 	for key := range header {
-		if strings.HasPrefix(key, "Ce-") {
+		// The NATS binding has the content type among the attributes, where the SDK's HTTP binding refuses it.
+		if strings.HasPrefix(key, "Ce-") && key != "Ce-Datacontenttype" && header.Get(key) != "" {
 			attributes.Set(key, percentDecoded(header.Get(key)))
 		}
 	}
@@ -152,6 +153,9 @@ func explainAttribute(name string, value any) error {
 			return fmt.Errorf("%s must be a string", name)
 		}
 	case string:
+		if (name == "source" || name == "dataschema") && types.ParseURIRef(value) == nil {
+			return fmt.Errorf("%s is not a URI", name)
+		}
 		_, err := types.ParseTime(value)
 		if name == "time" && err != nil {
 			return fmt.Errorf("time is %.40q, which is not in the form of RFC 3339", value)

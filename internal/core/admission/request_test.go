@@ -18,12 +18,16 @@ func TestEveryFormOfAnEventIsTheSameRequest(t *testing.T) {
 	first := d.accept(userA, event)
 	mislabelled := binaryHeader(events.TypeJobCancel, "other")
 	mislabelled.Set("Content-Type", events.ContentType+"; charset=utf-8")
+	overNATS := binaryHeader(events.TypeJobSubmit, "key 1")
+	overNATS.Set("Ce-Datacontenttype", "application/json")
+	overNATS.Set("Ce-Time", "")
 	for name, form := range map[string]struct {
 		header http.Header
 		body   string
 	}{
 		"binary":                   {binaryHeader(events.TypeJobSubmit, "key 1"), plainSpec},
 		"binary, percent-encoded":  {binaryHeader(events.TypeJobSubmit, "key%201"), plainSpec},
+		"binary, as NATS has it":   {overNATS, plainSpec},
 		"binary, with a BOM":       {binaryHeader(events.TypeJobSubmit, "key 1"), "\xEF\xBB\xBF" + plainSpec},
 		"BOM, CRLF and tabs":       {nil, "\xEF\xBB\xBF" + strings.ReplaceAll(event, ", ", ",\r\n\t")},
 		"content type over ce-ids": {mislabelled, event},
@@ -71,6 +75,7 @@ var badRequests = []struct {
 	{"long id", submission(strings.Repeat("k", 1025), plainSpec), events.CodeMalformed, "at most 1024 bytes"},
 	{"no source", strings.Replace(submission("k", plainSpec), "source", "origin", 1), events.CodeMalformed, "source is missing"},
 	{"old version", strings.Replace(submission("k", plainSpec), "1.0", "0.3", 1), events.CodeMalformed, `"0.3"`},
+	{"bad source", strings.Replace(submission("k", plainSpec), `"source": "`, `"source": ":`, 1), events.CodeMalformed, "source is not a URI"},
 	{"bad time", submission("k", plainSpec, `"time": "noon"`), events.CodeMalformed, "noon"},
 	{"object as extension", submission("k", plainSpec, `"extra": {"a": 1}`), events.CodeMalformed, "CloudEvent"},
 	{"numeric subject", submission("k", plainSpec, `"subject": 7`), events.CodeMalformed, "CloudEvent"},
