@@ -96,6 +96,8 @@ func TestRestoreAndRevocationOnAClusterWithTLS(t *testing.T) {
 	member := logIn(t, changeUser(t, admin, "add", "user-b", "--team", "team-b"))
 	equal(t, "the servers", strings.Count(member.Config().NATSURL, "tls://"), 3)
 	equal(t, "the output", member.OK("run", "--", "echo", "ran"), "ran\n")
+	data := strings.Repeat("through any server\n", 300_000)
+	equal(t, "the size of an input", member.Reading(data).OK("run", "--", "wc", "-c"), fmt.Sprintln(len(data)))
 	equal(t, "an earlier secret", admin.OK("run", "--secret", "TOKEN", "--workdir", "/", "--command", "echo $TOKEN"), "s3cret\n")
 	expectCutOff(t, member, func() { changeUser(t, admin, "remove", "user-b") })
 	changeUser(t, admin, "remove", "--agent", "gpu-7")
