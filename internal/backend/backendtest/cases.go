@@ -130,8 +130,9 @@ func gangEnvironment(l *launcher) {
 
 func severalProcesses(l *launcher) {
 	twice := func(job *events.JobSpec) { job.Processes = 2 }
-	a := l.start(l.place(2, `echo "$LOCAL_RANK/$LOCAL_WORLD_SIZE $WORLD_SIZE $PL_TRAINER_NUM_NODES" >"$SHARED/rank-$RANK"
-		[ "$JAX_COORDINATOR_ADDRESS" = "$MASTER_ADDR:$MASTER_PORT" ] && [ "$BERTH_PORT" != "$MASTER_PORT" ]`, twice))
+	const script = `echo "$LOCAL_RANK/$LOCAL_WORLD_SIZE $WORLD_SIZE $PL_TRAINER_NUM_NODES" >"$SHARED/rank-$RANK"
+		[ "$JAX_COORDINATOR_ADDRESS" = "$MASTER_ADDR:$MASTER_PORT" ] && [ "$BERTH_PORT" != "$MASTER_PORT" ]`
+	a := l.start(l.place(2, script, twice))
 	for i := range a.Tasks {
 		l.expectExit(a, i, 0)
 	}
