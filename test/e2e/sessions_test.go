@@ -78,7 +78,7 @@ func TestSessionsInContainers(t *testing.T) {
 		forward := h.Start("forward", id, "web")
 		forward.AwaitOutput("leads to")
 		address := strings.Fields(forward.Stdout())[0]
-		curl := strings.Fields("curl -sS --noproxy * --retry 5 --retry-all-errors http://" + address)
+		curl := []string{"bash", "-c", "curl -sS --noproxy '*' --retry 5 --retry-all-errors http://" + address}
 		expectOutput(t, h.Under(append(h.daemon.OnItsNetwork(), curl...)...).OK(), "page")
 	})
 

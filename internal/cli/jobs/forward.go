@@ -124,7 +124,7 @@ func (a *app) keepForwarding(
 		entered, err := retry.While(ctx, mayPass, reconnectPause, open, backoff.WithNotify(sayOnce))
 		switch {
 		case ctx.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // an interrupt is how a forward is ended
 		case opened && hasEnded(err):
 			a.Notef("%v", err)
 			return nil

@@ -132,7 +132,7 @@ func (in *jobInput) feed(ctx context.Context, berth *client.Client, id string, o
 	}
 	for {
 		if err := retry.Do(ctx, mayPass, reconnectPause, feedAttempt); ctx.Err() != nil || hasEnded(err) {
-			return nil
+			return nil //nolint:nilerr // nothing wants the input any more
 		} else if err != nil {
 			return err
 		}
