@@ -93,9 +93,11 @@ func fork(path string, argv []string, attributes *syscall.ProcAttr, group cgroup
 		return 0, fmt.Errorf("enter its cgroup: %w", err)
 	}
 	pid, err = syscall.ForkExec(path, argv, attributes)
-	switch err { //nolint:errorlint // ForkExec returns a bare errno
-	case nil:
+	if err == nil {
 		return pid, nil
+	}
+	errno, _ := errors.AsType[syscall.Errno](err)
+	switch errno {
 	case unix.EAGAIN, unix.ENOMEM, unix.EMFILE, unix.ENFILE, unix.ENOSYS, unix.EBUSY, unix.EOPNOTSUPP:
 		return 0, os.NewSyscallError("fork", err)
 	case unix.ENOENT:
