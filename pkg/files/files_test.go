@@ -156,6 +156,18 @@ func TestWhatIsSent(t *testing.T) {
 	}
 }
 
+func TestAnIgnoreFileThatWindowsSavedStillKeepsFilesBack(t *testing.T) {
+	for _, text := range []string{"\ufeffk\r\n.*", "\xff\xfek\x00\r\x00\n\x00.\x00*\x00"} {
+		t.Chdir(t.TempDir())
+		write(t, ".berthignore", text)
+		write(t, "k", "a key")
+		write(t, "a.py", "x")
+		if diff := cmp.Diff([]string{"a.py"}, filesOf(send(t, &memory{}, "."))); diff != "" {
+			t.Errorf("%q: %s", text, diff)
+		}
+	}
+}
+
 func TestABadManifestIsRefused(t *testing.T) {
 	for _, entries := range []string{
 		`{"path": "../x", "type": "file"}`,

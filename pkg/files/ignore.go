@@ -8,6 +8,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // ignoreFiles are read in each folder, in this order.
@@ -59,10 +62,13 @@ func (all rules) with(folder *os.Root, at string) (rules, error) {
 			continue // git follows no link here either
 		}
 		text, err := folder.ReadFile(name)
+		if err == nil {
+			text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+		}
 		if err != nil {
 			return nil, err
 		}
-		for line := range strings.Lines(strings.TrimPrefix(string(text), "\ufeff")) {
+		for line := range strings.Lines(string(text)) {
 			line = trimLine(line)
 			if line == "" || line[0] == '#' {
 				continue
