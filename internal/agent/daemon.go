@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth/berth/internal/config"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -65,16 +66,8 @@ func (a *agent) probeDocker(ctx context.Context) (changed bool) {
 
 // features says what a node can honour, and why it cannot honour the rest.
 func (d daemonState) features(node *events.Node) (supports []string, lacks map[string]string) {
-	supports = []string{
-		events.FeatureProcess,
-		events.FeatureSignals,
-		events.FeatureSessions,
-		events.FeatureFiles,
-		events.FeatureSetup,
-		events.FeatureLogFile,
-	}
 	if d.trouble != "" {
-		return supports, map[string]string{events.FeatureImage: d.trouble}
+		return config.ProcessFeatures(), map[string]string{events.FeatureImage: d.trouble}
 	}
 	if !d.gpus && !node.Simulated && len(node.GPUs) > 0 {
 		lacks = map[string]string{
@@ -82,7 +75,7 @@ func (d daemonState) features(node *events.Node) (supports []string, lacks map[s
 				"run nvidia-ctk runtime configure, and restart Docker",
 		}
 	}
-	return append(supports, events.FeatureImage, events.FeatureMounts, events.FeatureSHM), lacks
+	return config.HostFeatures(), lacks
 }
 
 // keepSweeping removes the agent's containers that belong to no live task: those that a crash

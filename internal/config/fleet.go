@@ -156,23 +156,30 @@ func (n *FleetNode) names() []string {
 	return names
 }
 
+// ProcessFeatures lists what a host can honour without Docker.
+func ProcessFeatures() []string {
+	return []string{
+		events.FeatureProcess,
+		events.FeatureSignals,
+		events.FeatureSessions,
+		events.FeatureFiles,
+		events.FeatureSetup,
+		events.FeatureLogFile,
+	}
+}
+
+// HostFeatures lists what a host can honour with Docker.
+func HostFeatures() []string {
+	return append(ProcessFeatures(), events.FeatureImage, events.FeatureMounts, events.FeatureSHM)
+}
+
 // Node returns the node, under one of its names, as an agent would report it.
 func (n *FleetNode) Node(name string) events.Node {
 	network, _ := parseBandwidth(n.Network)
 	node := events.Node{Simulated: true, Address: "127.0.0.1", Machine: events.Machine{
 		Name: name, Backend: events.HostsBackend, BackendKind: events.HostsBackend,
 		// The agent removes the features that its real host lacks.
-		Supports: []string{
-			events.FeatureProcess,
-			events.FeatureSignals,
-			events.FeatureSessions,
-			events.FeatureFiles,
-			events.FeatureSetup,
-			events.FeatureLogFile,
-			events.FeatureImage,
-			events.FeatureMounts,
-			events.FeatureSHM,
-		},
+		Supports: HostFeatures(),
 		CPUMilli: int64(n.CPU), MemoryBytes: int64(n.Memory), DiskBytes: int64(n.Disk),
 		CUDA: n.CUDA, NetworkMbps: network, Labels: n.Labels,
 	}}
