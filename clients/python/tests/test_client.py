@@ -68,7 +68,7 @@ class ClientTest(unittest.TestCase):
     def test_files_go_in_and_outputs_come_back(self):
         big = os.urandom(1_300_000)
         project = self.tree({"run.sh": "#!/bin/sh\nmkdir out; cp -a 'd é' big link out; ls -A".encode(), "big": big, "d é/a": b"a",
-                             ".env": b"KEY=1", "v/pyvenv.cfg": b"", "x.log": b"", ".gitignore": b"*.log\r\n"})
+                             ".env": b"KEY=1", "v/pyvenv.cfg": b"", "x.log": b"", ".gitignore": "*.log\r\n".encode("utf-16")})
         (project / "run.sh").chmod(0o755)
         (project / "link").symlink_to("big")
         job = self.client.submit(["./run.sh"], files=project, outputs=["out"])

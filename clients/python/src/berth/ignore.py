@@ -1,5 +1,6 @@
 """The rules of .gitignore and .berthignore."""
 
+import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +28,9 @@ def rules_in(folder: Path, prefix: str) -> list[Rule]:
     """Reads a folder's rules. Prefix is that folder's path from the top, with a slash unless it is empty."""
     rules = []
     for file in (folder / ".gitignore", folder / ".berthignore"):
-        text = file.read_text("utf-8-sig", "surrogateescape") if file.is_file() else ""
+        if not file.is_file():
+            continue
+        text = file.read_text(json.detect_encoding(file.read_bytes()), "surrogateescape")
         for line in text.split("\n"):
             line = re.sub(r"(?<!\\) +$", "", line)
             glob = line.removeprefix("!").removesuffix("/")
