@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v7"
@@ -256,11 +257,23 @@ func (s *supervision) kill() {
 		// This much works even if /proc cannot be read.
 		_ = unix.Kill(-s.record.Group, unix.SIGKILL)
 	}
+	s.killChildren()
 	killAll(s.descendants(), func(p process) bool { return p.group != s.record.Session })
 	if s.killDelays == nil {
 		s.killDelays = retryDelays(firstRetryDelay)
 	}
 	s.killAt = time.After(s.killDelays.NextBackOff())
+}
+
+// killChildren catches a process that forks and exits faster than /proc can be scanned: each of
+// its heirs is an orphan, and so the supervisor's newest child.
+func (s *supervision) killChildren() {
+	for _, child := range slices.Backward(childrenOf(s.record.Session)) {
+		group, err := unix.Getpgid(child)
+		if err == nil && group > 1 && group != s.record.Session {
+			_ = unix.Kill(-group, unix.SIGKILL)
+		}
+	}
 }
 
 func (s *supervision) descendants() []process {
