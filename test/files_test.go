@@ -107,8 +107,10 @@ func TestFilesSetupAndOutputs(t *testing.T) {
 		kept, _ := os.ReadDir(home.Job("grid[2]").Attempts[0].Tasks[0].Kept.Path)
 		equal(t, "the files that are kept", len(kept), 1)
 		contains(t, "a copy of all", home.Run("cp", "grid:out", ".").Stderr, "several jobs")
-		contains(t, "a discard", home.OK("discard", "grid"), "discarded 21B")
-		equal(t, "what is stored after it", home.Run("cp", "--stored", "grid[2]:out", "again").Code, 1)
+		grid := home.Job("grid").ID
+		equal(t, "a discard", home.OK("discard", "grid"), "discarded 21B of outputs of "+grid+"\n")
+		equal(t, "a second one", home.OK("discard", "grid"), grid+" has no stored outputs\n")
+		contains(t, "a copy after it", home.Exits(1, "cp", "--stored", "grid[2]:out", "again").Stderr, "discarded")
 		running := home.Submit("--outputs", "out", "--cpu", "0", "--", "sleep", "600")
 		_, err := home.Client().DiscardOutputs(t.Context(), running)
 		contains(t, "a discard before the end", fmt.Sprint(err), "has not ended")
@@ -205,7 +207,7 @@ func TestFilesSetupAndOutputs(t *testing.T) {
 		}
 		for flags, want := range map[string]string{
 			"--files big":                    `largest paths are "data.bin"`,
-			"--files absent":                 "no such file",
+			"--files absent":                 "absent: there is no such file or folder",
 			"--files project:../up":          "within the working folder",
 			"--files project --workdir /tmp": "remove workdir",
 			"--outputs /etc":                 "not within the working folder",

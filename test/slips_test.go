@@ -39,6 +39,12 @@ func TestAWorkdirUnderTildeIsInTheHomeFolder(t *testing.T) {
 	contains(t, "another's home", home.Exits(2, "submit", "--workdir", "~other/p", "--", "true").Stderr, "only a shell")
 }
 
+func TestStatusShowsWhereEachArgumentEnds(t *testing.T) {
+	home := newStack(t, 1)
+	id := home.Submit("--paused", "--", "python", "-c", "print(1, 2)", "", "--lr=3")
+	contains(t, "the status", home.OK("status", id), ` python -c 'print(1, 2)' '' --lr=3`)
+}
+
 func TestASlipInANameOrANumberIsPointedOut(t *testing.T) {
 	admin, member := newUsers(t, "vision")
 	for _, command := range []string{
@@ -48,6 +54,8 @@ func TestASlipInANameOrANumberIsPointedOut(t *testing.T) {
 		contains(t, command, admin.Run(strings.Fields(command)...).Stderr, "did you mean vision?")
 	}
 	contains(t, "a new user's team", admin.Run("user", "add", "user-c", "--team", "dxfault").Stderr, "did you mean default?")
+	equal(t, "a new team", admin.Exits(0, "team", "set", "speech", "--weight", "2").Stderr, "berth: speech is a new team\n")
+	contains(t, "one with its first user", admin.Exits(0, "user", "add", "user-d", "--team", "robots").Stderr, "berth: robots is a new team\n")
 	contains(t, "a user", admin.Run("usage", "--user", "usr-b").Stderr, "did you mean user-b?")
 	contains(t, "a member", member.Run("usage", "--team", "default").Stderr, "only an admin")
 	equal(t, "a team that exists", admin.Run("usage", "--team", "vision").Stderr, "")

@@ -106,6 +106,12 @@ func SplitTarget(given string) (from, target string, err error) {
 	return from, target, nil
 }
 
+// missingError is fs.ErrNotExist without the name of a system call.
+type missingError struct{}
+
+func (missingError) Error() string { return "there is no such file or folder" }
+func (missingError) Unwrap() error { return fs.ErrNotExist }
+
 func (t *Tree) addGiven(given string, isAlone bool) error {
 	from, target, err := SplitTarget(given)
 	if err != nil {
@@ -113,7 +119,9 @@ func (t *Tree) addGiven(given string, isAlone bool) error {
 	}
 	// The user has named it, so it may be a link to anywhere.
 	resolved, err := filepath.EvalSymlinks(from)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return missingError{}
+	} else if err != nil {
 		return err
 	}
 	info, err := os.Stat(resolved)

@@ -3,10 +3,10 @@ package admin
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth/berth/internal/cli/console"
 	"github.com/berth/berth/pkg/client"
 )
 
@@ -37,16 +37,8 @@ func variablesOf(config client.Config) (variables map[string]string, exports str
 	for _, variable := range config.Variables() {
 		if *variable.Value != "" {
 			variables[variable.Name] = *variable.Value
-			exports += fmt.Sprintf("export %s=%s\n", variable.Name, shellQuote(*variable.Value))
+			exports += fmt.Sprintf("export %s=%s\n", variable.Name, console.ShellWord(*variable.Value))
 		}
 	}
 	return variables, exports
-}
-
-func shellQuote(text string) string {
-	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:/,@"
-	if strings.Trim(text, plain) == "" {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

@@ -62,9 +62,10 @@ func (a *app) team() *cobra.Command {
 func (a *app) teamSet() *cobra.Command {
 	command := &cobra.Command{
 		Use: "set TEAM", Aliases: []string{"create", "add"},
-		Short:   "Create a team, or change the settings that are given (admins only)",
-		Example: "  berth team set vision --weight 2 --quota H100=16 --ceiling H100=32 --max-priority 80",
-		Args:    console.OneArgument("team"),
+		Short:       "Create a team, or change the settings that are given (admins only)",
+		Example:     "  berth team set vision --weight 2 --quota H100=16 --ceiling H100=32 --max-priority 80",
+		Args:        console.OneArgument("team"),
+		Annotations: map[string]string{console.MakesTeam: "yes"},
 	}
 	flags := command.Flags()
 	flags.Int("weight", 1, "its share of a busy fleet: a `number` relative to other teams'")
@@ -113,7 +114,7 @@ func (a *app) teamSet() *cobra.Command {
 		if err := errors.Join(faults[:]...); err != nil {
 			return err
 		}
-		a.WarnOfUnknownNames(ctx, berth, set.Name, "")
+		a.WarnOfUnknownNames(command, berth, set.Name, "")
 		if err := berth.SetTeam(ctx, set); err != nil {
 			return console.Locate(err, console.FlagPositions(flags))
 		}

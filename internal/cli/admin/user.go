@@ -57,6 +57,7 @@ func (a *app) accountCommand(action, short, example string) *cobra.Command {
 			"the `user` whose plain processes the agent runs if it is not root (default: its present owner, else you)")
 	}
 	if action == events.AccountAdd || action == events.AccountSet {
+		command.Annotations = map[string]string{console.MakesTeam: "yes"}
 		flags.StringVar(&change.Team, "team", "",
 			"the user's `team`; without it, a new user is in the team "+client.DefaultTeam)
 		flags.BoolVar(&admin, "admin", false, "the user sees and may change everything")
@@ -151,7 +152,7 @@ func (r *changedAccount) present(ticket auth.Ticket, change events.AccountChange
 		ticket.Owner = r.Owner
 		r.Token, r.Command = ticket.String(), "berth agent"
 		if r.Node != "" {
-			r.Command += " --name " + shellQuote(r.Node)
+			r.Command += " --name " + console.ShellWord(r.Node)
 		}
 		r.Command += " --join " + r.Token
 		return

@@ -53,8 +53,7 @@ func (a *App) Connected(
 			return err
 		}
 		defer berth.Close()
-		a.WarnOfUnknownNames(command.Context(), berth, givenText(command.Flags(), "team"),
-			givenText(command.Flags(), "user"))
+		a.WarnOfUnknownNames(command, berth, givenText(command.Flags(), "team"), givenText(command.Flags(), "user"))
 		return body(command.Context(), berth, args)
 	}
 }

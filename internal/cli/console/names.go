@@ -1,20 +1,25 @@
 package console
 
 import (
-	"context"
 	"errors"
 	"slices"
+
+	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
 
+// MakesTeam marks the commands that bring a team into being by naming it.
+const MakesTeam = "makes-team"
+
 // WarnOfUnknownNames catches a slip in the name of a team or a user, which would pass for one that has nothing to show.
-func (a *App) WarnOfUnknownNames(ctx context.Context, berth *client.Client, team, user string) {
+func (a *App) WarnOfUnknownNames(command *cobra.Command, berth *client.Client, team, user string) {
 	if (team == "" || team == berth.Team() || team == events.FleetTeam) && (user == "" || user == berth.User()) {
 		return
 	}
+	ctx := command.Context()
 	accounts, err := berth.Accounts(ctx)
 	_, isMember := errors.AsType[*events.Refusal](err)
 	if isMember && team != "" && team != berth.Team() {
@@ -31,12 +36,12 @@ func (a *App) WarnOfUnknownNames(ctx context.Context, berth *client.Client, team
 		}
 	}
 	shares, _ := berth.Teams(ctx) // the same
-	a.warnOfUnknownName("team", team,
-		append(teams, Map(shares, func(share events.TeamStatus) string { return share.Name })...))
-	a.warnOfUnknownName("user", user, users)
+	teams = append(teams, Map(shares, func(share events.TeamStatus) string { return share.Name })...)
+	a.warnOfUnknownName("team", team, teams, command.Annotations[MakesTeam] != "")
+	a.warnOfUnknownName("user", user, users, false)
 }
 
-func (a *App) warnOfUnknownName(kind, name string, known []string) {
+func (a *App) warnOfUnknownName(kind, name string, known []string, isMade bool) {
 	if name == "" || slices.Contains(known, name) {
 		return
 	}
@@ -44,5 +49,9 @@ func (a *App) warnOfUnknownName(kind, name string, known []string) {
 	if meant := document.Nearest(name, known); meant != "" {
 		hint = "; did you mean " + meant + "?"
 	}
-	a.Notef("warning: there is no %s %s so far%s", kind, name, hint)
+	if isMade {
+		a.Notef("%s is a new %s%s", name, kind, hint)
+	} else {
+		a.Notef("warning: there is no %s %s so far%s", kind, name, hint)
+	}
 }

@@ -34,19 +34,24 @@ The room is free within ten minutes, or once they are an hour old.`,
 				return err
 			}
 		}
-		result := copied{Job: job.ID}
+		result, discarded := copied{Job: job.ID}, 0
 		for _, member := range members {
 			gone, err := berth.DiscardOutputs(ctx, member.Reference())
 			if err != nil {
 				return err
 			}
+			discarded += len(gone.Outputs)
 			for _, output := range gone.Outputs {
 				result.Files += output.Files
 				result.Bytes += output.Bytes
 			}
 		}
 		return a.Result(result, func() {
-			a.Printf("discarded %s of outputs of %s\n", events.Size(result.Bytes).Rounded(), job.Reference())
+			if discarded == 0 {
+				a.Printf("%s has no stored outputs", job.Reference())
+				return
+			}
+			a.Printf("discarded %s of outputs of %s", events.Size(result.Bytes).Rounded(), job.Reference())
 		})
 	})
 	return command

@@ -191,7 +191,8 @@ func (a *app) printStatus(job events.Job) {
 		}
 	}
 	add("exit code", console.NumberOrDash(job.ExitCode))
-	add("command", strings.Join(strings.Fields(job.Spec.Command.String()), " "))
+	command := job.Spec.Command.Script + strings.Join(console.Map(job.Spec.Command.Args, console.ShellWord), " ")
+	add("command", strings.Join(strings.Fields(command), " "))
 	add("gpus", askedGPUs(job.Spec))
 	add("reservation", job.Spec.Reservation)
 	add("tags", strings.Join(job.Spec.Tags, ", "))

@@ -124,6 +124,9 @@ func noSuchOutput(job events.Job, name string) error {
 	case !job.State.Final():
 		return fmt.Errorf("job %s is %s and has stored nothing at %s; outputs are stored when an attempt ends",
 			job.ID, job.State, name)
+	case slices.Contains(job.Spec.Outputs, name):
+		return fmt.Errorf("job %s has nothing stored at %s: it left nothing there, "+
+			"or that could not be stored or has been discarded", job.ID, name)
 	}
 	return fmt.Errorf("job %s has nothing stored at %s; its outputs are %s",
 		job.ID, name, strings.Join(job.Spec.Outputs, ", "))

@@ -1,4 +1,4 @@
-package admin
+package console
 
 import (
 	"strings"
@@ -25,11 +25,11 @@ func unquote(text string) (word string, plain bool) {
 	return string(read), !quoted
 }
 
-func FuzzShellQuote(f *testing.F) {
+func FuzzShellWord(f *testing.F) {
 	f.Add("it's $(a)\x1b[2J\u202e\xff")
 	f.Fuzz(func(t *testing.T, text string) {
-		if word, plain := unquote(shellQuote(text)); word != text || !plain {
-			t.Errorf("a shell would not read %s as it was given", shellQuote(text))
+		if word, plain := unquote(ShellWord(text)); word != text || !plain {
+			t.Errorf("a shell would not read %s as it was given", ShellWord(text))
 		}
 	})
 }
