@@ -32,18 +32,6 @@ func jobError(name string, data []byte) error {
 	return err
 }
 
-// afterACommand puts each case below lines that are fine, so that its line is not the first.
-func afterACommand(cases []documenttest.BadInput) []documenttest.BadInput {
-	for i := range cases {
-		cases[i][0] = "# a job\ncommand: x\n" + cases[i][0]
-		if !strings.Contains(cases[i][0], fault) {
-			cases[i][0] += fault
-		}
-		cases[i][0] += "\n\nlepton: {}\n"
-	}
-	return cases
-}
-
 func TestYAMLBendsNoText(t *testing.T) {
 	for _, typed := range []string{
 		"12.10", "12:00:00", "no", "Off", "010", "1e3", "~", "null", "0x10", "0o17", "1_000", "2030-01-02", "2030-01-02T03:04:05Z",
@@ -119,7 +107,7 @@ func TestAliasBombsAreRefused(t *testing.T) {
 }
 
 func TestBadYAML(t *testing.T) {
-	documenttest.WantProblems(t, "job.yaml", jobError, afterACommand([]documenttest.BadInput{
+	documenttest.WantProblems(t, "job.yaml", jobError, documenttest.AfterACommand([]documenttest.BadInput{
 		{"resources:\n  cpu: 1\n\tgpu: 1", "indent with spaces"},
 		{"resources:\n  cpu: 1\n  disk: 1GB\n gpu: 1", "check the indentation"},
 		{"resources:\n  cpu: 1\n    gpu: 1", "check the indentation"},

@@ -99,11 +99,3 @@ func (v *Value) Entries() (entries []Entry, isMapping bool) {
 
 // Items returns the items of a list.
 func (v *Value) Items() (items []*Value, isList bool) { return v.items, v.kind == list }
-
-// Scalar returns the text of a single value.
-func (v *Value) Scalar() (text string, isScalar bool) {
-	if v.kind != scalar {
-		return "", false
-	}
-	return v.text, true
-}

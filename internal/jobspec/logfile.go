@@ -23,7 +23,7 @@ func checkLogFile(ps *document.Problems, job *events.JobSpec) {
 		ps.Add(field, "%q begins with what only a shell can read; give the full path", job.LogFile)
 	case strings.HasSuffix(job.LogFile, "/"):
 		ps.Add(field, "%q is a folder; add a file's name, like %%j.out", job.LogFile)
-	case hasImage(job) && !path.IsAbs(job.LogFile):
+	case HasImage(*job) && !path.IsAbs(job.LogFile):
 		ps.Add(field, "the file is written on the host, outside the container; give a path that starts with /")
 	}
 	for _, pattern := range logFilePattern.FindAllString(job.LogFile, -1) {
@@ -33,11 +33,6 @@ func checkLogFile(ps *document.Problems, job *events.JobSpec) {
 			ps.Add(field, "%%a is the index in an array, and the job is not one; remove it")
 		}
 	}
-}
-
-func hasImage(job *events.JobSpec) bool {
-	return job.Stage != nil && job.Stage.Image != "" ||
-		slices.ContainsFunc(Normalize(*job).Pools, func(pool events.Pool) bool { return pool.Image != "" })
 }
 
 // ExpandLogFile fills in the patterns of a valid log_file. Each value stays within one element of the path.

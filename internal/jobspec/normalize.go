@@ -76,6 +76,13 @@ func wantsGPU(resources events.Resources) bool { return len(normalizeGPUs(resour
 
 func hasReducers(job *events.JobSpec) bool { return job.Reducers.Auto || job.Reducers.Count > 0 }
 
+// HasImage reports whether any task of a job, or its stage, runs in a container.
+func HasImage(job events.JobSpec) bool {
+	job = Normalize(job)
+	return job.Reducers.Image != "" || (job.Stage != nil && job.Stage.Image != "") ||
+		slices.ContainsFunc(job.Pools, func(pool events.Pool) bool { return pool.Image != "" })
+}
+
 func isZero(resources events.Resources) bool { return reflect.ValueOf(resources).IsZero() }
 
 // WithReducers returns a normalized job with one more pool, if it asks the backend to bring reducers.

@@ -17,20 +17,8 @@ func jobError(name string, data []byte) error {
 	return err
 }
 
-// afterACommand puts each case below lines that are fine, so that its line is not the first.
-func afterACommand(cases []documenttest.BadInput) []documenttest.BadInput {
-	for i := range cases {
-		cases[i][0] = "# a job\ncommand: x\n" + cases[i][0]
-		if !strings.Contains(cases[i][0], fault) {
-			cases[i][0] += fault
-		}
-		cases[i][0] += "\n\nlepton: {}\n"
-	}
-	return cases
-}
-
 func TestBadKeys(t *testing.T) {
-	documenttest.WantProblems(t, "job.yaml", jobError, afterACommand([]documenttest.BadInput{
+	documenttest.WantProblems(t, "job.yaml", jobError, documenttest.AfterACommand([]documenttest.BadInput{
 		{"nodse: 2", "nodse: unknown key; did you mean nodes?"},
 		{"Max-Price: 2", "did you mean max_price?"},
 		{"num_nodes: 2", "did you mean nodes?"},
@@ -53,7 +41,7 @@ func TestBadKeys(t *testing.T) {
 }
 
 func TestBadValues(t *testing.T) {
-	documenttest.WantProblems(t, "job.yaml", jobError, afterACommand([]documenttest.BadInput{
+	documenttest.WantProblems(t, "job.yaml", jobError, documenttest.AfterACommand([]documenttest.BadInput{
 		{"nodes: 0", "give 1 or more"},
 		{"nodes: 1e3", "not a whole number"},
 		{"nodes: 0x10", "not a whole number"},
@@ -125,7 +113,7 @@ func TestBadResources(t *testing.T) {
 	for i := range cases {
 		cases[i][0] = "resources:\n  shm: 1GB\n  " + cases[i][0]
 	}
-	documenttest.WantProblems(t, "job.yaml", jobError, afterACommand(cases))
+	documenttest.WantProblems(t, "job.yaml", jobError, documenttest.AfterACommand(cases))
 }
 
 func TestBadPools(t *testing.T) {
@@ -133,7 +121,7 @@ func TestBadPools(t *testing.T) {
 	for i := range 32 {
 		fmt.Fprintf(&full, "{name: p%d},", i)
 	}
-	documenttest.WantProblems(t, "job.yaml", jobError, afterACommand([]documenttest.BadInput{
+	documenttest.WantProblems(t, "job.yaml", jobError, documenttest.AfterACommand([]documenttest.BadInput{
 		{"pools: [{}]\nnodes: 2", "pools replaces nodes"},
 		{"pools: [{}]\nresources: {cpu: 1}", "pools replaces resources"},
 		{"pools:\n  - nodes: 1\n    role: chief", "the chief is the first worker"},
@@ -174,5 +162,3 @@ func TestEventDataIsStrictJSONAndFaultsNameTheirField(t *testing.T) {
 		t.Errorf("got %+v and %+v", got, cancel)
 	}
 }
-
-const fault = documenttest.Fault

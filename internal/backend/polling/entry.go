@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/backend"
-	"github.com/berth/berth/pkg/events"
 )
 
 // workerPort is every task's port, since each has a machine's network to itself.
@@ -131,7 +130,7 @@ func Entry(attempt *backend.Attempt, task int, prelude string) []string {
 	}
 	entry := []string{
 		"sh", "-c", prelude + "\n" + entryScript, "berth",
-		markOf(attempt), seconds(job.Time), seconds(*job.Grace), job.Workdir,
+		markOf(attempt), Seconds(time.Duration(job.Time)), Seconds(time.Duration(*job.Grace)), job.Workdir,
 	}
 	if command.Script != "" {
 		return append(entry, "script", command.Script)
@@ -158,6 +157,7 @@ func markOf(attempt *backend.Attempt) string {
 	return fmt.Sprintf("berth-end-%.4x", sha256.Sum256(fmt.Appendf(nil, "%s %d", attempt.Job, attempt.Attempt)))
 }
 
-func seconds(length events.Duration) string {
-	return fmt.Sprint(int64((time.Duration(length) + time.Second - 1) / time.Second))
+// Seconds writes a length in whole seconds, rounded up.
+func Seconds(length time.Duration) string {
+	return fmt.Sprint(int64((length + time.Second - 1) / time.Second))
 }

@@ -141,17 +141,13 @@ func (r *Region) schedulingOf(attempt *backend.Attempt) scheduling {
 	s := scheduling{Strategy: "STANDARD", DisableRetries: true}
 	if job.Vertex.FlexStart && attempt.Tasks[0].Role != events.Stager {
 		s.Strategy = "FLEX_START"
-		s.MaxWaitDuration = seconds(time.Duration(r.settings.Machine("").StartWithin)) + "s"
+		s.MaxWaitDuration = polling.Seconds(time.Duration(r.settings.Machine("").StartWithin)) + "s"
 		timeout = min(timeout, time.Duration(maxFlexTime))
 	} else if job.Preemptible && !r.hasReservation(job) {
 		s.Strategy = "SPOT"
 	}
-	s.Timeout = seconds(timeout) + "s"
+	s.Timeout = polling.Seconds(timeout) + "s"
 	return s
-}
-
-func seconds(length time.Duration) string {
-	return fmt.Sprint(int64((length + time.Second - 1) / time.Second))
 }
 
 // hasReservation is false for a job that has spilled here out of a reservation elsewhere.

@@ -159,7 +159,7 @@ func preludeOf(attempt *backend.Attempt, task int) []string {
 	if at.pool == chiefPool && wait > 0 {
 		lines = append(lines,
 			fmt.Sprintf(`trap '[ $? != 0 ] || { trap "exit 0" TERM; trap "" USR1; sleep %s & wait $!; }' EXIT`,
-				seconds(wait)))
+				polling.Seconds(wait)))
 	}
 	return lines
 }

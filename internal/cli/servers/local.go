@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/berth/berth/internal/agent"
@@ -40,7 +39,7 @@ func (o *OfferFlags) WithLocalStack(
 	if err != nil {
 		return err
 	}
-	if !hasImage(job) {
+	if !jobspec.HasImage(job) {
 		offer.Docker = agent.Docker{} // a slow daemon must not hold up a job that has no use for it
 	}
 	home, err := os.MkdirTemp("", "berth-local-")
@@ -88,12 +87,6 @@ func (o *OfferFlags) WithLocalStack(
 	}
 	stop()
 	return errors.Join(<-stopped, err)
-}
-
-func hasImage(job events.JobSpec) bool {
-	job = jobspec.Normalize(job)
-	return job.Reducers.Image != "" || (job.Stage != nil && job.Stage.Image != "") ||
-		slices.ContainsFunc(job.Pools, func(pool events.Pool) bool { return pool.Image != "" })
 }
 
 func (o *OfferFlags) useLocalStack(

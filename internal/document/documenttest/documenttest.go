@@ -17,6 +17,18 @@ type BadInput [2]string
 // Fault marks the line at fault. It is removed before the text is read.
 const Fault = "«"
 
+// AfterACommand puts each case between lines of a spec that are fine, so that its line is neither first nor last.
+func AfterACommand(cases []BadInput) []BadInput {
+	for i := range cases {
+		cases[i][0] = "# a job\ncommand: x\n" + cases[i][0]
+		if !strings.Contains(cases[i][0], Fault) {
+			cases[i][0] += Fault
+		}
+		cases[i][0] += "\n\nlogin: false\n"
+	}
+	return cases
+}
+
 // WantProblems checks for FILE:LINE, a cause and a suggestion. With -v it prints them to be read.
 func WantProblems(t *testing.T, file string, read func(name string, data []byte) error, cases []BadInput) {
 	t.Helper()
