@@ -135,8 +135,8 @@ func (a *app) up() *cobra.Command {
 func (a *app) serve() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "serve SERVICE...",
-		Short: "Run one service against a NATS server",
-		Long: `Run one of ` + strings.Join(stack.Services(), ", ") + ` against a NATS server: the one that --nats,
+		Short: "Run one or more services against a NATS server",
+		Long: `Run any of ` + strings.Join(stack.Services(), ", ") + ` against a NATS server: the one that --nats,
 the settings or NATS_URL name, else that of the berth up with the same BERTH_HOME. A second
 instance of a service stands by.`,
 		Example: `  berth serve matcher
