@@ -1,8 +1,8 @@
 package auth
 
 import (
+	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/berth/berth/internal/jobspec"
@@ -26,7 +26,7 @@ func (d *Directory) changeAgent(change events.AccountChange, now time.Time) (Age
 		Invitation:  digest("invitation " + change.Password)[:16],
 		Since:       now,
 	}
-	known := find(d.Agents, isCalled(change.Name))
+	known := cmp.Or(d.called(change.Name)...)
 	switch {
 	case change.Action == events.AccountSet || change.Team != "" || change.Admin != nil:
 		return Agent{}, refuse(events.CodeInvalid, "an agent has no team, and cannot be an admin")
@@ -49,7 +49,7 @@ func (d *Directory) changeAgent(change events.AccountChange, now time.Time) (Age
 	}
 	if known != nil {
 		revoked := *known
-		d.revoke(isCalled(change.Name))
+		d.revoke(d.called(change.Name)...)
 		if change.Action == events.AccountRemove {
 			return revoked, nil
 		}
@@ -60,30 +60,30 @@ func (d *Directory) changeAgent(change events.AccountChange, now time.Time) (Age
 	if err == nil {
 		invited.PasswordHash, err = hashPassword(change.Password)
 	}
-	d.Agents = append(d.Agents, invited)
+	d.put(invited)
 	return invited, err
 }
 
-// isCalled matches the agents that have a name or an ID, unless they are revoked.
-func isCalled(nameOrID string) func(Agent) bool {
-	return func(agent Agent) bool {
-		return !agent.Revoked() && nameOrID != "" && (agent.Name == nameOrID || agent.ID == nameOrID)
+// called returns the agents that have a name or an ID, unless they are revoked.
+func (d *Directory) called(nameOrID string) []*Agent {
+	agents := d.named(nameOrID, func(agent *Agent) bool { return agent.Name == nameOrID })
+	if agent := d.Agent(nameOrID); agent != nil {
+		agents = append(agents, agent)
 	}
+	return agents
 }
 
-// revoke keeps the entry of an agent, and drops that of an invitation, which has no ID to protect.
-func (d *Directory) revoke(chosen func(Agent) bool) {
-	for i, agent := range d.Agents {
-		if chosen(agent) {
-			d.Agents[i].PasswordHash = ""
-		}
+func (d *Directory) revoke(agents ...*Agent) {
+	for _, agent := range agents {
+		revoked := *agent
+		revoked.PasswordHash = ""
+		d.put(revoked)
 	}
-	d.Agents = slices.DeleteFunc(d.Agents, func(agent Agent) bool { return agent.Revoked() && agent.ID == "" })
 }
 
 // DefaultOwner returns the owner for an agent's next invitation: the one that it has, else the admin who asks.
 func (d *Directory) DefaultOwner(name, admin string) string {
-	known := find(d.Agents, isCalled(name))
+	known := cmp.Or(d.called(name)...)
 	if known != nil && d.User(known.Owner) != nil {
 		return known.Owner
 	}
@@ -91,34 +91,38 @@ func (d *Directory) DefaultOwner(name, admin string) string {
 }
 
 // Enrol gives an agent a password, in place of any that it had. The caller has checked that it may have one.
+// After an error, the directory is as it was.
 func (d *Directory) Enrol(agent Agent, password string, now time.Time) (err error) {
 	if !events.ValidName(agent.ID) || password == "" {
 		return refuse(events.CodeInvalid, "an agent needs an ID and a password")
 	}
 	known := d.Agent(agent.ID)
 	if known != nil && PasswordMatches(known.PasswordHash, password) {
-		known.Name = agent.Name
+		if renamed := *known; renamed.Name != agent.Name {
+			renamed.Name = agent.Name
+			d.put(renamed)
+		}
 		return nil
 	}
 	agent.Since = now
-	agent.PasswordHash, err = hashPassword(password)
-	d.Agents = slices.DeleteFunc(d.Agents, func(other Agent) bool {
-		// There is only one built-in agent, and in a home that has been restored it has a new ID.
-		return other.ID == agent.ID || (other.Name == BuiltInAgent && agent.Name == BuiltInAgent)
-	})
-	d.Agents = append(d.Agents, agent)
-	return err
+	if agent.PasswordHash, err = hashPassword(password); err != nil {
+		return err
+	}
+	if agent.Name == BuiltInAgent { // there is only one, and in a home that has been restored it has a new ID
+		d.revoke(d.called(BuiltInAgent)...)
+	}
+	d.put(agent)
+	return nil
 }
 
 // Join turns an invitation into an agent. An invitation works once, so that two hosts can never share an ID,
-// and with it their tasks.
+// and with it their tasks. After an error, the directory is as it was.
 func (d *Directory) Join(invitation, id, password string, now time.Time) error {
 	if err := checkSecrets(password); err != nil {
 		return err
 	}
-	invited := find(d.Agents, func(agent Agent) bool { return agent.Invitation == invitation && !agent.Revoked() })
-	// A host that has been revoked may join again under its name, with the ID that it had.
-	holdsID := func(other Agent) bool { return other.ID == id && (other.Name != invited.Name || !other.Revoked()) }
+	invited := cmp.Or(d.named(invitation, func(agent *Agent) bool { return agent.Invitation == invitation })...)
+	holder := d.entry(id)
 	switch {
 	case invited != nil && invited.ID == id && PasswordMatches(invited.PasswordHash, password):
 		return nil
@@ -128,28 +132,32 @@ func (d *Directory) Join(invitation, id, password string, now time.Time) error {
 	case now.After(invited.Since.Add(invitationLife)):
 		return refuse(events.CodeForbidden,
 			"the token has expired; an admin gets a new one from berth user rotate --agent %s", invited.Name)
-	case len(id) != agentIDLength, slices.ContainsFunc(d.Agents, holdsID):
+	// A host that has been revoked may join again under its name, with the ID that it had.
+	case len(id) != agentIDLength, holder != nil && (holder.Name != invited.Name || !holder.Revoked()):
 		return refuse(events.CodeForbidden, "the ID %.40q is malformed, or that of another agent", id)
 	}
 	joined := *invited
 	joined.ID = id
-	d.revoke(func(agent Agent) bool { return agent.Invitation == invitation })
-	return d.Enrol(joined, password, now)
+	err := d.Enrol(joined, password, now)
+	if err == nil {
+		d.revoke(invited)
+	}
+	return err
 }
 
 // ObjectionToNode says why an agent may not offer a node, or nothing if it may. Holder is the
 // ID of the agent that offers a node of this name now, if one does.
 func (d *Directory) ObjectionToNode(id, node, holder string) string {
 	agent := d.Agent(id)
-	namedForNode := func(other Agent) bool { return other.OwnNodeOnly && other.Name == node && !other.Revoked() }
+	namedForNode := func(other *Agent) bool { return other.OwnNodeOnly && other.Name == node }
 	switch {
 	case agent == nil:
 		return "this agent has been revoked"
-	case holder == id, namedForNode(*agent):
+	case holder == id, namedForNode(agent):
 		return ""
 	case agent.OwnNodeOnly:
 		return fmt.Sprintf("this agent may offer only the node %s, not %.80q", agent.Name, node)
-	case d.Agent(holder) != nil, slices.ContainsFunc(d.Agents, namedForNode):
+	case d.Agent(holder) != nil, len(d.named(node, namedForNode)) > 0:
 		return fmt.Sprintf("another agent has the node %.80q; choose another name, "+
 			"or have an admin revoke that agent with berth user remove --agent", node)
 	}

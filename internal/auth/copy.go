@@ -6,10 +6,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"reflect"
 	"time"
 
 	"github.com/berth/berth/internal/support/disk"
+	"github.com/berth/berth/internal/support/json"
 )
 
 // Copy is the home's copy of the directory. The embedded server starts with it, since the bucket is inside that
@@ -23,7 +23,11 @@ type Copy struct {
 
 func copyPath(home string) string { return filepath.Join(home, "directory.json") }
 
-// ReadCopy reads directory.json.
+func copiedPagePath(home, name string) string {
+	return filepath.Join(home, "directory.pages", name+".json")
+}
+
+// ReadCopy reads directory.json and its pages.
 func ReadCopy(home string) (Copy, error) {
 	info, err := os.Stat(copyPath(home))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -37,6 +41,10 @@ func ReadCopy(home string) (Copy, error) {
 		return Copy{}, err
 	}
 	copied, err := decode(stored)
+	if err == nil {
+		read := func(name string) ([]byte, error) { return os.ReadFile(copiedPagePath(home, name)) }
+		err = copied.loadPages(&Directory{}, read)
+	}
 	if err != nil {
 		return Copy{}, fmt.Errorf("%s: %w", copyPath(home), err)
 	}
@@ -45,9 +53,22 @@ func ReadCopy(home string) (Copy, error) {
 
 // saveCopy leaves alone a file that is up to date, since its time stands for that of the last change.
 func saveCopy(home string, current *Directory) error {
-	copied, err := ReadCopy(home)
-	if err == nil && reflect.DeepEqual(copied.Directory, current) {
-		return nil
+	for i, name := range current.Pages {
+		path := copiedPagePath(home, name)
+		if _, err := os.Stat(path); err == nil {
+			continue
+		}
+		if err := ensureJSON(path, current.pages[i]); err != nil {
+			return err
+		}
 	}
-	return disk.Write(copyPath(home), current)
+	return ensureJSON(copyPath(home), current)
+}
+
+func ensureJSON(path string, value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return disk.EnsureText(path, string(data)+"\n")
 }

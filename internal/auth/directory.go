@@ -15,12 +15,16 @@ const (
 	directoryVersion = 2
 )
 
-// Directory is all the users and the agents. It is stored as one value, so that a rule about all of it,
-// such as keeping an admin, holds under concurrent changes.
+// Directory is all the users and the agents. One stored value has it all, or names the page that does. So a rule
+// about all of it, such as keeping an admin, holds under concurrent changes.
 type Directory struct {
-	Version int     `json:"version"`
-	Users   []User  `json:"users"`
-	Agents  []Agent `json:"agents"`
+	Version int    `json:"version"`
+	Users   []User `json:"users"`
+	// Recent is the entries of agents that are in none of the Pages yet. See roster.go.
+	Recent []*Agent `json:"agents"`
+	Pages  []string `json:"pages,omitempty"`
+	// Changes counts those to agents since the last page.
+	Changes int `json:"changes,omitempty"`
 	// Imported has a digest of each login of an accounts.json that has been added, so
 	// that one which is revoked does not come back from there.
 	Imported []string `json:"imported,omitempty"`
@@ -28,6 +32,9 @@ type Directory struct {
 	Removed []string `json:"removed,omitempty"`
 	// Former has those of them whose last user was one of single sign-on.
 	Former []FormerPerson `json:"former,omitempty"`
+
+	pages         [][]*Agent
+	paged, recent index
 }
 
 // User is one person. The name, as a token of a subject, is also the NATS user.
@@ -76,6 +83,9 @@ const BuiltInAgent = "_up"
 // InvitationPrefix begins the NATS user of an invitation.
 const InvitationPrefix = "join."
 
+// agentPrefix begins that of an agent.
+const agentPrefix = "agent."
+
 // Revoked reports whether the agent can no longer log in.
 func (a Agent) Revoked() bool { return a.PasswordHash == "" }
 
@@ -84,7 +94,7 @@ func (a Agent) NATSUser() string {
 	if a.ID == "" {
 		return InvitationPrefix + a.Invitation
 	}
-	return "agent." + a.ID
+	return agentPrefix + a.ID
 }
 
 func (u User) caller() state.Caller { return state.Caller{Team: u.Team, User: u.Name, Admin: u.Admin} }
@@ -101,11 +111,6 @@ func (d *Directory) User(name string) *User {
 	return find(d.Users, func(user User) bool { return user.Name == name })
 }
 
-// Agent returns the agent with an ID, or nil if there is none or it is revoked.
-func (d *Directory) Agent(id string) *Agent {
-	return find(d.Agents, func(agent Agent) bool { return id != "" && agent.ID == id && !agent.Revoked() })
-}
-
 func find[Entry any](entries []Entry, wanted func(Entry) bool) *Entry {
 	i := slices.IndexFunc(entries, wanted)
 	if i < 0 {
@@ -117,7 +122,7 @@ func find[Entry any](entries []Entry, wanted func(Entry) bool) *Entry {
 // Accounts lists who can log in, users first, without credentials.
 func (d *Directory) Accounts() []events.Account {
 	accounts := []events.Account{}
-	for _, login := range d.logins() {
+	for _, login := range loginsOf(d.Users, d.Agents()) {
 		accounts = append(accounts, login.account)
 	}
 	return accounts

@@ -75,7 +75,7 @@ func TestAnInvitationWorksOnceAndForADay(t *testing.T) {
 	for range 2 { // as after a lost answer
 		natstest.Must(t, applying(invite)(d))
 	}
-	invitation, id := d.Agents[0].Invitation, strings.Repeat("a", agentIDLength)
+	invitation, id := d.Agents()[0].Invitation, strings.Repeat("a", agentIDLength)
 	expectRefusal(t, d.Join(invitation, id, password, now.Add(invitationLife+time.Minute)), "expired")
 	for range 2 {
 		natstest.Must(t, d.Join(invitation, id, password, now))

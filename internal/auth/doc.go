@@ -1,8 +1,9 @@
 // Package auth knows who may log in: the users and the agents, their teams and their rights.
 //
 // Read directory.go first. The Directory is the only store of them. It is one value in a NATS bucket (store.go),
-// with hashes of their credentials; users.go and agents.go have the rules for changing it. Every process follows
-// it (follow.go), and each change becomes a fact in the log, without credentials (facts.go).
+// with hashes of their credentials, and the agents of a large fleet are in pages beside it (pages.go, roster.go).
+// The rules for changing it are in users.go and agents.go. Every process follows it (follow.go), and each change
+// becomes a fact in the log, without credentials (facts.go).
 //
 // Two files in the home stand beside it, and neither overrides it:
 //

@@ -41,6 +41,8 @@ type outboxEntry struct {
 	ID   string                `json:"id"`
 	Time time.Time             `json:"time"`
 	Data events.AccountUpdated `json:"data"`
+	// Page, if set, has the entries for which this one stands. The ID is that of their last.
+	Page string `json:"page,omitempty"`
 }
 
 func (r *record) addToOutbox(updates []events.AccountUpdated, by string) {
@@ -50,10 +52,43 @@ func (r *record) addToOutbox(updates []events.AccountUpdated, by string) {
 	}
 }
 
-// entriesAfter returns the outbox entries that follow the one with an ID, or all if none has it.
-func (r *record) entriesAfter(id string) []outboxEntry {
-	last := slices.IndexFunc(r.Outbox, func(entry outboxEntry) bool { return entry.ID == id })
-	return r.Outbox[last+1:]
+// entriesAfter returns the entries that follow the one with an ID, or all if none has it.
+func entriesAfter(outbox []outboxEntry, id string) []outboxEntry {
+	return outbox[slices.IndexFunc(outbox, func(entry outboxEntry) bool { return entry.ID == id })+1:]
+}
+
+// pageOutbox makes room in a record whose outbox is long, as after a restore or while the log is full.
+func (s *Store) pageOutbox(ctx context.Context, r *record) error {
+	paged := slices.IndexFunc(r.Outbox, func(entry outboxEntry) bool { return entry.Page == "" })
+	if paged < 0 {
+		return nil
+	}
+	outbox := slices.Clone(r.Outbox[:paged])
+	for entries := range slices.Chunk(r.Outbox[paged:], pageEntries) {
+		name, err := s.addPage(ctx, entries)
+		if err != nil {
+			return err
+		}
+		outbox = append(outbox, outboxEntry{ID: entries[len(entries)-1].ID, Page: name})
+	}
+	r.Outbox = outbox
+	return nil
+}
+
+// wholeOutbox has a page's entries in place of the one that stands for them.
+func (s *Store) wholeOutbox(ctx context.Context, outbox []outboxEntry) (whole []outboxEntry, err error) {
+	for _, entry := range outbox {
+		entries := []*outboxEntry{&entry}
+		if entry.Page != "" {
+			if entries, err = readPage[outboxEntry](s.pages(ctx), entry.Page); err != nil {
+				return nil, err
+			}
+		}
+		for _, entry := range entries {
+			whole = append(whole, *entry)
+		}
+	}
+	return whole, nil
 }
 
 // PublishChanges moves changes from the outbox to the log until ctx ends. Any number of processes may run it.
@@ -61,7 +96,7 @@ func (r *record) entriesAfter(id string) []outboxEntry {
 func (s *Store) PublishChanges(ctx context.Context, logger *slog.Logger) {
 	for ctx.Err() == nil {
 		current := s.cache.Load()
-		if current.hasOutbox {
+		if len(current.outbox) > 0 {
 			var warning sync.Once
 			warn := backoff.WithNotify(func(err error, _ time.Duration) {
 				expected := errors.Is(err, eventlog.ErrDeposed) || errors.Is(err, jetstream.ErrStreamNotFound)
@@ -84,8 +119,8 @@ func (s *Store) publishOutbox(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, err = s.update(ctx, func(r *record) error {
-		r.Outbox = r.entriesAfter(newestID)
+	_, err = s.update(ctx, func(r *record, _ *Directory) error {
+		r.Outbox = entriesAfter(r.Outbox, newestID)
 		return nil
 	})
 	return err
@@ -98,16 +133,16 @@ func (s *Store) appendOutbox(ctx context.Context) (newestID string, err error) {
 	if err != nil {
 		return "", err
 	}
-	stored, _, err := s.read(ctx)
+	current, _, err := s.read(ctx)
 	if err != nil {
 		return "", err
 	}
-	r, err := decode(stored)
+	outbox, err := s.wholeOutbox(ctx, current.outbox)
 	if err != nil {
 		return "", err
 	}
 	var facts []events.Event
-	for _, entry := range r.entriesAfter(writer.NewestID()) {
+	for _, entry := range entriesAfter(outbox, writer.NewestID()) {
 		fact := events.Event{
 			ID:          entry.ID,
 			CausationID: entry.ID,
@@ -131,23 +166,22 @@ type login struct {
 	hashes   string
 }
 
-func (d *Directory) logins() (logins []login) {
-	for _, user := range d.Users {
+func loginsOf(users []User, agents []Agent) (logins []login) {
+	for _, user := range users {
 		identity := fmt.Sprint("user ", user.Name, " ", user.Added.UnixNano())
 		logins = append(logins, login{user.account(), identity, user.PasswordHash + user.TokenDigest})
 	}
-	for _, agent := range d.Agents {
-		if !agent.Revoked() {
-			identity := "agent " + cmp.Or(agent.Invitation, agent.ID)
-			logins = append(logins, login{agent.account(), identity, agent.PasswordHash})
-		}
+	for _, agent := range agents {
+		identity := "agent " + cmp.Or(agent.Invitation, agent.ID)
+		logins = append(logins, login{agent.account(), identity, agent.PasswordHash})
 	}
 	return logins
 }
 
-// compareLogins says what has changed, removals first. Facts come from this comparison and not from the edits,
+// compare says what has changed, removals first. Facts come from this comparison and not from the edits,
 // so that no way of changing the directory can leave one out.
-func compareLogins(before, after []login) []events.AccountUpdated {
+func compare(was, is *Directory) []events.AccountUpdated {
+	before, after := loginsOf(was.Users, was.AgentsNotIn(is)), loginsOf(is.Users, is.AgentsNotIn(was))
 	former := map[string]login{}
 	for _, l := range before {
 		former[l.identity] = l

@@ -27,15 +27,18 @@ func addUser(t *testing.T, store *Store, name string) {
 func expectFacts(t *testing.T, log *eventlog.Log, store *Store, want []string) {
 	t.Helper()
 	natstest.Eventually(t, "an empty outbox", func() bool {
-		_, _, err := store.read(t.Context())
-		return err == nil && !store.cache.Load().hasOutbox
+		current, _, err := store.read(t.Context())
+		return err == nil && len(current.outbox) == 0
 	})
 	natstest.Must(t, log.CatchUp(t.Context()))
-	facts, _, err := log.History(t.Context(), 0, log.Sequence(), "", "")
-	natstest.Must(t, err)
 	var got []string
-	for _, fact := range facts {
-		got = append(got, fact.Subject)
+	for after := uint64(0); after < log.Sequence(); {
+		facts, next, err := log.History(t.Context(), after, log.Sequence(), "", "")
+		natstest.Must(t, err)
+		for _, fact := range facts {
+			got = append(got, fact.Subject)
+		}
+		after = next
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("the facts are about %q, want %q", got, want)
@@ -86,7 +89,7 @@ func TestRacingProcessesStoreEachChangeOnceAndInOrder(t *testing.T) {
 func TestAUserWhoIsReplacedInOneChangeIsRemovedAndAdded(t *testing.T) {
 	before := &Directory{Users: []User{{Name: "user-a", PasswordHash: "a"}}}
 	after := &Directory{Users: []User{{Name: "user-a", PasswordHash: "b", Added: time.Now()}}}
-	updates := compareLogins(before.logins(), after.logins())
+	updates := compare(before, after)
 	if len(updates) != 2 || updates[0].Action != events.AccountRemove || updates[1].Action != events.AccountAdd {
 		t.Errorf("got %+v", updates)
 	}

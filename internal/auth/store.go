@@ -22,13 +22,17 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// The directory is stored under one key of one bucket.
+// The directory is stored under one key of one bucket, beside its pages.
 const (
 	bucketName = "BERTH_DIRECTORY"
 	key        = "directory"
 )
 
-const callTimeout = 2 * time.Second
+const (
+	callTimeout = 2 * time.Second
+	// headerRoom is the part of a message that is left for its headers.
+	headerRoom = 1024
+)
 
 // ErrUnreadable marks a directory that is damaged, or that a newer berth wrote.
 var ErrUnreadable = errors.New("the directory of users cannot be read")
@@ -59,7 +63,7 @@ type record struct {
 type cache struct {
 	stored    []byte
 	directory *Directory // the same pointer for as long as only the outbox changes
-	hasOutbox bool
+	outbox    []outboxEntry
 	byName    map[string]state.Caller
 	signedOut map[string]bool         // the users of single sign-on who have no active login
 	byToken   map[string]state.Caller // by its digest
@@ -72,11 +76,11 @@ func Open(ctx context.Context, conn *nats.Conn) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*callTimeout)
+	opening, cancel := context.WithTimeout(ctx, 2*callTimeout)
 	defer cancel()
 	s := &Store{conn: conn}
 	const description = "Users and agents, with hashes of their credentials"
-	s.bucket, s.leader, err = streams.EnsureBucket(ctx, js, bucketName, description)
+	s.bucket, s.leader, err = streams.EnsureBucket(opening, js, bucketName, description)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +90,7 @@ func Open(ctx context.Context, conn *nats.Conn) (*Store, error) {
 	return s, nil
 }
 
-// decode takes nil for a bucket that has no directory yet.
+// decode takes nil for a bucket that has no directory yet. It loads no page.
 func decode(stored []byte) (*record, error) {
 	r := &record{}
 	if stored == nil {
@@ -98,20 +102,26 @@ func decode(stored []byte) (*record, error) {
 		return nil, fmt.Errorf("%w: it has version %d, and this berth reads version %d; upgrade berth",
 			ErrUnreadable, r.Version, directoryVersion)
 	}
-	if err != nil || r.Version < firstVersion {
+	if err != nil || r.Version < firstVersion || slices.Contains(r.Recent, nil) {
 		return nil, fmt.Errorf("%w: it is damaged; restore a backup", ErrUnreadable)
 	}
+	r.recent.add(r.Recent...)
 	return r, nil
 }
 
-// read returns the newest record as it is stored, and brings the cache up to date.
-func (s *Store) read(ctx context.Context) (stored []byte, revision uint64, err error) {
-	s.reading.Lock()
-	defer s.reading.Unlock()
+func (s *Store) get(ctx context.Context, key string) (*jetstream.RawStreamMsg, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	return s.leader.GetLastMsgForSubject(ctx, "$KV."+bucketName+"."+key)
+}
+
+// read brings the cache up to date, and returns it.
+func (s *Store) read(ctx context.Context) (current *cache, revision uint64, err error) {
+	s.reading.Lock()
+	defer s.reading.Unlock()
 	old := s.cache.Load()
-	message, err := s.leader.GetLastMsgForSubject(ctx, "$KV."+bucketName+"."+key)
+	var stored []byte
+	message, err := s.get(ctx, key)
 	switch {
 	case err == nil:
 		stored = append([]byte{}, message.Data...) // an empty value is not nil
@@ -119,10 +129,10 @@ func (s *Store) read(ctx context.Context) (stored []byte, revision uint64, err e
 	case !errors.Is(err, jetstream.ErrMsgNotFound), old != nil && old.stored != nil:
 		return nil, 0, err
 	}
-	if old != nil && bytes.Equal(old.stored, stored) {
-		return stored, revision, nil
+	if old != nil && bytes.Equal(old.stored, stored) && (old.stored == nil) == (stored == nil) {
+		return old, revision, nil
 	}
-	next, err := newCache(stored, old)
+	next, err := newCache(stored, old, s.pages(ctx))
 	if err != nil {
 		return nil, 0, err
 	}
@@ -130,25 +140,32 @@ func (s *Store) read(ctx context.Context) (stored []byte, revision uint64, err e
 	if old != nil {
 		close(old.outdated)
 	}
-	return stored, revision, nil
+	return next, revision, nil
 }
 
-func newCache(stored []byte, old *cache) (*cache, error) {
+func newCache(stored []byte, old *cache, source pageSource) (*cache, error) {
+	earlier := &Directory{}
+	if old != nil {
+		earlier = old.directory
+	}
 	r, err := decode(stored)
+	if err == nil {
+		err = r.loadPages(earlier, source)
+	}
 	if err != nil {
 		return nil, err
 	}
 	c := &cache{
 		stored:    stored,
 		directory: &r.Directory,
-		hasOutbox: len(r.Outbox) > 0,
+		outbox:    r.Outbox,
 		byName:    map[string]state.Caller{},
 		signedOut: map[string]bool{},
 		byToken:   map[string]state.Caller{},
 		outdated:  make(chan struct{}),
 	}
-	if old != nil && reflect.DeepEqual(old.directory, c.directory) {
-		c.directory = old.directory // so that no server reloads for nothing
+	if reflect.DeepEqual(earlier, c.directory) {
+		c.directory = earlier // so that no server reloads for nothing
 	}
 	for _, user := range r.Users {
 		c.byName[user.Name] = user.caller()
@@ -172,33 +189,46 @@ func (s *Store) Current() *Directory { return s.cache.Load().directory }
 // if another process was first. By is the admin who asks, if one does. Announce then puts the change in force
 // elsewhere.
 func (s *Store) Change(ctx context.Context, by string, edit func(*Directory) error) (changed bool, err error) {
-	return s.update(ctx, func(r *record) error {
-		before := r.logins()
+	if s.Current().needsPage() {
+		// As a step of its own it depends on no edit, so processes that race for it store the same page.
+		_, err := s.update(ctx, func(r *record, _ *Directory) error {
+			if !r.needsPage() {
+				return nil
+			}
+			return s.pageAgents(ctx, r)
+		})
+		if err != nil {
+			return false, err
+		}
+	}
+	return s.update(ctx, func(r *record, before *Directory) error {
 		if err := edit(&r.Directory); err != nil {
 			return err
 		}
 		r.raiseVersion()
-		r.addToOutbox(compareLogins(before, r.logins()), by)
-		return nil
+		r.addToOutbox(compare(before, &r.Directory), by)
+		r.dropDeadEntries()
+		return s.putForeignPages(ctx, before, &r.Directory)
 	})
 }
 
 // update is a compare-and-swap of the record.
-func (s *Store) update(ctx context.Context, edit func(*record) error) (changed bool, err error) {
+func (s *Store) update(ctx context.Context, edit func(r *record, before *Directory) error) (changed bool, err error) {
 	return retry.While(ctx, streams.IsConflict, 0, func() (bool, error) {
-		stored, revision, err := s.read(ctx)
+		current, revision, err := s.read(ctx)
 		if err != nil {
 			return false, err
 		}
-		r, err := decode(stored)
+		r, err := decode(current.stored)
 		if err != nil {
 			return false, err
 		}
-		if err := edit(r); err != nil {
+		r.pages, r.paged = current.directory.pages, current.directory.paged
+		if err := edit(r, current.directory); err != nil {
 			return false, err
 		}
-		edited, err := json.Marshal(r)
-		if err != nil || bytes.Equal(edited, stored) {
+		edited, err := s.encode(ctx, r)
+		if err != nil || bytes.Equal(edited, current.stored) {
 			return false, err
 		}
 		writing, cancel := context.WithTimeout(ctx, callTimeout)
@@ -209,6 +239,18 @@ func (s *Store) update(ctx context.Context, edit func(*record) error) (changed b
 		_, _, _ = s.read(ctx) // it is stored, and Follow reads again
 		return true, nil
 	})
+}
+
+// encode moves what it can into pages if the record would not fit into a message.
+func (s *Store) encode(ctx context.Context, r *record) ([]byte, error) {
+	data, err := json.Marshal(r)
+	if err != nil || int64(len(data)+headerRoom) <= s.conn.MaxPayload() {
+		return data, err
+	}
+	if err := errors.Join(s.pageAgents(ctx, r), s.pageOutbox(ctx, r)); err != nil {
+		return nil, err
+	}
+	return json.Marshal(r)
 }
 
 // Admits implements service.Users.

@@ -26,8 +26,8 @@ type account struct {
 	aliases map[string]string
 }
 
-func accountsOf(d *auth.Directory) (accounts []account) {
-	for _, user := range d.Users {
+func accountsOf(users []auth.User, agents []auth.Agent) (accounts []account) {
+	for _, user := range users {
 		own := userAccount(user)
 		if user.IsLocal() {
 			accounts = append(accounts, own)
@@ -40,10 +40,8 @@ func accountsOf(d *auth.Directory) (accounts []account) {
 			}
 		}
 	}
-	for _, agent := range d.Agents {
-		if !agent.Revoked() {
-			accounts = append(accounts, agentAccount(agent))
-		}
+	for _, agent := range agents {
+		accounts = append(accounts, agentAccount(agent))
 	}
 	return accounts
 }

@@ -18,8 +18,17 @@ type authenticator struct {
 	server          *server.Server
 	servicePassword string
 
-	mu       sync.Mutex
-	accounts map[string]account // by user
+	mu        sync.Mutex
+	directory *auth.Directory
+	users     map[string]account // by NATS user
+}
+
+// account returns that of a NATS user, which has no name if there is none. The caller holds the lock.
+func (a *authenticator) account(user string) account {
+	if agent := a.directory.AgentOfNATSUser(user); agent != nil {
+		return agentAccount(*agent)
+	}
+	return a.users[user]
 }
 
 // Check implements server.Authentication.
@@ -31,7 +40,7 @@ func (a *authenticator) Check(client server.ClientAuthentication) bool {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if user != auth.ServiceUser && !known.sameLogin(a.accounts[user]) {
+	if user != auth.ServiceUser && !known.sameLogin(a.account(user)) {
 		return false // it was revoked while its password was checked
 	}
 	registered, err := a.register(known)
@@ -49,9 +58,9 @@ func (a *authenticator) checkPassword(user, password string) (known account, val
 		return account{name: servicesAccount}, valid
 	}
 	a.mu.Lock()
-	known, found := a.accounts[user]
+	known = a.account(user)
 	a.mu.Unlock()
-	return known, found && auth.PasswordMatches(known.passwordHash, password)
+	return known, known.name != "" && auth.PasswordMatches(known.passwordHash, password)
 }
 
 // register creates the account in the server unless it is there.
@@ -79,16 +88,17 @@ func (a *authenticator) register(wanted account) (*server.Account, error) {
 func (a *authenticator) apply(_ context.Context, d *auth.Directory) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	former := a.accounts
-	a.accounts = map[string]account{}
-	for _, current := range accountsOf(d) {
-		a.accounts[current.user] = current
+	former := accountsOf(a.directory.Users, a.directory.AgentsNotIn(d))
+	a.directory = d
+	a.users = map[string]account{}
+	for _, current := range accountsOf(d.Users, nil) {
+		a.users[current.user] = current
 	}
-	for user, old := range former {
-		if old.sameLogin(a.accounts[user]) {
+	for _, old := range former {
+		if old.sameLogin(a.account(old.user)) {
 			continue
 		}
-		open, err := a.server.Connz(&server.ConnzOptions{Account: old.name, User: user, Limit: math.MaxInt})
+		open, err := a.server.Connz(&server.ConnzOptions{Account: old.name, User: old.user, Limit: math.MaxInt})
 		if err != nil {
 			return err
 		}

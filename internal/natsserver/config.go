@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"math"
 	"net"
 	"net/url"
 	"os"
@@ -66,7 +67,7 @@ func (p Plan) writeFirstAccounts(keys *auth.Keys) error {
 	if err != nil {
 		return err
 	}
-	return disk.EnsureText(path, accountsConfig(keys, accountsOf(first)))
+	return disk.EnsureText(path, accountsConfig(keys, accountsOf(first.Users, first.Agents())))
 }
 
 func (p Plan) settings(keys *auth.Keys) object {
@@ -115,6 +116,7 @@ func (p Plan) tlsSettings(tls certs.TLS, hosts []string) (object, error) {
 // serverConfig adds to settings what every server has, but for its accounts.
 func serverConfig(settings object) string {
 	settings["max_payload"] = streams.MaxPayload
+	settings["max_connections"] = math.MaxInt32 // each agent has one, and the default is 65,536
 	settings["jetstream"] = object{
 		"sync_interval": "always",
 		// The disk itself is the limit. The server's own guess would refuse to open the

@@ -103,6 +103,7 @@ func (e *Embedded) configure(ctx context.Context, known *auth.Directory) (err er
 	}
 	e.server.SetLogger(e.log, false, false)
 	e.authenticator.server = e.server
+	e.authenticator.directory = &auth.Directory{}
 	e.authenticator.servicePassword = e.options.Keys.ServicePassword
 	return e.authenticator.apply(ctx, known)
 }

@@ -44,7 +44,7 @@ func External(configFile, serverURL string, keys *auth.Keys, login client.Config
 	login.NATSUser = systemUser
 	login.NATSPassword = keys.DerivedPassword(systemUser)
 	apply := func(ctx context.Context, d *auth.Directory) error {
-		if err := disk.EnsureText(accountsFile, accountsConfig(keys, accountsOf(d))); err != nil {
+		if err := disk.EnsureText(accountsFile, accountsConfig(keys, accountsOf(d.Users, d.Agents()))); err != nil {
 			return err
 		}
 		return reload(ctx, login, settings.ServerName)

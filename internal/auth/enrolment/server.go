@@ -6,7 +6,6 @@ package enrolment
 import (
 	"context"
 	"log/slog"
-	"slices"
 	"strings"
 	"time"
 
@@ -115,11 +114,7 @@ func (r *request) notAdmin() error {
 func (e enroller) enrol(ctx context.Context, admin string, batch []*request) {
 	_, err := e.users.Change(ctx, admin, func(d *auth.Directory) error {
 		for _, r := range batch {
-			before := slices.Clone(d.Agents)
 			r.refusal = r.applyTo(d)
-			if r.refusal != nil {
-				d.Agents = before
-			}
 		}
 		return nil
 	})
