@@ -29,23 +29,23 @@ func (d *Directory) changeAgent(change events.AccountChange, now time.Time) (Age
 	known := cmp.Or(d.called(change.Name)...)
 	switch {
 	case change.Action == events.AccountSet || change.Team != "" || change.Admin != nil:
-		return Agent{}, refuse(events.CodeInvalid, "an agent has no team, and cannot be an admin")
+		return Agent{}, Refuse(events.CodeInvalid, "an agent has no team, and cannot be an admin")
 	case change.Owner != "" && d.User(change.Owner) == nil:
-		return Agent{}, refuse(events.CodeNotFound,
+		return Agent{}, Refuse(events.CodeNotFound,
 			"there is no user %.80q to own it; berth user list shows them", change.Owner)
 	case known != nil && known.Name == BuiltInAgent:
-		return Agent{}, refuse(events.CodeInUse,
+		return Agent{}, Refuse(events.CodeInUse,
 			"that agent is part of berth up; to be rid of it, start that with --without agent")
 	case known != nil && known.Invitation == invited.Invitation && change.Action != events.AccountRemove:
 		return *known, nil
 	case change.Action == events.AccountAdd && known != nil:
-		return Agent{}, refuse(events.CodeInUse, "there is an agent %s already; "+
+		return Agent{}, Refuse(events.CodeInUse, "there is an agent %s already; "+
 			"berth user rotate --agent revokes it and gives a new command to join with", change.Name)
 	case change.Action == events.AccountAdd && !jobspec.ValidNodeName(change.Name):
-		return Agent{}, refuse(events.CodeInvalid,
+		return Agent{}, Refuse(events.CodeInvalid,
 			"%.80q cannot name a node; use letters, digits, ., _ and -", change.Name)
 	case change.Action != events.AccountAdd && known == nil:
-		return Agent{}, refuse(events.CodeNotFound, "there is no agent %.80q; berth user list shows them", change.Name)
+		return Agent{}, Refuse(events.CodeNotFound, "there is no agent %.80q; berth user list shows them", change.Name)
 	}
 	if known != nil {
 		revoked := *known
@@ -94,7 +94,7 @@ func (d *Directory) DefaultOwner(name, admin string) string {
 // After an error, the directory is as it was.
 func (d *Directory) Enrol(agent Agent, password string, now time.Time) (err error) {
 	if !events.ValidName(agent.ID) || password == "" {
-		return refuse(events.CodeInvalid, "an agent needs an ID and a password")
+		return Refuse(events.CodeInvalid, "an agent needs an ID and a password")
 	}
 	known := d.Agent(agent.ID)
 	if known != nil && PasswordMatches(known.PasswordHash, password) {
@@ -127,14 +127,14 @@ func (d *Directory) Join(invitation, id, password string, now time.Time) error {
 	case invited != nil && invited.ID == id && PasswordMatches(invited.PasswordHash, password):
 		return nil
 	case invited == nil || invited.ID != "":
-		return refuse(events.CodeForbidden,
+		return Refuse(events.CodeForbidden,
 			"the token has been used or revoked; an admin gets a new one from berth user rotate --agent")
 	case now.After(invited.Since.Add(invitationLife)):
-		return refuse(events.CodeForbidden,
+		return Refuse(events.CodeForbidden,
 			"the token has expired; an admin gets a new one from berth user rotate --agent %s", invited.Name)
 	// A host that has been revoked may join again under its name, with the ID that it had.
 	case len(id) != agentIDLength, holder != nil && (holder.Name != invited.Name || !holder.Revoked()):
-		return refuse(events.CodeForbidden, "the ID %.40q is malformed, or that of another agent", id)
+		return Refuse(events.CodeForbidden, "the ID %.40q is malformed, or that of another agent", id)
 	}
 	joined := *invited
 	joined.ID = id

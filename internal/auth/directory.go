@@ -30,6 +30,8 @@ type Directory struct {
 	Imported []string `json:"imported,omitempty"`
 	// Removed is the names of former users.
 	Removed []string `json:"removed,omitempty"`
+	// LastRemoval is when the newest of them was removed.
+	LastRemoval time.Time `json:"last_removal,omitzero"`
 	// Former has those of them whose last user was one of single sign-on.
 	Former []FormerPerson `json:"former,omitempty"`
 
@@ -150,7 +152,7 @@ func (a Agent) account() events.Account {
 func (d *Directory) CheckAdmin(caller state.Caller) error {
 	user := d.User(caller.User)
 	if user == nil || !user.Admin || user.Team != caller.Team {
-		return refuse(events.CodeForbidden, "only an admin can see or change the users and the agents")
+		return Refuse(events.CodeForbidden, "only an admin can see or change the users and the agents")
 	}
 	return nil
 }
@@ -161,7 +163,7 @@ func (d *Directory) Apply(change events.AccountChange, now time.Time) (events.Ac
 	case events.AccountAdd, events.AccountSet, events.AccountRotate, events.AccountRemove:
 	default:
 		const unknown = "the action %.40q is none of add, set, rotate and remove"
-		return events.AccountChanged{}, refuse(events.CodeInvalid, unknown, change.Action)
+		return events.AccountChanged{}, Refuse(events.CodeInvalid, unknown, change.Action)
 	}
 	if change.Agent {
 		agent, err := d.changeAgent(change, now)
@@ -171,12 +173,13 @@ func (d *Directory) Apply(change events.AccountChange, now time.Time) (events.Ac
 	// One must stay, so that an outage of the provider locks no admin out.
 	isLocalAdmin := func(user User) bool { return user.Admin && user.IsLocal() }
 	if err == nil && !slices.ContainsFunc(d.Users, isLocalAdmin) {
-		err = refuse(events.CodeInUse,
+		err = Refuse(events.CodeInUse,
 			"%s is the last admin, apart from any of single sign-on; make another first", change.Name)
 	}
 	return events.AccountChanged{Account: user.account(), NATSUser: events.UserToken(user.Name)}, err
 }
 
-func refuse(code events.Code, format string, args ...any) error {
+// Refuse is an *events.Refusal for a caller who is not known yet, or whose name does not matter.
+func Refuse(code events.Code, format string, args ...any) error {
 	return state.Caller{}.Refuse(code, format, args...)
 }

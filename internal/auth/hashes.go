@@ -18,7 +18,7 @@ const (
 func checkSecrets(secrets ...string) error {
 	for _, secret := range secrets {
 		if len(secret) < shortestSecret || len(secret) > longestSecret {
-			return refuse(events.CodeInvalid, "a password or a token is %d to %d random characters",
+			return Refuse(events.CodeInvalid, "a password or a token is %d to %d random characters",
 				shortestSecret, longestSecret)
 		}
 	}

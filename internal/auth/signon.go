@@ -103,7 +103,7 @@ func (d *Directory) Person(identity Identity) *User {
 func (d *Directory) AddPerson(identity Identity, calledThere, reserved string, now time.Time) (*User, error) {
 	base := plainName(calledThere)
 	if base == "" {
-		return nil, refuse(events.CodeInvalid, "the provider's name for you, %.80q, has none of a-z and 0-9 "+
+		return nil, Refuse(events.CodeInvalid, "the provider's name for you, %.80q, has none of a-z and 0-9 "+
 			"to make a user's name from; an admin can choose another claim with sso.name_claim", calledThere)
 	}
 	name := base
@@ -158,7 +158,7 @@ func (d *Directory) BrowserLogin(token string) string {
 // changePerson makes an admin's change to a user of single sign-on, other than a removal.
 func (u *User) changePerson(change events.AccountChange) error {
 	if change.Action != events.AccountRotate || change.Team != "" || change.Admin != nil {
-		return refuse(events.CodeInvalid, "%s signs in through %s, and their groups there decide their team "+
+		return Refuse(events.CodeInvalid, "%s signs in through %s, and their groups there decide their team "+
 			"and whether they are an admin", u.Name, u.Identity.Issuer)
 	}
 	u.Logins = nil

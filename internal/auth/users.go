@@ -20,14 +20,15 @@ func (d *Directory) changeUser(change events.AccountChange, now time.Time) (User
 		d.Users = append(d.Users, User{Name: change.Name, Added: now})
 		user = &d.Users[len(d.Users)-1]
 	case change.Action == events.AccountAdd && !user.hasPassword(change.Password):
-		return User{}, refuse(events.CodeInUse,
+		return User{}, Refuse(events.CodeInUse,
 			"there is a user %s already; berth user rotate gives them new credentials", change.Name)
 	case user == nil:
-		return User{}, refuse(events.CodeNotFound,
+		return User{}, Refuse(events.CodeNotFound,
 			"there is no user %s; berth user list shows them, and an agent takes --agent", change.Name)
 	case change.Action == events.AccountRemove:
 		removed := *user
 		d.removeUser(removed.Name)
+		d.LastRemoval = now
 		return removed, nil
 	case !user.IsLocal():
 		err := user.changePerson(change)
@@ -49,12 +50,12 @@ func (d *Directory) changeUser(change events.AccountChange, now time.Time) (User
 
 func checkNames(change events.AccountChange) error {
 	if !events.ValidUser(change.Name) {
-		return refuse(events.CodeInvalid,
+		return Refuse(events.CodeInvalid,
 			"%.80q cannot name a user; use up to 64 of a-z, 0-9, _ and -, with single dots between them", change.Name)
 	}
 	setsTeam := change.Team != "" || change.Action == events.AccountAdd
 	if setsTeam && !isValidTeam(change.Team) {
-		return refuse(events.CodeInvalid,
+		return Refuse(events.CodeInvalid,
 			"%.80q cannot name a team; use up to 64 of a-z, 0-9, _ and -, "+
 				"but not fleet, which is reserved", change.Team)
 	}
@@ -78,7 +79,7 @@ func (d *Directory) setCredentials(user *User, password, token string, now time.
 	tokenDigest := digest(token)
 	hasToken := func(other User) bool { return other.Name != user.Name && other.TokenDigest == tokenDigest }
 	if token != "" && slices.ContainsFunc(d.Users, hasToken) {
-		return refuse(events.CodeInvalid, "%s cannot have the token of another user", user.Name)
+		return Refuse(events.CodeInvalid, "%s cannot have the token of another user", user.Name)
 	}
 	user.TokenDigest = tokenDigest
 	if !user.hasPassword(password) {

@@ -24,6 +24,8 @@ import (
 
 const (
 	reloadTimeout = 20 * time.Second
+	// reloadTimePerLogin is added to that, since the server hashes the password of each connection again.
+	reloadTimePerLogin = 10 * time.Millisecond
 	// reloadsPerChange is two because an account that a reload adds gets "no responders" until the next.
 	reloadsPerChange = 2
 )
@@ -44,9 +46,12 @@ func External(configFile, serverURL string, keys *auth.Keys, login client.Config
 	login.NATSUser = systemUser
 	login.NATSPassword = keys.DerivedPassword(systemUser)
 	apply := func(ctx context.Context, d *auth.Directory) error {
-		if err := disk.EnsureText(accountsFile, accountsConfig(keys, accountsOf(d.Users, d.Agents()))); err != nil {
+		accounts := accountsOf(d.Users, d.Agents())
+		if err := disk.EnsureText(accountsFile, accountsConfig(keys, accounts)); err != nil {
 			return err
 		}
+		ctx, cancel := context.WithTimeout(ctx, reloadTimeout+time.Duration(len(accounts))*reloadTimePerLogin)
+		defer cancel()
 		return reload(ctx, login, settings.ServerName)
 	}
 	return &auth.Server{Name: settings.ServerName, ClusterSize: len(settings.Routes) + 1, Apply: apply}, nil
@@ -71,8 +76,6 @@ func reload(ctx context.Context, login client.Config, name string) error {
 		return fmt.Errorf("%s is the server %s, not %s; check --server",
 			login.Servers(), conn.ConnectedServerName(), name)
 	}
-	ctx, cancel := context.WithTimeout(ctx, reloadTimeout)
-	defer cancel()
 	for range reloadsPerChange {
 		reply, err := conn.RequestWithContext(ctx, "$SYS.REQ.SERVER."+conn.ConnectedServerId()+".RELOAD", nil)
 		var answer server.ServerAPIResponse

@@ -1,9 +1,11 @@
 package natsserver
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
+	"net"
 	"path/filepath"
 	"runtime"
 	"sync"
@@ -65,11 +67,13 @@ func startFleet(t testing.TB, agents int) *fleet {
 	keys, err := auth.OpenKeys(home, "user-a")
 	natstest.Must(t, err)
 	f := &fleet{TB: t}
-	f.Embedded, err = Start(t.Context(), Options{Home: home, Keys: keys, Logger: slog.New(slog.DiscardHandler)})
+	f.Embedded, err = Start(t.Context(), Options{
+		Home: home, Keys: keys, Logger: slog.New(slog.DiscardHandler),
+		Address: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: server.RANDOM_PORT},
+	})
 	natstest.Must(t, err)
 	t.Cleanup(f.Stop)
-	f.conn, err = f.logIn(auth.ServiceUser, keys.ServicePassword)
-	natstest.Must(t, err)
+	f.conn = f.logIn(auth.ServiceUser, keys.ServicePassword)
 	f.users, err = auth.Open(t.Context(), f.conn)
 	natstest.Must(t, err)
 	f.change(func(d *auth.Directory) error {
@@ -86,23 +90,26 @@ func (f *fleet) change(edit func(*auth.Directory) error) {
 	natstest.Must(f, f.Accounts().Apply(f.Context(), f.users.Current()))
 }
 
-func (f *fleet) logIn(user, password string) (*nats.Conn, error) {
+// logIn takes no file descriptor.
+func (f *fleet) logIn(user, password string) *nats.Conn {
 	login := InProcessLogin(user, password)
 	conn, err := login.Dial(f.InProcess(), nats.NoReconnect())
+	natstest.Must(f, err)
 	f.Cleanup(conn.Close)
-	return conn, err
+	return conn
 }
 
 func (f *fleet) connect(number int) *nats.Conn {
-	conn, err := f.logIn(agentOf(number).NATSUser(), agentPassword)
-	natstest.Must(f, err)
-	return conn
+	return f.logIn(agentOf(number).NATSUser(), agentPassword)
 }
 
 func TestAnAgentOfAPageIsCutOffOnceItIsRemovedOrRotated(t *testing.T) {
 	f := startFleet(t, 1000)
 	if len(f.users.Current().Pages) == 0 {
 		t.Fatal("there is no page")
+	}
+	if limit, err := f.server.Varz(nil); err != nil || limit.MaxConn < 1_000_000 {
+		t.Errorf("the server does not take a large fleet's connections (%v)", err)
 	}
 	bystander := f.connect(999)
 	for number, action := range []string{events.AccountRemove, events.AccountRotate} {
@@ -113,8 +120,9 @@ func TestAnAgentOfAPageIsCutOffOnceItIsRemovedOrRotated(t *testing.T) {
 			return err
 		})
 		natstest.Eventually(t, "the connection to close", conn.IsClosed)
-		if _, err := f.logIn(agent.NATSUser(), agentPassword); err == nil {
-			t.Errorf("the agent logs in after %s", action)
+		_, err := nats.Connect(f.server.ClientURL(), nats.UserInfo(agent.NATSUser(), agentPassword))
+		if !errors.Is(err, nats.ErrAuthorization) {
+			t.Errorf("after %s, the agent's login gets %v", action, err)
 		}
 	}
 	natstest.Must(t, bystander.Flush())

@@ -59,7 +59,7 @@ func Run(
 	g.Files, g.Index = stored, env.Log.NewIndex()
 	env.Log.Read(g.noteLimits)
 	env.Monitor.OnScrape(g.measure)
-	g.signOn = &sso.Service{Options: signOn, Users: users, Vault: secrets, Logger: env.Logger, ClearName: g.ClearName}
+	g.signOn = &sso.Service{Options: signOn, Users: users, Log: env.Log, Vault: secrets, Logger: env.Logger}
 	if err := g.signOn.Open(); err != nil {
 		return err
 	}

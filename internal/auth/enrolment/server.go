@@ -100,7 +100,7 @@ func (e enroller) decode(message *nats.Msg) *request {
 	nameIsOptional := r.invited && r.Name == "" // the invitation has one
 	switch {
 	case err != nil, !nameIsOptional && !jobspec.ValidNodeName(r.Name):
-		r.refusal = state.Caller{}.Refuse(events.CodeInvalid, "the request names no agent")
+		r.refusal = auth.Refuse(events.CodeInvalid, "the request names no agent")
 	case !r.invited && !r.caller.Admin:
 		r.refusal = r.notAdmin()
 	}

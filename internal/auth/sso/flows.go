@@ -85,10 +85,10 @@ func (s *Service) seal(path string, f flow) []byte {
 func (s *Service) unseal(path string, sealed []byte) (f flow, _ error) {
 	data, err := s.Vault.Unseal(path, sealed, "the sign-in")
 	if err != nil || json.Unmarshal(data, &f) != nil {
-		return f, refuse(events.CodeInvalid, "that sign-in was not begun here; start again")
+		return f, auth.Refuse(events.CodeInvalid, "that sign-in was not begun here; start again")
 	}
 	if time.Now().After(f.Until) {
-		return f, refuse(events.CodeForbidden, "the sign-in has taken too long; start again")
+		return f, auth.Refuse(events.CodeForbidden, "the sign-in has taken too long; start again")
 	}
 	return f, nil
 }
@@ -105,7 +105,7 @@ func explain(err error) error {
 		"expired_token": "the sign-in has taken too long; start again",
 		invalidGrant:    "the code has been used or has expired; start again",
 	}[code]
-	return refuse(events.CodeForbidden, "%v: %s", err,
+	return auth.Refuse(events.CodeForbidden, "%v: %s", err,
 		cmp.Or(meaning, "an admin must compare the sso settings with what is registered there"))
 }
 
@@ -116,7 +116,7 @@ func (s *Service) StartDevice(ctx context.Context, _ Start) (Started, error) {
 		return Started{}, err
 	}
 	if at.oauth.Endpoint.DeviceAuthURL == "" {
-		return Started{}, refuse(events.CodeUnsupported,
+		return Started{}, auth.Refuse(events.CodeUnsupported,
 			"the provider %s does not offer the device flow", s.provider.Issuer)
 	}
 	// A provider that demands PKCE of a client may do so in this flow too. Any other ignores it.

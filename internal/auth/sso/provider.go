@@ -198,10 +198,10 @@ func (p *provider) rightsOf(who person) (rights auth.Rights, err error) {
 	case rights.Admin:
 		rights.Teams = []string{client.DefaultTeam}
 	case len(who.groups) == 0:
-		err = refuse(events.CodeForbidden, "the provider names no group of yours in the claim %s, "+
+		err = auth.Refuse(events.CodeForbidden, "the provider names no group of yours in the claim %s, "+
 			"and berth lets in only the groups in sso.teams and sso.admins", p.GroupsClaim)
 	default:
-		err = refuse(events.CodeForbidden, "none of your groups (%.300s) is in sso.teams or sso.admins of "+
+		err = auth.Refuse(events.CodeForbidden, "none of your groups (%.300s) is in sso.teams or sso.admins of "+
 			"berth's settings; ask an admin which one to join", strings.Join(who.groups, ", "))
 	}
 	return rights, err

@@ -15,7 +15,7 @@ import (
 
 	"github.com/berth/berth/internal/auth"
 	"github.com/berth/berth/internal/config"
-	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/vault"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
@@ -35,10 +35,9 @@ type Options struct {
 type Service struct {
 	Options
 	Users  *auth.Store
+	Log    *eventlog.Log
 	Vault  *vault.Vault
 	Logger *slog.Logger
-	// ClearName takes from a name all that its former user has left.
-	ClearName func(ctx context.Context, name string, wasRemoved bool) error
 
 	provider provider
 	warnings rate.Sometimes // an outage fails every login alike
@@ -61,10 +60,6 @@ func (s *Service) Open() (err error) {
 	return nil
 }
 
-func refuse(code events.Code, format string, args ...any) error {
-	return state.Caller{}.Refuse(code, format, args...)
-}
-
 // signIn is a flow that the provider has answered with tokens.
 type signIn struct {
 	token *oauth2.Token
@@ -79,7 +74,8 @@ func (s *Service) admit(ctx context.Context, asked signIn) (_ client.Config, war
 	who, rights, err := s.check(ctx, asked)
 	if err != nil {
 		s.Logger.Warn("a sign-in is refused", "name", who.name, "cause", err)
-		return client.Config{}, nil, refuse(events.CodeForbidden, "%v", err) // the code is spent, so no retry can help
+		// The code is spent, so no retry can help.
+		return client.Config{}, nil, auth.Refuse(events.CodeForbidden, "%v", err)
 	}
 	credentials := client.Config{Token: rand.Text()}
 	if !asked.browser {
@@ -156,7 +152,7 @@ func (s *Service) findOrAdd(ctx context.Context, d *auth.Directory, who person, 
 	if err != nil {
 		return nil, err
 	}
-	return user, s.ClearName(ctx, user.Name, slices.Contains(d.Removed, user.Name))
+	return user, s.Users.ClearName(ctx, s.Log, s.Vault, user.Name)
 }
 
 // SignOut ends the login of a browser. A token that the browser has from a link stays, since a machine uses it too.
