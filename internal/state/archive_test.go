@@ -68,3 +68,21 @@ func answersOf(t *testing.T, st *state.State) string {
 	}
 	return string(text)
 }
+
+func TestArchivedJobsOfOneShapeAreOpenedOnce(t *testing.T) {
+	w := statetest.New(t, "")
+	for _, cpu := range []int{1, 2, 1} {
+		job := w.Submit(fmt.Sprintf("resources: {cpu: %d}", cpu))
+		w.Apply("intake", job.Fact(&events.JobFinished{Outcome: events.Outcome{State: events.Cancelled}}))
+	}
+	if err := w.State.Archive(0); err != nil {
+		t.Fatal(err)
+	}
+	var jobs []*state.Job
+	for _, entry := range w.State.Entries() {
+		jobs = append(jobs, w.State.OpenAlike(entry))
+	}
+	if jobs[0] != jobs[2] || jobs[1].ID != w.State.Entries()[1].ID {
+		t.Errorf("the jobs are %s, %s and %s", jobs[0].ID, jobs[1].ID, jobs[2].ID)
+	}
+}

@@ -33,14 +33,7 @@ func (s *State) MayOverspend() bool {
 // Paid is what a team's machines with a price have cost in this month so far.
 func (s *State) Paid(team string, now time.Time) (cost float64) {
 	start, _ := MonthOf(now)
-	var accounts []Account
-	for account := range s.ledger {
-		if account.Priced && account.Team == team {
-			accounts = append(accounts, account)
-		}
-	}
-	slices.SortFunc(accounts, Account.compare) // sums of floats depend on the order
-	for _, account := range accounts {
+	for _, account := range s.pricedAccounts(team) {
 		history := s.ledger[account]
 		first, _ := findMinute(history, minuteOf(start))
 		for _, spent := range history[first:] {

@@ -141,6 +141,9 @@ func (s *State) ModelOf(task *events.Task) string {
 	if len(task.GPUs) == 0 {
 		return ""
 	}
+	if !slices.ContainsFunc(s.deviceTypes, func(t *DeviceType) bool { return t.GPU.Kind != events.KindCard }) {
+		return task.GPUs[0].Model // most fleets have only cards, and a look at the node is slow
+	}
 	devices := s.SiteOf(*task).GPUs
 	for i := range devices {
 		if gpu := &devices[i]; gpu.ID == task.GPUs[0].ID && gpu.Kind != events.KindCard {
@@ -251,10 +254,13 @@ func coarsen(history []Spending, before time.Time, width time.Duration) []Spendi
 	return append(merged, history[old:]...)
 }
 
+// accounts lists them in one order, since sums of floats depend on it.
+func (s *State) accounts() []Account { return slices.SortedFunc(maps.Keys(s.ledger), Account.compare) }
+
 // Spent visits what was held in the entries that begin from one time and before another. Attempts
 // that have not ended count up to now.
 func (s *State) Spent(since, until, now time.Time, visit func(Account, Spending)) {
-	for _, account := range slices.SortedFunc(maps.Keys(s.ledger), Account.compare) {
+	for _, account := range s.accounts() {
 		history := s.ledger[account]
 		first, _ := findMinute(history, minuteOf(since))
 		for i := first; i < len(history) && history[i].minutes() < minuteOf(until); i++ {

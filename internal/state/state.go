@@ -84,6 +84,8 @@ type State struct {
 	NonPreemptible map[string]int64
 	// Evictable is the number of placed attempts of preemptible jobs.
 	Evictable int
+
+	memo memo
 }
 
 // Writer is who writes a service's facts.

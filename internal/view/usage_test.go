@@ -202,3 +202,17 @@ func TestDaysFollowTheClocksOfAZone(t *testing.T) {
 		}
 	}
 }
+
+func TestATeamHasPaidForEachOfItsAccounts(t *testing.T) {
+	w := statetest.New(t, fleet)
+	for i, owner := range [][2]string{{"team-a", "ann"}, {"team-b", "bo"}, {"team-a", "cy"}} {
+		w.Team, w.User = owner[0], owner[1]
+		const price events.Price = 1_000_000
+		job := hold(w, 0, 1000, price)
+		w.Advance(time.Hour)
+		w.Succeed(job)
+		if paid, want := w.State.Paid("team-a", w.Now), float64(1+i/2)*price.Units(); math.Abs(paid-want) > 1e-6 {
+			t.Errorf("after %s's job, team-a has paid %v, want %v", w.User, paid, want)
+		}
+	}
+}

@@ -44,10 +44,33 @@ func leastOf(class *state.EquivalenceClass) (least state.Amounts) {
 	return least
 }
 
+// probeKey is a class's first job as of its newest fact, with other amounts.
+type probeKey struct {
+	first    *state.Job
+	sequence uint64
+	amounts  state.Amounts
+}
+
+const mostProbes = 10_000
+
+// probe returns an imagined job of a class. Each round asks for much the same ones, and a job is large.
+func (s *Scheduler) probe(class *state.EquivalenceClass, amounts state.Amounts) *state.Job {
+	key := probeKey{class.First(), class.First().LastSequence, amounts}
+	job := s.probes[key]
+	if job == nil {
+		if s.probes == nil || len(s.probes) >= mostProbes {
+			s.probes = map[probeKey]*state.Job{}
+		}
+		job = key.first.WithAmounts(amounts)
+		s.probes[key] = job
+	}
+	return job
+}
+
 // mostThatMayProceed finds the most of each amount with which a job could proceed, if it had the least of the others.
 func (r *Round) mostThatMayProceed(class *state.EquivalenceClass) (most state.Amounts, anyMay bool) {
 	mayProceed := func(amounts state.Amounts) bool {
-		g := r.LimitedGangOf(class.First().WithAmounts(amounts))
+		g := r.LimitedGangOf(r.scheduler.probe(class, amounts))
 		return r.place(g) != nil || r.hold(g, r.Holds.Choose) != nil
 	}
 	least := leastOf(class)
@@ -92,7 +115,7 @@ func (r *Round) tellMixedClasses() {
 		var forAll events.Code // a job that has been told this need not be looked at
 		if hasHead {
 			forAll = events.CodeInLine
-		} else if !r.CouldEverFit(r.GangOf(class.First().WithAmounts(leastOf(class)))) {
+		} else if !r.CouldEverFit(r.GangOf(r.scheduler.probe(class, leastOf(class)))) {
 			forAll = events.CodeNeverFits
 		}
 		if forAll != "" {

@@ -30,6 +30,7 @@ type Scheduler struct {
 	Placement placement.Cache
 
 	preemption preemption.Cache
+	probes     map[probeKey]*state.Job
 }
 
 // Round makes one pass through the queue. It returns the facts that it has decided on, and the

@@ -78,7 +78,7 @@ func nameOf(value any) string {
 }
 
 func (d *dumper) walk(path string, v reflect.Value) {
-	if v.IsZero() || v.Type().PkgPath() == "weak" { // a cache
+	if v.IsZero() || v.Type().PkgPath() == "weak" || path == "state.memo" { // a cache
 		return
 	}
 	if at, isTime := v.Interface().(time.Time); isTime {

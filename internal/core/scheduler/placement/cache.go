@@ -80,11 +80,14 @@ func (c *Cache) updatePacking(st *state.State) {
 		}
 		c.trim()
 		c.packing = &packing{sample: sample, override: c.Loss}
-		if c.Loss == nil {
-			c.packing.workload = learnWorkload(st.DeviceTypes(), c.recentShapes(st, sample.entries))
-		}
 	}
-	c.packing.updateScarcity(st)
+	k := c.packing
+	k.due = func() {
+		if k.sizes == nil && k.override == nil {
+			k.workload = learnWorkload(st.DeviceTypes(), c.recentShapes(st, sample.entries))
+		}
+		k.updateScarcity(st)
+	}
 }
 
 // maxCached bounds the shapes and fits that a cache keeps.

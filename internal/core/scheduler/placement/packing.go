@@ -16,6 +16,15 @@ type packing struct {
 	sample   sample
 	scarcity []int64  // by device type, in units for each thousandth taken
 	override LossFunc // if set, it replaces all the rest
+	// due brings the packing up to date. It waits for the first fit to be scored, since a full fleet has none.
+	due func()
+}
+
+func (k *packing) catchUp() {
+	if k.due != nil {
+		k.due()
+		k.due = nil
+	}
 }
 
 // LossFunc scores a fit by the thousandths of CPU and GPU that it leaves free on its node. Lower is better.
@@ -56,6 +65,7 @@ func (k *packing) scarcityCost(deviceType, milli int) int64 {
 	if milli == 0 {
 		return 0
 	}
+	k.catchUp()
 	return k.scarcity[deviceType] * int64(milli)
 }
 
@@ -93,6 +103,7 @@ func (k *packing) lossOf(pool *Pool, f *fit, free *freeCapacity) (least int64) {
 	if k.override != nil {
 		return k.override(free.CPUMilli-f.booked.CPUMilli, int64(free.totalMilli-f.milli))
 	}
+	k.catchUp()
 	if free.wasteBy != k {
 		free.waste, free.wasteBy = k.waste(free), k
 	}

@@ -93,7 +93,10 @@ func lastingRefusal(g *Gang, pool *Pool, r room) Refusal {
 	case g.preference(site) < 0:
 		return Refusal{Code: events.CodeBackend}
 	}
-	_, refused := pool.fit(r, binding{})
+	var refused Refusal
+	if site.IsOffer || r.barred != nil || !pool.Suits(site) { // Suits is cached, but gives no reason
+		_, refused = pool.fit(r, binding{})
+	}
 	if refused.Fits() && !g.mayAfford(site) {
 		refused = Refusal{Code: events.CodePrice, Need: int64(g.priceOf(site))}
 		if g.WithoutLimits().mayAfford(site) {

@@ -79,7 +79,7 @@ func (c *Cache) recentShapes(st *state.State, end int) []*Gang {
 			jobs = min(sub.Indices.Len(), maxPerArray)
 		}
 		if byShape[entry.Shape] == nil || entry.Ended == "" {
-			byShape[entry.Shape] = c.shapeAfterStage(st.Open(entry))
+			byShape[entry.Shape] = c.shapeAfterStage(st.OpenAlike(entry))
 		}
 		shape := byShape[entry.Shape]
 		for range jobs {
