@@ -123,3 +123,16 @@ func TestDaysOfReadingsAreCountedWholeInFewFactsAndPoints(t *testing.T) {
 		t.Errorf("%d facts gave %d points, from %+v to %+v", b.measured, len(points), first, last)
 	}
 }
+
+func TestAWarningIsWithdrawnWithoutReadings(t *testing.T) {
+	for _, restarts := range []bool{false, true} {
+		b := newBench(t, time.Hour)
+		want(t, "at half the limit", b.run(31*time.Minute, 0, 0), "job.idle")
+		if restarts {
+			b.meter = idle.Meter{}
+		}
+		want(t, "without readings", b.run(time.Minute), "")
+		b.limit(0)
+		want(t, "without a limit", b.run(time.Minute), "job.active")
+	}
+}

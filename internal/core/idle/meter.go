@@ -27,7 +27,9 @@ type Loads func(*state.Site) map[string]*events.GPULoad
 // Meter sums up readings until they are worth a fact. The zero value is ready.
 type Meter struct {
 	open map[string]*sample // by job
-	last time.Time
+	// watched is the jobs that need a look even without a reading: those that have just had one, or have a warning.
+	watched []string
+	last    time.Time
 }
 
 // sample has sums over time, in seconds.
@@ -84,11 +86,16 @@ func read(st *state.State, attempt *state.Attempt, loads Loads) reading {
 func (m *Meter) Step(st *state.State, backend string, loads Loads, now time.Time) (facts []events.Event) {
 	if m.open == nil {
 		m.open, m.last = map[string]*sample{}, now
+		for job := range st.EachPlaced() { // an earlier meter may have warned any
+			m.watched = append(m.watched, job.ID)
+		}
 	}
 	from := state.Latest(m.last, now.Add(-longestStep))
 	m.last = now
 	var due []string
-	for job := range st.EachPlaced() {
+	jobs := m.jobsToRead(st, loads)
+	m.watched = nil
+	for job := range jobs {
 		attempt := job.Last()
 		if attempt.Backend != backend || attempt.State.Final() {
 			continue
@@ -100,6 +107,9 @@ func (m *Meter) Step(st *state.State, backend string, loads Loads, now time.Time
 		if verdict := enforce(job, time.Duration(st.Team(job.Team).MaxIdle), r, now); verdict != nil {
 			facts = append(facts, job.Fact(verdict))
 		}
+		if r.known > 0 || attempt.Idle != nil {
+			m.watched = append(m.watched, job.ID)
+		}
 		if s := m.open[job.ID]; s != nil {
 			width := interval(s.From.Sub(attempt.PlacedAt))
 			if r.known == 0 || now.Truncate(width).After(s.From) {
@@ -109,6 +119,24 @@ func (m *Meter) Step(st *state.State, backend string, loads Loads, now time.Time
 	}
 	slices.SortFunc(facts, func(a, b events.Event) int { return strings.Compare(a.Subject, b.Subject) })
 	return append(m.close(due), facts...)
+}
+
+// jobsToRead spares a look at each job where no readings come.
+func (m *Meter) jobsToRead(st *state.State, loads Loads) map[*state.Job]bool {
+	jobs := make(map[*state.Job]bool, len(m.watched))
+	for _, id := range m.watched {
+		if st.IsPlaced(id) {
+			jobs[st.Job(id)] = true
+		}
+	}
+	for _, site := range st.Sites() {
+		if len(site.Tasks) > 0 && len(loads(site)) > 0 {
+			for _, placed := range site.Tasks {
+				jobs[placed.Job] = true
+			}
+		}
+	}
+	return jobs
 }
 
 // interval gives a young job a fine plot and an old one few facts. Since samples end at its multiples,
