@@ -38,13 +38,13 @@ func jobWords(ctx context.Context, berth *client.Client, query events.JobsQuery)
 }
 
 func nodeNames(ctx context.Context, berth *client.Client) []string {
-	nodes, _ := berth.Nodes(ctx)
+	nodes, _ := berth.FindNodes(ctx, events.NodesQuery{Brief: true})
 	return console.Map(nodes, func(node events.NodeStatus) string { return node.Name })
 }
 
 func gpusOf(name string) lister {
 	return func(ctx context.Context, berth *client.Client) []string {
-		nodes, _ := berth.Nodes(ctx)
+		nodes, _ := berth.FindNodes(ctx, events.NodesQuery{Names: []string{name}})
 		at := slices.IndexFunc(nodes, func(node events.NodeStatus) bool { return node.Name == name })
 		if at >= 0 {
 			return console.Map(nodes[at].GPUs, func(gpu events.GPUStatus) string { return gpu.ID })
@@ -54,7 +54,7 @@ func gpusOf(name string) lister {
 }
 
 func nodeModels(ctx context.Context, berth *client.Client) (models []string) {
-	nodes, _ := berth.Nodes(ctx)
+	nodes, _ := berth.FindNodes(ctx, events.NodesQuery{Brief: true})
 	seen := map[string]bool{} // a spelling is slow to work out
 	for _, node := range nodes {
 		for _, gpu := range node.GPUs {

@@ -12,8 +12,6 @@ const mostHosts = 1 << 16
 var (
 	hostPattern  = regexp.MustCompile(`(?:[^\s,\[\]]|\[[^\[\]]*\])+`)
 	rangePattern = regexp.MustCompile(`^(\d{1,9})(?:-(\d{1,9}))?$`)
-	// numberedPattern parts a name into its stem and its last digits.
-	numberedPattern = regexp.MustCompile(`^(.*?)(\d{1,9})$`)
 )
 
 // expandHosts reads a list like gpu[01-03,7],login.
@@ -83,9 +81,8 @@ func compressHosts(hosts []string) string {
 	return strings.Join(items, ",")
 }
 
+// splitHost parts a name into its stem and up to nine last digits.
 func splitHost(name string) (stem, digits string) {
-	if match := numberedPattern.FindStringSubmatch(name); match != nil {
-		return match[1], match[2]
-	}
-	return name, ""
+	at := max(len(strings.TrimRight(name, "0123456789")), len(name)-9)
+	return name[:at], name[at:]
 }

@@ -207,8 +207,9 @@ var unfinished = []events.State{events.Queued, events.Staging, events.Starting, 
 
 // filter selects jobs by the options that squeue, sacct and scancel share.
 type filter struct {
-	references []string
-	users      []string
+	references   []string
+	users        []string
+	names, nodes []string
 	// withEnded also takes jobs that have ended, and eachMember gives those that wait a row each.
 	withEnded, eachMember bool
 	// variables are those of the jobs' that the command reads, besides the partition. Each slows a long list.
@@ -249,7 +250,8 @@ func (c *command) readFilter(ctx context.Context, o *options, ids []string) (f f
 		}
 	}
 	among(f.users, func(j job) string { return j.User })
-	among(o.list("name", "jobname"), func(j job) string { return j.Name })
+	f.names = o.list("name", "jobname")
+	among(f.names, func(j job) string { return j.Name })
 	among(o.list("partition"), job.partition)
 	among(o.list("account", "accounts"), job.account)
 	among(o.list("qos"), job.qos)
@@ -262,9 +264,9 @@ func (c *command) readFilter(ctx context.Context, o *options, ids []string) (f f
 	f.withEnded = slices.ContainsFunc(wanted, func(state string) bool {
 		return !slices.Contains([]string{"PENDING", "CONFIGURING", "RUNNING", "COMPLETING"}, state)
 	})
-	if nodes := valueOf(o, "nodelist", expandHosts); nodes != nil {
+	if f.nodes = valueOf(o, "nodelist", expandHosts); f.nodes != nil {
 		f.tests = append(f.tests, func(j job) bool {
-			return slices.ContainsFunc(j.Sites, func(site string) bool { return slices.Contains(nodes, site) })
+			return slices.ContainsFunc(j.Sites, func(site string) bool { return slices.Contains(f.nodes, site) })
 		})
 	}
 	return f, cmp.Or(err, o.err())
@@ -307,7 +309,17 @@ func (c *command) listJobs(ctx context.Context, f filter) (jobs []job, _ error) 
 	if len(f.users) == 1 {
 		q.User = f.users[0]
 	}
+	if len(f.names) == 1 && f.references == nil { // a query would take the jobs of either
+		q.Name = f.names[0]
+	}
+	if len(f.nodes) == 1 && f.references == nil {
+		q.Node = f.nodes[0]
+	}
 	jobs, err := c.queryJobs(ctx, q)
+	if isNotFound(err) && q.Node != "" { // to Slurm's commands, an unknown node is no error
+		q.Node = ""
+		jobs, err = c.queryJobs(ctx, q)
+	}
 	for i := 0; isNotFound(err) && len(f.references) > 1 && i < len(f.references); i++ {
 		q.Jobs = f.references[i : i+1]
 		found, failure := c.queryJobs(ctx, q)
@@ -348,7 +360,7 @@ func (c *command) queryJobs(ctx context.Context, q events.JobTableQuery) (jobs [
 		others.States = events.States()
 	}
 	others.States = others.States[1:] // all but Queued
-	q.Jobs, q.States = split, []events.State{events.Queued}
+	q.Jobs, q.Name, q.States = split, "", []events.State{events.Queued}
 	split = nil
 	if err = c.client.EachJobRow(ctx, q, add); err == nil && split != nil { // arrays of separate jobs
 		err = c.client.EachJobRow(ctx, of(split, nil), add)

@@ -19,13 +19,13 @@ type machine struct {
 	limit     events.Duration
 }
 
-// listMachines is by partition, with the default one first. Without names it has all the nodes.
-func (c *command) listMachines(ctx context.Context, only ...string) (machines []machine, _ error) {
+// listMachines is by partition, with the default one first.
+func (c *command) listMachines(ctx context.Context, q events.NodesQuery) (machines []machine, _ error) {
 	berth, err := c.connect()
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := berth.FindNodes(ctx, events.NodesQuery{Names: only})
+	nodes, err := berth.FindNodes(ctx, q)
 	if err != nil {
 		return nil, err
 	}

@@ -133,7 +133,7 @@ func (c *command) showNodes(ctx context.Context, o *options, list string) error 
 	if err != nil {
 		return err
 	}
-	all, err := c.listMachines(ctx, names...)
+	all, err := c.listMachines(ctx, events.NodesQuery{Names: names})
 	byName := map[string]machines{}
 	for _, m := range all {
 		if byName[m.Name] = append(byName[m.Name], m); list == "" && len(byName[m.Name]) == 1 {

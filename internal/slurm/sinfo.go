@@ -90,7 +90,7 @@ func (c *command) sinfo(ctx context.Context, args []string) error {
 		return fmt.Errorf("%.40q belongs to no option", args[0])
 	}
 	named := valueOf(o, "nodes", expandHosts)
-	all, err := c.listMachines(ctx)
+	all, err := c.listMachines(ctx, events.NodesQuery{Brief: true})
 	if err = cmp.Or(o.err(), err); err != nil {
 		return err
 	}
@@ -146,15 +146,17 @@ func usualInfo(o *options, all []machine) string {
 
 func groupMachines(all []machine, columns []column[machines], byNode bool) (lines []machines) {
 	lineOf, listed := map[string]int{}, map[[2]string]bool{}
+	columns = slices.DeleteFunc(slices.Clone(columns), func(c column[machines]) bool {
+		letter, _, _ := strings.Cut(c.names, " ")
+		return slices.Contains(strings.Fields(summed), letter)
+	})
 	for _, m := range all {
 		key := ""
 		if byNode {
 			key = m.Name + "\n" + m.partition
 		}
 		for _, c := range columns {
-			if letter, _, _ := strings.Cut(c.names, " "); !slices.Contains(strings.Fields(summed), letter) {
-				key += "\n" + c.value(machines{m})
-			}
+			key += "\n" + c.value(machines{m})
 		}
 		if _, known := lineOf[key]; !known {
 			lineOf[key] = len(lines)

@@ -99,17 +99,9 @@ func (t *table) addStatus(status events.Job, _ *state.Entry) {
 
 // numberText gives equal numbers to specs that agree in the lists and variables that a table keeps.
 func (t *table) numberText(spec *events.JobSpec) int {
-	t.text = t.text[:0]
-	write := func(texts ...string) {
-		for _, text := range texts {
-			t.text = append(append(strconv.AppendInt(t.text, int64(len(text)), 10), ':'), text...)
-		}
-		t.text = append(t.text, ';')
-	}
-	write(spec.NodeNames...)
-	write(spec.ExcludeNodes...)
+	t.text = appendKey(appendKey(t.text[:0], spec.NodeNames...), spec.ExcludeNodes...)
 	for _, name := range t.variables {
-		write(spec.Env[name])
+		t.text = appendKey(t.text, spec.Env[name])
 	}
 	number, known := t.texts[string(t.text)]
 	if !known {
@@ -117,6 +109,14 @@ func (t *table) numberText(spec *events.JobSpec) int {
 		t.texts[string(t.text)] = number
 	}
 	return number
+}
+
+// appendKey adds a list of texts to a map's key, so that no other lists give the same.
+func appendKey(key []byte, texts ...string) []byte {
+	for _, text := range texts {
+		key = append(append(strconv.AppendInt(key, int64(len(text)), 10), ':'), text...)
+	}
+	return append(key, ';')
 }
 
 func (t *table) trim(spec *events.JobSpec) events.JobSpec {

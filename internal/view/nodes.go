@@ -30,7 +30,10 @@ func nodeFilter(q events.NodesQuery) func(*state.Site) bool {
 		if site.IsOffer || (len(names) > 0 && !isNamed) {
 			return false
 		}
-		if like := shown[site.Fingerprint]; q.Distinct && like != nil && like.Backend == site.Backend &&
+		if !q.Distinct {
+			return true
+		}
+		if like := shown[site.Fingerprint]; like != nil && like.Backend == site.Backend &&
 			slices.Equal(like.Supports, site.Supports) {
 			return false
 		}
@@ -43,53 +46,84 @@ func nodeFilter(q events.NodesQuery) func(*state.Site) bool {
 func Nodes(st *state.State, caller state.Caller, q events.NodesQuery, loads Loads, now time.Time) events.NodesPage {
 	wants := nodeFilter(q)
 	heldFor := heldNodes(st, caller)
-	page := events.NodesPage{Nodes: []events.NodeStatus{}}
-	weight := 0
+	page := events.NodesPage{Nodes: []events.NodeStatus{}, LeftOut: map[events.GPUState]int{}}
+	brief := briefNodes{positions: map[string]int{}}
+	bytes, last := 0, ""
 	first := sort.Search(len(st.Sites()), func(i int) bool {
 		return q.After == "" || state.CompareNames(st.Sites()[i].Name, q.After) > 0
 	})
+	var gpus []events.GPUStatus
 	for _, site := range st.Sites()[first:] {
 		if !wants(site) {
 			continue
 		}
-		if weight >= pageWeight {
-			page.Next = page.Nodes[len(page.Nodes)-1].Name
+		if bytes >= pageWeight*1024 {
+			page.Next = last
 			break
 		}
-		node := events.NodeStatus{
-			Node:   site.Node,
-			State:  site.Health,
-			Booked: site.Use.Booking,
-			Tasks:  site.Use.Tasks,
-			GPUs:   []events.GPUStatus{},
-		}
-		node.Drained, node.DrainReason = drainOf(site, now)
-		node.Maintenance = maintenanceOf(site, now)
-		node.HeldFor, node.Held = heldFor[site.Name]
-		node.Reservation, node.Quarantines = nextReservation(site, now), maps.Clone(site.Quarantines)
-		hideUsers(&node.Node, caller)
-		loadOf := loads(site)
-		for i, gpu := range site.GPUs {
-			status := events.GPUStatus{
-				GPU:         gpu,
-				Node:        site.Name,
-				Simulated:   site.Simulated,
-				Jobs:        []string{},
-				Reservation: node.Reservation,
-				Load:        loadOf[gpu.ID],
+		last = site.Name
+		holding, isHeld := heldFor[site.Name]
+		reservation := nextReservation(site, now)
+		gpus = appendGPUs(gpus[:0], site, reservation, isHeld, now)
+		switch {
+		case q.Free && site.ProbeError == "" && !hasFree(gpus):
+			for i := range gpus {
+				page.LeftOut[gpus[i].State]++
 			}
-			status.State, status.FreeMilli = gpuState(site, i, node.Reservation, node.Held, now)
-			node.GPUs = append(node.GPUs, status)
+		case q.Brief:
+			bytes += brief.add(&page, site, gpus, now)
+		default:
+			node := nodeStatus(site, caller, gpus, loads(site), now)
+			node.HeldFor, node.Held, node.Reservation = holding, isHeld, reservation
+			page.Nodes = append(page.Nodes, node)
+			bytes += bytesOfNode(len(gpus))
 		}
-		for i, job := range holders(site) {
-			if caller.Sees(job.Team) {
-				node.GPUs[i].Jobs = append(node.GPUs[i].Jobs, job.ID)
-			}
-		}
-		page.Nodes = append(page.Nodes, node)
-		weight += 1 + len(node.GPUs)/3
 	}
 	return page
+}
+
+// bytesOfNode is about the size of its status.
+func bytesOfNode(gpus int) int { return 1024 * (1 + gpus/3) }
+
+// appendGPUs leaves out their jobs and loads.
+func appendGPUs(
+	gpus []events.GPUStatus, site *state.Site, next *events.NodeReservation, isHeld bool, now time.Time,
+) []events.GPUStatus {
+	for i := range site.GPUs {
+		gpu := events.GPUStatus{GPU: site.GPUs[i], Node: site.Name, Simulated: site.Simulated, Reservation: next}
+		gpu.State, gpu.FreeMilli = gpuState(site, i, next, isHeld, now)
+		gpus = append(gpus, gpu)
+	}
+	return gpus
+}
+
+func hasFree(gpus []events.GPUStatus) bool {
+	return slices.ContainsFunc(gpus, func(gpu events.GPUStatus) bool { return gpu.State == events.GPUFree })
+}
+
+func nodeStatus(
+	site *state.Site, caller state.Caller, gpus []events.GPUStatus, loadOf map[string]*events.GPULoad, now time.Time,
+) events.NodeStatus {
+	node := events.NodeStatus{
+		Node:        site.Node,
+		State:       site.Health,
+		Maintenance: maintenanceOf(site, now),
+		Quarantines: maps.Clone(site.Quarantines),
+		Booked:      site.Use.Booking,
+		Tasks:       site.Use.Tasks,
+		GPUs:        append([]events.GPUStatus{}, gpus...),
+	}
+	node.Drained, node.DrainReason = drainOf(site, now)
+	hideUsers(&node.Node, caller)
+	for i := range node.GPUs {
+		node.GPUs[i].Jobs, node.GPUs[i].Load = []string{}, loadOf[node.GPUs[i].ID]
+	}
+	for i, job := range holders(site) {
+		if caller.Sees(job.Team) {
+			node.GPUs[i].Jobs = append(node.GPUs[i].Jobs, job.ID)
+		}
+	}
+	return node
 }
 
 // heldNodes has each node that is kept for queued jobs, with those of them that the caller may see.
@@ -145,7 +179,7 @@ func gpuState(
 	held bool,
 	now time.Time,
 ) (_ events.GPUState, freeMilli int) {
-	gpu, booked := site.GPUs[index], site.Use.Milli[index]
+	gpu, booked := &site.GPUs[index], site.Use.Milli[index]
 	switch {
 	case gpu.Quarantine != "":
 		return events.GPUInQuarantine, 0

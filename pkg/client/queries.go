@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"slices"
 
 	"github.com/berth/berth/pkg/events"
 )
@@ -88,14 +89,38 @@ func (c *Client) Nodes(ctx context.Context) ([]events.NodeStatus, error) {
 	return c.FindNodes(ctx, events.NodesQuery{})
 }
 
-// FindNodes lists the nodes that a query selects.
+// FindNodes lists the nodes that a query selects. With Brief, those that are alike share their labels and GPUs.
 func (c *Client) FindNodes(ctx context.Context, q events.NodesQuery) ([]events.NodeStatus, error) {
-	nodes := []events.NodeStatus{}
+	nodes, _, err := c.findNodes(ctx, q)
+	return nodes, err
+}
+
+// FreeNodes lists the nodes that may have a free GPU, and counts the GPUs of the others by their states.
+func (c *Client) FreeNodes(ctx context.Context) (_ []events.NodeStatus, others map[events.GPUState]int, _ error) {
+	return c.findNodes(ctx, events.NodesQuery{Free: true})
+}
+
+func (c *Client) findNodes(
+	ctx context.Context, q events.NodesQuery,
+) ([]events.NodeStatus, map[events.GPUState]int, error) {
+	nodes, leftOut := []events.NodeStatus{}, map[events.GPUState]int{}
 	for {
 		page, err := query[events.NodesPage](ctx, c, events.QueryNodes, q, false)
-		nodes = append(nodes, page.Nodes...)
+		if page.Rows == nil {
+			nodes = append(nodes, page.Nodes...)
+		}
+		nodes = slices.Grow(nodes, len(page.Rows))
+		for _, row := range page.Rows {
+			node := page.Nodes[row.Like]
+			node.Name, node.Address, node.Booked, node.Tasks = row.Name, row.Address, row.Booked, row.Tasks
+			node.MemoryBytes, node.DiskBytes = row.MemoryBytes, row.DiskBytes
+			nodes = append(nodes, node)
+		}
+		for state, gpus := range page.LeftOut {
+			leftOut[state] += gpus
+		}
 		if err != nil || page.Next == "" {
-			return nodes, err
+			return nodes, leftOut, err
 		}
 		q.After = page.Next
 	}

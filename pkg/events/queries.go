@@ -218,12 +218,31 @@ type NodesQuery struct {
 	Names []string `json:"names,omitempty"`
 	// Distinct leaves out most nodes that have the backend, the hardware and the features of another.
 	Distinct bool `json:"distinct,omitempty"`
+	// Free leaves out the nodes that are known to have no free GPU.
+	Free bool `json:"free,omitempty"`
+	// Brief gives a NodeRow for each node, and once what nodes have in common: their state, drain, CPU and labels, and
+	// the name, kind, model, size and state of each GPU.
+	Brief bool `json:"brief,omitempty"`
 }
 
 // NodesPage is part of a list of nodes.
 type NodesPage struct {
 	Nodes []NodeStatus `json:"nodes"`
 	Next  string       `json:"next,omitempty"` // absent on the last page
+
+	Rows    []NodeRow        `json:"rows,omitempty" jsonschema:"with brief: one for each node"`
+	LeftOut map[GPUState]int `json:"left_out,omitempty" jsonschema:"with free: counts the GPUs of the other nodes"`
+}
+
+// NodeRow is what a node has of its own in a brief list. Its fields are those of a NodeStatus.
+type NodeRow struct {
+	Name        string  `json:"name"`
+	Address     string  `json:"address,omitempty"`
+	MemoryBytes int64   `json:"memory_bytes"`
+	DiskBytes   int64   `json:"disk_bytes"`
+	Booked      Booking `json:"booked"`
+	Tasks       int     `json:"tasks"`
+	Like        int     `json:"like" jsonschema:"the position in nodes of the rest of its status"`
 }
 
 // NodeStatus is a node and what is booked on it.

@@ -131,7 +131,7 @@ func (a *app) warnOfLimitsBeyondFleet(ctx context.Context, berth *client.Client,
 	if len(given.Quota)+len(given.Ceiling)+len(given.UserCeiling) == 0 {
 		return
 	}
-	nodes, nodesErr := berth.Nodes(ctx)
+	nodes, nodesErr := berth.FindNodes(ctx, events.NodesQuery{Brief: true})
 	teams, err := berth.Teams(ctx)
 	if cmp.Or(nodesErr, err) != nil {
 		return // the change has been made, and this was only advice

@@ -97,9 +97,11 @@ func (a *App) Table(indent string, rows [][]string) {
 		_, _ = fmt.Fprintln(columns, indent+strings.Join(row, "\t")) // a Builder does not fail
 	}
 	_ = columns.Flush()
+	out := bufio.NewWriterSize(a.Out, min(text.Len(), 64<<10))
 	for line := range strings.Lines(text.String()) {
-		PrintLines(a.Out, strings.TrimRight(line, " \n"))
+		PrintLines(out, strings.TrimRight(line, " \n"))
 	}
+	_ = out.Flush() // watchedWriter has any failure
 }
 
 func OrDash(text string) string {

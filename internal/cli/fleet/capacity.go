@@ -27,29 +27,17 @@ func (a *app) gpus() *cobra.Command {
 	}
 	onlyFree := command.Flags().Bool("free", false, "only the GPUs that are wholly free")
 	command.RunE = a.Connected(func(ctx context.Context, berth *client.Client, _ []string) error {
-		nodes, err := berth.Nodes(ctx)
+		nodes, counts, err := nodesWithGPUs(ctx, berth, *onlyFree)
 		if err != nil {
 			return err
 		}
 		gpus := []events.GPUStatus{}
-		total := 0
-		free := 0
-		reserved := 0
-		held := 0
 		for _, node := range nodes {
 			if node.ProbeError != "" {
 				a.Notef("the GPUs of %s could not be read: %s", node.Name, node.ProbeError)
 			}
 			for _, gpu := range node.GPUs {
-				total++
-				switch gpu.State {
-				case events.GPUFree:
-					free++
-				case events.GPUReserved:
-					reserved++
-				case events.GPUHeld:
-					held++
-				}
+				counts[gpu.State]++
 				if gpu.State == events.GPUFree || !*onlyFree {
 					gpus = append(gpus, gpu)
 				}
@@ -58,17 +46,36 @@ func (a *app) gpus() *cobra.Command {
 		return a.Result(gpus, func() {
 			a.printGPUs(gpus)
 			a.mentionOffers(ctx, berth)
-			summary := fmt.Sprintf("%d of %d GPUs are free", free, total)
-			if reserved > 0 {
-				summary += fmt.Sprintf(", and %d more are idle in reservations", reserved)
-			}
-			if held > 0 {
-				summary += fmt.Sprintf(", and %d more are held for queued jobs", held)
-			}
-			a.Notef("%s", summary)
+			a.Notef("%s", describeFree(counts))
 		})
 	})
 	return command
+}
+
+// nodesWithGPUs also counts the GPUs of the nodes that it leaves out.
+func nodesWithGPUs(
+	ctx context.Context, berth *client.Client, onlyFree bool,
+) ([]events.NodeStatus, map[events.GPUState]int, error) {
+	if onlyFree {
+		return berth.FreeNodes(ctx)
+	}
+	nodes, err := berth.Nodes(ctx)
+	return nodes, map[events.GPUState]int{}, err
+}
+
+func describeFree(counts map[events.GPUState]int) string {
+	total := 0
+	for _, gpus := range counts {
+		total += gpus
+	}
+	summary := fmt.Sprintf("%d of %d GPUs are free", counts[events.GPUFree], total)
+	if reserved := counts[events.GPUReserved]; reserved > 0 {
+		summary += fmt.Sprintf(", and %d more are idle in reservations", reserved)
+	}
+	if held := counts[events.GPUHeld]; held > 0 {
+		summary += fmt.Sprintf(", and %d more are held for queued jobs", held)
+	}
+	return summary
 }
 
 func (a *app) printGPUs(gpus []events.GPUStatus) {

@@ -46,7 +46,7 @@ func nodesLabelled(ctx context.Context, berth *client.Client, labels []string) (
 	if len(labels) == 0 {
 		return nil, nil
 	}
-	nodes, err := berth.Nodes(ctx)
+	nodes, err := berth.FindNodes(ctx, events.NodesQuery{Brief: true})
 	if err != nil {
 		return nil, err
 	}

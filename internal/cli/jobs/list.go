@@ -35,6 +35,7 @@ func (a *app) jobs() *cobra.Command {
 		if a.JSON {
 			return a.PrintJSONList(func(visit func(events.Job) error) error { return berth.EachJob(ctx, query, visit) })
 		}
+		query.Brief = true
 		rows := [][]string{{"ID", "NAME", "USER", "STATE", "GPUS", "AGE", "RAN", "WHERE OR WHY"}}
 		err := berth.EachJob(ctx, query, func(job events.Job) error {
 			rows = append(rows, []string{
