@@ -108,14 +108,19 @@ func (a *Admitted) checkBackends(st *state.State, caller state.Caller, hadPools 
 }
 
 // planBackends says what would become of a job on each backend alone, in the order of its preference.
-func planBackends(st *state.State, caller state.Caller, admitted Admitted, now time.Time) (plans []events.BackendPlan) {
+func planBackends(
+	st *state.State, caller state.Caller, admitted Admitted, whole events.Plan, now time.Time,
+) (plans []events.BackendPlan) {
 	backends, asked := backendsOf(st), admitted.Spec.Backends
 	slices.SortStableFunc(backends,
 		func(a, b *state.Site) int { return cmp.Compare(uint(positionIn(asked, a)), uint(positionIn(asked, b))) })
 	for _, backend := range backends {
-		alone := admitted.Spec
-		alone.Backends = []string{backend.Backend}
-		plan := explain.Why(st, scheduler.Imagined(st, caller, alone), now)
+		plan := whole
+		if len(backends) > 1 || whole.Verdict == events.Never || backend.Paid { // to name it may change the plan
+			alone := admitted.Spec
+			alone.Backends = []string{backend.Backend}
+			plan = explain.Briefly(st, scheduler.Imagined(st, caller, alone), now)
+		}
 		entry := events.BackendPlan{
 			Name:    backend.Backend,
 			Kind:    backend.BackendKind,

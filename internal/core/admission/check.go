@@ -123,7 +123,7 @@ func Plan(st *state.State, caller state.Caller, job events.JobSpec, now time.Tim
 	imagined := scheduler.Imagined(st, caller, admitted.Spec)
 	plan := explain.Why(st, imagined, now)
 	plan.Warnings = append(admitted.Warnings, explain.CutoffWarnings(st, imagined, plan.Tasks, imagined.Within, now)...)
-	plan.Backends = planBackends(st, caller, admitted, now)
+	plan.Backends = planBackends(st, caller, admitted, plan, now)
 	sizing := placement.SizingOf(st, plan.Tasks)
 	if sizing.Placed > 0 && sizing.WorkersMbps > 0 && sizing.ReducerMbps > 0 {
 		plan.Sizing, plan.Warnings = sizing.String(), append(

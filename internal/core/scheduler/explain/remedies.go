@@ -16,6 +16,9 @@ import (
 
 // remedies returns small changes with which the job would start now. Each has been tried in a round.
 func (r *replay) remedies() []string {
+	if r.brief {
+		return nil
+	}
 	var flags []string
 	if len(r.job.Spec.Pools) == 1 && !r.job.NeedsStage() {
 		flags = r.otherSizes()

@@ -22,12 +22,19 @@ import (
 )
 
 // Why says where a queued or an imagined job goes now, or else why not, and when it is expected to.
-func Why(st *state.State, job *state.Job, now time.Time) events.Plan {
+func Why(st *state.State, job *state.Job, now time.Time) events.Plan { return why(st, job, now, false) }
+
+// Briefly is Why without the remedies and the estimate, which take most of its time.
+func Briefly(st *state.State, job *state.Job, now time.Time) events.Plan {
+	return why(st, job, now, true)
+}
+
+func why(st *state.State, job *state.Job, now time.Time, brief bool) events.Plan {
 	var plan events.Plan
 	if job.NeedsStage() {
-		plan = explainWithStage(st, job, now)
+		plan = explainWithStage(st, job, now, brief)
 	} else {
-		plan = explainAttempt(st, job, now)
+		plan = explainAttempt(st, job, now, brief)
 	}
 	own := job.Within
 	isConfined := own != nil && !job.Spec.Spill
@@ -60,12 +67,12 @@ func WhyNotReservable(st *state.State, need placement.Need) []events.Reason {
 }
 
 // explainWithStage explains the stage if that is what waits, and otherwise the gang that follows it.
-func explainWithStage(st *state.State, job *state.Job, now time.Time) events.Plan {
-	gang := explainAttempt(st, placement.WithoutStage(job), now)
+func explainWithStage(st *state.State, job *state.Job, now time.Time, brief bool) events.Plan {
+	gang := explainAttempt(st, placement.WithoutStage(job), now, brief)
 	if gang.Verdict == events.Never {
 		return gang
 	}
-	stage := explainAttempt(st, job, now)
+	stage := explainAttempt(st, job, now, brief)
 	if stage.Verdict != events.Now {
 		return stage
 	}
@@ -79,6 +86,7 @@ type replay struct {
 	scheduler *scheduler.Scheduler
 	job       *state.Job
 	imagined  bool
+	brief     bool
 }
 
 func newReplay(st *state.State, job *state.Job, now time.Time) *replay {
@@ -91,8 +99,9 @@ func newReplay(st *state.State, job *state.Job, now time.Time) *replay {
 }
 
 // explainAttempt explains the job's next attempt.
-func explainAttempt(st *state.State, job *state.Job, now time.Time) events.Plan {
+func explainAttempt(st *state.State, job *state.Job, now time.Time, brief bool) events.Plan {
 	r := newReplay(st, job, now)
+	r.brief = brief
 	g, gate := r.LimitedGangOf(job), r.Gate(job)
 	found := r.Fleet.PlaceNow(g)
 	plan := events.Plan{Verdict: events.Later, Tasks: []events.Task{}, Reasons: []events.Reason{}, Remedies: []string{}}
@@ -157,7 +166,7 @@ func (r *replay) explainNoRoom(plan *events.Plan, g *placement.Gang, inQueue boo
 	case events.CodeResting:
 		expected.start = r.BackoffFor(g).Until
 	case events.CodeBusy, events.CodeHeld:
-		if expected.nodes != nil {
+		if expected.nodes != nil && !r.brief {
 			plan.Estimate = r.estimate(expected.start)
 		}
 	}
