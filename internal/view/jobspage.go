@@ -180,6 +180,9 @@ func (p *statuses) addStatus(job events.Job, entry *state.Entry) {
 	if p.brief {
 		specBytes = max(0, specBytes-dropCommands(&job.Spec))
 	}
+	if len(p.jobs) == pageWeight/16 { // a status is large, so a long page should not grow step by step
+		p.jobs = slices.Grow(p.jobs, pageWeight-len(p.jobs))
+	}
 	p.jobs = append(p.jobs, job)
 	p.units += 1 + specBytes/1024 + len(job.Attempts)
 	p.units += (len(job.Indices)+len(job.Failed))/rangesPerUnit + len(job.Range)/1024

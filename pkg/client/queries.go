@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"slices"
 
 	"github.com/berth/berth/pkg/events"
 )
@@ -103,13 +102,20 @@ func (c *Client) FreeNodes(ctx context.Context) (_ []events.NodeStatus, others m
 func (c *Client) findNodes(
 	ctx context.Context, q events.NodesQuery,
 ) ([]events.NodeStatus, map[events.GPUState]int, error) {
-	nodes, leftOut := []events.NodeStatus{}, map[events.GPUState]int{}
-	for {
-		page, err := query[events.NodesPage](ctx, c, events.QueryNodes, q, false)
+	var pages []events.NodesPage
+	var err error
+	count := 0 // so that the list, which is large, is made once
+	for more := true; more; more = err == nil && q.After != "" {
+		var page events.NodesPage
+		page, err = query[events.NodesPage](ctx, c, events.QueryNodes, q, false)
+		pages, q.After = append(pages, page), page.Next
+		count += max(len(page.Nodes), len(page.Rows))
+	}
+	nodes, leftOut := make([]events.NodeStatus, 0, count), map[events.GPUState]int{}
+	for _, page := range pages {
 		if page.Rows == nil {
 			nodes = append(nodes, page.Nodes...)
 		}
-		nodes = slices.Grow(nodes, len(page.Rows))
 		for _, row := range page.Rows {
 			node := page.Nodes[row.Like]
 			node.Name, node.Address, node.Booked, node.Tasks = row.Name, row.Address, row.Booked, row.Tasks
@@ -119,11 +125,8 @@ func (c *Client) findNodes(
 		for state, gpus := range page.LeftOut {
 			leftOut[state] += gpus
 		}
-		if err != nil || page.Next == "" {
-			return nodes, leftOut, err
-		}
-		q.After = page.Next
 	}
+	return nodes, leftOut, err
 }
 
 // Offers lists the machines that can be had on request, by name.

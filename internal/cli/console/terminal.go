@@ -14,7 +14,9 @@ import (
 )
 
 // steers reports whether a character would change how a terminal shows other text.
-func steers(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) }
+func steers(r rune) bool {
+	return unicode.IsControl(r) || (r > unicode.MaxLatin1 && unicode.Is(unicode.Bidi_Control, r))
+}
 
 // Printable keeps users' text from steering a terminal.
 func Printable(text string) string { return replacing(steers, text) }
