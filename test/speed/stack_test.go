@@ -1,9 +1,9 @@
 //go:build speed
 
-// Package speed times what users call, through each interface, on a small stack and on a large one.
 package speed
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -25,12 +25,15 @@ var (
 
 func TestMain(m *testing.M) { berthtest.Main(m) }
 
-// stack is a full fleet with a queue and a history. It has no launcher, so its placed jobs need no processes.
+// stack is a full fleet with a queue and a history. It begins without a launcher, so its placed jobs need no
+// processes.
 type stack struct {
 	admin, member *berthtest.Home
-	// names gives values to PLACED, QUEUED, ENDED and ARRAY, which are the member's, and to QUEUED's NUMBER.
-	names *strings.Replacer
+	clients       []*client.Client // of a member of each team
+	names         []string         // each word in capitals that the calls use, followed by its value
 }
+
+func (s *stack) replace(call string) string { return strings.NewReplacer(s.names...).Replace(call) }
 
 // distinctJob differs from nearly every other. One in ten has an image, and one in ten runs after another.
 func distinctJob(b *testing.B, random *rand.Rand, number int, tag, earlier string) events.JobSpec {
@@ -46,7 +49,7 @@ func distinctJob(b *testing.B, random *rand.Rand, number int, tag, earlier strin
 		number%200, tag, number, random.Float64(), 30+random.IntN(3000), 1<<random.IntN(4), 1+random.IntN(16), 4+random.IntN(100), extra))
 }
 
-func newStack(b *testing.B, nodes, open, ended int) stack {
+func newStack(b *testing.B, nodes, open, ended int) *stack {
 	const teams, batch = 4, 500
 	admin := berthtest.New(b)
 	admin.Settings("storage: {facts: 1000000}\nlimits: {requests_per_second: 1000000}\n")
@@ -90,8 +93,42 @@ func newStack(b *testing.B, nodes, open, ended int) stack {
 	member.AwaitState(last, events.Cancelled)
 	member.OK("reserve", "create", "booked", "--nodes", "1", "--start", "+20d", "--for", "1h")
 	b.Logf("the log has had %d facts", berthtest.Decode[events.Event](b, admin.OK("events", "--job", last, "--type", "finished")).Sequence)
-	return stack{admin, member, strings.NewReplacer("PLACED", placed, "QUEUED", queued, "ENDED", last, "ARRAY", member.Job("grid").ID,
-		"NUMBER", fmt.Sprint(member.Job(queued).Number))}
+	member.Write("job.sh", "#!/bin/sh\n#SBATCH --gpus=8\ntrue\n")
+	return &stack{admin, member, clients, []string{
+		"PLACED", placed, "QUEUED", queued, "ENDED", last, "ARRAY", member.Job("grid").ID,
+		"NUMBER", fmt.Sprint(member.Job(queued).Number),
+	}}
+}
+
+// launch starts a launcher. No machine could run a process for each job of the large stack, so first the placed ones
+// are cancelled and the queued ones paused.
+func (s *stack) launch(b *testing.B) {
+	queued := events.Selector{States: []events.State{events.Queued}}
+	placed := events.Selector{States: []events.State{events.Starting}}
+	for _, berth := range s.clients {
+		_, err := berth.Pause(b.Context(), queued)
+		must(b, err)
+	}
+	for _, berth := range s.clients {
+		_, err := berth.CancelAll(b.Context(), placed, true)
+		if refusal, ok := errors.AsType[*events.Refusal](err); !ok || refusal.Reason.Code != events.CodeNotFound {
+			must(b, err)
+		}
+	}
+	s.admin.Serve("launcher")
+	berthtest.Await(b, "the end of the placed jobs", func() bool {
+		return s.admin.OK("jobs", "--state", "stopping") == ""
+	})
+	for i := range 100 {
+		s.admin.Write(fmt.Sprint("code/", i, ".py"), strings.Repeat(fmt.Sprintln("print(", i, ")"), 1000))
+	}
+	s.admin.Write("loop.sh", "trap : USR1; seq 40; while :; do sleep 1; done")
+	running := s.admin.Submit("--files", ".", "--", "sh", "loop.sh")
+	done := s.admin.Submit("--outputs", "result", "--", "sh", "-c", "seq 10000 | tee result")
+	s.admin.OK("wait", done)
+	s.admin.AwaitState(running, events.Running)
+	b.Cleanup(func() { s.admin.OK("cancel", "--force", running) })
+	s.names = append(s.names, "RUNNING", running, "DONE", done)
 }
 
 func must(b *testing.B, err error) {
