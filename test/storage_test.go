@@ -189,8 +189,8 @@ func TestDamagedDataIsRefusedAndLeftAsItIs(t *testing.T) {
 	}{
 		"a bit of the log":  {log, flip, "bad record"},
 		"a bit of a secret": {secrets, flip, "bad record"},
-		"the log's end":     {log, func(data []byte) []byte { return data[:len(data)-100] }, "the log ends at fact"},
-		"the whole log":     {log, func([]byte) []byte { return nil }, "the log ends at fact 0"},
+		"the log's end":     {log, func(data []byte) []byte { return data[:len(data)-100] }, "the log ends at message"},
+		"the whole log":     {log, func([]byte) []byte { return nil }, "the log ends at message 0"},
 		"its settings":      {"BERTH_LOG/meta.inf", flip, "BERTH_LOG"},
 		"a newer mark": {"../../../berth.json", func(data []byte) []byte {
 			return bytes.Replace(data, []byte(`"version": 1`), []byte(`"version": 9`), 1)

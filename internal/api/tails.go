@@ -3,7 +3,6 @@ package api
 import (
 	"cmp"
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -63,7 +62,7 @@ func (s *Server) TailPage(
 	if err != nil {
 		return page, err
 	}
-	facts, next, err := s.history(ctx, &tail, search, after, head)
+	facts, next, err := s.history(ctx, search, after, head)
 	if q.Node != "" {
 		facts = view.FactsOfNode(s.Log.Read, facts, q.Node)
 	}
@@ -89,24 +88,13 @@ func searchOf(st *state.State, tail *view.Tail, node string) eventlog.Search {
 }
 
 // history reads the stored facts that a tail may want, and more where the index has yet to get to.
-// Those of a member are under its own ID and under its array's.
 func (s *Server) history(
-	ctx context.Context, tail *view.Tail, search eventlog.Search, after, head uint64,
+	ctx context.Context, search eventlog.Search, after, head uint64,
 ) ([]events.Event, uint64, error) {
 	if facts, next, err := s.Index.History(ctx, search, after, head); err != nil || next > after {
 		return facts, next, err
 	}
-	if tail.Job == "" {
-		return s.Log.History(ctx, after, head, "", "")
-	}
-	facts, next, err := s.Log.History(ctx, after, head, events.NounJob, tail.Job)
-	if err != nil || tail.ArrayOfJob == "" {
-		return facts, next, err
-	}
-	shared, next, err := s.Log.History(ctx, after, next, events.NounArray, tail.ArrayOfJob)
-	facts = slices.DeleteFunc(append(facts, shared...), func(fact events.Event) bool { return fact.Sequence > next })
-	slices.SortFunc(facts, func(a, b events.Event) int { return cmp.Compare(a.Sequence, b.Sequence) })
-	return facts, next, err
+	return s.Log.History(ctx, after, head)
 }
 
 // checkFilters refuses a team or a node of which no fact could ever come to the caller,

@@ -33,7 +33,7 @@ func expectFacts(t *testing.T, log *eventlog.Log, store *Store, want []string) {
 	natstest.Must(t, log.CatchUp(t.Context()))
 	var got []string
 	for after := uint64(0); after < log.Sequence(); {
-		facts, next, err := log.History(t.Context(), after, log.Sequence(), "", "")
+		facts, next, err := log.History(t.Context(), after, log.Sequence())
 		natstest.Must(t, err)
 		for _, fact := range facts {
 			got = append(got, fact.Subject)

@@ -56,8 +56,12 @@ func (s *Store) clearName(ctx context.Context, log *eventlog.Log, secrets *vault
 	}
 	// A process that has cleared the name since it became free may add the user at any moment. One that has yet to
 	// clear it fences the write below.
-	if lastCleared > 0 {
-		found, _, err := log.History(ctx, lastCleared-1, lastCleared, "user", name)
+	oldest, err := log.Oldest(ctx)
+	if err != nil {
+		return err
+	}
+	if lastCleared > oldest {
+		found, _, err := log.History(ctx, lastCleared-1, lastCleared)
 		if err != nil || (len(found) > 0 && found[0].Time.After(s.Current().LastRemoval)) {
 			return err
 		}

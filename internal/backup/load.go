@@ -41,7 +41,7 @@ func Load(
 	if err != nil {
 		return err
 	}
-	return eventlog.FinishRestore(ctx, js, h.Sequence, h.Snapshot, func(st *state.State) ([]events.Event, error) {
+	return eventlog.FinishRestore(ctx, js, h.Snapshot, func(st *state.State) ([]events.Event, error) {
 		return amend(st, h.Summary)
 	})
 }

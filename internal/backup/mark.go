@@ -33,7 +33,7 @@ func readMark(folder string) (m mark, err error) {
 	return m, err
 }
 
-// KeepMark notes the log's sequence in the embedded server's folder: at once, then every few seconds, and a last
+// KeepMark notes the log's last message in the embedded server's folder: at once, then every few seconds, and a last
 // time when stop is called.
 func KeepMark(folder string, sequence func() uint64) (stop func()) {
 	var noted mark

@@ -94,7 +94,7 @@ func (e Expected) Check(opened map[string]uint64) error {
 
 func (e Expected) checkLogEnd(end uint64) error {
 	if end < e.logEnd {
-		return e.damaged(fmt.Errorf("the log ends at fact %d, and has had %d", end, e.logEnd))
+		return e.damaged(fmt.Errorf("the log ends at message %d, and has had %d", end, e.logEnd))
 	}
 	return nil
 }

@@ -109,7 +109,7 @@ func TestTheLinkedServersFilesAreReadWholeAndDamageIsFound(t *testing.T) {
 	}
 	KeepMark(folder, func() uint64 { return last + 1 })()
 	_, err = Verify(folder)
-	expectDamage(t, err, fmt.Sprint("the log ends at fact ", last))
+	expectDamage(t, err, fmt.Sprint("the log ends at message ", last))
 }
 
 func expectUnverified(t *testing.T, folder string, last uint64) {
@@ -119,7 +119,7 @@ func expectUnverified(t *testing.T, folder string, last uint64) {
 		t.Fatalf("got %v and the warnings %q, want one warning", err, expected.Warnings)
 	}
 	natstest.Must(t, expected.Check(map[string]uint64{streams.Log: last}))
-	expectDamage(t, expected.Check(map[string]uint64{streams.Log: last - 1}), "the log ends at fact")
+	expectDamage(t, expected.Check(map[string]uint64{streams.Log: last - 1}), "the log ends at message")
 }
 
 func TestFilesOfAnUnprovenServerAreUnverifiedAndNotDamaged(t *testing.T) {

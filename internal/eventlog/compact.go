@@ -82,13 +82,12 @@ func (l *Log) Compact(ctx context.Context, keep, interval uint64) (newest uint64
 }
 
 func (l *Log) takeSnapshot(ctx context.Context, store snapshotStore) error {
-	var snapshot *state.Snapshot
-	l.Read(func(st *state.State) { snapshot = st.Snapshot() })
+	snapshot := l.snapshot(ctx)
 	compressed, err := compress(snapshot)
 	if err != nil {
 		return err
 	}
-	return store.put(ctx, l.id, snapshot.Sequence(), compressed)
+	return store.put(ctx, l.id, snapshot.Sequence(), snapshot.LastMessage(), compressed)
 }
 
 // trim removes the facts up to a sequence, but never a service's fence: on an empty subject, a stale instance that
@@ -107,10 +106,17 @@ func (l *Log) trim(ctx context.Context, through uint64) error {
 			return err
 		}
 	}
-	if through == 0 {
+	var firstKept uint64
+	l.Read(func(st *state.State) {
+		firstKept = st.MessageOf(min(through, st.Sequence))
+		if st.LastFactOf(firstKept) <= through {
+			firstKept++
+		}
+	})
+	if firstKept <= 1 {
 		return nil
 	}
-	return l.stream.Purge(ctx, jetstream.WithPurgeSequence(through+1))
+	return l.stream.Purge(ctx, jetstream.WithPurgeSequence(firstKept))
 }
 
 // writeCheckpoint moves a service's fence to the end of the log, unless it has moved already.

@@ -33,8 +33,13 @@ func expectSameState(t *testing.T, want, got *eventlog.Log) {
 	t.Helper()
 	natstest.Must(t, want.CatchUp(natstest.Context(t)))
 	natstest.Must(t, got.CatchUp(natstest.Context(t)))
+	oldest, err := want.Oldest(natstest.Context(t))
+	natstest.Must(t, err)
 	want.Read(func(want *state.State) {
 		got.Read(func(got *state.State) {
+			trimmed := want.MessageOf(oldest) // which each fold forgets in its own time
+			want.ForgetMessages(trimmed)
+			got.ForgetMessages(trimmed)
 			if difference := statetest.Difference(want, got); difference != "" {
 				t.Errorf("the states differ; %s", difference)
 			}
@@ -191,6 +196,10 @@ func TestRestoreGivesTheSameStateAndOutranksEarlierTakeovers(t *testing.T) {
 
 	natstest.Must(t, backup.Load(natstest.Context(t), conn, bytes.NewReader(file.Bytes()), unamended))
 	restored := natstest.Open(t, conn)
+	if published, err := restored.Published(t.Context()); err != nil || published != live.Sequence() {
+		t.Errorf("subscribers would get the facts after %d again (%v)", published, err)
+	}
+	natstest.Must(t, live.MarkPublished(t.Context(), live.Sequence()))
 	expectSameState(t, live, restored)
 	if restored.ID() != live.ID() || restored.Rank(1) <= live.Rank(1e9) {
 		t.Errorf("the ID is %s, want %s; a takeover ranks %d, want above %d", restored.ID(), live.ID(), restored.Rank(1), live.Rank(1e9))

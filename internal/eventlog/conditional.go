@@ -23,9 +23,10 @@ import (
 //
 // The server looks through all of the source's subjects for each write, so it suits only a source with few.
 type ConditionalWriter struct {
-	conn   *nats.Conn
-	source string
-	newest events.Event
+	conn     *nats.Conn
+	source   string
+	newestID string
+	fence    uint64
 }
 
 // OpenConditional reads the newest fact of a source. It needs no fold of the log.
@@ -48,14 +49,15 @@ func OpenConditional(ctx context.Context, conn *nats.Conn, source string) (*Cond
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", w.subjects(), err)
 	}
-	w.newest, err = decodeFact(message.Data, message.Sequence)
+	newest, err := decodeFact(message.Data, message.Sequence)
+	w.newestID, w.fence = newest.ID, message.Sequence
 	return w, err
 }
 
 func (w *ConditionalWriter) subjects() string { return "berth.log." + w.source + ".>" }
 
 // NewestID is the ID of the source's newest fact. It is empty if the log has none.
-func (w *ConditionalWriter) NewestID() string { return w.newest.ID }
+func (w *ConditionalWriter) NewestID() string { return w.newestID }
 
 // Append stores facts in order. It gives them an ID and a time if they have none.
 func (w *ConditionalWriter) Append(ctx context.Context, facts []events.Event) error {
@@ -66,12 +68,15 @@ func (w *ConditionalWriter) Append(ctx context.Context, facts []events.Event) er
 		fact.Time = cmp.Or(fact.Time, time.Now().UTC())
 	}
 	for batch := range slices.Chunk(facts, streams.MaxBatch) {
-		sequence, err := writeFenced(ctx, w.conn, batch, w.subjects(), w.newest.Sequence)
+		messages, err := messagesOf(batch, false)
 		if err != nil {
 			return err
 		}
-		w.newest = batch[len(batch)-1]
-		w.newest.Sequence = sequence
+		fence, err := writeFenced(ctx, w.conn, messages, w.subjects(), w.fence)
+		if err != nil {
+			return err
+		}
+		w.newestID, w.fence = batch[len(batch)-1].ID, fence
 	}
 	return nil
 }

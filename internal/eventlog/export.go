@@ -17,9 +17,10 @@ import (
 
 // Export is the log at one moment, as a backup needs it.
 type Export struct {
-	// Snapshot is the compressed state after the fact Last.
+	// Snapshot is the compressed state after the fact Sequence.
 	Snapshot []byte
-	// First is the sequence of the oldest fact that the stream had.
+	Sequence uint64
+	// First and Last are the oldest message that the stream had, and the newest that the snapshot has.
 	First, Last uint64
 	Jobs        int
 	Taken       time.Time
@@ -39,7 +40,7 @@ func (l *Log) Export(ctx context.Context) (Export, error) {
 	var snapshot *state.Snapshot
 	l.Read(func(st *state.State) {
 		snapshot = st.Snapshot()
-		export.Last = st.Sequence
+		export.Sequence, export.Last = st.Sequence, st.LastMessage()
 		export.Jobs = len(st.Entries())
 		export.Taken = time.Now().UTC()
 	})
@@ -62,19 +63,18 @@ func MarkRestoring(config jetstream.StreamConfig) jetstream.StreamConfig {
 	metadata[restoringKey] = "true"
 	metadata[eraKey] = strconv.FormatInt(max(era+1, time.Now().Unix()), 10)
 	config.Metadata = metadata
-	config.RePublish = nil // subscribers must not get the old facts again
+	config.RePublish = nil // at format level 1, that would reach subscribers
 	return config
 }
 
 // IsRestoring reports whether these are the settings of a log whose restore has not finished.
 func IsRestoring(config jetstream.StreamConfig) bool { return config.Metadata[restoringKey] != "" }
 
-// FinishRestore makes a log whose facts have been restored, up to last, ready for use. Amend is given the state
+// FinishRestore makes a log whose messages have been restored ready for use. Amend is given the state
 // in the snapshot, and returns the facts that are to follow it.
 func FinishRestore(
 	ctx context.Context,
 	js jetstream.JetStream,
-	last uint64,
 	snapshot []byte,
 	amend func(*state.State) ([]events.Event, error),
 ) error {
@@ -83,18 +83,19 @@ func FinishRestore(
 		return err
 	}
 	info := stream.CachedInfo()
+	st, err := decompress(bytes.NewReader(snapshot), state.Load)
+	if err != nil {
+		return err
+	}
+	last := st.LastMessage()
 	if info.State.LastSeq != last {
-		return fmt.Errorf("the restored log ends at fact %d, and the backup's at %d", info.State.LastSeq, last)
+		return fmt.Errorf("the restored log ends at message %d, and the backup's at %d", info.State.LastSeq, last)
 	}
 	store, err := createSnapshotStore(ctx, js)
 	if err != nil {
 		return err
 	}
-	if err := store.put(ctx, info.Config.Metadata[streams.IDKey], last, snapshot); err != nil {
-		return err
-	}
-	st, err := decompress(bytes.NewReader(snapshot), state.Load)
-	if err != nil {
+	if err := store.put(ctx, info.Config.Metadata[streams.IDKey], st.Sequence, last, snapshot); err != nil {
 		return err
 	}
 	facts, err := amend(st)
@@ -106,6 +107,10 @@ func FinishRestore(
 		return err
 	}
 	if err := writer.Append(ctx, append(st.Raise(facts), facts...)); err != nil {
+		return err
+	}
+	// Subscribers must not get the old facts again.
+	if err := markPublished(ctx, js.Conn(), st.Sequence); err != nil {
 		return err
 	}
 	delete(info.Config.Metadata, restoringKey)

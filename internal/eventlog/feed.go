@@ -1,6 +1,7 @@
 package eventlog
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/berth/berth/pkg/events"
@@ -11,8 +12,10 @@ type Feed struct {
 	log        *Log
 	wake       chan struct{}
 	keepsFacts bool
+	keepsJSON  bool
 	mu         sync.Mutex
 	facts      []events.Event
+	texts      [][]byte
 }
 
 // Feed opens a feed. The caller closes it.
@@ -35,11 +38,15 @@ func (f *Feed) Wake() <-chan struct{} { return f.wake }
 
 // Take returns the facts since the last call. Within Read, that is all that the state reflects.
 func (f *Feed) Take() []events.Event {
+	facts, _ := f.take()
+	return facts
+}
+
+func (f *Feed) take() (facts []events.Event, texts [][]byte) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	facts := f.facts
-	f.facts = nil
-	return facts
+	facts, texts, f.facts, f.texts = f.facts, f.texts, nil, nil
+	return facts, texts
 }
 
 // Close ends the feed.
@@ -49,11 +56,18 @@ func (f *Feed) Close() {
 	delete(f.log.feeds, f)
 }
 
-func (f *Feed) add(fact events.Event) {
-	if f.keepsFacts {
-		f.mu.Lock()
-		f.facts = append(f.facts, fact)
-		f.mu.Unlock()
+func (f *Feed) add(facts []Fact) {
+	if !f.keepsFacts {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.facts = slices.Grow(f.facts, len(facts))
+	for i := range facts {
+		f.facts = append(f.facts, facts[i].Event)
+		if f.keepsJSON {
+			f.texts = append(f.texts, facts[i].JSON)
+		}
 	}
 }
 

@@ -2,13 +2,11 @@ package eventlog
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/pkg/events"
@@ -60,28 +58,26 @@ type Search struct {
 }
 
 // NewIndex returns an empty index, which Keep fills.
-func (l *Log) NewIndex() *Index { return &Index{log: l} }
+func (l *Log) NewIndex() *Index { return &Index{log: l, jobNodes: map[string]nodeSet{}} }
 
 // Keep reads the facts that are stored, and then follows the fold until ctx ends or the log cannot be read.
 func (x *Index) Keep(ctx context.Context) error {
 	const trimEvery = time.Minute
-	feed := x.log.Feed()
-	defer feed.Close()
+	cursor := x.log.CursorAfter(x.through())
+	defer cursor.Close()
 	trim := time.Tick(trimEvery)
-	for err := x.catchUp(ctx, x.log.Sequence()); ; {
-		for _, fact := range feed.Take() {
-			if err == nil && fact.Sequence > x.through()+1 {
-				err = x.catchUp(ctx, fact.Sequence-1)
-			}
-			x.add(fact)
-		}
-		if err != nil {
+	for {
+		if err := cursor.Read(ctx, x.add); err != nil {
 			return err
 		}
 		select {
-		case <-feed.Wake():
+		case <-cursor.Wake():
 		case <-trim:
-			err = x.catchUp(ctx, x.through())
+			oldest, err := x.log.Oldest(ctx)
+			if err != nil {
+				return err
+			}
+			x.dropThrough(oldest)
 		case <-ctx.Done():
 			return nil
 		}
@@ -90,45 +86,34 @@ func (x *Index) Keep(ctx context.Context) error {
 
 func (x *Index) through() uint64 { return x.before + uint64(len(x.rows)) }
 
-// catchUp drops what the log no longer has, and reads it up to a sequence.
-func (x *Index) catchUp(ctx context.Context, upTo uint64) error {
-	oldest, err := x.log.Oldest(ctx)
-	if err != nil {
-		return err
-	}
-	if x.jobNodes == nil || oldest > x.through() {
-		x.jobNodes = map[string]nodeSet{}
+// dropThrough forgets the facts that the log no longer has.
+func (x *Index) dropThrough(oldest uint64) {
+	if oldest > x.through() {
+		clear(x.jobNodes)
 	}
 	if oldest > x.before {
 		x.mu.Lock()
+		defer x.mu.Unlock()
 		x.rows, x.before = slices.Clone(x.rows[min(oldest, x.through())-x.before:]), oldest
-		x.mu.Unlock()
 	}
-	return streams.Scan(ctx, x.log.stream, x.through(), upTo, func(message *jetstream.RawStreamMsg) error {
-		fact, err := decodeFact(message.Data, message.Sequence)
-		if err == nil {
-			x.add(fact)
-		}
-		return err
-	})
 }
 
-// add leaves out a fact that is not the next, as after trimming, so the index never has a gap.
-func (x *Index) add(fact events.Event) {
-	if fact.Sequence != x.through()+1 {
-		return
+func (x *Index) add(fact Fact) error {
+	if fact.Sequence > x.through()+1 {
+		x.dropThrough(fact.Sequence - 1)
 	}
 	subject := uint32(hash(fact.Subject))
-	added := row{x.nodesIn(fact), subject, subject, uint16(hash(fact.Team)), uint16(hash(fact.Type()))}
+	added := row{x.nodesIn(&fact.Event), subject, subject, uint16(hash(fact.Team)), uint16(hash(fact.Type()))}
 	if array, _, isMember := events.SplitMemberID(fact.Subject); isMember {
 		added.family = uint32(hash(array))
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.rows = append(x.rows, added)
+	return nil
 }
 
-func (x *Index) nodesIn(fact events.Event) nodeSet {
+func (x *Index) nodesIn(fact *events.Event) nodeSet {
 	switch data := fact.Data.(type) {
 	case *events.JobAccepted:
 		x.jobNodes[fact.Subject] = 0
@@ -199,14 +184,13 @@ func (x *Index) History(
 ) (facts []events.Event, next uint64, err error) {
 	found, next := x.candidates(search, after, head)
 	var page page
+	stored := picker{log: x.log}
 	for _, sequence := range found {
-		message, err := x.log.stream.GetMsg(ctx, sequence)
+		fact, err := stored.pick(ctx, sequence)
 		if err != nil {
-			return nil, after, fmt.Errorf("read fact %d: %w", sequence, err)
-		}
-		if err := page.add(message); err != nil {
 			return nil, after, err
 		}
+		page.add(fact)
 		if page.isFull() {
 			return page.facts, sequence, nil
 		}

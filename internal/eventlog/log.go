@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -25,6 +26,8 @@ type Log struct {
 	era    string // see eraKey
 	// isReplicated is as of when the log was opened.
 	isReplicated bool
+	takesRecords atomic.Bool
+	firstMessage atomic.Uint64 // the oldest that the stream had when it was last asked
 
 	// ended is cancelled, with the cause, when the fold can go no further.
 	ended context.Context
@@ -38,6 +41,9 @@ type Log struct {
 	changed  chan struct{} // closed and replaced by each announcement
 	feeds    map[*Feed]bool
 	warnings []string
+
+	hasWriters atomic.Bool
+	view       atomic.Pointer[view]
 }
 
 var errClosed = errors.New("the log is closed")
@@ -139,17 +145,21 @@ func (l *Log) WaitFor(ctx context.Context, sequence uint64) error {
 	return l.Wait(ctx, func(st *state.State) bool { return st.Sequence >= sequence })
 }
 
+func (l *Log) waitForMessage(ctx context.Context, message uint64) error {
+	return l.Wait(ctx, func(st *state.State) bool { return st.LastMessage() >= message })
+}
+
 // CatchUp returns once the state has every fact that was stored before the call.
 func (l *Log) CatchUp(ctx context.Context) error {
 	stored, err := l.stored(ctx)
 	for err == nil {
-		folded := l.Sequence()
+		folded := l.LastMessage()
 		if folded >= stored.LastSeq {
 			break
 		}
 		// The facts are on their way, unless a server went down or the connection dropped.
 		briefly, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
-		stalled := l.WaitFor(briefly, stored.LastSeq) != nil && l.Sequence() == folded
+		stalled := l.waitForMessage(briefly, stored.LastSeq) != nil && l.LastMessage() == folded
 		cancel()
 		if stalled {
 			err = l.fetch(ctx)
@@ -165,6 +175,13 @@ func (l *Log) Sequence() uint64 {
 	return l.state.Sequence
 }
 
+// LastMessage is the stream's sequence of the newest message that has been folded.
+func (l *Log) LastMessage() uint64 {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.state.LastMessage()
+}
+
 // stored asks the stream's leader how far the log goes. It ends the log if that is not the one that was folded.
 func (l *Log) stored(ctx context.Context) (jetstream.StreamState, error) {
 	timeout := streams.Timeout
@@ -173,7 +190,7 @@ func (l *Log) stored(ctx context.Context) (jetstream.StreamState, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	folded := l.Sequence()
+	folded := l.LastMessage()
 	// A fresh handle, because Info writes to the one that it is called on.
 	stream, err := l.js.Stream(ctx, streams.Log)
 	if err != nil {
@@ -186,8 +203,13 @@ func (l *Log) stored(ctx context.Context) (jetstream.StreamState, error) {
 	case info.Config.Replicas > 1 && (!isFromLeader(info) || info.State.LastSeq < folded):
 		return info.State, streams.ErrNoLeader // a server that is behind answers while there is none
 	case info.State.LastSeq < folded:
-		l.end(fmt.Errorf("the log has gone back from fact %d to %d; %s", folded, info.State.LastSeq, restoreAdvice))
+		l.end(fmt.Errorf("the log has gone back from message %d to %d; %s",
+			folded, info.State.LastSeq, restoreAdvice))
 	}
+	if to := info.Config.RePublish; to != nil && to.Destination == storedSubjects {
+		l.takesRecords.Store(true)
+	}
+	l.firstMessage.Store(info.State.FirstSeq)
 	return info.State, l.Err()
 }
 

@@ -1,7 +1,9 @@
 package eventlog_test
 
 import (
+	"errors"
 	"fmt"
+	"math/rand/v2"
 	"reflect"
 	"strings"
 	"testing"
@@ -154,11 +156,14 @@ func TestFactOfAnUnknownTypeIsPassedOver(t *testing.T) {
 
 func TestGapStopsTheReplay(t *testing.T) {
 	for where, subject := range map[string]string{
-		"start": "berth.log.*.fleet.>", "middle": "berth.log.*.*.job.job-1", "end": "berth.log.*.*.job.job-2", "whole": "berth.log.>",
+		"start": "berth.log.*.fleet.>", "middle": "berth.log.b.facts", "end": "berth.log.c.facts", "whole": "berth.log.>",
 	} {
 		t.Run(where, func(t *testing.T) {
 			conn := natstest.Start(t).Connect()
-			natstest.Must(t, write(t, takeOver(t, natstest.Open(t, conn), "intake"), jobs("job", 3)...))
+			log := natstest.Open(t, conn)
+			for i, writer := range []*eventlog.Writer{takeOver(t, log, "a"), takeOver(t, log, "b"), takeOver(t, log, "c")} {
+				natstest.Must(t, write(t, writer, jobs(fmt.Sprint(i), 3)...))
+			}
 			_, stream := logStream(t, conn)
 			natstest.Must(t, stream.Purge(t.Context(), jetstream.WithPurgeSubject(subject)))
 			_, err := eventlog.Open(natstest.Context(t), conn, nil)
@@ -198,7 +203,7 @@ func TestLogThatHasGoneBackStopsItsReader(t *testing.T) {
 	natstest.Must(t, js.DeleteStream(t.Context(), streams.Log))
 	_, err := js.CreateStream(t.Context(), stream.CachedInfo().Config)
 	natstest.Must(t, err)
-	expectError(t, log.CatchUp(natstest.Context(t)), "gone back from fact 4 to 0")
+	expectError(t, log.CatchUp(natstest.Context(t)), "gone back from message 2 to 0")
 }
 
 func TestHistoryComesInPagesWithoutGaps(t *testing.T) {
@@ -207,7 +212,7 @@ func TestHistoryComesInPagesWithoutGaps(t *testing.T) {
 	const head = 1150
 	pages, want := 0, uint64(1)
 	for after := uint64(0); after < head; pages++ {
-		facts, next, err := log.History(t.Context(), after, head, "", "")
+		facts, next, err := log.History(t.Context(), after, head)
 		natstest.Must(t, err)
 		for _, fact := range facts {
 			if fact.Sequence != want {
@@ -220,8 +225,42 @@ func TestHistoryComesInPagesWithoutGaps(t *testing.T) {
 	if pages < 2 || want != head+1 {
 		t.Errorf("%d pages held %d facts, want several with %d", pages, want-1, head)
 	}
-	facts, next, err := log.History(t.Context(), 0, head, events.NounJob, "job-7")
-	if err != nil || len(facts) != 1 || facts[0].Subject != "job-7" || next != head {
-		t.Errorf("one job's history is %+v up to %d, with the error %v", facts, next, err)
+}
+
+func TestEachFactIsFoundAmongMessagesOfAnySize(t *testing.T) {
+	server := natstest.Start(t)
+	live := natstest.Open(t, server.Connect())
+	writer := takeOver(t, live, "intake")
+	random := rand.New(rand.NewPCG(1, 2))
+	subjects := []string{"", "intake"}
+	for round := range 40 {
+		facts := jobs(fmt.Sprint(round), []int{1, 1, 2, 7, 400}[random.IntN(5)])
+		for _, fact := range facts {
+			subjects = append(subjects, fact.Subject)
+		}
+		natstest.Must(t, write(t, writer, facts...))
+		if random.IntN(2) == 0 {
+			natstest.Must(t, live.MarkPublished(t.Context(), live.Sequence())) // a message with no fact
+		}
+		_, err := live.Compact(t.Context(), 500, 100)
+		natstest.Must(t, errors.Join(err, live.CatchUp(t.Context())))
+		for len(subjects) <= int(live.Sequence()) { // a checkpoint
+			subjects = append(subjects, "intake")
+		}
+	}
+	for _, log := range []*eventlog.Log{live, natstest.Open(t, server.Connect())} {
+		oldest, err := log.Oldest(t.Context())
+		head := log.Sequence()
+		if err != nil || oldest == 0 || head-oldest < 500 || int(head) != len(subjects)-1 {
+			t.Fatalf("the log has the facts after %d up to %d, of %d (%v)", oldest, head, len(subjects)-1, err)
+		}
+		for after := oldest; after < head; after += 1 + random.Uint64N(20) {
+			facts, _, err := log.History(t.Context(), after, after+1)
+			if err != nil || len(facts) != 1 || facts[0].Sequence != after+1 || facts[0].Subject != subjects[after+1] {
+				t.Fatalf("fact %d is %+v (%v), want %s", after+1, facts, err, subjects[after+1])
+			}
+		}
+		_, _, err = log.History(t.Context(), oldest-1, head)
+		expectError(t, err, "has changed under a read")
 	}
 }

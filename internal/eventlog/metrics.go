@@ -6,10 +6,11 @@ import (
 	"github.com/berth/berth/internal/eventlog/streams"
 )
 
-// Lag returns how many stored facts the fold has yet to take in.
+// Lag estimates how many stored facts the fold has yet to take in, by how many its messages have had so far.
 func (l *Log) Lag(ctx context.Context) (uint64, error) {
 	stored, err := l.stored(ctx)
-	return stored.LastSeq - min(stored.LastSeq, l.Sequence()), err
+	folded := l.LastMessage()
+	return (stored.LastSeq - min(stored.LastSeq, folded)) * max(1, l.Sequence()/max(1, folded)), err
 }
 
 // StreamBytes returns what each of berth's streams takes on a server. It leaves out any that does not answer.

@@ -31,6 +31,7 @@ type manifest struct {
 	Format   int    `json:"format"`
 	Log      string `json:"log"`      // the log's ID
 	Sequence uint64 `json:"sequence"` // of the last fact that it has
+	Message  uint64 `json:"message"`  // the last of the log's that it has
 	Subject  string `json:"subject"`  // of its parts
 	First    uint64 `json:"first"`    // where in the stream its parts begin
 }
@@ -74,10 +75,11 @@ func (s snapshotStore) list(ctx context.Context) (manifests []manifest, err erro
 		if m.Format > state.Format {
 			return permanentError{state.TooNewError{What: "a snapshot", Level: m.Format}}
 		}
+		m.Message = cmp.Or(m.Message, m.Sequence) // as in format level 1
 		manifests = append(manifests, m)
 		return nil
 	})
-	slices.SortFunc(manifests, func(a, b manifest) int { return cmp.Compare(b.Sequence, a.Sequence) })
+	slices.SortFunc(manifests, func(a, b manifest) int { return cmp.Compare(b.Message, a.Message) })
 	return manifests, err
 }
 
@@ -119,8 +121,9 @@ func (s snapshotStore) read(ctx context.Context, m manifest, decode func(io.Read
 }
 
 // put stores a compressed snapshot.
-func (s snapshotStore) put(ctx context.Context, logID string, sequence uint64, snapshot []byte) error {
-	m := manifest{Format: state.Format, Log: logID, Sequence: sequence, Subject: "berth.snapshot.part." + rand.Text()}
+func (s snapshotStore) put(ctx context.Context, logID string, sequence, message uint64, snapshot []byte) error {
+	m := manifest{Format: state.Format, Log: logID, Sequence: sequence, Message: message}
+	m.Subject = "berth.snapshot.part." + rand.Text()
 	for part := range slices.Chunk(snapshot, partBytes) {
 		ack, err := s.js.Publish(ctx, m.Subject, part, jetstream.WithRetryAttempts(0))
 		if err != nil {
@@ -172,18 +175,24 @@ func (l *Log) loadSnapshot(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	damaged, err := l.adoptNewestSnapshot(ctx, stored.FirstSeq)
+	st, damaged, err := l.newestSnapshot(ctx, l.LastMessage(), stored.FirstSeq)
 	if err != nil {
 		return err
 	}
-	next := l.Sequence() + 1
-	if next < stored.FirstSeq {
+	if st != nil {
+		l.mu.Lock()
+		st.Rules = l.state.Rules
+		l.state = st
+		l.mu.Unlock()
+		l.announce()
+	}
+	if l.LastMessage()+1 < stored.FirstSeq {
 		now, err := l.stored(ctx)
 		if err != nil || now.FirstSeq > stored.FirstSeq {
 			return err // the snapshots were trimmed away while they were read, and the caller asks again
 		}
-		missing := fmt.Errorf("facts %d to %d are missing from the log, and no snapshot has them; %s",
-			next, stored.FirstSeq-1, restoreAdvice)
+		missing := fmt.Errorf("facts from %d on are missing from the log, and no snapshot has them; %s",
+			l.Sequence()+1, restoreAdvice)
 		return permanentError{errors.Join(append(damaged, missing)...)}
 	}
 	l.mu.Lock()
@@ -194,9 +203,9 @@ func (l *Log) loadSnapshot(ctx context.Context) (err error) {
 	return nil
 }
 
-// adoptNewestSnapshot takes only a snapshot from which the facts that begin at firstKept go on. It returns what is
-// wrong with the newer ones that it has passed over.
-func (l *Log) adoptNewestSnapshot(ctx context.Context, firstKept uint64) (damaged []error, err error) {
+// newestSnapshot loads one, if any, that goes beyond a message, and from which those that begin at firstKept go on.
+// It also returns what is wrong with the newer ones that it has passed over.
+func (l *Log) newestSnapshot(ctx context.Context, after, firstKept uint64) (_ *state.State, damaged []error, _ error) {
 	stream, err := l.js.Stream(ctx, streams.Snapshots)
 	store := snapshotStore{l.js, stream}
 	var manifests []manifest
@@ -204,14 +213,14 @@ func (l *Log) adoptNewestSnapshot(ctx context.Context, firstKept uint64) (damage
 		manifests, err = store.list(ctx)
 	}
 	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
-		return nil, fmt.Errorf("list the snapshots: %w", err)
+		return nil, nil, fmt.Errorf("list the snapshots: %w", err)
 	}
 	for _, m := range manifests {
 		if m.Log != l.id {
 			err := fmt.Errorf("the snapshots are of another log than %s; %s", streams.Log, restoreAdvice)
-			return nil, permanentError{err}
+			return nil, nil, permanentError{err}
 		}
-		if m.Sequence <= l.Sequence() || m.Sequence+1 < firstKept {
+		if m.Message <= after || m.Message+1 < firstKept {
 			break
 		}
 		st, err := store.load(ctx, m)
@@ -219,15 +228,7 @@ func (l *Log) adoptNewestSnapshot(ctx context.Context, firstKept uint64) (damage
 			damaged = append(damaged, err)
 			continue
 		}
-		if err != nil {
-			return nil, err
-		}
-		l.mu.Lock()
-		st.Rules = l.state.Rules
-		l.state = st
-		l.mu.Unlock()
-		l.announce()
-		break
+		return st, damaged, err
 	}
-	return damaged, nil
+	return nil, damaged, nil
 }

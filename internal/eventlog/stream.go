@@ -9,8 +9,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/berth/berth/internal/eventlog/streams"
-	"github.com/berth/berth/internal/state"
-	"github.com/berth/berth/pkg/events"
 )
 
 const (
@@ -22,10 +20,8 @@ const (
 
 const restoreAdvice = "the state cannot be rebuilt, so restore a backup with berth restore"
 
-// logSubject is berth.log.WRITER.TEAM.NOUN.ID.
-func logSubject(writer, team, noun, id string) string {
-	return "berth.log." + writer + "." + team + "." + noun + "." + events.SubjectToken(id)
-}
+// storedSubjects is where the server sends each message once it is on disk.
+const storedSubjects = "berth.stored.>"
 
 func logConfig() jetstream.StreamConfig {
 	return jetstream.StreamConfig{
@@ -37,7 +33,7 @@ func logConfig() jetstream.StreamConfig {
 		Discard:            jetstream.DiscardNew,
 		DenyDelete:         true,
 		AllowAtomicPublish: true,
-		RePublish:          &jetstream.RePublish{Source: "berth.log.*.>", Destination: "berth.event.>"},
+		RePublish:          &jetstream.RePublish{Source: "berth.log.>", Destination: storedSubjects},
 	}
 }
 
@@ -60,7 +56,7 @@ func openStream(ctx context.Context, js jetstream.JetStream) (jetstream.Stream, 
 		return nil, errors.New("a restore has not finished; run berth restore again")
 	}
 	if info.State.NumDeleted > 0 {
-		return nil, fmt.Errorf("%d facts are missing from the log; %s", info.State.NumDeleted, restoreAdvice)
+		return nil, fmt.Errorf("%d messages are missing from the log; %s", info.State.NumDeleted, restoreAdvice)
 	}
 	return stream, checkConfig(info.Config)
 }
@@ -74,7 +70,7 @@ func checkConfig(config jetstream.StreamConfig) error {
 	case !config.AllowAtomicPublish:
 		fault = "does not allow atomic batches, which need nats-server 2.12 or newer"
 	case config.RePublish == nil:
-		fault = "does not republish to berth.event.>"
+		fault = "does not republish to " + storedSubjects
 	case config.Storage != jetstream.FileStorage, expires, dropsOldest:
 		fault = "is set to forget messages; give it file storage, no age limit and the discard policy new"
 	default:
@@ -87,31 +83,4 @@ func checkConfig(config jetstream.StreamConfig) error {
 func LargestGang(conn *nats.Conn) int {
 	const taskBytes = 2048 // with 16 GPUs, each by its UUID
 	return max(1, int(conn.MaxPayload()/taskBytes))
-}
-
-// messagesOf encodes facts for the stream.
-func messagesOf(facts []events.Event) ([]*nats.Msg, error) {
-	messages := make([]*nats.Msg, len(facts))
-	for i := range facts {
-		fact := &facts[i]
-		data, err := fact.MarshalJSON()
-		if err != nil {
-			return nil, fmt.Errorf("encode %s: %w", fact.Type(), err)
-		}
-		messages[i] = &nats.Msg{
-			Subject: logSubject(state.ServiceOf(fact.Source), fact.Team, fact.Noun(), fact.Subject),
-			Header:  nats.Header{"Content-Type": {events.ContentType}},
-			Data:    data,
-		}
-	}
-	return messages, nil
-}
-
-func decodeFact(data []byte, sequence uint64) (fact events.Event, err error) {
-	err = fact.UnmarshalJSON(data)
-	if err != nil {
-		err = fmt.Errorf("fact %d of the log is damaged: %w", sequence, err)
-	}
-	fact.Sequence = sequence
-	return fact, err
 }

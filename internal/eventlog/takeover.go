@@ -26,6 +26,7 @@ func leaseSubject(instance string) string { return "berth.lease." + instance }
 // Candidate returns a writer for a service once no other instance is active. It calls
 // standingBy each time it finds one. The writer's first append must be its Started fact.
 func (l *Log) Candidate(ctx context.Context, service string, standingBy func()) (*Writer, error) {
+	l.hasWriters.Store(true)
 	for {
 		var holder state.Writer
 		l.Read(func(st *state.State) { holder = st.Writer(service) })

@@ -14,7 +14,7 @@ import (
 // AppendUnfenced stores facts as one batch, whoever else writes. Only the benchmark that fills a log with copies
 // of facts needs it, so a release does not have it.
 func AppendUnfenced(ctx context.Context, conn *nats.Conn, facts []events.Event) error {
-	messages, err := messagesOf(facts)
+	messages, err := messagesOf(facts, true)
 	if err == nil {
 		_, err = streams.CommitBatch(ctx, conn, messages)
 	}

@@ -21,6 +21,8 @@ import (
 // ErrDeposed says that a write was refused because another instance has written for the service.
 var ErrDeposed = errors.New("another instance has taken over")
 
+const serviceNoun = "service"
+
 // A cluster refuses a write while another through the same fence is on its way. The write is then tried again.
 const (
 	contendedTries = 50
@@ -64,7 +66,7 @@ func (w *Writer) Append(ctx context.Context, facts []events.Event) error {
 	if w.failed != nil {
 		return w.failed
 	}
-	return w.log.WaitFor(ctx, newest)
+	return w.log.waitForMessage(ctx, newest)
 }
 
 // appendBatch writes again if it was refused only because a checkpoint had just moved the fence.
@@ -90,25 +92,27 @@ func (w *Writer) followFence() (moved bool) {
 	return moved
 }
 
-// write returns the sequence of the last fact.
+// write returns the sequence of the last message.
 func (w *Writer) write(ctx context.Context, facts []events.Event) (uint64, error) {
 	for i := range facts {
 		facts[i].Source = state.Source(w.service)
 	}
 	// The subject has no wildcard, for which the server would look through all of the service's subjects.
-	subject := logSubject(w.service, events.FleetTeam, "service", w.service)
-	return writeFenced(ctx, w.log.conn, facts, subject, w.fence)
-}
-
-// writeFenced stores facts as one batch, if fence is the newest sequence on a subject. It returns the sequence of
-// the last fact. Every fact goes to the log through here.
-func writeFenced(
-	ctx context.Context, conn *nats.Conn, facts []events.Event, subject string, fence uint64,
-) (uint64, error) {
-	messages, err := messagesOf(facts)
+	subject := factSubject(w.service, events.FleetTeam, serviceNoun, w.service)
+	messages, err := messagesOf(facts, w.log.TakesRecords())
 	if err != nil {
 		return 0, err
 	}
+	var fence uint64
+	w.log.Read(func(st *state.State) { fence = st.MessageOf(w.fence) })
+	return writeFenced(ctx, w.log.conn, messages, subject, fence)
+}
+
+// writeFenced stores messages as one batch, if fence is the newest message on a subject. It returns the sequence of
+// the last. Every fact goes to the log through here.
+func writeFenced(
+	ctx context.Context, conn *nats.Conn, messages []*nats.Msg, subject string, fence uint64,
+) (uint64, error) {
 	messages[0].Header.Set(jetstream.ExpectedLastSubjSeqSubjHeader, subject)
 	messages[0].Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(fence, 10))
 	commit := func() (uint64, error) { return streams.CommitBatch(ctx, conn, messages) }

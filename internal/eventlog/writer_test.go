@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -15,26 +16,13 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-func TestFactsAreRepublishedInOrder(t *testing.T) {
-	conn := natstest.Start(t).Connect()
-	writer := takeOver(t, natstest.Open(t, conn), "intake")
-	tail := natstest.Subscribe(t, conn, "berth.event.team-a.job.*")
-	facts := jobs("job", 1001) // a whole batch, and one fact alone
-	natstest.Must(t, write(t, writer, facts...))
-	for _, want := range facts {
-		if got := natstest.Next[events.Event](t, tail); got.ID != want.ID || got.Source != "/berth/intake" {
-			t.Fatalf("got %+v, want %+v", got, want)
-		}
-	}
-}
-
 func TestBatchIsStoredWholeOrNotAtAll(t *testing.T) {
 	conn := natstest.Start(t).Connect()
 	log := natstest.Open(t, conn)
 	writer := takeOver(t, log, "intake")
-	tail := natstest.Subscribe(t, conn, "berth.event.team-a.>")
-	reconfigure(t, conn, func(config *jetstream.StreamConfig) { config.MaxMsgs = 4 })
-	expectError(t, write(t, writer, jobs("refused", 5)...), "storage is full")
+	tail := natstest.Subscribe(t, conn, "berth.stored.intake.facts")
+	reconfigure(t, conn, func(config *jetstream.StreamConfig) { config.MaxMsgs = 3 })
+	expectError(t, write(t, writer, jobs("refused", 1000)...), "storage is full")
 	expectError(t, write(t, writer, jobs("spent", 1)...), "storage is full")
 
 	writer.Close()
@@ -42,8 +30,8 @@ func TestBatchIsStoredWholeOrNotAtAll(t *testing.T) {
 	if ids := queued(t, log); !slices.Equal(ids, []string{"kept-0", "kept-1"}) {
 		t.Errorf("the log has %q, want nothing of the refused batch", ids)
 	}
-	if first := natstest.Next[events.Event](t, tail); first.Subject != "kept-0" {
-		t.Errorf("a subscriber saw %s, which was never committed", first.Subject)
+	if first, err := tail.NextMsg(natstest.Patience); err != nil || !strings.Contains(string(first.Data), "kept-0") {
+		t.Errorf("a follower saw %v, which was never committed (%v)", first, err)
 	}
 }
 

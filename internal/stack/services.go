@@ -25,6 +25,7 @@ import (
 	"github.com/berth/berth/services/launcher"
 	"github.com/berth/berth/services/matcher"
 	"github.com/berth/berth/services/probe"
+	"github.com/berth/berth/services/publisher"
 	"github.com/berth/berth/services/reservations"
 )
 
@@ -86,6 +87,11 @@ func (w wiring) startServices(g *group, names []string) error {
 		}
 	}
 
+	if slices.ContainsFunc(names, func(name string) bool { return name != Gateway && name != Agent }) {
+		g.start("publisher", func(ctx context.Context, ready func()) error {
+			return publisher.Run(ctx, w.env("publisher", ready, nil))
+		})
+	}
 	start(Intake, w.runIntake)
 	start(Intake, w.runCompactor, "part", compactor)
 	start(Matcher, matcher.Run)

@@ -187,7 +187,7 @@ func (u *up) open(ctx context.Context) (err error) {
 	}
 	u.onClose(u.log.Close)
 	if u.server != nil {
-		u.onClose(backup.KeepMark(string(natsserver.FolderOf(u.Home)), u.log.Sequence))
+		u.onClose(backup.KeepMark(string(natsserver.FolderOf(u.Home)), u.log.LastMessage))
 	}
 	if err := u.openDirectory(ctx, u.server != nil); err != nil {
 		return err

@@ -103,6 +103,7 @@ func (s *State) moveFence(fact events.Event) {
 	if started, ok := fact.Data.(*events.ServiceStarted); ok {
 		writer.Instance = started.Instance
 		writer.Takeover = fact.Sequence
+		writer.Format = started.Format
 	}
 	writer.Fence = fact.Sequence
 	s.writers[ServiceOf(fact.Source)] = writer

@@ -29,7 +29,25 @@ func (s *State) Raise(facts []events.Event) []events.Event {
 	if s.level == Format || !slices.ContainsFunc(facts, s.needsLevel2) {
 		return nil
 	}
+	return raising()
+}
+
+func raising() []events.Event {
 	return []events.Event{{Team: events.FleetTeam, Subject: "log", Data: &events.FormatRaised{Format: Format}}}
+}
+
+// FinishUpgrade reports whether no process of the release before is needed any more, and if so returns any fact that
+// must be stored to stop those that are left.
+func (s *State) FinishUpgrade() (facts []events.Event, isDue bool) {
+	if s.level == Format {
+		return nil, true
+	}
+	for _, writer := range s.writers {
+		if writer.Format < Format {
+			return nil, false
+		}
+	}
+	return raising(), true
 }
 
 // needsLevel2 lists what a reader of level 1 knows, so that a new type of fact or a new key of a

@@ -36,6 +36,9 @@ func load(from records, keepJobs bool) (*State, error) {
 	}
 	l := loader{State: New(), keepJobs: keepJobs}
 	l.head(head)
+	if l.messages, err = head.Messages.table(); err != nil {
+		return nil, err
+	}
 	if err := decodeEach(from, head.Sites, l.site); err != nil {
 		return nil, err
 	}

@@ -18,6 +18,7 @@ import (
 // format, so they must not change. What follows from the rest is left out, and Load works it out again.
 type Snapshot struct {
 	head         snapshotHead
+	messages     messageTable
 	sites        []storedSite
 	reservations []storedReservation
 	submissions  []storedSubmission
@@ -65,6 +66,7 @@ type snapshotHead struct {
 	Replaced  map[string][]replacement `json:"replaced,omitempty"`
 	Restored  uint64                   `json:"restored,omitzero"`
 	Notices   Notices                  `json:"notices,omitzero"`
+	Messages  storedMessages           `json:"messages,omitzero"`
 }
 
 type storedSecret struct {
@@ -117,7 +119,7 @@ type storedAttempt struct {
 
 // Snapshot copies whatever Apply changes in place, and shares what it only ever replaces.
 func (s *State) Snapshot() *Snapshot {
-	snapshot := &Snapshot{head: snapshotHead{
+	snapshot := &Snapshot{messages: s.messages, head: snapshotHead{
 		Format:         s.level,
 		Sequence:       s.Sequence,
 		Clock:          s.clock,
@@ -298,6 +300,7 @@ func (s *Snapshot) Sequence() uint64 { return s.head.Sequence }
 
 // Write gives the same bytes for equal states.
 func (s *Snapshot) Write(w io.Writer) error {
+	s.head.Messages = s.messages.stored()
 	return cmp.Or(
 		json.Write(w, &s.head),
 		encodeEach(w, s.sites),

@@ -13,7 +13,7 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// State is what the log says so far. Only Apply and Archive change it; readers must change nothing
+// State is what the log says so far. Only the fold changes it; readers must change nothing
 // that they get from it.
 type State struct {
 	Sequence uint64 // of the newest fact
@@ -30,6 +30,8 @@ type State struct {
 	Notices      Notices
 
 	clock time.Time // the latest time of any fact
+
+	messages messageTable
 
 	level   int   // the format level of the log
 	tooNew  error // once set, nothing more is folded
@@ -92,6 +94,7 @@ type State struct {
 type Writer struct {
 	Instance string `json:"instance,omitzero"`
 	Takeover uint64 `json:"takeover,omitzero"` // the sequence of the instance's first fact
+	Format   int    `json:"format,omitzero"`   // the highest level that the instance reads
 	Fence    uint64 `json:"fence,omitzero"`    // the sequence of the newest takeover or checkpoint
 }
 

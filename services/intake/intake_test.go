@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/internal/vault"
 	"github.com/berth/berth/pkg/events"
 	"github.com/berth/berth/services/intake"
+	"github.com/berth/berth/services/publisher"
 )
 
 const (
@@ -102,6 +103,7 @@ func TestKeyOutlastsARestart(t *testing.T) {
 
 func TestPlainPublishGetsItsVerdictAsAFact(t *testing.T) {
 	d := open(t, natstest.Start(t))
+	d.Run(publisher.Run)
 	facts := natstest.Subscribe(t, d.Conn, "berth.event.team-a.job.*")
 	natstest.Must(t, d.Conn.PublishMsg(request(events.TypeJobSubmit, "key", spec)))
 	if fact := natstest.Next[events.Event](t, facts); fact.Type() != events.TypeJobAccepted || fact.CausationID != "key" {

@@ -6,8 +6,6 @@ import (
 	"context"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/berth/berth/internal/core/booking"
 	"github.com/berth/berth/internal/core/scheduler"
 	"github.com/berth/berth/internal/service"
@@ -17,16 +15,10 @@ import (
 
 // Run matches the queue and the reservations against the fleet whenever they change, until ctx ends.
 func Run(ctx context.Context, env service.Env) error {
-	return env.Lead(ctx, "matcher", func(ctx context.Context, term *service.Term) error {
-		members := newPublisher(env.Conn)
-		group, ctx := errgroup.WithContext(ctx)
-		group.Go(func() error { return members.run(ctx) })
-		group.Go(func() error { return serve(ctx, env, term, members) })
-		return group.Wait()
-	})
+	return env.Lead(ctx, "matcher", func(ctx context.Context, term *service.Term) error { return serve(ctx, env, term) })
 }
 
-func serve(ctx context.Context, env service.Env, term *service.Term, members *publisher) error {
+func serve(ctx context.Context, env service.Env, term *service.Term) error {
 	feed := env.Log.Watch()
 	defer feed.Close()
 	env.Ready()
@@ -35,8 +27,6 @@ func serve(ctx context.Context, env service.Env, term *service.Term, members *pu
 	for {
 		var facts []events.Event
 		var wake time.Time
-		var unpublished map[string][]events.Event
-		var sequence uint64
 		err := term.Read(func(st *state.State) {
 			// A decision on a reservation must be in the state before any job is placed.
 			now := time.Now().UTC()
@@ -44,22 +34,15 @@ func serve(ctx context.Context, env service.Env, term *service.Term, members *pu
 			if len(facts) == 0 {
 				facts, wake = jobs.Round(st, now)
 			}
-			unpublished = st.Unpublished()
-			sequence = st.Sequence
 		})
-		if err != nil {
-			return err
-		}
-		published, err := members.prepare(facts, unpublished, sequence)
 		if err == nil {
-			err = term.Commit(ctx, append(facts, published...))
+			err = term.Commit(ctx, facts)
 		}
 		if err != nil {
 			return err
 		}
 		select {
 		case <-feed.Wake():
-		case <-members.news:
 		case <-service.At(wake):
 		case <-ctx.Done():
 			return nil

@@ -80,9 +80,13 @@ func (p *Process) Facts(job string) (facts []events.Event) {
 	var head uint64
 	p.Log.Read(func(st *state.State) { head = st.Sequence })
 	for after := uint64(0); after < head; {
-		page, next, err := p.Log.History(ctx, after, head, events.NounJob, job)
+		page, next, err := p.Log.History(ctx, after, head)
 		natstest.Must(p.t, err)
-		facts = append(facts, page...)
+		for _, fact := range page {
+			if job == "" || (fact.Noun() == events.NounJob && fact.Subject == job) {
+				facts = append(facts, fact)
+			}
+		}
 		after = next
 	}
 	return facts

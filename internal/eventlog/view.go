@@ -1,0 +1,135 @@
+package eventlog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/berth/berth/internal/state"
+)
+
+const (
+	// viewFromRecords is the size of state at which a query or a snapshot begins to hold the fold up noticeably.
+	viewFromRecords = 2000
+	// A view that nobody reads takes in its facts this often.
+	viewFoldEvery  = 250 * time.Millisecond
+	viewRetryAfter = time.Minute
+)
+
+// view is a second fold of the same facts, for readers that may take long. It shares the facts' data with the first.
+type view struct {
+	tried    chan struct{} // closed once it has been built, or could not be
+	sequence atomic.Uint64 // 0 while it is of no use
+
+	mu     sync.RWMutex
+	state  *state.State
+	cursor *Cursor
+}
+
+// Query is Read for a reader that may take long. In a process with a large state and any writer, it reads a view,
+// so that the writers go on meanwhile. The state has at least the facts that Read would have had.
+func (l *Log) Query(read func(*state.State)) {
+	v := l.startView()
+	if v == nil || !v.reach(l.ended, l.Sequence()) {
+		l.Read(read)
+		return
+	}
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	read(v.state)
+}
+
+// startView returns nil if no view is needed.
+func (l *Log) startView() *view {
+	if v := l.view.Load(); v != nil || !l.hasWriters.Load() {
+		return v
+	}
+	var records int
+	l.Read(func(st *state.State) { records = st.Records() })
+	if records < viewFromRecords {
+		return nil
+	}
+	if v := (&view{tried: make(chan struct{})}); l.view.CompareAndSwap(nil, v) {
+		go l.keepView(v)
+	}
+	return l.view.Load()
+}
+
+func (l *Log) keepView(v *view) {
+	err := v.build(l.ended, l)
+	close(v.tried)
+	for ticks := time.Tick(viewFoldEvery); err == nil && v.reach(l.ended, l.Sequence()); {
+		select {
+		case <-ticks:
+		case <-l.ended.Done():
+			err = l.Err()
+		}
+	}
+	v.sequence.Store(0)
+	if v.cursor != nil {
+		v.cursor.Close()
+	}
+	time.AfterFunc(viewRetryAfter, func() { l.view.Store(nil) }) // until then, queries read the fold itself
+}
+
+// build begins where a new process would, since to copy the state would hold its fold up.
+func (v *view) build(ctx context.Context, l *Log) error {
+	stored, err := l.stored(ctx)
+	if err != nil {
+		return err
+	}
+	loaded, _, err := l.newestSnapshot(ctx, 0, stored.FirstSeq)
+	if err := cmp.Or(err, l.CatchUp(ctx)); err != nil {
+		return err
+	}
+	v.state = cmp.Or(loaded, state.New())
+	l.Read(func(st *state.State) { v.state.Rules = st.Rules })
+	v.cursor = l.CursorAfter(v.state.Sequence)
+	return v.fold(ctx)
+}
+
+// reach reports whether the view has got as far as a sequence.
+func (v *view) reach(ctx context.Context, sequence uint64) bool {
+	if reached := v.sequence.Load(); reached == 0 || reached >= sequence {
+		return reached > 0
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if reached := v.sequence.Load(); reached > 0 && reached < sequence && v.fold(ctx) != nil {
+		v.sequence.Store(0)
+	}
+	return v.sequence.Load() >= sequence
+}
+
+func (v *view) fold(ctx context.Context) error {
+	err := v.cursor.Read(ctx, func(fact Fact) error {
+		if fact.Sequence != v.state.Sequence+1 {
+			return errors.New("the trim has passed the view")
+		}
+		return apply(v.state, &fact)
+	})
+	if err == nil {
+		v.sequence.Store(v.state.Sequence)
+	}
+	return err
+}
+
+// snapshot copies the state, from a view if one is needed.
+func (l *Log) snapshot(ctx context.Context) (snapshot *state.Snapshot) {
+	if v := l.startView(); v != nil {
+		select {
+		case <-v.tried:
+		case <-ctx.Done():
+		}
+	}
+	l.Query(func(st *state.State) { snapshot = st.Snapshot() })
+	l.Read(func(st *state.State) {
+		if !snapshot.TakeMessages(st) {
+			snapshot = st.Snapshot()
+		}
+	})
+	return snapshot
+}
