@@ -39,8 +39,8 @@ func measureBerth(ctx context.Context, berth, scenario string, nodes, jobs, sing
 		Started   float64 `json:"single_process_start_p50_ms"`
 	}
 	err = json.Unmarshal(text, &report)
-	found := figures{PerSecond: report.PerSecond, Median: max(report.Placed, report.Started)} // each scenario has one
-	if err != nil || report.Jobs != jobs || found.PerSecond == 0 || found.Median == 0 {
+	found := figures{PerSecond: report.PerSecond, Median: max(report.Placed, report.Started)} // at most one is set
+	if err != nil || report.Jobs != jobs || found.PerSecond == 0 || (found.Median == 0 && scenario != "members") {
 		return found, fmt.Errorf("berth bench has not measured all %d jobs: %s", jobs, text)
 	}
 	return found, nil

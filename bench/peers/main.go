@@ -133,6 +133,11 @@ func (c *comparison) place(ctx context.Context, nodes, jobs int) error {
 	}
 	c.addRate(fmt.Sprintf("Submit to placed, durable: %d one-GPU jobs on %d nodes", jobs, nodes), own.PerSecond, name,
 		peer.PerSecond)
+	members, err := measureBerth(ctx, c.berth, "members", nodes, jobs, c.singles)
+	if err != nil {
+		return err
+	}
+	c.addRate("The same, as the members of an array", members.PerSecond, name, peer.PerSecond)
 	c.addTime("The same, one job at a time, median", own.Median, "kube-scheduler", peer.Median)
 	c.note(kubernetesDoes)
 	return nil

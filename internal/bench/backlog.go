@@ -12,12 +12,19 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// backlog fills the fleet with real processes, and queues many jobs behind them. Most nodes get one process.
-// A few get one on each GPU, and those are freed in turn.
-func (s *runner) backlog(ctx context.Context) error {
+// filled names the jobs of a backlog by their turns, of which there are at most Singles.
+type filled struct {
+	// small is a job that holds one GPU. Waiting goes from the back of the queue to its front.
+	small, waiting func(turn int) string
+	turns          int
+}
+
+// fillBacklog fills the fleet with real processes, and queues many jobs behind them. Most nodes get one process.
+// A few get one on each GPU.
+func (s *runner) fillBacklog(ctx context.Context) (queue filled, _ error) {
 	sleeper, err := s.stack.sleeper()
 	if err != nil {
-		return err
+		return queue, err
 	}
 	splitNodes := min(s.Nodes, (s.Singles+gpusPerNode-1)/gpusPerNode)
 	firstSmall := s.load.sent + s.Nodes - splitNodes
@@ -27,26 +34,35 @@ func (s *runner) backlog(ctx context.Context) error {
 		slices.Repeat([]events.JobSpec{small}, splitNodes*gpusPerNode),
 	} {
 		if _, err := s.load.send(ctx, fill, placed); err != nil {
-			return err
+			return queue, err
 		}
 	}
 	if err := s.awaitRunning(ctx); err != nil {
-		return err
+		return queue, err
 	}
-	firstWaiting := s.load.sent
-	if err := s.measureBurst(ctx, s.workload(small), accepted); err != nil {
+	last := s.load.sent + s.Jobs - 1
+	return filled{
+		small:   func(turn int) string { return s.load.nameOf(firstSmall + turn) },
+		waiting: func(turn int) string { return s.load.nameOf(last - turn*s.Jobs/s.Singles) },
+		turns:   min(s.Singles, splitNodes*gpusPerNode, s.Jobs),
+	}, s.measureBurst(ctx, s.workload(small), accepted)
+}
+
+// backlog frees the GPUs of the small jobs in turn.
+func (s *runner) backlog(ctx context.Context) error {
+	queue, err := s.fillBacklog(ctx)
+	if err != nil {
 		return err
 	}
 	var reuse, why []time.Duration
-	for i := range min(s.Singles, splitNodes*gpusPerNode, s.Jobs) {
+	for i := range queue.turns {
 		s.Progress("freeing GPU %d", i+1)
 		began := time.Now()
-		// From the back of the queue to its front.
-		if _, err := s.berth.Why(ctx, s.load.nameOf(s.load.sent-1-i*(s.load.sent-firstWaiting)/s.Singles)); err != nil {
+		if _, err := s.berth.Why(ctx, queue.waiting(i)); err != nil {
 			return err
 		}
 		why = append(why, time.Since(began))
-		took, err := s.timeToReuse(ctx, s.load.nameOf(firstSmall+i))
+		took, err := s.timeToReuse(ctx, queue.small(i))
 		if err != nil {
 			return err
 		}

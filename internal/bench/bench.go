@@ -52,6 +52,31 @@ func Scenarios() []Scenario {
 			run:     (*runner).placeJobs,
 		},
 		{
+			Name:    "members",
+			About:   "the one-GPU members of an array, from submit to placed",
+			Nodes:   1200,
+			Jobs:    4000,
+			node:    gpuNodes,
+			without: "launcher",
+			run:     (*runner).placeMembers,
+		},
+		{
+			Name:  "xargs",
+			About: "no-op jobs through the command line, beside xargs starting the same processes",
+			Nodes: 1,
+			Jobs:  5000,
+			node:  cpuNodes,
+			run:   (*runner).besideXargs,
+		},
+		{
+			Name:  "stall",
+			About: "the slowest placement in a minute, while many jobs wait, during a snapshot and a stream of why",
+			Nodes: 1200,
+			Jobs:  100_000,
+			node:  gpuNodes,
+			run:   (*runner).stall,
+		},
+		{
 			Name:  "backlog",
 			About: "how soon a freed GPU is reused and why answers, while many jobs wait",
 			Nodes: 1200,
@@ -211,7 +236,7 @@ func Compare(ctx context.Context, options Options, other string) (Report, error)
 	for _, own := range slices.Clone(report.Figures) {
 		at := slices.IndexFunc(others.Figures, func(figure Figure) bool { return figure.Name == own.Name })
 		hasUnit := func(unit string) bool { return strings.HasSuffix(own.Name, unit) }
-		isCost := slices.ContainsFunc([]string{"seconds", "_mib", "_p50_ms", "_per_job"}, hasUnit)
+		isCost := slices.ContainsFunc([]string{"seconds", "_mib", "_p50_ms", "_max_ms", "_per_job"}, hasUnit)
 		if at >= 0 && own.Value > 0 && isCost {
 			report.add("other_"+own.Name, others.Figures[at].Value)
 			report.add("other_over_own_"+own.Name, others.Figures[at].Value/own.Value)

@@ -23,7 +23,10 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-const gpusPerNode = 8
+const (
+	gpusPerNode  = 8
+	slotsPerHost = 64
+)
 
 func gpuNodes(count int) config.FleetNode {
 	return config.FleetNode{
@@ -36,7 +39,7 @@ func gpuNodes(count int) config.FleetNode {
 }
 
 func cpuNodes(count int) config.FleetNode {
-	return config.FleetNode{Name: "host", Count: &count, CPU: 64_000, Memory: 256 * events.GB}
+	return config.FleetNode{Name: "host", Count: &count, CPU: slotsPerHost * 1000, Memory: 256 * events.GB}
 }
 
 // Local shapes a throwaway stack, with default settings and real syncs in a folder under TMPDIR.

@@ -206,7 +206,7 @@ func (l *Log) stored(ctx context.Context) (jetstream.StreamState, error) {
 		l.end(fmt.Errorf("the log has gone back from message %d to %d; %s",
 			folded, info.State.LastSeq, restoreAdvice))
 	}
-	if to := info.Config.RePublish; to != nil && to.Destination == storedSubjects {
+	if takesRecords(info.Config) {
 		l.takesRecords.Store(true)
 	}
 	l.firstMessage.Store(info.State.FirstSeq)

@@ -26,7 +26,7 @@ func factSubject(writer, team, noun, id string) string {
 	return "berth.log." + writer + "." + team + "." + noun + "." + events.SubjectToken(id)
 }
 
-// messagesOf encodes one writer's facts for the stream. With asRecords they share messages, but for those about a
+// messagesOf encodes facts for the stream. With asRecords a writer's facts share messages, but for those about a
 // service, whose subject is the fence.
 func messagesOf(facts []events.Event, asRecords bool) (messages []*nats.Msg, _ error) {
 	var record *nats.Msg
@@ -45,7 +45,7 @@ func messagesOf(facts []events.Event, asRecords bool) (messages []*nats.Msg, _ e
 				Header:  nats.Header{"Content-Type": {events.ContentType}},
 				Data:    data,
 			})
-		case record == nil || len(record.Data)+len(data) >= recordBytes:
+		case record == nil || fact.Source != facts[i-1].Source || len(record.Data)+len(data) >= recordBytes:
 			data = slices.Grow(data, max(0, min(len(data)*(len(facts)-i), recordBytes)-len(data)))
 			record = &nats.Msg{Subject: "berth.log." + writer + ".facts", Header: nats.Header{}, Data: data}
 			messages = append(messages, record)

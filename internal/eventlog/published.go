@@ -46,6 +46,10 @@ func markPublished(ctx context.Context, conn *nats.Conn, sequence uint64) error 
 // TakesRecords is false for a log of format level 1, whose server sends each message to subscribers as it is.
 func (l *Log) TakesRecords() bool { return l.takesRecords.Load() }
 
+func takesRecords(config jetstream.StreamConfig) bool {
+	return config.RePublish != nil && config.RePublish.Destination == storedSubjects
+}
+
 // AllowRecords migrates such a log, once its level has been raised. From then on the publisher sends the facts.
 func (l *Log) AllowRecords(ctx context.Context) error {
 	if err := l.CatchUp(ctx); err != nil || l.TakesRecords() {

@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"runtime"
 	"strconv"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -41,6 +42,9 @@ type post struct {
 	alarm               alarm
 }
 
+// syncResultAfter spares a busy host a sync: the next task comes only once the result of this one is in the log.
+const syncResultAfter = 100 * time.Millisecond
+
 // serve runs one task after another, until the agent lets go or a signal comes between two.
 func (p *post) serve() error {
 	if err := p.isolate(); err != nil {
@@ -59,13 +63,17 @@ func (p *post) serve() error {
 	p.requests = make(chan request)
 	go receiveLaunches(launches)
 	go receiveRequests(p.requests)
-	for {
+	for syncAt := (<-chan time.Time)(nil); ; {
 		select {
 		case <-p.shutdowns:
-			return nil
+			return syncData(p.status)
+		case <-syncAt:
+			if err := syncData(p.status); err != nil {
+				return err
+			}
 		case launch, more := <-launches:
 			if !more {
-				return nil
+				return syncData(p.status)
 			}
 			s := supervision{
 				post: p, cgroup: launch.Cgroup, output: newOutputLog(p.outputFile, launch),
@@ -78,6 +86,7 @@ func (p *post) serve() error {
 			if err := s.finish(); err != nil {
 				return err
 			}
+			syncAt = time.After(syncResultAfter)
 		}
 	}
 }

@@ -70,7 +70,7 @@ func (s *supervision) save() {
 	wakeAgent(wakeStatus)
 }
 
-// finish makes the output and then the result durable.
+// finish makes the output durable, and then stores the result.
 func (s *supervision) finish() error {
 	s.record.OutputEnd = s.output.finish()
 	s.record.Final = true
@@ -90,6 +90,6 @@ func (s *supervision) finish() error {
 		}
 		time.Sleep(delay)
 	}
-	defer wakeAgent(wakeStatus)
-	return syncData(s.status)
+	wakeAgent(wakeStatus)
+	return nil
 }
