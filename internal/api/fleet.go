@@ -10,7 +10,7 @@ import (
 )
 
 func (s *Server) nodes(_ context.Context, caller state.Caller, q events.NodesQuery) (page events.NodesPage, _ error) {
-	s.Log.Read(func(st *state.State) { page = view.Nodes(st, caller, q, s.Loads.Of, time.Now()) })
+	s.Log.Query(func(st *state.State) { page = view.Nodes(st, caller, q, s.Loads.Of, time.Now()) })
 	return page, nil
 }
 
@@ -20,7 +20,7 @@ func (s *Server) offers(context.Context, state.Caller, struct{}) (offers []event
 }
 
 func (s *Server) teams(_ context.Context, caller state.Caller, _ struct{}) (teams []events.TeamStatus, _ error) {
-	s.Log.Read(func(st *state.State) { teams = view.Teams(st, caller, time.Now()) })
+	s.Log.Query(func(st *state.State) { teams = view.Teams(st, caller, time.Now()) })
 	return teams, nil
 }
 
@@ -28,7 +28,7 @@ func (s *Server) usage(_ context.Context, caller state.Caller, q events.UsageQue
 	if err := s.checkFilters(caller, q.Team, ""); err != nil {
 		return usage, err
 	}
-	s.Log.Read(func(st *state.State) { usage, err = view.Usage(st, caller, q, s.Loads.Of, time.Now().UTC()) })
+	s.Log.Query(func(st *state.State) { usage, err = view.Usage(st, caller, q, s.Loads.Of, time.Now().UTC()) })
 	if err != nil {
 		return usage, caller.Refuse(events.CodeInvalid, "%v", err)
 	}

@@ -48,26 +48,30 @@ func (s *Server) job(ctx context.Context, caller state.Caller, q events.JobQuery
 }
 
 func (s *Server) jobs(_ context.Context, caller state.Caller, q events.JobsQuery) (page events.JobsPage, err error) {
-	s.Log.Read(func(st *state.State) { page, err = view.Jobs(st, caller, q) })
+	s.Log.Query(func(st *state.State) { page, err = view.Jobs(st, caller, q) })
 	return page, err
 }
 
 func (s *Server) jobTable(
 	_ context.Context, caller state.Caller, q events.JobTableQuery,
 ) (table events.JobTable, err error) {
-	s.Log.Read(func(st *state.State) { table, err = view.JobTable(st, caller, q) })
+	s.Log.Query(func(st *state.State) { table, err = view.JobTable(st, caller, q) })
 	return table, err
 }
 
 func (s *Server) why(_ context.Context, caller state.Caller, q events.JobQuery) (plan events.Plan, err error) {
-	err = s.WithTarget(state.Lookup{Caller: caller}, q.Job, func(st *state.State, target state.Target) {
-		plan = view.WhyOf(st, target, time.Now().UTC())
+	s.Log.Query(func(st *state.State) {
+		if target, refusal := st.Find(state.Lookup{Caller: caller}, q.Job); refusal != nil {
+			err = refusal
+		} else {
+			plan = view.WhyOf(st, target, time.Now().UTC())
+		}
 	})
 	return plan, err
 }
 
 func (s *Server) plan(_ context.Context, caller state.Caller, job events.JobSpec) (plan events.Plan, err error) {
-	s.Log.Read(func(st *state.State) {
+	s.Log.Query(func(st *state.State) {
 		var refusal *events.Refusal
 		plan, refusal = admission.Plan(st, caller, job, time.Now().UTC())
 		if refusal != nil {

@@ -15,7 +15,7 @@ func (s *Server) reservations(
 	caller state.Caller,
 	q events.ReservationsQuery,
 ) (page events.ReservationsPage, _ error) {
-	s.Log.Read(func(st *state.State) { page = view.Reservations(st, caller, q, time.Now()) })
+	s.Log.Query(func(st *state.State) { page = view.Reservations(st, caller, q, time.Now()) })
 	return page, nil
 }
 
@@ -27,7 +27,7 @@ func (s *Server) reservation(
 	status, err := s.showReservation(caller, func(st *state.State, _ time.Time) (*state.Reservation, *events.Refusal) {
 		return st.FindReservation(caller, q.Reservation)
 	})
-	s.Log.Read(func(st *state.State) {
+	s.Log.Query(func(st *state.State) {
 		for _, external := range view.CloudReservations(st, caller) {
 			if err != nil && (q.Reservation == external.ID || q.Reservation == external.Name) {
 				status, err = external, nil
@@ -51,7 +51,7 @@ func (s *Server) showReservation(
 	caller state.Caller,
 	find func(*state.State, time.Time) (*state.Reservation, *events.Refusal),
 ) (status events.Reservation, err error) {
-	s.Log.Read(func(st *state.State) {
+	s.Log.Query(func(st *state.State) {
 		now := time.Now().UTC()
 		if found, refusal := find(st, now); refusal != nil {
 			err = refusal

@@ -65,12 +65,12 @@ func (g *gateway) answerPage(answer pageAnswer) handler {
 }
 
 func (g *gateway) fleetMap(_ *http.Request, caller state.Caller) (fleet any, _ error) {
-	g.Log.Read(func(st *state.State) { fleet = view.MapOfFleet(st, caller, g.Loads.Of, time.Now()) })
+	g.Log.Query(func(st *state.State) { fleet = view.MapOfFleet(st, caller, g.Loads.Of, time.Now()) })
 	return fleet, nil
 }
 
 func (g *gateway) nodePage(r *http.Request, caller state.Caller) (page any, err error) {
-	g.Log.Read(func(st *state.State) {
+	g.Log.Query(func(st *state.State) {
 		page, err = view.PageOfNode(st, caller, r.PathValue("node"), g.Loads.Of, time.Now())
 	})
 	return page, err

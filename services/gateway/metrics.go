@@ -44,7 +44,7 @@ func (g *gateway) monitored(routes http.Handler) http.Handler {
 
 func (g *gateway) measure(scrape telemetry.Scrape) {
 	now := time.Now()
-	g.Log.Read(func(st *state.State) {
+	g.Log.Query(func(st *state.State) {
 		measureJobs(scrape, st, now)
 		for _, live := range []events.ReservationState{
 			events.ReservationIsUpcoming, events.ReservationIsOpen, events.ReservationIsDegraded,
@@ -59,7 +59,7 @@ func (g *gateway) measure(scrape telemetry.Scrape) {
 	models := map[string]*modelTotals{}
 	for page, more := (events.NodesPage{}), true; more; more = page.Next != "" {
 		q := events.NodesQuery{After: page.Next}
-		g.Log.Read(func(st *state.State) { page = view.Nodes(st, state.Caller{}, q, g.Loads.Of, now) })
+		g.Log.Query(func(st *state.State) { page = view.Nodes(st, state.Caller{}, q, g.Loads.Of, now) })
 		for i := range page.Nodes {
 			measureNode(scrape, &page.Nodes[i], models)
 		}

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/nats-io/nats.go"
 
 	"github.com/berth/berth/internal/audit"
 	"github.com/berth/berth/internal/berthtest"
@@ -182,10 +183,10 @@ func (u *upgrade) expectPrinted(name, output string) {
 	u.expect("the output of "+name, output, "before "+name+"\nafter "+name+"\n")
 }
 
-// takeovers is how often an instance of any service has become the active one.
+// takeovers is how often an instance of any service of the release has become the active one.
 func (u *upgrade) takeovers() (count int) {
 	for _, fact := range u.next.Facts("--all") {
-		if fact.Type() == events.TypeServiceStarted {
+		if fact.Type() == events.TypeServiceStarted && fact.Subject != "publisher" {
 			count++
 		}
 	}
@@ -234,6 +235,11 @@ func TestAnUpgradeOfOneProcessAtATimeDisturbsNoTask(t *testing.T) {
 		joining := host.Using(u.release).With(u.old.Credentials()...)
 		agents = append(agents, joining.Agent("--fleet", "fleet.yaml", "--name", name))
 	}
+	env := berthtest.JSON[map[string]string](u.old, "env")
+	conn, err := nats.Connect(env["NATS_URL"], nats.UserInfo(env["NATS_USER"], env["NATS_PASSWORD"]))
+	natstest.Must(t, err)
+	defer conn.Close()
+	subscriber := natstest.Subscribe(t, conn, "berth.event.*.job.*")
 	u.begin()
 	u.work(u.old, "release")
 
@@ -272,4 +278,12 @@ func TestAnUpgradeOfOneProcessAtATimeDisturbsNoTask(t *testing.T) {
 		u.work(u.old, name)
 	}
 	u.finish()
+
+	// The server has sent the first of these, and the publisher the last.
+	heard := map[string]bool{}
+	for _, fact := range u.next.Facts("--all") {
+		for fact.Noun() == events.NounJob && !heard[fact.ID] {
+			heard[natstest.Next[events.Event](t, subscriber).ID] = true
+		}
+	}
 }
