@@ -6,6 +6,7 @@ package probe
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,6 +34,12 @@ func Run(ctx context.Context, env service.Env, backendName string, prober backen
 		if backendName == events.HostsBackend {
 			r.configured = configured
 		}
+		r.nodesOf = map[string][]string{}
+		env.Log.Read(func(st *state.State) {
+			for _, site := range st.Sites() {
+				r.nodesOf[site.Agent] = append(r.nodesOf[site.Agent], site.Name)
+			}
+		})
 		group, ctx := errgroup.WithContext(ctx)
 		group.Go(func() error { return prober.Probe(ctx, r, env.Ready) })
 		group.Go(func() error { return r.watchSilence(ctx) })
@@ -54,6 +61,9 @@ type registry struct {
 	listened time.Duration
 	sources  map[string]*source
 	heardAt  time.Duration // of any source
+	// nodesOf has at least the nodes that each source has in the log. Without it, every report would look through
+	// the fleet, and after a takeover every agent sends one.
+	nodesOf map[string][]string
 	// No check is needed while the log stays at the sequence checked, until listened reaches checkAt.
 	checked uint64
 	checkAt time.Duration
@@ -107,9 +117,15 @@ func (r *registry) Report(
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	err = r.term.Decide(ctx, func(st *state.State) (facts []events.Event) {
-		facts, complaints = capacity.Report(st, name, nodes)
+		facts, complaints = capacity.Amend(st, name, capacity.Change{Nodes: nodes, Gone: r.nodesOf[name]})
 		return facts
 	})
+	var names []string
+	for _, node := range nodes {
+		names = append(names, node.Name)
+	}
+	slices.Sort(names)
+	r.nodesOf[name] = slices.Compact(names)
 	if err != nil || len(complaints) > 0 {
 		revision = ""
 	}

@@ -24,8 +24,11 @@ type rig struct {
 	nodes []events.Node
 }
 
-func start(t *testing.T) rig {
+func start(t *testing.T, earlier ...events.Event) rig {
 	r := rig{servicetest.New(t, natstest.Start(t)), t, statetest.Nodes(t, "nodes: [{name: node, count: 3, cpu: 8, memory: 8GB}]")}
+	for _, fact := range earlier {
+		r.Write("probe-hosts", fact)
+	}
 	r.Run(func(ctx context.Context, env service.Env) error {
 		return probe.Run(ctx, env, events.HostsBackend, host.Prober{Conn: env.Conn, Logger: env.Logger})
 	})
@@ -72,6 +75,26 @@ func TestOnlyAWholeReportEntersTheLog(t *testing.T) {
 	}
 	if reply := r.beat("b", "one", r.page(0, 3)); reply.Current || len(reply.Complaints) != 3 {
 		t.Errorf("a second agent with the same nodes got %+v", reply)
+	}
+}
+
+func TestANodeThatItsAgentNoLongerReportsIsRemoved(t *testing.T) {
+	reported := func(name, agent string) events.Event {
+		node := events.Node{Name: name, Agent: agent, Backend: events.HostsBackend}
+		return events.Event{Team: events.FleetTeam, Subject: name, Data: &events.NodeReported{Node: node}}
+	}
+	r := start(t, reported("before-this-probe", "a"), reported("anothers", "b"))
+	r.beat("a", "one", r.page(0, 3))
+	r.nodes = r.nodes[:2]
+	r.beat("a", "two", r.page(0, 2))
+	var left []string
+	for _, site := range r.sites() {
+		if !site.Removed {
+			left = append(left, site.Name)
+		}
+	}
+	if !slices.Equal(left, []string{"anothers", r.nodes[0].Name, r.nodes[1].Name}) {
+		t.Errorf("the nodes are %q", left)
 	}
 }
 
