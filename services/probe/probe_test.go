@@ -80,7 +80,8 @@ func TestOnlyAWholeReportEntersTheLog(t *testing.T) {
 
 func TestANodeThatItsAgentNoLongerReportsIsRemoved(t *testing.T) {
 	reported := func(name, agent string) events.Event {
-		node := events.Node{Name: name, Agent: agent, Backend: events.HostsBackend}
+		node := events.Node{Agent: agent}
+		node.Name, node.Backend = name, events.HostsBackend
 		return events.Event{Team: events.FleetTeam, Subject: name, Data: &events.NodeReported{Node: node}}
 	}
 	r := start(t, reported("before-this-probe", "a"), reported("anothers", "b"))
