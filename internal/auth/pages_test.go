@@ -158,7 +158,9 @@ func TestAnOutboxInPagesReachesTheLogOnce(t *testing.T) {
 	log := natstest.Open(t, server.Connect())
 	store, fleet := open(t, server), hosts(0, pageEntries+2)
 	page := func() {
-		_, err := store.update(t.Context(), func(r *record, _ *Directory) error { return store.pageOutbox(t.Context(), r) })
+		_, err := store.update(t.Context(), func(r *record, _ *Directory) error {
+			return store.pageOutbox(t.Context(), r)
+		})
 		natstest.Must(t, err)
 	}
 	change(t, store, adding(fleet[:1]))
@@ -192,7 +194,8 @@ func TestALongListStaysReadableToTheFirstReleaseForAPageOfChanges(t *testing.T) 
 		t.Errorf("the release finds version %d, with %d agents", release.Version, len(release.Agents))
 	}
 	change(t, store, adding(nil))
-	if d := open(t, server).Current(); d.Version == firstVersion || len(d.Recent) > 0 || !slices.Equal(d.Agents(), fleet) {
+	d := open(t, server).Current()
+	if d.Version == firstVersion || len(d.Recent) > 0 || !slices.Equal(d.Agents(), fleet) {
 		t.Errorf("version %d has %d agents, of which %d are in no page", d.Version, len(d.Agents()), len(d.Recent))
 	}
 }

@@ -16,7 +16,8 @@ import (
 func copyWith(t *testing.T, agents int) auth.Copy {
 	written := auth.Directory{Version: 1, Changes: agents}
 	for i := range agents {
-		written.Recent = append(written.Recent, &auth.Agent{Name: fmt.Sprint("gpu-", i), ID: fmt.Sprint(i), PasswordHash: "h"})
+		agent := auth.Agent{Name: fmt.Sprint("gpu-", i), ID: fmt.Sprint(i), PasswordHash: "h"}
+		written.Recent = append(written.Recent, &agent)
 	}
 	home := t.TempDir()
 	natstest.Must(t, disk.Write(filepath.Join(home, "directory.json"), written))
