@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/berth/berth/internal/berthtest"
 	"github.com/berth/berth/pkg/client"
@@ -77,7 +78,9 @@ func newStack(b *testing.B, nodes, open, ended int) *stack {
 			must(b, clients[team].SubmitAll(b.Context(), specs, client.SubmitOptions{}, func(job *events.JobAccepted) { newest[team] = job.ID }))
 		}
 	}
+	began := time.Now()
 	submit(open, "open")
+	b.Logf("the open jobs were submitted at %.0f a second", float64(open)/time.Since(began).Seconds())
 	queued := member.Submit("--gpu", "8", "--", "true")
 	member.Submit("--name", "grid", "--array", fmt.Sprint("0-", open/10), "--gpu", "8", "--", "true")
 	for left := ended; left > 0; left -= 20_000 {
