@@ -139,13 +139,16 @@ func (s *State) trimJobLedger(now time.Time) {
 
 // SpentByJob visits what jobs have held in a period, one job perhaps several times. It leaves out what
 // the ledger no longer has by job.
-func (s *State) SpentByJob(since, until, now time.Time, visit func(*JobAccount, Held)) {
+func (s *State) SpentByJob(of Owners, since, until, now time.Time, visit func(*JobAccount, Held)) {
 	for _, record := range s.jobLedger {
-		if held := record.within(since, until); held != (Held{}) {
+		if held := record.within(since, until); held != (Held{}) && of(record.Team, record.User) {
 			visit(&record.JobAccount, held)
 		}
 	}
 	for job := range s.EachPlaced() {
+		if !of(job.Team, job.User) {
+			continue
+		}
 		hours := Earliest(until, now).Sub(Latest(since, s.unrecordedFrom(job))).Hours()
 		if hours > 0 && !job.Last().State.Final() {
 			for _, r := range s.ratesOf(job, nil) {

@@ -257,25 +257,31 @@ func coarsen(history []Spending, before time.Time, width time.Duration) []Spendi
 // accounts lists them in one order, since sums of floats depend on it.
 func (s *State) accounts() []Account { return slices.SortedFunc(maps.Keys(s.ledger), Account.compare) }
 
+// Owners selects whose use a reader wants.
+type Owners func(team, user string) bool
+
 // Spent visits what was held in the entries that begin from one time and before another. Attempts
 // that have not ended count up to now.
-func (s *State) Spent(since, until, now time.Time, visit func(Account, Spending)) {
+func (s *State) Spent(of Owners, since, until, now time.Time, visit func(Account, Spending)) {
 	for _, account := range s.accounts() {
+		if !of(account.Team, account.User) {
+			continue
+		}
 		history := s.ledger[account]
 		first, _ := findMinute(history, minuteOf(since))
 		for i := first; i < len(history) && history[i].minutes() < minuteOf(until); i++ {
 			visit(account, history[i])
 		}
 	}
-	s.spending(since, Earliest(until, now), visit)
+	s.spending(of, since, Earliest(until, now), visit)
 }
 
 // spending visits what the attempts that have not ended hold. It sums their whole hours by
 // account first, since there may be 100,000 attempts, each weeks old.
-func (s *State) spending(since, until time.Time, visit func(Account, Spending)) {
+func (s *State) spending(of Owners, since, until time.Time, visit func(Account, Spending)) {
 	joining := map[Account]map[int64]rate{} // by the first whole hour
 	for job := range s.EachPlaced() {
-		if job.Last().State.Final() {
+		if !of(job.Team, job.User) || job.Last().State.Final() {
 			continue
 		}
 		from := Latest(since, s.unrecordedFrom(job))

@@ -117,12 +117,13 @@ func steps(
 	st *state.State,
 	since, until, now time.Time,
 	step timeSteps,
+	wanted state.Owners,
 	visit func(state.Account, state.Spending),
 ) {
 	var of state.Account
 	var sum state.Spending
 	var start, end int64
-	st.Spent(since, until, now, func(account state.Account, spent state.Spending) {
+	st.Spent(wanted, since, until, now, func(account state.Account, spent state.Spending) {
 		if spent.Hour < start || spent.Hour >= end {
 			start, end = step.around(spent.Hour)
 		}
@@ -145,12 +146,12 @@ func usageRows(
 	since, until, now time.Time,
 	step timeSteps,
 	rowOf func(state.Account) events.UsageRow,
-	wanted func(team, user string) bool,
+	wanted state.Owners,
 ) []events.UsageRow {
 	rows := []events.UsageRow{}
 	places := map[events.UsageRow]int{}
-	steps(st, since, until, now, step, func(account state.Account, spent state.Spending) {
-		if len(rows) > mostUsageRows || !wanted(account.Team, account.User) {
+	steps(st, since, until, now, step, wanted, func(account state.Account, spent state.Spending) {
+		if len(rows) > mostUsageRows {
 			return
 		}
 		row := rowOf(account)
@@ -184,7 +185,7 @@ func idleGPUs(
 	st *state.State,
 	loads Loads,
 	latest time.Time,
-	wanted func(team, user string) bool,
+	wanted state.Owners,
 ) (idle []events.IdleGPU, unread int) {
 	idle = []events.IdleGPU{}
 	for _, site := range st.Sites() {

@@ -14,17 +14,14 @@ const mostJobRows = 10_000
 // splitByJob splits rows that are by team and user at most. What the ledger no longer has by job, and
 // the smallest of too many jobs, stay in rows without one.
 func splitByJob(
-	st *state.State, usage events.Usage, by []string, now time.Time, wanted func(team, user string) bool,
+	st *state.State, usage events.Usage, by []string, now time.Time, wanted state.Owners,
 ) []events.UsageRow {
 	ownerOf, byJob, byTag := splitter(by), slices.Contains(by, "job"), slices.Contains(by, "tag")
 	sums := map[events.UsageRow]state.Held{}
 	for _, row := range usage.Rows {
 		sums[events.UsageRow{Team: row.Team, User: row.User}] = heldIn(row)
 	}
-	st.SpentByJob(usage.Since, usage.Until, now, func(job *state.JobAccount, held state.Held) {
-		if !wanted(job.Team, job.User) {
-			return
-		}
+	st.SpentByJob(wanted, usage.Since, usage.Until, now, func(job *state.JobAccount, held state.Held) {
 		row := ownerOf(state.Account{Team: job.Team, User: job.User})
 		sums[row] = sums[row].Minus(held)
 		if byJob && job.ID != "" {

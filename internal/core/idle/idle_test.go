@@ -112,7 +112,8 @@ func TestDaysOfReadingsAreCountedWholeInFewFactsAndPoints(t *testing.T) {
 		b.Apply("launcher", fact)
 	}
 	var held state.Held
-	b.State.Spent(time.Time{}, b.Now.Add(time.Hour), b.Now, func(_ state.Account, spent state.Spending) { held = held.Plus(spent.Held) })
+	all := func(_, _ string) bool { return true }
+	b.State.Spent(all, time.Time{}, b.Now.Add(time.Hour), b.Now, func(_ state.Account, spent state.Spending) { held = held.Plus(spent.Held) })
 	wanted := 24 + 4.0/3600
 	if math.Abs(held.IdleHours-wanted) > 1e-6 || math.Abs(b.job.Last().IdleHours-wanted) > 1e-6 {
 		t.Errorf("the ledger has %v idle hours and the attempt %v, want %v", held.IdleHours, b.job.Last().IdleHours, wanted)
