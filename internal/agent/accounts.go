@@ -189,11 +189,12 @@ func checkWorkdir(t *task) error {
 		return nil
 	case errors.Is(err, os.ErrPermission) && t.account != nil:
 		return fmt.Errorf("the workdir %s is closed to user ID %d, which the tasks of %s run as there; "+
-			"give another --workdir, or have an admin name an account under hosts.accounts in the settings",
+			"send your folder with --files, give another --workdir, "+
+			"or have an admin name an account under hosts.accounts in the settings",
 			t.Needs.Workdir, t.account.UID, cmp.Or(t.Needs.User, "this user"))
 	case errors.Is(err, os.ErrPermission):
-		return fmt.Errorf("the workdir %s is closed to the agent's Unix account; give another --workdir",
-			t.Needs.Workdir)
+		return fmt.Errorf("the workdir %s is closed to the agent's Unix account; "+
+			"send your folder with --files, or give another --workdir", t.Needs.Workdir)
 	}
 	return fmt.Errorf(
 		"the workdir %s is not a folder there; give one that exists on the node, or send yours with --files",

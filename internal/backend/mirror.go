@@ -12,6 +12,6 @@ type Mirror interface {
 // ReservedNode is a node of a reservation that is open, or soon will be.
 type ReservedNode struct {
 	Node string
-	// ID is made of a-z and 0-9. Name and Team are made of a-z, 0-9, _ and -, and have at most 64 bytes.
-	ID, Name, Team string
+	// Name is the reservation's. It is made of a-z, 0-9, _ and -, and has at most 64 bytes.
+	Name string
 }

@@ -58,7 +58,7 @@ func keepMirror(ctx context.Context, env service.Env, term *service.Term, name s
 func reservedOn(st *state.State, name string) (nodes []backend.ReservedNode, changesAt time.Time) {
 	marks, changesAt := booking.Mirrored(st, name, time.Now())
 	for site, r := range marks {
-		nodes = append(nodes, backend.ReservedNode{Node: site.Name, ID: r.ID, Name: r.Name, Team: r.Team})
+		nodes = append(nodes, backend.ReservedNode{Node: site.Name, Name: r.Name})
 	}
 	slices.SortFunc(nodes, func(a, b backend.ReservedNode) int { return strings.Compare(a.Node, b.Node) })
 	return nodes, changesAt

@@ -120,7 +120,7 @@ func TestOnRealKubelets(t *testing.T) {
 			}
 		}
 		const theirs, ours = "theirs:PreferNoSchedule", "berth/reserved=spring-run:NoSchedule"
-		spring := backend.ReservedNode{Node: "node-1", ID: "r1", Name: "spring-run", Team: "team-a"}
+		spring := backend.ReservedNode{Node: "node-1", Name: "spring-run"}
 		plane.Send(http.MethodPatch, "/api/v1/nodes/node-1", "spec: {taints: [{key: theirs, effect: PreferNoSchedule}]}")
 		reflect(spring, backend.ReservedNode{Node: "gone", Name: "x"}, backend.ReservedNode{Node: "node-2", Name: "_odd-"})
 		expect("node-1", "spring-run", theirs, ours)

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"runtime"
 	"runtime/debug"
+	"sync"
 )
 
 // The linker sets these in a release.
@@ -24,10 +25,12 @@ type Build struct {
 }
 
 // Current describes the running binary.
-func Current() Build {
+func Current() Build { return current() }
+
+var current = sync.OnceValue(func() Build {
 	info, _ := debug.ReadBuildInfo()
 	return describe(cmp.Or(info, &debug.BuildInfo{}))
-}
+})
 
 func describe(info *debug.BuildInfo) Build {
 	settings := map[string]string{}
