@@ -143,6 +143,9 @@ func TestOnlyAdminsChangeAccountsAndOneAlwaysStays(t *testing.T) {
 		contains(t, command, member.Exits(1, strings.Fields("user "+command)...).Stderr, "only an admin")
 	}
 	equal(t, "over HTTP", get(t, member, "/v1/accounts").status, http.StatusForbidden)
+	part := get(t, admin, "/v1/accounts?skip=1&limit=1").body
+	equal(t, "a part of "+part, []int{strings.Count(part, `"kind"`), strings.Count(part, `"user-b"`)}, []int{1, 1})
+	equal(t, "a negative part", get(t, admin, "/v1/accounts?skip=-1").status, http.StatusBadRequest)
 	contains(t, "recover", member.Exits(1, "user", "recover").Stderr, "needs the BERTH_HOME")
 	for command, want := range map[string]string{
 		"remove user-a": "the last admin", "set user-a --admin=false": "the last admin", "add user-b": "already", "rotate nobody": "no user",

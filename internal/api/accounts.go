@@ -1,23 +1,29 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	"github.com/berth/berth/internal/auth"
-	"github.com/berth/berth/internal/eventlog"
 	"github.com/berth/berth/internal/state"
-	"github.com/berth/berth/internal/support/retry"
 	"github.com/berth/berth/pkg/events"
 )
 
 // replyHeadStart lets an answer reach a caller whose own connection the change will cut.
 const replyHeadStart = 100 * time.Millisecond
 
-func (s *Server) accounts(_ context.Context, caller state.Caller, _ struct{}) ([]events.Account, error) {
+func (s *Server) accounts(_ context.Context, caller state.Caller, q events.AccountsQuery) ([]events.Account, error) {
 	current := s.Users.Current()
-	return current.Accounts(), current.CheckAdmin(caller)
+	if err := current.CheckAdmin(caller); err != nil {
+		return nil, err
+	} else if q.Skip < 0 || q.Limit < 0 {
+		return nil, caller.Refuse(events.CodeInvalid, "skip and limit cannot be negative")
+	}
+	accounts := current.Accounts()
+	accounts = accounts[min(q.Skip, len(accounts)):]
+	return accounts[:min(cmp.Or(q.Limit, len(accounts)), len(accounts))], nil
 }
 
 func (s *Server) changeAccount(
@@ -40,7 +46,7 @@ func (s *Server) changeAccount(
 		}
 		// On any other server, a name that is not in the directory is a member's already.
 		if err == nil && isNew && s.Users.Managed {
-			err = s.ClearName(ctx, change.Name, slices.Contains(d.Removed, change.Name))
+			err = s.clearName(ctx, change.Name, slices.Contains(d.Removed, change.Name))
 		}
 		return err
 	})
@@ -61,37 +67,17 @@ func (s *Server) changeAccount(
 	return result, nil
 }
 
-// ClearName comes before a user is added, so that they get nothing of one who had that name before.
-func (s *Server) ClearName(ctx context.Context, name string, wasRemoved bool) error {
-	return retry.Do(ctx, retry.On(eventlog.ErrDeposed), 0, func() error { return s.clearName(ctx, name, wasRemoved) })
-}
-
+// clearName passes over a name of which nothing is known, since the first release could not read the fact.
 func (s *Server) clearName(ctx context.Context, name string, wasRemoved bool) error {
-	writer, err := eventlog.OpenConditional(ctx, s.Conn, "gateway")
-	if err != nil {
-		return err
-	}
 	if err := s.Log.CatchUp(ctx); err != nil {
 		return err
 	}
-	var facts []events.Event
-	var secrets []state.SecretKey
-	s.Log.Read(func(st *state.State) {
-		if wasRemoved || st.HasLeftAnything(name) { // the first release does not list the removed
-			facts = []events.Event{{Team: events.FleetTeam, Subject: name, Data: &events.UserReplaced{Name: name}}}
-			facts = append(st.Raise(facts), facts...)
-			secrets = st.OwnSecrets(name)
-		}
-	})
-	if len(facts) == 0 {
+	wasUsed := wasRemoved
+	s.Log.Read(func(st *state.State) { wasUsed = wasUsed || st.HasLeftAnything(name) })
+	if !wasUsed {
 		return nil
 	}
-	for _, key := range secrets {
-		if err := s.Vault.DeleteSecret(ctx, key); err != nil {
-			return err
-		}
-	}
-	return writer.Append(ctx, facts)
+	return s.Users.ClearName(ctx, s.Log, s.Vault, name)
 }
 
 func (s *Server) pass(ctx context.Context, caller state.Caller, own events.Token) (events.Token, error) {

@@ -8,8 +8,18 @@ import (
 )
 
 // Accounts lists the users and the agents. This and ChangeAccount are for admins.
-func (c *Client) Accounts(ctx context.Context) ([]events.Account, error) {
-	return query[[]events.Account](ctx, c, events.QueryAccounts, struct{}{}, false)
+func (c *Client) Accounts(ctx context.Context) (accounts []events.Account, _ error) {
+	const limit = 20_000 // which fit in one answer
+	for {
+		q := events.AccountsQuery{Skip: len(accounts), Limit: limit}
+		page, err := query[[]events.Account](ctx, c, events.QueryAccounts, q, false)
+		if err != nil {
+			return nil, err
+		}
+		if accounts = append(accounts, page...); len(page) != limit {
+			return accounts, nil
+		}
+	}
 }
 
 // ChangeAccount returns once the change is in force, or else with warnings. A change of the

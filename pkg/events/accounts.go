@@ -5,9 +5,15 @@ import "time"
 // The queries about accounts, which only an admin may send. A change is a query and no
 // request, since it carries credentials, which may not enter the log. Its fact is AccountUpdated.
 const (
-	QueryAccounts      = "accounts"       // an empty object gives a list of Account
+	QueryAccounts      = "accounts"       // AccountsQuery gives a list of Account
 	QueryAccountChange = "account-change" // AccountChange gives AccountChanged
 )
+
+// AccountsQuery asks for a part of the list, which has the users and then the agents. The zero value asks for all.
+type AccountsQuery struct {
+	Skip  int `json:"skip,omitempty"`
+	Limit int `json:"limit,omitempty"`
+}
 
 // QueryPass trades the caller's Token for a code that signs a browser in to the dashboard, once, within five minutes.
 const QueryPass = "pass"
