@@ -65,7 +65,7 @@ func (l *Log) receive(message *nats.Msg) {
 	l.folding.Lock()
 	defer l.folding.Unlock()
 	if sequence == l.LastMessage()+1 {
-		facts, err := decodeMessage(message.Data, l.Sequence())
+		facts, err := decodeMessage(message.Header, message.Data, l.Sequence())
 		l.fold(facts, err)
 		l.unannounced += max(1, len(facts))
 	}
@@ -120,7 +120,7 @@ func (l *Log) replay(ctx context.Context, after, upTo uint64) (err error) {
 			if message.Sequence != after || l.Err() != nil {
 				return streams.ErrStop
 			}
-			facts, err := decodeMessage(message.Data, sequence)
+			facts, err := decodeMessage(message.Header, message.Data, sequence)
 			sequence += uint64(len(facts))
 			ahead <- decoded{facts, err}
 			return nil

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/klauspost/compress/s2"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -18,8 +19,13 @@ import (
 // Each message of the stream has a fact on each line. Facts are numbered as they come, and the state's table of
 // messages leads from those sequences to the stream's own.
 
-// recordBytes bounds a message with several facts, since a search fetches all of it for one of them.
-const recordBytes = 64 << 10
+const (
+	// recordBytes keeps a message with several facts below the smallest max_payload.
+	recordBytes = 900 << 10
+	// A record of more than compressFrom is compressed, since a search fetches all of it for one fact.
+	compressFrom   = 32 << 10
+	encodingHeader = "Content-Encoding"
+)
 
 // factSubject is that of a message with one fact: berth.log.WRITER.TEAM.NOUN.ID.
 func factSubject(writer, team, noun, id string) string {
@@ -53,7 +59,23 @@ func messagesOf(facts []events.Event, asRecords bool) (messages []*nats.Msg, _ e
 			record.Data = append(append(record.Data, '\n'), data...)
 		}
 	}
+	for _, message := range messages {
+		if len(message.Data) > compressFrom && bytes.IndexByte(message.Data, '\n') >= 0 {
+			message.Header.Set(encodingHeader, "s2")
+			message.Data = s2.Encode(nil, message.Data)
+		}
+	}
 	return messages, nil
+}
+
+// linesOf returns a message's facts, undecoded.
+func linesOf(header nats.Header, data []byte) (_ [][]byte, err error) {
+	if header.Get(encodingHeader) != "" {
+		if data, err = s2.Decode(nil, data); err != nil {
+			return nil, fmt.Errorf("a record of the log is damaged: %w", err)
+		}
+	}
+	return slices.Collect(bytes.Lines(data)), nil
 }
 
 // Fact is a fact as it is stored.
@@ -73,16 +95,13 @@ func decodeFact(line []byte, sequence uint64) (fact Fact, err error) {
 }
 
 // decodeMessage numbers a message's facts after a sequence.
-func decodeMessage(data []byte, after uint64) ([]Fact, error) {
-	facts := make([]Fact, 0, bytes.Count(data, []byte("\n"))+1)
-	for line := range bytes.Lines(data) {
-		fact, err := decodeFact(line, after+uint64(len(facts))+1)
-		if err != nil {
-			return nil, err
-		}
-		facts = append(facts, fact)
+func decodeMessage(header nats.Header, data []byte, after uint64) ([]Fact, error) {
+	lines, err := linesOf(header, data)
+	facts := make([]Fact, len(lines))
+	for i := 0; i < len(lines) && err == nil; i++ {
+		facts[i], err = decodeFact(lines[i], after+uint64(i)+1)
 	}
-	return facts, nil
+	return facts, err
 }
 
 // locate returns the message that has a fact, and the sequence of the last fact before that message.
@@ -107,7 +126,8 @@ func (l *Log) scan(ctx context.Context, after, upTo uint64, visit func(Fact) err
 			return streams.ErrStop
 		}
 		next++
-		for line := range bytes.Lines(message.Data) {
+		lines, err := linesOf(message.Header, message.Data)
+		for _, line := range lines {
 			if sequence++; sequence <= after || sequence > upTo {
 				continue
 			}
@@ -120,7 +140,7 @@ func (l *Log) scan(ctx context.Context, after, upTo uint64, visit func(Fact) err
 				return err
 			}
 		}
-		return nil
+		return err
 	}
 	var err error
 	if upTo-after > streams.PageMessages {
@@ -149,10 +169,13 @@ func (p *picker) pick(ctx context.Context, sequence uint64) (Fact, error) {
 	if !has() {
 		at, before := p.log.locate(sequence)
 		message, err := p.log.stream.GetMsg(ctx, at)
+		if err == nil {
+			p.before = before
+			p.lines, err = linesOf(message.Header, message.Data)
+		}
 		if err != nil {
 			return Fact{}, fmt.Errorf("read fact %d: %w", sequence, err)
 		}
-		p.before, p.lines = before, slices.Collect(bytes.Lines(message.Data))
 	}
 	if !has() {
 		return Fact{}, fmt.Errorf("fact %d is missing from its message; %s", sequence, restoreAdvice)

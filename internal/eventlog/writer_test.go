@@ -22,7 +22,11 @@ func TestBatchIsStoredWholeOrNotAtAll(t *testing.T) {
 	writer := takeOver(t, log, "intake")
 	tail := natstest.Subscribe(t, conn, "berth.stored.intake.facts")
 	reconfigure(t, conn, func(config *jetstream.StreamConfig) { config.MaxMsgs = 3 })
-	expectError(t, write(t, writer, jobs("refused", 1000)...), "storage is full")
+	refused := jobs("refused", 3)
+	for _, fact := range refused { // so that each needs a message
+		fact.Data.(*events.JobAccepted).Name = strings.Repeat("n", 600<<10)
+	}
+	expectError(t, write(t, writer, refused...), "storage is full")
 	expectError(t, write(t, writer, jobs("spent", 1)...), "storage is full")
 
 	writer.Close()

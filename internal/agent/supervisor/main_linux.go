@@ -43,7 +43,7 @@ type post struct {
 }
 
 // syncResultAfter spares a busy host a sync: the next task comes only once the result of this one is in the log.
-const syncResultAfter = 100 * time.Millisecond
+const syncResultAfter = 500 * time.Millisecond
 
 // serve runs one task after another, until the agent lets go or a signal comes between two.
 func (p *post) serve() error {
