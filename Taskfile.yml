@@ -68,17 +68,18 @@ tasks:
       - bin/berth bench array --local --jobs 1000000
 
   bench-release:
-    desc: Measure placing and short jobs beside the last release
+    desc: Measure placing, short jobs and stalls beside the last release
     deps: [build]
     cmds:
       - PATH=$(.ci/tools e2e) bin/berth bench place --local --against berth-release
-      - PATH=$(.ci/tools e2e) bin/berth bench run --local --against berth-release
+      - PATH=$(.ci/tools e2e) bin/berth bench xargs --local --against berth-release
+      - PATH=$(.ci/tools e2e) bin/berth bench stall --local --against berth-release
 
   bench-history:
     desc: Time a restart after a million jobs, with a build that copies one job's facts rather than running them all
     cmds:
       - go build -tags unfenced -o bin/berth-unfenced ./cmd/berth
-      - bin/berth-unfenced bench history --local {{.CLI_ARGS}}
+      - PATH=$(.ci/tools e2e) bin/berth-unfenced bench history --local --against berth-release {{.CLI_ARGS}}
 
   bench-failover:
     desc: Measure how soon a cluster places jobs again after each kind of loss (Linux, as root)

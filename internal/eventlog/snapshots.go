@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/support/json"
+	"github.com/berth/berth/pkg/events"
 )
 
 // A snapshot is stored as gzip, in parts under a subject of its own. Its manifest is stored once it has been read
@@ -83,9 +84,9 @@ func (s snapshotStore) list(ctx context.Context) (manifests []manifest, err erro
 	return manifests, err
 }
 
-func (s snapshotStore) load(ctx context.Context, m manifest) (st *state.State, err error) {
+func (s snapshotStore) load(ctx context.Context, m manifest, share func(*events.Event)) (st *state.State, err error) {
 	err = s.read(ctx, m, func(text io.Reader) (sequence uint64, err error) {
-		st, err = state.Load(text)
+		st, err = state.LoadSharing(text, share)
 		if err != nil {
 			return 0, err
 		}
@@ -223,7 +224,7 @@ func (l *Log) newestSnapshot(ctx context.Context, after, firstKept uint64) (_ *s
 		if m.Message <= after || m.Message+1 < firstKept {
 			break
 		}
-		st, err := store.load(ctx, m)
+		st, err := store.load(ctx, m, l.share)
 		if _, tooNew := errors.AsType[state.TooNewError](err); isPermanent(err) && !tooNew {
 			damaged = append(damaged, err)
 			continue

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/state"
+	"github.com/berth/berth/pkg/events"
 )
 
 const (
@@ -109,6 +110,9 @@ func (v *view) fold(ctx context.Context) error {
 		if fact.Sequence != v.state.Sequence+1 {
 			return errors.New("the trim has passed the view")
 		}
+		if _, isAcceptance := fact.Data.(*events.JobAccepted); isAcceptance {
+			v.cursor.log.share(&fact.Event)
+		}
 		return apply(v.state, &fact)
 	})
 	if err == nil {
@@ -116,6 +120,8 @@ func (v *view) fold(ctx context.Context) error {
 	}
 	return err
 }
+
+func (l *Log) share(accepted *events.Event) { l.Read(func(st *state.State) { st.Share(accepted) }) }
 
 // snapshot copies the state, from a view if one is needed.
 func (l *Log) snapshot(ctx context.Context) (snapshot *state.Snapshot) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"runtime"
 	"sync"
 	"time"
 
@@ -134,6 +135,7 @@ func awaitJetStream[T any](ctx context.Context, p Process, conn *nats.Conn, try 
 
 func (p Process) openLog(ctx context.Context, conn *nats.Conn) (*eventlog.Log, error) {
 	gcpace.Start(p.Getenv, gcpace.Services)
+	keepThreadsFree(p.Getenv)
 	open := func() (*eventlog.Log, error) { return eventlog.Open(ctx, conn, Kinds.Rules()) }
 	log, err := awaitJetStream(ctx, p, conn, open)
 	if err == nil {
@@ -175,4 +177,14 @@ func ignoreInterrupt(ctx context.Context, err error) error {
 		return nil
 	}
 	return err
+}
+
+// keepThreadsFree has the kernel share out a small machine's cores. While slow queries, a snapshot and the collector
+// use all of Go's threads, it looks for network input only every 10 ms, and a job takes eight such steps.
+func keepThreadsFree(getenv func(string) string) {
+	const leastThreads = 6
+	hasQuota := runtime.GOMAXPROCS(0) < runtime.NumCPU() // which more threads would only use up sooner
+	if getenv("GOMAXPROCS") == "" && !hasQuota && runtime.NumCPU() < leastThreads {
+		runtime.GOMAXPROCS(leastThreads)
+	}
 }

@@ -15,26 +15,38 @@ import (
 )
 
 // Load reads a snapshot. The error for one that a newer berth wrote is a TooNewError.
-func Load(r io.Reader) (*State, error) {
-	return load(records{bufio.NewReader(r), 2 * runtime.GOMAXPROCS(0)}, true)
+func Load(r io.Reader) (*State, error) { return LoadSharing(r, func(*events.Event) {}) }
+
+// LoadSharing is Load for a second state. It passes each job's acceptance through share, such as the first's Share.
+func LoadSharing(r io.Reader, share func(*events.Event)) (*State, error) {
+	return load(records{bufio.NewReader(r), 2 * runtime.GOMAXPROCS(0)}, share)
+}
+
+// Share replaces an acceptance by the state's own copy, if it has one, since that is half of a job's memory.
+func (s *State) Share(accepted *events.Event) {
+	entry := s.entries[accepted.Subject]
+	if entry != nil && entry.job != nil && entry.job.Accepted.Sequence == accepted.Sequence {
+		*accepted = entry.job.Accepted
+	}
 }
 
 // Check reads a snapshot as Load does, and returns its sequence. It keeps to one core, lets each job go
 // once it has been read, and also opens each archive.
 func Check(r io.Reader) (uint64, error) {
-	st, err := load(records{Reader: bufio.NewReader(r)}, false)
+	st, err := load(records{Reader: bufio.NewReader(r)}, nil)
 	if err != nil {
 		return 0, err
 	}
 	return st.Sequence, nil
 }
 
-func load(from records, keepJobs bool) (*State, error) {
+// load keeps the jobs only if it has share.
+func load(from records, share func(*events.Event)) (*State, error) {
 	head, err := readHead(from)
 	if err != nil {
 		return nil, err
 	}
-	l := loader{State: New(), keepJobs: keepJobs}
+	l := loader{State: New(), keepJobs: share != nil, share: share}
 	l.head(head)
 	if l.messages, err = head.Messages.table(); err != nil {
 		return nil, err
@@ -90,6 +102,7 @@ func readHead(from records) (head snapshotHead, err error) {
 type loader struct {
 	*State
 	keepJobs       bool
+	share          func(*events.Event)
 	indexed, rated bool // as in the head
 	found          []*Entry
 	live           []*Job // with an attempt that has not ended
@@ -211,6 +224,9 @@ func (s *State) restoreJob(stored *storedJob) (*Job, error) {
 }
 
 func (l *loader) job(stored *storedJob) error {
+	if l.keepJobs {
+		l.share(&stored.Accepted)
+	}
 	job, err := l.restoreJob(stored)
 	if err != nil {
 		return err

@@ -188,7 +188,7 @@ func (s *State) Snapshot() *Snapshot {
 }
 
 func (s *State) snapshotJobs(snapshot *Snapshot) {
-	snapshot.jobs = make([]storedJob, 0, len(s.ended)-s.archived+len(s.placed))
+	snapshot.jobs = make([]storedJob, 0, s.openJobs()+len(s.abandoned))
 	for _, entry := range s.ordered {
 		if array := entry.array; array != nil && array.Parts[0] == entry {
 			stored := Array{
@@ -291,8 +291,11 @@ func (s *State) storedJobOf(job *Job) storedJob {
 // Records estimates what a snapshot would cost, in sites and open jobs.
 func (s *State) Records() int {
 	const archivedPerOpen = 8
-	open := len(s.ended) - s.archived + len(s.placed) + s.queued - s.inBlocks
-	return len(s.siteByKey) + open + max(s.archived, len(s.history))/archivedPerOpen
+	return len(s.siteByKey) + s.openJobs() + max(s.archived, len(s.history))/archivedPerOpen
+}
+
+func (s *State) openJobs() int {
+	return len(s.ended) - s.archived + len(s.placed) + s.queued - s.inBlocks
 }
 
 // Sequence is that of the newest fact that the snapshot reflects.
