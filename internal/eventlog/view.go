@@ -13,8 +13,10 @@ import (
 )
 
 const (
-	// viewFromRecords is the size of state at which a query or a snapshot begins to hold the fold up noticeably.
-	viewFromRecords = 2000
+	// viewFromLive is the number of sites and open jobs at which a query or a snapshot begins to hold the fold up
+	// noticeably. A view is dropped once there have been fewer for viewLingers.
+	viewFromLive = 2000
+	viewLingers  = 10 * time.Minute
 	// A view that nobody reads takes in its facts this often.
 	viewFoldEvery  = 250 * time.Millisecond
 	viewRetryAfter = time.Minute
@@ -48,9 +50,7 @@ func (l *Log) startView() *view {
 	if v := l.view.Load(); v != nil || !l.hasWriters.Load() {
 		return v
 	}
-	var records int
-	l.Read(func(st *state.State) { records = st.Records() })
-	if records < viewFromRecords {
+	if !l.needsView() {
 		return nil
 	}
 	if v := (&view{tried: make(chan struct{})}); l.view.CompareAndSwap(nil, v) {
@@ -59,16 +59,27 @@ func (l *Log) startView() *view {
 	return l.view.Load()
 }
 
+func (l *Log) needsView() (needs bool) {
+	l.Read(func(st *state.State) { needs = st.Live() >= viewFromLive })
+	return needs
+}
+
 func (l *Log) keepView(v *view) {
 	err := v.build(l.ended, l)
 	close(v.tried)
-	for ticks := time.Tick(viewFoldEvery); err == nil && v.reach(l.ended, l.Sequence()); {
+	ticks := time.Tick(viewFoldEvery)
+	for needed := time.Now(); err == nil && time.Since(needed) < viewLingers && v.reach(l.ended, l.Sequence()); {
+		if l.needsView() {
+			needed = time.Now()
+		}
 		select {
 		case <-ticks:
 		case <-l.ended.Done():
 			err = l.Err()
 		}
 	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
 	v.sequence.Store(0)
 	if v.cursor != nil {
 		v.cursor.Close()

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -62,7 +63,7 @@ func (e *Entry) leavesSummary() bool {
 }
 
 func (s *State) expire(data *events.HistoryExpired) {
-	changed := map[*Entry]*Entry{} // into a summary, or into nil for one that goes
+	changed := replacements{}
 	// Format level 1 has one border for all teams, and knows of neither summaries nor whole arrays.
 	if data.Teams == nil {
 		for _, entry := range s.ended {
@@ -71,6 +72,7 @@ func (s *State) expire(data *events.HistoryExpired) {
 			}
 		}
 	}
+	var summarised []*Array
 	for _, head := range s.history {
 		border, end := data.Teams[head.Team], head.AsEnded()
 		switch {
@@ -80,10 +82,13 @@ func (s *State) expire(data *events.HistoryExpired) {
 			}
 		case end.Sequence <= border.Details && end.Jobs > 0:
 			s.summarise(head, changed)
+			if head.array != nil {
+				summarised = append(summarised, head.array)
+			}
 		}
 	}
 	s.expired += len(changed)
-	s.replaceEntries(changed)
+	s.replaceEntries(changed, summarised, data.Teams != nil)
 	s.expireReservations(data.Before)
 	s.expireSites(data.Through)
 }
@@ -97,7 +102,7 @@ func (e *Entry) expiresWith() []*Entry {
 }
 
 // summarise drops the details of one of History.
-func (s *State) summarise(head *Entry, changed map[*Entry]*Entry) {
+func (s *State) summarise(head *Entry, changed replacements) {
 	if !head.leavesSummary() && !s.guardsName(head, changed) {
 		changed[head] = nil
 		return
@@ -123,7 +128,7 @@ func (s *State) summarise(head *Entry, changed map[*Entry]*Entry) {
 }
 
 // guardsName reports whether the entry's name would pass to an older job that has ended, if the entry went.
-func (s *State) guardsName(entry *Entry, changed map[*Entry]*Entry) bool {
+func (s *State) guardsName(entry *Entry, changed replacements) bool {
 	if s.newestByName[jobName{entry.Team, entry.User, entry.Name}] != entry {
 		return false
 	}
@@ -179,17 +184,16 @@ func (s *State) summariseMembers(sub *Submission, keeps func(*Entry) bool) {
 	sub.jobs = maps.Collect(maps.All(sub.jobs)) // a map that is only deleted from never shrinks
 }
 
-// replaceEntries indexes all entries anew, since a map that is only deleted from never shrinks.
-func (s *State) replaceEntries(changed map[*Entry]*Entry) {
-	kept := make([]*Entry, 0, len(s.ordered))
-	for _, entry := range s.ordered {
-		if into, isChanged := changed[entry]; !isChanged {
-			kept = append(kept, entry)
-		} else if into != nil {
-			kept = append(kept, into)
-		}
+// replaceEntries mends the indexes if few entries have changed, and arrays have gone only whole. Otherwise it makes
+// them anew, since a map that is only deleted from never shrinks.
+func (s *State) replaceEntries(changed replacements, summarised []*Array, arraysWhole bool) {
+	kept := changed.in(s.ordered)
+	if arraysWhole && len(kept) >= len(s.ordered)*3/4 {
+		s.ordered = kept
+		s.mendIndexes(changed, summarised)
+	} else {
+		s.reindex(kept)
 	}
-	s.reindex(kept)
 	s.ended = slices.DeleteFunc(slices.Clone(s.ended), func(entry *Entry) bool { return s.Entry(entry.ID) != entry })
 	s.archived = len(s.ended)
 	if open := slices.IndexFunc(s.ended, func(entry *Entry) bool { return entry.archive == nil }); open >= 0 {
@@ -197,10 +201,75 @@ func (s *State) replaceEntries(changed map[*Entry]*Entry) {
 	}
 }
 
+// replacements has what becomes of some entries: a summary, or nil for one that goes.
+type replacements map[*Entry]*Entry
+
+func (r replacements) in(entries []*Entry) []*Entry {
+	kept := make([]*Entry, 0, len(entries))
+	for _, entry := range entries {
+		if into, isChanged := r[entry]; !isChanged {
+			kept = append(kept, entry)
+		} else if into != nil {
+			kept = append(kept, into)
+		}
+	}
+	return kept
+}
+
+// ofName returns what is left of an entry, or else of the nearest before it of its name.
+func (r replacements) ofName(entry *Entry) *Entry {
+	for ; entry != nil; entry = entry.previousOfName {
+		if into, isChanged := r[entry]; !isChanged || into != nil {
+			return cmp.Or(into, entry)
+		}
+	}
+	return nil
+}
+
+// mendIndexes leaves them as reindex would, but touches the large maps only for what has changed.
+func (s *State) mendIndexes(changed replacements, summarised []*Array) {
+	for old, into := range changed {
+		name := jobName{old.Team, old.User, old.Name}
+		replace(s.entries, old.ID, old, into)
+		replace(s.entriesByKey, old.Key, old, into)
+		if s.newestByName[name] == old {
+			replace(s.newestByName, name, old, changed.ofName(old))
+		}
+		if into == nil && old.array != nil {
+			delete(s.arrays, old.array.ID)
+		}
+	}
+	for _, entry := range s.ordered {
+		if previous := changed.ofName(entry.previousOfName); previous != entry.previousOfName {
+			entry.followInName(previous)
+		}
+	}
+	for _, array := range summarised {
+		array.Parts = changed.in(array.Parts)
+		array.recount()
+	}
+	s.history, s.historyWeight = changed.in(s.history), Weight{}
+	for _, entry := range s.history {
+		s.historyWeight.Add(entry.AsEnded().Weight, +1)
+	}
+}
+
+func replace[Key comparable](index map[Key]*Entry, key Key, old, into *Entry) {
+	switch {
+	case index[key] != old:
+	case into == nil:
+		delete(index, key)
+	default:
+		index[key] = into
+	}
+}
+
 func (s *State) expireReservations(before time.Time) {
 	named := map[string]bool{}
 	for _, entry := range s.ordered {
-		named[entry.Reservation] = true
+		if entry.Reservation != "" {
+			named[entry.Reservation] = true
+		}
 	}
 	for _, r := range slices.Clone(s.reservations) {
 		r.jobs = slices.DeleteFunc(r.jobs, func(job *Job) bool { return !s.isOpen(job) })

@@ -60,7 +60,8 @@ func (e *Entry) AsEnded() Ended {
 	return ended
 }
 
-func (w *Weight) add(other Weight, sign int64) {
+// Add adds another weight, or with sign -1 takes it away.
+func (w *Weight) Add(other Weight, sign int64) {
 	w.Jobs += sign * other.Jobs
 	w.SpecBytes += sign * other.SpecBytes
 	w.SummaryBytes += sign * other.SummaryBytes
@@ -72,11 +73,11 @@ func byEnd(a, b *Entry) int {
 
 func (s *State) addToHistory(entry *Entry) {
 	s.history = append(s.history, entry)
-	s.historyWeight.add(entry.AsEnded().Weight, +1)
+	s.historyWeight.Add(entry.AsEnded().Weight, +1)
 }
 
 func (s *State) removeFromHistory(entry *Entry) {
 	at, _ := slices.BinarySearchFunc(s.history, entry, byEnd)
 	s.history = slices.Delete(s.history, at, at+1)
-	s.historyWeight.add(entry.AsEnded().Weight, -1)
+	s.historyWeight.Add(entry.AsEnded().Weight, -1)
 }

@@ -12,15 +12,19 @@ import (
 
 type jobName struct{ team, user, name string }
 
-// listName makes an entry the newest of its name. The parts of an array that follow each other are listed once.
+// listName makes an entry the newest of its name.
 func (s *State) listName(entry *Entry) {
 	name := jobName{entry.Team, entry.User, entry.Name}
-	previous := s.newestByName[name]
-	if previous != nil && entry.array != nil && previous.array == entry.array && entry.array.Name != "" {
+	entry.followInName(s.newestByName[name])
+	s.newestByName[name] = entry
+}
+
+// followInName lists the parts of an array that follow each other once.
+func (e *Entry) followInName(previous *Entry) {
+	if previous != nil && e.array != nil && previous.array == e.array && e.array.Name != "" {
 		previous = previous.previousOfName
 	}
-	entry.previousOfName = previous
-	s.newestByName[name] = entry
+	e.previousOfName = previous
 }
 
 // HasName reports whether one of the caller's jobs has a name.

@@ -294,6 +294,9 @@ func (s *State) Records() int {
 	return len(s.siteByKey) + s.openJobs() + max(s.archived, len(s.history))/archivedPerOpen
 }
 
+// Live counts the sites, and the jobs that wait or run.
+func (s *State) Live() int { return len(s.siteByKey) + len(s.placed) + s.queued - s.inBlocks }
+
 func (s *State) openJobs() int {
 	return len(s.ended) - s.archived + len(s.placed) + s.queued - s.inBlocks
 }

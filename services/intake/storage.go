@@ -35,7 +35,9 @@ func (in *intake) expire(ctx context.Context) (wake time.Time, err error) {
 	used := map[string]bool{}
 	err = in.term.Read(func(st *state.State) {
 		for _, entry := range st.Entries() {
-			used[entry.Environment] = true
+			if entry.Environment != "" {
+				used[entry.Environment] = true
+			}
 		}
 	})
 	for _, name := range environments {

@@ -37,15 +37,21 @@ func Expire(st *state.State, now time.Time) (facts []events.Event, wake time.Tim
 
 	before := now.UTC().Add(-age)
 	borders := map[string]events.TeamExpiry{}
-	byTeam := map[string][]state.Ended{}
+	byTeam := map[string]*teamHistory{}
 	for _, entry := range history {
 		ended := entry.AsEnded()
 		// Writers' clocks differ a little, so this may be off by the jobs of that moment.
 		if !ended.At.After(before) && len(byTeam) == 0 {
 			borders[ended.Team] = events.TeamExpiry{Summaries: ended.Sequence}
-		} else {
-			byTeam[ended.Team] = append(byTeam[ended.Team], ended)
+			continue
 		}
+		team := byTeam[ended.Team]
+		if team == nil {
+			team = &teamHistory{}
+			byTeam[ended.Team] = team
+		}
+		team.entries = append(team.entries, entry)
+		team.Add(ended.Weight, +1)
 	}
 	dropDetails := func(border *events.TeamExpiry, through uint64) { border.Details = max(border.Details, through) }
 	dropAll := func(border *events.TeamExpiry, through uint64) { border.Summaries = through }
@@ -56,10 +62,15 @@ func Expire(st *state.State, now time.Time) (facts []events.Event, wake time.Tim
 	return []events.Event{{Team: events.FleetTeam, Subject: "jobs", Data: expired}}, time.Time{}
 }
 
+type teamHistory struct {
+	entries []*state.Entry
+	state.Weight
+}
+
 // trim takes the oldest of whichever team keeps most, until all teams together are within a limit.
 // So a team loses nothing to another that keeps more.
 func trim(
-	byTeam map[string][]state.Ended,
+	byTeam map[string]*teamHistory,
 	limit int64,
 	amount func(state.Weight) int64,
 	borders map[string]events.TeamExpiry,
@@ -70,15 +81,15 @@ func trim(
 	dropped := make([]int, len(teams))
 	var total int64
 	for i, team := range teams {
-		for _, ended := range byTeam[team] {
-			totals[i] += amount(ended.Weight)
-		}
+		totals[i] = amount(byTeam[team].Weight)
 		total += totals[i]
 	}
 	for total > limit {
 		most := slices.Index(totals, slices.Max(totals))
-		oldest := byTeam[teams[most]][dropped[most]]
-		dropped[most]++
+		var oldest state.Ended
+		for ; amount(oldest.Weight) == 0; dropped[most]++ {
+			oldest = byTeam[teams[most]].entries[dropped[most]].AsEnded()
+		}
 		totals[most] -= amount(oldest.Weight)
 		total -= amount(oldest.Weight)
 		border := borders[oldest.Team]
