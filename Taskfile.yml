@@ -40,9 +40,9 @@ tasks:
       - go test -count=1 -timeout 1h -v ./test/simulation -args -seeds 10000 {{.CLI_ARGS}}
 
   chaos:
-    desc: Run 10,000 jobs through 200 kills, pauses and partitions, on one server and on three (Linux, as root)
+    desc: Run 100,000 jobs through 1,000 kills, pauses and partitions, half on one server and half on three (Linux, as root)
     cmds:
-      - PATH=$(.ci/tools e2e) go test -tags e2e,unfenced -count=1 -timeout 1h -v ./test/chaos -args -jobs 10000 -faults 200 -rate 100 {{.CLI_ARGS}}
+      - PATH=$(.ci/tools e2e) go test -tags e2e,unfenced -count=1 -timeout 3h -v -run NothingIsLost ./test/chaos -args -jobs 50000 -faults 500 -rate 200 -longest 4s {{.CLI_ARGS}}
 
   vm:
     desc: Install and upgrade the Debian package in an emulated machine, and cut its power 21 times (amd64, as root)

@@ -136,6 +136,7 @@ func awaitJetStream[T any](ctx context.Context, p Process, conn *nats.Conn, try 
 func (p Process) openLog(ctx context.Context, conn *nats.Conn) (*eventlog.Log, error) {
 	gcpace.Start(p.Getenv, gcpace.Services)
 	keepThreadsFree(p.Getenv)
+	defer gcpace.Loading()()
 	open := func() (*eventlog.Log, error) { return eventlog.Open(ctx, conn, Kinds.Rules()) }
 	log, err := awaitJetStream(ctx, p, conn, open)
 	if err == nil {

@@ -124,7 +124,8 @@ func TestNothingIsLostAndNothingRunsTwice(t *testing.T) {
 			for _, kind := range slices.SortedFunc(maps.Keys(counts), cmp.Compare) {
 				total, kinds = total+counts[kind], kinds+fmt.Sprintf(", %s %d", kind, counts[kind])
 			}
-			t.Logf("%d jobs, %d facts, %d findings; %d faults%s", len(l.submitted), len(facts), len(faults), total, kinds)
+			t.Logf("%d jobs, %d facts, %d sessions, %d notices, %d findings; %d faults%s",
+				len(l.submitted), len(facts), l.visits, l.awaitNotices(), len(faults), total, kinds)
 		})
 	}
 }

@@ -4,6 +4,7 @@ package chaos
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -25,7 +26,7 @@ func (l *load) check(facts []events.Event) (faults []string) {
 		faults = append(faults, fmt.Sprintf("%d jobs were acknowledged, and the log has %d", len(l.submitted), report.Jobs))
 	}
 	starts, overlaps := readTaskLog(l.home.Read("tasklog"))
-	faults = append(faults, overlaps...)
+	faults = slices.Concat(faults, overlaps, l.checkVisits())
 	var mu sync.Mutex
 	var group errgroup.Group
 	group.SetLimit(8)
@@ -95,6 +96,9 @@ func (l *load) checkJob(id string, asked submission, starts map[string]int) erro
 		if err == nil && text != fmt.Sprintf("before %s\nafter %d\n", id, rank) {
 			err = fmt.Errorf("the output of rank %d is %q", rank, text)
 		}
+	}
+	if err == nil && asked.file != "" {
+		err = l.checkOutput(id, asked.file)
 	}
 	return err
 }

@@ -13,16 +13,22 @@ import (
 	"github.com/berth/berth/internal/stack"
 )
 
-// settings trim the log many times in a run. No node may be lost, since its jobs would rightly run again.
-const settings = "storage: {facts: 1000}\ntimeouts: {lost: 1h, start: 1h}\n"
+// writeSettings has the log trimmed many times in a run. No node may be lost, since its jobs would rightly run again.
+func (s *testbed) writeSettings() {
+	usual := fmt.Sprintf("storage: {facts: %d}\ntimeouts: {lost: 1h, start: 1h}\n", max(1000, *leastJobs))
+	s.home.Settings(cmp.Or(s.settings, usual) + fmt.Sprintf("\nchannels: {hook: {webhook: %q, secret: %s}}\n", s.hook.URL, noticeSecret))
+}
+
+// scale has the fleet and the load's window keep up with a higher rate.
+func scale() int { return max(1, *perSecond/50) }
 
 func (s *testbed) fleet(name string) string {
-	return s.home.Write(name+".yaml", fmt.Sprintf("nodes: [{name: %s, count: 2, gpus: [{name: NVIDIA L4, count: 4}], cpu: 64, memory: 64GB}]\n", name))
+	return s.home.Write(name+".yaml", fmt.Sprintf("nodes: [{name: %s, count: 2, gpus: [{name: NVIDIA L4, count: %d}], cpu: 512, memory: 4TB}]\n", name, 4*scale()))
 }
 
 // single is berth up on one machine, with standbys for all its services and a second agent on the others.
 func (s *testbed) single() {
-	s.home.Settings(cmp.Or(s.settings, settings))
+	s.writeSettings()
 	first := s.machines[0]
 	s.run("up", first, s.home, s.binary, "up", "--tls", "--listen", first.address+":4222", "--http", "127.0.0.1:0", "--fleet", s.fleet("near")).awaitReady()
 	s.run("standby", s.machines[1], s.home, append([]string{s.binary, "serve"}, stack.Services()...)...)
@@ -32,7 +38,7 @@ func (s *testbed) single() {
 
 // cluster is a NATS server on each machine, each service on two of them, and two agents.
 func (s *testbed) cluster() {
-	s.home.Settings(cmp.Or(s.settings, settings))
+	s.writeSettings()
 	args := []string{"init", "--tls", "--server-config", "nats", "--agent", "m1=" + s.home.Path, "--agent", "m2=" + s.home.Path}
 	for _, m := range s.machines {
 		args = append(args, "--server", m.name+"="+m.address+":4222:6222")

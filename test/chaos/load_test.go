@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -20,18 +21,21 @@ const window = 48
 
 // script notes in the task log, which berth knows nothing of, when it takes its GPUs and gives them up.
 const script = `me="$BERTH_JOB_ID $NODE_RANK $BERTH_GPU_IDS"
-trap 'echo "end $me" >>tasklog' EXIT
-echo "start $me" >>tasklog
+trap 'echo "end $me" >>"$TASKLOG"' EXIT
+echo "start $me" >>"$TASKLOG"
 echo "before $BERTH_JOB_ID"
 [ $SLEEP = 0 ] || sleep $SLEEP
+until [ -z "$UNTIL" ] || [ -e "$UNTIL" ]; do sleep 0.5; done
+[ ! -e input ] || cp input result
 echo "after $NODE_RANK"
 exit $CODE`
 
 // submission is a job as it was asked for.
 type submission struct {
-	nodes, code int
-	cancelled   bool
-	submitted   time.Time
+	nodes, code         int
+	cancelled, notifies bool
+	file                string // what it is sent, if anything
+	submitted           time.Time
 }
 
 // load submits jobs and tails the log, as users do.
@@ -44,13 +48,17 @@ type load struct {
 	submitted map[string]submission // those that were acknowledged
 	facts     []events.Event
 	placed    map[string]time.Time
+	recent    []string // the newest of submitted
+
+	visits    int // that have worked
+	stoppedAt time.Time
 
 	stopSubmitting context.CancelFunc
 	submitting     sync.WaitGroup
 }
 
 func (s *testbed) startLoad(seed uint64, perSecond int) *load {
-	l := &load{testbed: s, berth: s.home.Client(), room: make(chan struct{}, window), submitted: map[string]submission{}, placed: map[string]time.Time{}}
+	l := &load{testbed: s, berth: s.home.Client(), room: make(chan struct{}, window*scale()), submitted: map[string]submission{}, placed: map[string]time.Time{}}
 	l.berth.Patience = berthtest.Deadline
 	ctx, cancel := context.WithCancel(context.Background())
 	var tail sync.WaitGroup
@@ -66,10 +74,23 @@ func (s *testbed) startLoad(seed uint64, perSecond int) *load {
 	})
 	submitting, stop := context.WithCancel(ctx)
 	l.stopSubmitting = stop
-	for range 2 * members {
-		l.room <- struct{}{}
-	}
-	l.submitting.Go(func() { l.submitArrays(ctx) })
+	l.room <- struct{}{}
+	l.submitting.Go(func() { l.keepVisiting(ctx, submitting) })
+	l.submitting.Go(func() {
+		for submitting.Err() == nil {
+			for range 2 * members {
+				select {
+				case l.room <- struct{}{}:
+				case <-ctx.Done():
+				}
+			}
+			l.submitArrays(ctx)
+			select {
+			case <-time.After(20 * time.Second):
+			case <-submitting.Done():
+			}
+		}
+	})
 	l.submitting.Go(func() {
 		random := rand.New(rand.NewPCG(seed, 1))
 		for ticks := time.Tick(time.Second / time.Duration(perSecond)); submitting.Err() == nil; <-ticks {
@@ -90,21 +111,28 @@ func (l *load) draw(random *rand.Rand) (events.JobSpec, submission) {
 	if asked.nodes == 1 { // a rank that fails would have the other stopped
 		asked.code = pick(0, 0, 0, 3, 42)
 	}
+	asked.notifies = random.IntN(10) == 0
+	if asked.nodes == 1 && random.IntN(20) == 0 {
+		asked.file = fmt.Sprint(random.Uint64())
+	}
 	return l.specOf(asked, pick(1, 1, 1, 2), float64(pick(0, 0, 0, 0, 0, 0, 1, 1, 2, 10))/10), asked
 }
 
 func (l *load) specOf(asked submission, gpus int, seconds float64) events.JobSpec {
-	job, err := jobspec.DecodeJob(fmt.Appendf(nil, `{"command": %q, "workdir": %q, "nodes": %d, "resources": {"gpu": %d}, "env": {"CODE": "%d", "SLEEP": "%g"}}`,
-		script, l.home.Work, asked.nodes, gpus, asked.code, seconds))
+	job, err := jobspec.DecodeJob(fmt.Appendf(nil, `{"command": %q, "workdir": %q, "nodes": %d, "resources": {"gpu": %d}, "env": {"CODE": "%d", "SLEEP": "%g", "TASKLOG": %q}}`,
+		script, l.home.Work, asked.nodes, gpus, asked.code, seconds, filepath.Join(l.home.Work, "tasklog")))
 	if err != nil {
 		panic(err)
+	}
+	if asked.notifies {
+		job.Notify = &events.Notify{To: []string{"hook"}}
 	}
 	return job
 }
 
 var inheriting = client.SubmitOptions{Environment: []string{"PATH=/usr/bin:/bin"}}
 
-// members is the size of each array. They run one at a time, so that they meet the first faults.
+// members is the size of each array. They run one at a time, so that they meet several faults.
 const members = 8
 
 // submitArrays submits an array and one that follows it, and cancels the second half of that.
@@ -135,7 +163,14 @@ func (l *load) submitArrays(ctx context.Context) {
 }
 
 func (l *load) submit(ctx context.Context, job events.JobSpec, asked submission) {
-	accepted, err := l.berth.Submit(ctx, job, inheriting)
+	var accepted *events.JobAccepted
+	var err error
+	if asked.file != "" {
+		err = l.sendFiles(ctx, &job, asked.file)
+	}
+	if err == nil {
+		accepted, err = l.berth.Submit(ctx, job, inheriting)
+	}
 	if err != nil {
 		if ctx.Err() == nil {
 			l.t.Errorf("submit: %v", err)
@@ -144,6 +179,7 @@ func (l *load) submit(ctx context.Context, job events.JobSpec, asked submission)
 	}
 	l.mu.Lock()
 	l.submitted[accepted.ID] = asked
+	l.recent = append(l.recent[max(0, len(l.recent)-2000):], accepted.ID)
 	l.mu.Unlock()
 	if asked.cancelled {
 		_, _ = l.berth.Cancel(ctx, accepted.ID) // it may have ended
@@ -180,8 +216,8 @@ func (l *load) awaitPlacement(since time.Time) (first time.Time) {
 	berthtest.Await(l.t, "placements to resume", func() bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		for id, asked := range l.submitted {
-			if at := l.placed[id]; asked.submitted.After(since) && !at.IsZero() && (first.IsZero() || at.Before(first)) {
+		for _, id := range l.recent {
+			if at := l.placed[id]; l.submitted[id].submitted.After(since) && !at.IsZero() && (first.IsZero() || at.Before(first)) {
 				first = at
 			}
 		}
@@ -193,6 +229,7 @@ func (l *load) awaitPlacement(since time.Time) (first time.Time) {
 // drain returns the whole log once every job has finished.
 func (l *load) drain() []events.Event {
 	l.t.Helper()
+	l.stoppedAt = time.Now()
 	l.stopSubmitting()
 	l.submitting.Wait()
 	berthtest.Await(l.t, "the last jobs to finish", func() bool { return len(l.room) == 0 || l.t.Failed() })

@@ -18,6 +18,7 @@ import (
 	"testing"
 
 	"github.com/berth/berth/internal/berthtest"
+	"github.com/berth/berth/internal/delivery/deliverytest"
 )
 
 const insideVariable = "BERTH_CHAOS_NAMESPACE"
@@ -46,6 +47,7 @@ type testbed struct {
 	daemons        []*daemon
 	binary, bridge string
 	settings       string // if not the usual
+	hook           *deliverytest.Webhook
 }
 
 // machine is a network namespace.
@@ -60,6 +62,7 @@ func newTestbed(t testing.TB) *testbed {
 	berthtest.IP(t, "link add lan%d address 02:00:00:00:00:%02x type bridge", number, number)
 	berthtest.IP(t, "address add 10.0.%d.1/24 dev lan%[1]d", number)
 	berthtest.IP(t, "link set lan%d up", number)
+	s.hook = deliverytest.NewWebhookOn(t, fmt.Sprintf("10.0.%d.1", number))
 	for i := range 3 {
 		m := &machine{fmt.Sprint("m", i+1), berthtest.Namespace(t), fmt.Sprintf("10.0.%d.%d", number, 11+i), fmt.Sprintf("port%d-%d", number, i)}
 		berthtest.IP(t, "link add %s type veth peer name lan netns %s", m.port, m.namespace)

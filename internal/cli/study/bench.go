@@ -117,12 +117,12 @@ func (b *benchFlags) check() error {
 		return console.Usagef(
 			"--nodes, --fleet, --cluster, --sync-delay and --profile shape a throwaway stack; add --local")
 	case b.stack.Fleet != "" && (b.Nodes > 0 || !b.Scenario.Shared):
-		return console.Usagef("--fleet goes neither with --nodes nor with array, backlog, files, history or agents")
-	case b.against != "" && (!b.local || !slices.Contains([]string{"run", "place", "array"}, name)):
-		return console.Usagef("--against is for run, place and array, with --local")
+		return console.Usagef("--fleet is for run, place, output and idle, without --nodes")
+	case b.against != "" && !b.local:
+		return console.Usagef("--against starts two throwaway stacks; add --local")
 	case b.trace != "" && name != "run" && name != "place":
 		return console.Usagef("--trace is for run and place")
-	case b.stack.Cluster && (name == "agents" || name == "history"):
+	case b.stack.Cluster && slices.Contains([]string{"agents", "history", "stall"}, name):
 		return console.Usagef("%s measures the embedded server; leave --cluster out", name)
 	}
 	return nil

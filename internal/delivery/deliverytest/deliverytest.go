@@ -17,6 +17,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/emersion/go-sasl"
 	"github.com/emersion/go-smtp"
@@ -64,9 +65,12 @@ type Webhook struct {
 }
 
 // NewWebhook starts one for the rest of the test.
-func NewWebhook(t testing.TB) *Webhook {
+func NewWebhook(t testing.TB) *Webhook { return NewWebhookOn(t, "127.0.0.1") }
+
+// NewWebhookOn is for a test with a network of its own.
+func NewWebhookOn(t testing.TB, host string) *Webhook {
 	hook := &Webhook{}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(r.Body)
 		status := int(hook.Status.Load())
 		hook.Asked.Add(1)
@@ -81,7 +85,13 @@ func NewWebhook(t testing.TB) *Webhook {
 			w.Header().Set("Retry-After", "1")
 			http.Error(w, "cannot POST "+r.URL.Path, status)
 		}
-	}))
+	})
+	listener, err := net.Listen("tcp", host+":0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}}
+	server.Start()
 	t.Cleanup(func() {
 		server.CloseClientConnections()
 		server.Close()

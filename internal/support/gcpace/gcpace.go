@@ -33,13 +33,32 @@ func Start(getenv func(string) string, least uint64) {
 	}
 }
 
+// Loading allows more until done is called. What a process loads stays, so a collection then finds little.
+func Loading() (done func()) {
+	const loadingHeadroom = 512 << 20
+	usual := leastHeadroom.Load()
+	if usual == 0 { // GOGC sets the pace
+		return func() {}
+	}
+	leastHeadroom.Store(loadingHeadroom)
+	setPercent()
+	return func() {
+		leastHeadroom.Store(usual)
+		setPercent()
+	}
+}
+
 // pace runs again after each collection.
 func pace(struct{}) {
+	setPercent()
+	runtime.AddCleanup(new([64]byte), pace, struct{}{})
+}
+
+func setPercent() {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
 	const leastHeap = 4 << 20 // the runtime reckons with this much
 	held := max(leastHeap, live[0].Value.Uint64())
 	headroom := max(leastHeadroom.Load(), min(held, ampleHeadroom), held/3)
 	debug.SetGCPercent(int(100 * headroom / held))
-	runtime.AddCleanup(new([64]byte), pace, struct{}{})
 }
