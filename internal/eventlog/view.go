@@ -26,6 +26,7 @@ const (
 type view struct {
 	tried    chan struct{} // closed once it has been built, or could not be
 	sequence atomic.Uint64 // 0 while it is of no use
+	isCopied atomic.Bool   // for a snapshot, which takes far longer than a query would hold up the fold
 
 	mu     sync.RWMutex
 	state  *state.State
@@ -35,14 +36,20 @@ type view struct {
 // Query is Read for a reader that may take long. In a process with a large state and any writer, it reads a view,
 // so that the writers go on meanwhile. The state has at least the facts that Read would have had.
 func (l *Log) Query(read func(*state.State)) {
-	v := l.startView()
-	if v == nil || !v.reach(l.ended, l.Sequence()) {
+	if v := l.startView(); v == nil || v.isCopied.Load() || !v.read(l, read) {
 		l.Read(read)
-		return
+	}
+}
+
+// read reports whether the view is of use.
+func (v *view) read(l *Log, read func(*state.State)) bool {
+	if !v.reach(l.ended, l.Sequence()) {
+		return false
 	}
 	v.mu.RLock()
 	defer v.mu.RUnlock()
 	read(v.state)
+	return true
 }
 
 // startView returns nil if no view is needed.
@@ -141,10 +148,12 @@ func (l *Log) snapshot(ctx context.Context) (snapshot *state.Snapshot) {
 		case <-v.tried:
 		case <-ctx.Done():
 		}
+		v.isCopied.Store(true)
+		v.read(l, func(st *state.State) { snapshot = st.Snapshot() })
+		v.isCopied.Store(false)
 	}
-	l.Query(func(st *state.State) { snapshot = st.Snapshot() })
 	l.Read(func(st *state.State) {
-		if !snapshot.TakeMessages(st) {
+		if snapshot == nil || !snapshot.TakeMessages(st) {
 			snapshot = st.Snapshot()
 		}
 	})

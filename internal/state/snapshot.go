@@ -22,7 +22,7 @@ type Snapshot struct {
 	sites        []storedSite
 	reservations []storedReservation
 	submissions  []storedSubmission
-	jobs         []storedJob
+	jobs         []*storedJob // apart, since one large allocation would have the collector hold everyone up
 	summaries    []*Entry
 	archives     []storedArchive
 	accounts     []storedAccount
@@ -188,7 +188,7 @@ func (s *State) Snapshot() *Snapshot {
 }
 
 func (s *State) snapshotJobs(snapshot *Snapshot) {
-	snapshot.jobs = make([]storedJob, 0, s.openJobs()+len(s.abandoned))
+	snapshot.jobs = make([]*storedJob, 0, s.openJobs())
 	for _, entry := range s.ordered {
 		if array := entry.array; array != nil && array.Parts[0] == entry {
 			stored := Array{
@@ -205,14 +205,14 @@ func (s *State) snapshotJobs(snapshot *Snapshot) {
 		case sub != nil:
 			snapshot.submissions = append(snapshot.submissions, s.storedSubmission(sub))
 			for _, job := range sub.liveAmong(sub.Indices) {
-				snapshot.jobs = append(snapshot.jobs, s.storedJobOf(job))
+				snapshot.jobs = append(snapshot.jobs, new(s.storedJobOf(job)))
 			}
 		case entry.Ended == "":
-			snapshot.jobs = append(snapshot.jobs, s.storedJobOf(entry.job))
+			snapshot.jobs = append(snapshot.jobs, new(s.storedJobOf(entry.job)))
 		}
 	}
 	for _, entry := range s.ended[s.archived:] {
-		snapshot.jobs = append(snapshot.jobs, s.storedJobOf(entry.job))
+		snapshot.jobs = append(snapshot.jobs, new(s.storedJobOf(entry.job)))
 	}
 	for i, entry := range s.ended[:s.archived] {
 		if i == 0 || entry.archive != s.ended[i-1].archive {

@@ -201,13 +201,15 @@ func (q *Queue) Advance(e *Entry, cost int64) {
 func (q *Queue) SkipTo(e *Entry, index int) {
 	u := e.user
 	e.behind = e.behind || e.Class.Passes(e.Index, index)
+	wasOf, hadYielded := e.Sample().Kind, e.yielded
 	e.Index = index
 	e.job, e.yielded = nil, false
 	if e.Index == e.Class.Len() {
 		return
 	}
 	e.age = e.Class.Age(e.Index)
-	if e.Index <= len(e.Class.Jobs) { // the members in blocks are all alike
+	isAlike := !hadYielded && !e.Class.Spread.IsMixed() && e.Sample().Kind == wasOf
+	if e.Index <= len(e.Class.Jobs) && !isAlike { // the members in blocks are all alike too
 		e.length = q.lengthOf(e, 1)
 	}
 	// Behind an ordinary job of a class all are ordinary, and only a quota that fills can tell them apart.
