@@ -21,7 +21,7 @@ const berthDoes = `berth, with its default settings, takes each job as a request
 and without TLS. It validates the job and checks its user's rights, syncs job.accepted, finds the best
 node of the whole fleet, and syncs job.placed; facts that are written together share a sync. To run a
 job, the agent checks it and gives it a port, syncs a record, makes a scratch folder, runs one process
-under a supervisor, captures its output and syncs its exit code. It is finished once job.started,
+under a supervisor, and captures its output and its exit code. It is finished once job.started,
 attempt.ended and job.finished are synced. The nodes are simulated, so tasks get no cgroups. While
 placing is measured no launcher runs, just as no kubelet does. Up to 1,000 requests are in flight.`
 
