@@ -99,6 +99,9 @@ func (x *Index) dropThrough(oldest uint64) {
 }
 
 func (x *Index) add(fact Fact) error {
+	if fact.Sequence <= x.through() { // it has been trimmed while it waited in the cursor
+		return nil
+	}
 	if fact.Sequence > x.through()+1 {
 		x.dropThrough(fact.Sequence - 1)
 	}
