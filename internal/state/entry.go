@@ -18,6 +18,7 @@ type Entry struct {
 	ID          string   `json:"id"`
 	Key         string   `json:"key,omitzero"`
 	Unkeyed     bool     `json:"unkeyed,omitzero"`
+	namesArray  bool     // as of its acceptance, since a later part may have another name
 	Team        string   `json:"team"`
 	User        string   `json:"user"`
 	Name        string   `json:"name,omitzero"`

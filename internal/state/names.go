@@ -15,13 +15,14 @@ type jobName struct{ team, user, name string }
 // listName makes an entry the newest of its name.
 func (s *State) listName(entry *Entry) {
 	name := jobName{entry.Team, entry.User, entry.Name}
+	entry.namesArray = entry.array != nil && entry.array.Name != ""
 	entry.followInName(s.newestByName[name])
 	s.newestByName[name] = entry
 }
 
 // followInName lists the parts of an array that follow each other once.
 func (e *Entry) followInName(previous *Entry) {
-	if previous != nil && e.array != nil && previous.array == e.array && e.array.Name != "" {
+	if previous != nil && e.namesArray && previous.array == e.array {
 		previous = previous.previousOfName
 	}
 	e.previousOfName = previous
