@@ -20,7 +20,7 @@ import (
 const (
 	// markAfter is how long a fact that has been sent goes unnoted, and so is sent again after a crash.
 	markAfter = 100 * time.Millisecond
-	// staleAfter is the age of a fact which suggests that this process has been paused, and may have a successor.
+	// staleAfter is the delay which suggests that this process has been paused, and may have a successor.
 	staleAfter = 2 * time.Second
 )
 
@@ -64,7 +64,7 @@ type publisher struct {
 
 	marked     uint64
 	markAt     time.Time
-	reconnects uint64 // of the connection, when the term began
+	reconnects uint64 // of the connection, before anything that may have been lost was sent
 	checkedAt  time.Time
 }
 
@@ -97,10 +97,18 @@ func (p *publisher) serve(ctx context.Context) (err error) {
 		case <-ctx.Done():
 			return nil
 		}
+		if !wake.IsZero() {
+			if err := p.checkTerm(ctx, wake); err != nil {
+				return err
+			}
+		}
 	}
 }
 
 func (p *publisher) step(ctx context.Context) (wake time.Time, err error) {
+	if p.cursor.Sequence() == p.marked && len(p.members.byArray) == 0 { // nothing can have been lost
+		p.reconnects = p.Conn.Stats().Reconnects
+	}
 	if err := p.cursor.Read(ctx, func(fact eventlog.Fact) error { return p.publish(ctx, &fact) }); err != nil {
 		return wake, err
 	}
@@ -120,12 +128,18 @@ func (p *publisher) step(ctx context.Context) (wake time.Time, err error) {
 	return cmp.Or(wake, p.markAt), err
 }
 
-func (p *publisher) publish(ctx context.Context, fact *eventlog.Fact) error {
-	if time.Since(state.Latest(fact.Time, p.checkedAt)) > staleAfter {
-		if err := cmp.Or(p.Log.CatchUp(ctx), p.term.Read(func(*state.State) {})); err != nil {
-			return err
-		}
+// checkTerm looks for a successor if something is long overdue.
+func (p *publisher) checkTerm(ctx context.Context, due time.Time) (err error) {
+	if time.Since(state.Latest(due, p.checkedAt)) > staleAfter {
+		err = cmp.Or(p.Log.CatchUp(ctx), p.term.Read(func(*state.State) {}))
 		p.checkedAt = time.Now()
+	}
+	return err
+}
+
+func (p *publisher) publish(ctx context.Context, fact *eventlog.Fact) error {
+	if err := p.checkTerm(ctx, fact.Time); err != nil {
+		return err
 	}
 	if err := p.members.sendAheadOf(&fact.Event); err != nil {
 		return err

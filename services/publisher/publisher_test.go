@@ -1,8 +1,11 @@
 package publisher_test
 
 import (
+	"context"
 	"fmt"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -11,6 +14,7 @@ import (
 	"github.com/berth/berth/internal/eventlog/natstest"
 	"github.com/berth/berth/internal/eventlog/streams"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/service"
 	"github.com/berth/berth/internal/service/servicetest"
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/pkg/events"
@@ -134,5 +138,65 @@ func TestALogOfTheFirstReleaseTakesRecordsOnceItsServicesAreReplaced(t *testing.
 	}
 	if _, err := stream.GetLastMsgForSubject(t.Context(), "berth.log.intake.facts"); err != nil || raised != 1 || len(reopened.Facts("record-4")) != 1 {
 		t.Errorf("the level was raised %d times, and the look for a record gave %v", raised, err)
+	}
+}
+
+func awaitMark(t *testing.T, p *servicetest.Process) {
+	t.Helper()
+	natstest.Eventually(t, "the mark", func() bool {
+		natstest.Must(t, p.Log.CatchUp(t.Context()))
+		marked, err := p.Log.Published(t.Context())
+		return err == nil && marked == p.Log.Sequence()
+	})
+}
+
+func TestAReconnectionWhileAllIsMarkedRepeatsNothing(t *testing.T) {
+	server := natstest.Start(t)
+	writer, p := servicetest.New(t, server), servicetest.New(t, server)
+	subscriber := natstest.Subscribe(t, server.Connect(), "berth.event.team-a.>")
+	p.Run(publisher.Run)
+	awaitMark(t, writer)
+	time.Sleep(100 * time.Millisecond) // for the mark's acknowledgement
+	server.Hold(p.Conn)()
+	for _, prefix := range []string{"first", "second"} {
+		writer.Write("intake", jobs(prefix, 3)...)
+		expect(t, subscriber, jobs(prefix, 3))
+		awaitMark(t, writer)
+	}
+}
+
+func TestAPausedPublisherDoesNotSetItsSuccessorsMarkBack(t *testing.T) {
+	server := natstest.Start(t)
+	paused, next := servicetest.New(t, server), servicetest.New(t, server)
+	resume, stoodDown := make(chan struct{}), make(chan error, 1)
+	paused.Run(func(ctx context.Context, env service.Env) error {
+		ready := env.Ready
+		env.Ready = sync.OnceFunc(func() { // it has sent its takeover, and has yet to mark that
+			held := make(chan struct{})
+			go env.Log.Read(func(*state.State) {
+				close(held)
+				<-resume
+				time.Sleep(200 * time.Millisecond) // a timer fires sooner than the fold catches up
+			})
+			<-held
+			ready()
+			<-resume
+		})
+		env.Failed = func(err error) { stoodDown <- err }
+		return publisher.Run(ctx, env)
+	})
+	usurper, err := eventlog.OpenConditional(t.Context(), next.Conn, "publisher")
+	natstest.Must(t, err)
+	started := &events.ServiceStarted{Service: "publisher", Instance: "gone", Format: state.Format}
+	takeover := events.Event{Team: events.FleetTeam, Subject: "publisher", Data: started}
+	natstest.Must(t, usurper.Append(t.Context(), []events.Event{takeover}))
+	next.Run(publisher.Run)
+	next.Write("intake", jobs("meanwhile", 3)...)
+	awaitMark(t, next)
+	time.Sleep(2200 * time.Millisecond) // long enough to count as a pause
+	close(resume)
+	natstest.Receive(t, stoodDown)
+	if marked, err := next.Log.Published(t.Context()); err != nil || marked != next.Log.Sequence() {
+		t.Errorf("the mark is at fact %d of %d: %v", marked, next.Log.Sequence(), err)
 	}
 }
