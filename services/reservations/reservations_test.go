@@ -53,16 +53,16 @@ func TestAMirrorFollowsTheCalendarAndCannotHoldItUp(t *testing.T) {
 	p.Run(func(ctx context.Context, env service.Env) error {
 		return reservations.Run(ctx, env, map[string]backend.Mirror{"lab": lab})
 	})
-	expect("[{n-1 soon soon a}]")
+	expect("[{n-1 soon}]")
 
 	grant("now", "n-3", time.Now())
 	p.Await("the opening", func(st *state.State) bool { return st.Reservation("now").Opened })
 	lab.answers <- nil
-	expect("[{n-1 soon soon a} {n-3 now now a}]")
+	expect("[{n-1 soon} {n-3 now}]")
 	lab.answers <- errors.New("the API server is away")
-	expect("[{n-1 soon soon a} {n-3 now now a}]")
+	expect("[{n-1 soon} {n-3 now}]")
 	lab.answers <- nil
 
 	p.Write("intake", events.Event{Team: "a", Subject: "soon", Data: &events.ReservationReleased{ID: "soon"}})
-	expect("[{n-3 now now a}]")
+	expect("[{n-3 now}]")
 }
