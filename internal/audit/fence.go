@@ -14,7 +14,8 @@ func Deposed(facts []events.Event) (findings []Finding) {
 		switch data := fact.Data.(type) {
 		case *events.ServiceStarted:
 			active[fact.Source] = data.Instance
-		case *events.ServiceCheckpointed, *events.AccountUpdated, *events.UserReplaced, *events.LogRestored:
+		case *events.ServiceCheckpointed, *events.AccountUpdated, *events.UserReplaced, *events.LogRestored,
+			*events.SessionOpened:
 			// No active instance writes these.
 		default:
 			instance := active[fact.Source]
