@@ -14,8 +14,8 @@ import (
 // stallPause is short, so that no stall can fall between two jobs.
 const stallPause = 20 * time.Millisecond
 
-// stall places jobs that need no GPU for half as long again as Rest, while a backlog waits, why is asked without a pause, and at least
-// one snapshot is taken.
+// stall places jobs that need no GPU for half as long again as Rest. Meanwhile a backlog waits, why is asked without
+// a pause, and at least one snapshot is taken.
 func (s *runner) stall(ctx context.Context) error {
 	queue, err := s.fillBacklog(ctx)
 	if err != nil {

@@ -15,7 +15,9 @@ import (
 
 // Run matches the queue and the reservations against the fleet whenever they change, until ctx ends.
 func Run(ctx context.Context, env service.Env) error {
-	return env.Lead(ctx, "matcher", func(ctx context.Context, term *service.Term) error { return serve(ctx, env, term) })
+	return env.Lead(ctx, "matcher", func(ctx context.Context, term *service.Term) error {
+		return serve(ctx, env, term)
+	})
 }
 
 func serve(ctx context.Context, env service.Env, term *service.Term) error {

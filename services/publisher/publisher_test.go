@@ -195,7 +195,7 @@ func TestAPausedPublisherDoesNotSetItsSuccessorsMarkBack(t *testing.T) {
 	awaitMark(t, next)
 	time.Sleep(2200 * time.Millisecond) // long enough to count as a pause
 	close(resume)
-	natstest.Receive(t, stoodDown)
+	_ = natstest.Receive(t, stoodDown)
 	if marked, err := next.Log.Published(t.Context()); err != nil || marked != next.Log.Sequence() {
 		t.Errorf("the mark is at fact %d of %d: %v", marked, next.Log.Sequence(), err)
 	}
