@@ -37,9 +37,11 @@ func expectSameState(t *testing.T, want, got *eventlog.Log) {
 	natstest.Must(t, err)
 	want.Read(func(want *state.State) {
 		got.Read(func(got *state.State) {
-			trimmed := want.MessageOf(oldest) // which each fold forgets in its own time
-			want.ForgetMessages(trimmed)
-			got.ForgetMessages(trimmed)
+			for message := want.MessageOf(oldest); message <= max(want.LastMessage(), got.LastMessage()); message++ {
+				if want.LastFactOf(message) != got.LastFactOf(message) || want.LastMessage() != got.LastMessage() {
+					t.Fatalf("message %d of %d ends at fact %d, want %d", message, got.LastMessage(), got.LastFactOf(message), want.LastFactOf(message))
+				}
+			}
 			if difference := statetest.Difference(want, got); difference != "" {
 				t.Errorf("the states differ; %s", difference)
 			}

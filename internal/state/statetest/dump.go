@@ -81,6 +81,9 @@ func (d *dumper) walk(path string, v reflect.Value) {
 	if v.IsZero() || v.Type().PkgPath() == "weak" || path == "state.memo" { // a cache
 		return
 	}
+	if path == "state.messages" { // each fold forgets its start in its own time
+		return
+	}
 	if at, isTime := v.Interface().(time.Time); isTime {
 		d.lines = append(d.lines, path+" = "+at.UTC().Format(time.RFC3339Nano))
 		return
