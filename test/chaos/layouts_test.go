@@ -16,7 +16,7 @@ import (
 // writeSettings has the log trimmed many times in a run. No node may be lost, since its jobs would rightly run again.
 func (s *testbed) writeSettings() {
 	usual := fmt.Sprintf("storage: {facts: %d}\ntimeouts: {lost: 1h, start: 1h}\n", max(1000, *leastJobs))
-	s.home.Settings(cmp.Or(s.settings, usual) + fmt.Sprintf("\nchannels: {hook: {webhook: %q, secret: %s}}\n", s.hook.URL, noticeSecret))
+	s.home.Settings(cmp.Or(s.settings, usual) + fmt.Sprintf("\nchannels: {hook: {webhook: %q}}\n", s.hook.URL))
 }
 
 // scale has the fleet and the load's window keep up with a higher rate.
