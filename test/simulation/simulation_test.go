@@ -115,3 +115,12 @@ func TestWithoutTheFenceItFails(t *testing.T) {
 	}
 	t.Error("no seed had a fact of a deposed instance")
 }
+
+// In these seeds, a reservation is repaired when the whole fleet has been removed.
+func TestARepairOutlastsTheRemovalOfItsNodes(t *testing.T) {
+	for _, seed := range []uint64{859, 7901} {
+		if found := newWorld(seed, nil).run(); found != nil {
+			t.Errorf("seed %d: %s: %s", seed, found.invariant, found.detail)
+		}
+	}
+}

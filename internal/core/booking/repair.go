@@ -155,7 +155,9 @@ func (m *move) spares(old *state.Site, w window) (spares []*state.Site) {
 	devices := devicesOf(m.r.Promised(old))
 	alike, own := map[uint64]bool{}, make([]bool, len(m.st.Sites()))
 	for _, site := range m.nodes {
-		own[site.Position] = own[site.Position] || !site.Removed
+		if !site.Removed { // which has no position any more
+			own[site.Position] = true
+		}
 	}
 	for _, site := range m.suitable {
 		like, known := alike[site.LabelledFingerprint]
