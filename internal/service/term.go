@@ -38,6 +38,11 @@ func (t *Term) Read(read func(*state.State)) (err error) {
 	return err
 }
 
+// Confirm returns an error unless the log, as it is stored now, shows that the term goes on.
+func (t *Term) Confirm(ctx context.Context) error {
+	return cmp.Or(t.env.Log.CatchUp(ctx), t.Read(func(*state.State) {}))
+}
+
 // Decide commits the facts that a core draws from the state.
 func (t *Term) Decide(ctx context.Context, core func(*state.State) []events.Event) error {
 	var facts []events.Event

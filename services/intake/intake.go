@@ -40,8 +40,7 @@ func Run(
 	var rejections throttle.Rates
 	return env.Lead(ctx, "intake", func(ctx context.Context, term *service.Term) error {
 		whenFull.failed(nil)
-		secrets := secrets.Guarded(
-			func(ctx context.Context) error { return cmp.Or(env.Log.CatchUp(ctx), term.Read(func(*state.State) {})) })
+		secrets := secrets.Guarded(term.Confirm)
 		in := &intake{
 			env:                env,
 			term:               term,

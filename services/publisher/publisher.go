@@ -131,7 +131,7 @@ func (p *publisher) step(ctx context.Context) (wake time.Time, err error) {
 // checkTerm looks for a successor if something is long overdue.
 func (p *publisher) checkTerm(ctx context.Context, due time.Time) (err error) {
 	if time.Since(state.Latest(due, p.checkedAt)) > staleAfter {
-		err = cmp.Or(p.Log.CatchUp(ctx), p.term.Read(func(*state.State) {}))
+		err = p.term.Confirm(ctx)
 		p.checkedAt = time.Now()
 	}
 	return err
