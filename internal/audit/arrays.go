@@ -64,7 +64,7 @@ func (a *auditor) addToArray(team string, j *job) {
 		a.arrays[id] = &array{byIndex: map[int][]*job{}}
 	}
 	in := a.arrays[id]
-	if j.Array == "" && in.unfinished == 0 && in.endedAt < a.expiredAt {
+	if j.Array == "" && in.mayHaveExpired(a.expiredAt) {
 		for _, old := range in.jobs {
 			old.maybeExpiredAt = min(old.maybeExpiredAt, a.position)
 		}
@@ -95,8 +95,14 @@ func (a *auditor) replace(old, rerun *job) {
 		a.fault(OutOfTurn, rerun.ID, "it is a second rerun of %s", old.ID)
 	default:
 		old.replacedAt = a.position
+		if old.attempts > 0 {
+			rerun.metBefore = a.expiredAt
+		}
 	}
 }
+
+// mayHaveExpired reports whether the array had ended by the expiry at a position.
+func (in *array) mayHaveExpired(at int) bool { return in != nil && in.unfinished == 0 && in.endedAt < at }
 
 // countLive counts an attempt that takes its bookings, or with sign -1 gives them up.
 func (a *auditor) countLive(j *job, sign int) {

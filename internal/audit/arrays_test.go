@@ -189,3 +189,27 @@ func TestSeparateJobsCountAsAnArrayUntilThatMayHaveExpired(t *testing.T) {
 		}
 	}
 }
+
+func TestARerunKeepsADependencyThatWasMetAndHasExpired(t *testing.T) {
+	for _, test := range []struct{ ran, expires, isFault bool }{{true, true, false}, {true, false, true}, {false, true, true}} {
+		w := world{statetest.New(t, fleet)}
+		w.accept("first", "first", "array: 0")
+		w.Succeed(w.run("first-0"))
+		w.accept("next", "next", "array: 0\nafter_each: [first]")
+		if test.ran {
+			w.Succeed(w.run("next-0"))
+		} else {
+			w.change("next", 0, 0, endedAs(events.Cancelled))
+		}
+		w.accept("dropped", "first", "array: 0")
+		w.change("dropped", 0, 0, endedAs(events.Cancelled))
+		if test.expires {
+			w.Apply("intake", events.Event{Team: events.FleetTeam, Data: &events.HistoryExpired{}})
+		}
+		w.accept("again", "next", "array: 0\nafter_each: [first]")
+		w.run("again-0")
+		if faults := apartFromUnfinished(audit.Check(w.Log)); (len(faults) > 0) != test.isFault {
+			t.Errorf("with %+v, found %q", test, faults)
+		}
+	}
+}

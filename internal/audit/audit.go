@@ -66,6 +66,7 @@ type job struct {
 	acceptedAt     int
 	replacedAt     int // by a rerun
 	maybeExpiredAt int // from then on, its array may have gone on without it
+	metBefore      int // of a rerun of a job that ran: the last expiry, since a dependency that is gone stays met
 }
 
 // never is the position of what has not happened.

@@ -48,7 +48,8 @@ func (a *auditor) checkAll(j *job, key string, references []string, meets func(*
 			a.fault(TooEarly, j.ID, "%s in %s was never accepted", reference, key)
 		}
 		for _, first := range jobs {
-			if first.acceptedAt < j.acceptedAt && first.maybeExpiredAt > j.acceptedAt && !meets(first) {
+			isGone := first.maybeExpiredAt <= j.acceptedAt || first.array.mayHaveExpired(j.metBefore)
+			if first.acceptedAt < j.acceptedAt && !isGone && !meets(first) {
 				a.fault(TooEarly, j.ID, "%s did not meet its %s", first.ID, key)
 				break
 			}
