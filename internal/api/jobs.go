@@ -12,8 +12,14 @@ import (
 )
 
 // WithTarget calls read with what a reference names.
-func (s *Server) WithTarget(lookup state.Lookup, reference string, read func(*state.State, state.Target)) (err error) {
-	s.Log.Read(func(st *state.State) {
+func (s *Server) WithTarget(lookup state.Lookup, reference string, read func(*state.State, state.Target)) error {
+	return withTarget(s.Log.Read, lookup, reference, read)
+}
+
+func withTarget(
+	from func(func(*state.State)), lookup state.Lookup, reference string, read func(*state.State, state.Target),
+) (err error) {
+	from(func(st *state.State) {
 		if target, refusal := st.Find(lookup, reference); refusal != nil {
 			err = refusal
 		} else {
@@ -60,12 +66,8 @@ func (s *Server) jobTable(
 }
 
 func (s *Server) why(_ context.Context, caller state.Caller, q events.JobQuery) (plan events.Plan, err error) {
-	s.Log.Query(func(st *state.State) {
-		if target, refusal := st.Find(state.Lookup{Caller: caller}, q.Job); refusal != nil {
-			err = refusal
-		} else {
-			plan = view.WhyOf(st, target, time.Now().UTC())
-		}
+	err = withTarget(s.Log.Query, state.Lookup{Caller: caller}, q.Job, func(st *state.State, target state.Target) {
+		plan = view.WhyOf(st, target, time.Now().UTC())
 	})
 	return plan, err
 }

@@ -9,8 +9,9 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 	"unicode/utf8"
+
+	"github.com/berth/berth/internal/support/printable"
 )
 
 // field is one thing that a command can print of a row.
@@ -90,7 +91,7 @@ func chooseColumns[Row any](o *options, fields []field[Row], usual string) ([]co
 }
 
 func (c column[Row]) appendFitted(line []byte, text string) []byte {
-	text = printable(text)
+	text = printable.Line(text)
 	spare := c.width - utf8.RuneCountInString(text)
 	switch {
 	case c.width == 0:
@@ -145,16 +146,6 @@ func compareNaturally(a, b string) int {
 	stemA, digitsA := splitHost(a)
 	stemB, digitsB := splitHost(b)
 	return cmp.Or(strings.Compare(stemA, stemB), atoi(digitsA)-atoi(digitsB))
-}
-
-// printable keeps users' text from steering a terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) || (r > unicode.MaxLatin1 && unicode.Is(unicode.Bidi_Control, r)) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
 }
 
 func formatTime(at *time.Time, unknown string) string {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth/berth/internal/support/printable"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -62,7 +63,7 @@ func (c *command) showHosts(list string, format func([]string) string) error {
 // printRecord takes lines of KEY=VALUE.
 func (c *command) printRecord(o *options, lines ...string) error {
 	for i := range lines {
-		lines[i] = printable(lines[i])
+		lines[i] = printable.Line(lines[i])
 	}
 	if o.has("oneliner") {
 		return c.println(strings.Join(lines, " "))

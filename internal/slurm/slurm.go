@@ -23,6 +23,7 @@ import (
 
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/login"
+	"github.com/berth/berth/internal/support/printable"
 	"github.com/berth/berth/internal/support/version"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
@@ -102,7 +103,7 @@ func (c *command) report(err error) {
 
 func (c *command) say(kind string, lines ...string) {
 	for _, line := range lines {
-		_, _ = fmt.Fprintf(c.Err, "%s: %s: %s\n", c.name, kind, printable(line)) // there is nobody else to tell
+		_, _ = fmt.Fprintf(c.Err, "%s: %s: %s\n", c.name, kind, printable.Line(line)) // there is nobody else to tell
 	}
 }
 

@@ -2,12 +2,16 @@ package state_test
 
 import (
 	"bytes"
+	"crypto/rand"
 	"fmt"
 	"io"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
+	"github.com/berth/berth/pkg/events"
 )
 
 // BenchmarkSnapshot has 10,000 queued jobs.
@@ -16,16 +20,20 @@ func BenchmarkSnapshot(b *testing.B) {
 	for i := range 10_000 {
 		w.Submit(fmt.Sprintf("name: job-%d\ntags: [sweep]\nresources: {gpu: 1, cpu: 4, memory: 16GB}", i))
 	}
+	timeSnapshots(b, w.State)
+}
+
+func timeSnapshots(b *testing.B, st *state.State) {
 	var text bytes.Buffer
-	if err := w.State.Snapshot().Write(&text); err != nil {
+	if err := st.Snapshot().Write(&text); err != nil {
 		b.Fatal(err)
 	}
 	for _, step := range []struct {
 		name string
 		run  func() error
 	}{
-		{"copy", func() error { w.State.Snapshot(); return nil }},
-		{"write", func() error { return w.State.Snapshot().Write(io.Discard) }},
+		{"copy", func() error { st.Snapshot(); return nil }},
+		{"write", func() error { return st.Snapshot().Write(io.Discard) }},
 		{"load", func() error { _, err := state.Load(bytes.NewReader(text.Bytes())); return err }},
 	} {
 		b.Run(step.name, func(b *testing.B) {
@@ -37,4 +45,28 @@ func BenchmarkSnapshot(b *testing.B) {
 			}
 		})
 	}
+}
+
+// BenchmarkSummaries has as many as a state keeps.
+func BenchmarkSummaries(b *testing.B) {
+	st := state.New()
+	spec := statetest.New(b, "nodes: [{name: node, cpu: 1, memory: 1GB}]").Spec("")
+	apply := func(subject string, data any) {
+		fact := events.Event{Sequence: st.Sequence + 1, Time: time.Now().UTC(), Team: "vision", Subject: subject, Data: data}
+		if err := st.Apply(fact); err != nil {
+			b.Fatal(err)
+		}
+	}
+	outcome := events.Outcome{State: events.Succeeded, ExitCode: new(0)}
+	outcome.Reason = events.Reason{Code: events.CodeCompleted, Message: "exited with code 0"}
+	for i := range 500_000 {
+		id, name := strings.ToLower(rand.Text()[:14]), fmt.Sprintf("job-%d", i)
+		apply(id, &events.JobAccepted{ID: id, Name: name, User: "root", Spec: *spec, SpecDigest: rand.Text()})
+		apply(id, &events.JobFinished{Outcome: outcome})
+	}
+	apply("jobs", &events.HistoryExpired{Teams: map[string]events.TeamExpiry{"vision": {Details: st.Sequence}}})
+	if len(st.History()) != 500_000 {
+		b.Fatalf("%d summaries are kept", len(st.History()))
+	}
+	timeSnapshots(b, st)
 }

@@ -46,7 +46,7 @@ func load(from records, share func(*events.Event)) (*State, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := loader{State: New(), keepJobs: share != nil, share: share}
+	l := loader{State: New(), share: share}
 	l.head(head)
 	if l.messages, err = head.Messages.table(); err != nil {
 		return nil, err
@@ -101,12 +101,13 @@ func readHead(from records) (head snapshotHead, err error) {
 // loader builds a state from a snapshot's records. It has a method for each kind of record.
 type loader struct {
 	*State
-	keepJobs       bool
 	share          func(*events.Event)
 	indexed, rated bool // as in the head
 	found          []*Entry
 	live           []*Job // with an attempt that has not ended
 }
+
+func (l *loader) keepsJobs() bool { return l.share != nil }
 
 func (l *loader) head(head snapshotHead) {
 	l.level = head.Format
@@ -224,7 +225,7 @@ func (s *State) restoreJob(stored *storedJob) (*Job, error) {
 }
 
 func (l *loader) job(stored *storedJob) error {
-	if l.keepJobs {
+	if l.keepsJobs() {
 		l.share(&stored.Accepted)
 	}
 	job, err := l.restoreJob(stored)
@@ -236,7 +237,7 @@ func (l *loader) job(stored *storedJob) error {
 			return fmt.Errorf("job %s has a task on an unknown node", job.ID)
 		}
 	}
-	if !l.keepJobs {
+	if !l.keepsJobs() {
 		return nil
 	}
 	if err := l.entry(entryOf(job)); err != nil {
@@ -296,7 +297,7 @@ func (l *loader) summary(entry *Entry) error {
 	if entry.Summary == nil || !entry.Ended.Final() {
 		return errors.New("a summary is of a job that has not finished")
 	}
-	if !l.keepJobs {
+	if !l.keepsJobs() {
 		return nil
 	}
 	return l.entry(new(*entry))
@@ -332,14 +333,14 @@ func (l *loader) archive(stored *storedArchive) error {
 		}
 		entry.archive = next
 		// Opening one job tests the checksum of them all.
-		if (l.keepJobs && !l.indexed) || (!l.keepJobs && i == len(stored.Entries)-1) {
+		if (l.keepsJobs() && !l.indexed) || (!l.keepsJobs() && i == len(stored.Entries)-1) {
 			job, err := l.readArchived(entry)
 			if err != nil {
 				return fmt.Errorf("the archive with job %s: %w", entry.ID, err)
 			}
 			entry.noteEnd(job, entry.EndSequence)
 		}
-		if !l.keepJobs {
+		if !l.keepsJobs() {
 			continue
 		}
 		l.archived++

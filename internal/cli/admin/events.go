@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/cli/console"
+	"github.com/berth/berth/internal/support/printable"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -60,7 +61,7 @@ oldest. Each CloudEvent has its place in the log as logsequence, from which --af
 		err := berth.Events(ctx, query, func(fact events.Event) error {
 			found = true
 			if forPeople {
-				_, err := fmt.Fprintln(a.Out, console.Printable(factLine(fact)))
+				_, err := fmt.Fprintln(a.Out, printable.Line(factLine(fact)))
 				return err
 			}
 			return console.WriteJSON(a.Out, fact)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth/berth/internal/cli/console"
 	"github.com/berth/berth/internal/jobspec"
+	"github.com/berth/berth/internal/support/printable"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -89,7 +90,7 @@ func (a *app) readSecret(name string) (string, error) {
 	var err error
 	file, ok := a.In.(*os.File)
 	if ok && console.IsTerminal(file) {
-		_, _ = fmt.Fprintf(a.Err, "value of %s: ", console.Printable(name))
+		_, _ = fmt.Fprintf(a.Err, "value of %s: ", printable.Line(name))
 		data, err = term.ReadPassword(int(file.Fd()))
 		console.PrintLines(a.Err, "")
 	} else {

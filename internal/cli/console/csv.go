@@ -3,6 +3,8 @@ package console
 import (
 	"encoding/csv"
 	"regexp"
+
+	"github.com/berth/berth/internal/support/printable"
 )
 
 var (
@@ -16,7 +18,7 @@ var (
 func (a *App) PrintCSV(rows [][]string) error {
 	for _, row := range rows {
 		for i, cell := range row {
-			row[i] = hiddenFormula.ReplaceAllString(Printable(cell), ";'$1")
+			row[i] = hiddenFormula.ReplaceAllString(printable.Line(cell), ";'$1")
 			if formula.MatchString(row[i]) {
 				row[i] = "'" + row[i]
 			}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf8"
+
+	"github.com/berth/berth/internal/support/printable"
 )
 
 func FuzzPrintedText(f *testing.F) {
@@ -14,13 +16,13 @@ func FuzzPrintedText(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if shown := Printable(Localized(text)); !utf8.ValidString(shown) || strings.ContainsFunc(shown, steers) {
+		if shown := printable.Line(Localized(text)); !utf8.ValidString(shown) || strings.ContainsFunc(shown, printable.Steers) {
 			t.Errorf("%q would reach the terminal", shown)
 		}
 		var encoded bytes.Buffer
 		var decoded string
 		if err := errors.Join(WriteJSON(&encoded, text), json.Unmarshal(encoded.Bytes(), &decoded)); err != nil ||
-			decoded != string([]rune(text)) || strings.ContainsFunc(strings.TrimSuffix(encoded.String(), "\n"), steers) {
+			decoded != string([]rune(text)) || strings.ContainsFunc(strings.TrimSuffix(encoded.String(), "\n"), printable.Steers) {
 			t.Errorf("the JSON is %q, %v", encoded.String(), err)
 		}
 

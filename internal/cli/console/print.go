@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/internal/support/json"
+	"github.com/berth/berth/internal/support/printable"
 	"github.com/berth/berth/pkg/events"
 )
 
@@ -32,7 +33,7 @@ func (w *watchedWriter) Write(data []byte) (int, error) {
 // PrintLines leaves a failure to watchedWriter.
 func PrintLines(to io.Writer, lines ...string) {
 	for _, line := range lines {
-		_, _ = fmt.Fprintln(to, Printable(line))
+		_, _ = fmt.Fprintln(to, printable.Line(line))
 	}
 }
 
@@ -92,7 +93,7 @@ func (a *App) Table(indent string, rows [][]string) {
 	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i := range row {
-			row[i] = Printable(row[i])
+			row[i] = printable.Line(row[i])
 		}
 		_, _ = fmt.Fprintln(columns, indent+strings.Join(row, "\t")) // a Builder does not fail
 	}

@@ -6,34 +6,12 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"github.com/berth/berth/internal/support/printable"
 )
-
-// steers reports whether a character would change how a terminal shows other text.
-func steers(r rune) bool {
-	return unicode.IsControl(r) || (r > unicode.MaxLatin1 && unicode.Is(unicode.Bidi_Control, r))
-}
-
-// Printable keeps users' text from steering a terminal.
-func Printable(text string) string { return replacing(steers, text) }
-
-// PrintableLines is printable for text whose own layout has line ends and tabs.
-func PrintableLines(text string) string {
-	return replacing(func(r rune) bool { return steers(r) && r != '\n' && r != '\t' }, text)
-}
-
-func replacing(unwanted func(rune) bool, text string) string {
-	return strings.Map(func(r rune) rune {
-		if unwanted(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
-}
 
 // printableJSON escapes the controls beyond ASCII's first 32, which JSON's encoder leaves as they are.
 // They occur only in strings, so the values stay the same. Each write must be whole characters.
@@ -43,7 +21,7 @@ func (p printableJSON) Write(data []byte) (int, error) {
 	var escaped []byte
 	rest := data
 	for {
-		at := bytes.IndexFunc(rest, func(r rune) bool { return r > '~' && steers(r) })
+		at := bytes.IndexFunc(rest, func(r rune) bool { return r > '~' && printable.Steers(r) })
 		if at < 0 {
 			break
 		}

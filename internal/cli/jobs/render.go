@@ -18,6 +18,7 @@ import (
 	"github.com/berth/berth/internal/document"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/stack"
+	"github.com/berth/berth/internal/support/printable"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -97,7 +98,7 @@ func (a *app) printYAML(value any) error {
 	}
 	text, err := yaml.JSONToYAML(encoded.Bytes())
 	if err == nil {
-		_, err = io.WriteString(a.Out, "---\n"+console.PrintableLines(string(text)))
+		_, err = io.WriteString(a.Out, "---\n"+printable.Lines(string(text)))
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth/berth/internal/cli/console"
+	"github.com/berth/berth/internal/support/printable"
 	"github.com/berth/berth/pkg/client"
 	"github.com/berth/berth/pkg/events"
 )
@@ -85,7 +86,7 @@ func (a *app) showProgress(ctx context.Context, berth *client.Client, array even
 	const clearLine = "\r\x1b[K"
 	defer func() { _, _ = fmt.Fprint(a.Err, clearLine) }()
 	for ticks := time.Tick(250 * time.Millisecond); ctx.Err() == nil; {
-		line := []rune(console.Printable(progressOf(array)))
+		line := []rune(printable.Line(progressOf(array)))
 		_, _ = fmt.Fprint(a.Err, clearLine, string(line[:min(len(line), console.WidthOf(a.Err)-1)]))
 		select {
 		case <-ticks:

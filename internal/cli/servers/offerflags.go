@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth/internal/cli/console"
 	"github.com/berth/berth/internal/jobspec"
 	"github.com/berth/berth/internal/stack"
+	"github.com/berth/berth/internal/support/printable"
 )
 
 // OfferFlags say what an agent offers.
@@ -78,7 +79,7 @@ func (o *OfferFlags) offer() (offer stack.Offer, err error) {
 	}
 	for _, label := range o.labels {
 		key, value, found := strings.Cut(label, "=")
-		if !found || key == "" || console.Printable(label) != label {
+		if !found || key == "" || printable.Line(label) != label {
 			return offer, console.Usagef("--label %q is not KEY=VALUE", label)
 		}
 		offer.Labels[key] = value
