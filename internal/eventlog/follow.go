@@ -18,7 +18,11 @@ import (
 const checkEvery = time.Second
 
 // unarchivedJobs is how many finished jobs stay out of the archive: more than the matcher learns from.
-const unarchivedJobs = 2500
+const (
+	unarchivedJobs = 2500
+	// A start leaves more, and the facts after it work them off.
+	unarchivedAtStart = 25_000
+)
 
 // follow folds messages as the stream republishes them, and fetches those that it misses. A consumer
 // would live on one server, and after that one's loss need a second election to be made again.
@@ -139,7 +143,10 @@ func (l *Log) fold(facts []Fact, err error) {
 	defer l.mu.Unlock()
 	err = cmp.Or(l.Err(), err)
 	for i := 0; err == nil && i < len(facts); i++ {
-		err = apply(l.state, &facts[i])
+		err = apply(l.state, &facts[i], l.unarchived)
+		if l.isOpen {
+			l.unarchived = max(unarchivedJobs, l.unarchived-1)
+		}
 	}
 	if err != nil {
 		l.end(err)
@@ -152,8 +159,8 @@ func (l *Log) fold(facts []Fact, err error) {
 	}
 }
 
-func apply(st *state.State, fact *Fact) error {
-	return cmp.Or(st.Apply(fact.Event), st.Archive(unarchivedJobs))
+func apply(st *state.State, fact *Fact, unarchived int) error {
+	return cmp.Or(st.Apply(fact.Event), st.Archive(unarchived))
 }
 
 // announce wakes those who wait.

@@ -35,6 +35,8 @@ type Log struct {
 
 	folding     sync.Mutex // held while facts are brought into the state
 	unannounced int        // facts that receive has folded without waking anyone
+	unarchived  int        // how many ended jobs the fold leaves open
+	isOpen      bool
 
 	mu       sync.RWMutex
 	state    *state.State
@@ -71,6 +73,7 @@ func Open(ctx context.Context, conn *nats.Conn, rules jobspec.KindRules) (*Log, 
 		feeds:   map[*Feed]bool{},
 	}
 	l.state.Rules = rules
+	l.unarchived = unarchivedAtStart
 	l.isReplicated = stream.CachedInfo().Config.Replicas > 1
 	l.ended, l.end = context.WithCancelCause(context.Background())
 	err = l.loadSnapshot(ctx)
@@ -78,6 +81,7 @@ func Open(ctx context.Context, conn *nats.Conn, rules jobspec.KindRules) (*Log, 
 		err = l.fetch(ctx)
 	}
 	if err == nil {
+		l.isOpen = true
 		err = l.follow()
 	}
 	if err == nil {

@@ -131,7 +131,7 @@ func (v *view) fold(ctx context.Context) error {
 		if _, isAcceptance := fact.Data.(*events.JobAccepted); isAcceptance {
 			v.cursor.log.share(&fact.Event)
 		}
-		return apply(v.state, &fact)
+		return apply(v.state, &fact, unarchivedJobs)
 	})
 	if err == nil {
 		v.sequence.Store(v.state.Sequence)

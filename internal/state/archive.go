@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 	"weak"
 
-	"github.com/berth/berth/internal/support/json"
-
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/berth/berth/internal/support/json"
+	"github.com/berth/berth/pkg/events"
 )
 
 // archive is finished jobs as the lines of a snapshot, compressed together. They never change again and are
@@ -93,26 +95,52 @@ func (s *State) Open(entry *Entry) *Job {
 		return entry.summaryJob()
 	}
 	job, err := s.readArchived(entry)
-	if err != nil {
-		// This process has compressed it, or has had it from a snapshot that passed Check and its checksum.
-		panic(fmt.Sprintf("job %s cannot be read from its archive: %v", entry.ID, err))
-	}
+	entry.mustBeReadable(err)
 	return job
 }
 
-func (s *State) readArchived(entry *Entry) (*Job, error) {
-	lines, err := entry.archive.decompress()
+// mustBeReadable can rely on this process having compressed the archive, or on its snapshot's Check and checksum.
+func (e *Entry) mustBeReadable(err error) {
 	if err != nil {
-		return nil, err
+		panic(fmt.Sprintf("job %s cannot be read from its archive: %v", e.ID, err))
 	}
-	if entry.Line < 0 || entry.Line >= len(lines) {
-		return nil, fmt.Errorf("the archive has no line %d", entry.Line)
-	}
+}
+
+func (s *State) readArchived(entry *Entry) (*Job, error) {
 	var stored storedJob
-	if err := json.Unmarshal(lines[entry.Line], &stored); err != nil {
+	if err := entry.decodeLine(&stored); err != nil {
 		return nil, err
 	}
 	return s.restoreJob(&stored)
+}
+
+// summary skips the rest of an archived job, since an expiry reads thousands while the fold waits.
+func (e *Entry) summary() *Summary {
+	if e.job != nil {
+		return &Summary{e.job.SpecDigest, e.job.Accepted.Time, e.job.Outcome}
+	}
+	var stored struct {
+		Accepted struct {
+			Time time.Time `json:"time"`
+			Data struct {
+				SpecDigest string `json:"spec_digest"`
+			} `json:"data"`
+		} `json:"accepted"`
+		Outcome events.Outcome `json:"outcome"`
+	}
+	e.mustBeReadable(e.decodeLine(&stored))
+	return &Summary{stored.Accepted.Data.SpecDigest, stored.Accepted.Time, stored.Outcome}
+}
+
+func (e *Entry) decodeLine(into any) error {
+	lines, err := e.archive.decompress()
+	if err != nil {
+		return err
+	}
+	if e.Line < 0 || e.Line >= len(lines) {
+		return fmt.Errorf("the archive has no line %d", e.Line)
+	}
+	return json.Unmarshal(lines[e.Line], into)
 }
 
 func (a *archive) decompress() ([][]byte, error) {

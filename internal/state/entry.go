@@ -169,7 +169,7 @@ func (s *State) reindex(kept []*Entry) {
 	s.ordered = make([]*Entry, 0, len(kept))
 	s.entries = make(map[string]*Entry, len(kept))
 	s.entriesByKey = make(map[string]*Entry, len(s.entriesByKey))
-	s.newestByName = make(map[jobName]*Entry, len(s.newestByName))
+	s.newestByName = make(map[jobName]*Entry, cmp.Or(len(s.newestByName), len(kept)))
 	s.history, s.historyWeight = nil, Weight{}
 	clear(s.specBytes)
 	for _, array := range s.arrays {

@@ -119,7 +119,7 @@ func (s *State) summarise(head *Entry, changed replacements) {
 		if part.submission != nil {
 			s.summariseMembers(part.submission, keeps)
 		} else if part.Summary == nil && !keeps(part) {
-			changed[part] = s.summaryOf(part)
+			changed[part] = summaryOf(part)
 		}
 	}
 	if head.array != nil {
@@ -142,9 +142,9 @@ func (s *State) guardsName(entry *Entry, changed replacements) bool {
 }
 
 // summaryOf makes a new entry, since a snapshot that is being written may have the old one.
-func (s *State) summaryOf(entry *Entry) *Entry {
-	job, summary := s.Open(entry), *entry
-	summary.Summary = &Summary{job.SpecDigest, job.Accepted.Time, job.Outcome}
+func summaryOf(entry *Entry) *Entry {
+	summary := *entry
+	summary.Summary = entry.summary()
 	summary.Reservation = ""
 	summary.Environment = ""
 	summary.Snapshot = ""
@@ -171,7 +171,7 @@ func (s *State) summariseMembers(sub *Submission, keeps func(*Entry) bool) {
 			Reason:   events.Reason{Code: events.CodeCompleted},
 		}
 		if entry.Ended != events.Succeeded {
-			block.Outcome = s.Open(entry).Outcome
+			block.Outcome = entry.summary().Outcome
 		}
 		block.Outcome.Reason = events.Reason{Code: block.Outcome.Reason.Code, Message: "its details have expired"}
 		sub.Serial++
