@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/berth/berth/internal/state"
 	"github.com/berth/berth/internal/state/statetest"
 	"github.com/berth/berth/internal/view"
@@ -84,5 +86,23 @@ func TestArchivedJobsOfOneShapeAreOpenedOnce(t *testing.T) {
 	}
 	if jobs[0] != jobs[2] || jobs[1].ID != w.State.Entries()[1].ID {
 		t.Errorf("the jobs are %s, %s and %s", jobs[0].ID, jobs[1].ID, jobs[2].ID)
+	}
+}
+
+func TestAnArchivedJobLeavesTheSameSummaryAsAnOpenOne(t *testing.T) {
+	w := statetest.New(t, "")
+	accepted := &events.JobAccepted{ID: "keyed", SpecDigest: "digest", Spec: *w.Spec("")}
+	submittedAt := w.Apply("intake", events.Event{Team: w.Team, Subject: accepted.ID, Data: accepted})[0].Time
+	w.Advance(time.Minute)
+	outcome := events.Outcome{State: events.Failed, ExitCode: new(3), Reason: events.Reason{Code: events.CodeTaskFailed}}
+	w.Apply("intake", w.State.Job(accepted.ID).Fact(&events.JobFinished{Outcome: outcome}))
+	if err := w.State.Archive(0); err != nil {
+		t.Fatal(err)
+	}
+	expired := &events.HistoryExpired{Teams: map[string]events.TeamExpiry{w.Team: {Details: w.State.Sequence}}}
+	w.Apply("intake", events.Event{Team: events.FleetTeam, Subject: "jobs", Data: expired})
+	want := &state.Summary{SpecDigest: "digest", SubmittedAt: submittedAt, Outcome: outcome}
+	if difference := cmp.Diff(want, w.State.Entry(accepted.ID).Summary); difference != "" {
+		t.Error(difference)
 	}
 }
