@@ -106,21 +106,26 @@ func (e *Entry) noteEnd(job *Job, sequence uint64) {
 	e.Shape = binary.BigEndian.Uint64(job.GangShape[:])
 }
 
-// sites lists where the job is, or where it has ended.
+// lastTasks is where the job is, or where it has ended.
+func (j *Job) lastTasks() []events.Task {
+	if j.State == events.Queued || j.Last() == nil {
+		return nil
+	}
+	return j.Last().Tasks
+}
+
 func (j *Job) sites() (names []string) {
-	if attempt := j.Last(); attempt != nil && j.State != events.Queued {
-		for _, task := range attempt.Tasks {
-			names = append(names, task.Site())
-		}
+	for _, task := range j.lastTasks() {
+		names = append(names, task.Site())
 	}
 	return slices.Compact(names)
 }
 
-func (e *Entry) sites() []string {
-	if e.Ended == "" {
-		return e.job.sites()
+func (e *Entry) isOn(site string) bool {
+	if e.Ended != "" {
+		return slices.Contains(e.Sites, site)
 	}
-	return e.Sites
+	return slices.ContainsFunc(e.job.lastTasks(), func(task events.Task) bool { return task.Site() == site })
 }
 
 // InArray returns the array that the entry is a part or a member of, or nil.

@@ -156,6 +156,9 @@ func (s *Selection) Pick(entry *Entry) Pick {
 	if cmp.Or(l.OfUser, entry.User) != entry.User || cmp.Or(l.OfTeam, entry.Team) != entry.Team {
 		return Pick{Entry: entry}
 	}
+	if node := s.selector.Node; node != "" && entry.submission == nil && !entry.isOn(node) {
+		return Pick{Entry: entry}
+	}
 	pick := Pick{entry, s.named[entry]}
 	if !s.isOnlyNamed() && s.matches(entry) {
 		pick.Indices = pick.Indices.Union(entry.currentIndices())
@@ -167,7 +170,7 @@ func (s *Selection) Pick(entry *Entry) Pick {
 	if len(pick.Indices) > 0 && len(s.selector.States) > 0 {
 		pick = pick.InStates(func(state events.State) bool { return slices.Contains(s.selector.States, state) })
 	}
-	if len(pick.Indices) > 0 && s.selector.Node != "" {
+	if len(pick.Indices) > 0 && s.selector.Node != "" && entry.submission != nil {
 		pick = s.onNode(pick)
 	}
 	return pick
@@ -226,18 +229,18 @@ func (s *Selection) Nothing() *events.Refusal {
 	return l.Refuse(events.CodeNotFound, "you have no job%.600s", what)
 }
 
-// onNode narrows a pick down to the jobs that are on the selector's node, or that ended there.
+// onNode narrows a submission's pick down to the members that are on the selector's node, or that ended there.
 func (s *Selection) onNode(pick Pick) Pick {
 	narrowed := Pick{Entry: pick.Entry}
-	entries := []*Entry{pick.Entry}
-	if sub := pick.Entry.submission; sub != nil {
-		entries = slices.Collect(maps.Values(sub.jobs))
-		slices.SortFunc(entries, func(a, b *Entry) int { return cmp.Compare(a.Index, b.Index) })
-	}
-	for _, entry := range entries {
-		if pick.Indices.Has(entry.Index) && slices.Contains(entry.sites(), s.selector.Node) {
-			narrowed.Indices.Add(events.IndicesFrom(entry.Index, entry.Index))
+	var found []int
+	for index, entry := range pick.Entry.submission.jobs {
+		if entry.isOn(s.selector.Node) && pick.Indices.Has(index) {
+			found = append(found, index)
 		}
+	}
+	slices.Sort(found)
+	for _, index := range found {
+		narrowed.Indices.Add(events.IndicesFrom(index, index))
 	}
 	return narrowed
 }
