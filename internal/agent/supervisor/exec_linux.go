@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -162,7 +163,7 @@ func lookPath(name string, folders []string, dir string) (string, error) {
 			candidates = append(candidates, folder+"/"+name)
 		}
 	}
-	failure := commandError(exitNotFound, name, "command not found")
+	var failure error
 	for _, candidate := range candidates {
 		full := candidate
 		if !filepath.IsAbs(full) {
@@ -180,7 +181,31 @@ func lookPath(name string, folders []string, dir string) (string, error) {
 		if err == nil {
 			return candidate, nil
 		}
-		failure = commandError(exitNotExecutable, candidate, err)
+		failure = commandError(exitNotExecutable, candidate, err.Error()+adviceOnMode(candidate, info))
+	}
+	if failure == nil {
+		failure = commandError(exitNotFound, name, "command not found"+adviceOffPath(name, dir))
 	}
 	return "", failure
+}
+
+// adviceOffPath says what to type if a command that was not found is a file in dir.
+func adviceOffPath(name, dir string) string {
+	info, err := os.Stat(dir + "/" + name)
+	if err != nil || !info.Mode().IsRegular() || strings.Contains(name, "/") {
+		return ""
+	}
+	return cmp.Or(adviceOnMode(name, info), "; the working folder is not on PATH, so write ./"+name)
+}
+
+// adviceOnMode says what to type for a file that nobody may execute. The info may be nil.
+func adviceOnMode(name string, info os.FileInfo) string {
+	if info == nil || !info.Mode().IsRegular() || info.Mode()&0o111 != 0 {
+		return ""
+	}
+	interpreter := "bash"
+	if filepath.Ext(name) == ".py" {
+		interpreter = "python"
+	}
+	return "; the file is not executable, so chmod +x it, or name what runs it, as in " + interpreter + " " + name
 }

@@ -35,6 +35,9 @@ func TestCommandLookup(t *testing.T) {
 		{"long name", strings.Repeat("\x01", 5000), "bin", "127 error", "command not found"},
 		{"missing interpreter", "orphan", "bin", "127 error", "interpreter was not found"},
 		{"not executable", "tool", "data", "126 error", "data/tool: permission denied"},
+		{"in the working folder", "here", "bin", "127 error", "the working folder is not on PATH, so write ./here"},
+		{"script by its name", "train.py", "bin", "127 error", "or name what runs it, as in python train.py"},
+		{"script by its path", "./train.py", "bin", "126 error", "or name what runs it, as in python ./train.py"},
 		{"folder", "./bin", "", "126 error", "is a directory"},
 		{"not a program", "garbage", "bin", "126 error", "exec format error"},
 		{"NUL in the environment", "bin/tool", "\x00", "126 error", "NUL byte"},
@@ -45,6 +48,7 @@ func TestCommandLookup(t *testing.T) {
 			f.write("bin/tool", tool, 0o700)
 			f.write("here", tool, 0o700)
 			f.write("data/tool", tool, 0o600)
+			f.write("train.py", "print(1)", 0o600)
 			f.write("bin/orphan", "#!/missing/python\n", 0o700)
 			f.write("bin/garbage", "garbage", 0o700)
 			status := f.start(Launch{Argv: []string{test.command}, Env: []string{"PATH=" + test.path}, Dir: f.work}).expectEnd(test.end)
