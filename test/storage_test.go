@@ -222,3 +222,16 @@ func TestAKeyIsFreeAfterTheAgeOfRetention(t *testing.T) {
 	berthtest.Await(t, "the new job's output alone", func() bool { return home.OK("logs", second) == "second\n" })
 	equal(t, "whether it has the old ID", second == first, false)
 }
+
+func TestABackupCountsJobsAndFactsAsUsersDo(t *testing.T) {
+	t.Parallel()
+	home := berthtest.New(t)
+	home.Up()
+	home.Submit("--array", "0-99", "--paused", "--", "true")
+	last := home.Submit("--paused", "--", "true")
+	accepted := berthtest.Decode[events.Event](t, home.OK("events", "--job", last, "--type", "accepted"))
+	summary := berthtest.JSON[struct{ Jobs, Sequence uint64 }](home, "backup", "stack.backup")
+	if summary.Jobs != 101 || summary.Sequence < accepted.Sequence {
+		t.Errorf("the backup has %+v, after fact %d", summary, accepted.Sequence)
+	}
+}

@@ -58,7 +58,7 @@ func clearUnfinished(ctx context.Context, js jetstream.JetStream) error {
 	}
 	if err != nil || !eventlog.IsRestoring(log.CachedInfo().Config) {
 		return fmt.Errorf("the server already has the stream %s, and a restore overwrites nothing; "+
-			"use a new BERTH_HOME or an empty server", names[0])
+			"move nats/ out of BERTH_HOME, or use a new home or an empty server", names[0])
 	}
 	for _, name := range names {
 		if name == streams.Log {

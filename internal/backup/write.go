@@ -91,7 +91,7 @@ func Write(
 		Version:  formatVersion,
 		Format:   state.Format,
 		Taken:    export.Taken,
-		Sequence: export.Sequence,
+		Sequence: export.Position,
 		Jobs:     export.Jobs,
 	}
 	zip, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // the level is valid

@@ -17,9 +17,9 @@ import (
 
 // Export is the log at one moment, as a backup needs it.
 type Export struct {
-	// Snapshot is the compressed state after the fact Sequence.
+	// Snapshot is the compressed state after the fact that tails give this Position.
 	Snapshot []byte
-	Sequence uint64
+	Position uint64
 	// First and Last are the oldest message that the stream had, and the newest that the snapshot has.
 	First, Last uint64
 	Jobs        int
@@ -40,8 +40,14 @@ func (l *Log) Export(ctx context.Context) (Export, error) {
 	var snapshot *state.Snapshot
 	l.Read(func(st *state.State) {
 		snapshot = st.Snapshot()
-		export.Sequence, export.Last = st.Sequence, st.LastMessage()
-		export.Jobs = len(st.Entries())
+		export.Position, export.Last = st.LastPosition(st.Sequence), st.LastMessage()
+		for _, entry := range st.Entries() {
+			if members := entry.Submission(); members != nil {
+				export.Jobs += members.Indices.Len()
+			} else {
+				export.Jobs++
+			}
+		}
 		export.Taken = time.Now().UTC()
 	})
 	export.Snapshot, err = compress(snapshot)

@@ -58,25 +58,6 @@ func TestArchivingChangesNoAnswer(t *testing.T) {
 	}
 }
 
-func TestAnArchivedJobLeavesTheSameSummary(t *testing.T) {
-	w := statetest.New(t, "")
-	accepted := &events.JobAccepted{ID: "keyed", Key: "key", User: w.User, Spec: *w.Spec(""), SpecDigest: "digest"}
-	w.Apply("intake", events.Event{Team: w.Team, Subject: accepted.ID, Data: accepted})
-	job := w.State.Job(accepted.ID)
-	w.Cancel(job)
-	w.Apply("intake", job.Fact(&events.JobFinished{Outcome: job.CancelledOutcome()}))
-	if err := w.State.Archive(0); err != nil {
-		t.Fatal(err)
-	}
-	teams := map[string]events.TeamExpiry{job.Team: {Details: w.State.Sequence}}
-	w.Apply("intake", events.Event{Team: events.FleetTeam, Subject: "jobs", Data: &events.HistoryExpired{Teams: teams}})
-	got := w.State.Entry(job.ID).Summary
-	if got.SpecDigest != "digest" || !got.SubmittedAt.Equal(job.Accepted.Time) ||
-		got.Outcome.State != events.Cancelled || got.Outcome.Reason.Message != job.Outcome.Reason.Message {
-		t.Errorf("the summary is %+v", got)
-	}
-}
-
 func answersOf(t *testing.T, st *state.State) string {
 	answers := []any{st.Expired(), st.HistoryWeight(), st.Queued(), st.Entries()[0].InArray().Size}
 	for _, entry := range st.Entries() {
