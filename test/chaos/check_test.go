@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -26,6 +27,9 @@ func (l *load) check(facts []events.Event) (faults []string) {
 		faults = append(faults, fmt.Sprintf("%d jobs were acknowledged, and the log has %d", len(l.submitted), report.Jobs))
 	}
 	starts, overlaps := readTaskLog(l.home.Read("tasklog"))
+	for _, overlap := range overlaps[:min(len(overlaps), 5)] {
+		l.showJobsIn(overlap, facts)
+	}
 	faults = slices.Concat(faults, overlaps, l.checkVisits())
 	var mu sync.Mutex
 	var group errgroup.Group
@@ -42,6 +46,21 @@ func (l *load) check(facts []events.Event) (faults []string) {
 	}
 	_ = group.Wait() // none fails
 	return faults
+}
+
+// showJobsIn logs the task log's lines and the facts of each job that a finding names.
+func (l *load) showJobsIn(finding string, facts []events.Event) {
+	words := strings.Fields(finding)
+	for number, line := range strings.Split(l.home.Read("tasklog"), "\n") {
+		if fields := strings.Fields(line); len(fields) > 1 && slices.Contains(words, fields[1]) {
+			l.t.Logf("task log, line %d: %s", number+1, line)
+		}
+	}
+	for _, fact := range facts {
+		if slices.Contains(words, fact.Subject) {
+			l.t.Logf("%s %s %s %+v", fact.Time.Format(time.StampMilli), fact.Subject, fact.Type(), fact.Data)
+		}
+	}
 }
 
 // readTaskLog counts the starts of each "JOB RANK", and finds the GPUs that two tasks had at once.

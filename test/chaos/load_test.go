@@ -20,8 +20,10 @@ import (
 const window = 48
 
 // script notes in the task log, which berth knows nothing of, when it takes its GPUs and gives them up.
+// It traps TERM too, since a shell that gets one just as it exits skips its EXIT trap.
 const script = `me="$BERTH_JOB_ID $NODE_RANK $BERTH_GPU_IDS"
 trap 'echo "end $me" >>"$TASKLOG"' EXIT
+trap 'echo "end $me" >>"$TASKLOG"; exit 143' TERM
 echo "start $me" >>"$TASKLOG"
 echo "before $BERTH_JOB_ID"
 [ $SLEEP = 0 ] || sleep $SLEEP
