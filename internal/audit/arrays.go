@@ -102,7 +102,9 @@ func (a *auditor) replace(old, rerun *job) {
 }
 
 // mayHaveExpired reports whether the array had ended by the expiry at a position.
-func (in *array) mayHaveExpired(at int) bool { return in != nil && in.unfinished == 0 && in.endedAt < at }
+func (in *array) mayHaveExpired(at int) bool {
+	return in != nil && in.unfinished == 0 && in.endedAt < at
+}
 
 // countLive counts an attempt that takes its bookings, or with sign -1 gives them up.
 func (a *auditor) countLive(j *job, sign int) {
