@@ -84,7 +84,7 @@ tasks:
   bench-failover:
     desc: Measure how soon a cluster places jobs again after each kind of loss (Linux, as root)
     cmds:
-      - PATH=$(.ci/tools e2e) go test -tags e2e -run '^$' -bench . -benchtime 10x -timeout 30m ./test/chaos
+      - PATH=$(.ci/tools e2e) go test -tags e2e -run '^$' -bench . -benchtime 4x -timeout 30m ./test/chaos
 
   lint:
     desc: Install the linters, and check the Go, the Python and the JavaScript
@@ -111,9 +111,9 @@ tasks:
       - go test -run '^$' -bench AnswerToABooking ./test
 
   bench-speed:
-    desc: Time what users call through each interface, on a small stack and on a large one (8 minutes)
+    desc: Time what users call through each interface, on a small stack and on a large one (5 minutes)
     cmds:
-      - go test -tags speed -run '^$' -bench . -benchtime 3x -timeout 30m ./test/speed
+      - go test -tags speed -run '^$' -bench . -benchtime 5x -timeout 30m ./test/speed
 
   bench-kubernetes:
     desc: Measure the probe's memory on a real API server with 1,200 nodes and 10,000 pods
