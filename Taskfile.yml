@@ -135,5 +135,5 @@ tasks:
     cmds:
       - |
         grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' cmd internal pkg services | while IFS=': ' read -r file _ target; do
-          go test -run '^$' -fuzz "^$target\$" -fuzztime {{.TIME | default "5m"}} {{.CLI_ARGS}} "./${file%/*}" </dev/null || exit 1
+          go test -run '^$' -fuzz "^$target\$" -fuzztime {{.TIME | default "5m"}} -fuzzminimizetime 10x {{.CLI_ARGS}} "./${file%/*}" </dev/null || exit 1
         done
