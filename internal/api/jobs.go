@@ -17,7 +17,7 @@ func (s *Server) WithTarget(lookup state.Lookup, reference string, read func(*st
 }
 
 func withTarget(
-	from func(func(*state.State)), lookup state.Lookup, reference string, read func(*state.State, state.Target),
+	from view.Reader, lookup state.Lookup, reference string, read func(*state.State, state.Target),
 ) (err error) {
 	from(func(st *state.State) {
 		if target, refusal := st.Find(lookup, reference); refusal != nil {

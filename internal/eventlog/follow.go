@@ -17,10 +17,11 @@ import (
 // checkEvery is how often the end of the log is asked for. Only that finds a missed fact which is the newest.
 const checkEvery = time.Second
 
-// unarchivedJobs is how many finished jobs stay out of the archive: more than the matcher learns from.
 const (
+	// unarchivedJobs is how many finished jobs stay out of the archive: more than the matcher learns from.
 	unarchivedJobs = 2500
-	// A start leaves more, and the facts after it work them off.
+	// unarchivedAtStart is more, so that a start need not compress what it replays.
+	// Each later fact archives one more.
 	unarchivedAtStart = 25_000
 )
 
