@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
@@ -21,7 +22,7 @@ import (
 	"github.com/berth/berth/pkg/events"
 )
 
-// A snapshot is stored as gzip, in parts under a subject of its own. Its manifest is stored once it has been read
+// A snapshot is stored as zstd, in parts under a subject of its own. Its manifest is stored once it has been read
 // back. Unlike in an object store, trimming the stream also clears the parts that a crash has left.
 const (
 	manifestSubject = "berth.snapshot.whole"
@@ -107,7 +108,7 @@ func (s snapshotStore) read(ctx context.Context, m manifest, decode func(io.Read
 		}
 		return streams.ReadAll(ctx, s.stream, m.Subject, m.First-1, streams.End, pass)
 	})
-	sequence, err := decompress(bufio.NewReaderSize(reader, partBytes), decode)
+	sequence, err := decompress(reader, decode)
 	_ = reader.Close()
 	if err := fetching.Wait(); err != nil && !errors.Is(err, io.ErrClosedPipe) {
 		return err
@@ -150,16 +151,23 @@ func (s snapshotStore) abandon(ctx context.Context, m manifest, cause error) err
 
 func compress(snapshot *state.Snapshot) ([]byte, error) {
 	var compressed bytes.Buffer
-	zip, _ := gzip.NewWriterLevel(&compressed, gzip.BestSpeed) // the level is valid
+	zip, _ := zstd.NewWriter(&compressed, // the options are valid
+		zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithAllLitEntropyCompression(true))
 	err := errors.Join(snapshot.Write(zip), zip.Close())
 	return compressed.Bytes(), err
 }
 
-func decompress[T any](compressed io.Reader, decode func(io.Reader) (T, error)) (none T, err error) {
-	text, err := gzip.NewReader(compressed)
-	if err != nil {
-		return none, err
+func decompress[T any](from io.Reader, decode func(io.Reader) (T, error)) (none T, err error) {
+	compressed := bufio.NewReaderSize(from, partBytes)
+	if magic, _ := compressed.Peek(2); string(magic) == "\x1f\x8b" { // format level 1
+		text, err := gzip.NewReader(compressed)
+		if err != nil {
+			return none, err
+		}
+		return decode(text)
 	}
+	text, _ := zstd.NewReader(compressed) // it reads nothing yet
+	defer text.Close()
 	return decode(text)
 }
 

@@ -189,7 +189,7 @@ func (t *trimmer) holdBack(behind bool) {
 func (t *trimmer) ownerOf(id TaskID) (team string, ended bool) {
 	t.jobs.Read(func(st *state.State) {
 		entry := st.Entry(id.Job)
-		if entry != nil && entry.Summary == nil {
+		if entry != nil && !entry.Expired {
 			team = entry.Team
 			ended = entry.Ended != ""
 		}

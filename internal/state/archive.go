@@ -5,17 +5,15 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 	"weak"
 
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/berth/berth/internal/support/json"
-	"github.com/berth/berth/pkg/events"
 )
 
-// archive is finished jobs as the lines of a snapshot, compressed together. They never change again and are
-// seldom read. So they take a tenth of the memory, and go into and out of a snapshot as they are.
+// archive is finished jobs as the lines of a snapshot, or else their summaries, compressed together. They never
+// change again and are seldom read. So they take a tenth of the memory, and go into and out of a snapshot as they are.
 type archive struct {
 	compressed []byte
 
@@ -49,34 +47,36 @@ var (
 func (s *State) Archive(leaveOpen int) error {
 	for len(s.ended)-s.archived >= leaveOpen+min(archiveJobs, leaveOpen+1) {
 		due := s.ended[s.archived : len(s.ended)-leaveOpen]
-		count, err := s.archiveFirst(due[:min(len(due), archiveJobs)])
+		named := map[*Reservation]bool{}
+		count, err := archiveFirst(due, func(entry *Entry) any {
+			if within := entry.job.Within; within != nil {
+				named[within] = true
+			}
+			return new(s.storedJobOf(entry.job))
+		})
 		if err != nil {
 			return err
 		}
 		s.archived += count
+		for r := range named {
+			r.jobs = slices.DeleteFunc(r.jobs, func(job *Job) bool { return !s.isOpen(job) })
+		}
 	}
 	return nil
 }
 
 // archiveFirst makes one archive from as many of some entries as it has room for, and returns their number.
-func (s *State) archiveFirst(entries []*Entry) (count int, err error) {
+func archiveFirst(entries []*Entry, lineOf func(*Entry) any) (count int, err error) {
 	var text bytes.Buffer
-	for ; count < len(entries) && text.Len() < archiveBytes; count++ {
-		if err := json.Write(&text, new(s.storedJobOf(entries[count].job))); err != nil {
+	for ; count < min(len(entries), archiveJobs) && text.Len() < archiveBytes; count++ {
+		if err := json.Write(&text, lineOf(entries[count])); err != nil {
 			return 0, fmt.Errorf("archive job %s: %w", entries[count].ID, err)
 		}
 	}
 	next := &archive{compressed: bytes.Clone(compressor().EncodeAll(text.Bytes(), nil))}
-	named := map[*Reservation]bool{}
 	for line, entry := range entries[:count] {
-		if within := entry.job.Within; within != nil {
-			named[within] = true
-		}
 		entry.job = nil
 		entry.archive, entry.Line = next, line
-	}
-	for r := range named {
-		r.jobs = slices.DeleteFunc(r.jobs, func(job *Job) bool { return !s.isOpen(job) })
 	}
 	return count, nil
 }
@@ -91,8 +91,6 @@ func (s *State) Open(entry *Entry) *Job {
 		return entry.job
 	case entry.submission != nil:
 		return entry.submission.template
-	case entry.Summary != nil:
-		return entry.summaryJob()
 	}
 	job, err := s.readArchived(entry)
 	entry.mustBeReadable(err)
@@ -107,29 +105,14 @@ func (e *Entry) mustBeReadable(err error) {
 }
 
 func (s *State) readArchived(entry *Entry) (*Job, error) {
+	if entry.Expired {
+		return entry.readSummary()
+	}
 	var stored storedJob
 	if err := entry.decodeLine(&stored); err != nil {
 		return nil, err
 	}
 	return s.restoreJob(&stored)
-}
-
-// summary skips the rest of an archived job, since an expiry reads thousands while the fold waits.
-func (e *Entry) summary() *Summary {
-	if e.job != nil {
-		return &Summary{e.job.SpecDigest, e.job.Accepted.Time, e.job.Outcome}
-	}
-	var stored struct {
-		Accepted struct {
-			Time time.Time `json:"time"`
-			Data struct {
-				SpecDigest string `json:"spec_digest"`
-			} `json:"data"`
-		} `json:"accepted"`
-		Outcome events.Outcome `json:"outcome"`
-	}
-	e.mustBeReadable(e.decodeLine(&stored))
-	return &Summary{stored.Accepted.Data.SpecDigest, stored.Accepted.Time, stored.Outcome}
 }
 
 func (e *Entry) decodeLine(into any) error {

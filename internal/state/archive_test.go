@@ -1,8 +1,11 @@
 package state_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -101,8 +104,69 @@ func TestAnArchivedJobLeavesTheSameSummaryAsAnOpenOne(t *testing.T) {
 	}
 	expired := &events.HistoryExpired{Teams: map[string]events.TeamExpiry{w.Team: {Details: w.State.Sequence}}}
 	w.Apply("intake", events.Event{Team: events.FleetTeam, Subject: "jobs", Data: expired})
-	want := &state.Summary{SpecDigest: "digest", SubmittedAt: submittedAt, Outcome: outcome}
-	if difference := cmp.Diff(want, w.State.Entry(accepted.ID).Summary); difference != "" {
+	loaded, err := statetest.Reload(w.State)
+	if err != nil {
+		t.Fatal(err)
+	}
+	job := loaded.Job(accepted.ID)
+	want := []any{true, "digest", submittedAt, outcome}
+	if difference := cmp.Diff(want, []any{job.Expired, job.SpecDigest, job.Accepted.Time, job.Outcome}); difference != "" {
 		t.Error(difference)
+	}
+}
+
+// summarised has 200 failed jobs of two teams, which end in another order than they were accepted in.
+func summarised(t *testing.T) (*statetest.World, []*state.Job) {
+	w := statetest.New(t, "")
+	var jobs []*state.Job
+	for i := range 200 {
+		w.Team = []string{"vision", "speech"}[i%2]
+		jobs = append(jobs, w.Submit(fmt.Sprintf("{name: job-%d, tags: [tag-%d]}", i, i/70)))
+	}
+	for i := range jobs {
+		w.Advance(time.Second)
+		at := i * 7 % len(jobs)
+		w.Apply("intake", jobs[at].Fact(&events.JobFinished{Outcome: events.Outcome{State: events.Failed, ExitCode: &at}}))
+	}
+	all := events.TeamExpiry{Details: w.State.Sequence}
+	expired := &events.HistoryExpired{Teams: map[string]events.TeamExpiry{"vision": all, "speech": all}}
+	w.Apply("intake", events.Event{Team: events.FleetTeam, Subject: "jobs", Data: expired})
+	return w, jobs
+}
+
+func TestEachSummaryIsItsOwnJobs(t *testing.T) {
+	w, jobs := summarised(t)
+	loaded, err := statetest.Reload(w.State)
+	if err != nil {
+		t.Fatal(err)
+	} else if difference := statetest.Difference(w.State, loaded); difference != "" {
+		t.Errorf("a snapshot gives another state; %s", difference)
+	}
+	for i, job := range jobs {
+		got, refusal := loaded.FindJob(state.Caller{Team: job.Team, User: job.User}, job.Name)
+		if refusal != nil {
+			t.Fatal(refusal)
+		}
+		want := []any{true, job.ID, job.Spec.Tags, job.FinishedAt, i}
+		if difference := cmp.Diff(want, []any{got.Expired, got.ID, got.Spec.Tags, got.FinishedAt, *got.Outcome.ExitCode}); difference != "" {
+			t.Fatal(difference)
+		}
+	}
+}
+
+func TestASnapshotWithADamagedTableIsRefused(t *testing.T) {
+	w, _ := summarised(t)
+	var stored bytes.Buffer
+	if err := w.State.Snapshot().Write(&stored); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct{ pattern, into, want string }{
+		{`"name":\["job-\d+",`, `"name":[`, "a table of 64 jobs has 63 of Name"},
+		{`"sequence":\[\d+,\d+,`, `"sequence":[9,9,`, "has no sequence of its own"},
+	} {
+		_, err := state.Load(bytes.NewReader(regexp.MustCompile(c.pattern).ReplaceAll(stored.Bytes(), []byte(c.into))))
+		if err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("got %v, want %q", err, c.want)
+		}
 	}
 }

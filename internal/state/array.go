@@ -132,7 +132,7 @@ func (a *Array) countPart(part *Entry) {
 		a.countPick(Pick{part, sub.Current}, +1)
 		return
 	}
-	if part.Summary == nil {
+	if !part.Expired {
 		a.weight.Jobs++
 		a.weight.SpecBytes += part.SpecBytes
 	}
@@ -195,7 +195,7 @@ func (s *State) extendArray(a *Array, part *Entry) {
 			a.countPick(pick, -1)
 			pick.Entry.submission.Current.Remove(pick.Indices)
 		}
-	} else if old := s.entries[part.Replaces]; old != nil && old.array == a {
+	} else if old := s.withID(part.Replaces); old != nil && old.array == a {
 		a.count(old.Ended, -1)
 	}
 	a.Summarised = false

@@ -52,21 +52,39 @@ func BenchmarkSummaries(b *testing.B) {
 	st := state.New()
 	spec := statetest.New(b, "nodes: [{name: node, cpu: 1, memory: 1GB}]").Spec("")
 	apply := func(subject string, data any) {
-		fact := events.Event{Sequence: st.Sequence + 1, Time: time.Now().UTC(), Team: "vision", Subject: subject, Data: data}
+		fact := events.Event{ID: "fact", Source: "bench", Sequence: st.Sequence + 1, Time: time.Now().UTC(), Team: "vision", Subject: subject, Data: data}
 		if err := st.Apply(fact); err != nil {
 			b.Fatal(err)
 		}
 	}
 	outcome := events.Outcome{State: events.Succeeded, ExitCode: new(0)}
 	outcome.Reason = events.Reason{Code: events.CodeCompleted, Message: "exited with code 0"}
-	for i := range 500_000 {
-		id, name := strings.ToLower(rand.Text()[:14]), fmt.Sprintf("job-%d", i)
-		apply(id, &events.JobAccepted{ID: id, Name: name, User: "root", Spec: *spec, SpecDigest: rand.Text()})
-		apply(id, &events.JobFinished{Outcome: outcome})
+	finish := func(jobs int) {
+		for range jobs {
+			id, name := strings.ToLower(rand.Text()[:14]), fmt.Sprintf("job-%d", st.Sequence)
+			apply(id, &events.JobAccepted{ID: id, Name: name, User: "root", Spec: *spec, SpecDigest: rand.Text()})
+			apply(id, &events.JobFinished{Outcome: outcome})
+		}
+		if err := st.Archive(0); err != nil {
+			b.Fatal(err)
+		}
 	}
-	apply("jobs", &events.HistoryExpired{Teams: map[string]events.TeamExpiry{"vision": {Details: st.Sequence}}})
+	expire := func(border events.TeamExpiry) {
+		apply("jobs", &events.HistoryExpired{Teams: map[string]events.TeamExpiry{"vision": border}})
+	}
+	finish(500_000)
+	expire(events.TeamExpiry{Details: st.Sequence})
 	if len(st.History()) != 500_000 {
 		b.Fatalf("%d summaries are kept", len(st.History()))
 	}
 	timeSnapshots(b, st)
+	b.Run("expire", func(b *testing.B) {
+		const batch = 5000
+		for b.Loop() {
+			b.StopTimer()
+			finish(batch)
+			b.StartTimer()
+			expire(events.TeamExpiry{Details: st.Sequence, Summaries: st.History()[batch-1].EndSequence})
+		}
+	})
 }

@@ -222,7 +222,7 @@ func (s *State) changeQueued(id string, only events.Indices, change func(*Job)) 
 			change(job)
 		}
 	}
-	entry := s.entries[id]
+	entry := s.withID(id)
 	switch {
 	case entry == nil:
 	case entry.submission == nil:

@@ -15,14 +15,24 @@ import (
 // Entry is the index record of a job or a submission: what finds it, and what is known of it without
 // opening it, which may mean reading an archive.
 type Entry struct {
-	ID          string   `json:"id"`
+	// A walk over half a million reads only these, which share a line of the processor's cache.
+	Team        string    `json:"team,omitzero"`
+	FinishedAt  time.Time `json:"finished_at,omitzero"`
+	EndSequence uint64    `json:"end_sequence,omitzero"`
+	array       *Array
+	Expired     bool `json:"expired,omitzero"` // its archive has only a summary
+	Unkeyed     bool `json:"unkeyed,omitzero"`
+	namesArray  bool // as of its acceptance, since a later part may have another name
+
+	previousOfName *Entry // the one before it with the same user and name
+	replacedBy     string
+	number         uint64
+
+	Sequence    uint64   `json:"sequence,omitzero"` // of its acceptance
+	ID          string   `json:"id,omitzero"`
 	Key         string   `json:"key,omitzero"`
-	Unkeyed     bool     `json:"unkeyed,omitzero"`
-	namesArray  bool     // as of its acceptance, since a later part may have another name
-	Team        string   `json:"team"`
-	User        string   `json:"user"`
+	User        string   `json:"user,omitzero"`
 	Name        string   `json:"name,omitzero"`
-	Sequence    uint64   `json:"sequence"` // of its acceptance
 	Tags        []string `json:"tags,omitzero"`
 	Array       string   `json:"array,omitzero"` // the name in its ArrayKey
 	ArrayLimit  int      `json:"array_limit,omitzero"`
@@ -33,25 +43,17 @@ type Entry struct {
 	Snapshot    string   `json:"snapshot,omitzero"`
 	SpecBytes   int64    `json:"spec_bytes,omitzero"`
 
-	// These are zero until the job has finished, and always for a submission.
-	Ended       events.State `json:"ended"`
-	FinishedAt  time.Time    `json:"finished_at"`
-	EndSequence uint64       `json:"end_sequence"`
-	Sites       []string     `json:"sites,omitzero"` // of its last attempt
+	// These, FinishedAt and EndSequence are zero until the job has finished, and always for a submission.
+	Ended events.State `json:"ended,omitzero"`
+	Sites []string     `json:"sites,omitzero"` // of its last attempt
 	// Shape is the start of its GangShape, so that of many jobs that are alike only one need be opened.
 	Shape uint64 `json:"shape,omitzero"`
 
-	// It has one of these four.
+	// It has one of these three.
 	job        *Job
-	archive    *archive
 	submission *Submission
-	Summary    *Summary `json:"summary,omitzero"`
-
-	Line           int `json:"line"` // in that archive
-	number         uint64
-	array          *Array
-	previousOfName *Entry // the one before it with the same user and name
-	replacedBy     string
+	archive    *archive
+	Line       int `json:"line,omitzero"` // in that archive
 }
 
 func entryOf(job *Job) *Entry {
@@ -153,15 +155,15 @@ func (s *State) index(entry *Entry) {
 	if entry.number == 0 {
 		entry.number = s.Position(entry.Sequence)
 	}
-	s.entries[entry.ID] = entry
+	s.byID.set(entry.ID, entry)
 	s.ordered = append(s.ordered, entry)
 	if entry.Key != "" {
-		s.entriesByKey[entry.Key] = entry
+		s.byKey.set(entry.Key, entry)
 	}
 	if entry.Name != "" {
 		s.listName(entry)
 	}
-	if old := s.entries[entry.Replaces]; old != nil {
+	if old := s.withID(entry.Replaces); old != nil {
 		old.replacedBy = entry.ID
 	}
 	if entry.Ended == "" && (entry.submission == nil || entry.submission.unfinished > 0) {
@@ -172,9 +174,9 @@ func (s *State) index(entry *Entry) {
 // reindex works out all that follows from some entries, which are in order of acceptance.
 func (s *State) reindex(kept []*Entry) {
 	s.ordered = make([]*Entry, 0, len(kept))
-	s.entries = make(map[string]*Entry, len(kept))
-	s.entriesByKey = make(map[string]*Entry, len(s.entriesByKey))
-	s.newestByName = make(map[jobName]*Entry, cmp.Or(len(s.newestByName), len(kept)))
+	s.byID = make(entryIndex[string], len(kept))
+	s.byKey = make(entryIndex[string], len(s.byKey))
+	s.newestByName = make(entryIndex[jobName], cmp.Or(len(s.newestByName), len(kept)))
 	s.history, s.historyWeight = nil, Weight{}
 	clear(s.specBytes)
 	for _, array := range s.arrays {
@@ -226,7 +228,7 @@ func (s *State) eachEntry() iter.Seq[*Entry] {
 // Entry returns that of the job or the submission with this ID, or nil. A member has one only once it
 // has a job of its own.
 func (s *State) Entry(id string) *Entry {
-	if entry := s.entries[id]; entry != nil {
+	if entry := s.withID(id); entry != nil {
 		return entry
 	}
 	if sub, index := s.submissionOf(id); sub != nil {
@@ -247,7 +249,7 @@ func entriesAfter(entries []*Entry, sequence uint64) []*Entry {
 
 // Job returns the job with this ID, or nil. A member without a job of its own is a new copy each time.
 func (s *State) Job(id string) *Job {
-	if entry := s.entries[id]; entry != nil && entry.submission == nil {
+	if entry := s.withID(id); entry != nil && entry.submission == nil {
 		return s.Open(entry)
 	}
 	if sub, index := s.submissionOf(id); sub != nil {
@@ -257,7 +259,9 @@ func (s *State) Job(id string) *Job {
 }
 
 // EntryByKey returns the entry that has a request's key, or nil.
-func (s *State) EntryByKey(key string) *Entry { return cmp.Or(s.entriesByKey[key], s.entries[key]) }
+func (s *State) EntryByKey(key string) *Entry {
+	return cmp.Or(s.acceptedAt(s.byKey.get(key)), s.withID(key))
+}
 
 // unfinished returns the job with this ID, unless it has finished or has no job of its own.
 func (s *State) unfinished(id string) *Job {

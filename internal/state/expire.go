@@ -12,67 +12,20 @@ import (
 // maxFailuresKept is how many of an array's failed members keep their details as long as its summary stays.
 const maxFailuresKept = 100
 
-// Summary is what is left of a job whose details have expired. It answers a request that repeats the
-// job's key, and whoever waits for the job.
-type Summary struct {
-	SpecDigest  string         `json:"spec_digest"`
-	SubmittedAt time.Time      `json:"submitted_at"`
-	Outcome     events.Outcome `json:"outcome"`
-}
-
-// summaryJob is a job with nothing in its spec but what finds it.
-func (e *Entry) summaryJob() *Job {
-	accepted := &events.JobAccepted{
-		ID: e.ID, Key: e.Key, Name: e.Name, User: e.User, SpecDigest: e.Summary.SpecDigest,
-		Warnings: []string{"this job has ended, and its spec, attempts and output have expired"},
-		Spec:     events.JobSpec{Name: e.Name, Tags: e.Tags},
-	}
-	if e.Array != "" {
-		accepted.Spec.Array = &events.ArrayMember{Name: e.Array, Index: e.Index, Limit: e.ArrayLimit}
-	}
-	fact := events.Event{
-		ID:       "expired-" + e.ID,
-		Source:   Source("intake"),
-		Subject:  e.ID,
-		Time:     e.Summary.SubmittedAt,
-		Team:     e.Team,
-		Sequence: e.Sequence,
-		Data:     accepted,
-	}
-	return &Job{
-		JobAccepted:  accepted,
-		Accepted:     fact,
-		Team:         e.Team,
-		AttemptSpec:  &accepted.Spec,
-		Expired:      true,
-		State:        e.Ended,
-		Outcome:      e.Summary.Outcome,
-		FinishedAt:   e.FinishedAt,
-		LastSequence: e.EndSequence,
-	}
-}
-
 // Expired is the number of entries that have expired, wholly or down to a summary.
 func (s *State) Expired() int { return s.expired }
-
-// leavesSummary is true of three kinds of job. One with a key that its user chose may be submitted again.
-// One that failed must not be missed by a wait for its tag or name. And only a rerun says that the job
-// before it no longer counts.
-func (e *Entry) leavesSummary() bool {
-	return !e.Unkeyed || e.Summary != nil || e.array != nil || e.Ended == events.Failed || e.Replaces != ""
-}
 
 func (s *State) expire(data *events.HistoryExpired) {
 	changed := replacements{}
 	// Format level 1 has one border for all teams, and knows of neither summaries nor whole arrays.
 	if data.Teams == nil {
 		for _, entry := range s.ended {
-			if entry.EndSequence <= data.Through && s.entries[entry.ID] != nil {
+			if entry.EndSequence <= data.Through && s.withID(entry.ID) != nil {
 				changed[entry] = nil
 			}
 		}
 	}
-	var summarised []*Array
+	var summarised []*Entry
 	for _, head := range s.history {
 		border, end := data.Teams[head.Team], head.AsEnded()
 		switch {
@@ -82,13 +35,15 @@ func (s *State) expire(data *events.HistoryExpired) {
 			}
 		case end.Sequence <= border.Details && end.Jobs > 0:
 			s.summarise(head, changed)
-			if head.array != nil {
-				summarised = append(summarised, head.array)
-			}
+			summarised = append(summarised, head)
+		default:
+			continue
 		}
+		s.historyWeight.Add(end.Weight, -1)
 	}
 	s.expired += len(changed)
-	s.replaceEntries(changed, summarised, data.Teams != nil)
+	keepOnlySummaries(changed.summaries())
+	s.replaceEntries(changed, changed.in(summarised), data.Teams != nil)
 	s.expireReservations(data.Before)
 	s.expireSites(data.Through)
 }
@@ -118,8 +73,8 @@ func (s *State) summarise(head *Entry, changed replacements) {
 	for _, part := range slices.Backward(head.expiresWith()) {
 		if part.submission != nil {
 			s.summariseMembers(part.submission, keeps)
-		} else if part.Summary == nil && !keeps(part) {
-			changed[part] = summaryOf(part)
+		} else if !part.Expired && !keeps(part) {
+			changed[part] = new(*part) // a snapshot that is being written may have the old one
 		}
 	}
 	if head.array != nil {
@@ -129,7 +84,7 @@ func (s *State) summarise(head *Entry, changed replacements) {
 
 // guardsName reports whether the entry's name would pass to an older job that has ended, if the entry went.
 func (s *State) guardsName(entry *Entry, changed replacements) bool {
-	if s.newestByName[jobName{entry.Team, entry.User, entry.Name}] != entry {
+	if s.newestNamed(jobName{entry.Team, entry.User, entry.Name}) != entry {
 		return false
 	}
 	for older := entry.previousOfName; older != nil; older = older.previousOfName {
@@ -139,19 +94,6 @@ func (s *State) guardsName(entry *Entry, changed replacements) bool {
 		}
 	}
 	return false
-}
-
-// summaryOf makes a new entry, since a snapshot that is being written may have the old one.
-func summaryOf(entry *Entry) *Entry {
-	summary := *entry
-	summary.Summary = entry.summary()
-	summary.Reservation = ""
-	summary.Environment = ""
-	summary.Snapshot = ""
-	summary.job = nil
-	summary.archive = nil
-	summary.Line = 0
-	return &summary
 }
 
 // summariseMembers puts finished members back into blocks, by their states and exit codes.
@@ -186,7 +128,7 @@ func (s *State) summariseMembers(sub *Submission, keeps func(*Entry) bool) {
 
 // replaceEntries mends the indexes if few entries have changed, and arrays have gone only whole. Otherwise it makes
 // them anew, since a map that is only deleted from never shrinks.
-func (s *State) replaceEntries(changed replacements, summarised []*Array, arraysWhole bool) {
+func (s *State) replaceEntries(changed replacements, summarised []*Entry, arraysWhole bool) {
 	kept := changed.in(s.ordered)
 	if arraysWhole && len(kept) >= len(s.ordered)*3/4 {
 		s.ordered = kept
@@ -194,7 +136,11 @@ func (s *State) replaceEntries(changed replacements, summarised []*Array, arrays
 	} else {
 		s.reindex(kept)
 	}
-	s.ended = slices.DeleteFunc(slices.Clone(s.ended), func(entry *Entry) bool { return s.Entry(entry.ID) != entry })
+	s.ended = slices.DeleteFunc(slices.Clone(s.ended), func(entry *Entry) bool {
+		_, isChanged := changed[entry]
+		_, _, mayBeMember := events.SplitMemberID(entry.ID)
+		return isChanged || (mayBeMember && s.Entry(entry.ID) != entry)
+	})
 	s.archived = len(s.ended)
 	if open := slices.IndexFunc(s.ended, func(entry *Entry) bool { return entry.archive == nil }); open >= 0 {
 		s.archived = open
@@ -203,6 +149,10 @@ func (s *State) replaceEntries(changed replacements, summarised []*Array, arrays
 
 // replacements has what becomes of some entries: a summary, or nil for one that goes.
 type replacements map[*Entry]*Entry
+
+func (r replacements) summaries() []*Entry {
+	return slices.DeleteFunc(slices.Collect(maps.Values(r)), func(into *Entry) bool { return into == nil })
+}
 
 func (r replacements) in(entries []*Entry) []*Entry {
 	kept := make([]*Entry, 0, len(entries))
@@ -227,13 +177,13 @@ func (r replacements) ofName(entry *Entry) *Entry {
 }
 
 // mendIndexes leaves them as reindex would, but touches the large maps only for what has changed.
-func (s *State) mendIndexes(changed replacements, summarised []*Array) {
+func (s *State) mendIndexes(changed replacements, summarised []*Entry) {
 	for old, into := range changed {
 		name := jobName{old.Team, old.User, old.Name}
-		replace(s.entries, old.ID, old, into)
-		replace(s.entriesByKey, old.Key, old, into)
-		if s.newestByName[name] == old {
-			replace(s.newestByName, name, old, changed.ofName(old))
+		s.byID.replace(old.ID, old, into)
+		s.byKey.replace(old.Key, old, into)
+		if s.newestByName.get(name) == old.Sequence {
+			s.newestByName.replace(name, old, changed.ofName(old))
 		}
 		if into == nil && old.array != nil {
 			delete(s.arrays, old.array.ID)
@@ -244,36 +194,26 @@ func (s *State) mendIndexes(changed replacements, summarised []*Array) {
 			entry.followInName(previous)
 		}
 	}
-	for _, array := range summarised {
-		array.Parts = changed.in(array.Parts)
-		array.recount()
+	for _, head := range summarised {
+		if array := head.array; array != nil {
+			array.Parts = changed.in(array.Parts)
+			array.recount()
+		}
+		s.historyWeight.Add(head.AsEnded().Weight, +1)
 	}
-	s.history, s.historyWeight = changed.in(s.history), Weight{}
-	for _, entry := range s.history {
-		s.historyWeight.Add(entry.AsEnded().Weight, +1)
-	}
-}
-
-func replace[Key comparable](index map[Key]*Entry, key Key, old, into *Entry) {
-	switch {
-	case index[key] != old:
-	case into == nil:
-		delete(index, key)
-	default:
-		index[key] = into
-	}
+	s.history = changed.in(s.history)
 }
 
 func (s *State) expireReservations(before time.Time) {
 	named := map[string]bool{}
 	for _, entry := range s.ordered {
-		if entry.Reservation != "" {
+		if !entry.Expired && entry.Reservation != "" {
 			named[entry.Reservation] = true
 		}
 	}
 	for _, r := range slices.Clone(s.reservations) {
 		r.jobs = slices.DeleteFunc(r.jobs, func(job *Job) bool { return !s.isOpen(job) })
-		r.submissions = slices.DeleteFunc(r.submissions, func(sub *Submission) bool { return s.entries[sub.ID] == nil })
+		r.submissions = slices.DeleteFunc(r.submissions, func(sub *Submission) bool { return s.withID(sub.ID) == nil })
 		if r.Over() && r.ClosedAt.Before(before) && !named[r.ID] {
 			s.removeReservation(r)
 		}

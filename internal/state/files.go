@@ -44,5 +44,5 @@ func (s *State) Snapshots() map[string]bool {
 // HasDetails reports whether a job exists, and has not expired down to a summary.
 func (s *State) HasDetails(id string) bool {
 	entry := s.Entry(id)
-	return entry != nil && entry.Summary == nil
+	return entry != nil && !entry.Expired
 }

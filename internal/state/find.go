@@ -89,9 +89,9 @@ func (s *State) Span(t Target) (first, last uint64, over bool) {
 
 // Includes reports whether the job with an ID is, or has been, among a target's members.
 func (s *State) Includes(t Target, id string) bool {
-	entry, index := s.entries[id], 0
+	entry, index := s.withID(id), 0
 	if sub, member := s.submissionOf(id); sub != nil {
-		entry, index = s.entries[sub.ID], member
+		entry, index = s.withID(sub.ID), member
 	} else if entry != nil {
 		index = entry.Index
 	}
@@ -190,7 +190,7 @@ func (s *State) findID(caller Caller, id string) (Target, bool) {
 	if array := s.arrays[id]; array != nil {
 		return Target{Array: array, cost: len(array.Parts)}, caller.Sees(array.Team())
 	}
-	entry := s.entries[id]
+	entry := s.withID(id)
 	if sub, _ := s.submissionOf(id); sub != nil {
 		return Target{Job: id}, caller.Sees(sub.Accepted.Team)
 	} else if entry == nil || !caller.Sees(entry.Team) {

@@ -41,6 +41,12 @@ func FuzzLoad(f *testing.F) {
 		f.Fatal(err)
 	}
 	addWithoutEachKey(addSeed())
+	for range 3 {
+		w.Apply("intake", w.Submit("").Fact(&events.JobFinished{Outcome: events.Outcome{State: events.Failed}}))
+	}
+	expired := &events.HistoryExpired{Teams: map[string]events.TeamExpiry{w.Team: {Details: w.State.Sequence}}}
+	w.Apply("intake", events.Event{Team: events.FleetTeam, Subject: "jobs", Data: expired})
+	addWithoutEachKey(addSeed())
 	f.Fuzz(func(t *testing.T, stored []byte) {
 		loaded, err := state.Load(bytes.NewReader(stored))
 		if err != nil {

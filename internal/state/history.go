@@ -45,7 +45,7 @@ func (e *Entry) AsEnded() Ended {
 	a := e.array
 	if a == nil {
 		ended := Ended{Team: e.Team, Sequence: e.EndSequence, At: e.FinishedAt}
-		if e.Summary == nil {
+		if !e.Expired {
 			ended.Jobs, ended.SpecBytes = 1, e.SpecBytes
 		}
 		if e.leavesSummary() {

@@ -7,7 +7,7 @@ import (
 )
 
 func (s *State) accept(fact events.Event, data *events.JobAccepted) {
-	if s.entries[data.ID] != nil || data.Array != "" {
+	if s.withID(data.ID) != nil || data.Array != "" {
 		return // a repeat, or a member's own fact, which is in tails but says nothing new
 	}
 	job := s.newJob(fact, data)

@@ -19,12 +19,12 @@ func Load(r io.Reader) (*State, error) { return LoadSharing(r, func(*events.Even
 
 // LoadSharing is Load for a second state. It passes each job's acceptance through share, such as the first's Share.
 func LoadSharing(r io.Reader, share func(*events.Event)) (*State, error) {
-	return load(records{bufio.NewReader(r), 2 * runtime.GOMAXPROCS(0)}, share)
+	return load(records{bufio.NewReaderSize(r, chunkBytes), 2 * runtime.GOMAXPROCS(0)}, share)
 }
 
 // Share replaces an acceptance by the state's own copy, if it has one, since that is half of a job's memory.
 func (s *State) Share(accepted *events.Event) {
-	entry := s.entries[accepted.Subject]
+	entry := s.withID(accepted.Subject)
 	if entry != nil && entry.job != nil && entry.job.Accepted.Sequence == accepted.Sequence {
 		*accepted = entry.job.Accepted
 	}
@@ -33,7 +33,7 @@ func (s *State) Share(accepted *events.Event) {
 // Check reads a snapshot as Load does, and returns its sequence. It keeps to one core, lets each job go
 // once it has been read, and also opens each archive.
 func Check(r io.Reader) (uint64, error) {
-	st, err := load(records{Reader: bufio.NewReader(r)}, nil)
+	st, err := load(records{Reader: bufio.NewReaderSize(r, chunkBytes)}, nil)
 	if err != nil {
 		return 0, err
 	}
@@ -64,9 +64,6 @@ func load(from records, share func(*events.Event)) (*State, error) {
 		return nil, err
 	}
 	if err := decodeEach(from, head.Archives, l.archive); err != nil {
-		return nil, err
-	}
-	if err := decodeEach(from, head.Summaries, l.summary); err != nil {
 		return nil, err
 	}
 	if err := decodeEach(from, head.Accounts, l.account); err != nil {
@@ -249,7 +246,7 @@ func (l *loader) job(stored *storedJob) error {
 
 // entry takes that of a job, with or without its details.
 func (l *loader) entry(entry *Entry) error {
-	if entry.Ended != "" && entry.Summary == nil {
+	if entry.Ended != "" && !entry.Expired {
 		l.ended = append(l.ended, entry)
 	}
 	sub, _ := l.submissionOf(entry.ID)
@@ -288,19 +285,10 @@ func (l *loader) submission(stored *storedSubmission) error {
 		l.relink(block, &stored.Blocks[i])
 	}
 	entry := entryOf(sub.template)
-	l.entries[entry.ID] = entry
+	l.byID.set(entry.ID, entry)
+	l.ordered = append(l.ordered, entry) // for its members, until link lists all
 	l.found = append(l.found, entry)
 	return nil
-}
-
-func (l *loader) summary(entry *Entry) error {
-	if entry.Summary == nil || !entry.Ended.Final() {
-		return errors.New("a summary is of a job that has not finished")
-	}
-	if !l.keepsJobs() {
-		return nil
-	}
-	return l.entry(new(*entry))
 }
 
 // relink puts a job or a block back on the lists that it was on.
@@ -343,7 +331,9 @@ func (l *loader) archive(stored *storedArchive) error {
 		if !l.keepsJobs() {
 			continue
 		}
-		l.archived++
+		if !entry.Expired {
+			l.archived++
+		}
 		if err := l.entry(entry); err != nil {
 			return err
 		}
@@ -369,7 +359,10 @@ func (l *loader) link(head snapshotHead) error {
 		l.addMaintenance(window)
 	}
 	slices.SortFunc(l.found, func(a, b *Entry) int { return cmp.Compare(a.Sequence, b.Sequence) })
-	for _, entry := range l.found {
+	for i, entry := range l.found {
+		if entry.Sequence == 0 || (i > 0 && entry.Sequence == l.found[i-1].Sequence) {
+			return fmt.Errorf("job %s has no sequence of its own", entry.ID)
+		}
 		entry.number = head.Numbers[entry.Sequence]
 	}
 	l.reindex(l.found)

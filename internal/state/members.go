@@ -111,7 +111,7 @@ func (s *State) Member(sub *Submission, index int) *Job {
 // submissionOf returns the submission and the index of a member's ID, or nil.
 func (s *State) submissionOf(id string) (*Submission, int) {
 	accepted, index, ok := events.SplitMemberID(id)
-	entry := s.entries[accepted]
+	entry := s.withID(accepted)
 	if ok && entry != nil && entry.submission != nil && entry.submission.Indices.Has(index) {
 		return entry.submission, index
 	}
@@ -154,7 +154,7 @@ func (s *State) initSubmission(sub *Submission) {
 }
 
 func (s *State) acceptArray(fact events.Event, data *events.ArrayAccepted) {
-	if s.entries[data.ID] != nil || len(data.Indices) == 0 {
+	if s.withID(data.ID) != nil || len(data.Indices) == 0 {
 		return
 	}
 	sub := s.newSubmission(fact, data)
@@ -302,7 +302,7 @@ func (s *State) merge(block *Job) {
 }
 
 func (s *State) applyToMembers(fact events.Event, data *events.ArrayChanged) {
-	entry := s.entries[data.ID]
+	entry := s.withID(data.ID)
 	if entry == nil || entry.submission == nil {
 		return
 	}
@@ -325,7 +325,7 @@ func (s *State) finishMembers(sub *Submission, job *Job, at time.Time) {
 	sub.FinishedAt = at
 	sub.EndSequence = s.Sequence
 	if sub.unfinished == 0 {
-		s.countSpecBytes(s.entries[sub.ID], -1)
+		s.countSpecBytes(s.withID(sub.ID), -1)
 	}
 }
 

@@ -16,8 +16,8 @@ type jobName struct{ team, user, name string }
 func (s *State) listName(entry *Entry) {
 	name := jobName{entry.Team, entry.User, entry.Name}
 	entry.namesArray = entry.array != nil && entry.array.Name != ""
-	entry.followInName(s.newestByName[name])
-	s.newestByName[name] = entry
+	entry.followInName(s.newestNamed(name))
+	s.newestByName.set(name, entry)
 }
 
 // followInName lists the parts of an array that follow each other once.
@@ -30,7 +30,7 @@ func (e *Entry) followInName(previous *Entry) {
 
 // HasName reports whether one of the caller's jobs has a name.
 func (s *State) HasName(caller Caller, name string) bool {
-	return s.newestByName[jobName{caller.Team, caller.User, name}] != nil
+	return s.newestNamed(jobName{caller.Team, caller.User, name}) != nil
 }
 
 // named returns the newest entry of a name, of each user that is asked for.
@@ -44,11 +44,12 @@ func (s *State) named(l Lookup, name string) (newest []*Entry) {
 		}
 	}
 	if l.OfUser == "" && l.OfTeam == "" {
-		consider(s.newestByName[jobName{l.Team, l.User, name}])
+		consider(s.newestNamed(jobName{l.Team, l.User, name}))
 		return newest
 	}
-	for key, entry := range s.newestByName {
-		if key.name == name && l.owns(key.team, key.user) {
+	for _, entry := range s.ordered {
+		if entry.Name == name && l.owns(entry.Team, entry.User) &&
+			s.newestByName.get(jobName{entry.Team, entry.User, name}) == entry.Sequence {
 			consider(entry)
 		}
 	}
@@ -73,7 +74,7 @@ func (s *State) chooseNamed(l Lookup, named []*Entry) (Target, *events.Refusal) 
 		target.cost = len(target.Array.Parts)
 	}
 	if l.OfUser != "" || l.OfTeam != "" {
-		target.cost += len(s.newestByName)
+		target.cost += len(s.ordered)
 	}
 	beside := namesakesOf(newest)
 	if l.Intent != Change {
@@ -178,7 +179,7 @@ func (s *State) withoutPredecessors(last *Entry, others []*Entry) []*Entry {
 				if array := s.arrays[reference]; array != nil {
 					next = append(next, array.Parts[0])
 				} else {
-					next = append(next, s.entries[reference])
+					next = append(next, s.withID(reference))
 				}
 			}
 		}

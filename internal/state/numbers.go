@@ -13,11 +13,11 @@ import (
 
 // Number returns that of the job, the member or the submission with an ID, or 0.
 func (s *State) Number(id string) uint64 {
-	if entry := s.entries[id]; entry != nil {
+	if entry := s.withID(id); entry != nil {
 		return entry.number
 	}
 	if sub, index := s.submissionOf(id); sub != nil {
-		return s.entries[sub.ID].number + 1 + uint64(sub.rank(index))
+		return s.withID(sub.ID).number + 1 + uint64(sub.rank(index))
 	}
 	return 0
 }

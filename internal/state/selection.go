@@ -105,9 +105,9 @@ func (s *State) Picks(t Target) []Pick {
 		return t.Array.Picks(t.Indices)
 	}
 	if sub, index := s.submissionOf(t.Job); sub != nil {
-		return []Pick{{s.entries[sub.ID], events.IndicesFrom(index, index)}}
+		return []Pick{{s.withID(sub.ID), events.IndicesFrom(index, index)}}
 	}
-	entry := s.entries[t.Job]
+	entry := s.withID(t.Job)
 	return []Pick{{entry, events.IndicesFrom(entry.Index, entry.Index)}}
 }
 

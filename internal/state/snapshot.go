@@ -14,7 +14,7 @@ import (
 
 // Snapshot is a copy of a state that later facts leave alone, so that it can be written without holding
 // the fold up. As stored, it is a line of JSON for the head, and then one for each site, reservation,
-// submission, open job, archive, summary and account. The json tags of this package's types are that
+// submission, open job, archive and account. The json tags of this package's types are that
 // format, so they must not change. What follows from the rest is left out, and Load works it out again.
 type Snapshot struct {
 	head         snapshotHead
@@ -23,7 +23,6 @@ type Snapshot struct {
 	reservations []storedReservation
 	submissions  []storedSubmission
 	jobs         []*storedJob // apart, since one large allocation would have the collector hold everyone up
-	summaries    []*Entry
 	archives     []storedArchive
 	accounts     []storedAccount
 }
@@ -49,7 +48,6 @@ type snapshotHead struct {
 	Archives       int               `json:"shelves,omitzero"`
 	Accounts       int               `json:"accounts,omitzero"`
 	Submissions    int               `json:"submissions,omitzero"`
-	Summaries      int               `json:"summaries,omitzero"`
 
 	Arrays        []Array                   `json:"arrays,omitzero"`
 	Expansions    []expansion               `json:"expansions,omitzero"`
@@ -103,8 +101,8 @@ type storedSubmission struct {
 }
 
 type storedArchive struct {
-	Entries    []*Entry `json:"entries"` // of its jobs that are still kept
-	Compressed []byte   `json:"packed"`
+	Entries    entryTable `json:"entries"` // of its jobs that are still kept
+	Compressed []byte     `json:"packed"`
 }
 
 type storedAccount struct {
@@ -182,13 +180,27 @@ func (s *State) Snapshot() *Snapshot {
 	head.Submissions = len(snapshot.submissions)
 	head.Jobs = len(snapshot.jobs)
 	head.Archives = len(snapshot.archives)
-	head.Summaries = len(snapshot.summaries)
 	head.Accounts = len(snapshot.accounts)
 	return snapshot
 }
 
 func (s *State) snapshotJobs(snapshot *Snapshot) {
 	snapshot.jobs = make([]*storedJob, 0, s.openJobs())
+	places := map[*archive]int{}
+	var last *archive
+	var place int
+	addArchived := func(entry *Entry) {
+		if entry.archive != last {
+			last = entry.archive
+			var known bool
+			if place, known = places[last]; !known {
+				place = len(snapshot.archives)
+				places[last] = place
+				snapshot.archives = append(snapshot.archives, storedArchive{Compressed: last.compressed})
+			}
+		}
+		snapshot.archives[place].Entries = append(snapshot.archives[place].Entries, entry)
+	}
 	for _, entry := range s.ordered {
 		if array := entry.array; array != nil && array.Parts[0] == entry {
 			stored := Array{
@@ -200,8 +212,8 @@ func (s *State) snapshotJobs(snapshot *Snapshot) {
 			snapshot.head.Arrays = append(snapshot.head.Arrays, stored)
 		}
 		switch sub := entry.submission; {
-		case entry.Summary != nil:
-			snapshot.summaries = append(snapshot.summaries, entry)
+		case entry.Expired:
+			addArchived(entry)
 		case sub != nil:
 			snapshot.submissions = append(snapshot.submissions, s.storedSubmission(sub))
 			for _, job := range sub.liveAmong(sub.Indices) {
@@ -214,12 +226,8 @@ func (s *State) snapshotJobs(snapshot *Snapshot) {
 	for _, entry := range s.ended[s.archived:] {
 		snapshot.jobs = append(snapshot.jobs, new(s.storedJobOf(entry.job)))
 	}
-	for i, entry := range s.ended[:s.archived] {
-		if i == 0 || entry.archive != s.ended[i-1].archive {
-			snapshot.archives = append(snapshot.archives, storedArchive{Compressed: entry.archive.compressed})
-		}
-		last := &snapshot.archives[len(snapshot.archives)-1]
-		last.Entries = append(last.Entries, entry)
+	for _, entry := range s.ended[:s.archived] {
+		addArchived(entry)
 	}
 }
 
@@ -314,7 +322,6 @@ func (s *Snapshot) Write(w io.Writer) error {
 		encodeEach(w, s.submissions),
 		encodeEach(w, s.jobs),
 		encodeEach(w, s.archives),
-		encodeEach(w, s.summaries),
 		encodeEach(w, s.accounts),
 	)
 }

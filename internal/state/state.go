@@ -43,16 +43,16 @@ type State struct {
 	replaced map[string][]replacement
 	restored uint64 // the sequence of the last restore
 
-	entries       map[string]*Entry
-	entriesByKey  map[string]*Entry // those whose ID is not their key
-	ordered       []*Entry          // in order of acceptance
-	ended         []*Entry          // of jobs with their details, members too, in the order in which they finished
-	archived      int               // how many of those, from the first, are in archives
+	byID          entryIndex[string]
+	byKey         entryIndex[string] // those whose ID is not their key
+	ordered       []*Entry           // in order of acceptance
+	ended         []*Entry           // of jobs with their details, members too, in the order in which they finished
+	archived      int                // how many of those, from the first, are in archives
 	expired       int
 	history       []*Entry
 	historyWeight Weight
 	specBytes     map[jobName]int64 // of each user's jobs that have not ended
-	newestByName  map[jobName]*Entry
+	newestByName  entryIndex[jobName]
 	classes       map[classKey]*EquivalenceClass
 	queued        int
 	inBlocks      int // how many of the queued jobs are in blocks
@@ -106,10 +106,10 @@ func New() *State {
 		replaced:        map[string][]replacement{},
 		secrets:         map[SecretKey]events.Secret{},
 		level:           1,
-		entries:         map[string]*Entry{},
-		entriesByKey:    map[string]*Entry{},
+		byID:            entryIndex[string]{},
+		byKey:           entryIndex[string]{},
 		specBytes:       map[jobName]int64{},
-		newestByName:    map[jobName]*Entry{},
+		newestByName:    entryIndex[jobName]{},
 		classes:         map[classKey]*EquivalenceClass{},
 		holding:         map[string]*Job{},
 		arrays:          map[string]*Array{},

@@ -155,7 +155,7 @@ func (l *listing) add(st *state.State, p place) {
 	case f.Like != "" && (entry.Ended != "" || !l.like[st.Open(entry).Class()]):
 	case entry.InArray() != nil:
 		l.addPart(st, p)
-	case entry.Summary == nil && !slices.ContainsFunc(l.words, func(w word) bool { return !mentions(entry, w.text) }):
+	case !entry.Expired && !slices.ContainsFunc(l.words, func(w word) bool { return !mentions(entry, w.text) }):
 		shown := entry.Ended
 		if shown == "" {
 			shown = st.Open(entry).State

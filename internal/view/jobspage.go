@@ -122,7 +122,7 @@ func within(picks []state.Pick, indices events.Indices) (narrowed []state.Pick) 
 // is history that a plain list leaves out; but a wait must not miss the latter.
 func (l *lister) pick(entry *state.Entry) state.Pick {
 	if (!l.q.All && entry.Ended != "") ||
-		(entry.Summary != nil && entry.InArray() == nil && l.q.For == "" && !l.selection.IsNamed(entry)) {
+		(entry.Expired && entry.InArray() == nil && l.q.For == "" && !l.selection.IsNamed(entry)) {
 		return state.Pick{}
 	}
 	pick := l.selection.Pick(entry)

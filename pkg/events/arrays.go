@@ -23,7 +23,10 @@ func MemberID(accepted string, index int) string { return accepted + "-" + strco
 
 // SplitMemberID reverses MemberID.
 func SplitMemberID(id string) (accepted string, index int, ok bool) {
-	accepted, digits, _ := strings.Cut(id, "-")
+	accepted, digits, found := strings.Cut(id, "-")
+	if !found { // most IDs, for which the parser would allocate an error
+		return accepted, 0, false
+	}
 	number, err := strconv.ParseUint(digits, 10, 31)
 	return accepted, int(number), err == nil && (digits == "0" || digits[0] != '0')
 }

@@ -35,7 +35,7 @@ func (in *intake) expire(ctx context.Context) (wake time.Time, err error) {
 	used := map[string]bool{}
 	err = in.term.Read(func(st *state.State) {
 		for _, entry := range st.Entries() {
-			if entry.Environment != "" {
+			if !entry.Expired && entry.Environment != "" {
 				used[entry.Environment] = true
 			}
 		}

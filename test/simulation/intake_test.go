@@ -93,7 +93,7 @@ func (in *intake) countRepeat(verdict admission.Verdict) {
 		request = applied.Request
 	}
 	in.counts["repeats recognised: "+request]++
-	if entry := in.st.Entry(verdict.Fact.Subject); entry != nil && entry.Summary != nil {
+	if entry := in.st.Entry(verdict.Fact.Subject); entry != nil && entry.Expired {
 		in.counts["repeats answered from a summary"]++
 	}
 }

@@ -147,7 +147,7 @@ func originalsOf(
 			return nil, caller.Refuse(events.CodeForbidden,
 				"job %s is that of an earlier user called %s, and ran with their variables; submit it anew", entry.ID,
 				entry.User)
-		case entry.Summary != nil:
+		case entry.Expired:
 			return nil, caller.Refuse(events.CodeNotFound, "the spec of job %s has expired; submit it anew", entry.ID)
 		}
 		originals = append(originals, groupAlike(st, ended)...)

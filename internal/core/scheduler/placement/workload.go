@@ -71,7 +71,7 @@ func (c *Cache) recentShapes(st *state.State, end int) []*Gang {
 	recent := &c.recent
 	byShape := map[uint64]*Gang{}
 	for _, entry := range st.Entries()[max(recent.end, end-sampleJobs):end] {
-		if entry.Summary != nil {
+		if entry.Expired {
 			continue
 		}
 		jobs := 1
