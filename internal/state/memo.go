@@ -16,7 +16,7 @@ const mostShapes = 4000
 
 // OpenAlike is Open for a reader to whom any job with the same GangShape will do. It spares the archives.
 func (s *State) OpenAlike(entry *Entry) *Job {
-	if entry.archive == nil {
+	if entry.archive == nil || entry.Expired {
 		return s.Open(entry)
 	}
 	s.memo.Lock()
