@@ -152,7 +152,8 @@ func (s snapshotStore) abandon(ctx context.Context, m manifest, cause error) err
 func compress(snapshot *state.Snapshot) ([]byte, error) {
 	var compressed bytes.Buffer
 	zip, _ := zstd.NewWriter(&compressed, // the options are valid
-		zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithAllLitEntropyCompression(true))
+		zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+		zstd.WithAllLitEntropyCompression(true))
 	err := errors.Join(snapshot.Write(zip), zip.Close())
 	return compressed.Bytes(), err
 }
