@@ -30,7 +30,12 @@ func newDockerHost(t *testing.T, daemon *dockertest.Daemon) dockerHost {
 
 func (h dockerHost) up(args ...string) *berthtest.Process {
 	h.t.Helper()
-	return h.Up(append([]string{"--fleet", berthtest.Example("fleet.yaml")}, args...)...)
+	// A copy, since the checkout may be closed to an agent without root.
+	fleet := filepath.Join(filepath.Dir(h.Work), "fleet.yaml")
+	if err := os.WriteFile(fleet, []byte(h.Read(berthtest.Example("fleet.yaml"))), 0o644); err != nil {
+		h.t.Fatal(err)
+	}
+	return h.Up(append([]string{"--fleet", fleet}, args...)...)
 }
 
 func (h dockerHost) step(name string, run func(*testing.T, dockerHost)) {
