@@ -13,6 +13,6 @@
 //	jobledger.go, measured.go, budget.go  use by job, idle GPUs, and what teams have paid
 //	entry.go, find.go, names.go           finding jobs; numbers.go has their numbers
 //	archive.go, history.go, expire.go     finished jobs; summary.go has what outlasts their details
-//	entrytable.go, entryindex.go          how an archive's entries are stored and looked up
+//	entrytable.go, entryindex.go          how entries are stored in a snapshot, and indexed
 //	snapshot.go, load.go, format.go       the stored forms
 package state
