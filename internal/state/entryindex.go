@@ -1,10 +1,6 @@
 package state
 
-import (
-	"cmp"
-	"hash/maphash"
-	"slices"
-)
+import "hash/maphash"
 
 // entryIndex leads from a key to the sequence of an entry, or to 0. It has no pointers, so the garbage collector
 // visits the entries in their order, which takes it a third of the time.
@@ -39,13 +35,10 @@ func (s *State) acceptedAt(sequence uint64) *Entry {
 	if sequence == 0 {
 		return nil
 	}
-	at, found := slices.BinarySearchFunc(s.ordered, sequence, func(entry *Entry, sequence uint64) int {
-		return cmp.Compare(entry.Sequence, sequence)
-	})
-	if !found {
-		return nil
+	if from := entriesAfter(s.ordered, sequence-1); len(from) > 0 && from[0].Sequence == sequence {
+		return from[0]
 	}
-	return s.ordered[at]
+	return nil
 }
 
 // withID is Entry without the members.
